@@ -1,0 +1,1 @@
+//! Writes pod statuses to the Kubernetes API.
