@@ -1,1 +1,14 @@
 //! Writes pod statuses to the Kubernetes API.
+#![forbid(unsafe_code)]
+
+pub mod coalesce;
+pub mod engine;
+mod sync;
+
+pub use coalesce::Level;
+pub use engine::{Budget, ConfigError};
+
+/// Locks `mutex` even if it is poisoned, so that one panic does not become many.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

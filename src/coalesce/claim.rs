@@ -1,0 +1,96 @@
+//! Exclusive access to a slot, as a type.
+
+use super::{Cell, Level, ReadBack, Slot, Version};
+use std::{fmt, time::Duration};
+
+/// The sole right to serve a slot. While it exists, the queue hands out no other for that slot.
+///
+/// Dropping it queues the slot again at the same level, so a panic or a cancelled future loses
+/// nothing. It can be sent to, and ended on, any thread.
+#[must_use = "dropping a claim queues its slot again"]
+pub struct Claim<V, T = (), C: Cell<V> = ReadBack<V>> {
+    slot: Slot<V, T, C>,
+    value: Option<C::Held>,
+    version: Version,
+    since: u64,
+    level: Level,
+    on_drop: Release,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Release {
+    Requeue,
+    Defer,
+    Complete,
+}
+
+impl<V, T, C: Cell<V>> Claim<V, T, C> {
+    pub(super) fn take(slot: Slot<V, T, C>, level: Level, since: u64) -> Self {
+        // The version first: it may then trail the value, but never lead it.
+        let version = slot.0.state.claim();
+        let value = slot.0.cell.hold();
+        Self { slot, value, version, since, level, on_drop: Release::Requeue }
+    }
+
+    /// The latest value at the time of the claim.
+    ///
+    /// `None` if there was never one, or if an earlier claim took it from a
+    /// [`TakeOnly`](super::TakeOnly) cell and completed.
+    pub fn value(&self) -> Option<&V> {
+        self.value.as_deref()
+    }
+
+    /// The claimed slot.
+    pub fn slot(&self) -> &Slot<V, T, C> {
+        &self.slot
+    }
+
+    /// The last publish that this claim is sure to cover.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// The highest level among the changes that this claim covers.
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// When the queue first saw the oldest of those changes, on the consumer's clock.
+    pub fn since(&self) -> Duration {
+        Duration::from_micros(self.since)
+    }
+
+    /// The value was served. The slot is queued again only if it changed meanwhile.
+    pub fn complete(mut self) {
+        self.on_drop = Release::Complete;
+    }
+
+    /// The value was not served, and can wait for the slot's next publish, touch or
+    /// [`resume`](Slot::resume). It keeps its level and its place.
+    pub fn defer(mut self) {
+        self.on_drop = Release::Defer;
+    }
+}
+
+impl<V, T, C: Cell<V>> Drop for Claim<V, T, C> {
+    fn drop(&mut self) {
+        let owed = (self.on_drop != Release::Complete).then_some(self.level);
+        if let Some(value) = self.value.take_if(|_| owed.is_some()) {
+            self.slot.0.cell.give_back(value);
+        }
+        let changed_meanwhile = self.slot.0.state.release(owed);
+        if changed_meanwhile || self.on_drop == Release::Requeue {
+            self.slot.resume();
+        }
+    }
+}
+
+impl<V, T: fmt::Debug, C: Cell<V>> fmt::Debug for Claim<V, T, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Claim")
+            .field("tag", self.slot.tag())
+            .field("version", &self.version)
+            .field("level", &self.level)
+            .finish_non_exhaustive()
+    }
+}

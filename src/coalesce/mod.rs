@@ -1,0 +1,58 @@
+//! A latest-value-wins [`Slot`] per key, and the [`ReadyQueue`] that says which slot to serve next.
+//!
+//! Use them when only the newest value of each key matters and the consumer is slower than the
+//! producers. They are not a channel: values in between are dropped. Nothing here is async, reads
+//! a clock or knows about Kubernetes.
+//!
+//! ```
+//! use podstatus::coalesce::{Level, Placement, ReadyQueue};
+//! use std::time::Duration;
+//!
+//! let mut queue = ReadyQueue::new(|| { /* wake the consumer */ });
+//! let fan = queue.insert("fan", Placement::default());
+//! let alarm = queue.insert("alarm", Placement::default());
+//!
+//! fan.publish(1200, Level::Normal)?;
+//! fan.publish(1300, Level::Normal)?;
+//! alarm.publish(1, Level::Critical)?;
+//!
+//! let mut served = Vec::new();
+//! while let Some(claim) = queue.claim(Duration::ZERO) {
+//!     served.push((*claim.slot().tag(), claim.value().copied()));
+//!     claim.complete();
+//! }
+//! assert_eq!(served, [("alarm", Some(1)), ("fan", Some(1300))]);
+//! # Ok::<(), podstatus::coalesce::Closed>(())
+//! ```
+//!
+//! # Progress
+//!
+//! | Operation | Guarantee of this module's code | Where it stops |
+//! |---|---|---|
+//! | [`Slot::publish`] | wait-free | the allocator, arc-swap's store (not with [`TakeOnly`]), the wake callback |
+//! | [`Slot::touch`], ending a [`Claim`] | wait-free | the wake callback |
+//! | [`Slot::update`] | lock-free: repeats only if another store to this slot won | as `publish` |
+//! | [`ReadyQueue`]'s methods | never wait for a producer | the allocator |
+//!
+//! "Wait-free" takes an atomic add, or and exchange as one step each. They are on x86-64 and on
+//! Arm with LSE; on other processors the hardware retries them.
+
+mod bell;
+mod cell;
+mod claim;
+mod entry;
+mod level;
+mod order;
+mod queue;
+mod slot;
+mod state;
+mod table;
+
+pub use cell::{Cell, ReadBack, TakeOnly};
+pub use claim::Claim;
+pub use entry::Placement;
+pub use level::Level;
+pub(crate) use order::{Pick, Turns};
+pub use queue::ReadyQueue;
+pub use slot::{Closed, Slot};
+pub use state::Version;

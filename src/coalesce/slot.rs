@@ -1,0 +1,188 @@
+//! The producers' side of one key.
+
+use super::bell::Page;
+use super::state::{Published, State};
+use super::{Cell, Level, ReadBack, Version};
+use crate::sync::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{fmt, marker::PhantomData, sync::Arc};
+
+/// The slot was closed or removed from its queue, and takes no more values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Closed;
+
+impl fmt::Display for Closed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the slot is closed and takes no more values")
+    }
+}
+
+impl std::error::Error for Closed {}
+
+/// Holds the latest value of one key, with a fixed tag `T` such as the key itself.
+///
+/// [`ReadyQueue::insert`](super::ReadyQueue::insert) makes one. Clones share the slot, and work on
+/// any thread.
+pub struct Slot<V, T = (), C = ReadBack<V>>(pub(super) Arc<Shared<V, T, C>>);
+
+// In this order, so that a publish touches the first cache line or two and not the tag's.
+#[repr(C)]
+pub(super) struct Shared<V, T, C> {
+    pub(super) state: State,
+    pub(super) cell: C,
+    pub(super) page: Arc<Page>,
+    pub(super) index: u32,
+    /// Critical publishes that coalesced since the consumer last looked. Approximate.
+    flaps: AtomicU8,
+    tag: T,
+    value: PhantomData<fn(V) -> V>,
+}
+
+impl<V, T, C: Cell<V>> Slot<V, T, C> {
+    pub(super) fn new(tag: T, page: Arc<Page>, index: u32) -> Self {
+        Self(Arc::new(Shared {
+            state: State::new(),
+            cell: C::empty(),
+            page,
+            index,
+            flaps: AtomicU8::new(0),
+            tag,
+            value: PhantomData,
+        }))
+    }
+
+    /// Replaces the value, and has the slot served at `level` or above.
+    ///
+    /// # Errors
+    ///
+    /// If the slot is closed. A publish that races with the closing may fail and yet be served.
+    #[inline]
+    pub fn publish(&self, value: V, level: Level) -> Result<Version, Closed> {
+        self.check_open()?;
+        self.0.cell.store(value);
+        self.announce(level, level == Level::Critical)
+    }
+
+    /// Has the slot served again at `level` or above, with no new value.
+    ///
+    /// # Errors
+    ///
+    /// If the slot is closed.
+    pub fn touch(&self, level: Level) -> Result<Version, Closed> {
+        self.check_open()?;
+        self.announce(level, false)
+    }
+
+    #[inline]
+    fn announce(&self, level: Level, may_flap: bool) -> Result<Version, Closed> {
+        match self.0.state.publish(level) {
+            Published::Noted(version) => {
+                if may_flap {
+                    // Relaxed, and not one step: a lost count only nudges the order.
+                    let flaps = self.0.flaps.load(Relaxed);
+                    self.0.flaps.store(flaps.saturating_add(1), Relaxed);
+                }
+                Ok(version)
+            }
+            Published::MustRing(version) => {
+                self.0.page.ring(self.0.index, Some(level));
+                Ok(version)
+            }
+            Published::Closed => Err(Closed),
+        }
+    }
+}
+
+impl<V: Send + Sync + 'static, T> Slot<V, T> {
+    /// The latest value, served or not.
+    pub fn latest(&self) -> Option<Arc<V>> {
+        self.0.cell.load()
+    }
+
+    /// Publishes the value and level that `change` makes of the latest value.
+    ///
+    /// `change` runs again if another store to this slot came between, so none is lost.
+    ///
+    /// # Errors
+    ///
+    /// What `change` returns, which leaves the slot as it was, or [`Closed`].
+    pub fn update<E: From<Closed>>(
+        &self,
+        change: impl FnMut(Option<&V>) -> Result<(V, Level), E>,
+    ) -> Result<Version, E> {
+        self.check_open()?;
+        let level = self.0.cell.update(change)?;
+        Ok(self.announce(level, level == Level::Critical)?)
+    }
+}
+
+impl<V, T, C> Slot<V, T, C> {
+    /// The tag given to [`ReadyQueue::insert`](super::ReadyQueue::insert).
+    pub fn tag(&self) -> &T {
+        &self.0.tag
+    }
+
+    /// The version of the latest publish or touch.
+    pub fn version(&self) -> Version {
+        self.0.state.load().version()
+    }
+
+    /// Refuses further values, and returns the version of the last accepted one, which is still
+    /// served.
+    pub fn close(&self) -> Version {
+        self.0.state.close()
+    }
+
+    /// Marks the key as on its way out, for good.
+    ///
+    /// At [`Level::Critical`], ending slots and the others take turns, so that many endings at
+    /// once hold up no other urgent change.
+    pub fn mark_ending(&self) {
+        self.0.state.mark_ending();
+    }
+
+    /// Queues the slot if its last claim was [deferred](super::Claim::defer).
+    pub fn resume(&self) {
+        self.0.page.ring(self.0.index, None);
+    }
+
+    #[inline]
+    fn check_open(&self) -> Result<(), Closed> {
+        if self.0.state.load().is_closed() {
+            return Err(Closed);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_flaps(&self) -> u8 {
+        match self.0.flaps.load(Relaxed) {
+            0 => 0,
+            _ => self.0.flaps.swap(0, Relaxed),
+        }
+    }
+
+    /// Unique among the slots that are alive.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    pub(crate) fn is_claimed(&self) -> bool {
+        self.0.state.load().is_claimed()
+    }
+}
+
+impl<V, T, C> Clone for Slot<V, T, C> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<V, T: fmt::Debug, C> fmt::Debug for Slot<V, T, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Slot")
+            .field("tag", self.tag())
+            .field("version", &self.version())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,128 @@
+//! The state word of a slot. No other file reads or changes its bits.
+//!
+//! ```text
+//!  63             7     6        5        4       3  2    1   0
+//! |    version     | ENDING | CLOSED | CLAIMED |  owed  | noted |
+//! ```
+//!
+//! Each field but the version has one writer at a time, who knows its value, so every transition
+//! on the way of a publish is a single `fetch_add`.
+
+use super::Level;
+use crate::sync::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+const OWED_SHIFT: u32 = 2;
+const CLAIMED: u64 = 1 << 4;
+const CLOSED: u64 = 1 << 5;
+const ENDING: u64 = 1 << 6;
+const VERSION_SHIFT: u32 = 7;
+
+/// Counts the publishes and touches of one slot.
+///
+/// A [`Claim`](super::Claim) of version `n` holds the value of every publish up to `n`, or one
+/// stored after it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version(pub(crate) u64);
+
+/// What a publisher owes after counting its value.
+pub(super) enum Published {
+    /// Nothing: the consumer has the slot at this level or above, and has yet to claim it.
+    Noted(Version),
+    /// A ring of the bell.
+    MustRing(Version),
+    /// An error to its caller.
+    Closed,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Snapshot(u64);
+
+impl Snapshot {
+    pub(super) fn version(self) -> Version {
+        Version(self.0 >> VERSION_SHIFT)
+    }
+
+    /// The level at which the consumer knows the slot to be waiting.
+    pub(super) fn noted(self) -> Option<Level> {
+        Level::decode(self.0)
+    }
+
+    /// The level of a claim that was given back unfinished.
+    pub(super) fn owed(self) -> Option<Level> {
+        Level::decode(self.0 >> OWED_SHIFT)
+    }
+
+    pub(super) fn is_claimed(self) -> bool {
+        self.0 & CLAIMED != 0
+    }
+
+    pub(super) fn is_closed(self) -> bool {
+        self.0 & CLOSED != 0
+    }
+
+    pub(super) fn is_ending(self) -> bool {
+        self.0 & ENDING != 0
+    }
+}
+
+pub(super) struct State(AtomicU64);
+
+impl State {
+    pub(super) fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    /// Acquire: whoever sees a slot closed also sees why.
+    pub(super) fn load(&self) -> Snapshot {
+        Snapshot(self.0.load(Acquire))
+    }
+
+    /// Counts a value that is already in the cell.
+    ///
+    /// Only the consumer sets `noted`, so skipping the bell never relies on another publisher.
+    pub(super) fn publish(&self, level: Level) -> Published {
+        // Release: a claim that counts this version must find the value. Acquire: as in `load`.
+        let before = Snapshot(self.0.fetch_add(1 << VERSION_SHIFT, AcqRel));
+        let version = Version(before.version().0 + 1);
+        if before.is_closed() {
+            Published::Closed
+        } else if before.noted() >= Some(level) {
+            Published::Noted(version)
+        } else {
+            Published::MustRing(version)
+        }
+    }
+
+    /// Consumer only: raises `noted`. If the result is claimed, the holder will ring on release.
+    pub(super) fn note(&self, from: Option<Level>, to: Level) -> Snapshot {
+        // Relaxed: this only has to fall before or after `release` in this word's own order.
+        Snapshot(self.0.fetch_add(to as u64 - Level::encode(from), Relaxed))
+    }
+
+    /// Consumer only, on an unclaimed slot: takes everything counted so far.
+    pub(super) fn claim(&self) -> Version {
+        let pending = self.0.load(Relaxed) & (CLAIMED - 1);
+        // Acquire: sees the values of the counted publishes, and the work of the last holder.
+        Snapshot(self.0.fetch_add(CLAIMED - pending, Acquire)).version()
+    }
+
+    /// Holder only: ends the claim. Returns whether the consumer noted a publish meanwhile, in
+    /// which case the caller owes a ring.
+    pub(super) fn release(&self, owed: Option<Level>) -> bool {
+        let change = (Level::encode(owed) << OWED_SHIFT).wrapping_sub(CLAIMED);
+        // Release: the next holder sees this one's work.
+        Snapshot(self.0.fetch_add(change, AcqRel)).noted().is_some()
+    }
+
+    /// Refuses later publishes, and returns the version of the last accepted one.
+    pub(super) fn close(&self) -> Version {
+        // Release: for `load` and `publish`. Acquire: the closer can read the final value.
+        Snapshot(self.0.fetch_or(CLOSED, AcqRel)).version()
+    }
+
+    pub(super) fn mark_ending(&self) {
+        // Relaxed: a hint for the order, which guards no data.
+        self.0.fetch_or(ENDING, Relaxed);
+    }
+}

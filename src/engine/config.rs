@@ -1,0 +1,76 @@
+use super::Budget;
+
+const MAX_SHARDS: usize = 256;
+
+/// How an [`Engine`](super::Engine) paces its writes.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    pub(super) budget: Budget,
+    pub(super) max_in_flight: usize,
+    pub(super) shards: Option<usize>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { budget: Budget::default(), max_in_flight: 128, shards: None }
+    }
+}
+
+impl Config {
+    /// The request budget of all shards together. Default: 50 a second, with bursts of 100.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.budget = budget;
+        self
+    }
+
+    /// The cap on writes in flight, across shards. Default: 128.
+    pub fn max_in_flight(mut self, writes: usize) -> Self {
+        self.max_in_flight = writes;
+        self
+    }
+
+    /// The number of tasks that run writes. Default: one for each runtime worker, up to 4.
+    pub fn shards(mut self, shards: usize) -> Self {
+        self.shards = Some(shards);
+        self
+    }
+
+    pub(super) fn validate(&self) -> Result<(), ConfigError> {
+        self.budget.validate()?;
+        ConfigError::check(self.max_in_flight > 0, "max_in_flight", "at least 1")?;
+        let shards_fit = self.shards.is_none_or(|n| (1..=MAX_SHARDS).contains(&n));
+        ConfigError::check(shards_fit, "shards", "from 1 to 256")
+    }
+}
+
+/// Why an engine or a writer could not start, or take a new setting.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// A setting makes no sense.
+    #[error("the setting `{setting}` must be {expected}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The setting's name.
+        setting: &'static str,
+        /// What it may be.
+        expected: &'static str,
+    },
+    /// There is no tokio runtime on this thread.
+    #[error("no tokio runtime: start from within one that has its timer enabled")]
+    NoRuntime,
+    /// The client for the destination could not be built.
+    #[error("cannot build a client from this configuration: {0}")]
+    Client(super::Cause),
+}
+
+impl ConfigError {
+    pub(crate) fn check(
+        holds: bool,
+        setting: &'static str,
+        expected: &'static str,
+    ) -> Result<(), Self> {
+        holds.then_some(()).ok_or(Self::Invalid { setting, expected })
+    }
+}

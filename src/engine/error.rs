@@ -1,0 +1,30 @@
+use std::sync::Arc;
+
+/// A sink's own error, shared among everyone who waits for the write.
+pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
+
+/// Why a value was not written.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The sink refused this value. A later one gets its turn.
+    #[error("refused: {0}")]
+    Refused(Cause),
+    /// The sink found the destination gone, and the key was removed.
+    #[error("gone: {0}")]
+    Gone(Cause),
+    /// The key was removed. Register it again to publish more.
+    #[error("the key was removed")]
+    Removed,
+    /// The engine was shut down or dropped.
+    #[error("the engine is shut down")]
+    ShutDown,
+    /// The value is still waiting, with the last failure if an attempt was made.
+    #[error("not written yet{}", .0.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default())]
+    Pending(Option<Cause>),
+}
+
+/// The cause recorded for an attempt in which the sink panicked.
+#[derive(Debug, thiserror::Error)]
+#[error("the sink panicked")]
+pub(super) struct Panicked;

@@ -1,0 +1,157 @@
+//! One key of an engine, and the wait for one of its writes.
+
+use super::core::Core;
+use super::{Error, Key, Slot};
+use crate::coalesce::{Cell, Closed, Level, ReadBack, Version};
+use futures_util::future::BoxFuture;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
+use std::{fmt, pin::Pin};
+
+/// Publishes the values of one key. Clones share the key, and dropping one changes nothing.
+///
+/// `publish`, `update` and `touch` work on any thread, with or without a runtime, and have the
+/// [progress guarantees](crate::coalesce#progress) of a slot.
+pub struct Handle<K, V, C: Cell<V> = ReadBack<V>> {
+    pub(super) slot: Slot<K, V, C>,
+    pub(super) core: Weak<Core<K, V, C>>,
+}
+
+impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
+    /// The key.
+    pub fn key(&self) -> &K {
+        &self.slot.tag().key
+    }
+
+    /// Has `value` written at `level` or above, in place of any value that is still waiting.
+    ///
+    /// # Errors
+    ///
+    /// If the key was removed or the engine shut down.
+    #[inline]
+    pub fn publish(&self, value: V, level: Level) -> Result<Version, Error> {
+        self.slot.publish(value, level).map_err(|_| self.why_closed())
+    }
+
+    /// Gives the latest value another turn. A take-only key keeps no value once it is written.
+    ///
+    /// # Errors
+    ///
+    /// As [`publish`](Self::publish).
+    pub fn touch(&self, level: Level) -> Result<Version, Error> {
+        self.slot.touch(level).map_err(|_| self.why_closed())
+    }
+
+    /// Waits until `version`, or a later value, is stored.
+    pub fn ticket(&self, version: Version) -> Ticket<K, V, C> {
+        Ticket { slot: self.slot.clone(), version, waiting: None }
+    }
+
+    /// Whether the latest value is stored.
+    ///
+    /// # Errors
+    ///
+    /// Why it is not: [`Error::Pending`] if it still may be.
+    pub fn confirmed(&self) -> Result<(), Error> {
+        self.slot.tag().progress.check(self.slot.version())
+    }
+
+    /// See [`Slot::mark_ending`](crate::coalesce::Slot::mark_ending).
+    pub fn mark_ending(&self) {
+        self.slot.mark_ending();
+    }
+
+    /// Removes the key and fails its open tickets. A write in flight is left to end. Returns false
+    /// if the key was removed before.
+    pub fn remove(&self) -> bool {
+        self.remove_because(Error::Removed)
+    }
+
+    pub(crate) fn remove_because(&self, why: Error) -> bool {
+        self.core.upgrade().is_some_and(|core| core.remove(&self.slot, why))
+    }
+
+    #[cold]
+    pub(crate) fn why_closed(&self) -> Error {
+        self.slot.tag().progress.why_closed()
+    }
+}
+
+impl<K: Key, V: Send + Sync + 'static> Handle<K, V> {
+    /// The latest value, written or not.
+    pub fn latest(&self) -> Option<Arc<V>> {
+        self.slot.latest()
+    }
+
+    /// Publishes the value and level that `change` makes of the latest value. `change` runs again
+    /// if another publish came between.
+    ///
+    /// # Errors
+    ///
+    /// What `change` returns, which publishes nothing; or as [`publish`](Self::publish).
+    pub fn update<E: From<Error>>(
+        &self,
+        mut change: impl FnMut(Option<&V>) -> Result<(V, Level), E>,
+    ) -> Result<Version, E> {
+        enum Failure<E> {
+            Closed,
+            Declined(E),
+        }
+        impl<E> From<Closed> for Failure<E> {
+            fn from(_: Closed) -> Self {
+                Self::Closed
+            }
+        }
+        let updated = self.slot.update(|latest| change(latest).map_err(Failure::Declined));
+        updated.map_err(|failure| match failure {
+            Failure::Closed => self.why_closed().into(),
+            Failure::Declined(error) => error,
+        })
+    }
+}
+
+impl<K, V, C: Cell<V>> Clone for Handle<K, V, C> {
+    fn clone(&self) -> Self {
+        Self { slot: self.slot.clone(), core: self.core.clone() }
+    }
+}
+
+impl<K: Key + fmt::Debug, V, C: Cell<V>> fmt::Debug for Handle<K, V, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Handle").field(self.key()).finish()
+    }
+}
+
+/// Resolves when a published value, or a later one, is stored, or with the reason why not.
+///
+/// Dropping it changes nothing.
+pub struct Ticket<K, V, C = ReadBack<V>> {
+    slot: Slot<K, V, C>,
+    version: Version,
+    /// Made at the first poll, so that a ticket nobody awaits allocates nothing.
+    waiting: Option<std::sync::Mutex<BoxFuture<'static, Result<(), Error>>>>,
+}
+
+impl<K: Key, V: 'static, C: Cell<V>> Future for Ticket<K, V, C> {
+    type Output = Result<(), Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { slot, version, waiting } = &mut *self;
+        // The mutex is never contended: it only makes the ticket `Sync`.
+        let wait = waiting.get_or_insert_with(|| {
+            let (slot, version) = (slot.clone(), *version);
+            std::sync::Mutex::new(Box::pin(async move { slot.tag().progress.wait(version).await }))
+        });
+        let result = crate::lock(wait).as_mut().poll(context);
+        if result.is_ready() {
+            *waiting = None;
+        }
+        result
+    }
+}
+
+impl<K, V, C> fmt::Debug for Ticket<K, V, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Ticket").field(&self.version).finish()
+    }
+}

@@ -1,0 +1,93 @@
+//! What the engine writes to, and what a write can come to.
+
+use super::Cause;
+use std::{error::Error, time::Duration};
+
+/// The destination of an [`Engine`](super::Engine)'s values.
+pub trait Sink<K, V>: Send + Sync + 'static {
+    /// Makes at most one request to store `value`, the key's latest.
+    ///
+    /// Calls for one key never overlap. The engine sets no deadline, so the sink should. A panic
+    /// counts as a failed attempt. The future is dropped if the engine stops.
+    fn write(&self, key: &K, value: &V) -> impl Future<Output = Outcome> + Send;
+}
+
+/// What came of one [`Sink::write`].
+#[derive(Debug)]
+#[must_use]
+pub struct Outcome {
+    pub(super) verdict: Verdict,
+    pub(super) requested: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum Verdict {
+    Stored,
+    /// The claim had no value, so the last verdict covers it too.
+    AsBefore,
+    Refused(Cause),
+    Gone {
+        cause: Cause,
+        stored: bool,
+    },
+    Failed(Cause),
+    Panicked,
+    Throttled(Duration, Cause),
+    Deferred(Duration),
+}
+
+impl Outcome {
+    pub(super) fn of(verdict: Verdict) -> Self {
+        Self { verdict, requested: true }
+    }
+
+    /// The value is stored.
+    pub fn stored() -> Self {
+        Self::of(Verdict::Stored)
+    }
+
+    /// The value will never be accepted. Its tickets fail, and it is not retried.
+    pub fn refused(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::of(Verdict::Refused(cause.into().into()))
+    }
+
+    /// The destination no longer exists. The key is removed, and its tickets fail.
+    pub fn gone(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        let cause = cause.into().into();
+        Self::of(Verdict::Gone { cause, stored: false })
+    }
+
+    /// As [`gone`](Self::gone), but the value was stored first, so its tickets succeed.
+    pub fn stored_and_gone(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        let cause = cause.into().into();
+        Self::of(Verdict::Gone { cause, stored: true })
+    }
+
+    /// The attempt failed. The key is retried for ever with its newest value, after a jittered
+    /// wait that doubles from 0.2 s to 5 s.
+    ///
+    /// When four keys fail with no success between, the engine takes it for an outage and sends
+    /// only probes until one succeeds.
+    pub fn failed(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::of(Verdict::Failed(cause.into().into()))
+    }
+
+    /// The destination is overloaded. No key is written for `pause`, and then the rate comes back
+    /// gradually.
+    pub fn throttled(pause: Duration, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::of(Verdict::Throttled(pause, cause.into().into()))
+    }
+
+    /// The value needs another turn, after `wait` or at the key's next publish or touch. The key
+    /// keeps its level and its place. [`Duration::MAX`] sets no timer.
+    pub fn deferred(wait: Duration) -> Self {
+        Self::of(Verdict::Deferred(wait))
+    }
+
+    /// No request was made: the permit returns to the budget, and the turn does not count against
+    /// the key.
+    pub fn without_request(mut self) -> Self {
+        self.requested = false;
+        self
+    }
+}

@@ -1,0 +1,102 @@
+//! Plain numbers about an engine.
+
+use crate::Level;
+use std::{ops::Index, time::Duration};
+
+const BOUNDS_MS: [u64; 16] =
+    [1, 2, 5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 30_000, 60_000, 300_000];
+
+/// A snapshot of an [`Engine`](super::Engine). Counters run from its start.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Keys registered.
+    pub keys: usize,
+    /// Keys waiting for a permit.
+    pub waiting: ByLevel<usize>,
+    /// Keys waiting out the backoff after a failure.
+    pub backing_off: usize,
+    /// Turns in progress.
+    pub in_flight: usize,
+    /// The age of the oldest change that is neither stored nor refused.
+    pub oldest_unconfirmed: Option<Duration>,
+    /// Whether only probes are being sent.
+    pub in_outage: bool,
+    /// Attempts in which the sink panicked.
+    pub panics: u64,
+    /// For each write that was stored, the time from its key's first unconfirmed change. The
+    /// clock starts when a shard sees the change.
+    pub latency: ByLevel<Histogram>,
+}
+
+/// One `T` for each [`Level`]. Index it by level.
+#[derive(Clone, Debug, Default)]
+pub struct ByLevel<T>([T; 3]);
+
+impl<T> ByLevel<T> {
+    /// Each level with its value, most urgent first.
+    pub fn iter(&self) -> impl Iterator<Item = (Level, &T)> {
+        Level::ALL.iter().map(|&level| (level, &self[level]))
+    }
+
+    pub(super) fn at(&mut self, level: Level) -> &mut T {
+        &mut self.0[level as usize - 1]
+    }
+}
+
+impl<T> Index<Level> for ByLevel<T> {
+    type Output = T;
+
+    fn index(&self, level: Level) -> &T {
+        &self.0[level as usize - 1]
+    }
+}
+
+/// Durations, counted in fixed buckets from 1 ms to 5 minutes.
+#[derive(Clone, Debug, Default)]
+pub struct Histogram {
+    counts: [u64; BOUNDS_MS.len() + 1],
+    sum: Duration,
+}
+
+impl Histogram {
+    /// The number of durations.
+    pub fn count(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
+    /// Their total.
+    pub fn sum(&self) -> Duration {
+        self.sum
+    }
+
+    /// Each bucket's upper bound and its own count, not a running total. The last bound is
+    /// [`Duration::MAX`].
+    pub fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
+        bounds().zip(self.counts)
+    }
+
+    /// The upper bound of the bucket that holds `quantile` (0 to 1), unless there are no durations.
+    pub fn quantile(&self, quantile: f64) -> Option<Duration> {
+        let rank = ((self.count() as f64 * quantile.clamp(0.0, 1.0)).ceil() as u64).max(1);
+        let mut seen = 0;
+        self.buckets().find_map(|(bound, count)| {
+            seen += count;
+            (seen >= rank).then_some(bound)
+        })
+    }
+
+    pub(super) fn record(&mut self, duration: Duration) {
+        self.counts[bounds().take_while(|bound| *bound < duration).count()] += 1;
+        self.sum = self.sum.saturating_add(duration);
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        self.counts.iter_mut().zip(other.counts).for_each(|(count, more)| *count += more);
+        self.sum = self.sum.saturating_add(other.sum);
+    }
+}
+
+fn bounds() -> impl Iterator<Item = Duration> {
+    BOUNDS_MS.iter().map(|&ms| Duration::from_millis(ms)).chain([Duration::MAX])
+}
