@@ -5,6 +5,24 @@ pub mod coalesce;
 pub mod engine;
 mod sync;
 
+#[cfg(feature = "kube")]
+mod api;
+#[cfg(feature = "kube")]
+pub mod status;
+#[cfg(feature = "kube")]
+mod writer;
+
+#[cfg(feature = "kube")]
+pub use {
+    api::Obstacle,
+    k8s_openapi, kube,
+    status::Refusal,
+    writer::{
+        Config, Error, Event, EventKind, Feed, PodHandle, PodId, Requests, Stats, Ticket,
+        Unconfirmed, WatchHealth, Writer,
+    },
+};
+
 pub use coalesce::Level;
 pub use engine::{Budget, ConfigError};
 

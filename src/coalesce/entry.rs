@@ -149,7 +149,7 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
 
     fn rank(&self, heat: u8) -> Rank {
         let since = match self.claims {
-            0 => self.noted_since.min(self.first_wait),
+            0 if self.first_wait != NO_FIRST_WAIT => self.first_wait,
             _ => self.noted_since.max(self.claimed_at),
         };
         Rank::new(self.priority, heat, since, self.slot.0.index)

@@ -1,0 +1,16 @@
+//! The pod API: what is sent, and what each answer means.
+
+mod answer;
+mod body;
+mod client;
+mod skew;
+mod view;
+mod watch;
+
+pub use answer::Obstacle;
+pub(crate) use answer::{Fault, Verb};
+pub(crate) use body::{apply_body, patch_body};
+pub(crate) use client::{Api, is_path_segment};
+pub(crate) use skew::Skew;
+pub(crate) use view::{View, is_mirror};
+pub(crate) use watch::WatchEvent;

@@ -1,0 +1,110 @@
+//! The status fields that this server is too old to know.
+
+use serde_json::Value;
+use std::{collections::BTreeSet, time::Duration};
+
+const UNDECLARED: &str = ": field not declared in schema";
+/// The server may have been upgraded since.
+const FORGET_AFTER: Duration = Duration::from_secs(3600);
+const MAX_FIELDS: usize = 256;
+
+/// Field names from the status down, passing through every item of a list.
+pub(crate) type Path = Vec<String>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Skew {
+    unknown: BTreeSet<Path>,
+    learned_at: Duration,
+}
+
+impl Skew {
+    /// Records those of `paths` that `sent` has. Returns false if there are none, in which case
+    /// sending again would not help.
+    pub(crate) fn learn(&mut self, paths: &[Path], mut sent: Value, now: Duration) -> bool {
+        self.learned_at = now;
+        let mut helps = false;
+        for path in paths {
+            if self.unknown.len() < MAX_FIELDS && remove(&mut sent, path) {
+                self.unknown.insert(path.clone());
+                helps = true;
+            }
+        }
+        helps
+    }
+
+    /// Removes the unknown fields from `status`.
+    pub(crate) fn strip(&mut self, status: &mut Value, now: Duration) {
+        if now.saturating_sub(self.learned_at) > FORGET_AFTER {
+            self.unknown.clear();
+        }
+        self.unknown.iter().for_each(|path| _ = remove(status, path));
+    }
+}
+
+fn remove(value: &mut Value, path: &[String]) -> bool {
+    match (value, path) {
+        (Value::Array(items), _) => {
+            items.iter_mut().fold(false, |any, item| remove(item, path) | any)
+        }
+        (Value::Object(fields), [name]) => fields.remove(name).is_some(),
+        (Value::Object(fields), [name, rest @ ..]) => {
+            fields.get_mut(name).is_some_and(|field| remove(field, rest))
+        }
+        _ => false,
+    }
+}
+
+/// The paths in a message such as `.status.conditions[type="Ready"].x: field not declared in schema`.
+pub(super) fn undeclared_fields(message: &str) -> Vec<Path> {
+    let lines = message.lines().filter_map(|line| line.strip_suffix(UNDECLARED));
+    let path = |line: &str| {
+        let (_, path) = line.split_once(" .status.")?;
+        Some(without_selectors(path).split('.').map(str::to_owned).collect())
+    };
+    lines.filter_map(path).collect()
+}
+
+fn without_selectors(path: &str) -> String {
+    let (mut in_brackets, mut in_quotes, mut escaped) = (false, false, false);
+    let keep = |c: &char| {
+        let kept = !in_brackets && *c != '[';
+        match c {
+            _ if escaped => escaped = false,
+            '\\' if in_quotes => escaped = true,
+            '"' if in_brackets => in_quotes = !in_quotes,
+            '[' | ']' if !in_quotes => in_brackets = *c == '[',
+            _ => {}
+        }
+        kept
+    };
+    path.chars().filter(keep).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_in_a_list_selector_is_not_part_of_the_path() {
+        let message = "failed to create typed patch object (a/b; /v1, Kind=Pod): errors:\n  \
+            .status.conditions[type=\"a.b/]\\\".c\"].observedGeneration: field not declared in schema\n  \
+            .status.containerStatuses[0].stopSignal: field not declared in schema";
+        assert_eq!(
+            undeclared_fields(message),
+            [["conditions", "observedGeneration"], ["containerStatuses", "stopSignal"]]
+        );
+    }
+
+    #[test]
+    fn a_field_is_tried_again_after_an_hour() {
+        let sent = serde_json::json!({"a": 1});
+        let mut skew = Skew::default();
+        assert!(!skew.learn(&[vec!["b".into()]], sent.clone(), Duration::ZERO));
+        assert!(skew.learn(&[vec!["a".into()]], sent.clone(), Duration::ZERO));
+        for (now, kept) in [(FORGET_AFTER, false), (FORGET_AFTER * 2, true)] {
+            let mut status = sent.clone();
+            skew.strip(&mut status, now);
+            assert_eq!(status == sent, kept);
+        }
+    }
+}

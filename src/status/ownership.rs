@@ -1,0 +1,59 @@
+//! Which parts of a status are the node agent's to write.
+
+use super::conditions::{CONTAINERS_READY, INITIALIZED, READY};
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
+
+const OURS: [&str; 7] = [
+    INITIALIZED,
+    READY,
+    CONTAINERS_READY,
+    "PodReadyToStartContainers",
+    "PodResizePending",
+    "PodResizeInProgress",
+    "AllContainersRestarting",
+];
+pub(super) const POD_SCHEDULED: &str = "PodScheduled";
+pub(super) const DISRUPTION_TARGET: &str = "DisruptionTarget";
+/// Written by others too: these may be sent, and are never removed.
+pub(super) const SHARED: [&str; 2] = [POD_SCHEDULED, DISRUPTION_TARGET];
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ownership {
+    pub(crate) extra_conditions: Vec<String>,
+}
+
+impl Ownership {
+    pub(super) fn owns(&self, type_: &str) -> bool {
+        !SHARED.contains(&type_)
+            && (OURS.contains(&type_) || self.extra_conditions.iter().any(|extra| extra == type_))
+    }
+
+    /// Drops all that is never sent.
+    pub(super) fn keep_sendable(&self, status: &mut PodStatus) {
+        keep(status, |condition| {
+            self.owns(&condition.type_) || SHARED.contains(&&*condition.type_)
+        });
+    }
+
+    /// The part of `stored` that writing `wanted` is to replace.
+    pub(crate) fn part_to_replace(&self, mut stored: PodStatus, wanted: &PodStatus) -> PodStatus {
+        let is_wanted = |type_: &str| super::conditions::get(wanted, type_).is_some();
+        keep(&mut stored, |condition| self.owns(&condition.type_) || is_wanted(&condition.type_));
+        stored
+    }
+}
+
+fn keep(status: &mut PodStatus, condition: impl FnMut(&PodCondition) -> bool) {
+    if let Some(conditions) = &mut status.conditions {
+        conditions.retain(condition);
+    }
+    status.qos_class = None;
+    status.nominated_node_name = None;
+    status.resource_claim_statuses = None;
+    k8s_openapi::k8s_if_ge_1_34! {
+        status.extended_resource_claim_status = None;
+    }
+    k8s_openapi::k8s_if_ge_1_36! {
+        status.node_allocatable_resource_claim_statuses = None;
+    }
+}

@@ -1,0 +1,49 @@
+/// Why a status was refused. The previous status stands, and a later one gets its turn.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The pod already has another terminal phase, from this writer or on the server.
+    #[error("the pod's phase is {terminal} for good; publish that phase, not {published}")]
+    #[non_exhaustive]
+    PhaseIsFinal {
+        /// The phase that stands.
+        terminal: String,
+        /// The phase that was refused.
+        published: String,
+    },
+    /// A terminated container is running or waiting again, against its restart policy.
+    #[error("container {container:?} has terminated and does not restart; report it as terminated")]
+    #[non_exhaustive]
+    ContainerRevived {
+        /// Its name.
+        container: String,
+    },
+    /// A container that failed is reported as having succeeded, with no restart between.
+    #[error(
+        "container {container:?} failed; it can succeed only after a restart, with a higher restartCount"
+    )]
+    #[non_exhaustive]
+    FailureUndone {
+        /// Its name.
+        container: String,
+    },
+    /// The status is over [`MAX_STATUS_BYTES`](super::MAX_STATUS_BYTES).
+    #[error(
+        "the status has about {bytes} bytes; shorten it to {} or fewer",
+        super::MAX_STATUS_BYTES
+    )]
+    #[non_exhaustive]
+    TooLarge {
+        /// Its size.
+        bytes: usize,
+    },
+    /// The API server will not take it.
+    #[error("the API server answered {code}: {message}")]
+    #[non_exhaustive]
+    ByServer {
+        /// The HTTP status code.
+        code: u16,
+        /// The server's reason.
+        message: String,
+    },
+}

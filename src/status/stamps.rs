@@ -1,0 +1,108 @@
+//! The `lastTransitionTime` of conditions.
+
+use super::admit::{Accepted, Published};
+use super::conditions;
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+
+pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
+    match time.subsec_nanosecond() {
+        0 => time,
+        nanos => Timestamp::from_second(time.as_second() - i64::from(nanos < 0)).unwrap_or(time),
+    }
+}
+
+/// When a condition took its value, as far as the publishes show.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stamp {
+    pub(super) at: Timestamp,
+    /// How often the value has changed. While that is 0, the server may know of an earlier time.
+    pub(super) flips: u32,
+}
+
+/// One stamp for each condition of `next`, in order.
+pub(super) fn follow(
+    previous: Option<&Published>,
+    next: &PodStatus,
+    now: &dyn Fn() -> Timestamp,
+) -> Box<[Stamp]> {
+    let mut read = None;
+    let mut now = || *read.get_or_insert_with(now);
+    let stamp = |condition: &PodCondition| match previous
+        .and_then(|previous| previous.stamped(&condition.type_))
+    {
+        Some((old, stamp)) if old.status == condition.status => stamp,
+        Some((_, stamp)) => Stamp { at: now().max(stamp.at), flips: stamp.flips.wrapping_add(1) },
+        None => Stamp { at: now(), flips: 0 },
+    };
+    conditions::list(next).iter().map(stamp).collect()
+}
+
+/// A condition's value and time, as the writer and the server last agreed on them.
+#[derive(Debug)]
+pub(crate) struct Transition {
+    type_: Box<str>,
+    status: Box<str>,
+    at: Timestamp,
+    flips: u32,
+}
+
+impl Transition {
+    /// For a `status` composed from `accepted`, which the server now holds.
+    pub(crate) fn all_of(status: &PodStatus, accepted: &Accepted) -> Box<[Self]> {
+        let transition = |condition: &PodCondition| {
+            let published = accepted.published.as_ref()?.stamped(&condition.type_);
+            Self::of(condition, published.map_or(0, |(_, stamp)| stamp.flips))
+        };
+        conditions::list(status).iter().filter_map(transition).collect()
+    }
+
+    fn of(condition: &PodCondition, flips: u32) -> Option<Self> {
+        Some(Self {
+            type_: condition.type_.as_str().into(),
+            status: condition.status.as_str().into(),
+            at: condition.last_transition_time.as_ref()?.0,
+            flips,
+        })
+    }
+}
+
+/// Why a composed condition has its value.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    Published(Stamp),
+    /// Worked out from something else at this time. `flipped`: it had the other value in between.
+    Derived {
+        at: Timestamp,
+        flipped: bool,
+    },
+}
+
+/// Gives `condition` its final time. What was `agreed` goes before what is `stored`, so that a
+/// repair puts back the time from before another client's change, as the kubelet does.
+pub(super) fn settle(
+    condition: &mut PodCondition,
+    origin: Origin,
+    agreed: &[Transition],
+    stored: &PodStatus,
+    created: Option<Timestamp>,
+) {
+    let on_server =
+        conditions::get(stored, &condition.type_).and_then(|stored| Transition::of(stored, 0));
+    let previous =
+        agreed.iter().find(|agreed| *agreed.type_ == condition.type_).or(on_server.as_ref());
+    let (at, flipped) = match origin {
+        Origin::Published(stamp) => {
+            (stamp.at, previous.is_some_and(|previous| previous.flips != stamp.flips))
+        }
+        Origin::Derived { at, flipped } => (at, flipped),
+    };
+    let at = match previous {
+        Some(previous) if *previous.status == condition.status && !flipped => previous.at,
+        _ => {
+            [previous.map(|previous| previous.at), created].into_iter().flatten().fold(at, Ord::max)
+        }
+    };
+    condition.last_transition_time = Some(Time(at));
+}

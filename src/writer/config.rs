@@ -1,0 +1,228 @@
+use super::Event;
+use crate::Level;
+use crate::api::is_path_segment;
+use crate::engine::{self, Budget, ConfigError};
+use crate::status::{Change, Ownership, whole_seconds};
+use k8s_openapi::jiff::Timestamp;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, SystemTime};
+use std::{fmt, sync::Arc};
+
+/// Stored in users' clusters as the owner of their pods' status fields. Never change it.
+const DEFAULT_FIELD_MANAGER: &str = "podstatus";
+const HOUR: Duration = Duration::from_secs(3600);
+
+type Classifier = dyn Fn(&Change<'_>) -> Level + Send + Sync;
+type OnEvent = dyn Fn(Event) + Send + Sync;
+
+/// How a [`Writer`](super::Writer) behaves. The defaults suit a node agent.
+///
+/// ```
+/// use podstatus::{Budget, Config};
+///
+/// let config = Config::for_node("node-a")
+///     .budget(Budget::new(100.0, 200))
+///     .on_event(|event| eprintln!("{event}"));
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Config {
+    pub(super) node: Option<String>,
+    pub(super) engine: engine::Config,
+    pub(super) field_manager: String,
+    pub(super) ownership: Ownership,
+    pub(super) acknowledge_after: Duration,
+    pub(super) request_timeout: Duration,
+    pub(super) watch_timeout: Duration,
+    pub(super) guard_writes: bool,
+    pub(super) suppress_unchanged: bool,
+    pub(super) delete_finished: bool,
+    classifier: Option<Arc<Classifier>>,
+    clock: Option<Arc<dyn Fn() -> SystemTime + Send + Sync>>,
+    on_event: Option<Arc<OnEvent>>,
+}
+
+impl Config {
+    /// For the pods of one node, which the writer lists and watches itself.
+    pub fn for_node(name: impl Into<String>) -> Self {
+        Self { node: Some(name.into()), ..Self::for_feeds() }
+    }
+
+    /// For an agent that already watches its pods, on any number of nodes, and passes the events
+    /// to a [`Feed`](super::Feed). The writer opens no watch.
+    pub fn for_feeds() -> Self {
+        Self {
+            node: None,
+            engine: engine::Config::default(),
+            field_manager: DEFAULT_FIELD_MANAGER.to_owned(),
+            ownership: Ownership::default(),
+            acknowledge_after: Duration::from_millis(200),
+            request_timeout: Duration::from_secs(10),
+            watch_timeout: Duration::from_secs(45),
+            guard_writes: true,
+            suppress_unchanged: true,
+            delete_finished: true,
+            classifier: None,
+            clock: None,
+            on_event: None,
+        }
+    }
+
+    /// The budget for all requests but the writer's own list and watch. Default: the kubelet's,
+    /// 50 a second with bursts of 100.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.engine = self.engine.budget(budget);
+        self
+    }
+
+    /// The cap on requests in flight, each of which takes a connection. Default: 128.
+    pub fn max_in_flight(mut self, requests: usize) -> Self {
+        self.engine = self.engine.max_in_flight(requests);
+        self
+    }
+
+    /// The number of tasks that run writes. Default: one for each runtime worker, up to 4.
+    pub fn shards(mut self, shards: usize) -> Self {
+        self.engine = self.engine.shards(shards);
+        self
+    }
+
+    /// The name that owns the written fields. Keep it the same across restarts and upgrades.
+    /// Default: `podstatus`.
+    pub fn field_manager(mut self, name: impl Into<String>) -> Self {
+        self.field_manager = name.into();
+        self
+    }
+
+    /// Makes one more condition type the writer's own: it is sent when a status has it, and removed
+    /// from the server when a status lacks it. Types that are not its own are never sent.
+    pub fn own_condition(mut self, condition_type: impl Into<String>) -> Self {
+        self.ownership.extra_conditions.push(condition_type.into());
+        self
+    }
+
+    /// How long a new pod's `startTime` waits for a first status, to share its write. Default:
+    /// 200 ms.
+    pub fn acknowledge_after(mut self, wait: Duration) -> Self {
+        self.acknowledge_after = wait;
+        self
+    }
+
+    /// When a request is given up and tried again. A list gets three times as long. Default: 10 s.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.request_timeout = timeout;
+        self
+    }
+
+    /// How soon the writer's own watch is found to have gone silent. It is renewed after two thirds
+    /// of this. Default: 45 s.
+    pub fn watch_timeout(mut self, timeout: Duration) -> Self {
+        self.watch_timeout = timeout;
+        self
+    }
+
+    /// Whether an apply carries the resourceVersion that it was computed from. Without it, a request
+    /// that was given up can overwrite a newer status until the watch shows that. Default: true.
+    pub fn guard_writes(mut self, guard: bool) -> Self {
+        self.guard_writes = guard;
+        self
+    }
+
+    /// Whether a published status that the server already holds costs no request. Default: true.
+    pub fn suppress_unchanged(mut self, suppress: bool) -> Self {
+        self.suppress_unchanged = suppress;
+        self
+    }
+
+    /// Whether to delete a pod that has a deletion timestamp, once it is
+    /// [finished](super::PodHandle::finish) and its terminal phase is stored. Default: true.
+    pub fn delete_finished(mut self, delete: bool) -> Self {
+        self.delete_finished = delete;
+        self
+    }
+
+    /// Gives each change its level, in place of [`Change::default_level`], which is still used if
+    /// `classifier` panics. It runs on the publishing thread, so keep it quick.
+    pub fn classifier(
+        mut self,
+        classifier: impl Fn(&Change<'_>) -> Level + Send + Sync + 'static,
+    ) -> Self {
+        self.classifier = Some(Arc::new(classifier));
+        self
+    }
+
+    /// The wall clock for `startTime` and transition times. Default: the system's.
+    pub fn clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        self.clock = Some(Arc::new(clock));
+        self
+    }
+
+    /// Called with each [`Event`] that an agent may have to react to. It runs on the writer's tasks
+    /// or in [`Feed::observe`](super::Feed::observe), so it must not block. It may use the writer.
+    pub fn on_event(mut self, callback: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        self.on_event = Some(Arc::new(callback));
+        self
+    }
+
+    pub(super) fn validate(&self) -> Result<(), ConfigError> {
+        let check = ConfigError::check;
+        check(self.node.as_deref().is_none_or(is_path_segment), "node", "a node's name")?;
+        let manager = &self.field_manager;
+        let printable =
+            !manager.contains(|c: char| c.is_control() || (c.is_whitespace() && c != ' '));
+        check(
+            (1..=128).contains(&manager.len()) && printable,
+            "field_manager",
+            "1 to 128 printable bytes",
+        )?;
+        let conditions = &self.ownership.extra_conditions;
+        check(!conditions.iter().any(String::is_empty), "own_condition", "a condition type")?;
+        check(self.acknowledge_after <= HOUR, "acknowledge_after", "at most an hour")?;
+        check(
+            (Duration::from_millis(1)..=HOUR).contains(&self.request_timeout),
+            "request_timeout",
+            "from 1 ms to an hour",
+        )?;
+        check(
+            (Duration::from_secs(2)..=HOUR).contains(&self.watch_timeout),
+            "watch_timeout",
+            "from 2 s to an hour",
+        )
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        let theirs = self.clock.as_ref().and_then(|clock| contained(|| clock()));
+        timestamp(theirs.unwrap_or_else(SystemTime::now))
+    }
+
+    pub(super) fn classify(&self, change: &Change<'_>) -> Level {
+        let theirs = self.classifier.as_ref().and_then(|classify| contained(|| classify(change)));
+        theirs.unwrap_or_else(|| change.default_level())
+    }
+
+    pub(super) fn notify(&self, event: Event) {
+        if let Some(callback) = &self.on_event {
+            contained(|| callback(event));
+        }
+    }
+}
+
+/// In whole seconds, and within what the server can store.
+pub(super) fn timestamp(time: SystemTime) -> Timestamp {
+    whole_seconds(time.max(SystemTime::UNIX_EPOCH).try_into().unwrap_or(Timestamp::MAX))
+}
+
+/// Runs a caller's code, whose panic the panic hook has already reported.
+fn contained<T>(call: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(call)).ok()
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("node", &self.node)
+            .field("engine", &self.engine)
+            .field("field_manager", &self.field_manager)
+            .finish_non_exhaustive()
+    }
+}

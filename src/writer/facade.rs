@@ -1,0 +1,269 @@
+//! The writer as its owner sees it: start, track, flush, stop.
+
+use super::config::timestamp;
+use super::directory::Source;
+use super::pod::PodKey;
+use super::shared::Shared;
+use super::tracking::Tracking;
+use super::turn::PodSink;
+use super::{Config, Error, Feed, Handle, PodHandle, Stats, Unconfirmed, WatchHealth, own_watch};
+use crate::api::Api;
+use crate::engine::{self, Budget, ConfigError, Engine, Placement};
+use crate::lock;
+use k8s_openapi::api::core::v1::Pod;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, SystemTime};
+use std::{collections::HashSet, fmt};
+use tokio::task::AbortHandle;
+
+/// Keeps the API server's copy of each tracked pod's status up to date.
+///
+/// Share it by reference or in an [`Arc`]. Dropping it stops its tasks and fails the open tickets;
+/// [`shutdown`](Self::shutdown) writes what is waiting first.
+///
+/// ```no_run
+/// use podstatus::k8s_openapi::api::core::v1::{Pod, PodStatus};
+/// use podstatus::{Config, Writer, kube};
+/// use std::time::Duration;
+///
+/// # async fn run(pod: Pod, status: PodStatus) -> Result<(), Box<dyn std::error::Error>> {
+/// let writer = Writer::start(kube::Config::infer().await?, Config::for_node("node-a"))?;
+/// writer.track(&pod)?.publish(status)?;
+/// for unconfirmed in writer.shutdown(Duration::from_secs(5)).await {
+///     eprintln!("{unconfirmed}");
+/// }
+/// # Ok(())
+/// # }
+/// ```
+pub struct Writer {
+    shared: Arc<Shared>,
+    watch: Option<AbortHandle>,
+}
+
+impl Writer {
+    /// Starts the writer's tasks on the current tokio runtime, with a client of its own.
+    ///
+    /// # Errors
+    ///
+    /// If a setting makes no sense, there is no runtime, or no client can be built.
+    pub fn start(mut kube_config: kube::Config, config: Config) -> Result<Self, ConfigError> {
+        tokio::runtime::Handle::try_current().map_err(|_| ConfigError::NoRuntime)?;
+        kube_config.default_retry = false;
+        // rustls panics if the application has chosen no crypto provider, or two.
+        let client = match catch_unwind(AssertUnwindSafe(|| kube::Client::try_from(kube_config))) {
+            Ok(client) => client.map_err(|error| ConfigError::Client(Arc::new(error)))?,
+            Err(_) => {
+                let advice =
+                    "TLS is not set up: enable one of kube's features `ring` and `aws-lc-rs`";
+                return Err(ConfigError::Client(
+                    Box::<dyn std::error::Error + Send + Sync>::from(advice).into(),
+                ));
+            }
+        };
+        Self::with_client(client, config)
+    }
+
+    /// As [`start`](Self::start), with a ready client.
+    ///
+    /// Build it from a `kube::Config` with `default_retry = false`. Otherwise it resends an old
+    /// status on 429, 503 and 504 until the request times out, outside the budget and unseen.
+    ///
+    /// # Errors
+    ///
+    /// If a setting makes no sense, or there is no runtime.
+    pub fn with_client(client: kube::Client, config: Config) -> Result<Self, ConfigError> {
+        config.validate()?;
+        let (node, way_back) = (config.node.clone(), Arc::new(OnceLock::new()));
+        let engine = Engine::start(PodSink(way_back.clone()), config.engine.clone())?;
+        engine.hold(node.is_some());
+        let shared = Arc::new(Shared {
+            api: Api {
+                client,
+                field_manager: config.field_manager.clone(),
+                timeout: config.request_timeout,
+            },
+            config,
+            engine,
+            directory: Mutex::default(),
+            skew: Mutex::default(),
+            counters: Mutex::new(Stats {
+                watch: node.as_ref().map(|_| WatchHealth::default()),
+                ..Stats::default()
+            }),
+            publishes: Default::default(),
+            awaits_first_list: node.is_some().into(),
+            warned: Default::default(),
+            ticks: 0.into(),
+        });
+        way_back.get_or_init(|| Arc::downgrade(&shared));
+        let watch =
+            node.map(|node| tokio::spawn(own_watch::run(shared.clone(), node)).abort_handle());
+        Ok(Self { shared, watch })
+    }
+
+    /// Returns the pod's handle, and starts tracking it if it is new.
+    ///
+    /// `pod` gives the identity and the spec; its status is ignored. If the server has no
+    /// `startTime` for it, the writer acknowledges it with the present time.
+    ///
+    /// # Errors
+    ///
+    /// If the pod has no name or UID, is on another node or is known to be gone, or the writer is
+    /// shut down.
+    pub fn track(&self, pod: &Pod) -> Result<PodHandle, Error> {
+        self.track_as(pod, self.tracking())
+    }
+
+    /// As [`track`](Self::track), with `first_seen` for the `startTime`.
+    ///
+    /// # Errors
+    ///
+    /// As `track`.
+    pub fn track_since(&self, pod: &Pod, first_seen: SystemTime) -> Result<PodHandle, Error> {
+        self.track_as(pod, Tracking { first_seen: timestamp(first_seen), ..self.tracking() })
+    }
+
+    /// Tracks pods together, as after a restart. Within a level, their first writes go by priority
+    /// and then by creation time. The results are in the order given.
+    pub fn track_all<'a>(
+        &self,
+        pods: impl IntoIterator<Item = &'a Pod>,
+    ) -> Vec<Result<PodHandle, Error>> {
+        let (tracking, now) = (self.tracking(), self.shared.engine.now());
+        let priority = |pod: &Pod| {
+            std::cmp::Reverse(pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or(0))
+        };
+        let mut pods: Vec<_> = pods.into_iter().enumerate().collect();
+        pods.sort_by_key(|(_, pod)| (priority(pod), &pod.metadata.creation_timestamp));
+        let track = |((position, pod), place)| {
+            let placement =
+                Placement::default().first_wait_from(now + Duration::from_micros(place));
+            (position, self.track_as(pod, Tracking { placement, ..tracking }))
+        };
+        let mut results: Vec<_> = pods.into_iter().zip(0..).map(track).collect();
+        results.sort_by_key(|(position, _)| *position);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    /// Tracks a static pod under its local UID. Its status goes to the mirror pod of the same
+    /// namespace and name: it waits while there is none, and is sent again to a new one. The writer
+    /// neither creates nor deletes mirrors. An earlier static pod of that name is forgotten.
+    ///
+    /// # Errors
+    ///
+    /// As [`track`](Self::track).
+    pub fn track_static(&self, pod: &Pod) -> Result<PodHandle, Error> {
+        self.track_as(pod, Tracking { is_static: true, ..self.tracking() })
+    }
+
+    /// The handle of the tracked pod with this UID.
+    pub fn get(&self, uid: &str) -> Option<PodHandle> {
+        self.shared.engine.get(uid).map(|handle| self.pod_handle(handle))
+    }
+
+    /// The handle of the tracked pod with this name; of the newest, if an old one is still tracked.
+    pub fn get_by_name(&self, namespace: &str, name: &str) -> Option<PodHandle> {
+        self.shared.find(namespace, name).map(|handle| self.pod_handle(handle))
+    }
+
+    /// The handles of all tracked pods.
+    pub fn pods(&self) -> Vec<PodHandle> {
+        self.shared.engine.handles().into_iter().map(|handle| self.pod_handle(handle)).collect()
+    }
+
+    /// [Forgets](PodHandle::forget) every pod but those with these UIDs.
+    pub fn keep_only<S: AsRef<str>>(&self, uids: impl IntoIterator<Item = S>) {
+        let uids: Vec<S> = uids.into_iter().collect();
+        let kept: HashSet<&str> = uids.iter().map(AsRef::as_ref).collect();
+        self.pods()
+            .iter()
+            .filter(|pod| !kept.contains(pod.id().uid.as_str()))
+            .for_each(PodHandle::forget);
+    }
+
+    /// A new feed, for the events of one watch. See [`Config::for_feeds`].
+    pub fn feed(&self) -> Feed {
+        lock(&self.shared.directory).has_feeds = true;
+        Feed {
+            shared: Arc::downgrade(&self.shared),
+            source: Source(self.shared.tick()),
+            list_began: None,
+        }
+    }
+
+    /// Changes the budget from now on.
+    ///
+    /// # Errors
+    ///
+    /// If the budget makes no sense. The old one then stands.
+    pub fn set_budget(&self, budget: Budget) -> Result<(), ConfigError> {
+        self.shared.engine.set_budget(budget)
+    }
+
+    /// A snapshot of the writer. It visits every pod.
+    pub fn stats(&self) -> Stats {
+        self.shared.stats()
+    }
+
+    /// Waits up to `deadline` for everything published so far, and returns the pods whose latest
+    /// status is not stored.
+    ///
+    /// It ends each pod's backoff once. The budget and a pause that the server asked for still hold.
+    pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed> {
+        self.explain(self.shared.engine.flush(deadline).await)
+    }
+
+    /// Refuses new statuses, [flushes](Self::flush), and stops.
+    pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
+        let unconfirmed = self.explain(self.shared.engine.shutdown(deadline).await);
+        self.stop();
+        unconfirmed
+    }
+
+    fn explain(&self, unconfirmed: Vec<engine::Unconfirmed<PodKey>>) -> Vec<Unconfirmed> {
+        let explain = |engine::Unconfirmed { key, error }: engine::Unconfirmed<PodKey>| {
+            Unconfirmed { error: self.shared.explain(&key, error), pod: key.id.clone() }
+        };
+        let mut report: Vec<_> = unconfirmed.into_iter().map(explain).collect();
+        report.sort_by(|a, b| a.pod.cmp(&b.pod));
+        report
+    }
+
+    fn tracking(&self) -> Tracking {
+        Tracking {
+            is_static: false,
+            first_seen: self.shared.config.now(),
+            placement: Placement::default(),
+        }
+    }
+
+    fn track_as(&self, pod: &Pod, tracking: Tracking) -> Result<PodHandle, Error> {
+        self.shared.track(pod, tracking).map(|handle| self.pod_handle(handle))
+    }
+
+    fn pod_handle(&self, handle: Handle) -> PodHandle {
+        PodHandle { handle, shared: self.shared.clone() }
+    }
+
+    fn stop(&self) {
+        self.watch.iter().for_each(AbortHandle::abort);
+        self.shared.engine.stop();
+        // A handle may outlive the writer, and should not keep the other pods alive.
+        let mut directory = lock(&self.shared.directory);
+        directory.seen.clear();
+        directory.by_name.clear();
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").field("config", &self.shared.config).finish_non_exhaustive()
+    }
+}

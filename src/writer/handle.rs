@@ -1,0 +1,267 @@
+//! A tracked pod as its caller sees it.
+
+use super::pod::{Known, PodKey};
+use super::shared::Shared;
+use super::{Error, Handle, PodId};
+use crate::status::{Accepted, Admission, Change, ProbeKind, Refusal, prepare, read_back};
+use crate::{Level, engine};
+use k8s_openapi::api::core::v1::PodStatus;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::{fmt, pin::Pin, sync::Arc};
+
+/// Publishes one pod's status. Clones share the pod, and dropping one changes nothing.
+///
+/// The calls that change the status return at once, from any thread, and take no lock. One makes a
+/// second pass only if another call on the same pod came between.
+///
+/// ```
+/// # use podstatus::k8s_openapi::api::core::v1::{Pod, PodStatus};
+/// # async fn run(writer: podstatus::Writer, pod: Pod, status: PodStatus) -> Result<(), podstatus::Error> {
+/// let handle = writer.track(&pod)?;
+/// handle.publish(status)?;
+/// handle.set_container_ready("containerd://5f3a", true);
+/// handle.finish().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct PodHandle {
+    pub(super) handle: Handle,
+    pub(super) shared: Arc<Shared>,
+}
+
+/// Why a call stored no new value.
+enum Declined {
+    Unchanged,
+    Error(Error),
+}
+
+impl From<engine::Error> for Declined {
+    fn from(error: engine::Error) -> Self {
+        Self::Error(Error::from_engine(error))
+    }
+}
+
+impl From<Refusal> for Declined {
+    fn from(refusal: Refusal) -> Self {
+        Self::Error(refusal.into())
+    }
+}
+
+impl PodHandle {
+    /// The pod's namespace, name and UID.
+    pub fn id(&self) -> &PodId {
+        &self.handle.key().id
+    }
+
+    /// Has `status` written, in place of any that is still waiting.
+    ///
+    /// Give the whole status each time. A container, the IPs or the phase keep their last value if
+    /// left out; any other field is cleared. The writer stamps the transition times.
+    /// [`status::derive`](crate::status::derive) works out the phase and the conditions.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] if it may not follow the previous status, which then stands. Or the pod is
+    /// gone or forgotten, or the writer shut down.
+    pub fn publish(&self, status: PodStatus) -> Result<Ticket, Error> {
+        let given = self.prepare(status)?;
+        self.call(|accepted, pod| Ok(accepted.publish(&given, pod)?))
+    }
+
+    /// Records a readiness probe's result, and works out Ready and ContainersReady again.
+    ///
+    /// A result for an ID that the status does not have, such as an earlier container's, is dropped.
+    pub fn set_container_ready(&self, container_id: &str, ready: bool) -> Ticket {
+        self.probe(container_id, ProbeKind::Readiness, ready)
+    }
+
+    /// Records a startup probe's result. It sets `started` and nothing else.
+    pub fn set_container_started(&self, container_id: &str, started: bool) -> Ticket {
+        self.probe(container_id, ProbeKind::Startup, started)
+    }
+
+    /// Fixes the outcome as Failed, as for an eviction or a deadline.
+    ///
+    /// Later publishes update the containers, but not the phase, reason or message. The phase is
+    /// held back until no container is running, or until [`finish`](Self::finish).
+    ///
+    /// # Errors
+    ///
+    /// As [`publish`](Self::publish): it is refused if the pod has succeeded.
+    pub fn fail(&self, reason: &str, message: &str) -> Result<Ticket, Error> {
+        self.call(|accepted, pod| Ok(accepted.fail(reason, message, pod)?))
+    }
+
+    /// Says that nothing of the pod runs any more.
+    ///
+    /// A phase that is not terminal becomes Failed, and containers with no reported end get exit
+    /// code 137. If the pod is being deleted, now or later, the writer completes the deletion. The
+    /// ticket waits for a deletion that is due already.
+    pub fn finish(&self) -> Ticket {
+        self.call(|accepted, pod| Ok(accepted.finish(pod))).unwrap_or_else(Ticket::failed)
+    }
+
+    /// [`publish`](Self::publish) and [`finish`](Self::finish) in one step, and so in one write.
+    ///
+    /// # Errors
+    ///
+    /// As `publish`. If the status is refused, the pod is still finished, with the previous one.
+    pub fn finish_with(&self, status: PodStatus) -> Result<Ticket, Error> {
+        let both =
+            |given| self.call(|accepted, pod| Ok(accepted.publish(&given, pod)?.finish(pod)));
+        self.prepare(status).and_then(both).inspect_err(|_| drop(self.finish()))
+    }
+
+    /// Has the status written once more, even if the server is thought to hold it.
+    pub fn force(&self) -> Ticket {
+        self.call(|accepted, _| Ok(accepted.clone().forced())).unwrap_or_else(Ticket::failed)
+    }
+
+    /// Stops tracking the pod, and drops what is not written yet. It can be tracked again.
+    pub fn forget(&self) {
+        self.shared.forget(&self.handle);
+    }
+
+    /// The accepted status, written or not, with a terminal phase that is held back shown. Before
+    /// the first publish it is the server's. Conditions and fields of other owners are left out.
+    pub fn status(&self) -> PodStatus {
+        let accepted = self.handle.latest().unwrap_or_default();
+        let known = self.handle.key().known.load_full();
+        self.shown(&accepted, &known, &stored_status(&known))
+    }
+
+    /// Whether the server holds all of the latest status that may be sent.
+    ///
+    /// # Errors
+    ///
+    /// Why it does not: [`Error::Pending`], with the last obstacle, while the writer keeps trying;
+    /// or what a ticket would say.
+    pub fn confirmed(&self) -> Result<(), Error> {
+        self.handle.confirmed().map_err(|error| self.shared.explain(self.handle.key(), error))
+    }
+
+    fn prepare(&self, status: PodStatus) -> Result<Arc<PodStatus>, Error> {
+        let known = self.handle.key().known.load();
+        Ok(Arc::new(prepare(status, &known.spec, &self.shared.config.ownership)?))
+    }
+
+    fn probe(&self, container_id: &str, kind: ProbeKind, passed: bool) -> Ticket {
+        self.call(|accepted, pod| {
+            accepted.probe(container_id, kind, passed, pod).ok_or(Declined::Unchanged)
+        })
+        .unwrap_or_else(Ticket::failed)
+    }
+
+    fn call(
+        &self,
+        change: impl Fn(&Accepted, &Admission<'_>) -> Result<Accepted, Declined>,
+    ) -> Result<Ticket, Error> {
+        let (tracked, config) = (self.handle.key(), &self.shared.config);
+        let known = tracked.known.load();
+        let pod = Admission {
+            spec: &known.spec,
+            stored_end: known.stored_end.as_deref(),
+            tracked_at: tracked.tracked_at,
+            is_static: tracked.is_static,
+            now: &|| config.now(),
+        };
+        let nothing_yet = Accepted::default();
+        let updated = self.handle.update(|previous| {
+            let previous = previous.unwrap_or(&nothing_yet);
+            let mut next = change(previous, &pod)?;
+            next.serial = previous.serial + 1;
+            next.forced += u64::from(!config.suppress_unchanged);
+            if next.final_phase(&pod).is_some() {
+                self.handle.mark_ending();
+            }
+            let level = self.level(previous, &next, &known);
+            Ok((next, level))
+        });
+        let version = match updated {
+            Ok(version) => {
+                self.shared.publishes.fetch_add(1, Relaxed);
+                version
+            }
+            // The ticket must cover the latest value even if its publisher has not counted it yet.
+            Err(Declined::Unchanged) => {
+                self.handle.touch(Level::Normal).map_err(Error::from_engine)?
+            }
+            Err(Declined::Error(error)) => return Err(error),
+        };
+        if known.view.is_none() && tracked.known.load().view.is_some() {
+            // The first view came during this call, too late for its level and too early to see it.
+            self.promote();
+        }
+        Ok(Ticket(Ok(self.handle.ticket(version))))
+    }
+
+    fn level(&self, previous: &Accepted, next: &Accepted, known: &Known) -> Level {
+        let ends = next.ends_after(previous);
+        if let (Some(previous), Some(next), false) =
+            (previous.status(), next.status(), ends || next.has_pending_probes())
+        {
+            return self.shared.config.classify(&Change::new(previous, next));
+        }
+        if known.view.is_none() && self.shared.awaits_first_list.load(Relaxed) {
+            // After a restart, most first statuses are no change. The list will tell which are.
+            return Level::Normal;
+        }
+        let stored = stored_status(known);
+        let (before, after) =
+            (self.shown(previous, known, &stored), self.shown(next, known, &stored));
+        self.shared.config.classify(
+            &Change::new(&before, &after)
+                .acknowledging(stored.start_time.is_none())
+                .or_ending(ends),
+        )
+    }
+
+    #[cold]
+    fn promote(&self) {
+        let known = self.handle.key().known.load_full();
+        let latest = self.handle.latest().unwrap_or_default();
+        _ = self.handle.touch(self.level(&Accepted::default(), &latest, &known));
+    }
+
+    fn shown(&self, accepted: &Accepted, known: &Known, stored: &PodStatus) -> PodStatus {
+        read_back(
+            accepted,
+            &self.shared.context(self.handle.key(), known, stored, self.shared.config.now()),
+        )
+    }
+}
+
+fn stored_status(known: &Known) -> PodStatus {
+    known.view.as_ref().and_then(|view| view.typed_status().ok()).unwrap_or_default()
+}
+
+impl fmt::Debug for PodHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PodHandle").field(self.id()).finish()
+    }
+}
+
+/// Resolves when a status, or a later one, is stored, or with the reason why it will not be.
+///
+/// A terminal phase that is held back does not keep it waiting. Dropping it changes nothing.
+#[derive(Debug)]
+pub struct Ticket(Result<engine::Ticket<PodKey, Accepted>, Error>);
+
+impl Ticket {
+    fn failed(error: Error) -> Self {
+        Self(Err(error))
+    }
+}
+
+impl Future for Ticket {
+    type Output = Result<(), Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        match &mut self.0 {
+            Ok(ticket) => Pin::new(ticket).poll(context).map_err(Error::from_engine),
+            Err(error) => Poll::Ready(Err(error.clone())),
+        }
+    }
+}

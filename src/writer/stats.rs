@@ -1,0 +1,119 @@
+//! Plain numbers about a writer.
+
+use crate::Obstacle;
+use crate::api::{Fault, Verb};
+use crate::engine::{ByLevel, Histogram};
+use std::time::Duration;
+
+/// A snapshot of a [`Writer`](super::Writer). Counters run from its start.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Pods tracked.
+    pub pods: usize,
+    /// Pods waiting for their turn.
+    pub waiting: ByLevel<usize>,
+    /// Pods waiting out the backoff after a failure.
+    pub backing_off: usize,
+    /// Pods whose turn is in progress.
+    pub in_flight: usize,
+    /// The age of the oldest change that is neither stored nor refused.
+    pub oldest_unconfirmed: Option<Duration>,
+    /// Whether requests are failing, so that only probes are sent.
+    pub in_outage: bool,
+    /// Accepted calls on pods: publishes, probe results that changed something, and the rest.
+    pub publishes: u64,
+    /// Publishes that a later one replaced before their turn.
+    pub coalesced: u64,
+    /// Publishes that needed no request, since the server held them already.
+    pub suppressed: u64,
+    /// Writes that no publish caused: after another client's change, or a readiness gate's.
+    pub repairs: u64,
+    /// Requests about single pods, by outcome.
+    pub requests: Requests,
+    /// The writer's own watch. `None` if it has only feeds.
+    pub watch: Option<WatchHealth>,
+    /// For each stored write, the time from the pod's first unconfirmed change.
+    pub latency: ByLevel<Histogram>,
+}
+
+/// Requests about single pods, by outcome.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Requests {
+    /// Applies that succeeded.
+    pub applied: u64,
+    /// Guarded patches that succeeded.
+    pub patched: u64,
+    /// Reads that succeeded.
+    pub read: u64,
+    /// Deletes that succeeded.
+    pub deleted: u64,
+    /// Writes that found the pod changed.
+    pub conflicts: u64,
+    /// Writes that the server would not take.
+    pub refused: u64,
+    /// Requests that did not find the pod.
+    pub gone: u64,
+    /// Requests that lacked a permission.
+    pub not_permitted: u64,
+    /// Requests answered with 429.
+    pub throttled: u64,
+    /// Requests that failed in any other way.
+    pub failed: u64,
+}
+
+impl Requests {
+    /// Each outcome's name, for a metric's label, with its count.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        [
+            ("applied", self.applied),
+            ("patched", self.patched),
+            ("read", self.read),
+            ("deleted", self.deleted),
+            ("conflict", self.conflicts),
+            ("refused", self.refused),
+            ("gone", self.gone),
+            ("not_permitted", self.not_permitted),
+            ("throttled", self.throttled),
+            ("failed", self.failed),
+        ]
+        .into_iter()
+    }
+
+    /// All of them.
+    pub fn total(&self) -> u64 {
+        self.iter().map(|(_, count)| count).sum()
+    }
+
+    pub(super) fn record(&mut self, verb: Verb, fault: Option<&Fault>) {
+        *match (verb, fault) {
+            (Verb::Apply, None) => &mut self.applied,
+            (Verb::Patch, None) => &mut self.patched,
+            (Verb::Delete, None) => &mut self.deleted,
+            (_, None) => &mut self.read,
+            (_, Some(Fault::Conflict)) => &mut self.conflicts,
+            (_, Some(Fault::Gone | Fault::Hidden)) => &mut self.gone,
+            (_, Some(Fault::Refused(_) | Fault::UnknownFields(..) | Fault::CannotApply)) => {
+                &mut self.refused
+            }
+            (_, Some(Fault::Obstacle(Obstacle::NotPermitted { .. }))) => &mut self.not_permitted,
+            (_, Some(Fault::Obstacle(Obstacle::Throttled { .. }))) => &mut self.throttled,
+            (_, Some(Fault::Obstacle(_))) => &mut self.failed,
+        } += 1;
+    }
+}
+
+/// The state of the writer's own list and watch.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct WatchHealth {
+    /// Whether a watch is open now.
+    pub connected: bool,
+    /// Lists that succeeded. No status is written before the first.
+    pub lists: u64,
+    /// Lists and watches that failed or went silent.
+    pub failures: u64,
+    /// The latest failure, until a watch is open again.
+    pub last_error: Option<Obstacle>,
+}
