@@ -1,0 +1,56 @@
+//! Why some JSON is not a status.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use super::refusal::Refusal;
+
+#[derive(Debug)]
+pub(super) enum Mismatch {
+    Structure { path: String, problem: String },
+    Syntax(String),
+}
+
+impl Mismatch {
+    pub(super) fn structural(problem: String) -> Self {
+        Self::Structure { path: String::new(), problem }
+    }
+
+    pub(super) fn wrong_type(expected: &str, found: &Value) -> Self {
+        Self::structural(format!("expected {expected}, got {found}"))
+    }
+
+    pub(super) fn unparsable(problem: String) -> Self {
+        Self::Syntax(problem)
+    }
+
+    pub(super) fn within(mut self, parent: &str) -> Self {
+        if let Self::Structure { path, .. } = &mut self {
+            path.insert_str(0, parent);
+        }
+        self
+    }
+
+    /// An apply gets 500 for it, although no retry can help.
+    pub(super) fn refuse_apply(&self, pod: &str) -> Refusal {
+        Refusal::internal(match self {
+            Self::Structure { .. } => {
+                format!("failed to create typed patch object ({pod}; /v1, Kind=Pod): {self}")
+            }
+            Self::Syntax(_) => format!(
+                "failed to convert new object ({pod}; /v1, Kind=Pod) to proper version: \
+                 unable to convert unstructured object to /v1, Kind=Pod: {self}"
+            ),
+        })
+    }
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Structure { path, problem } => write!(f, "{path}: {problem}"),
+            Self::Syntax(problem) => f.write_str(problem),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! An in-process stand-in for the pod API, for tests and simulations that have no cluster.
+
+mod access;
+mod apply;
+mod canonical;
+mod create;
+mod delete;
+mod json;
+mod mismatch;
+mod ownership;
+mod patch;
+mod pod;
+mod quantity;
+mod refusal;
+mod request;
+mod schema;
+mod server;
+mod store;
+mod update;
+mod validate;
+mod watch;
+mod yaml;
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Pod;
+
+use self::{access::Identity, pod::PodKey, server::Server, store::Contents};
+
+/// The pod API of a Kubernetes 1.34 server, in memory, behind a real [`kube::Client`].
+///
+/// It uses no thread and no socket, and takes all its time from tokio, so it runs on a paused
+/// clock. Clones share the same pods.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::Pod;
+/// use kube::api::{Api, Patch, PatchParams, PostParams};
+/// use podstatus::testing::StandIn;
+/// use serde_json::json;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let server = StandIn::new();
+/// let pod = serde_json::from_value(json!({
+///     "metadata": {"name": "web"},
+///     "spec": {"nodeName": "node-a", "containers": [{"name": "app", "image": "app"}]},
+/// }))?;
+/// let as_admin = Api::<Pod>::default_namespaced(server.client());
+/// as_admin.create(&PostParams::default(), &pod).await?;
+///
+/// let as_node = Api::<Pod>::default_namespaced(server.node_client("node-a"));
+/// let running = Patch::Merge(json!({"status": {"phase": "Running"}}));
+/// as_node.patch_status("web", &PatchParams::default(), &running).await?;
+///
+/// let phase = server.pod("default", "web").and_then(|pod| pod.status?.phase);
+/// assert_eq!(phase.as_deref(), Some("Running"));
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # What it serves
+///
+/// | Resource | Requests |
+/// |---|---|
+/// | `pods` | Create, get, delete; list and watch by `spec.nodeName`, `metadata.name` or `metadata.namespace`; patch labels, annotations and finalizers |
+/// | `pods/status` | Server-side apply with field ownership; JSON, merge and strategic merge patch; replace |
+/// | `pods/ephemeralcontainers`, `pods/resize` | Patch |
+///
+/// Other resources get 404. Other requests on pods, such as a label selector or a dry run, get a
+/// 400 that names the stand-in.
+///
+/// # Where it differs from a real server
+///
+/// - Every namespace exists. A spec is barely validated, gets only the defaults that bear on a
+///   status, and may give its own `priority`.
+/// - Ownership is tracked for the status only, and `metadata.managedFields` is not shown.
+/// - An apply must be JSON, though its text is treated as a YAML parser would treat it.
+/// - A list ignores `limit` and comes whole.
+/// - A watch can start up to 20,000 events or 32 MiB back. One that falls further behind gets 410.
+/// - Its calendar starts at 2025-01-01T00:00:00Z with the first write, and follows tokio's clock.
+/// - Status fields newer than 1.34 are stored unchecked.
+#[derive(Clone, Debug, Default)]
+pub struct StandIn {
+    server: Arc<Server>,
+}
+
+impl StandIn {
+    /// A server with no pods.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A client that may do anything. Its default namespace is `default`.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime, as [`kube::Client::new`] does.
+    pub fn client(&self) -> kube::Client {
+        self.server.client(Identity::Administrator)
+    }
+
+    /// A client with the permissions of `node` under the Node authorizer and NodeRestriction: it
+    /// may read and delete the pods bound to that node, and write their statuses.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime, as [`kube::Client::new`] does.
+    pub fn node_client(&self, node: &str) -> kube::Client {
+        self.server.client(Identity::Node(node.into()))
+    }
+
+    /// Delays every request by half of `round_trip`, and every answer and watch event by the other
+    /// half. The default is zero. A request that is dropped during its first half never arrives.
+    pub fn set_round_trip(&self, round_trip: Duration) {
+        self.server.set_round_trip(round_trip);
+    }
+
+    /// The pod as it is stored now, without a request or a delay.
+    pub fn pod(&self, namespace: &str, name: &str) -> Option<Pod> {
+        let key = PodKey::new(namespace, name);
+        let encoded = self.server.store().get(&key).ok()?.encoded();
+        serde_json::from_slice(&encoded).ok()
+    }
+
+    /// A backup of the pods, for [`restore`](Self::restore).
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot(self.server.store().contents().clone())
+    }
+
+    /// Goes back to `snapshot`, as a restore of etcd does: the pods and the resourceVersion counter
+    /// go back, the watch history is dropped and open watches break.
+    ///
+    /// As on a real server, a watch that resumes from a version now in the future gets no error. It
+    /// stays silent until the counter has passed that version again.
+    pub fn restore(&self, snapshot: &Snapshot) {
+        self.server.store().restore(snapshot.0.clone());
+    }
+}
+
+/// The pods of a [`StandIn`] at one moment.
+#[derive(Clone, Debug)]
+pub struct Snapshot(Contents);

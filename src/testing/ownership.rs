@@ -1,0 +1,178 @@
+//! Which manager owns which field of a status.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
+
+use serde_json::Value;
+
+use super::json::{items, take, text};
+
+/// The field by which a list's items are told apart, if they are owned one by one.
+pub(super) fn list_key(list: &str) -> Option<&'static str> {
+    match list {
+        "conditions" => Some("type"),
+        "podIPs" => Some("ip"),
+        "resourceClaimStatuses" => Some("name"),
+        _ => None,
+    }
+}
+
+/// The smallest thing that can be owned.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) enum Field {
+    Whole(String),
+    /// That an item is in a keyed list. Its fields may have other owners.
+    Item {
+        list: String,
+        id: String,
+    },
+    OfItem {
+        list: String,
+        id: String,
+        name: String,
+    },
+}
+
+impl Field {
+    pub(super) fn all_in(status: &Value) -> BTreeSet<Self> {
+        let mut fields = BTreeSet::new();
+        for (name, value) in status.as_object().into_iter().flatten() {
+            let Some(key) = list_key(name) else {
+                fields.insert(Self::Whole(name.clone()));
+                continue;
+            };
+            for item in items(value) {
+                let (list, id) = (name, text(&item[key]));
+                fields.insert(Self::Item { list: list.clone(), id: id.to_owned() });
+                for (name, _) in item.as_object().into_iter().flatten() {
+                    fields.insert(Self::OfItem {
+                        list: list.clone(),
+                        id: id.to_owned(),
+                        name: name.clone(),
+                    });
+                }
+            }
+        }
+        fields
+    }
+
+    pub(super) fn value_in<'a>(&self, status: &'a Value) -> Option<&'a Value> {
+        let item = |list: &str, id: &str| {
+            let key = list_key(list)?;
+            items(&status[list]).iter().find(|item| text(&item[key]) == id)
+        };
+        match self {
+            Self::Whole(name) => status.get(name),
+            Self::Item { list, id } => item(list, id).map(|_| &Value::Null),
+            Self::OfItem { list, id, name } => item(list, id)?.get(name),
+        }
+    }
+
+    pub(super) fn remove_from(&self, status: &mut Value) {
+        let (list, id, name) = match self {
+            Self::Whole(name) => return drop(take(status, name)),
+            Self::Item { list, id } => (list, id, None),
+            Self::OfItem { list, id, name } => (list, id, Some(name)),
+        };
+        let (Some(key), Some(Value::Array(items))) = (list_key(list), status.get_mut(list)) else {
+            return;
+        };
+        match name {
+            None => items.retain(|item| text(&item[key]) != id),
+            Some(name) if name == key => {}
+            Some(name) => {
+                for item in items.iter_mut().filter(|item| text(&item[key]) == id) {
+                    take(item, name);
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = |list: &str| list_key(list).unwrap_or_default();
+        match self {
+            Self::Whole(name) => write!(f, ".status.{name}"),
+            Self::Item { list, id } => write!(f, ".status.{list}[{}={id:?}]", key(list)),
+            Self::OfItem { list, id, name } => {
+                write!(f, ".status.{list}[{}={id:?}].{name}", key(list))
+            }
+        }
+    }
+}
+
+/// One name is two managers: one for its applies and one for its other writes.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct Manager {
+    name: String,
+    applies: bool,
+}
+
+impl Manager {
+    pub(super) fn applying(name: &str) -> Self {
+        Self { name: name.to_owned(), applies: true }
+    }
+
+    pub(super) fn updating(name: &str) -> Self {
+        Self { name: name.to_owned(), applies: false }
+    }
+}
+
+impl fmt::Display for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let version = if self.applies { "" } else { " using v1" };
+        write!(f, "{:?} with subresource \"status\"{version}", self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Owners(BTreeMap<Manager, Arc<BTreeSet<Field>>>);
+
+impl Owners {
+    pub(super) fn owns(&self, field: &Field) -> bool {
+        self.0.values().any(|fields| fields.contains(field))
+    }
+
+    pub(super) fn release(&mut self, manager: &Manager) -> Arc<BTreeSet<Field>> {
+        self.0.remove(manager).unwrap_or_default()
+    }
+
+    pub(super) fn grant(&mut self, manager: Manager, fields: BTreeSet<Field>) {
+        if !fields.is_empty() {
+            self.0.insert(manager, Arc::new(fields));
+        }
+    }
+
+    /// Takes from every manager the fields that differ between two statuses, and names them.
+    pub(super) fn revoke_changed(&mut self, old: &Value, new: &Value) -> Vec<(Manager, Field)> {
+        let mut revoked = Vec::new();
+        for (manager, fields) in &mut self.0 {
+            let changed: Vec<_> = fields
+                .iter()
+                .filter(|field| field.value_in(old) != field.value_in(new))
+                .cloned()
+                .collect();
+            for field in changed {
+                Arc::make_mut(fields).remove(&field);
+                revoked.push((manager.clone(), field));
+            }
+        }
+        self.0.retain(|_, fields| !fields.is_empty());
+        revoked
+    }
+
+    /// A write other than an apply takes over what it changes, and only that.
+    pub(super) fn after_update(&self, manager: Manager, old: &Value, new: &Value) -> Self {
+        let mut owners = self.clone();
+        owners.revoke_changed(old, new);
+        let mut fields = Field::all_in(new);
+        fields.retain(|field| field.value_in(old) != field.value_in(new));
+        fields.extend(Arc::unwrap_or_clone(owners.release(&manager)));
+        owners.grant(manager, fields);
+        owners
+    }
+}

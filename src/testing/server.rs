@@ -1,0 +1,145 @@
+//! From an HTTP request to its answer.
+
+use std::{
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use http::{HeaderValue, Response, StatusCode, header};
+use http_body::Frame;
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    access::Identity,
+    create::create,
+    delete::delete,
+    pod::metadata_only,
+    refusal::Refusal,
+    request::{Request, Verb},
+    store::Store,
+    update::update,
+    watch::Watch,
+};
+
+type Body = UnsyncBoxBody<Bytes, io::Error>;
+
+#[derive(Debug, Default)]
+pub(super) struct Server {
+    store: Mutex<Store>,
+    one_way_delay: Mutex<Duration>,
+}
+
+impl Server {
+    pub(super) fn store(&self) -> MutexGuard<'_, Store> {
+        self.store.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn one_way_delay(&self) -> MutexGuard<'_, Duration> {
+        self.one_way_delay.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn set_round_trip(&self, round_trip: Duration) {
+        *self.one_way_delay() = round_trip / 2;
+    }
+
+    /// Waits until something that was sent at `sent` has crossed the network.
+    pub(super) async fn travel(&self, sent: Instant) {
+        let remaining = self.one_way_delay().saturating_sub(sent.elapsed());
+        if !remaining.is_zero() {
+            sleep(remaining).await;
+        }
+    }
+
+    pub(super) fn client(self: &Arc<Self>, identity: Identity) -> kube::Client {
+        let server = Arc::clone(self);
+        let service =
+            tower::service_fn(move |request| Arc::clone(&server).serve(identity.clone(), request));
+        kube::Client::new(service, "default")
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        identity: Identity,
+        request: http::Request<kube::client::Body>,
+    ) -> Result<Response<Body>, kube::Error> {
+        let (head, body) = request.into_parts();
+        let body = body.collect_bytes().await?;
+        self.travel(Instant::now()).await;
+        let response = Request::parse(head, body)
+            .and_then(|request| self.answer(&identity, &request))
+            .unwrap_or_else(|refusal| respond(refusal.code, whole(refusal.encode().into())));
+        self.travel(Instant::now()).await;
+        Ok(response)
+    }
+
+    fn answer(
+        self: &Arc<Self>,
+        identity: &Identity,
+        request: &Request,
+    ) -> Result<Response<Body>, Refusal> {
+        let mut store = self.store();
+        identity.authorize(request, &store)?;
+        let (code, pod) = match request.verb {
+            Verb::Create => (StatusCode::CREATED, create(&mut store, identity, request)?),
+            Verb::Get => (StatusCode::OK, store.get(&request.key)?.encoded()),
+            Verb::Update | Verb::Patch => (StatusCode::OK, update(&mut store, identity, request)?),
+            Verb::Delete => (StatusCode::OK, delete(&mut store, identity, request)?),
+            Verb::List => return Ok(respond(StatusCode::OK, whole(list(&store, request)?))),
+            Verb::Watch => {
+                let events = Watch::open(Arc::clone(self), &store, request)?.into_stream();
+                return Ok(respond(
+                    StatusCode::OK,
+                    StreamBody::new(events.map_ok(Frame::data)).boxed_unsync(),
+                ));
+            }
+        };
+        Ok(respond(
+            code,
+            whole(if request.wants_metadata_only() { metadata_only(&pod) } else { pod }),
+        ))
+    }
+}
+
+fn list(store: &Store, request: &Request) -> Result<Bytes, Refusal> {
+    let version = store.version();
+    if let Some(wanted) =
+        request.number("resourceVersion")?.filter(|&wanted: &u64| wanted > version)
+    {
+        return Err(Refusal::future_version(wanted, version));
+    }
+    let partial = request.wants_metadata_only();
+    let (kind, api) =
+        if partial { ("PartialObjectMetadataList", "meta.k8s.io/v1") } else { ("PodList", "v1") };
+    let mut list =
+        format!(r#"{{"kind":"{kind}","apiVersion":"{api}","metadata":{{"resourceVersion":"{version}"}},"items":["#)
+            .into_bytes();
+    for (index, pod) in store.select(&request.selector()?).enumerate() {
+        if index > 0 {
+            list.push(b',');
+        }
+        list.extend_from_slice(&if partial {
+            metadata_only(&pod.encoded())
+        } else {
+            pod.encoded()
+        });
+    }
+    list.extend_from_slice(b"]}");
+    Ok(list.into())
+}
+
+fn whole(bytes: Bytes) -> Body {
+    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
+}
+
+fn respond(code: StatusCode, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    *response.status_mut() = code;
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}

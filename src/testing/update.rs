@@ -1,0 +1,246 @@
+//! The steps that every change to a pod goes through, in the real server's order, since the order
+//! decides which error a request with two faults gets.
+
+use bytes::Bytes;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    access::Identity,
+    apply::apply,
+    canonical::{UnknownFields, canonicalize_status},
+    create::{default_spec, qos_class},
+    json::{is_empty, items, items_mut, set, set_default, set_or_omit, take, text},
+    mismatch::Mismatch,
+    ownership::Manager,
+    patch::{json_patch, strategic_merge},
+    pod::{Definition, Draft, StoredPod},
+    refusal::{Cause, Refusal},
+    request::{Request, Resource, Verb},
+    store::Store,
+    validate, yaml,
+};
+
+const EDITABLE_METADATA: [&str; 3] = ["labels", "annotations", "finalizers"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    Replace,
+    Apply,
+    JsonPatch,
+    MergePatch,
+    StrategicMergePatch,
+}
+
+/// What the request would make of the pod, and which pod the request believes that is.
+struct Proposal {
+    draft: Draft,
+    claimed_metadata: Value,
+}
+
+pub(super) fn update(
+    store: &mut Store,
+    identity: &Identity,
+    request: &Request,
+) -> Result<Bytes, Refusal> {
+    let method = method(request)?;
+    let old = store.get(&request.key)?;
+    let Proposal { mut draft, claimed_metadata } = match method {
+        Method::Replace => {
+            propose_document(&old, request, request.json_object()?, Refusal::bad_request)?
+        }
+        Method::Apply => propose_apply(&old, request)?,
+        _ => {
+            let document = patched(&old, request, method)?;
+            propose_document(&old, request, document, |why| {
+                Refusal::undecodable_patch_result(&why)
+            })?
+        }
+    };
+    if draft.metadata != old.metadata {
+        ObjectMeta::deserialize(&draft.metadata)
+            .map_err(|error| Refusal::undecodable_patch_result(&error.to_string()))?;
+    }
+    set_default(&mut draft.status, "qosClass", old.status["qosClass"].clone());
+    identity.admit_update(&old, &draft)?;
+    check_preconditions(&old, &claimed_metadata, method)?;
+    validate::update(&old, &draft, &claimed_metadata["uid"])?;
+
+    if old.is_same_as(&draft) {
+        Ok(old.encoded())
+    } else if draft.is_released() {
+        // Watchers see the pod go with its finalizers still on; only the answer shows the change.
+        let version = text(&old.metadata["resourceVersion"]).parse().unwrap_or_default();
+        store.remove(old.draft());
+        Ok(draft.seal(version, "DELETED").encoded())
+    } else {
+        store.put(draft)
+    }
+}
+
+fn method(request: &Request) -> Result<Method, Refusal> {
+    let method = match request.media_type() {
+        _ if request.verb == Verb::Update => return Ok(Method::Replace),
+        "application/apply-patch+yaml" => Method::Apply,
+        "application/json-patch+json" => Method::JsonPatch,
+        "application/merge-patch+json" => Method::MergePatch,
+        "application/strategic-merge-patch+json" => Method::StrategicMergePatch,
+        _ => return Err(Refusal::unsupported_media_type()),
+    };
+    let cause = if method == Method::Apply && request.parameter("fieldManager").is_none() {
+        Cause::required("fieldManager", Some("is required for apply patch"))
+    } else if method != Method::Apply && request.parameter("force").is_some() {
+        Cause::forbidden("force", "may not be specified for non-apply patch")
+    } else {
+        return Ok(method);
+    };
+    Err(Refusal::invalid_patch_options(cause))
+}
+
+fn patched(old: &StoredPod, request: &Request, method: Method) -> Result<Value, Refusal> {
+    let mut document = old.document();
+    match method {
+        Method::JsonPatch => json_patch(&mut document, &request.body)?,
+        Method::MergePatch => json_patch::merge(&mut document, &request.json_object()?),
+        _ => strategic_merge(&mut document, request.json_object()?),
+    }
+    Ok(document)
+}
+
+fn propose_apply(old: &StoredPod, request: &Request) -> Result<Proposal, Refusal> {
+    if request.resource != Resource::Status {
+        return Err(Refusal::unsupported("apply, except to pods/status"));
+    }
+    let mut body = yaml::parse(&request.body)?;
+    let (api_version, kind) = (text(&body["apiVersion"]), text(&body["kind"]));
+    if (api_version, kind) != ("v1", "Pod") {
+        return Err(Refusal::bad_request(format!(
+            "invalid object type: /{api_version}, Kind={kind}"
+        )));
+    }
+    let claimed_metadata = take(&mut body, "metadata");
+    let refuse = |mismatch: Mismatch| {
+        let (namespace, name) =
+            (text(&claimed_metadata["namespace"]), text(&claimed_metadata["name"]));
+        mismatch.refuse_apply(&format!("{namespace}/{name}"))
+    };
+    let applied = apply(old, take(&mut body, "status"), request.manager()).map_err(refuse)?;
+    let mut draft = old.draft_with(applied.status, applied.owners);
+    canonicalize_status(&mut draft.status, UnknownFields::Refuse).map_err(refuse)?;
+    if !applied.conflicts.is_empty() && !request.flag("force") {
+        return Err(Refusal::apply_conflict(&applied.conflicts));
+    }
+    for field in EDITABLE_METADATA {
+        if !is_empty(&claimed_metadata[field]) {
+            strategic_merge(&mut draft.metadata, json!({field: claimed_metadata[field]}));
+        }
+    }
+    Ok(Proposal { draft, claimed_metadata })
+}
+
+/// Takes from a whole pod the parts that the request's resource covers.
+fn propose_document(
+    old: &StoredPod,
+    request: &Request,
+    mut document: Value,
+    undecodable: fn(String) -> Refusal,
+) -> Result<Proposal, Refusal> {
+    let mut claimed_metadata = take(&mut document, "metadata");
+    let mut draft = if request.resource == Resource::Status {
+        set_default(&mut document, "status", json!({}));
+        let mut status = take(&mut document, "status");
+        canonicalize_status(&mut status, UnknownFields::Drop)
+            .map_err(|mismatch| undecodable(mismatch.to_string()))?;
+        let owners =
+            old.owners.after_update(Manager::updating(request.manager()), &old.status, &status);
+        old.draft_with(status, owners)
+    } else {
+        let mut proposed = take(&mut document, "spec");
+        default_spec(&mut proposed).map_err(undecodable)?;
+        let spec = changed_spec(old, request.resource, proposed)?;
+        let mut draft = old.draft();
+        if spec != *old.spec() {
+            draft.definition = Definition::new(old.key().clone(), spec);
+            draft.bump_generation();
+        }
+        draft
+    };
+    if matches!(request.resource, Resource::Pod | Resource::Status) {
+        for field in EDITABLE_METADATA {
+            set_or_omit(&mut draft.metadata, field, take(&mut claimed_metadata, field));
+        }
+    }
+    Ok(Proposal { draft, claimed_metadata })
+}
+
+fn changed_spec(
+    old: &StoredPod,
+    resource: Resource,
+    mut proposed: Value,
+) -> Result<Value, Refusal> {
+    let mut spec = old.spec().clone();
+    match resource {
+        Resource::EphemeralContainers => {
+            set_or_omit(
+                &mut spec,
+                "ephemeralContainers",
+                take(&mut proposed, "ephemeralContainers"),
+            );
+        }
+        Resource::Resize => {
+            for list in ["initContainers", "containers"] {
+                for container in items_mut(&mut spec, list) {
+                    let resized = items(&proposed[list])
+                        .iter()
+                        .find(|other| other["name"] == container["name"]);
+                    if let Some(resources) = resized.and_then(|resized| resized.get("resources")) {
+                        set(container, "resources", resources.clone());
+                    }
+                }
+            }
+            if qos_class(&spec) != qos_class(old.spec()) {
+                let why = "Pod QOS Class may not change as a result of resizing";
+                let cause = Cause::invalid("spec", &old.status["qosClass"], why);
+                return Err(Refusal::invalid_pod(&old.key().name, &[cause]));
+            }
+        }
+        _ if proposed != spec => {
+            return Err(Refusal::unsupported("a change of the spec through the pod itself"));
+        }
+        _ => {}
+    }
+    Ok(spec)
+}
+
+fn check_preconditions(
+    old: &StoredPod,
+    claimed_metadata: &Value,
+    method: Method,
+) -> Result<(), Refusal> {
+    let mismatch = |field: &str| {
+        let claimed = text(&claimed_metadata[field]);
+        (!claimed.is_empty() && old.metadata[field] != claimed).then_some(claimed)
+    };
+    let (namespace, name) = (&old.key().namespace, &old.key().name);
+    if let Some(claimed) = mismatch("name") {
+        let why = format!(
+            "the name of the object ({claimed}) does not match the name on the URL ({name})"
+        );
+        return Err(Refusal::bad_request(why));
+    }
+    // For a patch the UID is no precondition, only a field that may not change.
+    if let Some(claimed) = mismatch("uid").filter(|_| method == Method::Replace) {
+        let why = format!(
+            "StorageError: invalid object, Code: 4, Key: /registry/pods/{namespace}/{name}, ResourceVersion: 0, \
+             AdditionalErrorMsg: Precondition failed: UID in precondition: {claimed}, UID in object meta: {}",
+            text(&old.metadata["uid"]),
+        );
+        return Err(Refusal::conflict("pods", name, why));
+    }
+    if mismatch("resourceVersion").is_some() {
+        let why = "the object has been modified; please apply your changes to the latest version and try again";
+        return Err(Refusal::conflict("pods", name, why));
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! A watch: a cursor into the store's history, so a slow reader holds no queue of its own.
+
+use std::{collections::VecDeque, io, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{Stream, stream};
+use serde_json::json;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    pod::{metadata_only, split_event, watch_event},
+    refusal::Refusal,
+    request::{Request, Selector},
+    server::Server,
+    store::Store,
+};
+
+pub(super) struct Watch {
+    server: Arc<Server>,
+    selector: Selector,
+    changes: watch::Receiver<()>,
+    /// The pods that existed at the start, for a watch that named no version.
+    existing: VecDeque<Bytes>,
+    seen_version: u64,
+    deadline: Option<Instant>,
+    allows_bookmarks: bool,
+    wants_metadata_only: bool,
+}
+
+enum Step {
+    Send { at: Instant, event: Bytes },
+    End { at: Instant, last_event: Option<Bytes> },
+    Break,
+    Wait,
+}
+
+impl Watch {
+    pub(super) fn open(
+        server: Arc<Server>,
+        store: &Store,
+        request: &Request,
+    ) -> Result<Self, Refusal> {
+        let selector = request.selector()?;
+        let (existing, seen_version) = match request.number("resourceVersion")? {
+            None | Some(0) => {
+                (store.select(&selector).map(|pod| pod.encoded()).collect(), store.version())
+            }
+            Some(version) => (VecDeque::new(), version),
+        };
+        let timeout = request.number::<u32>("timeoutSeconds")?.filter(|&seconds| seconds > 0);
+        Ok(Self {
+            server,
+            selector,
+            changes: store.subscribe(),
+            existing,
+            seen_version,
+            deadline: timeout.and_then(|seconds| {
+                Instant::now().checked_add(Duration::from_secs(seconds.into()))
+            }),
+            allows_bookmarks: request.flag("allowWatchBookmarks"),
+            wants_metadata_only: request.wants_metadata_only(),
+        })
+    }
+
+    pub(super) fn into_stream(self) -> impl Stream<Item = io::Result<Bytes>> {
+        stream::unfold(Some(self), |watch| async { watch?.next().await })
+    }
+
+    /// The next event, and the watch if it goes on.
+    async fn next(mut self) -> Option<(io::Result<Bytes>, Option<Self>)> {
+        if let Some(pod) = self.existing.pop_front() {
+            return Some((Ok(self.as_requested(watch_event("ADDED", &[&pod]))), Some(self)));
+        }
+        loop {
+            match self.step() {
+                Step::Send { at, event } => {
+                    self.server.travel(at).await;
+                    return Some((Ok(event), Some(self)));
+                }
+                Step::End { at, last_event } => {
+                    self.server.travel(at).await;
+                    return Some((Ok(last_event?), None));
+                }
+                Step::Break => return Some((Err(io::ErrorKind::ConnectionReset.into()), None)),
+                // The next step finds out which of a change, a restore and the deadline ended the wait.
+                Step::Wait => match self.deadline {
+                    Some(deadline) => _ = timeout_at(deadline, self.changes.changed()).await,
+                    None => _ = self.changes.changed().await,
+                },
+            }
+        }
+    }
+
+    fn step(&mut self) -> Step {
+        let store = self.server.store();
+        if self.changes.has_changed().is_err() {
+            return Step::Break;
+        }
+        self.changes.mark_unchanged();
+        loop {
+            match store.event_after(self.seen_version) {
+                Ok(Some(event)) if self.deadline.is_none_or(|deadline| event.at <= deadline) => {
+                    self.seen_version += 1;
+                    if self.selector.matches(&event.pod.key, &event.pod.node) {
+                        return Step::Send {
+                            at: event.at,
+                            event: self.as_requested(event.line.clone()),
+                        };
+                    }
+                }
+                Ok(_) => break,
+                Err(expired) => {
+                    let last_event = Some(watch_event("ERROR", &[expired.encode().as_bytes()]));
+                    return Step::End { at: Instant::now(), last_event };
+                }
+            }
+        }
+        match self.deadline {
+            Some(deadline) if deadline <= Instant::now() => {
+                let is_due = self.allows_bookmarks && self.seen_version <= store.version();
+                Step::End { at: deadline, last_event: is_due.then(|| self.bookmark()) }
+            }
+            _ => Step::Wait,
+        }
+    }
+
+    fn bookmark(&self) -> Bytes {
+        let version = self.seen_version.to_string();
+        let object =
+            json!({"kind": "Pod", "apiVersion": "v1", "metadata": {"resourceVersion": version}});
+        self.as_requested(watch_event("BOOKMARK", &[object.to_string().as_bytes()]))
+    }
+
+    fn as_requested(&self, event: Bytes) -> Bytes {
+        if !self.wants_metadata_only {
+            return event;
+        }
+        let (event_type, pod) = split_event(&event);
+        watch_event(event_type, &[&metadata_only(&pod)])
+    }
+}
