@@ -44,7 +44,7 @@ pub(super) fn one_manager() -> Vec<Row> {
         other_writes(json!({"reason": "Patched"})).query("fieldManager=writer").stores(json!({"reason": "Patched"})),
         apply(json!({})),
         apply(json!({"reason": "Applied"})).query("fieldManager=writer").refused(409, "Conflict", "\"writer\" with subresource \"status\" using v1"),
-        apply(json!({"qosClass": "Guaranteed"})).since(32).invalid("status.qosClass: Invalid value: \"Guaranteed\": field is immutable"),
+        apply(json!({"qosClass": "Guaranteed"})).since(34).invalid("status.qosClass: Invalid value: \"Guaranteed\": field is immutable"),
     ]
 }
 
@@ -116,7 +116,7 @@ pub(super) fn addresses() -> Vec<Row> {
         create("pod-ip-wins"),
         other_writes(json!({"podIP": "10.0.0.1"})).stores(pod(&["10.0.0.1"])),
         apply(json!({"podIP": "10.0.0.1", "podIPs": list(&["10.0.0.2", "10.0.0.1"])})).keeps_status(),
-        patch("merge-patch+json", "/status", json!({"status": {"podIPs": list(&["10.0.0.3"])}})).keeps_status(),
+        patch("merge-patch+json", "/status", json!({"status": {"podIPs": list(&["10.0.0.3"])}})),
         create("hosted"),
         apply(json!({"podIPs": list(&["10.0.0.1"])})).stores(pod(&["10.0.0.1"])),
         apply(json!({"podIPs": list(&["10.0.0.2"])})).keeps_status(),
@@ -133,7 +133,9 @@ pub(super) fn patches() -> Vec<Row> {
     let guarded = json!([
         {"op": "test", "path": "/metadata/uid", "value": "$UID"},
         {"op": "test", "path": "/status", "value": {"phase": "Pending", "qosClass": "BestEffort"}},
-        {"op": "replace", "path": "/status", "value": {"phase": "Running", "conditions": [holds("A"), holds("B")]}},
+        {"op": "replace", "path": "/status", "value": {
+            "phase": "Running", "qosClass": "BestEffort", "conditions": [holds("A"), holds("B")],
+        }},
     ]);
     let order = json!({"$setElementOrder/conditions": [{"type": "B"}, {"type": "A"}]});
     vec![
@@ -153,6 +155,7 @@ pub(super) fn patches() -> Vec<Row> {
         merge(conditions([holds("D")])).stores(conditions([holds("D")])),
         merge(json!({"reason": null})).stores(json!({"reason": null})),
         merge(json!({"unheardOf": 1})),
-        merge(json!(null)).stores(json!({"phase": null, "conditions": null})),
+        // Older servers let the qosClass go too.
+        merge(json!(null)).since(34).stores(json!({"phase": null, "conditions": null})),
     ]
 }

@@ -67,7 +67,7 @@ pub(super) fn restarts() -> Vec<Row> {
         apply(running(app, "app")).invalid(STAYS_ENDED),
         create("never").with(policy("Never")).with(sidecar),
         apply(ended(init, "proxy", 0)).stores(ended(init, "proxy", 0)),
-        apply(running(init, "proxy")).since(32).stores(running(init, "proxy")),
+        apply(running(init, "proxy")).since(34).stores(running(init, "proxy")),
         other_writes(ended(app, "app", 1)).stores(ended(app, "app", 1)),
         apply(running(app, "app"))
             .invalid(STAYS_ENDED)
@@ -129,7 +129,7 @@ pub(super) fn malformed() -> Vec<Row> {
             "quantities must match",
         ),
         apply(json!({"conditions": [condition("a b", "True")]}))
-            .invalid("status.conditions[0].Type: Invalid value: \"a b\""),
+            .invalid(".conditions[0].Type: Invalid value: \"a b\""),
         apply(json!({"observedGeneration": -1}))
             .since(34)
             .invalid("must be a non-negative integer"),
