@@ -9,6 +9,8 @@ mod sync;
 mod api;
 #[cfg(feature = "kube")]
 pub mod status;
+#[cfg(feature = "testing")]
+pub mod testing;
 #[cfg(feature = "kube")]
 mod writer;
 
