@@ -149,8 +149,7 @@ pub(super) fn interpret(verb: Verb, code: u16, retry_after: Option<&str>, body: 
     });
     let says = |words: &str| status.message.contains(words);
     let blames = |field: &str| status.details.causes.iter().any(|cause| cause.field == field);
-    let message =
-        status.message[..status.message.floor_char_boundary(MAX_MESSAGE_BYTES)].trim().to_owned();
+    let message = shorten(status.message.trim());
     let refusal = || Refusal::ByServer { code, message: message.clone() };
     let not_permitted =
         || Obstacle::NotPermitted { permission: verb.permission(), message: message.clone() };
@@ -199,6 +198,16 @@ pub(super) fn interpret(verb: Verb, code: u16, retry_after: Option<&str>, body: 
         400 | 403 | 422 => Fault::Refused(refusal()),
         _ => unavailable(),
     }
+}
+
+/// Keeps both ends: the server may quote the whole pod before it gives its reason.
+fn shorten(message: &str) -> String {
+    if message.len() <= MAX_MESSAGE_BYTES {
+        return message.to_owned();
+    }
+    let head = &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES / 8)];
+    let tail = &message[message.ceil_char_boundary(message.len() - MAX_MESSAGE_BYTES / 4)..];
+    format!("{head} … {tail}")
 }
 
 /// The header is a number of seconds or, from some proxies, a date.

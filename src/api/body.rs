@@ -35,9 +35,16 @@ fn clear_stale_text(stored: &Value, wanted: &mut Value) {
     }
 }
 
+/// What must be unchanged for a patch to land.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Guard {
+    /// The whole status, but not the metadata.
+    Status,
+    Version,
+}
+
 /// A JSON patch that replaces `stored`, the writer's part of an exact view's status, with `wanted`.
-/// It fails unless the pod's whole status is still the view's, and ignores its metadata.
-pub(crate) fn patch_body(view: &View, stored: &Value, wanted: Value) -> Vec<u8> {
+pub(crate) fn patch_body(view: &View, stored: &Value, wanted: Value, guard: Guard) -> Vec<u8> {
     let before: Value = serde_json::from_str(view.status.get()).unwrap_or_default();
     let is_ours =
         |condition: &Value| conditions(stored).any(|ours| ours["type"] == condition["type"]);
@@ -50,11 +57,15 @@ pub(crate) fn patch_body(view: &View, stored: &Value, wanted: Value) -> Vec<u8> 
         after.extend(wanted);
     }
     after.insert("conditions".to_owned(), all_conditions);
-    encode(&json!([
-        {"op": "test", "path": "/metadata/uid", "value": view.uid},
-        {"op": "test", "path": "/status", "value": before},
-        {"op": "replace", "path": "/status", "value": after},
-    ]))
+    let (path, expected) = match guard {
+        // Byte for byte as the server wrote it: its `test` compares strings with their escapes.
+        Guard::Status => ("/status", view.status.get().to_owned()),
+        Guard::Version => ("/metadata/resourceVersion", json!(view.version).to_string()),
+    };
+    let same_pod = json!({"op": "test", "path": "/metadata/uid", "value": view.uid});
+    let replace = json!({"op": "replace", "path": "/status", "value": after});
+    format!(r#"[{same_pod},{{"op":"test","path":"{path}","value":{expected}}},{replace}]"#)
+        .into_bytes()
 }
 
 fn conditions(status: &Value) -> impl Iterator<Item = &Value> {

@@ -38,9 +38,11 @@ pub(crate) struct Versioned {
     pub(crate) resource_version: String,
 }
 
-/// Whether `text` stays one segment of a path. Escaping is not enough: the server decodes first.
-pub(crate) fn is_path_segment(text: &str) -> bool {
-    !matches!(text, "" | "." | "..") && text.len() <= 253 && !text.contains(['/', '%'])
+/// Whether `text` can name a pod, a namespace or a node. Escaping alone would not keep any other
+/// text to one segment of a path or one term of a selector, since the server decodes first.
+pub(crate) fn is_name(text: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    !matches!(text, "" | "." | "..") && text.len() <= 253 && text.bytes().all(is_allowed)
 }
 
 fn escape(text: &str) -> impl Display {
@@ -52,9 +54,7 @@ fn pod_path(namespace: &str, name: &str) -> String {
 }
 
 fn selector(fields: &[(&str, &str)]) -> String {
-    let quote = |value: &str| value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-    let terms: Vec<_> =
-        fields.iter().map(|(field, value)| format!("{field}={}", quote(value))).collect();
+    let terms: Vec<_> = fields.iter().map(|(field, name)| format!("{field}={name}")).collect();
     format!("fieldSelector={}", escape(&terms.join(",")))
 }
 

@@ -9,8 +9,8 @@ mod watch;
 
 pub use answer::Obstacle;
 pub(crate) use answer::{Fault, Verb};
-pub(crate) use body::{apply_body, patch_body};
-pub(crate) use client::{Api, is_path_segment};
+pub(crate) use body::{Guard, apply_body, patch_body};
+pub(crate) use client::{Api, is_name};
 pub(crate) use skew::Skew;
 pub(crate) use view::{View, is_mirror};
 pub(crate) use watch::WatchEvent;

@@ -1,5 +1,6 @@
 //! One version of a pod as the server holds it, cut down to what the writer needs.
 
+use super::is_name;
 use crate::status::{Phase, Spec};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use k8s_openapi::jiff::Timestamp;
@@ -80,8 +81,8 @@ impl View {
         let metadata = &pod.metadata;
         Some(Self {
             uid: metadata.uid.clone()?,
-            namespace: metadata.namespace.clone()?,
-            name: metadata.name.clone()?,
+            namespace: metadata.namespace.clone().filter(|name| is_name(name))?,
+            name: metadata.name.clone().filter(|name| is_name(name))?,
             version: metadata.resource_version.clone()?,
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             deleting: metadata.deletion_timestamp.is_some(),

@@ -3,7 +3,7 @@
 
 use super::arbiter::Arbiter;
 use super::progress::{Keyed, Progress};
-use super::schedule::Schedule;
+use super::schedule::{Removal, Schedule};
 use super::{Config, Error, Key, Placement, Slot};
 use crate::coalesce::{Cell, ReadyQueue, Version};
 use crate::lock;
@@ -91,19 +91,21 @@ impl<K: Key, V, C: Cell<V>> Core<K, V, C> {
     }
 
     pub(super) fn remove(&self, slot: &Slot<K, V, C>, why: Error) -> bool {
-        self.remove_from(&mut self.schedule_of(&slot.tag().key), slot, why)
+        self.remove_from(&mut self.schedule_of(&slot.tag().key), slot, why.into())
     }
 
     pub(super) fn remove_from(
         &self,
         schedule: &mut Schedule<K, V, C>,
         slot: &Slot<K, V, C>,
-        why: Error,
+        removal: Removal,
     ) -> bool {
-        if !schedule.remove(slot, why) {
+        if !schedule.queue.contains(slot) {
             return false;
         }
+        // First, so that whoever a ticket wakes no longer finds the key.
         self.registry.remove(&slot.tag().key);
+        schedule.remove(slot, removal);
         // Now and then, since measuring the registry locks all of it.
         if schedule.queue.len().is_multiple_of(256)
             && self.registry.len() * 8 < self.registry.capacity()
@@ -134,7 +136,7 @@ impl<K: Key, V, C: Cell<V>> Core<K, V, C> {
             schedule.closed = true;
             let slots: Vec<_> = schedule.queue.slots().cloned().collect();
             for slot in &slots {
-                self.remove_from(&mut schedule, slot, Error::ShutDown);
+                self.remove_from(&mut schedule, slot, Error::ShutDown.into());
             }
             drop(schedule);
         }

@@ -4,7 +4,7 @@ use super::error::Panicked;
 use super::progress::Keyed;
 use super::sink::Verdict;
 use super::{ByLevel, Claim, Error, Histogram, Key, Outcome, Slot, Stats, backoff};
-use crate::coalesce::{Cell, Level, ReadyQueue};
+use crate::coalesce::{Cell, Level, ReadyQueue, Version};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::{sync::Arc, time::Duration};
 
@@ -24,6 +24,18 @@ pub(super) struct Schedule<K, V, C: Cell<V>> {
     latency: ByLevel<Histogram>,
     panics: u64,
     random: fastrand::Rng,
+}
+
+pub(super) struct Removal {
+    why: Error,
+    /// What was stored before the key went.
+    stored: Option<Version>,
+}
+
+impl From<Error> for Removal {
+    fn from(why: Error) -> Self {
+        Self { why, stored: None }
+    }
 }
 
 enum Timer<K, V, C: Cell<V>> {
@@ -86,13 +98,13 @@ impl<K: Key, V, C: Cell<V>> Schedule<K, V, C> {
         into.append(&mut self.granted);
     }
 
-    /// Ends a turn. Returns the slot if the sink found it gone, with the error for its tickets.
+    /// Ends a turn. Returns the removal that the caller owes, if the sink found the key gone.
     pub(super) fn settle(
         &mut self,
         claim: Claim<K, V, C>,
         outcome: Outcome,
         now: Duration,
-    ) -> Option<(Slot<K, V, C>, Error)> {
+    ) -> Option<(Slot<K, V, C>, Removal)> {
         let Keyed { key, progress } = claim.slot().tag();
         if !outcome.requested {
             self.queue.refund(&claim);
@@ -110,21 +122,24 @@ impl<K: Key, V, C: Cell<V>> Schedule<K, V, C> {
             Verdict::AsBefore => progress.as_before(claim.version()),
             Verdict::Refused(cause) => progress.refused(claim.version(), cause),
             Verdict::Gone { cause, stored } => {
-                if stored {
-                    progress.stored(claim.version());
-                }
+                let removal =
+                    Removal { why: Error::Gone(cause), stored: stored.then(|| claim.version()) };
                 let slot = claim.slot().clone();
                 claim.complete();
-                return Some((slot, Error::Gone(cause)));
+                return Some((slot, removal));
             }
             Verdict::Throttled(_, cause) => {
                 progress.delayed(cause);
                 return None;
             }
-            Verdict::Failed(cause) => return self.back_off(claim, cause, now),
+            Verdict::Failed(cause) => {
+                self.back_off(claim, cause, now);
+                return None;
+            }
             Verdict::Panicked => {
                 self.panics += 1;
-                return self.back_off(claim, Arc::new(Panicked), now);
+                self.back_off(claim, Arc::new(Panicked), now);
+                return None;
             }
             Verdict::Deferred(Duration::ZERO) => return None,
             Verdict::Deferred(wait) => {
@@ -139,33 +154,25 @@ impl<K: Key, V, C: Cell<V>> Schedule<K, V, C> {
         None
     }
 
-    fn back_off<Never>(
-        &mut self,
-        claim: Claim<K, V, C>,
-        cause: super::Cause,
-        now: Duration,
-    ) -> Option<Never> {
+    fn back_off(&mut self, claim: Claim<K, V, C>, cause: super::Cause, now: Duration) {
         let slot = claim.slot().clone();
         let progress = &slot.tag().progress;
         progress.failed(cause);
         let wait = backoff(progress.failures().into(), RETRY_CAP, &mut self.random);
         self.set_timer(&slot, now + wait, Timer::Backoff(claim));
-        None
     }
 
-    /// Returns false if the slot was removed before.
-    pub(super) fn remove(&mut self, slot: &Slot<K, V, C>, why: Error) -> bool {
-        if !self.queue.contains(slot) {
-            return false;
-        }
+    /// For a slot that is in the queue.
+    pub(super) fn remove(&mut self, slot: &Slot<K, V, C>, Removal { why, stored }: Removal) {
+        let progress = &slot.tag().progress;
+        stored.into_iter().for_each(|version| progress.stored(version));
         // Before the slot closes, so that a refused publisher finds the reason.
-        slot.tag().progress.end(why);
+        progress.end(why);
         self.queue.remove(slot);
         self.take_timer(slot.id());
         if slot.is_claimed() {
             self.lingering.entry(slot.tag().key.clone()).or_default().clear();
         }
-        true
     }
 
     pub(super) fn add_to(&self, stats: &mut Stats, now: Duration) {

@@ -102,8 +102,8 @@ fn step<K: Key, V, C: Cell<V>>(
     let mut schedule = lock(&core.shards[me].schedule);
     schedule.queue.unpark();
     for (claim, outcome) in ended.drain(..) {
-        if let Some((slot, why)) = schedule.settle(claim, outcome, now) {
-            core.remove_from(&mut schedule, &slot, why);
+        if let Some((slot, removal)) = schedule.settle(claim, outcome, now) {
+            core.remove_from(&mut schedule, &slot, removal);
         }
     }
     schedule.collect(now);

@@ -5,13 +5,13 @@
 
 use super::conditions::{self, READY};
 use super::containers::{self, check_step, find};
-use super::ending::{FAILED, Phase, claims_readiness, is_terminal, withdraw_readiness};
+use super::ending::{FAILED, Phase, as_lost, claims_readiness, is_terminal, withdraw_readiness};
 use super::ownership::SHARED;
 use super::probe::{Probe, ProbeKind};
-use super::spec::Spec;
+use super::spec::{Kind, Spec};
 use super::stamps::{self, Stamp};
 use super::{MAX_STATUS_BYTES, Refusal};
-use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 use k8s_openapi::jiff::Timestamp;
 use std::sync::Arc;
 
@@ -27,6 +27,8 @@ pub(crate) struct Accepted {
     /// When `fail` or `finish` was first called.
     pub(super) ended_at: Option<Timestamp>,
     pub(super) probes: Vec<PendingProbe>,
+    /// Exits that later statuses no longer show, and that still limit what may follow.
+    hidden_exits: Vec<(Kind, ContainerStatus)>,
     /// Counts the calls that asked for a write whatever the server holds.
     pub(crate) forced: u64,
     /// Counts all calls.
@@ -45,6 +47,11 @@ pub(super) struct Published {
 }
 
 impl Published {
+    fn last_live_phase(&self) -> Option<Arc<Phase>> {
+        let is_live = self.status.phase.is_some() && !is_terminal(&self.status);
+        self.before_end.clone().or_else(|| is_live.then(|| Arc::new(Phase::of(&self.status))))
+    }
+
     pub(super) fn stamped(&self, type_: &str) -> Option<(&PodCondition, Stamp)> {
         let mut all = conditions::list(&self.status).iter().zip(self.stamps.iter().copied());
         all.find(|(condition, _)| condition.type_ == type_)
@@ -110,18 +117,18 @@ impl Accepted {
         let (mut status, mut carried) = (given.clone(), Carried::default());
         if let Some(previous) = self.status() {
             for (kind, old) in containers::all(previous) {
-                if let Some(new) = find(given, kind, &old.name) {
-                    check_step(pod.spec, kind, old, new)?;
-                } else if pod.spec.container_count() == 0
-                    || pod.spec.position(kind, &old.name).is_some()
-                {
+                let in_spec = || {
+                    pod.spec.container_count() == 0 || pod.spec.position(kind, &old.name).is_some()
+                };
+                if find(given, kind, &old.name).is_none() && in_spec() {
                     containers::put(Arc::make_mut(&mut status), kind, old.clone());
                     carried.containers.push(old.name.clone());
                 }
             }
             carry_fields(previous, &mut status, &mut carried);
         }
-        Ok(self.with_status(status, carried, Vec::new(), pod))
+        let hidden_exits = self.hidden_exits(&status, pod.spec)?;
+        Ok(Self { hidden_exits, ..self.with_status(status, carried, Vec::new(), pod) })
     }
 
     /// Fixes the outcome as Failed. The first reason stands.
@@ -138,6 +145,9 @@ impl Accepted {
         }
         let mut next = self.clone();
         next.failure.get_or_insert_with(|| {
+            if let Some(published) = &mut next.published {
+                published.before_end = published.last_live_phase();
+            }
             let [phase, reason, message] =
                 [FAILED, reason, message].map(|text| Some(text.to_owned()));
             Arc::new(Phase { phase, reason, message })
@@ -203,6 +213,27 @@ impl Accepted {
         }
     }
 
+    /// Also refuses `next` if one of them forbids it.
+    fn hidden_exits(
+        &self,
+        next: &PodStatus,
+        spec: &Spec,
+    ) -> Result<Vec<(Kind, ContainerStatus)>, Refusal> {
+        let remembered = self.hidden_exits.iter().map(|(kind, old)| (*kind, old));
+        let mut hidden = Vec::new();
+        for (kind, old) in remembered.chain(self.status().into_iter().flat_map(containers::all)) {
+            if let Some(new) = find(next, kind, &old.name) {
+                let lost = self.finished.then(|| as_lost(old)).flatten();
+                let old = lost.as_ref().unwrap_or(old);
+                check_step(spec, kind, old, new)?;
+                if containers::hides_exit(spec, kind, old, new) {
+                    hidden.push((kind, old.clone()));
+                }
+            }
+        }
+        Ok(hidden)
+    }
+
     fn ended(mut self, pod: &Admission<'_>) -> Self {
         self.ended_at.get_or_insert_with(pod.now);
         match &self.published {
@@ -232,13 +263,9 @@ impl Accepted {
         if let Some(end) = end.filter(|_| claims_readiness(&status)).map(str::to_owned) {
             withdraw_readiness(Arc::make_mut(&mut status), &end);
         }
-        let before_end = previous.and_then(|previous| {
-            let ends_now = self.failure.is_some() || is_terminal(&status);
-            let was_live = previous.status.phase.is_some() && !is_terminal(&previous.status);
-            let last_live =
-                || (ends_now && was_live).then(|| Arc::new(Phase::of(&previous.status)));
-            previous.before_end.clone().or_else(last_live)
-        });
+        let ends_now = self.failure.is_none() && is_terminal(&status);
+        let before_end = previous
+            .and_then(|old| if ends_now { old.last_live_phase() } else { old.before_end.clone() });
         let given_start = status.start_time.as_ref().map(|time| time.0);
         let published = Published {
             stamps: stamps::follow(previous, &status, pod.now),
@@ -250,7 +277,8 @@ impl Accepted {
             carried,
             before_end,
         };
-        Self { published: Some(published), failure: self.failure.clone(), probes, ..*self }
+        let (failure, hidden_exits) = (self.failure.clone(), self.hidden_exits.clone());
+        Self { published: Some(published), failure, probes, hidden_exits, ..*self }
     }
 }
 

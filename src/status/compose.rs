@@ -71,9 +71,14 @@ pub(crate) fn compose(
         && !accepted.finished
         && ending::has_running_container(&status)
     {
-        let before =
-            accepted.published.as_ref().and_then(|published| published.before_end.as_deref());
-        before.cloned().unwrap_or_else(|| Phase::of(pod.stored)).impose(&mut status);
+        let before = match &accepted.published {
+            None => Phase::of(pod.stored),
+            Some(published) => {
+                let as_stored = || Phase { phase: pod.stored.phase.clone(), ..Phase::default() };
+                published.before_end.as_deref().cloned().unwrap_or_else(as_stored)
+            }
+        };
+        before.impose(&mut status);
     }
     share_disruption_target(&mut status, pod.stored);
     Ok(status)

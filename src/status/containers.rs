@@ -64,6 +64,30 @@ pub(super) fn has_run(container: &ContainerStatus) -> bool {
     is_running(container) || last_exit(container).is_some()
 }
 
+/// Whether `next` would let through a status that `previous` forbids.
+pub(super) fn hides_exit(
+    spec: &Spec,
+    kind: Kind,
+    previous: &ContainerStatus,
+    next: &ContainerStatus,
+) -> bool {
+    let has_failed = |container| last_exit(container).is_some_and(|exit| exit.exit_code != 0);
+    let is_over = |container| {
+        terminated(container).is_some_and(|exit| !spec.restarts(kind, &next.name, exit.exit_code))
+    };
+    let hides_failure = has_failed(previous)
+        && !has_failed(next)
+        && terminated(next).is_none()
+        && !is_new_run(previous, next);
+    hides_failure || (is_over(previous) && !is_over(next) && terminated(next).is_some())
+}
+
+fn is_new_run(previous: &ContainerStatus, next: &ContainerStatus) -> bool {
+    let other_id =
+        matches!((&previous.container_id, &next.container_id), (Some(a), Some(b)) if a != b);
+    other_id || next.restart_count > previous.restart_count
+}
+
 /// Whether `next` may follow `previous` as the status of one container.
 pub(super) fn check_step(
     spec: &Spec,
@@ -82,10 +106,9 @@ pub(super) fn check_step(
             Err(Refusal::ContainerRevived { container: container() })
         }
         Some(end) if end.exit_code == 0 && exit.exit_code != 0 => {
-            let other_id = matches!((&previous.container_id, &next.container_id), (Some(a), Some(b)) if a != b);
             let later_start =
                 matches!((&exit.started_at, &end.started_at), (Some(a), Some(b)) if a < b);
-            let restarted = next.restart_count > previous.restart_count || other_id || later_start;
+            let restarted = is_new_run(previous, next) || later_start;
             match may_restart && restarted {
                 true => Ok(()),
                 false => Err(Refusal::FailureUndone { container: container() }),

@@ -95,6 +95,14 @@ pub(super) fn stop_containers(status: &mut PodStatus, spec: &Spec) {
     }
 }
 
+/// A container with no end, marked with the failure that `finish` reports for it.
+pub(super) fn as_lost(container: &ContainerStatus) -> Option<ContainerStatus> {
+    let mut lost = terminated(container).is_none().then(|| container.clone())?;
+    stop(&mut lost);
+    lost.last_state = lost.state.take();
+    Some(lost)
+}
+
 fn never_started(container: &ContainerSpec) -> ContainerStatus {
     let waiting =
         ContainerStateWaiting { reason: Some("PodInitializing".to_owned()), message: None };

@@ -75,6 +75,7 @@ use self::{access::Identity, pod::PodKey, server::Server, store::Contents};
 ///   status, and may give its own `priority`.
 /// - Ownership is tracked for the status only, and `metadata.managedFields` is not shown.
 /// - An apply must be JSON, though its text is treated as a YAML parser would treat it.
+/// - A JSON patch's `test` compares strings by value, and not with their escapes.
 /// - A list ignores `limit` and comes whole.
 /// - A watch can start up to 20,000 events or 32 MiB back. One that falls further behind gets 410.
 /// - Its calendar starts at 2025-01-01T00:00:00Z with the first write, and follows tokio's clock.

@@ -1,6 +1,6 @@
 use super::Event;
 use crate::Level;
-use crate::api::is_path_segment;
+use crate::api::is_name;
 use crate::engine::{self, Budget, ConfigError};
 use crate::status::{Change, Ownership, whole_seconds};
 use k8s_openapi::jiff::Timestamp;
@@ -166,7 +166,7 @@ impl Config {
 
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
         let check = ConfigError::check;
-        check(self.node.as_deref().is_none_or(is_path_segment), "node", "a node's name")?;
+        check(self.node.as_deref().is_none_or(is_name), "node", "a node's name")?;
         let manager = &self.field_manager;
         let printable =
             !manager.contains(|c: char| c.is_control() || (c.is_whitespace() && c != ' '));

@@ -4,7 +4,7 @@
 use super::pod::{Delete, Learned, PodKey};
 use super::shared::Shared;
 use super::tombstones::Tombstones;
-use super::{Error, EventKind, Handle, PodId};
+use super::{Error, EventKind, Handle};
 use crate::api::View;
 use crate::{Level, engine, lock};
 use std::collections::BTreeMap;
@@ -116,11 +116,12 @@ impl Shared {
         let Some(handle) = self.tracked_as(&directory, uid, mirror_name.as_deref()) else {
             return;
         };
-        drop(directory);
         let pod = handle.key();
         if pod.is_static {
             return pod.lose_mirror(Some(uid));
         }
+        directory.unlist(pod);
+        drop(directory);
         let mut remote = pod.remote();
         let kind = match &mut remote.delete {
             // The turn that sent our delete has a ticket to resolve, so it retires the pod.
@@ -178,8 +179,7 @@ impl Shared {
     }
 
     pub(super) fn find(&self, namespace: &str, name: &str) -> Option<Handle> {
-        let is_it = |handle: &&Handle| matches!(&handle.key().id, PodId { name: found, .. } if found == name);
-        lock(&self.directory).by_name.get(&name_key(namespace, name)).filter(is_it).cloned()
+        lock(&self.directory).by_name.get(&name_key(namespace, name)).cloned()
     }
 
     fn bury(&self, directory: &mut Directory, uid: &str) -> Option<Seen> {

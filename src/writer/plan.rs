@@ -3,7 +3,7 @@
 use super::Handle;
 use super::pod::{Delete, Known, Learned, Remote, Tracked};
 use super::shared::Shared;
-use crate::api::{Verb, View};
+use crate::api::{Guard, Verb, View};
 use crate::status::{Accepted, Basis, Change, Context, Meaning, Refusal, Transition, compose};
 use crate::{Level, Obstacle, lock};
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
@@ -210,6 +210,15 @@ impl Remote {
             || self
                 .diverged
                 .is_some_and(|pair| pair == (wanted.meaning.digest(), stored.meaning.digest()))
+    }
+
+    /// If the status's guard keeps failing, the version's takes turns with it: something between
+    /// us and the server may be re-encoding the JSON.
+    pub(super) fn patch_guard(&self) -> Guard {
+        match self.conflicts > CONFLICTS_BEFORE_PATCH + 1 && self.conflicts.is_multiple_of(2) {
+            true => Guard::Version,
+            false => Guard::Status,
+        }
     }
 
     /// An apply cannot remove another manager's pod IP or condition. It would get a 422 for the

@@ -65,6 +65,8 @@ pub(super) struct Remote {
     pub(super) must_read: bool,
     pub(super) read_by_list: bool,
     pub(super) in_turn: bool,
+    /// The last turn chose to wait, which a change on the server may make needless.
+    pub(super) is_waiting: bool,
     /// What was learned during the turn, to act on after it.
     pub(super) learned_in_turn: Learned,
     /// A write may or may not have been stored, so the view proves nothing.
@@ -159,7 +161,7 @@ impl Tracked {
             known.view = Some(Arc::new(view));
             self.known.store(Arc::new(known));
         }
-        let learned = match (awaited || old.is_none(), changed) {
+        let learned = match (awaited || old.is_none() || (changed && remote.is_waiting), changed) {
             (true, _) => Learned::Awaited,
             (false, true) => Learned::Change,
             (false, false) => Learned::Nothing,

@@ -4,7 +4,7 @@ use super::directory::{Directory, name_key};
 use super::pod::{Known, Learned, PodKey, Remote, Tracked};
 use super::shared::Shared;
 use super::{Error, Handle, PodId};
-use crate::api::{is_mirror, is_path_segment};
+use crate::api::{is_mirror, is_name};
 use crate::engine::{self, Placement};
 use crate::status::{Accepted, Spec};
 use crate::{Level, lock};
@@ -66,9 +66,7 @@ impl Shared {
     fn identify(&self, pod: &Pod) -> Result<PodId, Error> {
         let metadata = &pod.metadata;
         let segment = |text: Option<&str>, field| {
-            text.filter(|text| is_path_segment(text))
-                .map(str::to_owned)
-                .ok_or(Error::InvalidPod { field })
+            text.filter(|text| is_name(text)).map(str::to_owned).ok_or(Error::InvalidPod { field })
         };
         let uid = metadata.uid.clone().filter(|uid| (1..=MAX_UID_BYTES).contains(&uid.len()));
         let namespace =

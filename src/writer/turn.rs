@@ -5,7 +5,7 @@ use super::pod::{Delete, Learned, PodKey};
 use super::shared::Shared;
 use super::tracking::WATCH_PATIENCE;
 use super::{Error, EventKind};
-use crate::api::{Fault, Verb, View, apply_body, patch_body};
+use crate::api::{Fault, Verb, View, apply_body, is_name, patch_body};
 use crate::engine::{Outcome, Sink};
 use crate::status::{Accepted, Refusal, Transition};
 use crate::{Obstacle, lock};
@@ -65,6 +65,7 @@ impl Turn<'_> {
         let calls = serial.saturating_sub(std::mem::replace(&mut remote.seen_serial, serial));
         let is_new = serial > 0 && remote.agreed_serial != Some(serial);
         let step = self.shared.plan(self.pod, &mut remote, self.accepted, wall);
+        remote.is_waiting = matches!(step, Step::Wait(_));
         drop(remote);
         let mut counters = self.shared.counters();
         counters.coalesced += calls.saturating_sub(1);
@@ -87,7 +88,7 @@ impl Turn<'_> {
                     .spec
                     .node_name
                     .as_ref()
-                    .filter(|node| !node.is_empty())
+                    .filter(|node| is_name(node))
                     .or(shared.config.node.as_ref());
                 shared.api.find(namespace, name, node.map(String::as_str)).await
             }
@@ -115,7 +116,7 @@ impl Turn<'_> {
         let (stored, wanted) = (&draft.stored.json, draft.wanted.json.clone());
         let body = match verb {
             Verb::Apply => apply_body(view, stored, wanted, shared.config.guard_writes),
-            _ => patch_body(view, stored, wanted),
+            _ => patch_body(view, stored, wanted, pod.remote().patch_guard()),
         };
         // Set before sending, so that it also stands if this future is dropped or panics.
         let was_unsure = std::mem::replace(&mut pod.remote().unsure, true);

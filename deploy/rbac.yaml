@@ -1,0 +1,34 @@
+# The least that podstatus needs, for an agent that runs as a service account.
+# An agent with a node's identity (system:node:NAME) has all of it from the Node authorizer.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: node-agent
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: node-agent-pod-status
+rules:
+  # get: reads a pod after a conflict, or when the watch is late.
+  # delete: completes a finished pod's deletion. Not needed with `delete_finished(false)`.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: node-agent-pod-status
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: node-agent-pod-status
+subjects:
+  - kind: ServiceAccount
+    name: node-agent
+    namespace: kube-system

@@ -1,0 +1,85 @@
+//! Carries out commands, and remembers how the last one for each pod went.
+
+use crate::{input::Command, say};
+use futures_util::FutureExt;
+use podstatus::k8s_openapi::api::core::v1::Pod;
+use podstatus::{Error, PodHandle, Ticket, Writer};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub(crate) struct Ledger<'a> {
+    writer: &'a Writer,
+    /// By name and UID. A later status replaces an earlier one, refused or not.
+    last: BTreeMap<(String, String), Result<Ticket, Error>>,
+}
+
+impl<'a> Ledger<'a> {
+    pub(crate) fn new(writer: &'a Writer) -> Self {
+        Self { writer, last: BTreeMap::new() }
+    }
+
+    pub(crate) fn carry_out(&mut self, command: Command) {
+        match command {
+            Command::Publish(pods) => {
+                let handles = match &pods[..] {
+                    [alone] => vec![self.writer.track(alone)],
+                    together => self.writer.track_all(together),
+                };
+                for (mut pod, handle) in pods.into_iter().zip(handles) {
+                    match (handle, pod.status.take()) {
+                        (Ok(handle), Some(status)) => self.record(&pod, handle.publish(status)),
+                        (Ok(_), None) => {}
+                        (Err(error), _) => self.record(&pod, Err(error)),
+                    }
+                }
+            }
+            Command::Finish(pod) => {
+                self.record(&pod, self.writer.track(&pod).map(|handle| handle.finish()))
+            }
+            Command::Force(pod) => {
+                let ticket = self.writer.track(&pod).map(|handle| handle.force());
+                // It writes the accepted status again, which makes up for no refused one.
+                if !matches!(self.last.get(&key(&pod)), Some(Err(_))) {
+                    self.record(&pod, ticket);
+                }
+            }
+            Command::Forget(pod) => match self.writer.track(&pod).as_ref().map(PodHandle::forget) {
+                Ok(()) | Err(Error::Gone) => {}
+                Err(error) => self.record(&pod, Err(error.clone())),
+            },
+        }
+    }
+
+    fn record(&mut self, pod: &Pod, outcome: Result<Ticket, Error>) {
+        let key = key(pod);
+        if let Err(error) = &outcome {
+            say(format_args!("{}: {error}", key.0));
+        }
+        self.last.insert(key, outcome);
+    }
+
+    /// Flushes, and names each pod that is not confirmed, with the cause.
+    pub(crate) async fn close(self, timeout: Duration) -> Vec<String> {
+        let unconfirmed = self.writer.flush(timeout).await.into_iter();
+        let mut failures: BTreeMap<_, _> =
+            unconfirmed.map(|left| ((left.pod.to_string(), left.pod.uid), left.error)).collect();
+        // The flush knows nothing of pods that went earlier, or of statuses refused on the spot.
+        for (key, outcome) in self.last {
+            match outcome.and_then(|ticket| ticket.now_or_never().unwrap_or(Ok(()))) {
+                Ok(()) | Err(Error::Forgotten) => {}
+                Err(error) => _ = failures.insert(key, error),
+            }
+        }
+        failures.into_iter().map(|((name, _), error)| format!("{name}: {error}")).collect()
+    }
+}
+
+fn key(pod: &Pod) -> (String, String) {
+    let metadata = &pod.metadata;
+    let name = metadata.name.as_deref().unwrap_or("(no name)");
+    let name = metadata
+        .namespace
+        .as_ref()
+        .map_or(name.to_owned(), |namespace| format!("{namespace}/{name}"));
+    (name, metadata.uid.clone().unwrap_or_default())
+}

@@ -1,0 +1,167 @@
+//! The examples as programs. `cargo test` builds them beside the tests.
+
+use crate::support::*;
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use serde_json::{Value, json};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, Command, Stdio};
+
+fn example(name: &str) -> Command {
+    let tests = std::env::current_exe().unwrap();
+    let program = tests
+        .parent()
+        .unwrap()
+        .with_file_name("examples")
+        .join(name)
+        .with_extension(std::env::consts::EXE_EXTENSION);
+    assert!(program.exists(), "run `cargo build --examples` first");
+    let mut command = Command::new(program);
+    command
+        .env_remove("KUBECONFIG")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+fn start(world: &World, options: &[&str]) -> Child {
+    example("replay")
+        .env("KUBECONFIG", world.node_kubeconfig())
+        .args(["--node", &world.node])
+        .args(options)
+        .spawn()
+        .unwrap()
+}
+
+fn send(child: &mut Child, input: impl AsRef<[u8]>) {
+    child.stdin.as_mut().unwrap().write_all(input.as_ref()).unwrap();
+}
+
+async fn ended(child: Child) -> (i32, String) {
+    let output = tokio::task::spawn_blocking(|| child.wait_with_output()).await.unwrap().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
+}
+
+async fn replay(world: &World, input: impl AsRef<[u8]>) -> (i32, String) {
+    let mut child = start(world, &[]);
+    send(&mut child, input);
+    ended(child).await
+}
+
+fn wanting(pod: &Pod, status: PodStatus) -> Value {
+    untyped(&Pod { status: Some(status), ..pod.clone() })
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/cluster"]
+async fn replay_acts_on_each_value_as_it_arrives() {
+    let world = World::real().await;
+    let (pods, mut child) =
+        (world.create_many(4).await, start(&world, &["--qps", "100", "--burst", "5"]));
+    send(&mut child, format!("{:#}", wanting(&pods[0], running(true))));
+    until(async || is_ready(&world.status("pod-0").await)).await;
+
+    let list = json!({"kind": "List", "items": [wanting(&pods[0], running(false)), wanting(&pods[1], running(true))]});
+    world.delete("pod-2", 30).await;
+    let ignored = merged(untyped(&pods[1]), json!({"status": "ignored"}));
+    send(
+        &mut child,
+        format!("{list}{}\n{}", json!({"force": ignored}), json!({"finish": pods[2]})),
+    );
+    assert_eq!(ended(child).await, (0, String::new()));
+    assert!(!is_ready(&world.status("pod-0").await) && is_ready(&world.status("pod-1").await));
+    assert!(world.status("pod-2").await.is_null());
+    assert_eq!(world.pods.get("pod-3").await.unwrap(), pods[3]);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/cluster"]
+async fn replay_names_each_pod_that_is_not_confirmed_and_reads_on() {
+    let world = World::real().await;
+    let pods = world.create_many(4).await;
+    world.delete("pod-0", 0).await;
+    let input = [
+        wanting(&pods[0], running(true)),
+        wanting(&pods[1], running(true).with(json!({"podIP": "nonsense"}))),
+        wanting(&pods[2], exited(1)),
+        wanting(&pods[2], running(true)),
+        json!({"spec": {}}),
+        wanting(&pods[3], running(true)),
+    ];
+    let (code, messages) =
+        replay(&world, input.map(|value| format!("{value}\n")).concat() + "{\"broken\": ]").await;
+    assert_eq!(code, 1);
+    for expected in [
+        "pod-0: the pod is gone",
+        "pod-1: status refused",
+        "pod-2: status refused",
+        "ends at line 5",
+        "line 7 column 12",
+    ] {
+        assert!(messages.contains(expected), "{expected} is not in {messages}");
+    }
+    assert!(!messages.contains("pod-3") && is_ready(&world.status("pod-3").await));
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/cluster"]
+async fn replay_reads_what_windows_saves() {
+    let world = World::real().await;
+    let pod = world.create("pod", json!({})).await;
+    let text = |message| {
+        format!("\u{feff}{:#}\n", wanting(&pod, running(true).saying(message)))
+            .replace('\n', "\r\n")
+    };
+    let utf16 = text("wide é😀").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (input, message) in [(text("marked é").into_bytes(), "marked é"), (utf16, "wide é😀")]
+    {
+        assert_eq!(replay(&world, input).await, (0, String::new()));
+        assert_eq!(world.status("pod").await["message"], message);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/cluster"]
+async fn node_agent_runs_on_a_real_server_that_it_is_given() {
+    let _world = World::real().await;
+    let admin = cluster_setting("PODSTATUS_ADMIN_KUBECONFIG");
+    let (code, output) = ended(
+        example("node_agent").args(["--pods", "30", "--kubeconfig", &admin]).spawn().unwrap(),
+    )
+    .await;
+    assert!(code == 0 && output.contains("final status of all 30 pods"), "{output}");
+}
+
+#[tokio::test]
+async fn node_agent_runs_on_the_stand_in_and_says_so() {
+    let (code, output) = ended(example("node_agent").args(["--pods", "30"]).spawn().unwrap()).await;
+    assert!(
+        code == 0 && output.contains("stand-in") && output.contains("final status of all 30 pods"),
+        "{output}"
+    );
+}
+
+#[test]
+fn metrics_serves_the_statistics() {
+    let mut child = example("metrics").arg("127.0.0.1:0").spawn().unwrap();
+    let fetch = |child: &mut Child| -> std::io::Result<String> {
+        let (mut url, mut page) = (String::new(), String::new());
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut url)?;
+        let mut socket = std::net::TcpStream::connect(url.split('/').nth(2).unwrap_or_default())?;
+        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+        socket.read_to_string(&mut page).map(|_| page)
+    };
+    let page = fetch(&mut child);
+    child.kill().and_then(|()| child.wait()).unwrap();
+    let page = page.unwrap();
+    for expected in [
+        "\npodstatus_pods 1",
+        "\npodstatus_requests_total{outcome=\"applied\"} ",
+        "_seconds_bucket{le=\"+Inf\",level=\"high\"} 1",
+    ] {
+        assert!(page.contains(expected), "{expected} is not in {page}");
+    }
+}

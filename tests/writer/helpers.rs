@@ -1,0 +1,83 @@
+//! The public helpers of `status`, where the kubelet's traces do not reach.
+
+use crate::support::*;
+use k8s_openapi::api::core::v1::PodStatus;
+use podstatus::Level;
+use podstatus::status::{self, Change, TerminationSources, termination_message};
+use serde_json::{Value, json};
+
+fn derived(spec: Value, status: Value) -> Value {
+    untyped(&status::derive(&typed(pod_json("pod", json!({"spec": spec}))), typed(status)))
+}
+
+#[test]
+fn a_missing_container_status_is_pending_and_unready() {
+    let status = derived(json!({}), json!({}));
+    assert_eq!(
+        [&status["phase"], &condition_of(&status, "Ready")["reason"]],
+        ["Pending", "ContainersNotReady"]
+    );
+}
+
+#[test]
+fn a_containers_own_restart_policy_decides_the_phase() {
+    for (pod_policy, own_policy, phase) in
+        [("Always", "Never", "Failed"), ("Never", "OnFailure", "Running")]
+    {
+        let spec = json!({"restartPolicy": pod_policy, "containers": [merged(spec_of("app"), json!({"restartPolicy": own_policy}))]});
+        assert_eq!(
+            derived(spec, json!({"containerStatuses": [container("app", exit(1), false)]}))["phase"],
+            phase
+        );
+    }
+}
+
+#[test]
+fn a_started_container_keeps_the_pod_initialized_through_a_sidecar_restart() {
+    let spec =
+        json!({"initContainers": [merged(spec_of("side"), json!({"restartPolicy": "Always"}))]});
+    let seen = json!({
+        "initContainerStatuses": [container("side", exit(1), false)],
+        "containerStatuses": [container("app", up(), true)],
+    });
+    let status = derived(spec, seen);
+    assert_eq!(
+        [&status["phase"], &condition_of(&status, "Initialized")["status"]],
+        ["Running", "True"]
+    );
+    assert!(!is_ready(&status));
+}
+
+#[test]
+fn a_termination_message_is_the_end_of_the_file_or_else_of_the_log() {
+    let file = format!("start{}", "€".repeat(2000));
+    assert_eq!(termination_message(TerminationSources::file(file.as_bytes())), "€".repeat(1365));
+
+    let from_log = |log: &str, code, policy| {
+        termination_message(TerminationSources::file(b"").log(log.as_bytes(), code, Some(policy)))
+    };
+    assert_eq!(from_log(&"a\n".repeat(100), 1, "FallbackToLogsOnError"), "a\n".repeat(80));
+    assert_eq!(from_log(&"a".repeat(5000), 1, "FallbackToLogsOnError").len(), 2048);
+    assert_eq!([from_log("a", 0, "FallbackToLogsOnError"), from_log("a", 1, "File")], ["", ""]);
+    assert!(termination_message(TerminationSources::file(&[0xff; 5000])).len() <= 4096);
+}
+
+#[test]
+fn the_built_in_classifier_gives_the_documented_levels() {
+    let failing = || running(false).with(json!({"phase": "Failed"}));
+    let cases: [(PodStatus, PodStatus, Level); 10] = [
+        (running(false), running(true), Level::Critical),
+        (running(true), running(false), Level::Critical),
+        (running(false), exited(0), Level::Critical),
+        (failing(), exited(1), Level::Critical),
+        (running(false), running(false).with(json!({"podIPs": [{"ip": "10.0.0.1"}]})), Level::High),
+        (status("Pending", up(), false), running(false), Level::High),
+        (status("Running", waiting(), false), running(false), Level::High),
+        (running(false), status("Running", exit(1), false), Level::High),
+        (status("Running", exit(1), false), status("Running", waiting(), false), Level::Normal),
+        (running(true), running(true).saying("hello"), Level::Normal),
+    ];
+    for (number, (previous, next, level)) in cases.iter().enumerate() {
+        assert_eq!(Change::new(previous, next).default_level(), *level, "case {number}");
+    }
+}

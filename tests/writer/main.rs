@@ -1,0 +1,17 @@
+//! The pod writer through its public interface.
+//!
+//! Each scenario runs twice: on the stand-in with a paused clock, and, ignored unless
+//! `scripts/cluster` provides one, on a real API server.
+
+#[macro_use]
+mod support;
+
+mod conformance;
+mod examples;
+mod helpers;
+mod model;
+mod property;
+mod real_only;
+mod scenarios;
+mod simulation;
+mod stand_in_only;

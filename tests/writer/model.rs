@@ -1,0 +1,283 @@
+//! A reference model of the status rules for a pod with one container, and random calls on it.
+//! It knows nothing of coalescing or of the server: it says where any sequence of calls must end.
+
+use crate::support::*;
+use fastrand::Rng;
+use k8s_openapi::api::core::v1::PodStatus;
+use podstatus::{Error, PodHandle, Ticket};
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    Waiting,
+    Running,
+    Exited(i64),
+}
+
+#[derive(Clone, Debug)]
+struct Report {
+    phase: &'static str,
+    state: State,
+    ready: bool,
+    restarts: i32,
+    /// Names the pod and counts its publishes, so that an observer can tell old from new.
+    mark: String,
+}
+
+/// What the rules decide about a status.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Summary {
+    phase: String,
+    reason: Option<String>,
+    state: Option<State>,
+    ready: bool,
+    mark: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Model {
+    pub(crate) policy: &'static str,
+    pub(crate) gated: bool,
+    pub(crate) gate_open: bool,
+    pub(crate) finished: bool,
+    last: Option<Report>,
+    live_phase: &'static str,
+    outcome: Option<&'static str>,
+    evicted: bool,
+    /// The restart count of the last run that failed.
+    failed_run: Option<i32>,
+    /// The container exited in a way that its policy does not restart.
+    is_over: bool,
+    /// An earlier writer accepted calls, and this one knows only their result.
+    has_restarted: bool,
+    publishes: u32,
+}
+
+fn is_terminal(phase: &str) -> bool {
+    phase == "Succeeded" || phase == "Failed"
+}
+
+impl Model {
+    pub(crate) fn random(rng: &mut Rng) -> Self {
+        Self {
+            policy: ["Always", "OnFailure", "Never"][rng.usize(..3)],
+            gated: rng.u8(..4) == 0,
+            gate_open: false,
+            finished: false,
+            last: None,
+            live_phase: "Pending",
+            outcome: None,
+            evicted: false,
+            failed_run: None,
+            is_over: false,
+            has_restarted: false,
+            publishes: 0,
+        }
+    }
+
+    pub(crate) fn spec(&self) -> Value {
+        let gates = self.gated.then(|| json!([{"conditionType": GATE}]));
+        json!({"spec": {"restartPolicy": self.policy, "readinessGates": gates}})
+    }
+
+    pub(crate) fn has_published(&self) -> bool {
+        self.last.is_some()
+    }
+
+    pub(crate) fn mark(&self) -> Option<&str> {
+        self.last.as_ref().map(|last| last.mark.as_str())
+    }
+
+    /// Makes a random call, and checks that it is accepted exactly if the rules allow it.
+    pub(crate) fn random_call(&mut self, pod: &PodHandle, rng: &mut Rng) -> Option<Ticket> {
+        let (allowed, answer) = match if self.last.is_none() { 99 } else { rng.u8(..100) } {
+            0..3 => (self.finish(), Ok(pod.finish())),
+            3..5 => (self.evict(), pod.fail("Evicted", "evicted")),
+            5..25 => {
+                let passed = rng.bool();
+                (self.probe(passed), Ok(pod.set_container_ready(APP_ID, passed)))
+            }
+            _ => {
+                let report = self.random_report(&pod.id().uid, rng);
+                if self.has_restarted && self.contradicts_an_exit(&report) {
+                    return None;
+                }
+                (self.publish(report.clone()), pod.publish(report.status()))
+            }
+        };
+        match answer {
+            Ok(_) => assert!(allowed, "accepted against the rules: {self:?}"),
+            Err(Error::Refused(ref refusal)) => assert!(!allowed, "{refusal}: {self:?}"),
+            Err(ref error) => assert_eq!(*error, Error::Gone),
+        }
+        answer.ok()
+    }
+
+    /// Tells a new writer all that the old one had accepted.
+    pub(crate) fn repeat(&mut self, pod: &PodHandle) {
+        self.has_restarted = true;
+        let Some(last) = &self.last else { return };
+        let mut calls = vec![];
+        if self.evicted {
+            calls.push(pod.fail("Evicted", "evicted"));
+        }
+        let phase = self.outcome.filter(|_| !self.evicted).unwrap_or(last.phase);
+        calls.push(pod.publish(Report { phase, ..last.clone() }.status()));
+        // The new writer may have learned that `finish` ended the container, which then stands.
+        assert!(
+            self.finished || calls.iter().all(|call| matches!(call, Ok(_) | Err(Error::Gone))),
+            "{calls:?}"
+        );
+        if self.finished {
+            pod.finish();
+        }
+    }
+
+    fn random_report(&mut self, uid: &str, rng: &mut Rng) -> Report {
+        let last = self.last.as_ref();
+        let state = match rng.u8(..20) {
+            0 => State::Waiting,
+            1 => State::Exited(0),
+            2..4 => State::Exited(1),
+            4..10 => State::Running,
+            _ => last.map_or(State::Waiting, |last| last.state),
+        };
+        let phase = match rng.u8(..30) {
+            0 => "Succeeded",
+            1 => "Failed",
+            2..5 => "Pending",
+            5..10 => "Running",
+            _ => self.outcome.unwrap_or("Running"),
+        };
+        let restarted = last
+            .is_some_and(|last| last.state != state && last.state != State::Running)
+            && rng.bool();
+        self.publishes += 1;
+        Report {
+            phase,
+            state,
+            ready: state == State::Running && rng.bool(),
+            restarts: last.map_or(0, |last| last.restarts) + i32::from(restarted),
+            mark: format!("{uid} {}", self.publishes),
+        }
+    }
+
+    fn restarts(&self, code: i64) -> bool {
+        self.policy == "Always" || (self.policy == "OnFailure" && code != 0)
+    }
+
+    fn contradicts_an_exit(&self, report: &Report) -> bool {
+        match report.state {
+            State::Waiting | State::Running => self.is_over,
+            State::Exited(0) => {
+                self.failed_run.is_some_and(|run| !self.restarts(1) || run == report.restarts)
+            }
+            State::Exited(_) => false,
+        }
+    }
+
+    fn publish(&mut self, report: Report) -> bool {
+        let other_outcome =
+            !self.evicted && self.outcome.is_some_and(|outcome| outcome != report.phase);
+        if other_outcome || self.contradicts_an_exit(&report) {
+            return false;
+        }
+        self.is_over |= matches!(report.state, State::Exited(code) if !self.restarts(code));
+        match is_terminal(report.phase) {
+            true => _ = self.outcome.get_or_insert(report.phase),
+            false if self.outcome.is_none() => self.live_phase = report.phase,
+            false => {}
+        }
+        self.last = Some(report);
+        self.note_failure();
+        true
+    }
+
+    fn note_failure(&mut self) {
+        let failed = |last: &&Report| {
+            if let State::Exited(code) = last.state { code != 0 } else { self.finished }
+        };
+        self.failed_run =
+            self.last.as_ref().filter(failed).map(|last| last.restarts).or(self.failed_run);
+    }
+
+    fn probe(&mut self, passed: bool) -> bool {
+        if let Some(last) = self.last.as_mut().filter(|last| last.state == State::Running) {
+            last.ready = passed;
+        }
+        true
+    }
+
+    fn evict(&mut self) -> bool {
+        self.evicted = *self.outcome.get_or_insert("Failed") == "Failed";
+        self.evicted
+    }
+
+    fn finish(&mut self) -> bool {
+        self.outcome.get_or_insert("Failed");
+        self.finished = true;
+        self.note_failure();
+        true
+    }
+
+    /// Checks a status that is to be the last word on the calls so far.
+    pub(crate) fn check(&self, stored: &Value) -> Result<(), String> {
+        let found = Summary {
+            phase: stored["phase"].as_str().unwrap_or_default().into(),
+            reason: stored["reason"].as_str().map(Into::into),
+            state: stored["containerStatuses"][0]["state"].as_object().map(
+                |state| match exit_code(stored, "containerStatuses", 0) {
+                    Some(code) => State::Exited(code),
+                    None if state.contains_key("running") => State::Running,
+                    None => State::Waiting,
+                },
+            ),
+            ready: is_ready(stored),
+            mark: mark(stored).map(Into::into),
+        };
+        let runs = self.last.as_ref().is_some_and(|last| last.state == State::Running);
+        // While a container runs, the outcome shows only if an earlier write got it through.
+        let shown =
+            self.outcome.filter(|outcome| self.finished || !runs || found.phase == *outcome);
+        // A new writer that is told the outcome first holds the phase at whatever the server has.
+        let held_as_found =
+            self.has_restarted && self.outcome.is_some() && !is_terminal(&found.phase);
+        let live_phase = if held_as_found { &found.phase } else { self.live_phase };
+        let expected = Summary {
+            phase: shown.unwrap_or(live_phase).into(),
+            reason: (self.evicted && shown.is_some()).then(|| "Evicted".into()),
+            state: self.last.as_ref().map(|last| match last.state {
+                State::Waiting | State::Running if self.finished => State::Exited(137),
+                state => state,
+            }),
+            ready: self.last.as_ref().is_some_and(|last| last.ready)
+                && self.outcome.is_none()
+                && (!self.gated || self.gate_open),
+            mark: self.last.as_ref().map(|last| last.mark.clone()),
+        };
+        if found == expected {
+            Ok(())
+        } else {
+            Err(format!("{found:?} is not {expected:?} for {self:?}"))
+        }
+    }
+}
+
+/// The mark of the publish that a stored status came from.
+pub(crate) fn mark(stored: &Value) -> Option<&str> {
+    condition_of(stored, "Initialized")["message"].as_str()
+}
+
+impl Report {
+    fn status(&self) -> PodStatus {
+        let state = match self.state {
+            State::Waiting => waiting(),
+            State::Running => up(),
+            State::Exited(code) => exit(code as i32),
+        };
+        let marked = json!({"type": "Initialized", "status": "True", "message": self.mark});
+        let mut status = status(self.phase, state, self.ready).plus(marked);
+        status.container_statuses.as_mut().unwrap()[0].restart_count = self.restarts;
+        status
+    }
+}

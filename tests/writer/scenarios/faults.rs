@@ -1,0 +1,216 @@
+//! A bad network, a bad server, and other clients in the way.
+
+use crate::support::*;
+use podstatus::{Error, EventKind, Obstacle};
+use serde_json::json;
+use std::time::Duration;
+use tokio::{sync::oneshot, time::Instant};
+
+scenarios![
+    an_abandoned_write_cannot_overwrite_a_newer_one,
+    a_late_write_after_a_write_that_changed_nothing_is_repaired,
+    a_write_with_no_answer_is_given_up_and_sent_again,
+    only_the_newest_status_lands_after_an_outage,
+    nothing_is_sent_for_as_long_as_retry_after_says,
+    a_recreated_pod_is_untouched_by_the_old_handle,
+    a_pod_recreated_on_another_node_is_gone,
+    a_conflict_is_resolved_by_one_read_when_the_watch_is_silent,
+    constant_metadata_edits_do_not_starve_a_write,
+    a_guarded_patch_is_refused_once_the_status_has_changed,
+    a_patch_lands_even_if_its_test_of_the_status_never_passes,
+    a_silent_watch_is_noticed,
+];
+
+/// Holds the next write. Sending on the first channel delivers it; the second gives its code.
+fn hold_next_write(world: &World) -> (oneshot::Sender<()>, oneshot::Receiver<u16>) {
+    let ((release, released), (answer, answered)) = (oneshot::channel(), oneshot::channel());
+    let due = Box::pin(async { released.await.unwrap() });
+    world.proxy.once(Fault::DeliverLate(due, Box::new(|code| answer.send(code).unwrap())));
+    (release, answered)
+}
+
+async fn an_abandoned_write_cannot_overwrite_a_newer_one(world: World) {
+    for (name, old_ip, code) in [("applied", "10.0.0.1", 409), ("patched", "10.0.0.2", 422)] {
+        let (created, writer) = (world.create(name, json!({})).await, world.writer());
+        let pod = writer.track(&created).unwrap();
+        let at = |ip| running(true).with(json!({"podIP": ip}));
+        pod.publish(at("10.0.0.1")).unwrap().await.unwrap();
+        world.proxy.clear_log();
+        let (release, answered) = hold_next_write(&world);
+        pod.publish(at(old_ip).saying("older")).unwrap();
+        until(async || !world.requests().is_empty()).await;
+        pod.publish(at("10.0.0.1").saying("newer")).unwrap().await.unwrap();
+
+        release.send(()).unwrap();
+        assert_eq!(answered.await.unwrap(), code);
+        let history = world.history(&created).await;
+        let since_newer: Vec<_> =
+            history.iter().skip_while(|status| status["message"] != "newer").collect();
+        assert_eq!(since_newer.len(), 1);
+    }
+}
+
+async fn a_late_write_after_a_write_that_changed_nothing_is_repaired(world: World) {
+    let (writer, pod) = world.published(json!({}), running(true).saying("X")).await;
+    let (release, answered) = hold_next_write(&world);
+    pod.publish(running(true).saying("Y")).unwrap();
+    until(async || !world.requests().is_empty()).await;
+    pod.publish(running(true).saying("X")).unwrap().await.unwrap();
+    release.send(()).unwrap();
+    answered.await.unwrap();
+    world.settle(&writer).await;
+    assert_eq!(world.status("pod").await["message"], "X");
+}
+
+async fn a_write_with_no_answer_is_given_up_and_sent_again(world: World) {
+    let writer = world.start(world.config().request_timeout(Duration::from_secs(1)));
+    world.proxy.once(Fault::Stall);
+    let pod = writer.track(&world.create("pod", json!({})).await).unwrap();
+    pod.publish(running(true)).unwrap().await.unwrap();
+    assert!(writer.stats().requests.failed >= 1 && is_ready(&world.status("pod").await));
+}
+
+async fn only_the_newest_status_lands_after_an_outage(world: World) {
+    let (_writer, pod) = world.published(json!({}), running(true)).await;
+    let since = world.pods.get("pod").await.unwrap();
+    world.proxy.set(|_| Fault::code(503));
+    let (began, older) = (Instant::now(), pod.publish(running(true).saying("older")).unwrap());
+    until(async || world.requests().len() >= 2).await;
+    assert!(matches!(pod.confirmed(), Err(Error::Pending(Some(Obstacle::Unavailable { .. })))));
+    pod.publish(running(true).saying("newer")).unwrap();
+    let sent_before = world.requests().len();
+    until(async || {
+        began.elapsed() > Duration::from_secs(4) && world.requests().len() > sent_before
+    })
+    .await;
+    assert!(world.requests().len() < 15);
+    world.proxy.heal();
+    older.await.unwrap();
+    let history = world.history(&since).await;
+    assert_eq!(history.iter().map(|status| &status["message"]).collect::<Vec<_>>(), ["newer"]);
+}
+
+async fn nothing_is_sent_for_as_long_as_retry_after_says(world: World) {
+    let others = world.create_many(5).await;
+    let (writer, pod) = world.published(json!({}), running(false)).await;
+    world.proxy.once(Fault::Answer(
+        429,
+        Some(1),
+        "Too many requests, please try again later.".into(),
+    ));
+    pod.publish(running(true)).unwrap();
+    until(async || {
+        writer.stats().latency.iter().map(|(_, all)| all.count()).sum::<u64>() > 1
+            || matches!(pod.confirmed(), Err(Error::Pending(Some(_))))
+    })
+    .await;
+    others
+        .iter()
+        .for_each(|other| drop(writer.track(other).unwrap().publish(running(true)).unwrap()));
+    assert_eq!(writer.flush(PATIENCE).await, []);
+    let requests = world.requests();
+    assert!(requests[1].at - requests[0].at >= Duration::from_secs(1));
+    assert!(
+        requests[6].at - requests[0].at >= Duration::from_millis(1300),
+        "the rate must come back gradually"
+    );
+}
+
+async fn a_recreated_pod_is_untouched_by_the_old_handle(world: World) {
+    for (name, guard) in [("guarded", true), ("unguarded", false)] {
+        let writer = world.start(world.config().guard_writes(guard));
+        let old = writer.track(&world.create(name, json!({})).await).unwrap();
+        old.publish(running(false)).unwrap().await.unwrap();
+        world.proxy.hold_events(true);
+        world.delete(name, 0).await;
+        let created = world.create(name, json!({})).await;
+
+        assert_eq!(old.publish(running(true)).unwrap().await, Err(Error::Gone));
+        assert_eq!(world.pods.get(name).await.unwrap(), created);
+        let new = writer.track(&created).unwrap();
+        new.publish(running(true).saying("new")).unwrap().await.unwrap();
+        world.proxy.hold_events(false);
+        world.settle(&writer).await;
+        assert_eq!(
+            (new.confirmed(), &world.status(name).await["message"]),
+            (Ok(()), &json!("new"))
+        );
+        assert_eq!(writer.get_by_name(&world.namespace, name).unwrap().id().uid, uid(&created));
+    }
+    assert_eq!(world.events(), [EventKind::Gone, EventKind::Gone]);
+}
+
+async fn a_pod_recreated_on_another_node_is_gone(world: World) {
+    let (_writer, pod) = world.published(json!({}), running(false)).await;
+    world.proxy.hold_events(true);
+    world.delete("pod", 0).await;
+    let created = world.create("pod", json!({"spec": {"nodeName": "elsewhere"}})).await;
+    assert_eq!(pod.publish(running(true)).unwrap().await, Err(Error::Gone));
+    assert_eq!(world.pods.get("pod").await.unwrap(), created);
+}
+
+async fn a_conflict_is_resolved_by_one_read_when_the_watch_is_silent(world: World) {
+    let (writer, pod) = world.published(json!({}), running(false)).await;
+    world.settle(&writer).await;
+    world.proxy.hold_events(true);
+    world.patch_metadata("pod", json!({"labels": {"a": "b"}})).await;
+    pod.publish(running(true)).unwrap().await.unwrap();
+    assert_eq!(world.kinds(), [Kind::Apply, Kind::Get, Kind::Apply]);
+    assert_eq!(writer.stats().requests.conflicts, 1);
+}
+
+async fn constant_metadata_edits_do_not_starve_a_write(world: World) {
+    let (writer, pod) = world.published(json!({}), running(false)).await;
+    world.patch_status("pod", json!({"conditions": [condition("example.com/theirs", true)]})).await;
+    world.settle(&writer).await;
+    world.proxy.set(|_| Fault::RoundTrip(Duration::from_millis(200)));
+    let edit = async {
+        for edit in 0..10_000 {
+            world.patch_metadata("pod", json!({"annotations": {"edit": edit.to_string()}})).await;
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::select! {
+        () = edit => panic!("the write starved"),
+        stored = pod.publish(running(true)).unwrap() => stored.unwrap(),
+    }
+    assert!(writer.stats().requests.conflicts <= 3);
+    let status = world.status("pod").await;
+    assert!(is_ready(&status) && !condition_of(&status, "example.com/theirs").is_null());
+}
+
+async fn a_guarded_patch_is_refused_once_the_status_has_changed(world: World) {
+    let (writer, pod) =
+        world.published(json!({}), running(true).with(json!({"podIP": "10.0.0.1"}))).await;
+    world.settle(&writer).await;
+    world.proxy.hold_events(true);
+    world.patch_status("pod", json!({"conditions": [condition("example.com/theirs", true)]})).await;
+    pod.publish(running(true).with(json!({"podIP": "10.0.0.2"}))).unwrap().await.unwrap();
+    assert_eq!(world.kinds(), [Kind::Patch, Kind::Get, Kind::Patch]);
+    assert!(!condition_of(&world.status("pod").await, "example.com/theirs").is_null());
+}
+
+async fn a_patch_lands_even_if_its_test_of_the_status_never_passes(world: World) {
+    let at = |ip| running(true).with(json!({"podIP": ip}));
+    let (_writer, pod) = world.published(json!({}), at("10.0.0.1")).await;
+    world.proxy.set(|sent| {
+        Fault::Rewrite(String::from_utf8_lossy(&sent.body).replace("10.0.0.1", "mangled").into())
+    });
+    pod.publish(at("10.0.0.2")).unwrap().await.unwrap();
+    assert_eq!(world.status("pod").await["podIP"], "10.0.0.2");
+}
+
+async fn a_silent_watch_is_noticed(world: World) {
+    let writer = world.start(world.config().watch_timeout(Duration::from_secs(2)));
+    writer
+        .track(&world.create("pod", json!({})).await)
+        .unwrap()
+        .publish(running(true))
+        .unwrap()
+        .await
+        .unwrap();
+    world.proxy.hold_events(true);
+    world.patch_status("pod", json!({"conditions": [condition("Ready", false)]})).await;
+    until(async || is_ready(&world.status("pod").await)).await;
+    assert!(writer.stats().watch.unwrap().failures >= 1);
+}

@@ -1,0 +1,10 @@
+mod accepting;
+mod ending;
+mod faults;
+mod feeds;
+mod input;
+mod normalising;
+mod order;
+mod ownership;
+mod readiness;
+mod tracking;

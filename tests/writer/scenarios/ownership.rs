@@ -1,0 +1,179 @@
+//! Whose fields are whose, and the repair of ours.
+
+use crate::support::*;
+use podstatus::EventKind;
+use serde_json::json;
+
+scenarios![
+    a_condition_of_ours_that_the_status_lacks_is_removed,
+    pod_scheduled_is_never_removed,
+    another_writers_disruption_target_is_kept,
+    our_disruption_target_goes_with_the_terminal_write_and_stays,
+    other_owners_fields_are_never_sent_and_never_lost,
+    a_takeover_leaves_exactly_the_published_status,
+    leftovers_that_an_apply_leaves_are_patched_away,
+    an_outside_ready_false_is_repaired_by_one_write,
+    an_answer_that_still_differs_is_reported_once,
+];
+
+const THEIRS: &str = "example.com/theirs";
+const MINE: &str = "example.com/mine";
+
+async fn a_condition_of_ours_that_the_status_lacks_is_removed(world: World) {
+    let writer = world.start(world.config().own_condition(MINE));
+    let pod = writer.track(&world.create("pod", json!({})).await).unwrap();
+    pod.publish(
+        running(true).plus(condition(MINE, true)).plus(condition("PodResizePending", true)),
+    )
+    .unwrap()
+    .await
+    .unwrap();
+    assert_eq!(world.status("pod").await["conditions"].as_array().unwrap().len(), 4);
+
+    world.proxy.clear_log();
+    pod.publish(running(true)).unwrap().await.unwrap();
+    assert_eq!(world.kinds(), [Kind::Apply]);
+    world
+        .patch_status("pod", json!({"conditions": [condition("PodResizeInProgress", true)]}))
+        .await;
+    world.settle(&writer).await;
+    assert_eq!(world.status("pod").await["conditions"].as_array().unwrap().len(), 2);
+    assert_eq!(world.kinds(), [Kind::Apply, Kind::Patch]);
+}
+
+async fn pod_scheduled_is_never_removed(world: World) {
+    drop(world.published(json!({}), running(true).plus(condition("PodScheduled", true))).await);
+    let before = world.status("pod").await;
+    let writer = world.writer();
+    let pod = writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
+    pod.publish(running(false)).unwrap().await.unwrap();
+    assert_eq!(condition_of(&before, "PodScheduled")["status"], "True");
+    assert_eq!(
+        condition_of(&world.status("pod").await, "PodScheduled"),
+        condition_of(&before, "PodScheduled")
+    );
+}
+
+fn disruption(reason: &str) -> serde_json::Value {
+    json!({"type": "DisruptionTarget", "status": "True", "reason": reason})
+}
+
+async fn another_writers_disruption_target_is_kept(world: World) {
+    let (writer, pod) = world.published(json!({}), running(true)).await;
+    world.patch_status("pod", json!({"conditions": [disruption("Theirs")]})).await;
+    for status in [running(false), exited(1).plus(disruption("Ours")), exited(1).saying("later")] {
+        pod.publish(status).unwrap().await.unwrap();
+        assert_eq!(
+            condition_of(&world.status("pod").await, "DisruptionTarget")["reason"],
+            "Theirs"
+        );
+    }
+    world.settle(&writer).await;
+    assert_eq!(writer.stats().repairs, 0);
+}
+
+async fn our_disruption_target_goes_with_the_terminal_write_and_stays(world: World) {
+    let (writer, pod) = world.published(json!({}), running(true).plus(disruption("Ours"))).await;
+    assert!(condition_of(&world.status("pod").await, "DisruptionTarget").is_null());
+    pod.publish(exited(1)).unwrap().await.unwrap();
+    drop(writer);
+    let writer = world.writer();
+    let pod = writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
+    pod.publish(exited(1).saying("later")).unwrap().await.unwrap();
+    assert_eq!(condition_of(&world.status("pod").await, "DisruptionTarget")["reason"], "Ours");
+}
+
+async fn other_owners_fields_are_never_sent_and_never_lost(world: World) {
+    let metadata =
+        json!({"labels": {"a": "b"}, "annotations": {"c": "d"}, "finalizers": ["example.com/e"]});
+    let (writer, pod) = world
+        .published(json!({"metadata": metadata}), running(false).with(json!({"podIP": "10.0.0.1"})))
+        .await;
+    world.patch_status("pod", json!({"conditions": [condition(THEIRS, true)]})).await;
+    world.settle(&writer).await;
+
+    let foreign = json!({"qosClass": "Guaranteed", "nominatedNodeName": "x", "resourceClaimStatuses": [{"name": "y"}]});
+    for ip in ["10.0.0.1", "10.0.0.2"] {
+        let status = running(true)
+            .with(foreign.clone())
+            .with(json!({"podIP": ip}))
+            .plus(condition(THEIRS, false));
+        pod.publish(status).unwrap().await.unwrap();
+    }
+    assert_eq!(world.kinds(), [Kind::Apply, Kind::Patch]);
+    let applied = world.requests()[0].json().to_string();
+    assert!(
+        ["qosClass", "nominated", "resourceClaim", "example.com", "labels"]
+            .iter()
+            .all(|word| !applied.contains(word))
+    );
+    let stored = untyped(&world.pods.get("pod").await.unwrap());
+    assert_eq!(merged(stored["metadata"].clone(), metadata), stored["metadata"]);
+    assert_eq!(
+        [&stored["status"]["qosClass"], &condition_of(&stored["status"], THEIRS)["status"]],
+        ["BestEffort", "True"]
+    );
+}
+
+async fn a_takeover_leaves_exactly_the_published_status(world: World) {
+    let created = world.create("pod", json!({})).await;
+    let ips = |second| json!({"podIP": "10.0.0.1", "podIPs": [{"ip": "10.0.0.1"}, {"ip": second}]});
+    let stale_ready = json!({"type": "Ready", "status": "True", "reason": "Stale", "lastTransitionTime": "2020-01-01T00:00:00Z"});
+    let earlier = json!({"reason": "Stale", "message": "stale", "conditions": [stale_ready, condition("PodResizePending", true)]});
+    world.patch_status("pod", merged(earlier, ips("fd00::1"))).await;
+
+    let writer = world.writer();
+    let pod = writer.track(&created).unwrap();
+    pod.publish(running(true).with(ips("fd00::2"))).unwrap().await.unwrap();
+    world.settle(&writer).await;
+    let stored = world.status("pod").await;
+    assert_eq!(stored["podIPs"], ips("fd00::2")["podIPs"]);
+    assert!(
+        stored["reason"].is_null()
+            && stored["message"].is_null()
+            && condition_of(&stored, "PodResizePending").is_null()
+    );
+    assert_eq!(
+        *condition_of(&stored, "Ready"),
+        json!({"type": "Ready", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"})
+    );
+    assert_eq!((world.kinds(), world.events()), (vec![Kind::Patch], vec![]));
+}
+
+async fn leftovers_that_an_apply_leaves_are_patched_away(world: World) {
+    let (writer, _) = world.published(json!({}), running(true)).await;
+    let before = world.status("pod").await;
+    world
+        .patch_status(
+            "pod",
+            json!({"conditions": [{"type": "Ready", "lastProbeTime": "2020-01-01T00:00:00Z"}]}),
+        )
+        .await;
+    world.settle(&writer).await;
+    let after = world.status("pod").await;
+    assert_eq!(condition_of(&after, "Ready"), condition_of(&before, "Ready"));
+    assert_eq!(world.kinds(), [Kind::Apply, Kind::Patch]);
+}
+
+async fn an_outside_ready_false_is_repaired_by_one_write(world: World) {
+    let (writer, _) = world.published(json!({}), running(true)).await;
+    let before = world.status("pod").await;
+    let not_ready = json!({"type": "Ready", "status": "False", "reason": "NodeNotReady", "message": "m", "lastTransitionTime": "2200-01-01T00:00:00Z"});
+    world.patch_status("pod", json!({"conditions": [not_ready]})).await;
+    world.settle(&writer).await;
+    assert_eq!(world.status("pod").await, before);
+    assert_eq!((world.kinds(), writer.stats().repairs), (vec![Kind::Apply], 1));
+}
+
+async fn an_answer_that_still_differs_is_reported_once(world: World) {
+    let (writer, pod) = world.published(json!({}), running(true)).await;
+    // As a mutating webhook would.
+    world.proxy.set(|sent| {
+        Fault::Rewrite(String::from_utf8_lossy(&sent.body).replace("ours", "theirs").into())
+    });
+    for message in ["ours 1", "ours 1", "ours 2"] {
+        pod.publish(running(true).saying(message)).unwrap().await.unwrap();
+    }
+    world.settle(&writer).await;
+    assert_eq!((world.kinds(), world.events()), (vec![Kind::Apply; 2], vec![EventKind::Diverged]));
+}

@@ -1,0 +1,119 @@
+//! Readiness gates and probes.
+
+use crate::support::*;
+use serde_json::{Value, json};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+scenarios![
+    a_gated_pod_is_ready_exactly_while_its_gate_is_true,
+    an_open_gate_does_not_make_unready_containers_ready,
+    a_closed_gate_keeps_the_transition_time_still,
+    probes_find_their_container_by_id,
+    probes_before_the_first_publish_build_on_the_server,
+    probes_lose_no_concurrent_publish,
+];
+
+fn gated() -> Value {
+    json!({"spec": {"readinessGates": [{"conditionType": GATE}]}})
+}
+
+async fn set_gate(world: &World, open: bool) {
+    world.patch_status("pod", json!({"conditions": [condition(GATE, open)]})).await;
+}
+
+async fn a_gated_pod_is_ready_exactly_while_its_gate_is_true(world: World) {
+    let (writer, pod) = world.published(gated(), running(true)).await;
+    assert_eq!(
+        condition_of(&world.status("pod").await, "Ready")["reason"],
+        "ReadinessGatesNotReady"
+    );
+    // As an agent would publish it that derives Ready from its own, older copy of the pod.
+    let stale = podstatus::status::derive(&world.pods.get("pod").await.unwrap(), running(true));
+    for (round, open) in [true, false, true].into_iter().enumerate() {
+        set_gate(&world, open).await;
+        world.settle(&writer).await;
+        let status = world.status("pod").await;
+        assert_eq!(
+            (is_ready(&status), condition_of(&status, "Ready")["reason"].is_null()),
+            (open, open)
+        );
+        assert_eq!(world.kinds().len(), round + 1);
+    }
+    pod.publish(stale).unwrap().await.unwrap();
+    assert!(is_ready(&world.status("pod").await));
+}
+
+async fn an_open_gate_does_not_make_unready_containers_ready(world: World) {
+    let (writer, _) = world.published(gated(), running(false)).await;
+    set_gate(&world, true).await;
+    world.settle(&writer).await;
+    assert!(!is_ready(&world.status("pod").await) && world.kinds().is_empty());
+}
+
+async fn a_closed_gate_keeps_the_transition_time_still(world: World) {
+    let ticks = AtomicU64::new(0);
+    let racing = move || SystemTime::now() + Duration::from_secs(ticks.fetch_add(10, Relaxed));
+    let writer = world.start(world.config().clock(racing));
+    let pod = writer.track(&world.create("pod", gated()).await).unwrap();
+    let mut times = Vec::new();
+    for ready in [false, true, false] {
+        pod.publish(running(ready)).unwrap().await.unwrap();
+        times.push(condition_of(&world.status("pod").await, "Ready")["lastTransitionTime"].clone());
+    }
+    set_gate(&world, true).await;
+    world.settle(&writer).await;
+    let last = &condition_of(&world.status("pod").await, "Ready")["lastTransitionTime"].clone();
+    assert!(times.iter().all(|time| time == last), "{times:?} {last}");
+}
+
+async fn probes_find_their_container_by_id(world: World) {
+    let (_writer, pod) = world.published(json!({}), running(false)).await;
+    pod.set_container_ready("test://an-earlier-container", true).await.unwrap();
+    assert_eq!(world.kinds(), []);
+
+    pod.set_container_started(APP_ID, true).await.unwrap();
+    let status = world.status("pod").await;
+    assert!(status["containerStatuses"][0]["started"] == true && !is_ready(&status));
+
+    pod.set_container_ready(APP_ID, true).await.unwrap();
+    let status = world.status("pod").await;
+    assert!(is_ready(&status) && condition_of(&status, "ContainersReady")["status"] == "True");
+
+    pod.set_container_ready(APP_ID, false).await.unwrap();
+    assert_eq!(condition_of(&world.status("pod").await, "Ready")["reason"], "ContainersNotReady");
+
+    pod.publish(status_of_crashed()).unwrap();
+    pod.set_container_ready(APP_ID, true).await.unwrap();
+    assert!(!is_ready(&world.status("pod").await), "a pass after the exit must not count");
+}
+
+fn status_of_crashed() -> k8s_openapi::api::core::v1::PodStatus {
+    status("Running", exit(1), false)
+}
+
+async fn probes_before_the_first_publish_build_on_the_server(world: World) {
+    drop(world.published(json!({}), running(false).saying("kept")).await);
+    let writer = world.writer();
+    let pod = writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
+    pod.set_container_ready(APP_ID, true).await.unwrap();
+    world.settle(&writer).await;
+    let status = world.status("pod").await;
+    assert!(is_ready(&status) && status["message"] == "kept");
+    assert_eq!(world.kinds(), [Kind::Apply]);
+}
+
+async fn probes_lose_no_concurrent_publish(world: World) {
+    let (writer, pod) = world.published(json!({}), running(false)).await;
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            (0..2000).for_each(|round| drop(pod.set_container_ready(APP_ID, round % 2 == 0)))
+        });
+        for number in 0..500 {
+            pod.publish(running(false).saying(number)).unwrap();
+            assert_eq!(pod.status().message, Some(number.to_string()));
+        }
+    });
+    assert_eq!(writer.flush(PATIENCE).await, []);
+    assert_eq!(world.status("pod").await["message"], "499");
+}

@@ -1,0 +1,89 @@
+//! Another client's watch, which sees every version of every pod and checks the story they tell.
+
+use crate::model::mark;
+use crate::support::*;
+use futures_util::{AsyncBufReadExt, StreamExt};
+use serde_json::Value;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+pub(super) const THEIRS: &str = "example.com/theirs";
+
+pub(super) struct Observer {
+    seen: Arc<Mutex<Seen>>,
+    task: tokio::task::JoinHandle<()>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// By UID, kept after the pod is gone.
+    statuses: HashMap<String, Value>,
+    wrongs: Vec<String>,
+}
+
+impl Observer {
+    pub(super) async fn start(world: &World) -> Self {
+        let request = http::Request::get("/api/v1/pods?watch=true&timeoutSeconds=1000000")
+            .body(vec![])
+            .unwrap();
+        let mut lines = Box::pin(world.admin.request_stream(request).await.unwrap().lines());
+        let seen = Arc::<Mutex<Seen>>::default();
+        let record = seen.clone();
+        let task = tokio::spawn(async move {
+            while let Some(line) = lines.next().await {
+                let mut event: Value = line.unwrap().parse().unwrap();
+                record.lock().unwrap().add(event["object"].take());
+            }
+        });
+        Self { seen, task }
+    }
+
+    pub(super) fn last_status(&self, uid: &str) -> Value {
+        self.seen.lock().unwrap().statuses[uid].clone()
+    }
+
+    pub(super) fn check(&self) {
+        assert!(!self.task.is_finished(), "the observer's own watch broke");
+        assert_eq!(self.seen.lock().unwrap().wrongs, Vec::<String>::new());
+    }
+}
+
+impl Seen {
+    fn add(&mut self, mut pod: Value) {
+        let (uid, next) =
+            (pod["metadata"]["uid"].as_str().unwrap().to_owned(), pod["status"].take());
+        let previous = self.statuses.get(&uid).unwrap_or(&Value::Null);
+        if let Some(wrong) = wrong_step(&uid, previous, &next) {
+            self.wrongs.push(format!("{wrong}: from {previous} to {next}"));
+        }
+        self.statuses.insert(uid, next);
+    }
+}
+
+fn wrong_step(uid: &str, previous: &Value, next: &Value) -> Option<&'static str> {
+    let number =
+        |status| mark(status).map(|mark| mark.split_once(' ').unwrap().1.parse::<u32>().unwrap());
+    let code = |status| exit_code(status, "containerStatuses", 0);
+    let restarts = |status: &Value| status["containerStatuses"][0]["restartCount"].as_i64();
+    let lost =
+        |type_| !condition_of(previous, type_).is_null() && condition_of(next, type_).is_null();
+    let was_terminal = previous["phase"] == "Failed" || previous["phase"] == "Succeeded";
+    let wrongs = [
+        (mark(next).is_some_and(|mark| !mark.starts_with(uid)), "another pod's status was written"),
+        (number(next) < number(previous), "an older status overwrote a newer one"),
+        (was_terminal && previous["phase"] != next["phase"], "a terminal phase was undone"),
+        (
+            code(previous) > Some(0)
+                && code(next) == Some(0)
+                && restarts(previous) == restarts(next),
+            "a failure became a success",
+        ),
+        (lost(THEIRS) || lost(GATE), "another controller's condition was lost"),
+        (!previous.is_null() && previous["qosClass"] != next["qosClass"], "the QoS class was lost"),
+        (
+            !previous["startTime"].is_null() && previous["startTime"] != next["startTime"],
+            "the start time changed",
+        ),
+    ];
+    wrongs.into_iter().find_map(|(is_wrong, what)| is_wrong.then_some(what))
+}
