@@ -1,0 +1,53 @@
+//! The floor: podstatus's applies sent bare, as fast as the budget allows. It keeps no order, has
+//! no watch and parses no answer.
+
+use crate::{Result, StatusWriter, Update, limiter::Limiter};
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http_body_util::BodyExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Client, ResourceExt};
+use serde_json::json;
+use std::sync::Arc;
+
+pub(crate) struct Floor {
+    client: Client,
+    limiter: Limiter,
+    pods: Vec<Pod>,
+}
+
+impl Floor {
+    pub(crate) fn new(client: Client, limiter: Limiter, pods: &[Pod]) -> Arc<Self> {
+        Arc::new(Self { client, limiter, pods: pods.to_vec() })
+    }
+
+    async fn apply(&self, update: &Update) -> Result<()> {
+        // The body is made after the wait, or a long burst would hold up its own first requests.
+        self.limiter.acquire().await;
+        let pod = &self.pods[update.pod];
+        let (namespace, name) = (self.client.default_namespace(), pod.name_any());
+        let body = json!({
+            "apiVersion": "v1", "kind": "Pod",
+            "metadata": {"name": name, "namespace": namespace, "uid": pod.uid()},
+            "status": update.status,
+        });
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/status");
+        let request = http::Request::patch(path + "?fieldManager=floor&force=true")
+            .header(ACCEPT, "application/json")
+            .header(CONTENT_TYPE, "application/apply-patch+yaml")
+            .body(serde_json::to_vec(&body)?.into())?;
+        let (head, answer) = self.client.send(request).await?.into_parts();
+        // A connection is reused only once its answer has been read.
+        answer.collect().await?;
+        if head.status.is_success() { Ok(()) } else { Err(head.status.to_string().into()) }
+    }
+}
+
+impl StatusWriter for Floor {
+    fn publish(self: Arc<Self>, update: Update) {
+        tokio::spawn(async move {
+            if let Err(error) = self.apply(&update).await {
+                eprintln!("{}: {error}", self.pods[update.pod].name_any());
+            }
+        });
+    }
+}

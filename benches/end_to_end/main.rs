@@ -1,0 +1,102 @@
+//! A node agent for the end-to-end benchmark, with a choice of status writers.
+//!
+//! The rig in `benches/kubelet_rig` starts it, tells it what to publish and does the timing, as it
+//! does for the kubelet. So this process holds one writer and little else, and its CPU time is that
+//! writer's. Each line of input is a [`Command`]; the answer is the Unix time at which it took effect.
+
+mod client;
+mod fifo;
+mod floor;
+mod limiter;
+mod node;
+mod ours;
+mod task_per_update;
+mod workload;
+
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use kube::api::{Api, ListParams};
+use limiter::Limiter;
+use node::{Command, Node};
+use serde::Deserialize;
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{path::PathBuf, sync::Arc};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// A pod's whole status. `pod` is its position in the list that the writer was started with.
+#[derive(Clone)]
+struct Update {
+    pod: usize,
+    status: PodStatus,
+    /// The pod has stopped, and is to be deleted once this is stored.
+    is_last: bool,
+}
+
+trait StatusWriter: Send + Sync {
+    /// Returns at once.
+    fn publish(self: Arc<Self>, update: Update);
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Kind {
+    Podstatus,
+    Fifo,
+    TaskPerUpdate,
+    Floor,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    writer: Kind,
+    kubeconfig: PathBuf,
+    node: String,
+    per_second: f64,
+    burst: u32,
+    /// For podstatus, in place of its default.
+    max_in_flight: Option<usize>,
+    /// For podstatus, a custom client with or without `TCP_NODELAY` in place of its own.
+    nodelay: Option<bool>,
+}
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let settings: Settings = match arguments.as_slice() {
+        [flag, settings] if flag == "--agent" => serde_json::from_str(settings)?,
+        _ => {
+            eprintln!("end_to_end needs its own cluster: run scripts/bench-end-to-end");
+            return Ok(());
+        }
+    };
+    let runtime = tokio::runtime::Runtime::new()?;
+    let node = runtime.block_on(start(&settings))?;
+    let _context = runtime.enter();
+    answer(node.publish_all())?;
+    for line in std::io::stdin().lines() {
+        answer(node.obey(serde_json::from_str::<Command>(&line?)?))?;
+    }
+    // Dropping the runtime would race with the thread that keeps a crowd changing.
+    std::process::exit(0)
+}
+
+async fn start(settings: &Settings) -> Result<Arc<Node>> {
+    let config = client::config(&settings.kubeconfig).await?;
+    let client = kube::Client::try_from(config.clone())?;
+    let api: Api<Pod> = Api::default_namespaced(client.clone());
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={}", settings.node));
+    let pods = api.list(&on_node).await?.items;
+    let limiter = Limiter::new(settings.per_second, settings.burst);
+    let writer: Arc<dyn StatusWriter> = match settings.writer {
+        Kind::Podstatus => ours::Ours::start(config, settings, &pods).await?,
+        Kind::Fifo => fifo::Fifo::start(api, limiter, &pods),
+        Kind::TaskPerUpdate => task_per_update::TaskPerUpdate::new(api, limiter, &pods),
+        Kind::Floor => floor::Floor::new(client, limiter, &pods),
+    };
+    Ok(Node::new(pods, writer))
+}
+
+fn answer(time: SystemTime) -> Result<()> {
+    println!("{}", time.duration_since(UNIX_EPOCH)?.as_secs_f64());
+    Ok(())
+}

@@ -1,0 +1,72 @@
+"""The Rust agent of benches/end_to_end, running one of its writers."""
+
+import json
+import select
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from cluster import NODE, Cluster
+from plan import Plan, Transport
+
+ANSWER_PATIENCE_S = 30
+# For a restarted writer to find that the server holds its statuses already.
+RESTART_PAUSE_S = 0.3
+
+
+class Agent:
+    def __init__(
+        self, cluster: Cluster, plan: Plan, program: Path, name: str, transport: Transport
+    ) -> None:
+        self.processes, self.program, self.name = cluster.processes, program, name
+        self.patience_s, self.is_cold = plan.patience_s, transport.cold
+        self.published: dict[str, float] = {}
+        self.settings = {
+            "writer": name,
+            "kubeconfig": str(cluster.kubeconfig),
+            "node": NODE,
+            "per_second": plan.per_second,
+            "burst": plan.burst,
+            "max_in_flight": transport.max_in_flight,
+            "nodelay": transport.nodelay,
+        }
+        self.start()
+
+    def start(self) -> None:
+        settings = json.dumps(self.settings)
+        self.processes.start(self.name, self.program, "--agent", settings, answers=True)
+        self.answer()
+
+    def answer(self) -> float:
+        pipe = self.processes.running[self.name].stdout
+        assert pipe
+        if select.select([pipe], [], [], ANSWER_PATIENCE_S)[0] and (line := pipe.readline()):
+            return float(line)
+        sys.exit(f"{self.name} did not answer; see {self.processes.logs / self.name}.log")
+
+    def change(self, pods: Sequence[str], change: str, every_s: float | None = None) -> None:
+        command = {"pods": list(pods), "change": change, "every_seconds": every_s}
+        self.processes.tell(self.name, json.dumps(command))
+        self.published.update(dict.fromkeys(pods, self.answer()))
+
+    def prepare(self) -> None:
+        if self.is_cold:
+            self.stop()
+            self.start()
+            time.sleep(RESTART_PAUSE_S)
+
+    def set_ready(self, pods: Sequence[str], ready: bool) -> None:
+        self.change(pods, "ready" if ready else "not-ready")
+
+    def changed_at(self, pods: Sequence[str]) -> dict[str, float]:
+        return {pod: self.published[pod] for pod in pods}
+
+    def flap(self, pods: Sequence[str], period_s: float) -> None:
+        self.change(pods, "flip", period_s)
+
+    def cpu_seconds(self) -> float | None:
+        return None if self.is_cold else self.processes.cpu_seconds(self.name)
+
+    def stop(self) -> None:
+        self.processes.stop(self.name)

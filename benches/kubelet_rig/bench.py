@@ -1,0 +1,106 @@
+"""Measures each writer in turn on one API server, into $OUT/results.json. Only under run.sh."""
+
+import os
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import environment
+import options
+from agent import Agent
+from cluster import Cluster
+from kubelet import Kubelet
+from meter import Meter
+from plan import (
+    GROUPS,
+    KUBELET,
+    PODSTATUS,
+    QUICK,
+    SCENARIOS,
+    SMALL_GROUP,
+    TRANSPORT_SCENARIOS,
+    TRANSPORTS,
+    WRITERS,
+    Plan,
+    Transport,
+)
+from processes import log
+from results import Measurement, Pool, Results
+from scenarios import Scenarios
+from writer import Writer
+
+
+class Stint(NamedTuple):
+    """One writer's life, on pods of its own."""
+
+    writer: str
+    scenarios: Sequence[str]
+    transport: Transport
+
+
+def stints(chosen: Namespace) -> Iterator[Stint]:
+    if chosen.transport:
+        scenarios = [name for name in TRANSPORT_SCENARIOS if name in chosen.scenarios]
+        yield from (Stint(PODSTATUS, scenarios, transport) for transport in TRANSPORTS)
+        return
+    for writer in (writer for writer in WRITERS if writer in chosen.writers):
+        for group in GROUPS:
+            scenarios = [n for n in group if n in chosen.scenarios and writer in SCENARIOS[n]]
+            yield Stint(writer, scenarios, Transport(chosen.max_in_flight))
+
+
+def measure(cluster: Cluster, plan: Plan, stint: Stint, chosen: Namespace) -> Iterator[Measurement]:
+    count = plan.small_node if stint.scenarios[0] in SMALL_GROUP else plan.large_node
+    pods = [f"pod-{number:03}" for number in range(count)]
+    # New pods, so that no writer pays for the managed fields of the one before it. The first
+    # statuses are not timed, and leave each writer with the connections that it chose to open.
+    writer: Writer
+    if stint.writer == KUBELET:
+        # It has one connection whatever the delay, and is ready much sooner without any.
+        cluster.set_round_trip(0)
+        writer = Kubelet(cluster, plan, pods)
+    else:
+        cluster.set_round_trip(plan.round_trip_ms)
+        cluster.create(pods)
+        writer = Agent(cluster, plan, chosen.agent, stint.writer, stint.transport)
+    scenarios = Scenarios(cluster, plan, writer, pods)
+    scenarios.await_readiness(pods, True)
+    scenarios.settle()
+    cluster.set_round_trip(plan.round_trip_ms)
+    meter = Meter(cluster, writer, plan.kubelet_idle_s if stint.writer == KUBELET else plan.idle_s)
+    for name in stint.scenarios:
+        meter.reset()
+        samples = scenarios.run(name)
+        transport = stint.transport if chosen.transport else None
+        yield Measurement(stint.writer, name, transport, samples, meter.read())
+    writer.stop()
+    cluster.remove_all_pods()
+
+
+def main() -> None:
+    # The first process of a namespace ignores every signal that it has no handler for.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    chosen = options.parse()
+    work = [stint for stint in stints(chosen) if stint.scenarios]
+    if not work:
+        sys.exit("none of those scenarios applies to those writers")
+    plan = QUICK if chosen.quick else Plan()
+    results = Results(plan, environment.describe(Path(os.environ["K8S_BIN"])))
+    results.environment.update(pair.split("=", 1) for pair in chosen.built_with)
+    if chosen.max_in_flight:
+        results.environment["max_in_flight"] = str(chosen.max_in_flight)
+    cluster = Cluster()
+    for stint in work * chosen.repeat:
+        for measurement in measure(cluster, plan, stint, chosen):
+            results.measurements.append(measurement)
+            # After each one, so that a run that fails keeps what it has.
+            results.save(Path(os.environ["OUT"], "results.json"))
+            p50, p99 = (Pool([measurement]).percentile(percent).ms for percent in (50, 99))
+            log(f"{stint.writer}, {measurement.scenario}: p50 {p50:.0f} ms, p99 {p99:.0f} ms")
+
+
+if __name__ == "__main__":
+    main()

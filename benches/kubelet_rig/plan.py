@@ -1,0 +1,78 @@
+"""What a run consists of."""
+
+from dataclasses import dataclass
+
+KUBELET, PODSTATUS, FIFO, TASKS, FLOOR = "kubelet", "podstatus", "fifo", "task-per-update", "floor"
+WRITERS = (KUBELET, PODSTATUS, FIFO, TASKS, FLOOR)
+PEERS = (KUBELET, FIFO, TASKS)
+
+# The writers that each scenario applies to.
+SCENARIOS = {
+    "idle": WRITERS,
+    "small-burst": WRITERS,
+    "succession": (PODSTATUS, FIFO, TASKS),
+    "repair": (KUBELET, PODSTATUS),
+    "large-burst": WRITERS,
+    "flap": (KUBELET, PODSTATUS, FIFO, TASKS),
+    "routine": (PODSTATUS, FIFO, TASKS),
+    "deletion": (PODSTATUS, FIFO, TASKS),
+}
+
+# Each group has new pods and a new writer. A crowd comes last in its group: it leaves a backlog,
+# and a history of writes that would make the next crowd easier to tell from the subjects.
+SMALL_GROUP = ("idle", "small-burst", "succession", "repair")
+GROUPS = (SMALL_GROUP, ("large-burst", "flap"), ("routine",), ("deletion",))
+
+
+@dataclass(frozen=True)
+class Plan:
+    round_trip_ms: float = 50
+    per_second: int = 50
+    burst: int = 100
+    small_node: int = 110
+    large_node: int = 500
+    small_burst_rounds: int = 4
+    # Pods that are timed one by one, and the seconds over which they are spread.
+    subjects: int = 50
+    spread_s: float = 10
+    crowd_period_s: float = 2
+    # How long a crowd has been changing when the first subject turns Ready.
+    crowd_lead_s: float = 6
+    # How long to wait after the last change, before settling for a lower bound.
+    patience_s: float = 15
+    kubelet_patience_s: float = 80
+    # For how long the server's idle use is sampled. The kubelet renews its lease every 10 s.
+    idle_s: float = 2
+    kubelet_idle_s: float = 10
+
+
+QUICK = Plan(
+    small_node=30,
+    large_node=150,
+    small_burst_rounds=2,
+    subjects=6,
+    spread_s=1.5,
+    crowd_lead_s=4,
+    patience_s=5,
+    kubelet_patience_s=30,
+    idle_s=0.5,
+    kubelet_idle_s=1,
+)
+
+
+@dataclass(frozen=True)
+class Transport:
+    """How podstatus connects. None leaves its default."""
+
+    max_in_flight: int | None = None
+    nodelay: bool | None = None
+    # A new process before each timed change, so that only the watch has a connection.
+    cold: bool = False
+
+
+TRANSPORTS = [
+    Transport(max_in_flight, nodelay, cold)
+    for cold in (False, True)
+    for max_in_flight, nodelay in ((16, False), (32, False), (64, False), (128, False), (128, True))
+]
+TRANSPORT_SCENARIOS = ("idle", "small-burst")

@@ -1,0 +1,119 @@
+"""Prints a results file as Markdown. Usage: report.py RESULTS"""
+
+import math
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from labels import WRITER_NAMES, duration, scenario_names
+from plan import SCENARIOS, TRANSPORT_SCENARIOS, Plan
+from results import Pool, Results
+from targets import BURSTS, verdicts
+
+LATENCY_NOTE = """\
+p50 / p99, with the number of samples. Under 100 samples, p99 is the maximum. ≥ marks a wait
+that was cut off. In a burst, the kubelet's clocks start as its probes answer, spread over about
+1 s; the other writers' all start at once, which is harder on them."""
+
+COST_NOTE = """\
+Requests are from the audit log, over all scenarios, final deletes aside. CPU is from the
+bursts. The server's is kube-apiserver's, less its idle use, and includes the audit log and the
+timing watch. The writer's is its whole process. Out of order counts the times that a routine
+change was stored over a later one; left stale, the pods that ended so."""
+
+TRANSPORT_NOTE = """\
+p50 / p99, with the number of samples. Cold: a new process, in which only the watch has a
+connection. The proxy charges a new connection its TCP and TLS round trips. But the kernel
+acknowledges each segment on the proxy's behalf, with no delay added, so this cannot show the
+round trip that Nagle's algorithm may cost on a real network. It shows only a stall on a delayed
+acknowledgement."""
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (head, *rows)]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
+
+
+def latency(pool: Pool) -> str:
+    if not pool:
+        return ""
+    return (
+        f"{duration(pool.percentile(50))} / {duration(pool.percentile(99))} ({len(pool.samples)})"
+    )
+
+
+def number(value: float, decimals: int = 2) -> str:
+    return "" if math.isnan(value) else f"{value:.{decimals}f}"
+
+
+def cost_row(results: Results, writer: str) -> list[str]:
+    everything, bursts = results.pool(writer, *SCENARIOS), results.pool(writer, *BURSTS)
+    ordered = results.pool(writer, "succession", "routine")
+    return [
+        WRITER_NAMES[writer],
+        str(everything.writes),
+        number(everything.requests_a_write(), 3),
+        number(bursts.server_ms_a_write()),
+        number(bursts.writer_ms_a_write()),
+        str(sum(cost.out_of_order for cost in ordered.costs)) if ordered else "",
+        str(sum(cost.left_stale for cost in ordered.costs)) if ordered else "",
+    ]
+
+
+def comparison(results: Results) -> Iterator[str]:
+    writers = [writer for writer in WRITER_NAMES if results.pool(writer, *SCENARIOS)]
+    if not writers:
+        return
+    yield "## Targets"
+    yield table(["Work", "Target", "Measured", "Outcome"], verdicts(results))
+    yield "## Latency"
+    rows = [
+        [name, *(latency(results.pool(writer, scenario)) for writer in writers)]
+        for scenario, name in scenario_names(results.plan).items()
+    ]
+    yield table(["Work", *map(WRITER_NAMES.__getitem__, writers)], (r for r in rows if any(r[1:])))
+    yield LATENCY_NOTE
+    yield "## Cost"
+    head = ["Writer", "Writes", "Requests a write", "Server's CPU a write, ms"]
+    head += ["Writer's CPU a write, ms", "Out of order", "Left stale"]
+    yield table(head, (cost_row(results, writer) for writer in writers))
+    yield COST_NOTE
+
+
+def transports(results: Results) -> Iterator[str]:
+    tried = {each.transport: each.writer for each in results.measurements if each.transport}
+    if not tried:
+        return
+    names = scenario_names(results.plan)
+    rows = [
+        [
+            "cold" if way.cold else "warm",
+            str(way.max_in_flight),
+            "on" if way.nodelay else "off",
+            *(latency(results.pool(writer, name, transport=way)) for name in TRANSPORT_SCENARIOS),
+        ]
+        for way, writer in tried.items()
+    ]
+    yield "## Transport"
+    head = ["Connections", "max_in_flight", "TCP_NODELAY"]
+    yield table(head + [names[name] for name in TRANSPORT_SCENARIOS], rows)
+    yield TRANSPORT_NOTE
+
+
+def sections(results: Results) -> Iterator[str]:
+    plan = results.plan
+    yield "# End to end"
+    yield (
+        f"From the change to its watch event, at a {plan.round_trip_ms:g} ms round trip and "
+        f"{plan.per_second} requests a second with bursts of {plan.burst}."
+    )
+    if plan != Plan():
+        yield "**This is not the full work, so its figures say nothing about the targets.**"
+    yield from comparison(results)
+    yield from transports(results)
+    yield "## Environment"
+    yield "\n".join(f"- {name}: {value}" for name, value in results.environment.items())
+
+
+if __name__ == "__main__":
+    print("\n\n".join(sections(Results.load(Path(sys.argv[1])))))

@@ -1,0 +1,111 @@
+"""The results file, and the figures that follow from it."""
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from plan import Plan, Transport
+
+
+class Sample(NamedTuple):
+    ms: float
+    # The wait was cut off before the event came.
+    is_lower_bound: bool
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    # By verb, resource and status code.
+    requests: dict[str, int]
+    server_cpu_s: float
+    server_idle_cpu_s: float
+    writer_cpu_s: float | None
+    out_of_order: int
+    left_stale: int
+
+    @property
+    def writes(self) -> int:
+        return sum(n for kind, n in self.requests.items() if kind.endswith(" pods/status 200"))
+
+    @property
+    def pod_requests(self) -> int:
+        """Reads, lists, watches and failures too, but not the delete that ends a pod."""
+        about_pods = {kind: n for kind, n in self.requests.items() if " pods" in kind}
+        return sum(n for kind, n in about_pods.items() if kind != "delete pods 200")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    writer: str
+    scenario: str
+    # Set only in the comparison of transports.
+    transport: Transport | None
+    samples: list[Sample]
+    cost: Cost
+
+
+@dataclass
+class Results:
+    plan: Plan
+    environment: dict[str, str]
+    measurements: list[Measurement] = field(default_factory=list)
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self), separators=(",", ":")) + "\n")
+
+    @staticmethod
+    def load(path: Path) -> "Results":
+        file = json.loads(path.read_text())
+        measurements = [
+            Measurement(
+                each["writer"],
+                each["scenario"],
+                each["transport"] and Transport(**each["transport"]),
+                [Sample(*sample) for sample in each["samples"]],
+                Cost(**each["cost"]),
+            )
+            for each in file["measurements"]
+        ]
+        return Results(Plan(**file["plan"]), file["environment"], measurements)
+
+    def pool(self, writer: str, *scenarios: str, transport: Transport | None = None) -> "Pool":
+        return Pool(
+            each
+            for each in self.measurements
+            if (each.writer, each.transport) == (writer, transport) and each.scenario in scenarios
+        )
+
+
+class Pool:
+    """Measurements taken together. False if nothing was measured."""
+
+    def __init__(self, measurements: Iterable[Measurement]) -> None:
+        chosen = list(measurements)
+        self.samples = sorted(sample for each in chosen for sample in each.samples)
+        self.costs = [each.cost for each in chosen]
+        self.writes = sum(cost.writes for cost in self.costs)
+
+    def __bool__(self) -> bool:
+        return bool(self.samples)
+
+    def percentile(self, percent: int) -> Sample:
+        """By nearest rank, so under 100 samples p99 is the maximum."""
+        up_to = self.samples[: math.ceil(percent * len(self.samples) / 100)]
+        # A wait that was cut off at or below this rank might have ended above it.
+        return Sample(up_to[-1].ms, any(sample.is_lower_bound for sample in up_to))
+
+    def a_write(self, amounts: Iterable[float]) -> float:
+        return sum(amounts) / self.writes if self.writes else math.nan
+
+    def requests_a_write(self) -> float:
+        return self.a_write(cost.pod_requests for cost in self.costs)
+
+    def server_ms_a_write(self) -> float:
+        return 1000 * self.a_write(c.server_cpu_s - c.server_idle_cpu_s for c in self.costs)
+
+    def writer_ms_a_write(self) -> float:
+        return 1000 * self.a_write(cost.writer_cpu_s or math.nan for cost in self.costs)

@@ -1,0 +1,23 @@
+"""What a scenario asks of whichever writer is being measured."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+
+class Writer(Protocol):
+    patience_s: float
+
+    def prepare(self) -> None:
+        """Called on a quiet node, before a timed change."""
+
+    def set_ready(self, pods: Sequence[str], ready: bool) -> None: ...
+
+    def changed_at(self, pods: Sequence[str]) -> dict[str, float]:
+        """When the writer was told of each pod's last change."""
+
+    def flap(self, pods: Sequence[str], period_s: float) -> None: ...
+
+    def cpu_seconds(self) -> float | None:
+        """None if its process does more than write statuses."""
+
+    def stop(self) -> None: ...
