@@ -56,8 +56,11 @@ class Cluster:
         self.kubeconfig = self.write_kubeconfig(node_token)
         # What the controller manager would provide.
         self.api("POST", NAMESPACE + "/serviceaccounts", {"metadata": {"name": "default"}})
-        everything = PODS + "?watch=1&resourceVersion=0&timeoutSeconds=86400"
-        self.watch = Watch(self.send(self.connect(timeout=None), "GET", everything))
+        self.watch = Watch(self.open_watch)
+
+    def open_watch(self, version: str) -> http.client.HTTPResponse:
+        path = f"{PODS}?watch=1&resourceVersion={version}&timeoutSeconds=86400"
+        return self.send(self.connect(timeout=None), "GET", path)
 
     def start_api_server(self, node_token: str) -> None:
         Path("tokens.csv").write_text(

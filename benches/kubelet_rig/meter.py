@@ -31,7 +31,7 @@ class Meter:
 
     def reset(self) -> None:
         self.cluster.audit()
-        self.cluster.watch.out_of_order = 0
+        self.cluster.watch.out_of_order = self.cluster.watch.interruptions = 0
         self.began, self.server_before = time.monotonic(), self.server_seconds()
         self.writer_before = self.writer.cpu_seconds() or 0
 
@@ -51,5 +51,6 @@ class Meter:
             server_idle_cpu_s=round(self.idle_cores * seconds, 4),
             writer_cpu_s=None if writer is None else round(writer - self.writer_before, 5),
             out_of_order=watch.out_of_order,
+            watch_interruptions=watch.interruptions,
             left_stale=sum(map(watch.is_stale, list(watch.present))),
         )

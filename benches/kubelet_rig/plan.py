@@ -32,6 +32,7 @@ class Plan:
     small_node: int = 110
     large_node: int = 500
     small_burst_rounds: int = 4
+    kubelet_small_burst_rounds: int = 2
     # Pods that are timed one by one, and the seconds over which they are spread.
     subjects: int = 50
     spread_s: float = 10
@@ -39,8 +40,8 @@ class Plan:
     # How long a crowd has been changing when the first subject turns Ready.
     crowd_lead_s: float = 6
     # How long to wait after the last change, before settling for a lower bound.
-    patience_s: float = 15
-    kubelet_patience_s: float = 80
+    patience_s: float = 13
+    kubelet_patience_s: float = 70
     # For how long the server's idle use is sampled. The kubelet renews its lease every 10 s.
     idle_s: float = 2
     kubelet_idle_s: float = 10

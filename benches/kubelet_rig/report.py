@@ -109,6 +109,9 @@ def sections(results: Results) -> Iterator[str]:
     )
     if plan != Plan():
         yield "**This is not the full work, so its figures say nothing about the targets.**"
+    for each in results.measurements:
+        if each.cost.watch_interruptions:
+            yield f"**The timing watch broke during {each.writer}'s {each.scenario}: run again.**"
     yield from comparison(results)
     yield from transports(results)
     yield "## Environment"

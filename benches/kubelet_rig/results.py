@@ -26,6 +26,8 @@ class Cost:
     writer_cpu_s: float | None
     out_of_order: int
     left_stale: int
+    # Times that the timing watch had to be resumed, which makes some samples too long.
+    watch_interruptions: int
 
     @property
     def writes(self) -> int:

@@ -43,7 +43,9 @@ class Scenarios:
         return samples
 
     def small_burst(self) -> list[Sample]:
-        return self.bursts(self.plan.small_burst_rounds)
+        if isinstance(self.writer, Agent):
+            return self.bursts(self.plan.small_burst_rounds)
+        return self.bursts(self.plan.kubelet_small_burst_rounds)
 
     def large_burst(self) -> list[Sample]:
         return self.bursts(1)

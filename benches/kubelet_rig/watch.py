@@ -25,22 +25,32 @@ def is_ready(resource: dict[str, Any]) -> bool:
 
 
 class Watch:
-    def __init__(self, lines: Iterable[bytes]) -> None:
+    def __init__(self, open_from: Callable[[str], Iterable[bytes]]) -> None:
         self.events: defaultdict[str, list[Event]] = defaultdict(list)
         self.present: set[str] = set()
         self.last_event_at = time.time()
         # Events that took a pod back to an earlier revision.
         self.out_of_order = 0
-        threading.Thread(target=self.follow, args=(lines,), daemon=True).start()
+        self.interruptions = 0
+        threading.Thread(target=self.follow, args=(open_from,), daemon=True).start()
 
-    def follow(self, lines: Iterable[bytes]) -> None:
+    def follow(self, open_from: Callable[[str], Iterable[bytes]]) -> None:
+        version = "0"
         try:
-            for line in lines:
-                self.last_event_at = time.time()
-                event = json.loads(line)
-                self.record(event["type"], event["object"])
-        finally:
-            log("the watch ended, so nothing more can be timed")
+            while True:
+                for line in open_from(version):
+                    self.last_event_at = time.time()
+                    event = json.loads(line)
+                    if event["type"] == "ERROR":
+                        raise RuntimeError(event["object"])
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    self.record(event["type"], event["object"])
+                # The server closes a watch that falls behind, as one may on a busy machine.
+                self.interruptions += 1
+                log("the server closed the watch; resuming")
+                time.sleep(0.01)
+        except Exception as error:
+            log("the watch failed, so nothing more can be timed:", repr(error))
             os._exit(1)
 
     def record(self, kind: str, pod: dict[str, Any]) -> None:
