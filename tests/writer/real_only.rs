@@ -47,6 +47,7 @@ async fn five_hundred_pods_end_at_their_last_status_though_the_server_is_killed(
 /// The manifest's documents, moved to the test's namespace.
 fn manifest(namespace: &str) -> Vec<Value> {
     let text = include_str!("../../deploy/rbac.yaml")
+        .replace("node-agent-pod-status", namespace)
         .replace("node-agent", namespace)
         .replace("kube-system", namespace);
     serde_saphyr::from_multiple(&text).unwrap()
