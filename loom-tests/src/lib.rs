@@ -1,0 +1,46 @@
+//! Model checks of the slot and the ready-queue: `cargo test -p loom-tests`.
+//!
+//! The shipped `src/coalesce` is compiled here by path, against a `sync` module made of loom's
+//! atomics. `scripts/mutate` breaks that source in one way at a time, and expects a model to fail.
+//!
+//! # What the models show
+//!
+//! Each model runs two or three threads through the schedules that loom finds with at most three
+//! preemptions (two for the five largest models), and through the stale values that each load's
+//! ordering allows. Set `LOOM_MAX_PREEMPTIONS` for another bound.
+//!
+//! | Module | Property |
+//! |---|---|
+//! | `claims` | A slot never has two claims, and each holder sees the work of the last |
+//! | `last_value` | The last publish survives claim, completion, retry, deferral, removal and close |
+//! | `versions` | A claim holds the value of its version or a later one; no `update` is lost |
+//! | `levels` | A promotion neither loses nor doubles a slot; a level outlasts coalescing and retry |
+//! | `bell` | No ring or wake-up is lost, and no publisher depends on another to finish |
+//!
+//! # What they do not show
+//!
+//! - **arc-swap and `AtomicCell`.** loom cannot see into them. Each is replaced by one atomic word
+//!   with acquire and release ordering, which is no more than the real types give.
+//! - **Reference counts.** `Arc` is the standard library's, so loom sees neither leaks nor the
+//!   ordering that a count adds.
+//! - **The engine**, with its locks, timers and tokio's wakers. `tests/stress.rs` runs it and the
+//!   real cells on real threads.
+//! - **Every execution.** Larger cases and more preemptions are not explored, loom's pruning of
+//!   schedules is not complete, and it never lets a load see a store that it has yet to run.
+//! - **Wait-freedom.** `scripts/check-assembly` looks for retry loops in the compiled publish.
+#![cfg(test)]
+
+#[path = "../../src/coalesce/mod.rs"]
+#[allow(dead_code, unused_imports, unreachable_pub, reason = "the engine is not compiled here")]
+mod coalesce;
+mod harness;
+mod sync;
+mod word;
+
+mod models {
+    mod bell;
+    mod claims;
+    mod last_value;
+    mod levels;
+    mod versions;
+}

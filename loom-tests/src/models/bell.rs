@@ -1,0 +1,117 @@
+//! Every ring reaches the consumer, awake or parked, whatever other publishers are doing.
+
+use crate::coalesce::{Cell, Level, Placement, ReadBack, Slot};
+use crate::harness::{NOW, Queue, check, for_both_cells, serve, serve_all, spawn_publish};
+use loom::thread::{self, JoinHandle};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+for_both_cells!(
+    a_publish_wakes_a_parked_consumer,
+    a_retry_wakes_a_parked_consumer,
+    a_publish_is_served_while_another_is_half_done,
+);
+
+/// Set by the wake callback. loom does not see it, so it orders nothing.
+#[derive(Clone, Default)]
+struct Woken(Arc<AtomicBool>);
+
+impl Woken {
+    fn take(&self) -> bool {
+        self.0.swap(false, Relaxed)
+    }
+}
+
+fn queue_that_wakes<C: Cell<u32>>() -> (Queue<C>, Woken) {
+    let woken = Woken::default();
+    let flag = woken.clone();
+    (Queue::with_any_cell(move || flag.0.store(true, Relaxed)), woken)
+}
+
+/// The consumer's loop, until it has served `last`. To sleep is to wait for `other` to end, by
+/// which time it must have called `wake`.
+fn consume<C: Cell<u32>>(mut queue: Queue<C>, woken: &Woken, other: JoinHandle<()>, last: u32) {
+    let mut other = Some(other);
+    while serve_all(&mut queue).iter().all(|served| served.value != Some(last)) {
+        if queue.park() && !woken.take() {
+            other.take().expect("asleep with work to do").join().unwrap();
+            assert!(woken.take(), "a wake-up is lost");
+        }
+    }
+    if let Some(other) = other {
+        other.join().unwrap();
+    }
+}
+
+fn a_publish_wakes_a_parked_consumer<C: Cell<u32>>() {
+    check(|| {
+        let (mut queue, woken) = queue_that_wakes::<C>();
+        let slot = queue.insert((), Placement::default());
+        let publisher = thread::spawn(move || {
+            slot.publish(1, Level::Normal).unwrap();
+            slot.publish(2, Level::Normal).unwrap();
+        });
+        consume(queue, &woken, publisher, 2);
+    });
+}
+
+fn a_retry_wakes_a_parked_consumer<C: Cell<u32>>() {
+    check(|| {
+        let (mut queue, woken) = queue_that_wakes::<C>();
+        queue.insert((), Placement::default()).publish(1, Level::Normal).unwrap();
+        let claim = queue.claim(NOW).unwrap();
+        consume(queue, &woken, thread::spawn(move || drop(claim)), 1);
+    });
+}
+
+/// The other publisher is joined last, so it may have stopped at any step.
+fn a_publish_is_served_while_another_is_half_done<C: Cell<u32>>() {
+    for same_slot in [true, false] {
+        check(move || {
+            let (mut queue, woken) = queue_that_wakes::<C>();
+            let slot = queue.insert((), Placement::default());
+            let neighbour = queue.insert((), Placement::default());
+            assert!(queue.park());
+            let other = spawn_publish(if same_slot { &slot } else { &neighbour }, 1, Level::Normal);
+
+            // Critical, so that it is the first claim even if the neighbour waits too.
+            let level = if same_slot { Level::Normal } else { Level::Critical };
+            let version = slot.publish(2, level).unwrap();
+            assert!(woken.take(), "the wake-up was left to the other publisher");
+            let claim = queue.claim(NOW).expect("the ring was left to the other publisher");
+            assert!(claim.slot().id() == slot.id() && claim.version() >= version);
+
+            claim.complete();
+            other.join().unwrap();
+        });
+    }
+}
+
+/// Two publishers beside a consumer, on slots that are `distance` apart.
+fn both_are_served(distance: usize) {
+    check(move || {
+        let mut queue = Queue::<ReadBack<u32>>::new(|| {});
+        let slots: Vec<Slot<u32>> =
+            (0..=distance).map(|_| queue.insert((), Placement::default())).collect();
+        let publishers = [
+            spawn_publish(&slots[0], 1, Level::Normal),
+            spawn_publish(&slots[distance], 2, Level::Normal),
+        ];
+
+        queue.collect(NOW);
+        publishers.into_iter().for_each(|publisher| _ = publisher.join().unwrap());
+
+        let values = [(); 3].map(|()| serve(&mut queue).and_then(|served| served.value));
+        assert_eq!(values, [Some(1), Some(2), None]);
+    });
+}
+
+#[test]
+fn slots_that_share_a_leaf_are_both_served() {
+    both_are_served(1);
+}
+
+#[test]
+fn slots_that_share_a_summary_are_both_served() {
+    both_are_served(16);
+}

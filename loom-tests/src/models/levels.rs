@@ -1,0 +1,88 @@
+//! A slot waits once, at the highest level of the changes that it stands for.
+
+use crate::coalesce::{Cell, Level};
+use crate::harness::{
+    End, NOW, check, check_large, for_both_cells, last_value, one_slot, serve, serve_all,
+    spawn_publish,
+};
+use loom::thread;
+
+for_both_cells!(
+    a_promotion_neither_loses_nor_doubles_a_slot,
+    a_level_survives_coalescing,
+    a_level_survives_a_retry_that_it_races,
+    a_retry_keeps_its_level_under_a_lower_publish,
+);
+
+fn a_promotion_neither_loses_nor_doubles_a_slot<C: Cell<u32>>() {
+    check(|| {
+        let (mut queue, slot) = one_slot::<C>();
+        slot.publish(1, Level::Normal).unwrap();
+        let publisher = spawn_publish(&slot, 2, Level::Critical);
+
+        queue.collect(NOW);
+        queue.collect(NOW);
+        assert_eq!(queue.waiting_in_all(), 1);
+        let mut served = Vec::from_iter(serve(&mut queue));
+        publisher.join().unwrap();
+        served.extend(serve_all(&mut queue));
+
+        assert_eq!(last_value(&served), Some(2));
+        assert!(served.is_sorted_by(|a, b| a.version < b.version), "served twice: {served:?}");
+        assert!(Level::ALL.iter().all(|&level| queue.waiting(level) == 0));
+    });
+}
+
+fn a_level_survives_coalescing<C: Cell<u32>>() {
+    check(|| {
+        let (mut queue, slot) = one_slot::<C>();
+        let urgent = spawn_publish(&slot, 1, Level::Critical);
+        let routine = spawn_publish(&slot, 2, Level::Normal);
+
+        queue.collect(NOW);
+        urgent.join().unwrap();
+        routine.join().unwrap();
+
+        let levels: Vec<_> = serve_all(&mut queue).iter().map(|served| served.level).collect();
+        assert_eq!(levels, [Level::Critical]);
+    });
+}
+
+/// The claim may count the urgent publish before that has rung its level.
+fn a_level_survives_a_retry_that_it_races<C: Cell<u32>>() {
+    for end in [End::Retry, End::Defer] {
+        check_large(move || {
+            let (mut queue, slot) = one_slot::<C>();
+            slot.publish(1, Level::Normal).unwrap();
+            let publisher = spawn_publish(&slot, 2, Level::Critical);
+
+            let claim = queue.claim(NOW).unwrap();
+            queue.collect(NOW);
+            end.apply(claim);
+            queue.collect(NOW);
+            publisher.join().unwrap();
+            slot.resume();
+
+            let retry = serve(&mut queue).unwrap();
+            assert_eq!((retry.value, retry.level), (Some(2), Level::Critical));
+            assert_eq!(serve(&mut queue), None);
+        });
+    }
+}
+
+fn a_retry_keeps_its_level_under_a_lower_publish<C: Cell<u32>>() {
+    check(|| {
+        let (mut queue, slot) = one_slot::<C>();
+        slot.publish(1, Level::Critical).unwrap();
+        let claim = queue.claim(NOW).unwrap();
+        let holder = thread::spawn(move || drop(claim));
+
+        slot.publish(2, Level::Normal).unwrap();
+        let early = serve(&mut queue);
+        holder.join().unwrap();
+
+        let retry = early.or_else(|| serve(&mut queue)).unwrap();
+        assert_eq!((retry.value, retry.level), (Some(2), Level::Critical));
+        assert_eq!(serve(&mut queue), None);
+    });
+}

@@ -1,0 +1,97 @@
+//! What `coalesce` shares between threads, in a form that loom can see.
+//!
+//! Each cell is a loom atomic that indexes a side table. The table's mutex is the standard
+//! library's, which loom does not see: a loom mutex would order the threads, and so hide a wrong
+//! ordering in the code under test.
+
+use loom::sync::atomic::AtomicUsize;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::{Arc, Mutex};
+
+pub(crate) use crate::word::AtomicU64;
+pub(crate) use loom::sync::atomic::AtomicU8;
+
+pub(crate) struct CachePadded<T>(T);
+
+impl<T> CachePadded<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(value)
+    }
+}
+
+impl<T> Deref for CachePadded<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+fn append<T>(table: &Mutex<Vec<T>>, value: T) -> usize {
+    let mut table = table.lock().unwrap();
+    table.push(value);
+    table.len() - 1
+}
+
+pub(crate) struct AtomicCell<T> {
+    current: AtomicUsize,
+    table: Mutex<Vec<Option<T>>>,
+}
+
+impl<T> AtomicCell<T> {
+    pub(crate) const fn is_lock_free() -> bool {
+        true
+    }
+
+    pub(crate) fn new(value: T) -> Self {
+        Self { current: AtomicUsize::new(0), table: Mutex::new(vec![Some(value)]) }
+    }
+
+    pub(crate) fn swap(&self, value: T) -> T {
+        let old = self.current.swap(append(&self.table, Some(value)), AcqRel);
+        self.table.lock().unwrap()[old].take().expect("an index is swapped out once")
+    }
+}
+
+pub(crate) struct ArcSwapOption<V> {
+    current: AtomicUsize,
+    table: Mutex<Vec<Option<Arc<V>>>>,
+}
+
+/// Like arc-swap's guard, it dereferences to the loaded value.
+type Guard<V> = Box<Option<Arc<V>>>;
+
+impl<V> ArcSwapOption<V> {
+    pub(crate) fn empty() -> Self {
+        Self { current: AtomicUsize::new(0), table: Mutex::new(vec![None]) }
+    }
+
+    pub(crate) fn load_full(&self) -> Option<Arc<V>> {
+        self.at(self.current.load(Acquire))
+    }
+
+    pub(crate) fn load(&self) -> Guard<V> {
+        Box::new(self.load_full())
+    }
+
+    pub(crate) fn store(&self, value: Option<Arc<V>>) {
+        self.current.swap(append(&self.table, value), AcqRel);
+    }
+
+    pub(crate) fn compare_and_swap(&self, old: &Option<Arc<V>>, new: Option<Arc<V>>) -> Guard<V> {
+        let (old, new) = (self.index_of(old), append(&self.table, new));
+        let (Ok(found) | Err(found)) = self.current.compare_exchange(old, new, AcqRel, Acquire);
+        Box::new(self.at(found))
+    }
+
+    fn at(&self, index: usize) -> Option<Arc<V>> {
+        self.table.lock().unwrap()[index].clone()
+    }
+
+    fn index_of(&self, value: &Option<Arc<V>>) -> usize {
+        let address = |value: &Option<Arc<V>>| value.as_ref().map(Arc::as_ptr);
+        let table = self.table.lock().unwrap();
+        table.iter().position(|stored| address(stored) == address(value)).expect("it was loaded")
+    }
+}
