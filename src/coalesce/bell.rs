@@ -7,7 +7,7 @@
 use super::Level;
 use crate::sync::{AtomicU64, CachePadded};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 /// One bit for each level, and bit 0 for "look again" with no level.
 const BITS_PER_SLOT: usize = 4;
@@ -60,9 +60,9 @@ impl Bell {
     pub(super) fn park(&mut self) -> bool {
         let flag = if self.parked { 0 } else { PARKED };
         self.parked = true;
-        // Relaxed: a ring falls before or after this in the word's own order. Before, we see its
-        // bit; after, it sees the flag.
-        self.root.word.fetch_add(flag, Relaxed) & !PARKED == 0
+        // A ring falls before or after this in the word's own order. Before, we see its bit;
+        // after, it sees the flag. Release: `wake` sees what was set up for it, such as a waker.
+        self.root.word.fetch_add(flag, Release) & !PARKED == 0
     }
 
     pub(super) fn unpark(&mut self) {
@@ -98,7 +98,7 @@ impl Page {
         if root & self.root_bit == 0 {
             // Using this call's result would turn it into a compare-and-swap loop on x86.
             self.root.word.fetch_or(self.root_bit, AcqRel);
-            root = self.root.word.load(Relaxed);
+            root = self.root.word.load(Acquire);
         }
         if root & PARKED != 0 {
             (self.root.wake)();

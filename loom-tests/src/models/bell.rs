@@ -64,6 +64,24 @@ fn a_retry_wakes_a_parked_consumer<C: Cell<u32>>() {
     });
 }
 
+/// The engine sets its waker just before it first parks, and `wake` reads it.
+#[test]
+fn wake_sees_what_the_consumer_did_before_it_parked() {
+    check(|| {
+        let waker_is_set = Arc::new(loom::sync::atomic::AtomicBool::new(false));
+        let mut queue = Queue::<ReadBack<u32>>::new({
+            let waker_is_set = waker_is_set.clone();
+            move || assert!(waker_is_set.load(Relaxed), "a wake-up is lost")
+        });
+        let slot = queue.insert((), Placement::default());
+        let publisher = spawn_publish(&slot, 1, Level::Normal);
+
+        waker_is_set.store(true, Relaxed);
+        _ = queue.park();
+        publisher.join().unwrap();
+    });
+}
+
 /// The other publisher is joined last, so it may have stopped at any step.
 fn a_publish_is_served_while_another_is_half_done<C: Cell<u32>>() {
     for same_slot in [true, false] {
