@@ -236,6 +236,15 @@ mod claims {
     }
 
     #[test]
+    fn a_new_slot_does_not_inherit_the_level_of_a_removed_one() {
+        let (mut queue, [removed, _]) = with_slots();
+        removed.publish(0, Critical).unwrap();
+        assert!(queue.remove(&removed));
+        queue.insert(2, Placement::default()).publish(0, Normal).unwrap();
+        assert_eq!(queue.claim(at(0)).unwrap().level(), Normal);
+    }
+
+    #[test]
     fn only_a_parked_consumer_is_woken() {
         let wakes = Arc::new(AtomicUsize::new(0));
         let counter = wakes.clone();

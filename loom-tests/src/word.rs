@@ -38,6 +38,10 @@ impl AtomicU64 {
         self.access().fetch_sub(value, ordering)
     }
 
+    pub(crate) fn fetch_and(&self, value: u64, ordering: Ordering) -> u64 {
+        self.access().fetch_and(value, ordering)
+    }
+
     pub(crate) fn fetch_or(&self, value: u64, ordering: Ordering) -> u64 {
         self.access().fetch_or(value, ordering)
     }

@@ -105,6 +105,14 @@ impl Page {
         }
     }
 
+    /// Drops the rings of a slot that is removed, or the next at its offset would take its level.
+    /// One that is under way still arrives, and can only bring that slot forward.
+    pub(super) fn forget(&self, offset: usize) {
+        let bits = 0b1111 << (offset % SLOTS_PER_LEAF * BITS_PER_SLOT);
+        // Relaxed: it takes no bit that anyone acts on.
+        self.leaves[offset / SLOTS_PER_LEAF].fetch_and(!bits, Relaxed);
+    }
+
     /// Clears the page, and visits each rung slot's offset with the highest level rung.
     pub(super) fn take(&self, mut visit: impl FnMut(usize, Option<Level>)) {
         // Always exchanges, never only loads: `ring` relies on their Release.

@@ -59,6 +59,7 @@ impl<E> Table<E> {
         let (number, offset) = split(index);
         let shelf = self.shelves.get_mut(number)?.as_mut()?;
         let entry = shelf.entries.get_mut(offset)?.take()?;
+        shelf.page.forget(offset);
         shelf.vacant.push(offset as u16);
         if shelf.vacant.len() == shelf.entries.len() {
             self.shelves[number] = None;
