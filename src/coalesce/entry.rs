@@ -45,13 +45,13 @@ pub(super) struct Entry<V, T, C> {
     /// The same for the last claim, whose wait goes on if it comes back unfinished.
     claimed_since: u64,
     first_wait: u64,
-    /// A slot that keeps coming back unfinished must not stay the longest waiter.
     claimed_at: u64,
-    heat_at: u64,
-    /// Recent claims and coalesced critical changes, as of `heat_at`.
+    /// Recent claims and coalesced critical changes, as of `claimed_at`.
     heat: f32,
     priority: i32,
     claims: u8,
+    /// The last claim was refunded, and so does not start a new wait.
+    refunded: bool,
     noted: Option<Level>,
     /// A ring that came after its version was claimed. It counts if that claim comes back.
     rung_late: Option<Level>,
@@ -73,10 +73,10 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
             claimed_since: 0,
             first_wait: placement.first_wait.map_or(NO_FIRST_WAIT, micros),
             claimed_at: 0,
-            heat_at: 0,
             heat: 0.0,
             priority: placement.priority,
             claims: 0,
+            refunded: false,
             noted: None,
             rung_late: None,
             filed: None,
@@ -120,7 +120,7 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         let (flaps, ending) = (self.slot.take_flaps(), self.slot.0.state.load().is_ending());
         let before = self.filed;
         if flaps > 0 || ending {
-            self.heat += f32::from(flaps);
+            self.heat = (self.heat + f32::from(flaps) / self.cooling(now).max(1e-9)).min(f32::MAX);
             self.file(Lane::of(Level::Critical, ending), lines, now);
         }
         self.filed != before
@@ -128,17 +128,15 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
 
     fn file(&mut self, lane: Lane, lines: &mut Lines, now: u64) {
         self.unfile(lines);
-        let elapsed = now.saturating_sub(self.heat_at);
-        // Finer steps would cost an `exp2` a claim, and change no rank.
-        if elapsed > 100_000 {
-            self.heat *= (-(elapsed as f32) / HEAT_HALF_LIFE_MICROS).exp2();
-            self.heat_at = now;
-        }
-        self.heat = self.heat.min(u8::MAX.into());
         // Rounded, so that slots with like histories go by their wait.
-        let heat = (self.heat + 0.5) as u8;
+        let heat = (self.heat * self.cooling(now) + 0.5) as u8;
         self.filed = Some(Filed { lane, heat });
         lines.insert(lane, self.rank(heat));
+    }
+
+    /// What is left at `now` of each unit of heat.
+    fn cooling(&self, now: u64) -> f32 {
+        (-(now.saturating_sub(self.claimed_at) as f32) / HEAT_HALF_LIFE_MICROS).exp2()
     }
 
     pub(super) fn unfile(&mut self, lines: &mut Lines) -> Option<Level> {
@@ -150,6 +148,8 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
     fn rank(&self, heat: u8) -> Rank {
         let since = match self.claims {
             0 if self.first_wait != NO_FIRST_WAIT => self.first_wait,
+            _ if self.refunded => self.noted_since,
+            // A slot that keeps coming back unfinished must not stay the longest waiter.
             _ => self.noted_since.max(self.claimed_at),
         };
         Rank::new(self.priority, heat, since, self.slot.0.index)
@@ -160,8 +160,8 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         let claim = Claim::take(self.slot.clone(), level, self.noted_since);
         self.claimed_version = claim.version();
         self.claimed_since = self.noted_since;
-        self.claimed_at = now;
-        self.heat += 1.0 + f32::from(self.slot.take_flaps());
+        let heat = self.heat * self.cooling(now) + 1.0 + f32::from(self.slot.take_flaps());
+        (self.heat, self.claimed_at, self.refunded) = (heat.min(u8::MAX.into()), now, false);
         self.claims = self.claims.saturating_add(1);
         (self.noted, self.rung_late) = (None, None);
         Some(claim)
@@ -171,7 +171,7 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
     pub(super) fn refund(&mut self) {
         self.heat = (self.heat - 1.0).max(0.0);
         self.claims = self.claims.saturating_sub(1);
-        self.claimed_at = 0;
+        self.refunded = true;
     }
 
     /// When the oldest change that is not yet served was first seen.

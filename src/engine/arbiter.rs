@@ -64,7 +64,7 @@ impl Arbiter {
     pub(super) fn account(
         &mut self,
         outcome: &Outcome,
-        first_failure: bool,
+        is_first_failure: impl FnOnce() -> bool,
         now: Duration,
     ) -> Option<News> {
         if !outcome.requested {
@@ -74,9 +74,8 @@ impl Arbiter {
         self.in_flight -= 1;
         match &outcome.verdict {
             Verdict::Panicked => None,
-            Verdict::Failed(cause) => {
-                (first_failure && self.brake.key_failed(now)).then(|| News::Outage(cause.clone()))
-            }
+            Verdict::Failed(cause) => (is_first_failure() && self.brake.key_failed(now))
+                .then(|| News::Outage(cause.clone())),
             Verdict::Throttled(pause, _) => self.pause(*pause, now),
             _ => self.brake.succeeded().then(|| {
                 self.cut_backoff = true;

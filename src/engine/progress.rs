@@ -3,10 +3,13 @@
 use super::{Cause, Error};
 use crate::coalesce::Version;
 use crate::lock;
-use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::{Mutex, OnceLock};
 use tokio::sync::Notify;
+
+/// Set in `stored` once the key has its `Detail`, which a write must then keep up to date.
+const DETAILED: u64 = 1 << 63;
 
 /// The tag of the engine's slots.
 pub(super) struct Keyed<K> {
@@ -16,13 +19,15 @@ pub(super) struct Keyed<K> {
 
 #[derive(Default)]
 pub(super) struct Progress {
+    /// The last version that was stored.
     stored: AtomicU64,
-    /// Failed attempts in a row. Relaxed: only the key's shard uses it.
-    failures: AtomicU8,
-    /// Whether `last_failure` is set, to spare the lock. Relaxed, for the same reason.
-    has_failure: AtomicBool,
-    /// Boxed, since most keys never have any.
-    trouble: Mutex<Option<Box<Trouble>>>,
+    /// Made at the first wait or trouble, which most keys never have.
+    detail: OnceLock<Box<Detail>>,
+}
+
+#[derive(Default)]
+struct Detail {
+    trouble: Mutex<Trouble>,
     changed: Notify,
 }
 
@@ -30,31 +35,36 @@ pub(super) struct Progress {
 struct Trouble {
     refused: Option<(Version, Cause)>,
     last_failure: Option<Cause>,
+    /// Failed attempts in a row.
+    failures: u32,
     ended: Option<Error>,
 }
 
 impl Progress {
     /// What became of `version`; [`Error::Pending`] while that is open.
     pub(super) fn check(&self, version: Version) -> Result<(), Error> {
-        let trouble = lock(&self.trouble);
+        // Locked first, so that an end is never seen without the write that came before it.
+        let trouble = self.detail.get().map(|detail| lock(&detail.trouble));
         // Acquire: a waiter sees what the sink did to store the value.
-        if self.stored.load(Acquire) >= version.0 {
+        if self.stored.load(Acquire) & !DETAILED >= version.0 {
             return Ok(());
         }
-        let Some(trouble) = &*trouble else {
-            return Err(Error::Pending(None));
-        };
-        Err(match (&trouble.refused, &trouble.ended) {
-            (Some((refused, cause)), _) if *refused >= version => Error::Refused(cause.clone()),
-            (_, Some(ended)) => ended.clone(),
-            _ => Error::Pending(trouble.last_failure.clone()),
+        Err(match trouble.as_deref() {
+            Some(Trouble { refused: Some((refused, cause)), .. }) if *refused >= version => {
+                Error::Refused(cause.clone())
+            }
+            Some(Trouble { ended: Some(ended), .. }) => ended.clone(),
+            trouble => Error::Pending(trouble.and_then(|trouble| trouble.last_failure.clone())),
         })
     }
 
     pub(super) async fn wait(&self, version: Version) -> Result<(), Error> {
+        if self.check(version).is_ok() {
+            return Ok(());
+        }
         loop {
             // Made before the check, so that a change in between still wakes it.
-            let changed = self.changed.notified();
+            let changed = self.detail().changed.notified();
             match self.check(version) {
                 Err(Error::Pending(_)) => changed.await,
                 settled => return settled,
@@ -64,59 +74,66 @@ impl Progress {
 
     /// Why the key takes no more values. One that is closed but not ended is being shut down.
     pub(super) fn why_closed(&self) -> Error {
-        let ended = lock(&self.trouble).as_ref().and_then(|trouble| trouble.ended.clone());
+        let ended = self.detail.get().and_then(|detail| lock(&detail.trouble).ended.clone());
         ended.unwrap_or(Error::ShutDown)
     }
 
-    pub(super) fn failures(&self) -> u8 {
-        self.failures.load(Relaxed)
+    pub(super) fn failures(&self) -> u32 {
+        self.detail.get().map_or(0, |detail| lock(&detail.trouble).failures)
     }
 
     pub(super) fn stored(&self, version: Version) {
-        self.stored.store(version.0, Release);
-        self.clear_failures();
-        self.changed.notify_waiters();
+        // Relaxed: only the holder of the key's schedule changes these bits.
+        let step = version.0.saturating_sub(self.stored.load(Relaxed) & !DETAILED);
+        // One step, so that a new waiter either sees this version or is seen. Release: for
+        // `check`. Acquire: sees the detail that the flag announces.
+        if self.stored.fetch_add(step, AcqRel) & DETAILED != 0 {
+            self.announce(|trouble| (trouble.failures, trouble.last_failure) = (0, None));
+        }
     }
 
     pub(super) fn refused(&self, version: Version, cause: Cause) {
-        self.clear_failures();
-        self.record(|trouble| trouble.refused = Some((version, cause)));
-        self.changed.notify_waiters();
+        self.announce(|trouble| {
+            (trouble.failures, trouble.last_failure) = (0, None);
+            trouble.refused = Some((version, cause));
+        });
     }
 
     /// Extends the last verdict to `version`.
     pub(super) fn as_before(&self, version: Version) {
-        match self.check(Version(self.stored.load(Relaxed) + 1)) {
+        match self.check(Version((self.stored.load(Relaxed) & !DETAILED) + 1)) {
             Err(Error::Refused(cause)) => self.refused(version, cause),
             _ => self.stored(version),
         }
     }
 
-    pub(super) fn failed(&self, cause: Cause) {
-        self.failures.store(self.failures().saturating_add(1), Relaxed);
-        self.delayed(cause);
+    /// Returns the number of failures in a row.
+    pub(super) fn failed(&self, cause: Cause) -> u32 {
+        let mut trouble = lock(&self.detail().trouble);
+        (trouble.failures, trouble.last_failure) =
+            (trouble.failures.saturating_add(1), Some(cause));
+        trouble.failures
     }
 
     /// Records a cause that is not this key's failure.
     pub(super) fn delayed(&self, cause: Cause) {
-        self.has_failure.store(true, Relaxed);
-        self.record(|trouble| trouble.last_failure = Some(cause));
+        lock(&self.detail().trouble).last_failure = Some(cause);
     }
 
     pub(super) fn end(&self, why: Error) {
-        self.record(|trouble| _ = trouble.ended.get_or_insert(why));
-        self.changed.notify_waiters();
+        self.announce(|trouble| _ = trouble.ended.get_or_insert(why));
     }
 
-    fn clear_failures(&self) {
-        if self.has_failure.load(Relaxed) {
-            self.has_failure.store(false, Relaxed);
-            self.failures.store(0, Relaxed);
-            self.record(|trouble| trouble.last_failure = None);
-        }
+    fn announce(&self, change: impl FnOnce(&mut Trouble)) {
+        let detail = self.detail();
+        change(&mut lock(&detail.trouble));
+        detail.changed.notify_waiters();
     }
 
-    fn record(&self, change: impl FnOnce(&mut Trouble)) {
-        change(lock(&self.trouble).get_or_insert_default());
+    fn detail(&self) -> &Detail {
+        let detail = self.detail.get_or_init(Box::default);
+        // The other half of the step in `stored`.
+        self.stored.fetch_or(DETAILED, AcqRel);
+        detail
     }
 }

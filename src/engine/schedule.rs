@@ -156,9 +156,7 @@ impl<K: Key, V, C: Cell<V>> Schedule<K, V, C> {
 
     fn back_off(&mut self, claim: Claim<K, V, C>, cause: super::Cause, now: Duration) {
         let slot = claim.slot().clone();
-        let progress = &slot.tag().progress;
-        progress.failed(cause);
-        let wait = backoff(progress.failures().into(), RETRY_CAP, &mut self.random);
+        let wait = backoff(slot.tag().progress.failed(cause), RETRY_CAP, &mut self.random);
         self.set_timer(&slot, now + wait, Timer::Backoff(claim));
     }
 

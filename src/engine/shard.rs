@@ -92,7 +92,7 @@ fn step<K: Key, V, C: Cell<V>>(
         // First, so that a pause is in force before its key is queued again.
         let mut arbiter = lock(&core.arbiter);
         let account = |(claim, outcome): &(Claim<K, V, C>, Outcome)| {
-            arbiter.account(outcome, claim.slot().tag().progress.failures() == 0, now)
+            arbiter.account(outcome, || claim.slot().tag().progress.failures() == 0, now)
         };
         let news: Vec<_> = ended.iter().filter_map(account).collect();
         drop(arbiter);

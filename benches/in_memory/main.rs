@@ -1,0 +1,31 @@
+//! The slot, the engine and the pod writer in memory, beside their peers. See `docs/benchmarks.md`.
+
+mod engine;
+mod figures;
+mod peers;
+mod pod;
+mod publish;
+mod sample;
+
+use criterion::Criterion;
+use std::time::Duration;
+
+fn main() {
+    let criterion = Criterion::default()
+        .sample_size(15)
+        .warm_up_time(Duration::from_millis(200))
+        .measurement_time(Duration::from_millis(800))
+        .nresamples(2000)
+        .without_plots()
+        .configure_from_args();
+    let mut figures = figures::Figures::new(criterion);
+    // Last, since each thread that it starts slows every later arc-swap store in the process.
+    for suite in [engine::measure, pod::measure, publish::measure] {
+        suite(&mut figures);
+    }
+    if figures.is_measuring() {
+        for report in [publish::report, engine::report, pod::report] {
+            report(&figures);
+        }
+    }
+}

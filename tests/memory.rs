@@ -1,0 +1,97 @@
+//! Memory, counted at the allocator. `PODSTATUS_PODS` sets how many pods come and go.
+
+#[path = "../benches/in_memory/sample.rs"]
+mod sample;
+
+use kube::runtime::watcher::Event;
+use podstatus::engine::{Config, Engine, Outcome, Placement, Sink};
+use podstatus::{Budget, Level};
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+use std::{alloc::System, time::Duration};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+fn live_bytes() -> isize {
+    let stats = ALLOCATOR.stats();
+    stats.bytes_allocated as isize - stats.bytes_deallocated as isize
+}
+
+struct Discard;
+
+impl Sink<u64, u64> for Discard {
+    async fn write(&self, _: &u64, _: &u64) -> Outcome {
+        Outcome::stored()
+    }
+}
+
+/// One test, since the allocator counts for every thread.
+#[tokio::test(start_paused = true)]
+async fn memory_is_bounded_by_what_is_tracked() {
+    let churn = std::env::var("PODSTATUS_PODS").map_or(5000, |pods| pods.parse().unwrap());
+    for keys in [1000, 100_000.min(churn * 20), churn] {
+        generic_layers(keys as isize).await;
+    }
+    for pods in [1000, (churn / 10).max(500)] {
+        tracked_pods(pods).await;
+    }
+    pods_that_come_and_go(churn).await;
+}
+
+async fn generic_layers(keys: isize) {
+    let engine =
+        Engine::start(Discard, Config::default().budget(Budget::new(0.001, 1)).shards(2)).unwrap();
+    tokio::task::yield_now().await;
+    let before = live_bytes();
+    for key in 0..keys {
+        // A touch makes the key wait, which is when it is largest, and stores no value.
+        engine.register(key as u64, Placement::default()).unwrap().touch(Level::Normal).unwrap();
+    }
+    let per_key = {
+        // Keys with no value need no permit, so hold the only one first.
+        let holder = engine.get(&0).unwrap();
+        holder.ticket(holder.publish(0, Level::Critical).unwrap()).await.unwrap();
+        assert!(engine.stats().waiting[Level::Normal] as isize >= keys - 10);
+        (live_bytes() - before) / keys
+    };
+    println!("- {keys} waiting keys in the generic layers: {per_key} B a key");
+    assert!(per_key <= 256);
+
+    let hot = engine.get(&1).unwrap();
+    let allocations = ALLOCATOR.stats().allocations;
+    (0..1000).for_each(|value| _ = hot.publish(value, Level::ALL[value as usize % 3]).unwrap());
+    assert_eq!(ALLOCATOR.stats().allocations - allocations, 1000, "only the values are allocated");
+
+    drop(hot);
+    engine.handles().iter().for_each(|handle| assert!(handle.remove()));
+    assert!(live_bytes() - before < 16 << 10, "{} B are left", live_bytes() - before);
+}
+
+async fn tracked_pods(pods: usize) {
+    let (writer, status) = (sample::writer(), sample::running(true));
+    let (mut feed, before) = (writer.feed(), live_bytes());
+    for number in 0..pods {
+        sample::track(&writer, &mut feed, &sample::pod(number)).publish(status.clone()).unwrap();
+    }
+    assert_eq!(writer.flush(Duration::MAX).await, []);
+    let per_pod = (live_bytes() - before) / pods as isize;
+    println!("- {pods} two-container pods: {per_pod} B a pod");
+    assert!(per_pod <= 10_000);
+}
+
+async fn pods_that_come_and_go(pods: usize) {
+    let (writer, status) = (sample::writer(), sample::running(true));
+    let (mut feed, mut after_the_first) = (writer.feed(), None);
+    for first in (0..pods).step_by(250) {
+        let batch: Vec<_> = (first..first + 250).map(sample::pod).collect();
+        for pod in &batch {
+            sample::track(&writer, &mut feed, pod).publish(status.clone()).unwrap();
+        }
+        assert_eq!(writer.flush(Duration::MAX).await, []);
+        batch.into_iter().for_each(|pod| feed.observe(&Event::Delete(pod)));
+        after_the_first.get_or_insert_with(live_bytes);
+    }
+    let growth = live_bytes() - after_the_first.unwrap();
+    println!("- {pods} pods come and go: {growth} B more than after the first 250");
+    assert!(growth < 8 << 10 && writer.pods().is_empty());
+}
