@@ -1,7 +1,7 @@
 //! One answer to one request.
 
 use super::{Answer, NODE};
-use crate::api::{Api, Fault, Obstacle, Skew, Verb, View, WatchEvent, patch_body};
+use crate::api::{Api, Fault, Guard, Obstacle, Skew, Verb, View, WatchEvent, patch_body};
 use crate::status::Meaning;
 use serde_json::json;
 use std::{convert::Infallible, future::ready, time::Duration};
@@ -64,7 +64,7 @@ fn read(view: &View) {
     let meaning = Meaning::of(&status);
     assert!(!meaning.exceeds(&meaning));
     // No status that a server sends may make this panic.
-    patch_body(view, &status, status.clone());
+    patch_body(view, &status, status.clone(), Guard::Status);
 }
 
 /// The same complaint must not have the same status sent for ever.

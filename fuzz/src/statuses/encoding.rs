@@ -1,6 +1,6 @@
 //! A request's body means to the server what it means to us.
 
-use crate::api::{View, apply_body, patch_body};
+use crate::api::{Guard, View, apply_body, patch_body};
 use crate::status::Meaning;
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ pub(super) fn check(view: &View, stored: &Value, wanted: &Value) {
     assert_eq!(as_yaml, as_json);
     assert_eq!(Meaning::of(&as_yaml["status"]), Meaning::of(wanted));
 
-    let patch = patch_body(view, stored, wanted.clone());
+    let patch = patch_body(view, stored, wanted.clone(), Guard::Status);
     let patch: Value = serde_json::from_slice(&patch).expect("a patch is JSON");
     let patched = &patch.as_array().and_then(|steps| steps.last()).expect("it has steps")["value"];
     assert!(!Meaning::of(wanted).exceeds(&Meaning::of(patched)), "the patch leaves something out");
