@@ -6,7 +6,7 @@
 //! # What the models show
 //!
 //! Each model runs two or three threads through the schedules that loom finds with at most three
-//! preemptions (two for the five largest models), and through the stale values that each load's
+//! preemptions (two for the seven largest models), and through the stale values that each load's
 //! ordering allows. Set `LOOM_MAX_PREEMPTIONS` for another bound.
 //!
 //! | Module | Property |

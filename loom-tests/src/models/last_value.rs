@@ -37,7 +37,7 @@ fn against_claims<C: Cell<u32>>() {
 
 fn against_the_end_of_a_claim<C: Cell<u32>>() {
     for end in End::ALL {
-        check(move || {
+        check_large(move || {
             let (mut queue, slot) = one_slot::<C>();
             slot.publish(1, Level::Normal).unwrap();
             let claim = queue.claim(NOW).unwrap();

@@ -34,7 +34,7 @@ fn a_promotion_neither_loses_nor_doubles_a_slot<C: Cell<u32>>() {
 }
 
 fn a_level_survives_coalescing<C: Cell<u32>>() {
-    check(|| {
+    check_large(|| {
         let (mut queue, slot) = one_slot::<C>();
         let urgent = spawn_publish(&slot, 1, Level::Critical);
         let routine = spawn_publish(&slot, 2, Level::Normal);
