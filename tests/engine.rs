@@ -223,3 +223,35 @@ fn an_engine_whose_runtime_is_gone_is_shut_down() {
         runtime().block_on(async { start(unlimited(), HOUR, |_, _| Outcome::stored()) });
     assert!(matches!(engine.register(0, Placement::default()), Err(Error::ShutDown)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn many_failing_keys_retry_seldom_even_after_a_stray_success() {
+    let (engine, log) = start(unlimited(), Duration::ZERO, |_, value| {
+        if value == 1 { Outcome::stored() } else { Outcome::failed("down") }
+    });
+    (0..100).for_each(|key| drop(publish(&engine, key, 0, Level::Normal)));
+    sleep(SECOND).await;
+    publish(&engine, 100, 1, Level::Critical);
+    sleep(60 * SECOND).await;
+    log.lock().unwrap().clear();
+    sleep(60 * SECOND).await;
+    assert!(log.lock().unwrap().len() < 400, "{}", log.lock().unwrap().len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_healthy_key_gets_a_probe_ahead_of_failing_keys_of_higher_priority() {
+    let (engine, _) = start(unlimited(), Duration::ZERO, |_, value| {
+        if value == 1 { Outcome::stored() } else { Outcome::failed("bad") }
+    });
+    for key in 0..8 {
+        engine
+            .register(key, Placement::default().priority(9))
+            .unwrap()
+            .publish(0, Level::Critical)
+            .unwrap();
+    }
+    sleep(60 * SECOND).await;
+    let healthy = publish(&engine, 8, 1, Level::Critical);
+    sleep(4 * SECOND).await;
+    assert!(healthy.confirmed().is_ok());
+}

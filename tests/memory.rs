@@ -36,6 +36,7 @@ async fn memory_is_bounded_by_what_is_tracked() {
         tracked_pods(pods).await;
     }
     pods_that_come_and_go(churn).await;
+    publishes_after_finish().await;
 }
 
 async fn generic_layers(keys: isize) {
@@ -94,4 +95,17 @@ async fn pods_that_come_and_go(pods: usize) {
     let growth = live_bytes() - after_the_first.unwrap();
     println!("- {pods} pods come and go: {growth} B more than after the first 250");
     assert!(growth < 8 << 10 && writer.pods().is_empty());
+}
+
+async fn publishes_after_finish() {
+    let writer = sample::writer();
+    let pod = sample::track(&writer, &mut writer.feed(), &sample::pod(0));
+    let publish =
+        |count| (0..count).for_each(|_| drop(pod.publish(sample::running(false)).unwrap()));
+    pod.fail("Evicted", "").unwrap();
+    pod.finish();
+    publish(5);
+    let before = live_bytes();
+    publish(200);
+    assert!(live_bytes() - before < 1 << 10);
 }

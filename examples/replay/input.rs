@@ -30,8 +30,11 @@ pub(crate) fn read(input: impl Read, mut act: impl FnMut(Result<Command, String>
 }
 
 fn commands(mut value: Value) -> Vec<Result<Command, String>> {
-    let calls: [(&str, fn(Pod) -> Command); 3] =
-        [("finish", Command::Finish), ("force", Command::Force), ("forget", Command::Forget)];
+    let calls = [
+        ("finish", Command::Finish as fn(_) -> _),
+        ("force", Command::Force),
+        ("forget", Command::Forget),
+    ];
     if let Some((name, call)) = calls.into_iter().find(|(name, _)| value.get(name).is_some()) {
         if value.as_object().is_some_and(|fields| fields.len() > 1) {
             return vec![Err(format!("{name:?} must be the only field of its object"))];

@@ -63,7 +63,9 @@ async fn run(options: Options) -> Result<bool, Box<dyn std::error::Error>> {
         }
     };
     let config = Config::for_node(options.node).budget(Budget::new(options.qps, options.burst));
-    let writer = Writer::start(kube::Config::infer().await?, config.on_event(report_gone))?;
+    // Not `infer`, which would fall back on the cluster that this process happens to run in.
+    let cluster = kube::Config::from_kubeconfig(&Default::default()).await?;
+    let writer = Writer::start(cluster, config.on_event(report_gone))?;
 
     // This thread may block: the writer runs on the runtime's own threads.
     let (mut ledger, mut understood) = (Ledger::new(&writer), true);

@@ -1,38 +1,55 @@
 //! The bodies of status writes.
 
-use super::View;
+use super::{UnknownFields, View};
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use serde_json::{Value, json};
-use std::fmt::Write;
+use std::{borrow::Cow, fmt::Write};
 
 /// A server-side apply of `wanted`, to replace `stored`. With `guard`, it fails unless the pod is
 /// still at the view's version.
-pub(crate) fn apply_body(view: &View, stored: &Value, mut wanted: Value, guard: bool) -> Vec<u8> {
-    clear_stale_text(stored, &mut wanted);
-    for condition in
-        wanted.get_mut("conditions").and_then(Value::as_array_mut).into_iter().flatten()
-    {
-        if let Some(old) = conditions(stored).find(|old| old["type"] == condition["type"]) {
-            clear_stale_text(old, condition);
-        }
-    }
+pub(crate) fn apply_body(
+    view: &View,
+    stored: &PodStatus,
+    wanted: &PodStatus,
+    unknown: &UnknownFields,
+    guard: bool,
+) -> Vec<u8> {
+    let wanted = clearing_stale_text(stored, wanted);
+    let status = match unknown.is_empty() {
+        true => serde_json::to_string(&wanted).unwrap_or_default(),
+        false => unknown.strip(&wanted).to_string(),
+    };
     let mut metadata = json!({"name": view.name, "namespace": view.namespace, "uid": view.uid});
     if guard {
         metadata["resourceVersion"] = view.version.as_str().into();
     }
-    let mut pod = json!({"apiVersion": "v1", "kind": "Pod"});
-    (pod["metadata"], pod["status"]) = (metadata, wanted);
-    encode(&pod)
+    yaml_safe(format!(
+        r#"{{"apiVersion":"v1","kind":"Pod","metadata":{metadata},"status":{status}}}"#
+    ))
 }
 
-/// An apply leaves alone a field that another manager set, unless it gives the empty string.
-fn clear_stale_text(stored: &Value, wanted: &mut Value) {
-    for field in ["reason", "message"] {
-        if stored.get(field).is_some()
-            && let Some(wanted) = wanted.as_object_mut()
+/// An apply leaves alone a reason or message that another manager set, unless it gives "".
+fn clearing_stale_text<'a>(stored: &PodStatus, wanted: &'a PodStatus) -> Cow<'a, PodStatus> {
+    let is_stale =
+        |stored: &Option<String>, wanted: &Option<String>| stored.is_some() && wanted.is_none();
+    let mut cleared = Cow::Borrowed(wanted);
+    if is_stale(&stored.reason, &wanted.reason) || is_stale(&stored.message, &wanted.message) {
+        let status = cleared.to_mut();
+        status.reason.get_or_insert_default();
+        status.message.get_or_insert_default();
+    }
+    for (at, new) in wanted.conditions.iter().flatten().enumerate() {
+        let keeps_text = |old: &PodCondition| {
+            is_stale(&old.reason, &new.reason) || is_stale(&old.message, &new.message)
+        };
+        if stored.conditions.iter().flatten().any(|old| old.type_ == new.type_ && keeps_text(old))
+            && let Some(condition) = cleared.to_mut().conditions.iter_mut().flatten().nth(at)
         {
-            wanted.entry(field).or_insert_with(|| "".into());
+            condition.reason.get_or_insert_default();
+            condition.message.get_or_insert_default();
         }
     }
+    cleared
 }
 
 /// What must be unchanged for a patch to land.
@@ -74,15 +91,14 @@ fn conditions(status: &Value) -> impl Iterator<Item = &Value> {
 
 /// JSON that means the same to the server's YAML parser, which rejects or changes some characters
 /// that JSON allows raw, and rejects escaped surrogate pairs.
-pub(super) fn encode(value: &Value) -> Vec<u8> {
-    let json = value.to_string();
+fn yaml_safe(json: String) -> Vec<u8> {
     let is_unsafe = |c| {
         matches!(
             c,
             '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
         )
     };
-    if !json.contains(is_unsafe) {
+    if json.bytes().all(|byte| byte < 0x7f) {
         return json.into_bytes();
     }
     // These can only be inside strings, where an escape means the same.

@@ -2,7 +2,7 @@
 
 use super::answer::interpret;
 use super::watch::Watch;
-use super::{Fault, Obstacle, Verb, View, body};
+use super::{Fault, Obstacle, Verb, View};
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{Method, Request};
 use http_body_util::{BodyExt, Limited};
@@ -98,7 +98,7 @@ impl Api {
         });
         let uri = pod_path(&pod.namespace, &pod.name);
         let answer: serde_json::Value =
-            self.call(Verb::Delete, uri, body::encode(&options)).await?;
+            self.call(Verb::Delete, uri, options.to_string().into()).await?;
         Ok(answer["metadata"]["finalizers"].as_array().is_none_or(Vec::is_empty))
     }
 

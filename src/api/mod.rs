@@ -11,6 +11,6 @@ pub use answer::Obstacle;
 pub(crate) use answer::{Fault, Verb};
 pub(crate) use body::{Guard, apply_body, patch_body};
 pub(crate) use client::{Api, is_name};
-pub(crate) use skew::Skew;
+pub(crate) use skew::{Skew, UnknownFields};
 pub(crate) use view::{View, is_mirror};
 pub(crate) use watch::WatchEvent;

@@ -1,7 +1,8 @@
 //! The status fields that this server is too old to know.
 
+use serde::Serialize;
 use serde_json::Value;
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 const UNDECLARED: &str = ": field not declared in schema";
 /// The server may have been upgraded since.
@@ -13,8 +14,25 @@ pub(crate) type Path = Vec<String>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Skew {
-    unknown: BTreeSet<Path>,
+    unknown: UnknownFields,
     learned_at: Duration,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct UnknownFields(Arc<BTreeSet<Path>>);
+
+impl UnknownFields {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `status` as JSON, less these fields.
+    pub(crate) fn strip(&self, status: &impl Serialize) -> Value {
+        // A status has only string keys and times that format, so it always has a JSON form.
+        let mut json = serde_json::to_value(status).unwrap_or_default();
+        self.0.iter().for_each(|path| _ = remove(&mut json, path));
+        json
+    }
 }
 
 impl Skew {
@@ -24,20 +42,19 @@ impl Skew {
         self.learned_at = now;
         let mut helps = false;
         for path in paths {
-            if self.unknown.len() < MAX_FIELDS && remove(&mut sent, path) {
-                self.unknown.insert(path.clone());
+            if self.unknown.0.len() < MAX_FIELDS && remove(&mut sent, path) {
+                Arc::make_mut(&mut self.unknown.0).insert(path.clone());
                 helps = true;
             }
         }
         helps
     }
 
-    /// Removes the unknown fields from `status`.
-    pub(crate) fn strip(&mut self, status: &mut Value, now: Duration) {
-        if now.saturating_sub(self.learned_at) > FORGET_AFTER {
-            self.unknown.clear();
+    pub(crate) fn unknown_fields(&mut self, now: Duration) -> UnknownFields {
+        if !self.unknown.is_empty() && now.saturating_sub(self.learned_at) > FORGET_AFTER {
+            self.unknown = UnknownFields::default();
         }
-        self.unknown.iter().for_each(|path| _ = remove(status, path));
+        self.unknown.clone()
     }
 }
 
@@ -102,9 +119,7 @@ mod tests {
         assert!(!skew.learn(&[vec!["b".into()]], sent.clone(), Duration::ZERO));
         assert!(skew.learn(&[vec!["a".into()]], sent.clone(), Duration::ZERO));
         for (now, kept) in [(FORGET_AFTER, false), (FORGET_AFTER * 2, true)] {
-            let mut status = sent.clone();
-            skew.strip(&mut status, now);
-            assert_eq!(status == sent, kept);
+            assert_eq!(skew.unknown_fields(now).strip(&sent) == sent, kept);
         }
     }
 }

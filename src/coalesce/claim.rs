@@ -66,7 +66,7 @@ impl<V, T, C: Cell<V>> Claim<V, T, C> {
     }
 
     /// The value was not served, and can wait for the slot's next publish, touch or
-    /// [`resume`](Slot::resume). It keeps its level and its place.
+    /// [`resume`](Slot::resume). It keeps its level.
     pub fn defer(mut self) {
         self.on_drop = Release::Defer;
     }

@@ -6,7 +6,6 @@
 //!
 //! ```
 //! use podstatus::coalesce::{Level, Placement, ReadyQueue};
-//! use std::time::Duration;
 //!
 //! let mut queue = ReadyQueue::new(|| { /* wake the consumer */ });
 //! let fan = queue.insert("fan", Placement::default());
@@ -16,8 +15,8 @@
 //! fan.publish(1300, Level::Normal)?;
 //! alarm.publish(1, Level::Critical)?;
 //!
-//! let mut served = Vec::new();
-//! while let Some(claim) = queue.claim(Duration::ZERO) {
+//! let (mut served, epoch) = (Vec::new(), std::time::Instant::now());
+//! while let Some(claim) = queue.claim(epoch.elapsed()) {
 //!     served.push((*claim.slot().tag(), claim.value().copied()));
 //!     claim.complete();
 //! }
@@ -42,6 +41,7 @@ mod cell;
 mod claim;
 mod entry;
 mod level;
+mod line;
 mod order;
 mod queue;
 mod slot;

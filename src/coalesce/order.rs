@@ -1,11 +1,13 @@
 //! The order in which waiting slots are served. Private to the consumer.
 
 use super::Level;
-use std::collections::BTreeSet;
+use super::line::Line;
 
 /// One claim in this many goes to the longest waiter of any level.
 const FAIR_SHARE: u8 = 8;
-const SINCE_BITS: u32 = 56;
+const SINCE_BITS: u32 = 55;
+/// Below the heat: the start of the wait, the index, and the bit that strikes a rank out.
+const HEAT_SHIFT: u32 = SINCE_BITS + 33;
 
 /// A level, with Critical split in two halves that take turns.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,27 +45,41 @@ impl Rank {
     pub(super) fn new(priority: i32, heat: u8, since: u64, index: u32) -> Self {
         let since = since.min((1 << SINCE_BITS) - 1);
         let high = u128::from(i32::MAX.abs_diff(priority)) << 8 | u128::from(heat);
-        Self((high << SINCE_BITS | u128::from(since)) << 32 | u128::from(index))
+        Self(high << HEAT_SHIFT | u128::from(since) << 33 | u128::from(index) << 1)
     }
 
     pub(super) fn index(self) -> u32 {
-        self.0 as u32
+        (self.0 >> 1) as u32
+    }
+
+    /// Sorts where it did, but equals no slot's rank.
+    pub(super) fn struck_out(self) -> Self {
+        Self(self.0 | 1)
+    }
+
+    pub(super) fn is_struck_out(self) -> bool {
+        self.0 & 1 != 0
     }
 
     fn by_wait_alone(self) -> Self {
-        Self(self.0 & ((1 << (SINCE_BITS + 32)) - 1))
+        Self(self.0 & ((1 << HEAT_SHIFT) - 1))
     }
 
     fn heat(self) -> u8 {
-        (self.0 >> (SINCE_BITS + 32)) as u8
+        (self.0 >> HEAT_SHIFT) as u8
+    }
+
+    /// The least rank of any lower priority.
+    fn next_priority(self) -> Option<Self> {
+        (self.0 | ((1 << (HEAT_SHIFT + 8)) - 1)).checked_add(1).map(Self)
     }
 }
 
 /// The waiting slots of one queue. Each is in one lane, and in the line of all by wait.
 #[derive(Default)]
 pub(super) struct Lines {
-    lanes: [BTreeSet<Rank>; 4],
-    by_wait: BTreeSet<Rank>,
+    lanes: [Line; 4],
+    by_wait: Line,
 }
 
 impl Lines {
@@ -73,12 +89,19 @@ impl Lines {
     }
 
     pub(super) fn remove(&mut self, lane: Lane, rank: Rank) {
-        self.lanes[lane as usize].remove(&rank);
-        self.by_wait.remove(&rank.by_wait_alone());
+        self.lanes[lane as usize].remove(rank);
+        self.by_wait.remove(rank.by_wait_alone());
     }
 
     pub(super) fn first(&self, lane: Lane) -> Option<Rank> {
-        self.lanes[lane as usize].first().copied()
+        self.lanes[lane as usize].first()
+    }
+
+    /// The first of each priority in each lane, most urgent first.
+    fn firsts(&self) -> impl Iterator<Item = Rank> {
+        self.lanes.iter().flat_map(|line| {
+            std::iter::successors(line.first(), |rank| line.first_from(rank.next_priority()?))
+        })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -99,7 +122,7 @@ impl Lines {
 pub(crate) enum Pick {
     /// The documented order.
     InOrder,
-    /// The lane's head with the fewest recent claims, whatever its level.
+    /// The slot with the fewest recent claims, whatever its level and priority.
     Quietest,
 }
 
@@ -129,9 +152,12 @@ impl Turns {
             lanes.into_iter().filter_map(|lane| Some((lane, least(&|lines| lines.first(lane))?)));
 
         let (rank, queue) = if pick == Pick::Quietest {
-            heads.min_by_key(|(_, (rank, _))| rank.heat())?.1
+            let all = queues.clone().enumerate();
+            let firsts =
+                all.flat_map(|(queue, lines)| lines.firsts().map(move |rank| (rank, queue)));
+            firsts.min_by_key(|(rank, _)| rank.heat())?
         } else if self.claims + 1 == FAIR_SHARE {
-            least(&|lines| lines.by_wait.first().copied())?
+            least(&|lines| lines.by_wait.first())?
         } else {
             let (lane, head) = heads.next()?;
             if lane.level() == Level::Critical {

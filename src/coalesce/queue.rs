@@ -25,6 +25,7 @@ use std::{fmt, time::Duration};
 /// # Time
 ///
 /// The queue reads no clock. `now` is the time since any fixed moment of the caller's choice.
+/// It must advance, if only by a microsecond a claim, or all waits are equal and a slot can starve.
 pub struct ReadyQueue<V, T = (), C = ReadBack<V>> {
     bell: Bell,
     table: Table<Entry<V, T, C>>,

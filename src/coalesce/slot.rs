@@ -56,7 +56,8 @@ impl<V, T, C: Cell<V>> Slot<V, T, C> {
     ///
     /// # Errors
     ///
-    /// If the slot is closed. A publish that races with the closing may fail and yet be served.
+    /// If the slot is closed. A publish that races with the closing may fail, and yet be counted,
+    /// read back and served.
     #[inline]
     pub fn publish(&self, value: V, level: Level) -> Result<Version, Closed> {
         self.check_open()?;

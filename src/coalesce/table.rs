@@ -38,6 +38,10 @@ impl<E> Table<E> {
             vacant: Vec::new(),
         });
         let offset = shelf.vacant.pop().map(usize::from).unwrap_or_else(|| {
+            // In small steps: doubling would cost each key of a half-full page a second entry.
+            if shelf.entries.len() == shelf.entries.capacity() {
+                shelf.entries.reserve_exact(shelf.entries.len().clamp(1, 64));
+            }
             shelf.entries.push(None);
             shelf.entries.len() - 1
         });

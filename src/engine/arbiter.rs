@@ -7,6 +7,9 @@ use super::{Config, Outcome};
 use crate::coalesce::Turns;
 use std::time::Duration;
 
+/// Failures in a row after which a key's wait may be stretched by the others that fail.
+const LONG_FAILURE: u32 = 5;
+
 pub(super) struct Arbiter {
     pub(super) bucket: Bucket,
     pub(super) brake: Brake,
@@ -64,7 +67,7 @@ impl Arbiter {
     pub(super) fn account(
         &mut self,
         outcome: &Outcome,
-        is_first_failure: impl FnOnce() -> bool,
+        earlier_failures: impl FnOnce() -> u32,
         now: Duration,
     ) -> Option<News> {
         if !outcome.requested {
@@ -74,13 +77,15 @@ impl Arbiter {
         self.in_flight -= 1;
         match &outcome.verdict {
             Verdict::Panicked => None,
-            Verdict::Failed(cause) => (is_first_failure() && self.brake.key_failed(now))
+            Verdict::Failed(cause) => (earlier_failures() == 0 && self.brake.key_failed(now))
                 .then(|| News::Outage(cause.clone())),
             Verdict::Throttled(pause, _) => self.pause(*pause, now),
-            _ => self.brake.succeeded().then(|| {
-                self.cut_backoff = true;
-                News::Recovered
-            }),
+            _ => {
+                let recovered = self.brake.succeeded();
+                // What failed one key for this long may have failed the others, and be over.
+                self.cut_backoff |= recovered || earlier_failures() >= LONG_FAILURE;
+                recovered.then_some(News::Recovered)
+            }
         }
     }
 

@@ -40,6 +40,7 @@ impl Brake {
         self.ramp_gap >= Duration::from_millis(1) && now < self.paused_until + RAMP_LENGTH
     }
 
+    #[cfg(feature = "kube")]
     pub(super) fn paused_until(&self) -> Duration {
         self.paused_until
     }

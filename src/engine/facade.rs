@@ -121,7 +121,8 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
         self.drain(deadline, false).await
     }
 
-    /// Refuses new values, [flushes](Self::flush), and stops.
+    /// Refuses new values, [flushes](Self::flush), and stops. A write that it reports as
+    /// pending may be under way, and may yet be stored.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed<K>> {
         let unconfirmed = self.drain(deadline, true).await;
         self.stop();

@@ -71,9 +71,23 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
         self.core.upgrade().is_some_and(|core| core.remove(&self.slot, why))
     }
 
+    /// Whether the key is still the engine's: it is not removed, and the engine has not stopped.
+    pub fn is_registered(&self) -> bool {
+        self.slot.tag().progress.ended().is_none()
+    }
+
+    /// As `touch`; during a shutdown it still ends a deferred value's wait.
+    #[cfg(feature = "kube")]
+    pub(crate) fn requeue(&self, level: Level) {
+        if self.slot.touch(level).is_err() {
+            self.slot.resume();
+        }
+    }
+
+    /// A key that is closed but not removed is being shut down.
     #[cold]
-    pub(crate) fn why_closed(&self) -> Error {
-        self.slot.tag().progress.why_closed()
+    fn why_closed(&self) -> Error {
+        self.slot.tag().progress.ended().unwrap_or(Error::ShutDown)
     }
 }
 

@@ -27,7 +27,8 @@
 //! ```
 //!
 //! Publishing takes no lock. Registering, removing, flushing and reading statistics take locks
-//! that the shards hold only between writes.
+//! that the shards hold only between writes. Keys and values may be dropped under those locks, so
+//! their `Drop` must not call the engine.
 
 mod arbiter;
 mod brake;

@@ -28,6 +28,8 @@ pub(super) struct Progress {
 #[derive(Default)]
 struct Detail {
     trouble: Mutex<Trouble>,
+    /// Outside the lock, since a publisher reads it.
+    ended: OnceLock<Error>,
     changed: Notify,
 }
 
@@ -37,14 +39,14 @@ struct Trouble {
     last_failure: Option<Cause>,
     /// Failed attempts in a row.
     failures: u32,
-    ended: Option<Error>,
 }
 
 impl Progress {
     /// What became of `version`; [`Error::Pending`] while that is open.
     pub(super) fn check(&self, version: Version) -> Result<(), Error> {
-        // Locked first, so that an end is never seen without the write that came before it.
-        let trouble = self.detail.get().map(|detail| lock(&detail.trouble));
+        // These first, so that an end is never seen without the write that came before it.
+        let (trouble, ended) =
+            (self.detail.get().map(|detail| lock(&detail.trouble)), self.ended());
         // Acquire: a waiter sees what the sink did to store the value.
         if self.stored.load(Acquire) & !DETAILED >= version.0 {
             return Ok(());
@@ -53,8 +55,9 @@ impl Progress {
             Some(Trouble { refused: Some((refused, cause)), .. }) if *refused >= version => {
                 Error::Refused(cause.clone())
             }
-            Some(Trouble { ended: Some(ended), .. }) => ended.clone(),
-            trouble => Error::Pending(trouble.and_then(|trouble| trouble.last_failure.clone())),
+            trouble => ended.unwrap_or_else(|| {
+                Error::Pending(trouble.and_then(|trouble| trouble.last_failure.clone()))
+            }),
         })
     }
 
@@ -72,10 +75,9 @@ impl Progress {
         }
     }
 
-    /// Why the key takes no more values. One that is closed but not ended is being shut down.
-    pub(super) fn why_closed(&self) -> Error {
-        let ended = self.detail.get().and_then(|detail| lock(&detail.trouble).ended.clone());
-        ended.unwrap_or(Error::ShutDown)
+    /// Why the key was removed, if it was.
+    pub(super) fn ended(&self) -> Option<Error> {
+        self.detail.get()?.ended.get().cloned()
     }
 
     pub(super) fn failures(&self) -> u32 {
@@ -121,7 +123,9 @@ impl Progress {
     }
 
     pub(super) fn end(&self, why: Error) {
-        self.announce(|trouble| _ = trouble.ended.get_or_insert(why));
+        let detail = self.detail();
+        _ = detail.ended.set(why);
+        detail.changed.notify_waiters();
     }
 
     fn announce(&self, change: impl FnOnce(&mut Trouble)) {

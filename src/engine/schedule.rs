@@ -9,6 +9,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::{sync::Arc, time::Duration};
 
 const RETRY_CAP: Duration = Duration::from_secs(5);
+/// When many keys keep failing, the cap grows by this for each, so their retries stay few.
+const RETRY_CAP_PER_KEY: Duration = Duration::from_secs(1);
+const STRETCHED_RETRY_CAP: Duration = Duration::from_secs(60);
 
 pub(super) struct Schedule<K, V, C: Cell<V>> {
     pub(super) queue: ReadyQueue<V, Keyed<K>, C>,
@@ -156,7 +159,9 @@ impl<K: Key, V, C: Cell<V>> Schedule<K, V, C> {
 
     fn back_off(&mut self, claim: Claim<K, V, C>, cause: super::Cause, now: Duration) {
         let slot = claim.slot().clone();
-        let wait = backoff(slot.tag().progress.failed(cause), RETRY_CAP, &mut self.random);
+        let cap = (RETRY_CAP_PER_KEY * self.timers.len().min(1000) as u32)
+            .clamp(RETRY_CAP, STRETCHED_RETRY_CAP);
+        let wait = backoff(slot.tag().progress.failed(cause), cap, &mut self.random);
         self.set_timer(&slot, now + wait, Timer::Backoff(claim));
     }
 

@@ -8,7 +8,13 @@ use crate::coalesce::Cell;
 use crate::lock;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use std::task::{Context, Poll};
-use std::{future::poll_fn, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
+use std::{
+    future::poll_fn,
+    panic::AssertUnwindSafe,
+    pin::{Pin, pin},
+    sync::Arc,
+    time::Duration,
+};
 
 /// Rounds of work before the task yields to others on its thread.
 const ROUNDS: usize = 4;
@@ -30,7 +36,7 @@ pub(super) async fn run<K: Key, V, C: Cell<V>>(
     let core = &*running.0;
     let mut writes = FuturesUnordered::new();
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
-    let (mut granted, mut ended) = (Vec::new(), Vec::new());
+    let (mut granted, mut ended, mut spare) = (Vec::new(), Vec::new(), None);
 
     poll_fn(|context: &mut Context<'_>| {
         core.shards[me].waker.get_or_init(|| context.waker().clone());
@@ -39,7 +45,23 @@ pub(super) async fn run<K: Key, V, C: Cell<V>>(
                 ended.push(turn);
             }
             let next = step(core, me, &mut ended, &mut granted);
-            writes.extend(granted.drain(..).map(|claim| turn(&*sink, claim)));
+            for claim in granted.drain(..) {
+                // A turn that ends at once, as one with nothing to send does, allocates nothing.
+                let mut write = match spare.take() {
+                    None => Box::pin(turn(&*sink, claim)),
+                    Some(mut write) => {
+                        Pin::set(&mut write, turn(&*sink, claim));
+                        write
+                    }
+                };
+                match write.as_mut().poll(context) {
+                    Poll::Pending => writes.push(write),
+                    Poll::Ready(turn) => {
+                        ended.push(turn);
+                        spare = Some(write);
+                    }
+                }
+            }
             let Next::Sleep(deadline) = next else {
                 continue;
             };
@@ -92,7 +114,7 @@ fn step<K: Key, V, C: Cell<V>>(
         // First, so that a pause is in force before its key is queued again.
         let mut arbiter = lock(&core.arbiter);
         let account = |(claim, outcome): &(Claim<K, V, C>, Outcome)| {
-            arbiter.account(outcome, || claim.slot().tag().progress.failures() == 0, now)
+            arbiter.account(outcome, || claim.slot().tag().progress.failures(), now)
         };
         let news: Vec<_> = ended.iter().filter_map(account).collect();
         drop(arbiter);

@@ -64,7 +64,7 @@ impl Outcome {
     }
 
     /// The attempt failed. The key is retried for ever with its newest value, after a jittered
-    /// wait that doubles from 0.2 s to 5 s.
+    /// wait that doubles from 0.2 s to 5 s, or up to a minute while many keys keep failing.
     ///
     /// When four keys fail with no success between, the engine takes it for an outage and sends
     /// only probes until one succeeds.

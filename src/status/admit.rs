@@ -3,74 +3,21 @@
 //! This runs on the caller's thread for every call, so these rules hold however many statuses
 //! coalesce. The rules that need the server's status wait for `compose`.
 
+use super::accepted::{Accepted, PendingProbe, Published};
+use super::carry::{Carried, carry_fields};
 use super::conditions::{self, READY};
 use super::containers::{self, check_step, find};
 use super::ending::{FAILED, Phase, as_lost, claims_readiness, is_terminal, withdraw_readiness};
-use super::ownership::SHARED;
-use super::probe::{Probe, ProbeKind};
+use super::probe::{Probe, ProbeKind, derive_readiness};
 use super::spec::{Kind, Spec};
 use super::stamps::{self, Stamp};
 use super::{MAX_STATUS_BYTES, Refusal};
-use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use k8s_openapi::jiff::Timestamp;
 use std::sync::Arc;
 
 /// Probe results kept for containers that only the server may know, beyond two a container.
 const SPARE_PROBES: usize = 16;
-
-/// Everything that a pod's caller has said so far: the value in its slot.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Accepted {
-    pub(super) published: Option<Published>,
-    pub(super) failure: Option<Arc<Phase>>,
-    pub(super) finished: bool,
-    /// When `fail` or `finish` was first called.
-    pub(super) ended_at: Option<Timestamp>,
-    pub(super) probes: Vec<PendingProbe>,
-    /// Exits that later statuses no longer show, and that still limit what may follow.
-    hidden_exits: Vec<(Kind, ContainerStatus)>,
-    /// Counts the calls that asked for a write whatever the server holds.
-    pub(crate) forced: u64,
-    /// Counts all calls.
-    pub(crate) serial: u64,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Published {
-    pub(super) status: Arc<PodStatus>,
-    /// One for each of the status's conditions.
-    pub(super) stamps: Box<[Stamp]>,
-    pub(super) start_time: Timestamp,
-    pub(super) carried: Carried,
-    /// What to show while a terminal phase is held back.
-    pub(super) before_end: Option<Arc<Phase>>,
-}
-
-impl Published {
-    fn last_live_phase(&self) -> Option<Arc<Phase>> {
-        let is_live = self.status.phase.is_some() && !is_terminal(&self.status);
-        self.before_end.clone().or_else(|| is_live.then(|| Arc::new(Phase::of(&self.status))))
-    }
-
-    pub(super) fn stamped(&self, type_: &str) -> Option<(&PodCondition, Stamp)> {
-        let mut all = conditions::list(&self.status).iter().zip(self.stamps.iter().copied());
-        all.find(|(condition, _)| condition.type_ == type_)
-    }
-}
-
-/// What the last publish left out, and so took from earlier ones.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Carried {
-    pub(super) containers: Vec<String>,
-    pub(super) pod_ips: bool,
-    pub(super) host_ips: bool,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct PendingProbe {
-    pub(super) probe: Probe,
-    pub(super) stamp: Stamp,
-}
 
 /// What admission knows of the pod.
 pub(crate) struct Admission<'a> {
@@ -83,34 +30,16 @@ pub(crate) struct Admission<'a> {
 }
 
 impl Accepted {
-    pub(crate) fn status(&self) -> Option<&PodStatus> {
-        self.published.as_ref().map(|published| &*published.status)
-    }
-
-    pub(crate) fn is_finished(&self) -> bool {
-        self.finished
-    }
-
-    /// Whether this is the first to have been failed, or the first to have been finished.
-    pub(crate) fn ends_after(&self, previous: &Self) -> bool {
-        self.finished != previous.finished || self.failure.is_some() != previous.failure.is_some()
-    }
-
-    pub(crate) fn has_pending_probes(&self) -> bool {
-        !self.probes.is_empty()
-    }
-
-    pub(crate) fn forced(mut self) -> Self {
-        self.forced += 1;
-        self
-    }
-
     /// Accepts `given`, which has been through `prepare`.
     pub(crate) fn publish(
         &self,
         given: &Arc<PodStatus>,
         pod: &Admission<'_>,
     ) -> Result<Self, Refusal> {
+        if self.failure.is_some() && self.final_phase(pod) != Some(FAILED) {
+            // The server turned out to have succeeded already, so `fail` never held.
+            return Self { failure: None, ..self.clone() }.publish(given, pod);
+        }
         if self.failure.is_none() {
             check_phase(self.final_phase(pod), given.phase.as_deref())?;
         }
@@ -128,7 +57,45 @@ impl Accepted {
             carry_fields(previous, &mut status, &mut carried);
         }
         let hidden_exits = self.hidden_exits(&status, pod.spec)?;
-        Ok(Self { hidden_exits, ..self.with_status(status, carried, Vec::new(), pod) })
+        let omits_some = containers::all(&status).count() < pod.spec.container_count();
+        let is_open = |pending: &&PendingProbe| {
+            omits_some && !containers::all(&status).any(|(_, found)| pending.probe.finds(found))
+        };
+        let kept = self.probes.iter().filter(is_open);
+        let probes = kept
+            .map(|pending| PendingProbe { decides_conditions: false, ..pending.clone() })
+            .collect();
+        let mut next = self.with_status(status, carried, probes, pod);
+        (next.hidden_exits, next.ends_with_a_status) = (hidden_exits, true);
+        Ok(next.probed(false))
+    }
+
+    /// This status, with each container unready that `latest` has unready. It is what may be said
+    /// while `latest` is refused.
+    pub(crate) fn no_readier_than(mut self, latest: &Self, now: Timestamp) -> Self {
+        let unready =
+            latest.status().into_iter().flat_map(containers::all).filter(|(_, found)| !found.ready);
+        let is_ready_here = |id: &String| {
+            self.status().is_none_or(|status| {
+                containers::all(status)
+                    .any(|(_, found)| found.ready && found.container_id.as_ref() == Some(id))
+            })
+        };
+        let ids: Vec<_> = unready
+            .filter_map(|(_, found)| found.container_id.clone())
+            .filter(is_ready_here)
+            .collect();
+        self.probes.extend(ids.into_iter().map(|container_id| PendingProbe {
+            probe: Probe { container_id, kind: ProbeKind::Readiness, passed: false },
+            stamp: Stamp { at: now, flips: 0 },
+            decides_conditions: true,
+        }));
+        self
+    }
+
+    fn probed(mut self, probed: bool) -> Self {
+        self.published.iter_mut().for_each(|published| published.probed = probed);
+        self
     }
 
     /// Fixes the outcome as Failed. The first reason stands.
@@ -159,6 +126,14 @@ impl Accepted {
         Self { finished: true, ..self.clone() }.ended(pod)
     }
 
+    pub(crate) fn finish_with(
+        &self,
+        given: &Arc<PodStatus>,
+        pod: &Admission<'_>,
+    ) -> Result<Self, Refusal> {
+        Ok(Self { ends_with_a_status: true, ..self.publish(given, pod)?.finish(pod) })
+    }
+
     /// Records a probe's result. `None` if it changes nothing.
     pub(crate) fn probe(
         &self,
@@ -172,13 +147,15 @@ impl Accepted {
             let known = || containers::all(&published.status).map(|(_, container)| container);
             if known().any(|container| probe.changes(container)) {
                 let mut status = PodStatus::clone(&published.status);
-                probe.apply(&mut status, pod.spec);
-                return Some(self.with_status(
-                    Arc::new(status),
-                    published.carried.clone(),
-                    self.probes.clone(),
-                    pod,
-                ));
+                probe.apply(&mut status);
+                let probed = published.probed || kind == ProbeKind::Readiness;
+                if kind == ProbeKind::Readiness {
+                    derive_readiness(&mut status, pod.spec);
+                }
+                let (carried, probes) = (published.carried.clone(), self.probes.clone());
+                return Some(
+                    self.with_status(Arc::new(status), carried, probes, pod).probed(probed),
+                );
             }
             if known().any(|container| probe.finds(container))
                 || known().count() >= pod.spec.container_count()
@@ -191,14 +168,20 @@ impl Accepted {
         let same =
             |old: &PendingProbe| old.probe.container_id == container_id && old.probe.kind == kind;
         let earlier = next.probes.iter().position(same).map(|at| next.probes.remove(at));
-        if earlier.as_ref().is_some_and(|earlier| earlier.probe.passed == passed) {
+        if earlier
+            .as_ref()
+            .is_some_and(|earlier| earlier.probe.passed == passed && earlier.decides_conditions)
+        {
             return None;
         }
         if next.probes.len() >= 2 * pod.spec.container_count() + SPARE_PROBES {
             next.probes.remove(0);
         }
-        let stamp = Stamp { at: (pod.now)(), flips: earlier.is_some().into() };
-        next.probes.push(PendingProbe { probe, stamp });
+        let stamp = Stamp {
+            at: (pod.now)(),
+            flips: earlier.is_some_and(|earlier| earlier.probe.passed != passed).into(),
+        };
+        next.probes.push(PendingProbe { probe, stamp, decides_conditions: true });
         Some(next)
     }
 
@@ -226,7 +209,12 @@ impl Accepted {
                 let lost = self.finished.then(|| as_lost(old)).flatten();
                 let old = lost.as_ref().unwrap_or(old);
                 check_step(spec, kind, old, new)?;
-                if containers::hides_exit(spec, kind, old, new) {
+                let is_like = |(_, kept): &(Kind, ContainerStatus)| {
+                    kept.name == old.name
+                        && containers::terminated(kept).is_some()
+                            == containers::terminated(old).is_some()
+                };
+                if containers::hides_exit(spec, kind, old, new) && !hidden.iter().any(is_like) {
                     hidden.push((kind, old.clone()));
                 }
             }
@@ -236,6 +224,7 @@ impl Accepted {
 
     fn ended(mut self, pod: &Admission<'_>) -> Self {
         self.ended_at.get_or_insert_with(pod.now);
+        self.ends_with_a_status = false;
         match &self.published {
             Some(old) => {
                 self.with_status(old.status.clone(), old.carried.clone(), self.probes.clone(), pod)
@@ -275,6 +264,7 @@ impl Accepted {
                 .unwrap_or(pod.tracked_at),
             status,
             carried,
+            probed: previous.is_some_and(|old| old.probed),
             before_end,
         };
         let (failure, hidden_exits) = (self.failure.clone(), self.hidden_exits.clone());
@@ -289,36 +279,5 @@ pub(super) fn check_phase(terminal: Option<&str>, published: Option<&str>) -> Re
             published: published.to_owned(),
         }),
         _ => Ok(()),
-    }
-}
-
-/// Gives `status` the fields that keep their last value. It is copied only if one is missing.
-pub(super) fn carry_fields(
-    previous: &PodStatus,
-    status: &mut Arc<PodStatus>,
-    carried: &mut Carried,
-) {
-    if status.phase.is_none() && previous.phase.is_some() {
-        Arc::make_mut(status).phase.clone_from(&previous.phase);
-    }
-    if status.observed_generation < previous.observed_generation {
-        Arc::make_mut(status).observed_generation = previous.observed_generation;
-    }
-    if status.pod_ips.is_none() && (previous.pod_ips.is_some() || previous.pod_ip.is_some()) {
-        let status = Arc::make_mut(status);
-        (status.pod_ip, status.pod_ips) = (previous.pod_ip.clone(), previous.pod_ips.clone());
-        carried.pod_ips = true;
-    }
-    if status.host_ips.is_none() && (previous.host_ips.is_some() || previous.host_ip.is_some()) {
-        let status = Arc::make_mut(status);
-        (status.host_ip, status.host_ips) = (previous.host_ip.clone(), previous.host_ips.clone());
-        carried.host_ips = true;
-    }
-    for type_ in SHARED {
-        if let (None, Some(old)) =
-            (conditions::get(status, type_), conditions::get(previous, type_))
-        {
-            conditions::put(Arc::make_mut(status), old.clone());
-        }
     }
 }

@@ -1,13 +1,15 @@
 //! Works out the status to write, from what was accepted and what the server holds.
 
-use super::admit::{Accepted, Carried, carry_fields, check_phase};
+use super::accepted::Accepted;
+use super::admit::check_phase;
+use super::carry::{Carried, carry_fields, drop_carried};
 use super::conditions::{self, CONTAINERS_READY, READY};
 use super::containers::{self, check_step, find, terminated};
 use super::ending::{self, FAILED, Phase, is_terminal};
 use super::normalise::normalise;
 use super::ownership::DISRUPTION_TARGET;
-use super::probe::ProbeKind;
-use super::spec::{Kind, Spec};
+use super::probe::{ProbeKind, derive_readiness};
+use super::spec::Spec;
 use super::stamps::{self, Origin, Stamp, Transition};
 use super::{Ownership, Refusal};
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
@@ -23,6 +25,8 @@ pub(crate) struct Context<'a> {
     /// The first terminal phase seen on the server.
     pub(crate) stored_end: Option<&'a Phase>,
     pub(crate) agreed: &'a [Transition],
+    /// As last agreed with the server.
+    pub(crate) start_time: Option<Timestamp>,
     pub(crate) created: Option<Timestamp>,
     pub(crate) tracked_at: Timestamp,
     pub(crate) now: Timestamp,
@@ -55,17 +59,14 @@ impl Basis {
     }
 }
 
-/// The writer's whole part of the status, as it may be sent now.
+/// The writer's whole part of the status, as it may be sent now. Where the accepted status clashes
+/// with the server's, the server's story stands, and the broken rule is returned too.
 pub(crate) fn compose(
     accepted: &Accepted,
     pod: &Context<'_>,
     basis: Basis,
-) -> Result<PodStatus, Refusal> {
+) -> (PodStatus, Option<Refusal>) {
     let (mut status, refusal) = build(accepted, pod, basis);
-    // Nothing keeps `finish` from landing: where the two clash, the server's story stands.
-    if let Some(refusal) = refusal.filter(|_| !accepted.finished) {
-        return Err(refusal);
-    }
     if is_terminal(&status)
         && pod.stored_end.is_none()
         && !accepted.finished
@@ -81,7 +82,7 @@ pub(crate) fn compose(
         before.impose(&mut status);
     }
     share_disruption_target(&mut status, pod.stored);
-    Ok(status)
+    (status, refusal)
 }
 
 /// As `compose`, with a held terminal phase shown.
@@ -89,18 +90,18 @@ pub(crate) fn read_back(accepted: &Accepted, pod: &Context<'_>) -> PodStatus {
     build(accepted, pod, Basis::All).0
 }
 
-/// Also returns the first rule that the server's status showed to be broken.
 fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> (PodStatus, Option<Refusal>) {
     let mut refusal = None;
     let mut status = merge(accepted, pod, basis, &mut refusal);
     let probe_stamp = apply_probes(accepted, &mut status, pod.spec);
     end(accepted, &mut status, pod, &mut refusal);
-    let gates = follow_gates(&mut status, pod);
+    let gates = follow_gates(&mut status, pod, accepted.finished);
 
     let start = accepted.published.as_ref().map(|published| published.start_time);
     let ours = || pod.tracked_at.max(pod.created.unwrap_or(pod.tracked_at));
     let start = start.filter(|start| *start != pod.tracked_at).unwrap_or_else(ours);
-    status.start_time = pod.stored.start_time.clone().or(Some(Time(start)));
+    status.start_time =
+        pod.start_time.map(Time).or(pod.stored.start_time.clone()).or(Some(Time(start)));
 
     for condition in status.conditions.iter_mut().flatten() {
         if let Some(origin) = origin(condition, accepted, pod, probe_stamp, gates) {
@@ -179,7 +180,10 @@ fn merge(
         let keep_stored = match find(&status, kind, &stored.name) {
             None => pod.spec.position(kind, &stored.name).is_some(),
             Some(ours) => check_step(pod.spec, kind, stored, ours).is_err_and(|broken| {
-                if !published.carried.containers.contains(&stored.name) {
+                // `finish` ends a container that still runs, so that is no revival.
+                let is_moot =
+                    accepted.finished && matches!(broken, Refusal::ContainerRevived { .. });
+                if !is_moot && !published.carried.containers.contains(&stored.name) {
                     refusal.get_or_insert(broken);
                 }
                 true
@@ -196,30 +200,22 @@ fn merge(
     status
 }
 
-fn drop_carried(status: &mut PodStatus, carried: &Carried) {
-    for kind in Kind::ALL {
-        if let Some(list) = containers::list_mut(status, kind) {
-            list.retain(|container| !carried.containers.contains(&container.name));
-        }
-    }
-    if carried.pod_ips {
-        (status.pod_ip, status.pod_ips) = (None, None);
-    }
-    if carried.host_ips {
-        (status.host_ip, status.host_ips) = (None, None);
-    }
-}
-
 /// Applies the probes that waited for the server's containers. Returns the stamp for readiness.
 fn apply_probes(accepted: &Accepted, status: &mut PodStatus, spec: &Spec) -> Option<Stamp> {
-    let mut stamp = None;
+    let (mut stamp, mut changed) = (None, false);
     for pending in &accepted.probes {
         if containers::all(status).any(|(_, container)| pending.probe.finds(container)) {
-            pending.probe.apply(status, spec);
-            if pending.probe.kind == ProbeKind::Readiness {
-                stamp = Some(pending.stamp);
+            let changes = pending.probe.apply(status);
+            if pending.probe.kind == ProbeKind::Readiness && pending.decides_conditions {
+                (stamp, changed) = (Some(pending.stamp), changed | changes);
             }
         }
+    }
+    // Published conditions predate such a probe, or were derived without the server's containers.
+    let outdated =
+        accepted.published.as_ref().is_some_and(|published| stamp.is_some() || published.probed);
+    if changed || outdated {
+        derive_readiness(status, spec);
     }
     stamp
 }
@@ -235,7 +231,10 @@ fn end(
     }
     if let Some(stored_end) = pod.stored_end.filter(|end| end.phase != status.phase) {
         let said = accepted.failure.is_some()
-            || accepted.status().is_some_and(|given| given.phase.is_some());
+            || accepted
+                .published
+                .as_ref()
+                .is_some_and(|given| given.status.phase.is_some() && !given.carried.phase);
         if let Err(broken) =
             check_phase(stored_end.phase.as_deref(), status.phase.as_deref().filter(|_| said))
         {
@@ -267,15 +266,22 @@ enum Gates {
 }
 
 /// Lets the readiness gates decide Ready.
-fn follow_gates(status: &mut PodStatus, pod: &Context<'_>) -> Gates {
+fn follow_gates(status: &mut PodStatus, pod: &Context<'_>, finished: bool) -> Gates {
     let gates = &pod.spec.readiness_gates;
     let Some(mut ready) = conditions::get(status, READY).filter(|_| !gates.is_empty()).cloned()
     else {
         return Gates::None;
     };
     if let Some(open) = conditions::ready_with_open_gates(pod.spec, status) {
-        let ended = conditions::ended(READY, status.phase.as_deref().unwrap_or_default());
-        conditions::restate(&mut ready, ended.unwrap_or(open));
+        conditions::restate(&mut ready, open);
+    }
+    // An open gate must not make an ended pod ready, and a finished static pod keeps its phase.
+    let phase = status.phase.as_deref().filter(|_| is_terminal(status));
+    if let Some(phase) = phase.or(finished.then_some(FAILED))
+        && let Some(ended) = conditions::ended(READY, phase)
+        && (ready.status == "True" || conditions::get(status, READY) != Some(&ready))
+    {
+        conditions::restate(&mut ready, ended);
     }
     // A gate that this writer owns goes out in the same write.
     let is_open = |gate: &str| {

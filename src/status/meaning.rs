@@ -1,6 +1,8 @@
 //! Compares statuses by what they mean, not by how they are spelled.
 
 use super::quantity::thousandths;
+use super::{conditions, containers, spec::Kind};
+use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::{Map, Value};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -28,22 +30,58 @@ impl Meaning {
 
     /// Whether this has a field, condition or pod IP that `wanted` lacks.
     pub(crate) fn exceeds(&self, wanted: &Self) -> bool {
-        has_more_fields(&self.0, &wanted.0) || self.has_other_pod_ip(wanted)
+        let addresses = |meaning: &Self| meaning.0["podIPs"].as_array().map_or(0, Vec::len);
+        has_more_fields(&self.0, &wanted.0) || addresses(self) > addresses(wanted)
     }
+}
 
-    pub(crate) fn has_other_pod_ip(&self, wanted: &Self) -> bool {
-        self.pod_ips().iter().any(|address| !wanted.pod_ips().contains(address))
-    }
+/// A quick look that finds the commonest changes. False proves nothing.
+pub(crate) fn plainly_differs(a: &PodStatus, b: &PodStatus) -> bool {
+    let differ = |a: &Option<String>, b: &Option<String>| {
+        a.as_deref().unwrap_or_default() != b.as_deref().unwrap_or_default()
+    };
+    differ(&a.phase, &b.phase)
+        || differ(&a.message, &b.message)
+        || conditions::list(a).iter().any(|ours| {
+            conditions::get(b, &ours.type_).is_none_or(|theirs| theirs.status != ours.status)
+        })
+}
 
-    /// The types of the conditions that this has and `other` lacks.
-    pub(crate) fn conditions_beyond(&self, other: &Self) -> impl Iterator<Item = &str> {
-        let types = self.0["conditions"].as_object().into_iter().flat_map(Map::keys);
-        types.map(String::as_str).filter(|type_| other.0["conditions"].get(type_).is_none())
+/// Gives `stored` the spelling of `wanted` where the server is known to use another, so that two
+/// statuses that mean the same are usually equal.
+pub(crate) fn respell_like(stored: &mut PodStatus, wanted: &PodStatus) {
+    fn match_empty<T: Default + PartialEq>(stored: &mut Option<T>, wanted: &Option<T>) {
+        stored.take_if(|value| wanted.is_none() && *value == T::default());
     }
+    if let Some(list) = &mut stored.conditions {
+        list.sort_by_key(|stored| {
+            conditions::list(wanted).iter().position(|wanted| wanted.type_ == stored.type_)
+        });
+    }
+    for kind in Kind::ALL {
+        for (stored, wanted) in containers::list_mut(stored, kind)
+            .iter_mut()
+            .flatten()
+            .zip(containers::list(wanted, kind))
+        {
+            match_empty(&mut stored.last_state, &wanted.last_state);
+            match_empty(&mut stored.resources, &wanted.resources);
+        }
+    }
+}
 
-    fn pod_ips(&self) -> &[Value] {
-        self.0["podIPs"].as_array().map_or(&[], Vec::as_slice)
-    }
+pub(crate) fn has_other_pod_ip(stored: &PodStatus, wanted: &PodStatus) -> bool {
+    let wanted = wanted.pod_ips.as_deref().unwrap_or_default();
+    stored.pod_ips.iter().flatten().any(|address| !wanted.contains(address))
+}
+
+/// The types of the conditions that `a` has and `b` lacks.
+pub(crate) fn conditions_beyond<'a>(
+    a: &'a PodStatus,
+    b: &PodStatus,
+) -> impl Iterator<Item = &'a str> {
+    let types = conditions::list(a).iter().map(|condition| condition.type_.as_str());
+    types.filter(|type_| conditions::get(b, type_).is_none())
 }
 
 fn has_more_fields(stored: &Value, wanted: &Value) -> bool {

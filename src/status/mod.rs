@@ -16,7 +16,9 @@
 //! # Ok::<(), serde_json::Error>(())
 //! ```
 
+mod accepted;
 mod admit;
+mod carry;
 mod compose;
 mod conditions;
 mod containers;
@@ -34,10 +36,13 @@ mod spec;
 mod stamps;
 mod urgency;
 
-pub(crate) use admit::{Accepted, Admission};
+pub(crate) use accepted::Accepted;
+pub(crate) use admit::Admission;
 pub(crate) use compose::{Basis, Context, compose, read_back};
 pub(crate) use ending::{Phase, is_terminal};
-pub(crate) use meaning::Meaning;
+pub(crate) use meaning::{
+    Meaning, conditions_beyond, has_other_pod_ip, plainly_differs, respell_like,
+};
 pub use message::{TerminationSources, termination_message};
 pub(crate) use normalise::prepare;
 pub(crate) use ownership::Ownership;

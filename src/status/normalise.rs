@@ -30,6 +30,9 @@ pub(super) fn normalise(status: &mut PodStatus, spec: &Spec) {
         keep_last(conditions, |condition| &condition.type_);
         conditions.iter_mut().for_each(|condition| cut(&mut condition.last_probe_time));
     }
+    k8s_openapi::k8s_if_ge_1_37! {
+        status.volume_health.iter_mut().for_each(|volumes| keep_last(volumes, |volume| &volume.name));
+    }
     pair(&mut status.pod_ip, &mut status.pod_ips, |address| &address.ip, |ip| PodIP { ip });
     pair(&mut status.host_ip, &mut status.host_ips, |address| &address.ip, |ip| HostIP { ip });
 
@@ -48,6 +51,17 @@ pub(super) fn normalise(status: &mut PodStatus, spec: &Spec) {
     let count = spec.container_count().max(containers::all(status).count()).max(1);
     for kind in Kind::ALL {
         for container in list_mut(status, kind).iter_mut().flatten() {
+            container
+                .volume_mounts
+                .iter_mut()
+                .for_each(|mounts| keep_last(mounts, |mount| &mount.mount_path));
+            if let Some(statuses) = &mut container.allocated_resources_status {
+                keep_last(statuses, |status| &status.name);
+                for resources in statuses.iter_mut().filter_map(|status| status.resources.as_mut())
+                {
+                    keep_last(resources, |resource| &resource.resource_id);
+                }
+            }
             for state in container.state.iter_mut().chain(&mut container.last_state) {
                 normalise_state(state, MESSAGE_BYTES_PER_POD / count);
             }

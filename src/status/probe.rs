@@ -33,7 +33,8 @@ impl Probe {
         self.finds(container) && current != Some(self.passed) && !(self.passed && stopped)
     }
 
-    pub(super) fn apply(&self, status: &mut PodStatus, spec: &Spec) {
+    /// Sets the container's field, and returns whether that changed it.
+    pub(super) fn apply(&self, status: &mut PodStatus) -> bool {
         let mut changed = false;
         for kind in Kind::ALL {
             let list = containers::list_mut(status, kind).iter_mut().flatten();
@@ -45,19 +46,18 @@ impl Probe {
                 }
             }
         }
-        if changed && self.kind == ProbeKind::Readiness {
-            let containers_ready = conditions::containers_ready(
-                spec,
-                status,
-                status.phase.as_deref().unwrap_or_default(),
-            );
-            let ready = conditions::ready_from(&containers_ready);
-            for (type_, derived) in [(READY, ready), (CONTAINERS_READY, containers_ready)] {
-                match conditions::get_mut(status, type_) {
-                    Some(condition) => conditions::restate(condition, derived),
-                    None => conditions::put(status, derived),
-                }
-            }
+        changed
+    }
+}
+
+pub(super) fn derive_readiness(status: &mut PodStatus, spec: &Spec) {
+    let containers_ready =
+        conditions::containers_ready(spec, status, status.phase.as_deref().unwrap_or_default());
+    let ready = conditions::ready_from(&containers_ready);
+    for (type_, derived) in [(READY, ready), (CONTAINERS_READY, containers_ready)] {
+        match conditions::get_mut(status, type_) {
+            Some(condition) => conditions::restate(condition, derived),
+            None => conditions::put(status, derived),
         }
     }
 }

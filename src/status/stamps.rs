@@ -1,6 +1,6 @@
 //! The `lastTransitionTime` of conditions.
 
-use super::admit::{Accepted, Published};
+use super::accepted::{Accepted, Published};
 use super::conditions;
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

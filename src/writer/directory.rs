@@ -4,6 +4,7 @@
 use super::pod::{Delete, Learned, PodKey};
 use super::shared::Shared;
 use super::tombstones::Tombstones;
+use super::tracking::WATCH_PATIENCE;
 use super::{Error, EventKind, Handle};
 use crate::api::View;
 use crate::{Level, engine, lock};
@@ -36,6 +37,8 @@ pub(super) struct Directory {
     /// Tracked pods, by [`name_key`].
     pub(super) by_name: BTreeMap<Box<str>, Handle>,
     pub(super) tombstones: Tombstones,
+    /// The watch may lag behind our writes to these.
+    pub(super) forgotten: Tombstones,
     pub(super) has_feeds: bool,
 }
 
@@ -43,7 +46,7 @@ pub(super) struct Seen {
     /// `None` while the pod is tracked, which then holds the view itself. Also after that, as the
     /// watch may not have shown our last write yet.
     pub(super) view: Option<Box<View>>,
-    version: Box<str>,
+    pub(super) version: Box<str>,
     source: Source,
     shown_at: u64,
     /// For a mirror pod.
@@ -118,7 +121,8 @@ impl Shared {
         };
         let pod = handle.key();
         if pod.is_static {
-            return pod.lose_mirror(Some(uid));
+            pod.lose_mirror(Some(uid), Some(self.engine.now() + WATCH_PATIENCE));
+            return handle.requeue(Level::Normal);
         }
         directory.unlist(pod);
         drop(directory);
@@ -175,7 +179,16 @@ impl Shared {
         let mut directory = lock(&self.directory);
         handle.key().retired.store(true, Relaxed);
         directory.unlist(handle.key());
+        directory.forgotten.add(&handle.key().id.uid, self.tick());
         handle.remove()
+    }
+
+    /// By the pod's own UID, or by its mirror's.
+    pub(super) fn get(&self, uid: &str) -> Option<Handle> {
+        self.engine.get(uid).or_else(|| {
+            let directory = lock(&self.directory);
+            directory.static_pod(directory.seen.get(uid)?.mirror_name.as_deref()?)
+        })
     }
 
     pub(super) fn find(&self, namespace: &str, name: &str) -> Option<Handle> {
@@ -204,5 +217,5 @@ impl Shared {
 
 fn verify(handle: &Handle) {
     handle.key().remote().demand_read();
-    _ = handle.touch(Level::Normal);
+    handle.requeue(Level::Normal);
 }

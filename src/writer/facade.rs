@@ -157,9 +157,9 @@ impl Writer {
         self.track_as(pod, Tracking { is_static: true, ..self.tracking() })
     }
 
-    /// The handle of the tracked pod with this UID.
+    /// The handle of the tracked pod with this UID. A mirror's UID finds its static pod.
     pub fn get(&self, uid: &str) -> Option<PodHandle> {
-        self.shared.engine.get(uid).map(|handle| self.pod_handle(handle))
+        self.shared.get(uid).map(|handle| self.pod_handle(handle))
     }
 
     /// The handle of the tracked pod with this name; of the newest, if an old one is still tracked.
@@ -172,14 +172,12 @@ impl Writer {
         self.shared.engine.handles().into_iter().map(|handle| self.pod_handle(handle)).collect()
     }
 
-    /// [Forgets](PodHandle::forget) every pod but those with these UIDs.
+    /// [Forgets](PodHandle::forget) every pod but those with these UIDs, and the static pods of
+    /// mirrors with these UIDs.
     pub fn keep_only<S: AsRef<str>>(&self, uids: impl IntoIterator<Item = S>) {
-        let uids: Vec<S> = uids.into_iter().collect();
-        let kept: HashSet<&str> = uids.iter().map(AsRef::as_ref).collect();
-        self.pods()
-            .iter()
-            .filter(|pod| !kept.contains(pod.id().uid.as_str()))
-            .for_each(PodHandle::forget);
+        let listed = uids.into_iter().filter_map(|uid| self.get(uid.as_ref()));
+        let kept: HashSet<_> = listed.map(|pod| pod.id().uid.clone()).collect();
+        self.pods().iter().filter(|pod| !kept.contains(&pod.id().uid)).for_each(PodHandle::forget);
     }
 
     /// A new feed, for the events of one watch. See [`Config::for_feeds`].

@@ -109,8 +109,7 @@ impl PodHandle {
     ///
     /// As `publish`. If the status is refused, the pod is still finished, with the previous one.
     pub fn finish_with(&self, status: PodStatus) -> Result<Ticket, Error> {
-        let both =
-            |given| self.call(|accepted, pod| Ok(accepted.publish(&given, pod)?.finish(pod)));
+        let both = |given| self.call(|accepted, pod| Ok(accepted.finish_with(&given, pod)?));
         self.prepare(status).and_then(both).inspect_err(|_| drop(self.finish()))
     }
 
@@ -130,6 +129,11 @@ impl PodHandle {
         let accepted = self.handle.latest().unwrap_or_default();
         let known = self.handle.key().known.load_full();
         self.shown(&accepted, &known, &stored_status(&known))
+    }
+
+    /// False once the pod is gone or forgotten, or the writer has stopped.
+    pub fn is_tracked(&self) -> bool {
+        self.handle.is_registered()
     }
 
     /// Whether the server holds all of the latest status that may be sent.
@@ -162,7 +166,8 @@ impl PodHandle {
         let known = tracked.known.load();
         let pod = Admission {
             spec: &known.spec,
-            stored_end: known.stored_end.as_deref(),
+            // A mirror's phase may be an earlier static pod's.
+            stored_end: known.stored_end.as_deref().filter(|_| !tracked.is_static),
             tracked_at: tracked.tracked_at,
             is_static: tracked.is_static,
             now: &|| config.now(),

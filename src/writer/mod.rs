@@ -5,6 +5,7 @@
 
 mod config;
 mod directory;
+mod draft;
 mod error;
 mod event;
 mod facade;

@@ -1,17 +1,18 @@
 //! Decides what a pod needs next. Makes no request.
 
 use super::Handle;
+use super::draft::Draft;
 use super::pod::{Delete, Known, Learned, Remote, Tracked};
 use super::shared::Shared;
 use crate::api::{Guard, Verb, View};
-use crate::status::{Accepted, Basis, Change, Context, Meaning, Refusal, Transition, compose};
-use crate::{Level, Obstacle, lock};
-use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
-use serde_json::Value;
+use crate::status::{Accepted, Change, Refusal, Transition, conditions_beyond, has_other_pod_ip};
+use crate::{Level, Obstacle};
+use k8s_openapi::jiff::Timestamp;
 use std::{sync::Arc, time::Duration};
 
 /// After this many conflicts in a row, a write is guarded by the status and not by the version.
 pub(super) const CONFLICTS_BEFORE_PATCH: u32 = 2;
+const CONFLICTS_BEFORE_BACKOFF: u32 = 8;
 
 pub(super) enum Step {
     /// The server holds all that may be sent.
@@ -30,20 +31,8 @@ pub(super) enum Step {
     },
 }
 
-/// A status to write, beside the part of the server's that it replaces.
-pub(super) struct Draft {
-    pub(super) basis: Basis,
-    pub(super) wanted: Forms,
-    pub(super) stored: Forms,
-}
-
-pub(super) struct Forms {
-    pub(super) typed: PodStatus,
-    pub(super) json: Value,
-    pub(super) meaning: Meaning,
-}
-
 impl Shared {
+    /// Also leaves in `remote` why the server's status falls short of the published one, if it does.
     pub(super) fn plan(
         &self,
         pod: &Tracked,
@@ -61,20 +50,40 @@ impl Shared {
             None => {}
         }
         let known = pod.known.load();
+        // The event of a static pod's next mirror ends this wait.
+        let await_mirror =
+            || if accepted.serial == 0 { Step::Rest } else { Step::Wait(Duration::MAX) };
         let Some(view) = known.view.clone() else {
-            // A static pod with no mirror. The event of the next one ends the wait.
-            return if accepted.serial == 0 { Step::Rest } else { Step::Wait(Duration::MAX) };
+            return await_mirror();
         };
-        let draft = match self.draft(pod, &known, &view, remote, accepted, wall) {
+        let stored = match view.typed_status() {
+            Ok(stored) => stored,
+            Err(error) => {
+                return Step::Fail(Obstacle::unavailable(format_args!(
+                    "unreadable status: {error}"
+                )));
+            }
+        };
+        let draft = self.draft(pod, &known, stored, remote, accepted, wall);
+        let shortfall = draft.as_ref().map_or_else(Some, |draft| draft.shortfall.as_ref());
+        if pod.is_static && matches!(shortfall, Some(Refusal::PhaseIsFinal { .. })) {
+            // This mirror ended with an earlier static pod.
+            return await_mirror();
+        }
+        remote.shortfall = shortfall.cloned().map(Box::new);
+        let draft = match draft {
             Ok(draft) => draft,
-            Err(step) => return step,
+            Err(refusal) => return Step::Refuse(refusal),
         };
+
         if !(remote.unsure || accepted.forced > remote.forced) && remote.is_in_step(&draft) {
             remote.agree(&draft, accepted);
-            return if self.delete_is_due(pod, &known, remote, accepted) {
-                Step::Delete(view)
-            } else {
-                Step::Rest
+            return match draft.shortfall {
+                _ if self.delete_is_due(pod, &known, remote, accepted) => Step::Delete(view),
+                Some(refusal) if draft.fallback.is_some() || accepted.ends_with_a_status() => {
+                    Step::Refuse(refusal)
+                }
+                _ => Step::Rest,
             };
         }
         if accepted.serial == 0
@@ -104,87 +113,25 @@ impl Shared {
         if view.deleting {
             handle.mark_ending();
         }
-        let draft = self.draft(pod, &known, view, &remote, &accepted, wall);
-        let releases = accepted.is_finished() && view.deleting;
-        let due = draft.as_ref().map_or(true, |draft| !remote.is_in_step(draft))
+        let stored = view.typed_status().ok();
+        let draft = stored
+            .and_then(|stored| self.draft(pod, &known, stored, &remote, &accepted, wall).ok());
+        let is_settled = |draft: &Draft| {
+            remote.is_in_step(draft) && draft.shortfall.as_ref() == remote.shortfall.as_deref()
+        };
+        let due = !draft.as_deref().is_some_and(is_settled)
             || self.delete_is_due(pod, &known, &remote, &accepted);
         drop(remote);
         let level = match &draft {
-            Ok(draft) if due => {
+            Some(draft) if due => {
                 let (stored, wanted) = (&draft.stored.typed, &draft.wanted.typed);
                 let change = Change::new(stored, wanted).acknowledging(stored.start_time.is_none());
-                self.config.classify(&change.or_ending(releases))
+                self.config.classify(&change.or_ending(accepted.is_finished() && view.deleting))
             }
             _ if due || learned == Learned::Awaited => Level::Normal,
             _ => return,
         };
-        _ = handle.touch(level);
-    }
-
-    /// The best status that the server has not refused.
-    fn draft(
-        &self,
-        pod: &Tracked,
-        known: &Known,
-        view: &View,
-        remote: &Remote,
-        accepted: &Accepted,
-        wall: Timestamp,
-    ) -> Result<Box<Draft>, Step> {
-        let unreadable =
-            |error| Step::Fail(Obstacle::unavailable(format_args!("unreadable status: {error}")));
-        let stored = view.typed_status().map_err(unreadable)?;
-        let context = Context { agreed: &remote.agreed, ..self.context(pod, known, &stored, wall) };
-        let mut first_refusal = None;
-        for basis in Basis::for_(accepted) {
-            let wanted = self.forms(compose(accepted, &context, basis).map_err(Step::Refuse)?);
-            let digest = (!remote.refused.is_empty() && accepted.forced == remote.forced)
-                .then(|| wanted.meaning.digest());
-            match remote.refused.iter().find(|(refused, _)| Some(*refused) == digest) {
-                Some((_, refusal)) => _ = first_refusal.get_or_insert(refusal),
-                None => {
-                    let stored = self.stored_forms(stored, &wanted);
-                    return Ok(Box::new(Draft { basis, wanted, stored }));
-                }
-            }
-        }
-        Err(first_refusal.cloned().map_or(Step::Rest, Step::Refuse))
-    }
-
-    pub(super) fn context<'a>(
-        &'a self,
-        pod: &Tracked,
-        known: &'a Known,
-        stored: &'a PodStatus,
-        now: Timestamp,
-    ) -> Context<'a> {
-        Context {
-            spec: &known.spec,
-            ownership: &self.config.ownership,
-            stored,
-            stored_end: known.stored_end.as_deref(),
-            agreed: &[],
-            created: known
-                .view
-                .as_ref()
-                .and_then(|view| view.created)
-                .filter(|_| !pod.is_static)
-                .or(pod.created),
-            tracked_at: pod.tracked_at,
-            now,
-            is_static: pod.is_static,
-        }
-    }
-
-    pub(super) fn stored_forms(&self, stored: PodStatus, wanted: &Forms) -> Forms {
-        self.forms(self.config.ownership.part_to_replace(stored, &wanted.typed))
-    }
-
-    fn forms(&self, typed: PodStatus) -> Forms {
-        // A status has only string keys and times that format, so it always has a JSON form.
-        let mut json = serde_json::to_value(&typed).unwrap_or_default();
-        lock(&self.skew).strip(&mut json, self.engine.now());
-        Forms { meaning: Meaning::of(&json), typed, json }
+        handle.requeue(level);
     }
 
     pub(super) fn delete_is_due(
@@ -206,10 +153,14 @@ impl Shared {
 
 impl Remote {
     fn is_in_step(&self, Draft { wanted, stored, .. }: &Draft) -> bool {
-        wanted.meaning == stored.meaning
-            || self
-                .diverged
-                .is_some_and(|pair| pair == (wanted.meaning.digest(), stored.meaning.digest()))
+        wanted.means_the_same_as(stored)
+            || self.diverged.is_some_and(|pair| pair == (wanted.digest(), stored.digest()))
+    }
+
+    /// Returns whether the pod should now back off, like one whose writes fail.
+    pub(super) fn count_conflict(&mut self) -> bool {
+        self.conflicts = self.conflicts.saturating_add(1);
+        self.conflicts >= CONFLICTS_BEFORE_BACKOFF
     }
 
     /// If the status's guard keeps failing, the version's takes turns with it: something between
@@ -225,8 +176,8 @@ impl Remote {
     /// first, and can leave the second with an empty status.
     fn is_beyond_apply(&self, Draft { wanted, stored, .. }: &Draft) -> bool {
         let is_ours = |type_: &str| self.added_conditions.iter().any(|added| **added == *type_);
-        stored.meaning.has_other_pod_ip(&wanted.meaning)
-            || !stored.meaning.conditions_beyond(&wanted.meaning).all(is_ours)
+        has_other_pod_ip(&stored.typed, &wanted.typed)
+            || !conditions_beyond(&stored.typed, &wanted.typed).all(is_ours)
     }
 
     pub(super) fn note_added_conditions(
@@ -234,11 +185,11 @@ impl Remote {
         verb: Verb,
         Draft { wanted, stored, .. }: &Draft,
     ) {
-        let removed: Vec<_> = stored.meaning.conditions_beyond(&wanted.meaning).collect();
+        let removed: Vec<_> = conditions_beyond(&stored.typed, &wanted.typed).collect();
         self.added_conditions.retain(|added| !removed.contains(&&**added));
         if verb == Verb::Apply {
             self.added_conditions
-                .extend(wanted.meaning.conditions_beyond(&stored.meaning).map(Box::from));
+                .extend(conditions_beyond(&wanted.typed, &stored.typed).map(Box::from));
             self.added_conditions.sort();
             self.added_conditions.dedup();
         }
@@ -246,11 +197,16 @@ impl Remote {
 
     /// The server holds the draft, or what it makes of it.
     pub(super) fn agree(&mut self, draft: &Draft, accepted: &Accepted) {
-        self.agreed = Transition::all_of(&draft.wanted.typed, accepted);
+        self.agreed =
+            Transition::all_of(&draft.wanted.typed, draft.fallback.as_ref().unwrap_or(accepted));
         self.agreed_serial = Some(accepted.serial);
         (self.conflicts, self.needs_patch) = (0, false);
-        if draft.basis == Basis::All {
-            (self.refused, self.reported_refusal) = (Vec::new(), None);
+        if draft.shortfall.is_none() {
+            self.standing =
+                Some((accepted.clone(), draft.wanted.typed.start_time.as_ref().map(|time| time.0)));
+            if draft.is_first_choice {
+                (self.refused, self.reported_refusal) = (Vec::new(), None);
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::api::View;
 use crate::lock;
-use crate::status::{Phase, Refusal, Spec, Transition};
+use crate::status::{Accepted, Phase, Refusal, Spec, Transition};
 use arc_swap::ArcSwap;
 use k8s_openapi::jiff::Timestamp;
 use std::sync::atomic::AtomicBool;
@@ -35,6 +35,7 @@ pub(super) struct PodKey(pub(super) Arc<Tracked>);
 pub(super) struct Tracked {
     pub(super) id: PodId,
     pub(super) is_static: bool,
+    pub(super) is_mirror: bool,
     pub(super) created: Option<Timestamp>,
     pub(super) tracked_at: Timestamp,
     /// On the engine's clock, like every `Duration` that stands for a time here.
@@ -82,12 +83,22 @@ pub(super) struct Remote {
     pub(super) seen_serial: u64,
     pub(super) agreed_serial: Option<u64>,
     pub(super) agreed: Box<[Transition]>,
-    /// Digests of statuses that the server refused, with its reasons.
-    pub(super) refused: Vec<(u64, Refusal)>,
+    /// What was accepted at the last full agreement, and the start time agreed on.
+    pub(super) standing: Option<(Accepted, Option<Timestamp>)>,
+    /// Why the last plan fell short of the published status.
+    pub(super) shortfall: Option<Box<Refusal>>,
+    pub(super) refused: Vec<Refused>,
     /// Digests of a status sent and of the other one that the server made of it.
     pub(super) diverged: Option<(u64, u64)>,
     pub(super) reported_refusal: Option<Box<Refusal>>,
     pub(super) reported_denial: bool,
+}
+
+/// A status that the server would not take.
+pub(super) struct Refused {
+    pub(super) digest: u64,
+    pub(super) why: Refusal,
+    pub(super) at: Duration,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -134,8 +145,16 @@ impl Tracked {
             .as_ref()
             .map_or(Ordering::Greater, |old| View::compare_versions(&view.version, &old.version));
         let outranks = asked.is_some_and(|asked| asked > remote.learned);
-        let is_better_copy =
-            order.is_eq() && view.exact && old.as_ref().is_some_and(|old| !old.exact);
+        // An answer that a feed has overtaken still gives the server's own JSON of a same status.
+        let mut is_better_copy = false;
+        if let Some(old) =
+            old.as_deref().filter(|old| view.exact && !old.exact && !outranks && order.is_le())
+            && old.uid == view.uid
+            && have_same_typed_status(old, &view)
+        {
+            (view, is_better_copy) =
+                (View { status: view.status, exact: true, ..old.clone() }, true);
+        }
         let awaited =
             remote.read_at.is_some() && (asked.is_some() || (order.is_gt() && !remote.must_read));
         if awaited {
@@ -173,12 +192,13 @@ impl Tracked {
         learned
     }
 
-    /// A static pod's mirror is gone: wait for the next one.
-    pub(super) fn lose_mirror(&self, uid: Option<&str>) {
+    /// A static pod's mirror is gone. It looks for the next one at `read_at`, and then waits.
+    pub(super) fn lose_mirror(&self, uid: Option<&str>, read_at: Option<Duration>) {
         let mut remote = self.remote();
         let known = self.known.load();
         if known.view.as_ref().map(|view| view.uid.as_str()) == uid {
             remote.start_over();
+            remote.read_at = read_at;
             self.known.store(Arc::new(Known {
                 view: None,
                 spec: known.spec.clone(),
@@ -191,14 +211,16 @@ impl Tracked {
 /// Keeps the old status where the new one says the same. Returns whether anything that bears on
 /// the next write differs.
 fn share_unchanged(old: &View, new: &mut View) -> bool {
-    let same_typed =
-        || matches!((old.typed_status(), new.typed_status()), (Ok(a), Ok(b)) if a == b);
-    let same_status =
-        old.status.get() == new.status.get() || (old.exact && !new.exact && same_typed());
+    let same_status = old.status.get() == new.status.get()
+        || (old.exact && !new.exact && have_same_typed_status(old, new));
     if same_status {
         (new.status, new.exact) = (old.status.clone(), old.exact || new.exact);
     }
     !same_status || old.uid != new.uid || old.deleting != new.deleting || old.spec != new.spec
+}
+
+fn have_same_typed_status(a: &View, b: &View) -> bool {
+    matches!((a.typed_status(), b.typed_status()), (Ok(a), Ok(b)) if a == b)
 }
 
 impl Remote {

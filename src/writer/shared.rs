@@ -62,7 +62,10 @@ impl Shared {
                     Some(Obstacle::unavailable("the first list of pods has not arrived"))
                 }))
             }
-            Error::Pending(None) if pod.is_static && pod.view().is_none() => {
+            Error::Pending(None)
+                if pod.is_static
+                    && (pod.view().is_none() || pod.known.load().stored_end.is_some()) =>
+            {
                 Error::Pending(Some(Obstacle::NoMirror))
             }
             error => error,

@@ -4,7 +4,7 @@ use super::directory::{Directory, name_key};
 use super::pod::{Known, Learned, PodKey, Remote, Tracked};
 use super::shared::Shared;
 use super::{Error, Handle, PodId};
-use crate::api::{is_mirror, is_name};
+use crate::api::{View, is_mirror, is_name};
 use crate::engine::{self, Placement};
 use crate::status::{Accepted, Spec};
 use crate::{Level, lock};
@@ -83,6 +83,7 @@ impl Shared {
         Tracked {
             id,
             is_static: tracking.is_static,
+            is_mirror: is_mirror(pod),
             created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
             tracked_at: tracking.first_seen,
             acknowledge_at: now + self.config.acknowledge_after,
@@ -100,26 +101,31 @@ impl Shared {
     fn take_name(&self, directory: &mut Directory, name: Box<str>, handle: &Handle) {
         let pod = handle.key();
         let rival = directory.by_name.get(&name).cloned();
-        let takes_mirror = |rival: &Handle| {
-            rival.key().is_static || rival.key().view().is_some_and(|view| view.is_mirror)
-        };
+        let takes_mirror = |rival: &Handle| rival.key().is_static || rival.key().is_mirror;
         let displaced = rival.as_ref().filter(|rival| pod.is_static && takes_mirror(rival));
         if let Some(displaced) = displaced {
             displaced.key().retired.store(true, Relaxed);
             displaced.remove();
         }
 
+        let was_forgotten = directory.forgotten.contains(&pod.id.uid);
         let seen = match pod.is_static {
             true => {
-                directory.seen.values_mut().find(|seen| seen.mirror_name.as_ref() == Some(&name))
+                let mirrors = directory
+                    .seen
+                    .values_mut()
+                    .filter(|seen| seen.mirror_name.as_ref() == Some(&name));
+                mirrors.max_by(|a, b| View::compare_versions(&a.version, &b.version))
             }
             false => directory.seen.get_mut(pod.id.uid.as_str()),
         };
-        match seen.map(|seen| seen.view.take()) {
-            Some(Some(view)) => _ = pod.learn(*view, None, self.tick()),
+        let view = seen.map(|seen| seen.view.take());
+        if was_forgotten || matches!(view, Some(None)) {
             // It was tracked before, and the watch may lag behind those writes.
-            Some(None) => pod.remote().demand_read(),
-            None => {}
+            pod.remote().demand_read();
+        }
+        if let Some(view) = view.flatten() {
+            pod.learn(*view, None, self.tick());
         }
         let keeps_name = |rival: &Handle| {
             displaced.is_none()

@@ -1,7 +1,8 @@
 //! One turn of one pod: makes at most one request, and acts on the answer.
 
-use super::plan::{CONFLICTS_BEFORE_PATCH, Draft, Step};
-use super::pod::{Delete, Learned, PodKey};
+use super::draft::Draft;
+use super::plan::{CONFLICTS_BEFORE_PATCH, Step};
+use super::pod::{Delete, Learned, PodKey, Refused};
 use super::shared::Shared;
 use super::tracking::WATCH_PATIENCE;
 use super::{Error, EventKind};
@@ -13,10 +14,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-/// After this many conflicts in a row, the pod backs off like one whose writes fail.
-const CONFLICTS_BEFORE_BACKOFF: u32 = 8;
 /// As many as there are bases to try.
-const REFUSALS_KEPT: usize = 4;
+const REFUSALS_KEPT: usize = 8;
+/// A status that is published again this long after its refusal is sent again: a webhook or a
+/// policy may have changed its mind.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(30);
 
 /// Weak, because the engine that owns the sink is part of what it points at.
 pub(super) struct PodSink(pub(super) Arc<OnceLock<Weak<Shared>>>);
@@ -50,10 +52,7 @@ impl Turn<'_> {
             Step::Wait(wait) => Outcome::deferred(wait),
             Step::Fail(obstacle) => Outcome::failed(obstacle),
             Step::Deleted { serial } => self.deleted(serial),
-            Step::Refuse(refusal) => {
-                self.report_once(&refusal);
-                Outcome::refused(refusal)
-            }
+            Step::Refuse(refusal) => Outcome::refused(refusal),
         };
         unrequested.without_request()
     }
@@ -63,10 +62,15 @@ impl Turn<'_> {
         let mut remote = self.pod.remote();
         remote.in_turn = true;
         let calls = serial.saturating_sub(std::mem::replace(&mut remote.seen_serial, serial));
+        if calls > 0 {
+            remote.refused.retain(|refused| self.shared.engine.now() < refused.at + REFUSAL_MEMORY);
+        }
         let is_new = serial > 0 && remote.agreed_serial != Some(serial);
         let step = self.shared.plan(self.pod, &mut remote, self.accepted, wall);
         remote.is_waiting = matches!(step, Step::Wait(_));
+        let shortfall = remote.shortfall.clone();
         drop(remote);
+        shortfall.iter().for_each(|refusal| self.report_once(refusal));
         let mut counters = self.shared.counters();
         counters.coalesced += calls.saturating_sub(1);
         counters.suppressed += u64::from(is_new && matches!(step, Step::Rest));
@@ -81,17 +85,15 @@ impl Turn<'_> {
             None => (&pod.id.namespace, &pod.id.name),
         };
         let asked = shared.tick();
+        let node = known
+            .spec
+            .node_name
+            .as_deref()
+            .filter(|node| is_name(node))
+            .or(shared.config.node.as_deref());
         let answer = match by_list {
             false => shared.api.get(namespace, name).await,
-            true => {
-                let node = known
-                    .spec
-                    .node_name
-                    .as_ref()
-                    .filter(|node| is_name(node))
-                    .or(shared.config.node.as_ref());
-                shared.api.find(namespace, name, node.map(String::as_str)).await
-            }
+            true => shared.api.find(namespace, name, node).await,
         };
         let is_ours =
             |view: &View| if pod.is_static { view.is_mirror } else { view.uid == pod.id.uid };
@@ -101,7 +103,17 @@ impl Turn<'_> {
         ) {
             Ok(view) => {
                 pod.learn(view, Some(asked), shared.tick());
-                again()
+                match pod.view() {
+                    // The status changed again during the read.
+                    Some(view) if !view.exact && pod.remote().count_conflict() => {
+                        Outcome::failed(Obstacle::Contended)
+                    }
+                    _ => again(),
+                }
+            }
+            // A node may list only by node name, which a static pod's manifest need not give.
+            Err(Fault::Hidden) if pod.is_static && node.is_none() => {
+                self.on_fault(Fault::Gone, known.view.as_deref())
             }
             Err(Fault::Hidden) => {
                 pod.remote().read_by_list = true;
@@ -113,10 +125,16 @@ impl Turn<'_> {
 
     async fn write(&self, verb: Verb, view: &View, draft: &Draft) -> Outcome {
         let Self { shared, pod, .. } = *self;
-        let (stored, wanted) = (&draft.stored.json, draft.wanted.json.clone());
+        let Draft { stored, wanted, .. } = draft;
         let body = match verb {
-            Verb::Apply => apply_body(view, stored, wanted, shared.config.guard_writes),
-            _ => patch_body(view, stored, wanted, pod.remote().patch_guard()),
+            Verb::Apply => apply_body(
+                view,
+                &stored.typed,
+                &wanted.typed,
+                &wanted.unknown,
+                shared.config.guard_writes,
+            ),
+            _ => patch_body(view, &stored.json(), wanted.json(), pod.remote().patch_guard()),
         };
         // Set before sending, so that it also stands if this future is dropped or panics.
         let was_unsure = std::mem::replace(&mut pod.remote().unsure, true);
@@ -135,8 +153,7 @@ impl Turn<'_> {
                 again()
             }
             Fault::UnknownFields(paths, refusal) => {
-                if !lock(&shared.skew).learn(&paths, draft.wanted.json.clone(), shared.engine.now())
-                {
+                if !lock(&shared.skew).learn(&paths, wanted.json(), shared.engine.now()) {
                     return self.on_refused(refusal, draft);
                 }
                 if !shared.warned.skew.swap(true, Relaxed) {
@@ -159,9 +176,9 @@ impl Turn<'_> {
     fn on_stored(&self, verb: Verb, answer: View, asked: u64, draft: &Draft) -> Outcome {
         let Self { shared, pod, accepted } = *self;
         tracing::debug!(pod = %pod.id, uid = pod.id.uid, version = answer.version, ?verb, "status written");
-        let stored =
-            shared.stored_forms(answer.typed_status().unwrap_or_default(), &draft.wanted).meaning;
-        let (wanted, version) = (&draft.wanted.meaning, answer.version.clone());
+        let stored = shared.stored_forms(answer.typed_status().unwrap_or_default(), &draft.wanted);
+        let (wanted, version) = (&draft.wanted, answer.version.clone());
+        let differs = !stored.means_the_same_as(wanted);
         pod.learn(answer, Some(asked), shared.tick());
 
         let mut remote = pod.remote();
@@ -174,13 +191,14 @@ impl Turn<'_> {
         if is_all_that_changed && known.view.as_ref().is_some_and(|view| view.version == version) {
             remote.learned_in_turn = Learned::Nothing;
         }
-        if verb == Verb::Apply && stored.exceeds(wanted) {
-            remote.agreed = Transition::all_of(&draft.wanted.typed, accepted);
+        if verb == Verb::Apply && differs && stored.meaning().exceeds(wanted.meaning()) {
+            remote.agreed =
+                Transition::all_of(&wanted.typed, draft.fallback.as_ref().unwrap_or(accepted));
             remote.needs_patch = true;
             return again();
         }
         remote.agree(draft, accepted);
-        let diverged = (stored != *wanted).then(|| (wanted.digest(), stored.digest()));
+        let diverged = differs.then(|| (wanted.digest(), stored.digest()));
         let newly_diverged =
             std::mem::replace(&mut remote.diverged, diverged).is_none() && diverged.is_some();
         let delete_is_due = shared.delete_is_due(pod, &known, &remote, accepted);
@@ -190,12 +208,12 @@ impl Turn<'_> {
         if newly_diverged {
             shared.report(pod, EventKind::Diverged);
         }
-        if delete_is_due { again() } else { Outcome::stored() }
+        if delete_is_due || draft.shortfall.is_some() { again() } else { Outcome::stored() }
     }
 
     fn on_conflict(&self, sent_from: &View) -> Outcome {
         let mut remote = self.pod.remote();
-        remote.conflicts = remote.conflicts.saturating_add(1);
+        let backs_off = remote.count_conflict();
         let has_newer = self.pod.view().is_some_and(|view| view.version != sent_from.version);
         if remote.conflicts > CONFLICTS_BEFORE_PATCH {
             // The watch is evidently behind.
@@ -203,10 +221,7 @@ impl Turn<'_> {
         } else if remote.conflicts < CONFLICTS_BEFORE_PATCH && !has_newer {
             remote.read_at = Some(self.shared.engine.now() + WATCH_PATIENCE);
         }
-        match remote.conflicts {
-            CONFLICTS_BEFORE_BACKOFF.. => Outcome::failed(Obstacle::Contended),
-            _ => again(),
-        }
+        if backs_off { Outcome::failed(Obstacle::Contended) } else { again() }
     }
 
     /// The next turn finds the refusal, and tries another basis or fails the tickets.
@@ -215,7 +230,9 @@ impl Turn<'_> {
         if remote.refused.len() == REFUSALS_KEPT {
             remote.refused.remove(0);
         }
-        remote.refused.push((draft.wanted.meaning.digest(), refusal.clone()));
+        let (digest, at) = (draft.wanted.digest(), self.shared.engine.now());
+        remote.refused.retain(|refused| refused.digest != digest);
+        remote.refused.push(Refused { digest, why: refusal.clone(), at });
         (remote.forced, remote.conflicts, remote.needs_patch) = (self.accepted.forced, 0, false);
         drop(remote);
         self.report_once(&refusal);
@@ -234,7 +251,7 @@ impl Turn<'_> {
                     std::mem::replace(&mut self.pod.remote().delete, Delete::HeldByFinalizer);
                 match before {
                     Delete::Sent { gone: true, .. } => self.deleted(serial),
-                    _ => Outcome::stored(),
+                    _ => again(),
                 }
             }
             Err(fault) => self.on_fault(fault, Some(view)),
@@ -244,7 +261,9 @@ impl Turn<'_> {
     /// `serial` is that of the last status known to be stored.
     fn deleted(&self, serial: u64) -> Outcome {
         self.shared.retire(self.pod, EventKind::Deleted);
-        match serial == self.accepted.serial {
+        let falls_short =
+            self.accepted.ends_with_a_status() && self.pod.remote().shortfall.is_some();
+        match serial == self.accepted.serial && !falls_short {
             true => Outcome::stored_and_gone(Error::Gone),
             false => Outcome::gone(Error::Gone),
         }
@@ -259,9 +278,9 @@ impl Turn<'_> {
             match about {
                 Some(mirror) => {
                     self.shared.show_gone(&mirror.uid, None);
-                    self.pod.lose_mirror(Some(&mirror.uid));
+                    self.pod.lose_mirror(Some(&mirror.uid), Some(Duration::ZERO));
                 }
-                None => self.pod.lose_mirror(None),
+                None => self.pod.lose_mirror(None, None),
             }
             return again();
         }

@@ -305,3 +305,20 @@ fn starting_outside_a_runtime_is_an_error() {
     let cluster = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
     assert!(matches!(Writer::start(cluster, Config::for_feeds()), Err(ConfigError::NoRuntime)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_status_lands_when_published_again_after_a_denial_ends() {
+    let world = World::stand_in();
+    let (writer, pod) = world.published(json!({}), running(true)).await;
+    world.delete("pod", 30).await;
+    world.settle(&writer).await;
+    let denial = json!({"kind": "Status", "message": "admission webhook \"a\" denied the request"});
+    world.proxy.set(move |sent| match sent.is_write() {
+        true => Fault::Answer(403, None, denial.to_string()),
+        false => Fault::None,
+    });
+    assert!(pod.finish().await.is_err());
+    world.proxy.heal();
+    sleep(Duration::from_secs(31)).await;
+    assert_eq!(pod.finish().await, Ok(()));
+}

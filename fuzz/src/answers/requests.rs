@@ -76,7 +76,7 @@ fn learning_ends(paths: &[Vec<String>]) {
     });
     let (mut skew, sent) = (Skew::default(), status.clone());
     let helps = skew.learn(paths, sent.clone(), Duration::ZERO);
-    skew.strip(&mut status, Duration::ZERO);
+    status = skew.unknown_fields(Duration::ZERO).strip(&status);
     assert_eq!(helps, status != sent);
     assert!(!skew.learn(paths, status, Duration::ZERO));
 }

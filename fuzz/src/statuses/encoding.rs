@@ -2,10 +2,12 @@
 
 use crate::api::{Guard, View, apply_body, patch_body};
 use crate::status::Meaning;
+use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::Value;
 
-pub(super) fn check(view: &View, stored: &Value, wanted: &Value) {
-    let apply = apply_body(view, stored, wanted.clone(), true);
+pub(super) fn check(view: &View, stored: &PodStatus, wanted: &PodStatus) {
+    let apply = apply_body(view, stored, wanted, &Default::default(), true);
+    let (stored, wanted) = (&super::json(stored), &super::json(wanted));
     let as_json: Value = serde_json::from_slice(&apply).expect("an apply is JSON");
     let as_yaml: Value = serde_norway::from_slice(&apply).expect("an apply is YAML");
     assert_eq!(as_yaml, as_json);

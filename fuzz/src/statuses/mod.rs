@@ -122,7 +122,7 @@ impl Story {
             assert_eq!(wanted.phase, self.stored().phase, "a terminal phase is changed");
             assert_eq!(read_back(&self.accepted, &self.context()).phase, wanted.phase);
         }
-        encoding::check(&self.view(), &json(&replaced), &json(&wanted));
+        encoding::check(&self.view(), &replaced, &wanted);
 
         let mut stored = wanted.clone();
         let was_replaced =
@@ -140,7 +140,10 @@ impl Story {
 
     /// The status to write, and the part of the server's that it replaces.
     fn draft(&self, basis: Basis) -> Option<(PodStatus, PodStatus)> {
-        let wanted = compose(&self.accepted, &self.context(), basis).ok()?;
+        let (wanted, broken) = compose(&self.accepted, &self.context(), basis);
+        if broken.is_some() && !self.accepted.is_finished() {
+            return None;
+        }
         let replaced = self.ownership.part_to_replace(self.stored().clone(), &wanted);
         Some((wanted, replaced))
     }
@@ -152,6 +155,7 @@ impl Story {
             stored: self.stored(),
             stored_end: self.stored_end.as_ref(),
             agreed: &self.agreed,
+            start_time: None,
             created: None,
             tracked_at: self.tracked_at,
             now: self.now,

@@ -20,6 +20,7 @@ scenarios![
     a_transition_time_moves_only_with_the_value,
     stamps_precede_neither_the_creation_nor_the_previous_stamp,
     the_observed_generation_never_falls,
+    the_start_time_survives_a_wipe,
 ];
 
 fn refusal(pod: &PodHandle, status: PodStatus) -> Option<Refusal> {
@@ -238,4 +239,14 @@ async fn the_observed_generation_never_falls(world: World) {
             (world.minor >= 34).then_some(2)
         );
     }
+}
+
+async fn the_start_time_survives_a_wipe(world: World) {
+    let (created, start) = (world.create("pod", json!({})).await, "2020-01-01T00:00:00Z");
+    world.patch_status("pod", json!({"startTime": start})).await;
+    let writer = world.writer();
+    writer.track(&created).unwrap().publish(running(true)).unwrap().await.unwrap();
+    world.patch_status("pod", json!({"startTime": null})).await;
+    world.settle(&writer).await;
+    assert_eq!(world.status("pod").await["startTime"], start);
 }

@@ -99,11 +99,7 @@ async fn nothing_is_sent_for_as_long_as_retry_after_says(world: World) {
         "Too many requests, please try again later.".into(),
     ));
     pod.publish(running(true)).unwrap();
-    until(async || {
-        writer.stats().latency.iter().map(|(_, all)| all.count()).sum::<u64>() > 1
-            || matches!(pod.confirmed(), Err(Error::Pending(Some(_))))
-    })
-    .await;
+    until(async || matches!(pod.confirmed(), Ok(()) | Err(Error::Pending(Some(_))))).await;
     others
         .iter()
         .for_each(|other| drop(writer.track(other).unwrap().publish(running(true)).unwrap()));

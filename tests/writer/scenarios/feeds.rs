@@ -3,8 +3,10 @@
 use crate::support::*;
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::Event;
-use podstatus::{Config, EventKind, Feed, Writer};
+use podstatus::{EventKind, Feed};
 use serde_json::json;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
 
 scenarios![
     a_fed_writer_neither_lists_nor_watches_nor_reads,
@@ -12,11 +14,9 @@ scenarios![
     a_feed_retires_only_its_own_pods,
     a_feed_drives_repairs_and_its_late_events_cause_none,
     a_fed_pod_is_read_before_it_is_patched,
+    metadata_edits_do_not_starve_a_fed_pod,
+    a_retracked_pod_is_not_judged_by_a_stale_event,
 ];
-
-fn fed_writer(world: &World) -> Writer {
-    world.start(world.recording(Config::for_feeds()).acknowledge_after(PATIENCE))
-}
 
 fn list(feed: &mut Feed, pods: &[&Pod]) {
     feed.observe(&Event::Init);
@@ -32,7 +32,7 @@ async fn wait_until_readable(world: &World, name: &str) {
 }
 
 async fn a_fed_writer_neither_lists_nor_watches_nor_reads(world: World) {
-    let (pod, writer) = (world.create("pod", json!({})).await, fed_writer(&world));
+    let (pod, writer) = (world.create("pod", json!({})).await, world.fed_writer());
     let mut feed = writer.feed();
     list(&mut feed, &[&pod]);
     writer.track(&pod).unwrap().publish(running(true)).unwrap().await.unwrap();
@@ -41,7 +41,7 @@ async fn a_fed_writer_neither_lists_nor_watches_nor_reads(world: World) {
 }
 
 async fn a_stalled_feed_costs_one_read(world: World) {
-    let (created, writer) = (world.create("pod", json!({})).await, fed_writer(&world));
+    let (created, writer) = (world.create("pod", json!({})).await, world.fed_writer());
     wait_until_readable(&world, "pod").await;
     let pod = writer.track(&created).unwrap();
     for ready in [false, true] {
@@ -51,7 +51,7 @@ async fn a_stalled_feed_costs_one_read(world: World) {
 }
 
 async fn a_feed_retires_only_its_own_pods(world: World) {
-    let (pods, writer) = (world.create_many(3).await, fed_writer(&world));
+    let (pods, writer) = (world.create_many(3).await, world.fed_writer());
     let (mut first, mut second) = (writer.feed(), writer.feed());
     list(&mut first, &[&pods[0], &pods[1]]);
     list(&mut second, &[&pods[2]]);
@@ -66,7 +66,7 @@ async fn a_feed_retires_only_its_own_pods(world: World) {
 }
 
 async fn a_feed_drives_repairs_and_its_late_events_cause_none(world: World) {
-    let (created, writer) = (world.create("pod", json!({})).await, fed_writer(&world));
+    let (created, writer) = (world.create("pod", json!({})).await, world.fed_writer());
     let mut feed = writer.feed();
     let mut versions = vec![created.clone()];
     feed.observe(&Event::Apply(created.clone()));
@@ -93,9 +93,40 @@ async fn a_fed_pod_is_read_before_it_is_patched(world: World) {
         .patch_status("pod", untyped(&running(true).plus(condition("PodResizePending", true))))
         .await;
     wait_until_readable(&world, "pod").await;
-    let (pod, writer) = (world.pods.get("pod").await.unwrap(), fed_writer(&world));
+    let (pod, writer) = (world.pods.get("pod").await.unwrap(), world.fed_writer());
     let mut feed = writer.feed();
     list(&mut feed, &[&pod]);
     writer.track(&pod).unwrap().publish(running(true)).unwrap().await.unwrap();
     assert_eq!(world.kinds(), [Kind::Get, Kind::Patch]);
+}
+
+async fn metadata_edits_do_not_starve_a_fed_pod(world: World) {
+    let (created, writer) = (world.create("pod", json!({})).await, world.fed_writer());
+    let mut feed = writer.feed();
+    feed.observe(&Event::Apply(created.clone()));
+    world.proxy.set(|_| Fault::RoundTrip(Duration::from_millis(200)));
+    let ticket = writer.track(&created).unwrap().publish(running(true)).unwrap();
+    let edit = async {
+        for number in 0..100_000 {
+            world.patch_metadata("pod", json!({"annotations": {"n": number.to_string()}})).await;
+            feed.observe(&Event::Apply(world.pods.get("pod").await.unwrap()));
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::select! {
+        stored = timeout(PATIENCE, ticket) => assert!(stored.is_ok(), "{:?}", world.kinds()),
+        () = edit => panic!("the write starved"),
+    }
+}
+
+async fn a_retracked_pod_is_not_judged_by_a_stale_event(world: World) {
+    let (created, writer) = (world.create("pod", json!({})).await, world.fed_writer());
+    let (mut feed, pod) = (writer.feed(), writer.track(&created).unwrap());
+    pod.publish(running(true)).unwrap().await.unwrap();
+    let stale = world.pods.get("pod").await.unwrap();
+    pod.publish(running(false)).unwrap().await.unwrap();
+    pod.forget();
+    feed.observe(&Event::Apply(stale));
+    writer.track(&created).unwrap().publish(running(true)).unwrap().await.unwrap();
+    assert!(is_ready(&world.status("pod").await), "the ticket said stored");
 }

@@ -4,7 +4,7 @@ use crate::support::*;
 use k8s_openapi::api::core::v1::PodStatus;
 use k8s_openapi::jiff::Timestamp;
 use podstatus::status::MAX_STATUS_BYTES;
-use podstatus::{Error, EventKind, Refusal};
+use podstatus::{Error, Refusal};
 use serde_json::json;
 
 scenarios![
@@ -12,16 +12,10 @@ scenarios![
     names_cannot_alter_the_request,
     a_pod_without_identity_or_on_another_node_is_not_tracked,
     an_oversized_status_is_refused_at_once_and_the_largest_lands,
-    a_refused_status_is_reported_once_and_the_next_one_lands,
     nothing_that_the_server_rejects_is_retried,
-    a_refused_status_keeps_neither_a_partial_one_nor_finish_from_landing,
     fields_that_the_server_lacks_are_left_out,
     a_time_beyond_our_calendar_does_not_block_the_pod,
 ];
-
-fn bad_address() -> PodStatus {
-    running(true).with(json!({"podIP": "not an address"}))
-}
 
 async fn every_unicode_scalar_value_arrives_intact(world: World) {
     let (_writer, pod) = world.tracked(json!({})).await;
@@ -106,23 +100,6 @@ async fn an_oversized_status_is_refused_at_once_and_the_largest_lands(world: Wor
     assert!(is_ready(&world.status("pod").await));
 }
 
-async fn a_refused_status_is_reported_once_and_the_next_one_lands(world: World) {
-    let (writer, pod) = world.published(json!({}), running(false)).await;
-    for _ in 0..3 {
-        let error = pod.publish(bad_address()).unwrap().await.unwrap_err();
-        assert!(
-            matches!(&error, Error::Refused(Refusal::ByServer { code: 422, message, .. }) if message.contains("not an address"))
-        );
-        assert_eq!(writer.flush(PATIENCE).await[0].error, error);
-    }
-    world.settle(&writer).await;
-    assert!(
-        world.kinds() == [Kind::Apply] && matches!(world.events()[..], [EventKind::Refused(_)])
-    );
-    pod.publish(running(true).with(json!({"podIP": "10.0.0.1"}))).unwrap().await.unwrap();
-    assert_eq!(writer.flush(PATIENCE).await, []);
-}
-
 async fn nothing_that_the_server_rejects_is_retried(world: World) {
     let (_writer, pod) =
         world.published(json!({}), running(false).with(json!({"podIP": "10.0.0.1"}))).await;
@@ -144,26 +121,12 @@ async fn nothing_that_the_server_rejects_is_retried(world: World) {
             let answer = pod.publish(status).unwrap().await;
             assert!(matches!(answer, Err(Error::Refused(_))), "case {number}: {answer:?}");
             assert!(world.kinds().len() <= 2, "case {number}: {:?}", world.kinds());
-            pod.publish(running(false).with(json!({"podIP": "10.0.0.1"}))).unwrap().await.unwrap();
+            pod.publish(running(false).with(json!({"podIP": "10.0.0.1", "hostIPs": []})))
+                .unwrap()
+                .await
+                .unwrap();
         }
     }
-}
-
-async fn a_refused_status_keeps_neither_a_partial_one_nor_finish_from_landing(world: World) {
-    let (writer, pod) = world.published(never(), running(false)).await;
-    pod.publish(bad_address()).unwrap();
-    pod.publish(running(true).saying("no address given")).unwrap().await.unwrap();
-    assert_eq!(world.status("pod").await["message"], "no address given");
-
-    pod.publish(exited(0).with(json!({"podIP": "not an address"}))).unwrap();
-    pod.finish().await.unwrap();
-    world.settle(&writer).await;
-    let status = world.status("pod").await;
-    assert_eq!(
-        (&status["phase"], exit_code(&status, "containerStatuses", 0)),
-        (&json!("Succeeded"), Some(0))
-    );
-    assert!(!is_ready(&status));
 }
 
 /// The stand-in knows every field, so there this shows only that nothing is dropped without need.

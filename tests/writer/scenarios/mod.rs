@@ -7,4 +7,6 @@ mod normalising;
 mod order;
 mod ownership;
 mod readiness;
+mod refusals;
+mod static_pods;
 mod tracking;

@@ -1,6 +1,7 @@
 //! Readiness gates and probes.
 
 use crate::support::*;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
@@ -12,6 +13,8 @@ scenarios![
     probes_find_their_container_by_id,
     probes_before_the_first_publish_build_on_the_server,
     probes_lose_no_concurrent_publish,
+    a_probe_counts_containers_that_only_the_server_has,
+    a_publish_keeps_the_probe_of_a_container_that_it_omits,
 ];
 
 fn gated() -> Value {
@@ -83,13 +86,9 @@ async fn probes_find_their_container_by_id(world: World) {
     pod.set_container_ready(APP_ID, false).await.unwrap();
     assert_eq!(condition_of(&world.status("pod").await, "Ready")["reason"], "ContainersNotReady");
 
-    pod.publish(status_of_crashed()).unwrap();
+    pod.publish(crate::support::status("Running", exit(1), false)).unwrap();
     pod.set_container_ready(APP_ID, true).await.unwrap();
     assert!(!is_ready(&world.status("pod").await), "a pass after the exit must not count");
-}
-
-fn status_of_crashed() -> k8s_openapi::api::core::v1::PodStatus {
-    status("Running", exit(1), false)
 }
 
 async fn probes_before_the_first_publish_build_on_the_server(world: World) {
@@ -116,4 +115,31 @@ async fn probes_lose_no_concurrent_publish(world: World) {
     });
     assert_eq!(writer.flush(PATIENCE).await, []);
     assert_eq!(world.status("pod").await["message"], "499");
+}
+
+/// A pod whose containers `app` and `b` were reported ready by an earlier run of the agent.
+async fn two_ready_containers(world: &World) -> Pod {
+    let spec = json!({"spec": {"containers": [spec_of("app"), spec_of("b")]}});
+    let pod = world.create("pod", spec).await;
+    let both =
+        json!({"containerStatuses": [container("app", up(), true), container("b", up(), true)]});
+    world.patch_status("pod", untyped(&running(true).with(both))).await;
+    pod
+}
+
+async fn a_probe_counts_containers_that_only_the_server_has(world: World) {
+    let (created, writer) = (two_ready_containers(&world).await, world.writer());
+    let pod = writer.track(&created).unwrap();
+    pod.publish(running(false)).unwrap().await.unwrap();
+    pod.set_container_ready(APP_ID, true).await.unwrap();
+    let stored = world.status("pod").await;
+    assert!(is_ready(&stored), "{stored}");
+}
+
+async fn a_publish_keeps_the_probe_of_a_container_that_it_omits(world: World) {
+    let (created, writer) = (two_ready_containers(&world).await, world.fed_writer());
+    let pod = writer.track(&created).unwrap();
+    pod.set_container_ready("test://b", false);
+    pod.publish(running(false)).unwrap().await.unwrap();
+    assert_eq!(world.status("pod").await["containerStatuses"][1]["ready"], false);
 }

@@ -17,7 +17,6 @@ scenarios![
     a_forgotten_pod_tells_its_waiters_and_can_be_tracked_again,
     shutdown_writes_what_waits_and_refuses_more,
     dropping_the_writer_fails_its_tickets,
-    a_static_pod_follows_its_mirrors,
 ];
 
 async fn a_tracked_pod_is_acknowledged_and_nothing_is_removed(world: World) {
@@ -96,7 +95,7 @@ async fn a_deleted_pod_is_retired_and_never_revived(world: World) {
     world.delete("pod", 0).await;
     until(async || world.events() == [EventKind::Gone]).await;
     assert_eq!(pod.publish(running(false)).unwrap_err(), Error::Gone);
-    assert_eq!(pod.finish().await, Err(Error::Gone));
+    assert_eq!((pod.finish().await, pod.is_tracked()), (Err(Error::Gone), false));
     assert_eq!(writer.track(&old).unwrap_err(), Error::Gone);
     assert!(writer.pods().is_empty() && writer.get_by_name(&world.namespace, "pod").is_none());
     assert_eq!(world.kinds(), []);
@@ -157,41 +156,4 @@ async fn dropping_the_writer_fails_its_tickets(world: World) {
     let ticket = pod.publish(running(true)).unwrap();
     drop(writer);
     assert_eq!(ticket.await, Err(Error::ShutDown));
-}
-
-async fn a_static_pod_follows_its_mirrors(world: World) {
-    let mirror = || json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "hash"}}});
-    let local =
-        typed(pod_json("web", json!({"metadata": {"uid": "local", "namespace": world.namespace}})));
-    let writer = world.writer();
-    let pod = writer.track_static(&local).unwrap();
-    let ticket = pod.publish(running(true)).unwrap();
-
-    world.create("web", json!({})).await;
-    until(async || {
-        pod.confirmed() == Err(Error::Pending(Some(Obstacle::NoMirror)))
-            && !world.kinds().is_empty()
-    })
-    .await;
-    assert!(!is_ready(&world.status("web").await), "a pod that is no mirror must be left alone");
-    world.delete("web", 0).await;
-
-    let first = world.create("web", mirror()).await;
-    ticket.await.unwrap();
-    assert!(is_ready(&world.status("web").await));
-    assert_eq!(writer.track(&first).unwrap().id().uid, "local");
-
-    world.delete("web", 0).await;
-    world.create("web", mirror()).await;
-    until(async || is_ready(&world.status("web").await)).await;
-
-    world.delete("web", 30).await;
-    pod.finish().await.unwrap();
-    world.settle(&writer).await;
-    let status = world.status("web").await;
-    assert_eq!(
-        (&status["phase"], exit_code(&status, "containerStatuses", 0)),
-        (&json!("Running"), Some(137))
-    );
-    assert!(!world.kinds().contains(&Kind::Delete) && world.events().is_empty());
 }

@@ -106,7 +106,7 @@ impl World {
         self.recording(Config::for_node(&self.node))
     }
 
-    pub(crate) fn recording(&self, config: Config) -> Config {
+    fn recording(&self, config: Config) -> Config {
         let events = self.events.clone();
         config
             .shards(3)
@@ -123,6 +123,11 @@ impl World {
 
     pub(crate) fn writer(&self) -> Writer {
         self.start(self.config())
+    }
+
+    /// With no watch of its own. Its pods' first publishes precede any write.
+    pub(crate) fn fed_writer(&self) -> Writer {
+        self.start(self.recording(Config::for_feeds()).acknowledge_after(PATIENCE))
     }
 
     pub(crate) async fn create(&self, name: &str, changes: Value) -> Pod {

@@ -1,0 +1,60 @@
+//! An ordered set that is cheapest when ranks arrive in order and leave from the front.
+
+use super::order::Rank;
+use std::collections::{BTreeSet, VecDeque};
+
+const KEPT_CAPACITY: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Line {
+    /// Sorted. A rank that leaves from the middle is struck out, and the front never is.
+    run: VecDeque<Rank>,
+    struck_out: usize,
+    /// The ranks that would have broken the run's order.
+    others: BTreeSet<Rank>,
+}
+
+impl Line {
+    pub(super) fn insert(&mut self, rank: Rank) {
+        if self.run.back().is_none_or(|last| *last < rank) {
+            self.run.push_back(rank);
+        } else {
+            self.others.insert(rank);
+        }
+    }
+
+    pub(super) fn remove(&mut self, rank: Rank) {
+        if self.run.pop_front_if(|first| *first == rank).is_none()
+            && !self.others.remove(&rank)
+            && let Ok(at) = self.run.binary_search(&rank)
+        {
+            self.run[at] = rank.struck_out();
+            self.struck_out += 1;
+        }
+        while self.run.pop_front_if(|first| first.is_struck_out()).is_some() {
+            self.struck_out -= 1;
+        }
+        if self.struck_out * 2 > self.run.len() {
+            self.run.retain(|rank| !rank.is_struck_out());
+            self.struck_out = 0;
+        }
+        if self.run.capacity() > KEPT_CAPACITY.max(self.run.len() * 8) {
+            self.run.shrink_to(KEPT_CAPACITY.max(self.run.len() * 2));
+        }
+    }
+
+    pub(super) fn first(&self) -> Option<Rank> {
+        self.run.front().into_iter().chain(self.others.first()).min().copied()
+    }
+
+    /// The first rank that is not below `floor`.
+    pub(super) fn first_from(&self, floor: Rank) -> Option<Rank> {
+        let mut later = self.run.range(self.run.partition_point(|rank| *rank < floor)..);
+        let in_run = later.find(|rank| !rank.is_struck_out());
+        in_run.into_iter().chain(self.others.range(floor..).next()).min().copied()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.run.len() - self.struck_out + self.others.len()
+    }
+}

@@ -1,0 +1,141 @@
+//! Static pods and their mirrors.
+
+use crate::support::*;
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::watcher::Event;
+use podstatus::{Error, Obstacle};
+use serde_json::{Value, json};
+
+scenarios![
+    a_static_pod_follows_its_mirrors,
+    a_new_static_pod_is_not_bound_by_the_old_mirror,
+    a_mirror_tracked_before_the_first_list_is_displaced,
+    a_static_pod_tracked_during_a_relist_finds_the_new_mirror,
+    a_static_pod_finds_its_new_mirror_while_the_feed_stalls,
+    a_static_pod_with_no_node_name_is_not_denied,
+    a_mirror_that_comes_during_shutdown_is_written,
+    keep_only_takes_the_uid_that_track_took,
+];
+
+async fn a_static_pod_follows_its_mirrors(world: World) {
+    let local =
+        typed(pod_json("web", json!({"metadata": {"uid": "local", "namespace": world.namespace}})));
+    let writer = world.writer();
+    let pod = writer.track_static(&local).unwrap();
+    let ticket = pod.publish(running(true)).unwrap();
+
+    world.create("web", json!({})).await;
+    until(async || {
+        pod.confirmed() == Err(Error::Pending(Some(Obstacle::NoMirror)))
+            && !world.kinds().is_empty()
+    })
+    .await;
+    assert!(!is_ready(&world.status("web").await), "a pod that is no mirror must be left alone");
+    world.delete("web", 0).await;
+
+    let first = world.create("web", mirror()).await;
+    ticket.await.unwrap();
+    assert!(is_ready(&world.status("web").await));
+    assert_eq!(writer.track(&first).unwrap().id().uid, "local");
+
+    world.delete("web", 0).await;
+    world.create("web", mirror()).await;
+    until(async || is_ready(&world.status("web").await)).await;
+
+    world.delete("web", 30).await;
+    pod.finish().await.unwrap();
+    world.settle(&writer).await;
+    let status = world.status("web").await;
+    assert_eq!(
+        (&status["phase"], exit_code(&status, "containerStatuses", 0)),
+        (&json!("Running"), Some(137))
+    );
+    assert!(!world.kinds().contains(&Kind::Delete) && world.events().is_empty());
+}
+
+fn mirror() -> Value {
+    json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "hash"}}})
+}
+
+fn local(world: &World, uid: &str) -> Pod {
+    let metadata = json!({"namespace": world.namespace, "uid": uid});
+    typed(pod_json("pod", json!({"metadata": metadata, "spec": {"nodeName": world.node}})))
+}
+
+async fn a_new_static_pod_is_not_bound_by_the_old_mirror(world: World) {
+    world.create("pod", mirror()).await;
+    let writer = world.writer();
+    let old = writer.track_static(&local(&world, "old")).unwrap();
+    old.finish_with(exited(0)).unwrap().await.unwrap();
+    world.settle(&writer).await;
+    let new = writer.track_static(&local(&world, "new")).unwrap();
+    until(async || new.status().phase.is_some()).await;
+    let outcome = new.publish(running(true)).map(drop);
+    world.delete("pod", 0).await;
+    world.create("pod", mirror()).await;
+    world.settle(&writer).await;
+    assert_eq!(world.status("pod").await["phase"], "Running", "{outcome:?}");
+}
+
+async fn a_mirror_tracked_before_the_first_list_is_displaced(world: World) {
+    let (created, writer) = (world.create("pod", mirror()).await, world.fed_writer());
+    let mut feed = writer.feed();
+    writer.track(&created).unwrap();
+    writer.track_static(&local(&world, "local")).unwrap();
+    feed.observe(&Event::Apply(created.clone()));
+    feed.observe(&Event::Delete(created.clone()));
+    assert!(writer.get(uid(&created)).is_none(), "a deleted pod is still tracked");
+}
+
+async fn a_static_pod_tracked_during_a_relist_finds_the_new_mirror(world: World) {
+    let (new, writer) = (world.create("pod", mirror()).await, world.fed_writer());
+    let earlier = json!({"metadata": {"uid": "0", "resourceVersion": "1"}});
+    let mut feed = writer.feed();
+    feed.observe(&Event::Apply(typed(merged(untyped(&new), earlier))));
+    feed.observe(&Event::Init);
+    feed.observe(&Event::InitApply(new));
+    let pod = writer.track_static(&local(&world, "local")).unwrap();
+    feed.observe(&Event::InitDone);
+    pod.publish(running(true)).unwrap();
+    assert_eq!(writer.flush(PATIENCE).await, []);
+}
+
+async fn a_static_pod_finds_its_new_mirror_while_the_feed_stalls(world: World) {
+    let (first, writer) = (world.create("pod", mirror()).await, world.fed_writer());
+    let mut feed = writer.feed();
+    feed.observe(&Event::Apply(first.clone()));
+    let pod = writer.track_static(&local(&world, "local")).unwrap();
+    world.delete("pod", 0).await;
+    feed.observe(&Event::Delete(first));
+    world.create("pod", mirror()).await;
+    pod.publish(running(true)).unwrap();
+    assert_eq!(writer.flush(PATIENCE).await, []);
+}
+
+async fn a_static_pod_with_no_node_name_is_not_denied(world: World) {
+    let writer = world.fed_writer();
+    let manifest = merged(untyped(&local(&world, "local")), json!({"spec": {"nodeName": null}}));
+    writer.track_static(&typed(manifest)).unwrap().publish(running(true)).unwrap();
+    until(async || !world.kinds().is_empty() && writer.stats().in_flight == 0).await;
+    writer.flush(std::time::Duration::from_millis(100)).await;
+    assert_eq!(world.events(), [], "{} requests", world.proxy.log().len());
+}
+
+async fn a_mirror_that_comes_during_shutdown_is_written(world: World) {
+    let writer = world.writer();
+    writer.track_static(&local(&world, "local")).unwrap().publish(running(true)).unwrap();
+    let create = async {
+        until(async || writer.stats().requests.gone >= 2).await;
+        world.create("pod", mirror()).await
+    };
+    assert_eq!(tokio::join!(writer.shutdown(PATIENCE), create).0, []);
+}
+
+async fn keep_only_takes_the_uid_that_track_took(world: World) {
+    let (created, writer) = (world.create("pod", mirror()).await, world.writer());
+    writer.track_static(&local(&world, "local")).unwrap();
+    let pod = writer.track(&created).unwrap();
+    world.settle(&writer).await;
+    writer.keep_only([uid(&created)]);
+    assert_eq!(pod.publish(running(true)).map(drop), Ok(()));
+}
