@@ -69,15 +69,31 @@ async fn generic_layers(keys: isize) {
 }
 
 async fn tracked_pods(pods: usize) {
-    let (writer, status) = (sample::writer(), sample::running(true));
-    let (mut feed, before) = (writer.feed(), live_bytes());
-    for number in 0..pods {
-        sample::track(&writer, &mut feed, &sample::pod(number)).publish(status.clone()).unwrap();
+    let with_resources = sample::running(true);
+    let mut without = with_resources.clone();
+    for container in without.container_statuses.iter_mut().flatten() {
+        (container.resources, container.allocated_resources) = (None, None);
     }
-    assert_eq!(writer.flush(Duration::MAX).await, []);
-    let per_pod = (live_bytes() - before) / pods as isize;
-    println!("- {pods} two-container pods: {per_pod} B a pod");
-    assert!(per_pod <= 10_000);
+    // Each of k8s-openapi's resource maps takes over 500 B, however little it holds.
+    for (kind, status, limit) in [("without", without, 10_000), ("with", with_resources, 13_000)] {
+        let writer = sample::writer();
+        let (mut feed, before) = (writer.feed(), live_bytes());
+        let (copy, typed) = (Box::new(status.clone()), live_bytes() - before);
+        drop(copy);
+        for number in 0..pods {
+            sample::track(&writer, &mut feed, &sample::pod(number))
+                .publish(status.clone())
+                .unwrap();
+        }
+        assert_eq!(writer.flush(Duration::MAX).await, []);
+        let per_pod = (live_bytes() - before) / pods as isize;
+        println!(
+            "- {pods} two-container pods {kind} resources: {per_pod} B a pod, {typed} B of it the `PodStatus`"
+        );
+        assert!(per_pod <= limit);
+        drop((writer, feed));
+        tokio::task::yield_now().await;
+    }
 }
 
 async fn pods_that_come_and_go(pods: usize) {

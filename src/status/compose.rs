@@ -230,14 +230,17 @@ fn end(
         failure.impose(status);
     }
     if let Some(stored_end) = pod.stored_end.filter(|end| end.phase != status.phase) {
+        // `finish` ends a live phase, so that does not clash with the server's.
+        let is_moot = accepted.finished && !is_terminal(status);
         let said = accepted.failure.is_some()
             || accepted
                 .published
                 .as_ref()
                 .is_some_and(|given| given.status.phase.is_some() && !given.carried.phase);
-        if let Err(broken) =
-            check_phase(stored_end.phase.as_deref(), status.phase.as_deref().filter(|_| said))
-        {
+        if let Err(broken) = check_phase(
+            stored_end.phase.as_deref(),
+            status.phase.as_deref().filter(|_| said && !is_moot),
+        ) {
             *refusal = Some(broken);
         }
         stored_end.impose(status);
