@@ -1,4 +1,19 @@
-//! Writes pod statuses to the Kubernetes API.
+//! Writes pod statuses to the Kubernetes API for node agents. Publishing never blocks, the latest
+//! status wins, urgent changes go first, and a change costs one request.
+//!
+#![cfg_attr(
+    feature = "kube",
+    doc = "Start with [`Writer`] and [`PodHandle`]. [`status`] derives a phase and conditions from what a runtime sees."
+)]
+//! The layers below the pod writer, [`coalesce`] and [`engine`], know nothing of Kubernetes and
+//! build with `default-features = false`.
+//!
+//! | Feature | What it adds |
+//! |---|---|
+//! | `kube` (default) | The pod writer. The application chooses kube's TLS features and k8s-openapi's version. |
+//! | `testing` | An in-process stand-in for the pod API. |
+//!
+//! The manual is in the package's `docs` folder.
 #![forbid(unsafe_code)]
 
 pub mod coalesce;
@@ -14,6 +29,8 @@ pub mod testing;
 #[cfg(feature = "kube")]
 mod writer;
 
+pub use coalesce::Level;
+pub use engine::{Budget, ConfigError};
 #[cfg(feature = "kube")]
 pub use {
     api::Obstacle,
@@ -25,8 +42,9 @@ pub use {
     },
 };
 
-pub use coalesce::Level;
-pub use engine::{Budget, ConfigError};
+#[cfg(all(doctest, feature = "kube"))]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 /// Locks `mutex` even if it is poisoned, so that one panic does not become many.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -1,10 +1,10 @@
 //! From a publish to its claim, and to a sink that does nothing.
 
 use crate::figures::{Figures, at_least, at_most, heading, row};
-use crate::peers::Value;
+use crate::peers::{Start, Value};
 use podstatus::coalesce::{Cell, Placement, ReadyQueue};
 use podstatus::engine::{Config, Engine, Outcome, Sink};
-use podstatus::{Budget, ConfigError, Level};
+use podstatus::{Budget, Level};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -44,11 +44,7 @@ impl Sink<usize, Value> for Countdown {
     }
 }
 
-fn ours<C: Cell<Value>>(
-    start: fn(Countdown, Config) -> Result<Engine<usize, Value, C>, ConfigError>,
-    keys: usize,
-    sink: Countdown,
-) -> Publish {
+fn ours<C: Cell<Value>>(start: Start<Countdown, C>, keys: usize, sink: Countdown) -> Publish {
     // The peer has no limits either.
     let engine =
         start(sink, Config::default().budget(Budget::unlimited()).max_in_flight(usize::MAX))

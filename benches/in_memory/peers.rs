@@ -22,6 +22,10 @@ use tokio::sync::{Semaphore, mpsc, watch};
 /// 64 bytes that own nothing, so a peer that stores values in place allocates nothing.
 pub(crate) type Value = [u64; 8];
 
+/// `Engine::start`, for either cell.
+pub(crate) type Start<S, C> =
+    fn(S, engine::Config) -> Result<Engine<usize, Value, C>, podstatus::ConfigError>;
+
 const SERVED_PER_TICK: usize = 10;
 const TICK: Duration = Duration::from_millis(1);
 
@@ -59,13 +63,7 @@ pub(crate) struct Ours<C: Cell<Value>> {
 }
 
 impl<C: Cell<Value>> Ours<C> {
-    pub(crate) fn new(
-        start: fn(
-            Discard,
-            engine::Config,
-        ) -> Result<Engine<usize, Value, C>, podstatus::ConfigError>,
-        keys: usize,
-    ) -> Self {
+    pub(crate) fn new(start: Start<Discard, C>, keys: usize) -> Self {
         let budget =
             Budget::new(SERVED_PER_TICK as f64 / TICK.as_secs_f64(), SERVED_PER_TICK as u32);
         let engine = start(Discard, engine::Config::default().budget(budget)).unwrap();

@@ -37,11 +37,9 @@ async fn five_hundred_pods_end_at_their_last_status_though_the_server_is_killed(
     assert_eq!(writer.flush(PATIENCE).await, []);
     assert!(writer.stats().requests.failed > 0);
 
+    let last = round.to_string();
     let stored = world.pods.list(&Default::default()).await.unwrap().items;
-    assert_eq!(
-        stored.iter().filter(|pod| untyped(&pod.status)["message"] == round.to_string()).count(),
-        500
-    );
+    assert_eq!(stored.iter().filter(|pod| untyped(&pod.status)["message"] == last).count(), 500);
 }
 
 /// The manifest's documents, moved to the test's namespace.
