@@ -93,8 +93,11 @@ pub(crate) fn read_back(accepted: &Accepted, pod: &Context<'_>) -> PodStatus {
 fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> (PodStatus, Option<Refusal>) {
     let mut refusal = None;
     let mut status = merge(accepted, pod, basis, &mut refusal);
-    let probe_stamp = apply_probes(accepted, &mut status, pod.spec);
+    let (probe_stamp, readiness_is_outdated) = apply_probes(accepted, &mut status);
     end(accepted, &mut status, pod, &mut refusal);
+    if readiness_is_outdated {
+        derive_readiness(&mut status, pod.spec);
+    }
     let gates = follow_gates(&mut status, pod, accepted.finished);
 
     let start = accepted.published.as_ref().map(|published| published.start_time);
@@ -200,8 +203,9 @@ fn merge(
     status
 }
 
-/// Applies the probes that waited for the server's containers. Returns the stamp for readiness.
-fn apply_probes(accepted: &Accepted, status: &mut PodStatus, spec: &Spec) -> Option<Stamp> {
+/// Applies the probes that waited for the server's containers. Returns the stamp for readiness,
+/// and whether its conditions must be derived again.
+fn apply_probes(accepted: &Accepted, status: &mut PodStatus) -> (Option<Stamp>, bool) {
     let (mut stamp, mut changed) = (None, false);
     for pending in &accepted.probes {
         if containers::all(status).any(|(_, container)| pending.probe.finds(container)) {
@@ -214,10 +218,7 @@ fn apply_probes(accepted: &Accepted, status: &mut PodStatus, spec: &Spec) -> Opt
     // Published conditions predate such a probe, or were derived without the server's containers.
     let outdated =
         accepted.published.as_ref().is_some_and(|published| stamp.is_some() || published.probed);
-    if changed || outdated {
-        derive_readiness(status, spec);
-    }
-    stamp
+    (stamp, changed || outdated)
 }
 
 fn end(

@@ -15,6 +15,7 @@ scenarios![
     probes_lose_no_concurrent_publish,
     a_probe_counts_containers_that_only_the_server_has,
     a_publish_keeps_the_probe_of_a_container_that_it_omits,
+    a_probed_pod_that_is_finished_needs_no_second_write,
 ];
 
 fn gated() -> Value {
@@ -142,4 +143,13 @@ async fn a_publish_keeps_the_probe_of_a_container_that_it_omits(world: World) {
     pod.set_container_ready("test://b", false);
     pod.publish(running(false)).unwrap().await.unwrap();
     assert_eq!(world.status("pod").await["containerStatuses"][1]["ready"], false);
+}
+
+async fn a_probed_pod_that_is_finished_needs_no_second_write(world: World) {
+    let (_writer, pod) = world.published(never(), running(false)).await;
+    pod.set_container_ready(APP_ID, true);
+    pod.finish().await.unwrap();
+    world.proxy.clear_log();
+    pod.finish().await.unwrap();
+    assert_eq!(world.kinds(), []);
 }

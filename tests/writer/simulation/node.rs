@@ -93,6 +93,8 @@ impl Node {
         self.causes += 1;
         match rng.u8(..40) {
             _ if !exists => self.pods[at] = self.create(&name, rng).await,
+            // The writer may delete it at any moment.
+            _ if pod.deleting && pod.model.finished => {}
             0 => {
                 world.delete(&name, 0).await;
                 self.pods[at] = self.create(&name, rng).await;
@@ -215,8 +217,15 @@ impl Node {
 
     pub(super) async fn check_that_nothing_is_sent_without_a_change(&self) {
         self.world.proxy.clear_log();
+        let before =
+            self.pods.iter().map(|simulated| self.stored(&simulated.pod)).collect::<Vec<_>>();
         self.writer.pods().iter().for_each(|pod| drop(pod.publish(pod.status()).unwrap()));
         sleep(Duration::from_secs(120)).await;
+        for (simulated, before) in self.pods.iter().zip(before) {
+            let [before, after] = [before, self.stored(&simulated.pod)]
+                .map(|pod| untyped(&pod)["status"].to_string());
+            assert_eq!(before, after, "{:?}", simulated.model);
+        }
         assert_eq!(self.world.kinds(), []);
     }
 
