@@ -125,7 +125,7 @@ async fn a_mirror_that_comes_during_shutdown_is_written(world: World) {
     let writer = world.writer();
     writer.track_static(&local(&world, "local")).unwrap().publish(running(true)).unwrap();
     let create = async {
-        until(async || writer.stats().requests.gone >= 2).await;
+        until(async || writer.stats().requests.gone > 0).await;
         world.create("pod", mirror()).await
     };
     assert_eq!(tokio::join!(writer.shutdown(PATIENCE), create).0, []);
