@@ -7,6 +7,7 @@ use clap::Parser;
 use ledger::Ledger;
 use podstatus::{Budget, Config, EventKind, Writer, kube};
 use std::{process::ExitCode, time::Duration};
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 #[derive(Parser)]
 #[command(
@@ -40,10 +41,9 @@ fn say(message: impl std::fmt::Display) {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_max_level(tracing::Level::WARN)
-        .init();
+    // kube would add a line for every failed request.
+    let only_ours = Targets::new().with_target("podstatus", tracing::Level::WARN);
+    tracing_subscriber::fmt().with_writer(std::io::stderr).finish().with(only_ours).init();
     match run(Options::parse()).await {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
