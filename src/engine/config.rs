@@ -13,7 +13,7 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { budget: Budget::default(), max_in_flight: 128, shards: None }
+        Self { budget: Budget::default(), max_in_flight: 64, shards: None }
     }
 }
 
@@ -24,7 +24,7 @@ impl Config {
         self
     }
 
-    /// The cap on writes in flight, across shards. Default: 128.
+    /// The cap on writes in flight, across shards. Default: 64.
     pub fn max_in_flight(mut self, writes: usize) -> Self {
         self.max_in_flight = writes;
         self

@@ -75,7 +75,7 @@ impl Config {
         self
     }
 
-    /// The cap on requests in flight, each of which takes a connection. Default: 128.
+    /// The cap on requests in flight, each of which takes a connection. Default: 64.
     pub fn max_in_flight(mut self, requests: usize) -> Self {
         self.engine = self.engine.max_in_flight(requests);
         self
