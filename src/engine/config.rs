@@ -57,7 +57,7 @@ pub enum ConfigError {
         /// What it may be.
         expected: &'static str,
     },
-    /// There is no tokio runtime on this thread.
+    /// There is no tokio runtime on this thread, or it has no timer.
     #[error("no tokio runtime: start from within one that has its timer enabled")]
     NoRuntime,
     /// The client for the destination could not be built.

@@ -1,6 +1,7 @@
 //! The engine as its owner sees it: start, register, flush, stop.
 
 use super::core::Core;
+use super::runtime;
 use super::shard::{self, Running};
 use super::{Budget, Config, ConfigError, Error, Handle, Key, Placement, Sink, Slot, Stats};
 use crate::coalesce::{Cell, ReadBack, TakeOnly};
@@ -15,6 +16,7 @@ use tokio::task::AbortHandle;
 pub struct Engine<K: Key, V, C: Cell<V> = ReadBack<V>> {
     core: Arc<Core<K, V, C>>,
     tasks: Vec<AbortHandle>,
+    runtime: tokio::runtime::Handle,
 }
 
 /// A key whose latest value is not stored.
@@ -32,7 +34,7 @@ impl<K: Key, V: Send + Sync + 'static> Engine<K, V> {
     ///
     /// # Errors
     ///
-    /// If a setting makes no sense, or there is no runtime.
+    /// If a setting makes no sense, or there is no runtime with a timer.
     pub fn start(sink: impl Sink<K, V>, config: Config) -> Result<Self, ConfigError> {
         Self::spawn(sink, &config)
     }
@@ -53,13 +55,13 @@ impl<K: Key, V: Send + Sync + 'static> Engine<K, V, TakeOnly<V>> {
 impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
     fn spawn(sink: impl Sink<K, V>, config: &Config) -> Result<Self, ConfigError> {
         config.validate()?;
-        let runtime = tokio::runtime::Handle::try_current().map_err(|_| ConfigError::NoRuntime)?;
+        let runtime = runtime::current().ok_or(ConfigError::NoRuntime)?;
         let shards = config.shards.unwrap_or_else(|| runtime.metrics().num_workers().min(4));
         let (core, sink) = (Arc::new(Core::new(config, shards)), Arc::new(sink));
         let spawn =
             |me| runtime.spawn(shard::run(Running(core.clone()), me, sink.clone())).abort_handle();
         let tasks = (0..shards).map(spawn).collect();
-        Ok(Self { core, tasks })
+        Ok(Self { core, tasks, runtime })
     }
 
     /// Returns the key's handle, adding the key if it is new. `placement` counts only then.
@@ -116,7 +118,8 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
 
     /// Waits up to `deadline` for everything published so far, and returns what is not stored.
     ///
-    /// It ends each key's backoff once. The budget and a sink's pause still hold.
+    /// It ends each key's backoff once. The budget and a sink's pause still hold. Any executor may
+    /// await it.
     pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed<K>> {
         self.drain(deadline, false).await
     }
@@ -140,7 +143,7 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
                 _ = slot.tag().progress.wait(*version).await;
             }
         };
-        _ = tokio::time::timeout(deadline, all_settled).await;
+        runtime::wait_up_to(deadline, all_settled, &self.runtime).await;
         let verdicts = unstored.iter().filter_map(|(slot, version)| {
             let error = slot.tag().progress.check(*version).err()?;
             let key = slot.tag().key.clone();

@@ -39,6 +39,7 @@ mod error;
 mod facade;
 mod handle;
 mod progress;
+mod runtime;
 mod schedule;
 mod shard;
 mod sink;

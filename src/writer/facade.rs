@@ -46,7 +46,7 @@ impl Writer {
     ///
     /// # Errors
     ///
-    /// If a setting makes no sense, there is no runtime, or no client can be built.
+    /// If a setting makes no sense, there is no runtime with a timer, or no client can be built.
     pub fn start(mut kube_config: kube::Config, config: Config) -> Result<Self, ConfigError> {
         tokio::runtime::Handle::try_current().map_err(|_| ConfigError::NoRuntime)?;
         kube_config.default_retry = false;
@@ -71,7 +71,7 @@ impl Writer {
     ///
     /// # Errors
     ///
-    /// If a setting makes no sense, or there is no runtime.
+    /// If a setting makes no sense, or there is no runtime with a timer.
     pub fn with_client(client: kube::Client, config: Config) -> Result<Self, ConfigError> {
         config.validate()?;
         let (node, way_back) = (config.node.clone(), Arc::new(OnceLock::new()));
@@ -208,6 +208,7 @@ impl Writer {
     /// status is not stored.
     ///
     /// It ends each pod's backoff once. The budget and a pause that the server asked for still hold.
+    /// Any executor may await it.
     pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed> {
         self.explain(self.shared.engine.flush(deadline).await)
     }

@@ -5,6 +5,8 @@ use super::shared::Shared;
 use crate::api::{Fault, WatchEvent};
 use crate::engine::backoff;
 use crate::{Obstacle, WatchHealth};
+use futures_util::FutureExt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -21,17 +23,21 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(5);
 pub(super) async fn run(shared: Arc<Shared>, node: String) {
     let (mut failures, mut random) = (0_u32, fastrand::Rng::new());
     loop {
-        let (fault, cap) = match list(&shared, &node).await {
-            Err(fault) => (fault, LIST_RETRY_CAP),
-            Ok(version) => {
-                let began = Instant::now();
-                let fault = follow(&shared, &node, version).await;
-                if began.elapsed() >= HEALTHY_AFTER {
-                    failures = 0;
-                }
-                (fault, WATCH_RETRY_CAP)
+        let round = async {
+            let version = match list(&shared, &node).await {
+                Ok(version) => version,
+                Err(fault) => return (fault, LIST_RETRY_CAP),
+            };
+            let began = Instant::now();
+            let fault = follow(&shared, &node, version).await;
+            if began.elapsed() >= HEALTHY_AFTER {
+                failures = 0;
             }
+            (fault, WATCH_RETRY_CAP)
         };
+        // The client's middleware is the application's code, and runs in this task.
+        let panicked = |_| (Obstacle::unavailable("the client panicked").into(), WATCH_RETRY_CAP);
+        let (fault, cap) = AssertUnwindSafe(round).catch_unwind().await.unwrap_or_else(panicked);
         failures = failures.saturating_add(1);
         let obstacle = fault.into_obstacle();
         match obstacle {

@@ -12,6 +12,7 @@ mod helpers;
 mod model;
 mod property;
 mod real_only;
+mod runtimes;
 mod scenarios;
 mod simulation;
 mod stand_in_only;

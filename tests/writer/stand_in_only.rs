@@ -300,12 +300,6 @@ async fn a_nonsensical_config_names_its_setting() {
     assert!(world.writer().set_budget(Budget::new(-1.0, 1)).is_err());
 }
 
-#[test]
-fn starting_outside_a_runtime_is_an_error() {
-    let cluster = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
-    assert!(matches!(Writer::start(cluster, Config::for_feeds()), Err(ConfigError::NoRuntime)));
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_status_lands_when_published_again_after_a_denial_ends() {
     let world = World::stand_in();
