@@ -85,6 +85,9 @@ impl Verb {
 pub(crate) enum Fault {
     /// Try again later. After `Unavailable`, a write may or may not have been stored.
     Obstacle(Obstacle),
+    /// A webhook could not be called. The server is up, the write was not stored, and the trouble is
+    /// this pod's.
+    WebhookDown(Obstacle),
     /// The pod changed since the version that the write was computed from.
     Conflict,
     /// No pod of that name and UID is on this node.
@@ -108,7 +111,7 @@ impl Fault {
     /// For a request that is tried again whatever went wrong.
     pub(crate) fn into_obstacle(self) -> Obstacle {
         match self {
-            Fault::Obstacle(obstacle) => obstacle,
+            Fault::Obstacle(obstacle) | Fault::WebhookDown(obstacle) => obstacle,
             other => Obstacle::unavailable(format_args!("unexpected answer: {other:?}")),
         }
     }
@@ -168,6 +171,9 @@ pub(super) fn interpret(verb: Verb, code: u16, retry_after: Option<&str>, body: 
         403 if matches!(verb, Verb::List | Verb::Watch) => not_permitted().into(),
         _ if matches!(verb, Verb::List | Verb::Watch) => unavailable(),
 
+        500 if says("failed calling webhook") => {
+            Fault::WebhookDown(Obstacle::unavailable(format_args!("{code}: {message}")))
+        }
         404 if status.reason == "NotFound"
             && matches!(&*status.details.kind, "pods" | "namespaces") =>
         {
@@ -249,7 +255,15 @@ mod tests {
     fn expired_credentials_and_storage_errors_are_retried() {
         assert!(is_retried(meaning(Verb::Apply, 401, "Unauthorized")));
         assert!(is_retried(meaning(Verb::Apply, 500, "etcdserver: leader changed")));
-        assert!(is_retried(meaning(Verb::Apply, 500, "failed calling webhook \"a\"")));
+    }
+
+    #[test]
+    fn a_webhook_that_cannot_be_called_is_told_from_a_server_that_is_down() {
+        for verb in [Verb::Apply, Verb::Patch, Verb::Delete] {
+            let fault = meaning(verb, 500, "Internal error occurred: failed calling webhook \"a\"");
+            assert!(matches!(fault, Fault::WebhookDown(_)), "{fault:?}");
+            assert!(is_retried(fault.into_obstacle().into()));
+        }
     }
 
     #[test]

@@ -143,7 +143,7 @@ impl Turn<'_> {
             Ok(answer) => return self.on_stored(verb, answer, asked, draft),
             Err(fault) => fault,
         };
-        if !matches!(fault, Fault::Obstacle(Obstacle::Unavailable { .. })) {
+        if !matches!(fault, Fault::Obstacle(Obstacle::Unavailable { .. }) | Fault::WebhookDown(_)) {
             pod.remote().unsure = was_unsure;
         }
         match fault {
