@@ -16,3 +16,4 @@ mod runtimes;
 mod scenarios;
 mod simulation;
 mod stand_in_only;
+mod webhook_answers;

@@ -2,10 +2,12 @@
 
 mod fixtures;
 mod proxy;
+mod webhook;
 mod world;
 
 pub(crate) use fixtures::*;
 pub(crate) use proxy::{Fault, Kind, Proxy, Sent};
+pub(crate) use webhook::{Verdict, Webhook};
 pub(crate) use world::{World, cluster_setting};
 
 use std::time::Duration;
