@@ -142,6 +142,7 @@ fn self_signed() -> (TlsAcceptor, Vec<u8>) {
     let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).unwrap();
     let certificate = &pem.as_bytes()[pem.find("-----BEGIN CERTIFICATE").unwrap()..];
     let chain = vec![CertificateDer::from_pem_slice(certificate).unwrap()];
+    #[allow(deprecated, reason = "ring is the provider that kube builds")]
     let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
     let builder = builder.with_safe_default_protocol_versions().unwrap();
     let config = builder.with_no_client_auth().with_single_cert(chain, key);
