@@ -23,6 +23,7 @@ NAMESPACE = "/api/v1/namespaces/default"
 PODS = NAMESPACE + "/pods"
 HERE = Path(__file__).parent
 
+NODE_REQUESTS = {"level": "Metadata", "users": [NODE_USER]}
 PROBE = {"exec": {"command": ["probe"]}, "periodSeconds": 1, "failureThreshold": 1}
 POD_SPEC = {
     "nodeName": NODE,
@@ -38,7 +39,7 @@ def write_json(name: str, content: object) -> Path:
 
 
 class Cluster:
-    def __init__(self) -> None:
+    def __init__(self, audit_rule: object = NODE_REQUESTS) -> None:
         if os.getpid() != 1:
             sys.exit("start this through run.sh")
         self.binaries = Path(os.environ["K8S_BIN"])
@@ -50,7 +51,7 @@ class Cluster:
         )
         subprocess.run(certificate.split(), check=True, capture_output=True)
         self.tls = ssl.create_default_context(cafile="tls.crt")
-        self.start_api_server(node_token)
+        self.start_api_server(node_token, audit_rule)
         self.audit_log = Path("audit.log").open("rb")  # noqa: SIM115 - read until the run ends
         self.processes.start("proxy", sys.executable, HERE / "proxy.py", PROXY_PORT, API_PORT)
         self.kubeconfig = self.write_kubeconfig(node_token)
@@ -62,7 +63,7 @@ class Cluster:
         path = f"{PODS}?watch=1&resourceVersion={version}&timeoutSeconds=86400"
         return self.send(self.connect(timeout=None), "GET", path)
 
-    def start_api_server(self, node_token: str) -> None:
+    def start_api_server(self, node_token: str, audit_rule: object) -> None:
         Path("tokens.csv").write_text(
             f"{self.token},admin,1,system:masters\n{node_token},{NODE_USER},2,system:nodes\n"
         )
@@ -70,7 +71,7 @@ class Cluster:
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",
             "omitStages": ["RequestReceived"],
-            "rules": [{"level": "Metadata", "users": [NODE_USER]}],
+            "rules": [audit_rule],
         }
         etcd = "http://127.0.0.1:2379"
         etcd_flags = f"""
@@ -111,7 +112,8 @@ class Cluster:
         self, connection: http.client.HTTPSConnection, verb: str, path: str, body: object = None
     ) -> http.client.HTTPResponse:
         """A request as the administrator, straight to the API server."""
-        headers = {"Authorization": "Bearer " + self.token, "Content-Type": "application/json"}
+        kind = "application/merge-patch+json" if verb == "PATCH" else "application/json"
+        headers = {"Authorization": "Bearer " + self.token, "Content-Type": kind}
         connection.request(verb, path, json.dumps(body).encode() if body else None, headers)
         response = connection.getresponse()
         if response.status >= 300:
@@ -167,7 +169,7 @@ class Cluster:
         self.processes.tell("proxy", str(milliseconds))
 
     def audit(self) -> list[dict[str, Any]]:
-        """The node's requests since the last call."""
+        """The audited requests since the last call."""
         lines = self.audit_log.readlines()
         if lines and not lines[-1].endswith(b"\n"):
             self.audit_log.seek(-len(lines.pop()), os.SEEK_CUR)

@@ -18,8 +18,8 @@ import grpc
 
 from wire import Fields, Message, encode
 
-SANDBOX_READY = 0
-CREATED, RUNNING = 0, 1
+SANDBOX_READY, SANDBOX_STOPPED = 0, 1
+CREATED, RUNNING, EXITED = 0, 1, 2
 
 
 @dataclass(kw_only=True)
@@ -45,6 +45,9 @@ class Container(Item):
     image: str
     log: str
     started: int = 0
+    finished: int = 0
+    exit_code: int = 0
+    reason: str = ""
 
 
 Listed = TypeVar("Listed", bound=Item)
@@ -71,6 +74,7 @@ class Runtime:
         self.sandboxes: dict[str, Sandbox] = {}
         self.containers: dict[str, Container] = {}
         self.images: dict[str, str] = {}
+        self.addresses_given = 0
         # By pod: the answer to give, or the seconds between flaps.
         self.overrides: dict[str, bool | float] = {}
         # By pod: the last answer, and since when it has been given.
@@ -115,7 +119,8 @@ class Runtime:
 
     def RunPodSandbox(self, request: Message) -> Fields:
         config = request.message(1)
-        subnet, host = divmod(len(self.sandboxes), 250)
+        subnet, host = divmod(self.addresses_given, 250)
+        self.addresses_given += 1
         ip = f"10.244.{subnet}.{host + 1}"
         box = Sandbox(config=config, labels=config.mapping(6), state=SANDBOX_READY, ip=ip)
         labels, annotations = config.repeated[6], config.repeated[7]
@@ -190,8 +195,11 @@ class Runtime:
             3: container.state,
             4: container.created,
             5: container.started,
+            6: container.finished,
+            7: container.exit_code,
             8: {1: image},
             9: image.rsplit(":", 1)[0] + "@" + digest(image),
+            10: container.reason,
             12: config.repeated[9],
             13: config.repeated[10],
             14: config.repeated[7],
@@ -203,15 +211,18 @@ class Runtime:
 
 
 class Handler(grpc.GenericRpcHandler):
-    runtime = Runtime()
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
 
     def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any]":
         name = details.method.rsplit("/", 1)[1]
-        method: Callable[[Message], Fields | bytes] = getattr(self.runtime, name, lambda _: {})
+        method: Callable[[Message], Any] = getattr(self.runtime, name, lambda _: {})
 
         async def call(data: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
             try:
                 reply = method(Message(data))
+                if asyncio.iscoroutine(reply):
+                    reply = await reply
             except KeyError as error:
                 await context.abort(grpc.StatusCode.NOT_FOUND, str(error.args[0]))
             return reply if isinstance(reply, bytes) else encode(reply)
@@ -219,12 +230,12 @@ class Handler(grpc.GenericRpcHandler):
         return grpc.unary_unary_rpc_method_handler(call)
 
 
-async def main() -> None:
-    server = grpc.aio.server(handlers=[Handler()])
+async def serve(runtime: Runtime) -> None:
+    server = grpc.aio.server(handlers=[Handler(runtime)])
     server.add_insecure_port("unix://" + sys.argv[1])
     await server.start()
     await server.wait_for_termination()
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(serve(Runtime()))

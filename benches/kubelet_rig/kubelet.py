@@ -14,17 +14,11 @@ from watch import is_ready
 from wire import encode
 
 
-def configuration(plan: Plan, endpoint: str, root: Path) -> dict[str, object]:
+def configuration(endpoint: str, root: Path) -> dict[str, object]:
+    """What lets the kubelet run without a real node."""
     return {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        "kubeAPIQPS": plan.per_second,
-        "kubeAPIBurst": plan.burst,
-        "maxPods": max(plan.small_node, plan.large_node),
-        # Each failed probe is an Event, whose cost to the server would be billed to the statuses.
-        "eventRecordQPS": 1,
-        "eventBurst": 1,
-        # The rest lets it run without a real node.
         "containerRuntimeEndpoint": endpoint,
         "address": "127.0.0.1",
         "cgroupsPerQOS": False,
@@ -44,37 +38,58 @@ def configuration(plan: Plan, endpoint: str, root: Path) -> dict[str, object]:
     }
 
 
-class Kubelet:
-    def __init__(self, cluster: Cluster, plan: Plan, pods: Sequence[str]) -> None:
+class Node:
+    """The kubelet and a fake runtime, which is the script named `runtime`."""
+
+    def __init__(self, cluster: Cluster, runtime: str, settings: dict[str, object]) -> None:
         self.cluster, self.processes = cluster, cluster.processes
-        self.patience_s = plan.kubelet_patience_s
-        self.wanted: dict[str, bool] = {}
         root = Path(tempfile.mkdtemp(dir="/var/lib"))
         socket = root / "cri.sock"
-        self.processes.start("cri", sys.executable, HERE / "cri.py", socket)
+        self.processes.start("cri", sys.executable, HERE / runtime, socket)
         self.processes.require("the runtime", socket.exists, 60)
         self.channel = grpc.insecure_channel(f"unix://{socket}")
-        config = write_json("kubelet.json", configuration(plan, f"unix://{socket}", root))
-        self.processes.start(
-            "kubelet",
-            cluster.binaries / "kubelet",
+        config = write_json("kubelet.json", configuration(f"unix://{socket}", root) | settings)
+        self.flags = [
             f"--config={config}",
             f"--kubeconfig={cluster.kubeconfig}",
             f"--root-dir={root}",
             f"--node-ip={NODE_ADDRESS}",
-        )
-        self.processes.require("the node", self.node_is_ready, 60)
-        cluster.create(pods)
+        ]
+        self.start_kubelet()
+        self.processes.require("the node", self.is_ready, 60)
 
-    def node_is_ready(self) -> bool:
+    def start_kubelet(self) -> None:
+        self.processes.start("kubelet", self.cluster.binaries / "kubelet", *self.flags)
+
+    def is_ready(self) -> bool:
         node = self.cluster.find(f"/api/v1/nodes/{NODE}")
         return bool(node) and is_ready(node)
 
-    def probe(self, pods: Sequence[str], answer: float | None) -> dict[str, tuple[bool, float]]:
+    def tell_runtime(self, method: str, order: object) -> bytes:
+        """Calls one of the rig's own RPCs."""
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes]
-        call = self.channel.unary_unary("/rig.Control/Probe")
-        order = encode({1: json.dumps({"pods": list(pods), "answer": answer})})
-        answers: dict[str, tuple[bool, float]] = json.loads(call(order, timeout=30))
+        call = self.channel.unary_unary(f"/rig.Control/{method}")
+        return call(encode({1: json.dumps(order)}), timeout=30)
+
+
+class Kubelet(Node):
+    def __init__(self, cluster: Cluster, plan: Plan, pods: Sequence[str]) -> None:
+        settings: dict[str, object] = {
+            "kubeAPIQPS": plan.per_second,
+            "kubeAPIBurst": plan.burst,
+            "maxPods": max(plan.small_node, plan.large_node),
+            # Each failed probe is an Event, whose cost to the server would be billed to statuses.
+            "eventRecordQPS": 1,
+            "eventBurst": 1,
+        }
+        super().__init__(cluster, "cri.py", settings)
+        self.patience_s = plan.kubelet_patience_s
+        self.wanted: dict[str, bool] = {}
+        cluster.create(pods)
+
+    def probe(self, pods: Sequence[str], answer: float | None) -> dict[str, tuple[bool, float]]:
+        reply = self.tell_runtime("Probe", {"pods": list(pods), "answer": answer})
+        answers: dict[str, tuple[bool, float]] = json.loads(reply)
         return answers
 
     def prepare(self) -> None:

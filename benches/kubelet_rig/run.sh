@@ -1,12 +1,12 @@
 #!/bin/bash
-# Runs bench.py inside fresh net, mount, pid, uts and ipc namespaces.
+# Runs bench.py or shake.py inside fresh net, mount, pid, uts and ipc namespaces.
 # Everything started in there ends when that script does.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 
 if [ "${1:-}" != --inside ]; then
-    case "${1:-}" in bench) ;; *)
-        echo "usage: K8S_BIN=dir $0 bench [--help]" >&2; exit 2 ;;
+    case "${1:-}" in bench | shake) ;; *)
+        echo "usage: K8S_BIN=dir $0 bench|shake [--help]" >&2; exit 2 ;;
     esac
     : "${K8S_BIN:?set it to the folder holding etcd, kube-apiserver and kubelet}"
     mkdir -p "${OUT:=out}"
