@@ -11,6 +11,7 @@
 //! | Feature | What it adds |
 //! |---|---|
 //! | `kube` (default) | The pod writer. The application chooses kube's TLS features and k8s-openapi's version. |
+//! | `http2` | One HTTP/2 connection with pings for `Writer::start`, on rustls. |
 //! | `testing` | An in-process stand-in for the pod API. |
 //!
 //! The manual is in the package's `docs` folder.
@@ -33,7 +34,7 @@ pub use coalesce::Level;
 pub use engine::{Budget, ConfigError};
 #[cfg(feature = "kube")]
 pub use {
-    api::Obstacle,
+    api::{Obstacle, Transport},
     k8s_openapi, kube,
     status::Refusal,
     writer::{

@@ -16,6 +16,11 @@ mod status;
 
 use podstatus::Level;
 
+/// For the modules that are included by path.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().expect("no thread has panicked")
+}
+
 /// Makes a program of a check.
 #[macro_export]
 macro_rules! target {

@@ -1,9 +1,11 @@
 //! What each failed request means. This is the only place that decides.
 
+use super::Obstacle;
 use super::skew::{Path, undeclared_fields};
+use super::transport::BoxError;
 use crate::status::Refusal;
 use serde::Deserialize;
-use std::time::Duration;
+use std::{error::Error, fmt::Display, time::Duration};
 
 const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -17,47 +19,6 @@ const HOPELESS: [&str; 6] = [
     "failed to convert",
     "field not declared in schema",
 ];
-
-/// Why a status has not been stored yet. The writer keeps trying.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Obstacle {
-    /// The server was not reached, did not answer in time, failed, or did not accept the credentials.
-    #[error("the API server is unavailable: {message}")]
-    #[non_exhaustive]
-    Unavailable {
-        /// What happened.
-        message: String,
-    },
-    /// The server asked for a pause.
-    #[error("the API server asked for a pause of {retry_after:?}")]
-    #[non_exhaustive]
-    Throttled {
-        /// How long.
-        retry_after: Duration,
-    },
-    /// The writer's identity lacks a permission.
-    #[error("not permitted: grant `{permission}` to this identity ({message})")]
-    #[non_exhaustive]
-    NotPermitted {
-        /// The verb and resource, such as `patch pods/status`.
-        permission: &'static str,
-        /// The server's words.
-        message: String,
-    },
-    /// Other clients change the pod's status faster than a write can get through.
-    #[error("other clients keep changing the pod's status")]
-    Contended,
-    /// A static pod has no mirror pod to write to.
-    #[error("the static pod has no mirror pod; create one")]
-    NoMirror,
-}
-
-impl Obstacle {
-    pub(crate) fn unavailable(message: impl ToString) -> Self {
-        Self::Unavailable { message: message.to_string() }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verb {
@@ -85,10 +46,11 @@ impl Verb {
 pub(crate) enum Fault {
     /// Try again later. After `Unavailable`, a write may or may not have been stored.
     Obstacle(Obstacle),
-    /// A webhook could not be called. The server is up, the write was not stored, and the trouble is
-    /// this pod's.
+    /// A webhook could not be called, or admission turned away something other than a status. The
+    /// server is up, nothing was stored, and the trouble is this pod's.
     WebhookDown(Obstacle),
-    /// The pod changed since the version that the write was computed from.
+    /// The pod changed since the version that the write was computed from. For a list or a watch:
+    /// the server cannot start from the version that was asked for.
     Conflict,
     /// No pod of that name and UID is on this node.
     Gone,
@@ -140,8 +102,54 @@ struct Cause {
     field: String,
 }
 
-/// Interprets an answer whose code is not a success.
-pub(super) fn interpret(verb: Verb, code: u16, retry_after: Option<&str>, body: &[u8]) -> Fault {
+impl Status {
+    fn says(&self, words: &str) -> bool {
+        self.message.contains(words)
+    }
+
+    fn blames(&self, field: &str) -> bool {
+        self.details.causes.iter().any(|cause| cause.field == field)
+    }
+
+    fn misses(&self, kind: &str) -> bool {
+        self.reason == "NotFound" && self.details.kind == kind
+    }
+
+    /// A webhook or a policy chooses the code, the reason and the details, so only these words,
+    /// which the server puts before its own, tell that it spoke.
+    fn is_denial(&self) -> bool {
+        (self.says("admission webhook \"") && self.says("\" denied the request"))
+            || (self.says("AdmissionPolicy '") && self.says("' denied request"))
+    }
+
+    /// The authorizer's words, for the verb itself or for impersonation.
+    fn lacks_permission(&self) -> bool {
+        ["patch", "delete", "impersonate"].iter().any(|verb| self.says(&format!("cannot {verb} ")))
+    }
+
+    /// The server checks a delete's UID in two places, each with its own words.
+    fn is_of_another_uid(&self) -> bool {
+        self.says("the UID in the precondition") || self.says("UID in precondition")
+    }
+}
+
+/// What was asked of the server.
+#[derive(Clone, Copy)]
+pub(super) struct Asked<'a> {
+    pub(super) verb: Verb,
+    /// The node that the pod is known to be bound to.
+    pub(super) node: Option<&'a str>,
+}
+
+impl From<Verb> for Asked<'_> {
+    fn from(verb: Verb) -> Self {
+        Self { verb, node: None }
+    }
+}
+
+/// Interprets an answer whose code is not a success. The first row that fits decides.
+pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body: &[u8]) -> Fault {
+    let Asked { verb, node } = asked;
     // Anything else came from something in between, and says nothing about the pod.
     let status =
         serde_json::from_slice(body).ok().filter(|status: &Status| status.kind == "Status");
@@ -150,48 +158,54 @@ pub(super) fn interpret(verb: Verb, code: u16, retry_after: Option<&str>, body: 
         message: String::from_utf8_lossy(body).into(),
         ..Status::default()
     });
-    let says = |words: &str| status.message.contains(words);
-    let blames = |field: &str| status.details.causes.iter().any(|cause| cause.field == field);
+    let says = |words: &str| status.says(words);
     let message = shorten(status.message.trim());
     let refusal = || Refusal::ByServer { code, message: message.clone() };
+    let denied = || Fault::WebhookDown(Obstacle::Denied { message: message.clone() });
     let not_permitted =
         || Obstacle::NotPermitted { permission: verb.permission(), message: message.clone() };
-    let unavailable = || Obstacle::unavailable(format_args!("{code}: {message}")).into();
+    let unavailable = || Obstacle::unavailable(format_args!("{code}: {message}"));
     let writes = matches!(verb, Verb::Apply | Verb::Patch);
+    let follows = matches!(verb, Verb::List | Verb::Watch);
+    let is_denial = from_api && status.is_denial();
     let asked_to_wait = retry_after
         .and_then(parse_retry_after)
         .or(status.details.retry_after_seconds.map(Duration::from_secs));
 
     match code {
+        _ if is_denial && writes => Fault::Refused(refusal()),
+        _ if is_denial => denied(),
         429 => {
             Obstacle::Throttled { retry_after: asked_to_wait.unwrap_or(DEFAULT_RETRY_AFTER) }.into()
         }
         413 if writes => Fault::Refused(refusal()),
-        _ if !from_api => unavailable(),
-        403 if matches!(verb, Verb::List | Verb::Watch) => not_permitted().into(),
-        _ if matches!(verb, Verb::List | Verb::Watch) => unavailable(),
+        _ if !from_api => unavailable().into(),
+        403 if says("not yet ready to handle request") => unavailable().into(),
 
-        500 if says("failed calling webhook") => {
-            Fault::WebhookDown(Obstacle::unavailable(format_args!("{code}: {message}")))
-        }
-        404 if status.reason == "NotFound"
-            && matches!(&*status.details.kind, "pods" | "namespaces") =>
-        {
-            Fault::Gone
-        }
+        403 if follows => not_permitted().into(),
+        410 if follows => Fault::Conflict,
+        504 if follows && says("Too large resource version") => Fault::Conflict,
+        _ if follows => unavailable().into(),
+
+        500 if says("failed calling webhook") => Fault::WebhookDown(unavailable()),
+        404 if status.misses("pods") => Fault::Gone,
+        // Admission says this of a pod that has outlived its namespace.
+        404 if status.misses("namespaces") => denied(),
         403 if verb == Verb::Get => Fault::Hidden,
-        403 if says("with spec.nodeName set to itself") => Fault::Gone,
-        403 if !writes || says("cannot patch resource") => not_permitted().into(),
-        // The only precondition of a delete is the UID.
-        409 if verb == Verb::Delete => Fault::Gone,
-        409 => Fault::Conflict,
-        _ if !writes => unavailable(),
+        // A pod never changes its node. So if we speak as that node, another pod has the name.
+        403 if says("with spec.nodeName set to itself") => match node {
+            Some(node) if says(&format!("node {node:?} can only")) => Fault::Gone,
+            _ => not_permitted().into(),
+        },
+        403 if status.lacks_permission() => not_permitted().into(),
+        409 if verb == Verb::Delete && status.is_of_another_uid() => Fault::Gone,
+        403 if !writes => denied(),
+        _ if !writes => unavailable().into(),
 
-        422 if blames("metadata.uid") => Fault::Gone,
-        // A failed `test` names no field; validation and admission policies do, or name themselves.
-        422 if verb == Verb::Patch && status.details.causes.is_empty() && !says("denied") => {
-            Fault::Conflict
-        }
+        409 => Fault::Conflict,
+        422 if status.blames("metadata.uid") => Fault::Gone,
+        // A failed `test` names no field, as validation does.
+        422 if verb == Verb::Patch && status.details.causes.is_empty() => Fault::Conflict,
         500 if verb == Verb::Apply && says("failed to create typed live object") => {
             Fault::CannotApply
         }
@@ -201,9 +215,24 @@ pub(super) fn interpret(verb: Verb, code: u16, retry_after: Option<&str>, body: 
             paths if paths.is_empty() => Fault::Refused(refusal()),
             paths => Fault::UnknownFields(paths, refusal()),
         },
-        400 | 403 | 422 => Fault::Refused(refusal()),
-        _ => unavailable(),
+        // NodeRestriction, about a field that a node may not change.
+        403 if says("forbidden: node \"") => Fault::Refused(refusal()),
+        // Admission also answers 403 for troubles of its own, so the status is kept.
+        403 => denied(),
+        400 | 422 => Fault::Refused(refusal()),
+        _ => unavailable().into(),
     }
+}
+
+pub(super) fn unreadable(error: impl Display) -> Fault {
+    Obstacle::unavailable(format_args!("unreadable answer: {error}")).into()
+}
+
+/// The innermost error is the one that says what to mend, such as "connection refused".
+pub(super) fn broken(error: BoxError) -> Fault {
+    let outermost: &(dyn Error + 'static) = &*error;
+    let innermost = std::iter::successors(Some(outermost), |&error| error.source()).last();
+    Obstacle::unavailable(innermost.unwrap_or(outermost)).into()
 }
 
 /// Keeps both ends: the server may quote the whole pod before it gives its reason.
@@ -226,67 +255,4 @@ fn parse_retry_after(header: &str) -> Option<Duration> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use serde_json::json;
-
-    fn meaning(verb: Verb, code: u16, message: &str) -> Fault {
-        let status = json!({"kind": "Status", "message": message, "reason": "NotFound"});
-        interpret(verb, code, None, status.to_string().as_bytes())
-    }
-
-    fn is_retried(fault: Fault) -> bool {
-        matches!(fault, Fault::Obstacle(Obstacle::Unavailable { .. }))
-    }
-
-    #[test]
-    fn a_proxy_cannot_declare_a_pod_gone_or_a_status_refused() {
-        for code in [400, 403, 404, 409, 422, 502] {
-            assert!(is_retried(interpret(Verb::Apply, code, None, b"<html>no</html>")), "{code}");
-        }
-        assert!(is_retried(meaning(
-            Verb::Apply,
-            404,
-            "the server could not find the requested resource"
-        )));
-    }
-
-    #[test]
-    fn expired_credentials_and_storage_errors_are_retried() {
-        assert!(is_retried(meaning(Verb::Apply, 401, "Unauthorized")));
-        assert!(is_retried(meaning(Verb::Apply, 500, "etcdserver: leader changed")));
-    }
-
-    #[test]
-    fn a_webhook_that_cannot_be_called_is_told_from_a_server_that_is_down() {
-        for verb in [Verb::Apply, Verb::Patch, Verb::Delete] {
-            let fault = meaning(verb, 500, "Internal error occurred: failed calling webhook \"a\"");
-            assert!(matches!(fault, Fault::WebhookDown(_)), "{fault:?}");
-            assert!(is_retried(fault.into_obstacle().into()));
-        }
-    }
-
-    #[test]
-    fn a_webhook_denial_is_a_refusal_and_not_a_missing_permission() {
-        for (verb, code) in [(Verb::Apply, 403), (Verb::Apply, 400), (Verb::Patch, 422)] {
-            let fault = meaning(verb, code, "admission webhook \"a\" denied the request");
-            assert!(matches!(fault, Fault::Refused(_)), "{fault:?}");
-        }
-    }
-
-    #[test]
-    fn an_unreadable_retry_after_means_one_second() {
-        for (header, seconds) in [
-            (Some("7"), 7),
-            (Some("soon"), 1),
-            (Some("Sun, 06 Nov 1994 08:49:37 GMT"), 1),
-            (None, 1),
-        ] {
-            let retry_after = Duration::from_secs(seconds);
-            assert_eq!(
-                interpret(Verb::List, 429, header, b"slow down"),
-                Obstacle::Throttled { retry_after }.into()
-            );
-        }
-    }
-}
+mod tests;

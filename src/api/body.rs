@@ -5,6 +5,8 @@ use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use serde_json::{Value, json};
 use std::{borrow::Cow, fmt::Write};
 
+const MAX_QUOTED_BYTES: usize = 256 << 10;
+
 /// A server-side apply of `wanted`, to replace `stored`. With `guard`, it fails unless the pod is
 /// still at the view's version.
 pub(crate) fn apply_body(
@@ -60,29 +62,55 @@ pub(crate) enum Guard {
     Version,
 }
 
-/// A JSON patch that replaces `stored`, the writer's part of an exact view's status, with `wanted`.
+/// A JSON patch that turns `stored`, the writer's part of an exact view's status, into `wanted`.
+///
+/// What others wrote may be of any size, above all with the server's escapes, and a request is
+/// limited to 3 MiB. So the changes never quote it, and a large status is guarded by its version.
 pub(crate) fn patch_body(view: &View, stored: &Value, wanted: Value, guard: Guard) -> Vec<u8> {
-    let before: Value = serde_json::from_str(view.status.get()).unwrap_or_default();
-    let is_ours =
-        |condition: &Value| conditions(stored).any(|ours| ours["type"] == condition["type"]);
-    let theirs = conditions(&before).filter(|condition| !is_ours(condition));
-    let all_conditions: Value = theirs.chain(conditions(&wanted)).cloned().collect();
-
-    let mut after = before.as_object().cloned().unwrap_or_default();
-    after.retain(|field, _| stored.get(field).is_none());
-    if let Value::Object(wanted) = wanted {
-        after.extend(wanted);
-    }
-    after.insert("conditions".to_owned(), all_conditions);
+    let status = view.status.get();
     let (path, expected) = match guard {
         // Byte for byte as the server wrote it: its `test` compares strings with their escapes.
-        Guard::Status => ("/status", view.status.get().to_owned()),
-        Guard::Version => ("/metadata/resourceVersion", json!(view.version).to_string()),
+        Guard::Status if status.len() <= MAX_QUOTED_BYTES => ("/status", status.to_owned()),
+        _ => ("/metadata/resourceVersion", json!(view.version).to_string()),
     };
     let same_pod = json!({"op": "test", "path": "/metadata/uid", "value": view.uid});
-    let replace = json!({"op": "replace", "path": "/status", "value": after});
-    format!(r#"[{same_pod},{{"op":"test","path":"{path}","value":{expected}}},{replace}]"#)
-        .into_bytes()
+    let mut patch = format!(r#"[{same_pod},{{"op":"test","path":"{path}","value":{expected}}}"#);
+    for change in changes(&serde_json::from_str(status).unwrap_or_default(), stored, &wanted) {
+        _ = write!(patch, ",{change}");
+    }
+    patch.push(']');
+    patch.into_bytes()
+}
+
+/// The operations on `before`, the whole status. The names of our own fields need no escape.
+fn changes(before: &Value, stored: &Value, wanted: &Value) -> Vec<Value> {
+    let set = |path: &str, value: &Value| json!({"op": "add", "path": format!("/status{path}"), "value": value});
+    let remove = |path: &str| json!({"op": "remove", "path": format!("/status{path}")});
+    if !before.is_object() {
+        return vec![set("", wanted)];
+    }
+    let dropped = fields(stored)
+        .filter(|(field, _)| wanted.get(field).is_none() && before.get(field).is_some());
+    let changed = fields(wanted).filter(|(field, value)| before.get(field) != Some(value));
+    let mut changes: Vec<_> = dropped.map(|(field, _)| remove(&format!("/{field}"))).collect();
+    changes.extend(changed.map(|(field, value)| set(&format!("/{field}"), value)));
+
+    let Some(old_conditions) = before["conditions"].as_array() else {
+        changes.push(set("/conditions", &conditions(wanted).cloned().collect()));
+        return changes;
+    };
+    let is_ours =
+        |condition: &Value| conditions(stored).any(|ours| ours["type"] == condition["type"]);
+    // From the back, so that one removal does not move the next.
+    let ours = old_conditions.iter().enumerate().rev().filter(|(_, condition)| is_ours(condition));
+    changes.extend(ours.map(|(at, _)| remove(&format!("/conditions/{at}"))));
+    changes.extend(conditions(wanted).map(|condition| set("/conditions/-", condition)));
+    changes
+}
+
+/// All but the conditions, which several clients share.
+fn fields(status: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    status.as_object().into_iter().flatten().filter(|(field, _)| *field != "conditions")
 }
 
 fn conditions(status: &Value) -> impl Iterator<Item = &Value> {

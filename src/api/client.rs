@@ -1,41 +1,32 @@
 //! The requests. Each has a deadline, and none is retried here.
 
-use super::answer::interpret;
+use super::answer::{Asked, broken, interpret, unreadable};
+use super::listing::read_list;
+use super::patience::{LONG, Patience};
+use super::transport::{Body, next_chunk};
+use super::view::MAX_POD_BYTES;
 use super::watch::Watch;
-use super::{Fault, Obstacle, Verb, View};
+use super::{Fault, Obstacle, Transport, Verb, View};
+use crate::lock;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{Method, Request};
-use http_body_util::{BodyExt, Limited};
-use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::json;
-use std::{error::Error, fmt::Display, time::Duration};
+use serde_json::{Value, json};
+use std::sync::{Arc, Mutex};
+use std::{fmt::Display, time::Duration};
+use tokio::time::Instant;
 
 const AGENT: &str = concat!("podstatus/", env!("CARGO_PKG_VERSION"));
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-/// Several times the largest pod that a server stores, escapes included.
-pub(super) const MAX_POD_BYTES: usize = 16 << 20;
-const MAX_LIST_BYTES: usize = 1 << 30;
-/// A list may take this many times as long as a write.
-const LIST_PATIENCE: u32 = 3;
 
+/// One node's client for the pod API.
 pub(crate) struct Api {
-    pub(crate) client: kube::Client,
-    pub(crate) field_manager: String,
-    pub(crate) timeout: Duration,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Listing {
-    pub(crate) metadata: Versioned,
-    pub(crate) items: Option<Vec<View>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Versioned {
-    pub(crate) resource_version: String,
+    pub(super) transport: tokio::sync::watch::Sender<Transport>,
+    field_manager: String,
+    timeout: Duration,
+    patience: Mutex<Patience>,
+    /// The highest version in any answer about one pod. A list must be no older.
+    pub(super) newest_answer: Mutex<String>,
 }
 
 /// Whether `text` can name a pod, a namespace or a node. Escaping alone would not keep any other
@@ -58,21 +49,54 @@ fn selector(fields: &[(&str, &str)]) -> String {
     format!("fieldSelector={}", escape(&terms.join(",")))
 }
 
+/// Without a version, the server proves that its answer is current, if need be by reading every
+/// pod of the cluster from etcd. With one, it answers from its cache.
+fn not_older_than(version: Option<&str>) -> String {
+    let term =
+        |version| format!("&resourceVersion={}&resourceVersionMatch=NotOlderThan", escape(version));
+    version.map(term).unwrap_or_default()
+}
+
 impl Api {
+    pub(crate) fn new(transport: Transport, field_manager: String, timeout: Duration) -> Self {
+        Self {
+            transport: tokio::sync::watch::Sender::new(transport),
+            field_manager,
+            timeout,
+            patience: Mutex::default(),
+            newest_answer: Mutex::default(),
+        }
+    }
+
+    /// Later requests take this transport, and the watch is opened again on it.
+    pub(crate) fn replace_transport(&self, transport: Transport) {
+        self.transport.send_replace(transport);
+    }
+
+    pub(crate) fn default_namespace(&self) -> Arc<str> {
+        self.transport.borrow().default_namespace.clone()
+    }
+
     /// Sends an apply or a patch to the pod's status.
     pub(crate) async fn write(&self, verb: Verb, pod: &View, body: Vec<u8>) -> Result<View, Fault> {
         let force = if verb == Verb::Apply { "&force=true" } else { "" };
         let path = pod_path(&pod.namespace, &pod.name);
         let uri = format!("{path}/status?fieldManager={}{force}", escape(&self.field_manager));
-        let stored: View = self.call(verb, uri, body).await?;
+        let stored = self.parse_pod(&self.change(verb, pod, uri, body).await?)?;
         match stored.uid == pod.uid {
             true => Ok(stored),
-            false => Err(Obstacle::unavailable("the answer is about another pod").into()),
+            false => Err(unreadable("it is about another pod")),
         }
     }
 
     pub(crate) async fn get(&self, namespace: &str, name: &str) -> Result<View, Fault> {
-        self.call(Verb::Get, pod_path(namespace, name), Vec::new()).await
+        let answer = self.call(Verb::Get.into(), pod_path(namespace, name), Vec::new());
+        let pod = self.parse_pod(&self.within(self.timeout, answer).await?)?;
+        // The caller takes another UID as proof that its pod was replaced.
+        match pod.namespace == namespace && pod.name == name {
+            true => Ok(pod),
+            false => Err(unreadable("it is about another pod")),
+        }
     }
 
     /// As `get`, by a list, which a node may make whether or not the pod exists.
@@ -82,11 +106,9 @@ impl Api {
         name: &str,
         node: Option<&str>,
     ) -> Result<View, Fault> {
-        let mut fields = vec![("metadata.name", name)];
-        fields.extend(node.map(|node| ("spec.nodeName", node)));
-        let uri = format!("/api/v1/namespaces/{}/pods?{}", escape(namespace), selector(&fields));
-        let listing: Listing = self.call(Verb::List, uri, Vec::new()).await?;
-        listing.items.into_iter().flatten().find(|pod| pod.name == name).ok_or(Fault::Gone)
+        let pod = self.list_one(namespace, name, node, None).await?.ok_or(Fault::Gone)?;
+        self.note_answer(&pod.version);
+        Ok(pod)
     }
 
     /// Deletes the pod at once, unless another has taken its name. Returns whether it is gone, and
@@ -97,19 +119,51 @@ impl Api {
             "gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid},
         });
         let uri = pod_path(&pod.namespace, &pod.name);
-        let answer: serde_json::Value =
-            self.call(Verb::Delete, uri, options.to_string().into()).await?;
-        Ok(answer["metadata"]["finalizers"].as_array().is_none_or(Vec::is_empty))
+        let answer = self.change(Verb::Delete, pod, uri, options.to_string().into()).await?;
+        let answer: Value = serde_json::from_slice(&answer).map_err(unreadable)?;
+        let metadata = &answer["metadata"];
+        // The answer is the pod, or a `Status` that names it.
+        if metadata["uid"] != pod.uid && answer["details"]["uid"] != pod.uid {
+            return Err(unreadable("it is not about this pod"));
+        }
+        self.note_answer(metadata["resourceVersion"].as_str().unwrap_or_default());
+        Ok(metadata["finalizers"].as_array().is_none_or(Vec::is_empty))
     }
 
-    /// Lists the node's pods as of now, never from a cache that lags.
-    pub(crate) async fn list(&self, node: &str) -> Result<Listing, Fault> {
-        let uri = format!("/api/v1/pods?{}", selector(&[("spec.nodeName", node)]));
-        self.call(Verb::List, uri, Vec::new()).await
+    /// Shows each of the node's pods as it arrives, and returns the list's version.
+    pub(super) async fn list(
+        &self,
+        node: &str,
+        oldest: Option<&str>,
+        show: impl FnMut(View, &str),
+    ) -> Result<String, Fault> {
+        let on_node = selector(&[("spec.nodeName", node)]);
+        self.list_at(format!("/api/v1/pods?{on_node}{}", not_older_than(oldest)), show).await
     }
 
-    /// Opens a watch that the server is to end after `length`.
-    pub(crate) async fn watch(
+    pub(super) async fn list_one(
+        &self,
+        namespace: &str,
+        name: &str,
+        node: Option<&str>,
+        oldest: Option<&str>,
+    ) -> Result<Option<View>, Fault> {
+        let mut fields = vec![("metadata.name", name)];
+        fields.extend(node.map(|node| ("spec.nodeName", node)));
+        let query = selector(&fields) + &not_older_than(oldest);
+        let uri = format!("/api/v1/namespaces/{}/pods?{query}", escape(namespace));
+        let mut found = None;
+        let keep = |pod: View, _: &str| {
+            if pod.name == name {
+                found = Some(pod);
+            }
+        };
+        self.list_at(uri, keep).await?;
+        Ok(found)
+    }
+
+    /// Opens a watch that the server is to end after `length`. The caller sets the deadline.
+    pub(super) async fn watch(
         &self,
         node: &str,
         version: &str,
@@ -119,77 +173,103 @@ impl Api {
             "/api/v1/pods?{}&watch=true&allowWatchBookmarks=true&resourceVersion={}&timeoutSeconds={}",
             selector(&[("spec.nodeName", node)]),
             escape(version),
-            length.as_secs().max(1),
+            length.as_secs(),
         );
-        self.send(Verb::Watch, uri, Vec::new()).await.map(Watch::new)
+        self.send(Verb::Watch.into(), uri, Vec::new()).await.map(Watch::new)
     }
 
-    async fn call<T: DeserializeOwned>(
+    /// Gives `exchange` up after `timeout`, and tells the transport so.
+    pub(super) async fn within<T>(
+        &self,
+        timeout: Duration,
+        exchange: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        let began = Instant::now();
+        tokio::time::timeout(timeout, exchange).await.unwrap_or_else(|_| {
+            let carrier = self.transport.borrow().carrier.clone();
+            carrier.timed_out(began);
+            Err(Obstacle::unavailable(format_args!("no answer within {timeout:?}")).into())
+        })
+    }
+
+    async fn list_at(&self, uri: String, show: impl FnMut(View, &str)) -> Result<String, Fault> {
+        let exchange =
+            async { read_list(self.send(Verb::List.into(), uri, Vec::new()).await?, show).await };
+        self.within(self.timeout.saturating_mul(LONG), exchange).await
+    }
+
+    /// A request that goes through admission, where a webhook may take its time.
+    async fn change(
         &self,
         verb: Verb,
+        pod: &View,
         uri: String,
         body: Vec<u8>,
-    ) -> Result<T, Fault> {
-        let (limit, timeout) = match verb {
-            Verb::List => (MAX_LIST_BYTES, self.timeout.saturating_mul(LIST_PATIENCE)),
-            _ => (MAX_POD_BYTES, self.timeout),
-        };
-        let exchange = async {
-            let answer = read(self.send(verb, uri, body).await?, limit).await?;
-            serde_json::from_slice(answer.as_ref()).map_err(unreadable)
-        };
-        let late =
-            || Err(Obstacle::unavailable(format_args!("no answer within {timeout:?}")).into());
-        tokio::time::timeout(timeout, exchange).await.unwrap_or_else(|_| late())
+    ) -> Result<Vec<u8>, Fault> {
+        let asked = Asked { verb, node: pod.spec.node_name.as_deref() };
+        let timeout = lock(&self.patience).timeout(&pod.uid, self.timeout);
+        let began = Instant::now();
+        let answer = self.within(timeout, self.call(asked, uri, body)).await;
+        lock(&self.patience).record(&pod.uid, self.timeout, began, Instant::now());
+        answer
     }
 
-    async fn send(&self, verb: Verb, uri: String, body: Vec<u8>) -> Result<Body, Fault> {
-        let (method, content_type) = match verb {
-            Verb::Apply => (Method::PATCH, Some("application/apply-patch+yaml")),
-            Verb::Patch => (Method::PATCH, Some("application/json-patch+json")),
-            Verb::Delete => (Method::DELETE, Some("application/json")),
-            Verb::Get | Verb::List | Verb::Watch => (Method::GET, None),
-        };
-        let mut request = Request::builder()
-            .method(method)
-            .uri(uri)
-            .header(ACCEPT, "application/json")
-            .header(USER_AGENT, AGENT);
-        if let Some(content_type) = content_type {
-            request = request.header(CONTENT_TYPE, content_type);
-        }
-        let request = request.body(Body::from(body)).map_err(|error| transport(&error))?;
-        // Only `send` shows the headers, where `Retry-After` is.
-        let (head, body) =
-            self.client.send(request).await.map_err(|error| transport(&error))?.into_parts();
+    async fn call(&self, asked: Asked<'_>, uri: String, body: Vec<u8>) -> Result<Vec<u8>, Fault> {
+        read(self.send(asked, uri, body).await?).await
+    }
+
+    async fn send(&self, asked: Asked<'_>, uri: String, body: Vec<u8>) -> Result<Body, Fault> {
+        let carrier = self.transport.borrow().carrier.clone();
+        let sent = carrier.send(request(asked.verb, uri, body)?);
+        let (head, body) = sent.await.map_err(broken)?.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }
         let retry_after = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         // The code and the header count even if the body is cut off.
-        let body = read(body, MAX_POD_BYTES).await.ok();
-        Err(interpret(
-            verb,
-            head.status.as_u16(),
-            retry_after,
-            body.as_ref().map_or(&[], AsRef::as_ref),
-        ))
+        let body = read(body).await.unwrap_or_default();
+        Err(interpret(asked, head.status.as_u16(), retry_after, &body))
+    }
+
+    fn parse_pod(&self, answer: &[u8]) -> Result<View, Fault> {
+        let pod: View = serde_json::from_slice(answer).map_err(unreadable)?;
+        self.note_answer(&pod.version);
+        Ok(pod)
+    }
+
+    fn note_answer(&self, version: &str) {
+        let mut newest = lock(&self.newest_answer);
+        if View::compare_versions(version, &newest).is_gt() {
+            version.clone_into(&mut newest);
+        }
     }
 }
 
-async fn read(body: Body, limit: usize) -> Result<impl AsRef<[u8]>, Fault> {
-    match Limited::new(body, limit).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) => Err(transport(&*error)),
+fn request(verb: Verb, uri: String, body: Vec<u8>) -> Result<Request<Vec<u8>>, Fault> {
+    let (method, content_type) = match verb {
+        Verb::Apply => (Method::PATCH, Some("application/apply-patch+yaml")),
+        Verb::Patch => (Method::PATCH, Some("application/json-patch+json")),
+        Verb::Delete => (Method::DELETE, Some("application/json")),
+        Verb::Get | Verb::List | Verb::Watch => (Method::GET, None),
+    };
+    let mut request = Request::builder()
+        .method(method)
+        .uri(uri)
+        .header(ACCEPT, "application/json")
+        .header(USER_AGENT, AGENT);
+    if let Some(content_type) = content_type {
+        request = request.header(CONTENT_TYPE, content_type);
     }
+    request.body(body).map_err(|error| broken(error.into()))
 }
 
-pub(super) fn unreadable(error: impl Display) -> Fault {
-    Obstacle::unavailable(format_args!("unreadable answer: {error}")).into()
-}
-
-/// The innermost error is the one that says what to mend, such as "connection refused".
-pub(super) fn transport(error: &(dyn Error + 'static)) -> Fault {
-    let innermost = std::iter::successors(Some(error), |&error| error.source()).last();
-    Obstacle::unavailable(innermost.unwrap_or(error)).into()
+async fn read(mut body: Body) -> Result<Vec<u8>, Fault> {
+    let mut whole = Vec::new();
+    while let Some(chunk) = next_chunk(&mut body).await.map_err(broken)? {
+        if whole.len() + chunk.len() > MAX_POD_BYTES {
+            return Err(unreadable("it has no end"));
+        }
+        whole.extend_from_slice(&chunk);
+    }
+    Ok(whole)
 }

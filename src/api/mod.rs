@@ -1,16 +1,25 @@
-//! The pod API: what is sent, and what each answer means.
+//! The pod API: what is sent, what each answer means, and the seam that requests leave by.
 
 mod answer;
 mod body;
 mod client;
+#[cfg(feature = "kube")]
+mod connect;
+mod follow;
+mod listing;
+mod obstacle;
+mod patience;
+mod position;
 mod skew;
+mod transport;
 mod view;
 mod watch;
 
-pub use answer::Obstacle;
 pub(crate) use answer::{Fault, Verb};
 pub(crate) use body::{Guard, apply_body, patch_body};
 pub(crate) use client::{Api, is_name};
+pub(crate) use follow::{Follower, follow};
+pub use obstacle::Obstacle;
 pub(crate) use skew::{Skew, UnknownFields};
+pub use transport::Transport;
 pub(crate) use view::{View, is_mirror};
-pub(crate) use watch::WatchEvent;

@@ -10,6 +10,15 @@ use serde_json::{Value, value::RawValue};
 use std::{cmp::Ordering, sync::Arc};
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+/// Several times the largest pod that a server stores, escapes included.
+pub(super) const MAX_POD_BYTES: usize = 16 << 20;
+
+/// The metadata of a list or a bookmark.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Versioned {
+    pub(super) resource_version: String,
+}
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Wire")]

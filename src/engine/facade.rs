@@ -167,13 +167,6 @@ impl<K: Key, V, C: Cell<V>> Engine<K, V, C> {
         self.core.adjust(|arbiter, _| arbiter.held = held);
     }
 
-    /// As if a write had come back throttled.
-    pub(crate) fn pause(&self, pause: Duration) {
-        if let Some(news) = self.core.adjust(|arbiter, now| arbiter.pause(pause, now)) {
-            news.log();
-        }
-    }
-
     pub(crate) fn pause_left(&self) -> Duration {
         lock(&self.core.arbiter).brake.paused_until().saturating_sub(self.core.now())
     }

@@ -57,7 +57,7 @@ impl Config {
             field_manager: DEFAULT_FIELD_MANAGER.to_owned(),
             ownership: Ownership::default(),
             acknowledge_after: Duration::from_millis(200),
-            request_timeout: Duration::from_secs(10),
+            request_timeout: Duration::from_secs(15),
             watch_timeout: Duration::from_secs(45),
             guard_writes: true,
             suppress_unchanged: true,
@@ -75,7 +75,7 @@ impl Config {
         self
     }
 
-    /// The cap on requests in flight, each of which takes a connection. Default: 64.
+    /// The cap on requests in flight, each of which takes a connection on HTTP/1.1. Default: 64.
     pub fn max_in_flight(mut self, requests: usize) -> Self {
         self.engine = self.engine.max_in_flight(requests);
         self
@@ -108,14 +108,15 @@ impl Config {
         self
     }
 
-    /// When a request is given up and tried again. A list gets three times as long. Default: 10 s.
+    /// When a request is given up and tried again. A list gets three times as long, and so does a
+    /// pod's next write, in case a webhook is slow. Default: 15 s.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.request_timeout = timeout;
         self
     }
 
-    /// How soon the writer's own watch is found to have gone silent. It is renewed after two thirds
-    /// of this. Default: 45 s.
+    /// How soon the writer's own watch is found to have gone silent. It is renewed after about two
+    /// thirds of this. Default: 45 s.
     pub fn watch_timeout(mut self, timeout: Duration) -> Self {
         self.watch_timeout = timeout;
         self

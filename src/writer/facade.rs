@@ -7,11 +7,10 @@ use super::shared::Shared;
 use super::tracking::Tracking;
 use super::turn::PodSink;
 use super::{Config, Error, Feed, Handle, PodHandle, Stats, Unconfirmed, WatchHealth, own_watch};
-use crate::api::Api;
+use crate::api::{Api, Transport};
 use crate::engine::{self, Budget, ConfigError, Engine, Placement};
 use crate::lock;
 use k8s_openapi::api::core::v1::Pod;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 use std::{collections::HashSet, fmt};
@@ -47,21 +46,8 @@ impl Writer {
     /// # Errors
     ///
     /// If a setting makes no sense, there is no runtime with a timer, or no client can be built.
-    pub fn start(mut kube_config: kube::Config, config: Config) -> Result<Self, ConfigError> {
-        tokio::runtime::Handle::try_current().map_err(|_| ConfigError::NoRuntime)?;
-        kube_config.default_retry = false;
-        // rustls panics if the application has chosen no crypto provider, or two.
-        let client = match catch_unwind(AssertUnwindSafe(|| kube::Client::try_from(kube_config))) {
-            Ok(client) => client.map_err(|error| ConfigError::Client(Arc::new(error)))?,
-            Err(_) => {
-                let advice =
-                    "TLS is not set up: enable one of kube's features `ring` and `aws-lc-rs`";
-                return Err(ConfigError::Client(
-                    Box::<dyn std::error::Error + Send + Sync>::from(advice).into(),
-                ));
-            }
-        };
-        Self::with_client(client, config)
+    pub fn start(kube_config: kube::Config, config: Config) -> Result<Self, ConfigError> {
+        Self::with_transport(Transport::from_kube_config(kube_config)?, config)
     }
 
     /// As [`start`](Self::start), with a ready client.
@@ -73,16 +59,21 @@ impl Writer {
     ///
     /// If a setting makes no sense, or there is no runtime with a timer.
     pub fn with_client(client: kube::Client, config: Config) -> Result<Self, ConfigError> {
+        Self::with_transport(client.into(), config)
+    }
+
+    /// As [`start`](Self::start), on any HTTP client.
+    ///
+    /// # Errors
+    ///
+    /// If a setting makes no sense, or there is no runtime with a timer.
+    pub fn with_transport(transport: Transport, config: Config) -> Result<Self, ConfigError> {
         config.validate()?;
         let (node, way_back) = (config.node.clone(), Arc::new(OnceLock::new()));
         let engine = Engine::start(PodSink(way_back.clone()), config.engine.clone())?;
         engine.hold(node.is_some());
         let shared = Arc::new(Shared {
-            api: Api {
-                client,
-                field_manager: config.field_manager.clone(),
-                timeout: config.request_timeout,
-            },
+            api: Api::new(transport, config.field_manager.clone(), config.request_timeout),
             config,
             engine,
             directory: Mutex::default(),
@@ -197,6 +188,12 @@ impl Writer {
     /// If the budget makes no sense. The old one then stands.
     pub fn set_budget(&self, budget: Budget) -> Result<(), ConfigError> {
         self.shared.engine.set_budget(budget)
+    }
+
+    /// Sends through `transport` from now on, and opens the writer's own watch again on it.
+    /// Requests that are under way end on the old one. It must lead to the same cluster.
+    pub fn set_transport(&self, transport: Transport) {
+        self.shared.api.replace_transport(transport);
     }
 
     /// A snapshot of the writer. It visits every pod.

@@ -69,8 +69,8 @@ impl Shared {
             text.filter(|text| is_name(text)).map(str::to_owned).ok_or(Error::InvalidPod { field })
         };
         let uid = metadata.uid.clone().filter(|uid| (1..=MAX_UID_BYTES).contains(&uid.len()));
-        let namespace =
-            metadata.namespace.as_deref().unwrap_or(self.api.client.default_namespace());
+        let default_namespace = self.api.default_namespace();
+        let namespace = metadata.namespace.as_deref().unwrap_or(&default_namespace);
         Ok(PodId {
             name: segment(metadata.name.as_deref(), "metadata.name")?,
             namespace: segment(Some(namespace), "metadata.namespace")?,

@@ -133,16 +133,18 @@ async fn a_pause_holds_back_the_watch_too() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_idle_writer_sends_only_a_watch_every_thirty_seconds() {
+async fn an_idle_writer_sends_only_a_watch_about_every_thirty_seconds() {
     let world = World::stand_in();
     let (writer, _) = world.published(json!({}), running(true)).await;
     sleep(Duration::from_secs(1)).await;
     world.proxy.clear_log();
     sleep(Duration::from_secs(600)).await;
-    assert_eq!(
-        world.proxy.log().iter().map(|sent| sent.kind).collect::<Vec<_>>(),
-        [Kind::Watch; 20]
-    );
+    let log = world.proxy.log();
+    assert!(log.iter().all(|sent| sent.kind == Kind::Watch));
+    assert!((17..=24).contains(&log.len()), "{}", log.len());
+    let gaps: Vec<_> = log.windows(2).map(|pair| (pair[1].at - pair[0].at).as_secs()).collect();
+    assert!(gaps.iter().all(|gap| (25..=35).contains(gap)), "{gaps:?}");
+    assert!(gaps.iter().any(|gap| *gap != gaps[0]), "nodes would renew in step");
 
     world.proxy.hold_events(true);
     sleep(Duration::from_secs(46)).await;

@@ -80,8 +80,7 @@ impl Answer {
 
     /// Whether only a proxy can have sent it, so that it says nothing about any pod.
     fn is_noise(&self) -> bool {
-        let may_be_json = self.body.iter().any(|byte| matches!(byte, b'{' | b'['))
-            || self.code.is_success() && self.verb == Verb::Delete;
+        let may_be_json = self.body.iter().any(|byte| matches!(byte, b'{' | b'['));
         !may_be_json && self.code != StatusCode::PAYLOAD_TOO_LARGE
     }
 }

@@ -1,20 +1,29 @@
 //! One answer to one request.
 
 use super::{Answer, NODE};
-use crate::api::{Api, Fault, Guard, Obstacle, Skew, Verb, View, WatchEvent, patch_body};
+use crate::api::{Api, Fault, Follower, Guard, Obstacle, Skew, Transport, Verb, View};
+use crate::api::{follow, patch_body};
 use crate::status::Meaning;
+use http::Response;
+use kube::client::Body;
 use serde_json::json;
 use std::{convert::Infallible, future::ready, time::Duration};
 
 pub(super) async fn check(answer: &Answer) {
+    if matches!(answer.verb, Verb::List | Verb::Watch) {
+        check_following(answer).await;
+    }
     let Err(fault) = request(answer).await else {
         return assert!(answer.code.is_success(), "a failure is taken for a success");
     };
-    if answer.code == 429 {
+    if answer.code == 429 && !String::from_utf8_lossy(&answer.body).contains("denied") {
         assert!(matches!(fault, Fault::Obstacle(Obstacle::Throttled { .. })), "{fault:?}");
     }
     if answer.is_noise() || answer.code.is_success() {
-        assert!(matches!(fault, Fault::Obstacle(_)), "a verdict without evidence: {fault:?}");
+        // A whole list that lacks the pod is evidence.
+        let is_list = matches!(answer.verb, Verb::List | Verb::Watch) && !answer.is_noise();
+        let has_evidence = is_list && fault == Fault::Gone;
+        assert!(has_evidence || matches!(fault, Fault::Obstacle(_)), "no evidence: {fault:?}");
     }
     if let Fault::UnknownFields(paths, _) = fault {
         learning_ends(&paths);
@@ -23,12 +32,7 @@ pub(super) async fn check(answer: &Answer) {
 
 async fn request(answer: &Answer) -> Result<(), Fault> {
     let given = answer.clone();
-    let service = tower::service_fn(move |_| ready(Ok::<_, Infallible>(given.response())));
-    let api = Api {
-        client: kube::Client::new(service, "default"),
-        field_manager: "fuzz".to_owned(),
-        timeout: Duration::from_secs(10),
-    };
+    let api = api(move |_| given.response());
     let metadata =
         json!({"name": "web", "namespace": "default", "uid": "1", "resourceVersion": "1"});
     let pod: View =
@@ -37,18 +41,65 @@ async fn request(answer: &Answer) -> Result<(), Fault> {
     match answer.verb {
         Verb::Apply | Verb::Patch => read(&api.write(answer.verb, &pod, Vec::new()).await?),
         Verb::Get => read(&api.get(&pod.namespace, &pod.name).await?),
-        Verb::List => api.list(NODE).await?.items.iter().flatten().for_each(read),
+        Verb::List | Verb::Watch => read(&api.find(&pod.namespace, &pod.name, Some(NODE)).await?),
         Verb::Delete => _ = api.delete(&pod).await?,
-        Verb::Watch => {
-            let mut watch = api.watch(NODE, "1", Duration::from_secs(60)).await?;
-            while let Some(event) = watch.next().await? {
-                if let WatchEvent::Changed(view) | WatchEvent::Deleted(view) = event {
-                    read(&view);
-                }
-            }
-        }
     }
     Ok(())
+}
+
+fn api(answer: impl Fn(&str) -> Response<Body> + Send + Sync + 'static) -> Api {
+    let transport = Transport::new(move |request| {
+        ready(Ok::<_, Infallible>(answer(request.uri().query().unwrap_or_default())))
+    });
+    Api::new(transport, "fuzz".to_owned(), Duration::from_secs(10))
+}
+
+/// Gives `answer` to every list, or to every watch, for a minute.
+async fn check_following(answer: &Answer) {
+    let given = answer.clone();
+    let api = api(move |query| match given.verb == Verb::List || query.contains("watch=true") {
+        true => given.response(),
+        false => {
+            Response::new(br#"{"metadata":{"resourceVersion":"1"},"items":[]}"#.to_vec().into())
+        }
+    });
+    let reader = Reader { is_noise: answer.is_noise() && answer.verb == Verb::List, requests: 0 };
+    let following = follow(&api, NODE, Duration::from_secs(45), reader);
+    _ = tokio::time::timeout(Duration::from_secs(60), following).await;
+}
+
+struct Reader {
+    is_noise: bool,
+    requests: u32,
+}
+
+impl Follower for Reader {
+    async fn leave(&mut self, _: Verb) {
+        self.requests += 1;
+        assert!(self.requests < 60, "one answer causes a flood of requests");
+    }
+
+    fn list_begins(&mut self) {}
+
+    fn listed(&mut self, pod: View, _: &str) {
+        read(&pod);
+    }
+
+    fn list_ends(&mut self) {
+        assert!(!self.is_noise, "noise is taken for a whole list");
+    }
+
+    fn changed(&mut self, pod: View, _: &str) {
+        read(&pod);
+    }
+
+    fn deleted(&mut self, pod: View, _: &str) {
+        read(&pod);
+    }
+
+    fn connected(&mut self) {}
+
+    fn failed(&mut self, _: Obstacle) {}
 }
 
 /// Does with a pod what the writer would.

@@ -3,7 +3,7 @@
 use crate::api::{Guard, View, apply_body, patch_body};
 use crate::status::Meaning;
 use k8s_openapi::api::core::v1::PodStatus;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(super) fn check(view: &View, stored: &PodStatus, wanted: &PodStatus) {
     let apply = apply_body(view, stored, wanted, &Default::default(), true);
@@ -14,7 +14,11 @@ pub(super) fn check(view: &View, stored: &PodStatus, wanted: &PodStatus) {
     assert_eq!(Meaning::of(&as_yaml["status"]), Meaning::of(wanted));
 
     let patch = patch_body(view, stored, wanted.clone(), Guard::Status);
-    let patch: Value = serde_json::from_slice(&patch).expect("a patch is JSON");
-    let patched = &patch.as_array().and_then(|steps| steps.last()).expect("it has steps")["value"];
+    let patch: json_patch::Patch = serde_json::from_slice(&patch).expect("a patch is JSON");
+    let before: Value = serde_json::from_str(view.status.get()).expect("a status is JSON");
+    let metadata = json!({"uid": view.uid, "resourceVersion": view.version});
+    let mut pod = json!({"metadata": metadata, "status": before});
+    json_patch::patch(&mut pod, &patch).expect("the patch fits the pod");
+    let patched = &pod["status"];
     assert!(!Meaning::of(wanted).exceeds(&Meaning::of(patched)), "the patch leaves something out");
 }

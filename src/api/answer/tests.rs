@@ -1,0 +1,142 @@
+use super::*;
+use serde_json::{Value, json};
+
+fn meaning(verb: Verb, code: u16, message: &str) -> Fault {
+    let status = json!({"kind": "Status", "message": message, "reason": "NotFound"});
+    interpret(verb.into(), code, None, status.to_string().as_bytes())
+}
+
+fn is_retried(fault: Fault) -> bool {
+    matches!(fault, Fault::Obstacle(Obstacle::Unavailable { .. }))
+}
+
+#[test]
+fn a_proxy_cannot_declare_a_pod_gone_or_a_status_refused() {
+    for code in [400, 403, 404, 409, 422, 502] {
+        assert!(
+            is_retried(interpret(Verb::Apply.into(), code, None, b"<html>no</html>")),
+            "{code}"
+        );
+    }
+    assert!(is_retried(meaning(
+        Verb::Apply,
+        404,
+        "the server could not find the requested resource"
+    )));
+}
+
+#[test]
+fn expired_credentials_and_storage_errors_are_retried() {
+    assert!(is_retried(meaning(Verb::Apply, 401, "Unauthorized")));
+    assert!(is_retried(meaning(Verb::Apply, 500, "etcdserver: leader changed")));
+}
+
+#[test]
+fn a_webhook_that_cannot_be_called_is_told_from_a_server_that_is_down() {
+    for verb in [Verb::Apply, Verb::Patch, Verb::Delete] {
+        let fault = meaning(verb, 500, "Internal error occurred: failed calling webhook \"a\"");
+        assert!(matches!(fault, Fault::WebhookDown(_)), "{fault:?}");
+        assert!(is_retried(fault.into_obstacle().into()));
+    }
+}
+
+#[test]
+fn a_webhook_denial_is_a_refusal_and_not_a_missing_permission() {
+    for (verb, code) in [(Verb::Apply, 403), (Verb::Apply, 400), (Verb::Patch, 422)] {
+        let fault = meaning(verb, code, "admission webhook \"a\" denied the request");
+        assert!(matches!(fault, Fault::Refused(_)), "{fault:?}");
+    }
+}
+
+#[test]
+fn an_unreadable_retry_after_means_one_second() {
+    for (header, seconds) in
+        [(Some("7"), 7), (Some("soon"), 1), (Some("Sun, 06 Nov 1994 08:49:37 GMT"), 1), (None, 1)]
+    {
+        let retry_after = Duration::from_secs(seconds);
+        assert_eq!(
+            interpret(Verb::List.into(), 429, header, b"slow down"),
+            Obstacle::Throttled { retry_after }.into()
+        );
+    }
+}
+
+const VERBS: [Verb; 6] =
+    [Verb::Apply, Verb::Patch, Verb::Get, Verb::List, Verb::Watch, Verb::Delete];
+const DENIALS: [&str; 2] = [
+    "admission webhook \"a\" denied the request",
+    "pods \"web\" is forbidden: ValidatingAdmissionPolicy 'a' with binding 'b' denied request",
+];
+const OTHER_UID: &str = "the UID in the precondition (1) does not match the UID in record (2)";
+
+fn elsewhere(identity: &str) -> String {
+    format!(
+        "pods \"web\" is forbidden: node \"{identity}\" can only update pod status for pods with spec.nodeName set to itself"
+    )
+}
+
+fn about_a_pod_of_node_1(verb: Verb, code: u16, message: &str, details: &Value) -> Fault {
+    let status =
+        json!({"kind": "Status", "message": message, "reason": "NotFound", "details": details});
+    interpret(Asked { verb, node: Some("node-1") }, code, None, status.to_string().as_bytes())
+}
+
+#[test]
+fn a_pod_is_gone_only_on_proof() {
+    let missing = json!({"kind": "pods"});
+    let new_uid = json!({"causes": [{"field": "metadata.uid"}]});
+    let all_details = [json!({}), json!({"kind": "namespaces"}), missing.clone(), new_uid.clone()];
+    let own_words =
+        ["", OTHER_UID, &elsewhere("node-1"), &elsewhere("node-0"), &elsewhere("node-10")];
+    for (verb, code) in VERBS.into_iter().flat_map(|verb| (300..600).map(move |code| (verb, code)))
+    {
+        for (words, details) in own_words
+            .iter()
+            .flat_map(|words| all_details.iter().map(move |details| (words, details)))
+        {
+            let is_proof = match (verb, code) {
+                (Verb::List | Verb::Watch, _) => false,
+                (_, 404) => *details == missing,
+                (Verb::Apply | Verb::Patch | Verb::Delete, 403) => *words == elsewhere("node-1"),
+                (Verb::Apply | Verb::Patch, 422) => *details == new_uid,
+                (Verb::Delete, 409) => *words == OTHER_UID,
+                _ => false,
+            };
+            let is_gone = |words| about_a_pod_of_node_1(verb, code, words, details) == Fault::Gone;
+            assert_eq!(is_gone(words), is_proof, "{verb:?} {code} {words} {details}");
+            let quoted = format!("{}: {words}", DENIALS[0]);
+            assert!(!is_gone(&quoted), "{verb:?} {code} {quoted} {details}");
+        }
+    }
+}
+
+#[test]
+fn a_denial_is_a_denial_whatever_its_code() {
+    for (code, denial) in (400..600).flat_map(|code| DENIALS.map(|denial| (code, denial))) {
+        let message = format!("{denial}: failed calling webhook, or cannot patch resource");
+        for verb in [Verb::Apply, Verb::Patch] {
+            assert!(matches!(meaning(verb, code, &message), Fault::Refused(_)), "{code} {message}");
+        }
+        let on_delete = meaning(Verb::Delete, code, &message);
+        assert_eq!(on_delete, Fault::WebhookDown(Obstacle::Denied { message }));
+    }
+}
+
+#[test]
+fn another_nodes_identity_lacks_a_permission() {
+    for verb in [Verb::Apply, Verb::Patch, Verb::Delete] {
+        let fault = about_a_pod_of_node_1(verb, 403, &elsewhere("node-0"), &json!({}));
+        assert!(matches!(fault, Fault::Obstacle(Obstacle::NotPermitted { .. })), "{fault:?}");
+    }
+}
+
+#[test]
+fn a_403_that_is_not_about_the_status_is_retried() {
+    for verb in VERBS {
+        assert!(is_retried(meaning(verb, 403, "is forbidden: not yet ready to handle request")));
+    }
+    let unknown = meaning(Verb::Apply, 403, "is forbidden: caches not synchronized");
+    assert!(matches!(unknown, Fault::WebhookDown(Obstacle::Denied { .. })), "{unknown:?}");
+    let restricted = "is forbidden: node \"a\" cannot update resource claim statues";
+    assert!(matches!(meaning(Verb::Apply, 403, restricted), Fault::Refused(_)));
+}

@@ -1,0 +1,61 @@
+//! kube's layers for the address, the credentials and impersonation, over a pool of our own.
+
+use super::{dial::dialer, pool::Pool, renewal::Built};
+use crate::api::transport::{Answer, Body, BoxError, Carrier};
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use http_body_util::Full;
+use kube::client::ConfigExt;
+use std::sync::Arc;
+use tokio::time::Instant;
+use tower::{ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
+
+struct Layered {
+    service: BoxCloneSyncService<Request<Full<bytes::Bytes>>, Response<Body>, BoxError>,
+    pool: Arc<Pool>,
+}
+
+pub(super) fn build(config: &kube::Config) -> Result<Built, BoxError> {
+    install_kubes_crypto_provider(config);
+    let auth = config.auth_layer()?;
+    let tls = config.rustls_client_config()?;
+    let mut expires = None;
+    if auth.is_none() && config.auth_info.exec.is_some() {
+        // kube tells a certificate's expiry only through a client.
+        let mut direct = config.clone();
+        direct.proxy_url = None;
+        expires = kube::Client::try_from(direct)?.valid_until().map(Into::into);
+        // kube passes over a plugin's failure here, which would leave us anonymous.
+        if !tls.client_auth_cert_resolver.has_certs() {
+            return Err("the exec plugin gave neither a token nor a certificate".into());
+        }
+    }
+    let pool = Arc::new(Pool::new(dialer(config, tls)?, config.cluster_url.clone()));
+    let sender = pool.clone();
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(auth)
+        .layer(config.extra_headers_layer()?)
+        .service_fn(move |request| sender.clone().send(request));
+    let carrier = Arc::new(Layered { service: BoxCloneSyncService::new(service), pool });
+    Ok(Built { carrier, expires, heals: true })
+}
+
+/// With both of rustls's providers compiled in, kube picks one when it first builds a client.
+fn install_kubes_crypto_provider(config: &kube::Config) {
+    if rustls::crypto::CryptoProvider::get_default().is_none() {
+        let mut bare = kube::Config::new(config.cluster_url.clone());
+        bare.root_cert = Some(Vec::new());
+        _ = kube::client::ClientBuilder::try_from(bare);
+    }
+}
+
+impl Carrier for Layered {
+    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer> {
+        Box::pin(self.service.clone().oneshot(request.map(Full::from)))
+    }
+
+    fn timed_out(&self, began: Instant) {
+        self.pool.timed_out(began);
+    }
+}

@@ -1,0 +1,86 @@
+//! Transports made of kube's configuration, or of its client.
+
+#[cfg(feature = "http2")]
+mod dial;
+#[cfg(feature = "http2")]
+mod layers;
+#[cfg(not(feature = "http2"))]
+mod plain;
+#[cfg(feature = "http2")]
+mod pool;
+mod proxy;
+mod renewal;
+
+#[cfg(feature = "http2")]
+use layers::build;
+#[cfg(not(feature = "http2"))]
+use plain::build;
+
+use super::Transport;
+use super::transport::{Answer, BoxError, Carrier, box_body};
+use crate::ConfigError;
+use futures_util::future::BoxFuture;
+use http::Request;
+use renewal::{Built, Renewing};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+impl Transport {
+    /// The transport that [`Writer::start`](crate::Writer::start) uses.
+    ///
+    /// It takes up new credentials by itself, leaves connections that have gone dead, and heeds
+    /// `NO_PROXY`. With the feature `http2` it uses one connection for everything. It connects at
+    /// the first request, but runs the configuration's exec plugin at once.
+    ///
+    /// # Errors
+    ///
+    /// If there is no tokio runtime, or no client can be built.
+    pub fn from_kube_config(mut config: kube::Config) -> Result<Self, ConfigError> {
+        tokio::runtime::Handle::try_current().map_err(|_| ConfigError::NoRuntime)?;
+        // Otherwise kube resends an old status for minutes, outside the budget and unseen.
+        config.default_retry = false;
+        proxy::heed_no_proxy(&mut config);
+        let default_namespace = config.default_namespace.as_str().into();
+        let renewing = Renewing::new(config, build_contained)
+            .map_err(|error| ConfigError::Client(error.into()))?;
+        Ok(Self { carrier: Arc::new(renewing), default_namespace })
+    }
+
+    /// A client for the agent's other requests, which shares this transport's connections and
+    /// credentials. It does not retry, and cannot serve exec, attach or port forwarding.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime, as [`kube::Client::new`] does.
+    pub fn kube_client(&self) -> kube::Client {
+        let carrier = self.carrier.clone();
+        let service = tower::service_fn(move |request: Request<kube::client::Body>| {
+            let carrier = carrier.clone();
+            async move {
+                let (head, body) = request.into_parts();
+                carrier.send(Request::from_parts(head, body.collect_bytes().await?.into())).await
+            }
+        });
+        kube::Client::new(service, &*self.default_namespace)
+    }
+}
+
+/// Build the client with `default_retry = false`. Its credentials and connections are its own affair.
+impl From<kube::Client> for Transport {
+    fn from(client: kube::Client) -> Self {
+        Self { default_namespace: client.default_namespace().into(), carrier: Arc::new(client) }
+    }
+}
+
+impl Carrier for kube::Client {
+    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer> {
+        // Only `send` shows the headers, where `Retry-After` is.
+        Box::pin(async { Ok(box_body(kube::Client::send(self, request.map(Into::into)).await?)) })
+    }
+}
+
+fn build_contained(config: &kube::Config) -> Result<Built, BoxError> {
+    // rustls panics if the application has chosen no crypto provider, or two.
+    let advice = "TLS is not set up: enable one of kube's features `ring` and `aws-lc-rs`";
+    catch_unwind(AssertUnwindSafe(|| build(config))).unwrap_or_else(|_| Err(advice.into()))
+}

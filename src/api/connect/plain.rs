@@ -1,0 +1,14 @@
+//! kube's own client: HTTP/1.1, on whichever TLS backend the application chose.
+
+use super::renewal::Built;
+use crate::api::transport::BoxError;
+use std::sync::Arc;
+
+pub(super) fn build(config: &kube::Config) -> Result<Built, BoxError> {
+    let client = kube::Client::try_from(config.clone())?;
+    Ok(Built {
+        expires: client.valid_until().map(Into::into),
+        carrier: Arc::new(client),
+        heals: false,
+    })
+}

@@ -1,0 +1,203 @@
+//! The connections to one server: as few as its limit on streams allows, each kept alive by pings.
+//!
+//! hyper-util's pool is used for HTTP/1.1 only. On HTTP/2 it dials once for each request that finds
+//! no connection open, and never opens a second one, so watches can take every stream.
+
+use super::dial::{Dialer, Socket};
+use crate::api::transport::{Answer, BoxError, box_body};
+use crate::lock;
+use bytes::Bytes;
+use http::{Request, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http2::{self, SendRequest};
+use hyper_util::client::legacy::{self, connect::Connection};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use std::sync::{Arc, Mutex};
+use std::{error::Error, future::poll_fn, pin::Pin, task::Poll, time::Duration};
+use tokio::time::Instant;
+use tower::ServiceExt;
+
+/// A connection that has been silent this long is pinged, and has as long again to answer.
+const PING_TIME: Duration = Duration::from_secs(5);
+/// How long a connection other than the first is kept with no request on it.
+const SPARE_TIME: Duration = Duration::from_secs(90);
+/// How often a request is sent, while the server says that it has not looked at it.
+const MAX_SENDS: usize = 3;
+
+type Driver = http2::Connection<Box<dyn Socket>, Full<Bytes>, TokioExecutor>;
+type Http1 = legacy::Client<Dialer, Full<Bytes>>;
+
+pub(super) struct Pool {
+    dialer: Dialer,
+    server: Uri,
+    connections: Mutex<Connections>,
+    /// Held while dialling, so that a burst opens one connection.
+    dialling: tokio::sync::Mutex<()>,
+}
+
+enum Connections {
+    Http2(Vec<Shared>),
+    Http1 { client: Box<Http1>, since: Instant },
+}
+
+/// One HTTP/2 connection. Dropping it closes the socket once the open streams have ended.
+struct Shared {
+    sender: SendRequest<Full<Bytes>>,
+    /// Only it knows the server's limit on streams. `None` once it has ended.
+    driver: Arc<Mutex<Option<Driver>>>,
+    /// Each open stream holds a clone.
+    streams: Arc<()>,
+    last_used: Instant,
+}
+
+enum Route {
+    Http2(SendRequest<Full<Bytes>>, Arc<()>),
+    Http1(Box<Http1>),
+}
+
+impl Pool {
+    pub(super) fn new(dialer: Dialer, server: Uri) -> Self {
+        let connections = match server.scheme_str() {
+            Some("https") => Connections::Http2(Vec::new()),
+            _ => Connections::http1(&dialer),
+        };
+        Self { dialer, server, connections: Mutex::new(connections), dialling: Default::default() }
+    }
+
+    pub(super) async fn send(self: Arc<Self>, request: Request<Full<Bytes>>) -> Answer {
+        let mut sends = 0;
+        loop {
+            let (mut sender, stream) = match self.route().await? {
+                Route::Http1(client) => return Ok(box_body(client.request(request).await?)),
+                Route::Http2(sender, stream) => (sender, stream),
+            };
+            sends += 1;
+            match sender.send_request(request.clone()).await {
+                Ok(answer) => {
+                    let holding_stream = move |error| {
+                        let _open = &stream;
+                        error
+                    };
+                    return Ok(box_body(answer.map(|body| body.map_err(holding_stream))));
+                }
+                Err(error) if sends < MAX_SENDS && was_not_processed(&error) => {
+                    if !cause(&error).is_some_and(h2::Error::is_reset) {
+                        self.retire(&stream);
+                    }
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// HTTP/1.1 has no pings, so one dead connection puts all of its age in doubt.
+    pub(super) fn timed_out(&self, began: Instant) {
+        let mut connections = lock(&self.connections);
+        if matches!(*connections, Connections::Http1 { since, .. } if since <= began) {
+            *connections = Connections::http1(&self.dialer);
+        }
+    }
+
+    async fn route(&self) -> Result<Route, BoxError> {
+        if let Some(route) = lock(&self.connections).route() {
+            return Ok(route);
+        }
+        let _dialling = self.dialling.lock().await;
+        if let Some(route) = lock(&self.connections).route() {
+            return Ok(route);
+        }
+        let socket = self.dialer.clone().oneshot(self.server.clone()).await?;
+        if !socket.connected().is_negotiated_h2() {
+            let mut connections = lock(&self.connections);
+            *connections = Connections::http1(&self.dialer);
+            return connections.route().ok_or_else(|| "no connection".into());
+        }
+        let mut shared = Shared::open(socket).await?;
+        let route = shared.take_stream();
+        if let Connections::Http2(all) = &mut *lock(&self.connections) {
+            all.push(shared);
+        }
+        Ok(route)
+    }
+
+    /// Sends nothing more on the connection of this stream.
+    fn retire(&self, stream: &Arc<()>) {
+        if let Connections::Http2(all) = &mut *lock(&self.connections) {
+            all.retain(|shared| !Arc::ptr_eq(&shared.streams, stream));
+        }
+    }
+}
+
+impl Connections {
+    fn http1(dialer: &Dialer) -> Self {
+        let client = legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            // In case a later connection reaches a server that does speak HTTP/2.
+            .timer(TokioTimer::new())
+            .http2_keep_alive_interval(PING_TIME)
+            .http2_keep_alive_timeout(PING_TIME)
+            .build(dialer.clone());
+        Self::Http1 { client: Box::new(client), since: Instant::now() }
+    }
+
+    /// `None` if a new connection is needed.
+    fn route(&mut self) -> Option<Route> {
+        let all = match self {
+            Self::Http1 { client, .. } => return Some(Route::Http1(client.clone())),
+            Self::Http2(all) => all,
+        };
+        all.retain(|shared| !shared.sender.is_closed());
+        let route = all.iter_mut().find(|shared| shared.has_room())?.take_stream();
+        all.retain(|shared| shared.open_streams() > 0 || shared.last_used.elapsed() < SPARE_TIME);
+        Some(route)
+    }
+}
+
+impl Shared {
+    async fn open(socket: Box<dyn Socket>) -> Result<Self, BoxError> {
+        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_TIME)
+            .keep_alive_timeout(PING_TIME)
+            .keep_alive_while_idle(true)
+            .handshake(socket)
+            .await?;
+        let driver = Arc::new(Mutex::new(Some(driver)));
+        let driven = driver.clone();
+        tokio::spawn(poll_fn(move |context| {
+            let mut driver = lock(&driven);
+            // Its error reaches the requests too.
+            driver.take_if(|driver| Pin::new(driver).poll(context).is_ready());
+            if driver.is_some() { Poll::Pending } else { Poll::Ready(()) }
+        }));
+        Ok(Self { sender, driver, streams: Arc::default(), last_used: Instant::now() })
+    }
+
+    fn open_streams(&self) -> usize {
+        Arc::strong_count(&self.streams) - 1
+    }
+
+    fn has_room(&self) -> bool {
+        let limit = lock(&self.driver).as_ref().map_or(0, Driver::current_max_send_streams);
+        self.open_streams() < limit
+    }
+
+    fn take_stream(&mut self) -> Route {
+        self.last_used = Instant::now();
+        Route::Http2(self.sender.clone(), self.streams.clone())
+    }
+}
+
+/// Whether the request never left, or the server turned it down unread: by a GOAWAY, as it sends
+/// to spread its load and to shut down, or for being over its limit on streams.
+fn was_not_processed(error: &hyper::Error) -> bool {
+    let is_unread = |cause: &h2::Error| match cause.reason() {
+        Some(h2::Reason::NO_ERROR) => cause.is_go_away(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM),
+    };
+    error.is_canceled() || cause(error).is_some_and(is_unread)
+}
+
+fn cause(error: &hyper::Error) -> Option<&h2::Error> {
+    error.source()?.downcast_ref()
+}

@@ -1,0 +1,213 @@
+//! Builds the client anew when its credentials change, are about to expire, or are turned down.
+//!
+//! A certificate belongs to a connection, so new credentials mean a new client. Requests that are
+//! under way end on the old one.
+
+use crate::api::transport::{Answer, BoxError, Carrier};
+use crate::lock;
+use futures_util::future::BoxFuture;
+use http::{Request, StatusCode};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+use tokio::{task::spawn_blocking, time::Instant};
+
+/// A request reads the credentials' files if none has for this long.
+const FILE_CHECK_GAP: Duration = Duration::from_secs(1);
+/// The least time between two builds, each of which may run a plugin.
+const BUILD_GAP: Duration = Duration::from_secs(2);
+/// A plugin is asked again when this part of its certificate's time has passed.
+const RENEW_AT: f64 = 0.8;
+
+pub(super) struct Built {
+    pub(super) carrier: Arc<dyn Carrier>,
+    /// When an exec plugin's certificate runs out.
+    pub(super) expires: Option<SystemTime>,
+    /// Whether it leaves dead connections by itself.
+    pub(super) heals: bool,
+}
+
+type Build = fn(&kube::Config) -> Result<Built, BoxError>;
+
+pub(super) struct Renewing(Arc<Inner>);
+
+struct Inner {
+    config: kube::Config,
+    build: Build,
+    state: Mutex<State>,
+    /// Held by the one renewal that is under way, even if the request that began it is given up.
+    renewing: Arc<tokio::sync::Mutex<()>>,
+}
+
+struct State {
+    client: Client,
+    /// When to read the files next. `None` if there are none.
+    check_files_at: Option<Instant>,
+    no_build_before: Instant,
+    /// Whether the last build failed, so that a run of failures is one warning.
+    is_failing: bool,
+}
+
+struct Client {
+    built: Built,
+    since: Instant,
+    /// A digest of the files, read before the build.
+    files: u64,
+    renew_at: Option<SystemTime>,
+    /// It must be replaced whatever the files hold.
+    is_spoilt: bool,
+}
+
+/// When a renewal has to happen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Due {
+    Never,
+    /// The client is good meanwhile.
+    InBackground,
+    BeforeSending,
+}
+
+impl Renewing {
+    pub(super) fn new(config: kube::Config, build: Build) -> Result<Self, BoxError> {
+        let now = Instant::now();
+        let files = digest_files(&config);
+        let state = State {
+            client: Client::new(build(&config)?, files),
+            check_files_at: files_of(&config).next().map(|_| now + FILE_CHECK_GAP),
+            no_build_before: now,
+            is_failing: false,
+        };
+        let renewing = Arc::default();
+        Ok(Self(Arc::new(Inner { config, build, state: Mutex::new(state), renewing })))
+    }
+
+    async fn renew_if_due(&self) {
+        let renewing = self.0.renewing.clone();
+        let due = self.0.due();
+        let turn = match due {
+            Due::Never => None,
+            Due::InBackground => renewing.try_lock_owned().ok(),
+            Due::BeforeSending => Some(renewing.lock_owned().await),
+        };
+        // Another request may have done it while this one waited.
+        let Some(turn) = turn.filter(|_| self.0.due() != Due::Never) else { return };
+        let inner = self.0.clone();
+        let span = tracing::Span::current();
+        let renewal = spawn_blocking(move || {
+            span.in_scope(|| inner.renew());
+            drop(turn);
+        });
+        if due == Due::BeforeSending {
+            _ = renewal.await;
+        }
+    }
+
+    /// The server turned down the credentials of the client of that time.
+    fn on_unauthorized(&self, since: Instant) {
+        let auth = &self.0.config.auth_info;
+        let mut state = lock(&self.0.state);
+        if state.client.since == since {
+            state.client.is_spoilt |= auth.exec.is_some() || auth.auth_provider.is_some();
+            state.check_files_at = state.check_files_at.map(|_| Instant::now());
+        }
+    }
+}
+
+impl Carrier for Renewing {
+    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer> {
+        Box::pin(async {
+            self.renew_if_due().await;
+            let (carrier, since) = {
+                let client = &lock(&self.0.state).client;
+                (client.built.carrier.clone(), client.since)
+            };
+            let answer = carrier.send(request).await?;
+            if answer.status() == StatusCode::UNAUTHORIZED {
+                self.on_unauthorized(since);
+            }
+            Ok(answer)
+        })
+    }
+
+    fn timed_out(&self, began: Instant) {
+        let client = &mut lock(&self.0.state).client;
+        client.is_spoilt |= !client.built.heals && client.since <= began;
+        client.built.carrier.timed_out(began);
+    }
+}
+
+impl Inner {
+    fn due(&self) -> Due {
+        let (now, wall) = (Instant::now(), SystemTime::now());
+        let state = lock(&self.state);
+        match state.build_due(now, wall) {
+            _ if state.check_files_at.is_some_and(|at| at <= now) => Due::BeforeSending,
+            due => due,
+        }
+    }
+
+    /// Blocks. If no client can be built, as when only one of two files is replaced yet, the old
+    /// one stays.
+    fn renew(&self) {
+        let files = digest_files(&self.config);
+        let is_needed = {
+            let state = lock(&self.state);
+            files != state.client.files
+                || state.build_due(Instant::now(), SystemTime::now()) != Due::Never
+        };
+        let outcome = is_needed.then(|| (self.build)(&self.config));
+
+        let now = Instant::now();
+        let mut state = lock(&self.state);
+        state.check_files_at = state.check_files_at.map(|_| now + FILE_CHECK_GAP);
+        let Some(outcome) = outcome else { return };
+        state.no_build_before = now + BUILD_GAP;
+        let was_failing = std::mem::replace(&mut state.is_failing, outcome.is_err());
+        let outcome = outcome.map(|built| state.client = Client::new(built, files));
+        drop(state);
+        match outcome {
+            Ok(()) => tracing::debug!("renewed the client and its credentials"),
+            Err(error) if was_failing => tracing::debug!(%error, "still cannot renew the client"),
+            Err(error) => tracing::warn!(%error, "cannot renew the client; keeping the old one"),
+        }
+    }
+}
+
+impl State {
+    /// Whether a build is due even if the files are as they were.
+    fn build_due(&self, now: Instant, wall: SystemTime) -> Due {
+        let has_passed = |time: Option<SystemTime>| time.is_some_and(|time| time <= wall);
+        if now < self.no_build_before {
+            Due::Never
+        } else if self.client.is_spoilt || has_passed(self.client.built.expires) {
+            Due::BeforeSending
+        } else if has_passed(self.client.renew_at) {
+            Due::InBackground
+        } else {
+            Due::Never
+        }
+    }
+}
+
+impl Client {
+    fn new(built: Built, files: u64) -> Self {
+        let wall = SystemTime::now();
+        let renew_at = |expires: SystemTime| {
+            wall + expires.duration_since(wall).unwrap_or_default().mul_f64(RENEW_AT)
+        };
+        let renew_at = built.expires.map(renew_at);
+        Self { built, since: Instant::now(), files, renew_at, is_spoilt: false }
+    }
+}
+
+fn files_of(config: &kube::Config) -> impl Iterator<Item = &String> {
+    let auth = &config.auth_info;
+    [&auth.client_certificate, &auth.client_key, &auth.token_file].into_iter().flatten()
+}
+
+/// Of their contents, since a rotation may swap a link and keep the size and the time.
+fn digest_files(config: &kube::Config) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    files_of(config).for_each(|path| std::fs::read(path).ok().hash(&mut hasher));
+    hasher.finish()
+}

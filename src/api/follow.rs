@@ -1,0 +1,247 @@
+//! Follows one node's pods for good: lists them, watches them, and gets over every break.
+
+use super::position::Position;
+use super::watch::WatchEvent;
+use super::{Api, Fault, Obstacle, Verb, View};
+use crate::lock;
+use futures_util::FutureExt;
+use futures_util::future::{Either, select};
+use std::{panic::AssertUnwindSafe, pin::pin, time::Duration};
+use tokio::time::{Instant, sleep};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// Short, since no status is written before the first list.
+const FIRST_LIST_RETRY_CAP: Duration = Duration::from_secs(5);
+const LIST_RETRY_CAP: Duration = Duration::from_secs(10);
+/// Longer, since each of these rounds costs the server a whole list.
+const WATCH_RETRY_CAP: Duration = Duration::from_secs(30);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
+/// A watch that lasted this long was working, so the backoff starts over.
+const HEALTHY_AFTER: Duration = Duration::from_secs(5);
+
+/// Whoever the pods are followed for. `json` is the whole pod, as the server sent it.
+pub(crate) trait Follower: Send {
+    /// Awaited before each request, which is a `Verb::List` or a `Verb::Watch`.
+    fn leave(&mut self, verb: Verb) -> impl Future<Output = ()> + Send;
+    /// A list is about to be requested. It will be no older than anything that this `Api` has
+    /// shown or answered by now, unless etcd was restored. If it fails, it has no end.
+    fn list_begins(&mut self);
+    fn listed(&mut self, pod: View, json: &str);
+    /// The list was whole, so what it left out is gone.
+    fn list_ends(&mut self);
+    fn changed(&mut self, pod: View, json: &str);
+    fn deleted(&mut self, pod: View, json: &str);
+    /// A watch is open: a new one, or the next after one that ran its time.
+    fn connected(&mut self);
+    /// A list or a watch failed. It is tried again.
+    fn failed(&mut self, obstacle: Obstacle);
+}
+
+/// Runs until it is dropped. A watch that goes silent is noticed within `watch_timeout`.
+pub(crate) async fn follow(api: &Api, node: &str, watch_timeout: Duration, owner: impl Follower) {
+    let mut replaced = api.transport.subscribe();
+    let mut state = Following {
+        api,
+        node,
+        watch_timeout,
+        owner,
+        position: Position::default(),
+        next: Step::ListCurrent,
+        failures: 0,
+        random: fastrand::Rng::new(),
+    };
+    loop {
+        let was_replaced =
+            matches!(select(pin!(replaced.changed()), pin!(state.step())).await, Either::Left(_));
+        if was_replaced {
+            state.failures = 0;
+            if state.next == Step::Watch {
+                state.next = Step::Resume;
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    /// A consistent list: at the start, when nothing tells how stale a cache is, and when the
+    /// server does not have the versions that we know.
+    ListCurrent,
+    ListFromCache,
+    /// Find out whether a broken watch can go on from where it was.
+    Resume,
+    Watch,
+}
+
+struct Following<'a, F> {
+    api: &'a Api,
+    node: &'a str,
+    watch_timeout: Duration,
+    owner: F,
+    position: Position,
+    next: Step,
+    /// Since the last watch that worked.
+    failures: u32,
+    random: fastrand::Rng,
+}
+
+impl<F: Follower> Following<'_, F> {
+    /// Makes at most one request, and waits if it failed.
+    async fn step(&mut self) {
+        if self.next == Step::Resume && self.witness().is_none() {
+            self.next = Step::ListFromCache;
+        }
+        let step = self.next;
+        self.owner.leave(if step == Step::Watch { Verb::Watch } else { Verb::List }).await;
+        let began = Instant::now();
+        let request = async {
+            match step {
+                // Boxed, so that a node that only watches does not keep room for these.
+                Step::ListCurrent | Step::ListFromCache => Box::pin(self.list()).await,
+                Step::Resume => Box::pin(self.resume()).await,
+                Step::Watch => self.watch().await,
+            }
+        };
+        // The transport is the application's code, and runs in this task.
+        let panicked = |_| Err(Obstacle::unavailable("the client panicked").into());
+        let outcome = AssertUnwindSafe(request).catch_unwind().await.unwrap_or_else(panicked);
+        let took = began.elapsed();
+        if step == Step::Watch && (outcome.is_ok() || took >= HEALTHY_AFTER) {
+            self.failures = 0;
+        }
+        match outcome {
+            Ok(next) => self.next = next,
+            Err(fault) => sleep(self.on_failure(fault, took)).await,
+        }
+    }
+
+    async fn list(&mut self) -> Result<Step, Fault> {
+        self.owner.list_begins();
+        let floor = match self.next {
+            Step::ListFromCache => Some(self.position.floor(&lock(&self.api.newest_answer))),
+            _ => {
+                // These may be versions that a restore has undone.
+                lock(&self.api.newest_answer).clear();
+                self.position.forget_changes();
+                None
+            }
+        };
+        self.position.before_list();
+        let show = |pod: View, json: &str| {
+            self.position.saw(&pod);
+            self.owner.listed(pod, json);
+        };
+        self.position.version = self.api.list(self.node, floor.as_deref(), show).await?;
+        self.owner.list_ends();
+        Ok(Step::Watch)
+    }
+
+    fn witness(&self) -> Option<&(String, String)> {
+        self.position.witness(&lock(&self.api.newest_answer))
+    }
+
+    async fn resume(&mut self) -> Result<Step, Fault> {
+        let Some((namespace, name)) = self.witness() else {
+            return Ok(Step::ListFromCache);
+        };
+        let version = Some(self.position.version.as_str());
+        Ok(match self.api.list_one(namespace, name, Some(self.node), version).await? {
+            Some(pod) if self.position.is_confirmed_by(&pod) => Step::Watch,
+            _ => Step::ListFromCache,
+        })
+    }
+
+    /// The server ends each watch on time. One that it does not end has gone silent.
+    async fn watch(&mut self) -> Result<Step, Fault> {
+        let length = watch_length(self.watch_timeout, &mut self.random);
+        let began = Instant::now();
+        self.api.within(self.watch_timeout, self.read_events(length)).await?;
+        match began.elapsed() >= length * 9 / 10 {
+            true => Ok(Step::Watch),
+            false => Err(Obstacle::unavailable("the watch was closed early").into()),
+        }
+    }
+
+    async fn read_events(&mut self, length: Duration) -> Result<(), Fault> {
+        let mut events =
+            Box::pin(self.api.watch(self.node, &self.position.version, length)).await?;
+        self.owner.connected();
+        while let Some(event) = events.next().await? {
+            match event {
+                WatchEvent::Bookmark(version) => self.position.version = version,
+                WatchEvent::Changed(pod, json) => {
+                    self.position.version.clone_from(&pod.version);
+                    self.position.saw(&pod);
+                    self.owner.changed(pod, json);
+                }
+                WatchEvent::Deleted(pod, json) => {
+                    self.position.version.clone_from(&pod.version);
+                    self.position.saw_deletion(&pod.version);
+                    self.owner.deleted(pod, json);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Chooses the next step, and returns how long to wait before it.
+    fn on_failure(&mut self, fault: Fault, took: Duration) -> Duration {
+        self.failures = self.failures.saturating_add(1);
+        let cap = match self.next {
+            Step::Watch => WATCH_RETRY_CAP,
+            _ if self.position.version.is_empty() => FIRST_LIST_RETRY_CAP,
+            _ => LIST_RETRY_CAP,
+        };
+        let is_brief = self.failures == 1 && took < self.watch_timeout;
+        self.next = after_failure(self.next, &fault, is_brief);
+        let obstacle = match fault {
+            Fault::Conflict => Obstacle::unavailable("it cannot go on from the last version seen"),
+            fault => fault.into_obstacle(),
+        };
+        let wait = retry_wait(self.failures, cap, &obstacle, &mut self.random);
+        match self.failures {
+            // A watch that breaks once is routine.
+            2 => {
+                tracing::warn!(node = self.node, %obstacle, "cannot follow the node's pods; trying on")
+            }
+            _ => tracing::debug!(node = self.node, %obstacle, "lost the watch"),
+        }
+        self.owner.failed(obstacle);
+        wait
+    }
+}
+
+/// Only a brief break is worth resuming from. After a longer one the server has probably been
+/// restarted, and has dropped the history; after a silent watch, another may be silent too.
+fn after_failure(step: Step, fault: &Fault, is_brief: bool) -> Step {
+    match (step, fault) {
+        (Step::ListCurrent, _) => Step::ListCurrent,
+        (Step::ListFromCache | Step::Resume, Fault::Conflict) => Step::ListCurrent,
+        (Step::ListFromCache, _) | (Step::Watch, Fault::Conflict) => Step::ListFromCache,
+        // A server that is overloaded does not need a list as well.
+        (_, Fault::Obstacle(Obstacle::Throttled { .. })) => Step::Resume,
+        (Step::Watch, _) if is_brief => Step::Resume,
+        _ => Step::ListFromCache,
+    }
+}
+
+/// Two thirds of the timeout on average, in whole seconds, so that nodes drift apart.
+fn watch_length(timeout: Duration, random: &mut fastrand::Rng) -> Duration {
+    let seconds = |ninths: u32| (timeout * ninths / 9).as_secs().max(1);
+    Duration::from_secs(random.u64(seconds(5)..=seconds(7)))
+}
+
+/// Spread widely, since what broke one node's watch has broken them all.
+fn retry_wait(
+    failures: u32,
+    cap: Duration,
+    obstacle: &Obstacle,
+    random: &mut fastrand::Rng,
+) -> Duration {
+    let doubled = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(failures - 1)).min(cap);
+    let backoff = doubled.mul_f64(0.25 + 0.75 * random.f64());
+    match obstacle {
+        Obstacle::Throttled { retry_after } => backoff + MAX_RETRY_AFTER.min(*retry_after),
+        _ => backoff,
+    }
+}

@@ -1,0 +1,183 @@
+//! Reads a list as it arrives, holding one pod at a time.
+//!
+//! Pages would not do: the server's cache ignores `limit`, or leaves such a list to etcd. And
+//! serde_json cannot stop in the middle of a value to wait for more of it.
+
+use super::answer::{broken, unreadable};
+use super::transport::{Body, next_chunk};
+use super::view::MAX_POD_BYTES;
+use super::{Fault, View};
+use serde::{Deserialize, de::IgnoredAny};
+
+/// Only counted, never held.
+const MAX_LIST_BYTES: usize = 1 << 30;
+/// For all of a list that is not a pod.
+const MAX_ENVELOPE_BYTES: usize = 1 << 20;
+/// A pod is inside the list's object and its array of items.
+const POD_DEPTH: u32 = 2;
+
+/// Shows each pod with its JSON, and returns the list's version if the list is whole.
+pub(super) async fn read_list(
+    mut body: Body,
+    mut show: impl FnMut(View, &str),
+) -> Result<String, Fault> {
+    let mut splitter = Splitter::default();
+    let mut length = 0;
+    while let Some(chunk) = next_chunk(&mut body).await.map_err(broken)? {
+        length += chunk.len();
+        if length > MAX_LIST_BYTES {
+            return Err(unreadable("the list has no end"));
+        }
+        let mut rest = &chunk[..];
+        while let Some(pod) = splitter.next_pod(&mut rest)? {
+            let json = str::from_utf8(&pod).map_err(unreadable)?;
+            show(serde_json::from_str(json).map_err(unreadable)?, json);
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+    splitter.finish()
+}
+
+/// Parts the pods of a list from the envelope around them. It only finds where each starts and
+/// ends; serde_json checks both parts.
+#[derive(Default)]
+struct Splitter {
+    /// The list so far, with its array of items left empty.
+    envelope: Vec<u8>,
+    pod: Vec<u8>,
+    /// Commas and spaces since the last pod.
+    skipped: usize,
+    depth: u32,
+    in_items: bool,
+    in_string: bool,
+    after_backslash: bool,
+}
+
+impl Splitter {
+    /// Consumes `input` up to the end of a pod, or all of it.
+    fn next_pod(&mut self, input: &mut &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+        while let Some(&byte) = input.split_off_first() {
+            let before = self.depth;
+            self.track_nesting(byte);
+            if self.in_items && before.max(self.depth) > POD_DEPTH {
+                self.pod.push(byte);
+                if self.depth == POD_DEPTH {
+                    self.skipped = 0;
+                    return Ok(Some(std::mem::take(&mut self.pod)));
+                }
+            } else if self.in_items && (byte == b',' || byte.is_ascii_whitespace()) {
+                self.skipped += 1;
+            } else {
+                let opens_array = byte == b'[' && (before, self.depth) == (1, POD_DEPTH);
+                self.in_items = opens_array && self.is_at_items();
+                self.envelope.push(byte);
+            }
+            if self.pod.len() > MAX_POD_BYTES
+                || self.envelope.len() + self.skipped > MAX_ENVELOPE_BYTES
+            {
+                return Err(unreadable("a part of the list has no end"));
+            }
+        }
+        Ok(None)
+    }
+
+    fn track_nesting(&mut self, byte: u8) {
+        match byte {
+            _ if self.after_backslash => self.after_backslash = false,
+            b'"' => self.in_string = !self.in_string,
+            _ if self.in_string => self.after_backslash = byte == b'\\',
+            b'{' | b'[' => self.depth += 1,
+            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+
+    fn is_at_items(&self) -> bool {
+        let key = self.envelope.trim_ascii_end().strip_suffix(b":");
+        key.is_some_and(|key| key.trim_ascii_end().ends_with(b"\"items\""))
+    }
+
+    /// What a list leaves out is taken to be gone, so anything but a whole list is an error.
+    fn finish(self) -> Result<String, Fault> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            metadata: Metadata,
+            // Named, so that serde requires the key. Go writes an empty list as null.
+            #[serde(deserialize_with = "Option::deserialize")]
+            items: Option<Vec<IgnoredAny>>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Metadata {
+            resource_version: String,
+            r#continue: Option<String>,
+        }
+
+        let Envelope { metadata, items } =
+            serde_json::from_slice(&self.envelope).map_err(unreadable)?;
+        let has_more = metadata.r#continue.is_some_and(|token| !token.is_empty());
+        match has_more || items.is_some_and(|unread| !unread.is_empty()) {
+            true => Err(unreadable("the list is not whole")),
+            false => Ok(metadata.resource_version),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, json};
+
+    fn split(text: &str, chunk_bytes: usize) -> Result<(Vec<Value>, String), Fault> {
+        let mut splitter = Splitter::default();
+        let mut pods = Vec::new();
+        for mut chunk in text.as_bytes().chunks(chunk_bytes) {
+            while let Some(pod) = splitter.next_pod(&mut chunk)? {
+                pods.push(serde_json::from_slice(&pod).unwrap());
+            }
+        }
+        Ok((pods, splitter.finish()?))
+    }
+
+    #[test]
+    fn the_pods_are_the_same_wherever_the_chunks_end() {
+        let pods =
+            vec![json!({"a": "}]\\\"", "items": [{}]}), json!({"b": ["\\", "é{"]}), json!({})];
+        let list =
+            json!({"a": [{}], "items": pods, "metadata": {"resourceVersion": "7"}, "z": "["});
+        for text in [format!("{list}"), format!("{list:#}")] {
+            for chunk_bytes in 1..=text.len() {
+                assert_eq!(split(&text, chunk_bytes), Ok((pods.clone(), "7".to_owned())));
+            }
+        }
+    }
+
+    #[test]
+    fn only_a_whole_list_ends_well() {
+        let whole = r#"{"metadata":{"resourceVersion":"7"},"items":[{},{}]}"#;
+        for length in 0..whole.len() {
+            assert!(split(&whole[..length], 8).is_err(), "{length}");
+        }
+        assert!(split(r#"{"metadata":{"resourceVersion":"7"},"items":null}"#, 8).is_ok());
+        for other in [
+            r#"{"metadata":{"resourceVersion":"7"}}"#,
+            r#"{"metadata":{"resourceVersion":"7"},"items":[1,{}]}"#,
+            r#"{"metadata":{"resourceVersion":"7"},"it\u0065ms":[{}]}"#,
+            r#"{"metadata":{"resourceVersion":"7","continue":"a"},"items":[]}"#,
+        ] {
+            assert!(split(other, 8).is_err(), "{other}");
+        }
+    }
+
+    #[test]
+    fn an_endless_part_is_given_up_at_its_limit() {
+        for (start, limit) in [
+            ("", MAX_ENVELOPE_BYTES),
+            (r#"{"items":["#, MAX_ENVELOPE_BYTES),
+            (r#"{"items":[{"a":""#, MAX_POD_BYTES),
+        ] {
+            let text = start.to_owned() + &" ".repeat(limit + 1);
+            assert!(Splitter::default().next_pod(&mut text.as_bytes()).is_err(), "{start}");
+        }
+    }
+}

@@ -1,0 +1,50 @@
+use std::time::Duration;
+
+/// Why a status has not been stored yet. The writer keeps trying.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Obstacle {
+    /// The server was not reached, did not answer in time, failed, or did not accept the credentials.
+    #[error("the API server is unavailable: {message}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// What happened.
+        message: String,
+    },
+    /// The server asked for a pause.
+    #[error("the API server asked for a pause of {retry_after:?}")]
+    #[non_exhaustive]
+    Throttled {
+        /// How long.
+        retry_after: Duration,
+    },
+    /// The writer's identity lacks a permission.
+    #[error("not permitted: grant `{permission}` to this identity ({message})")]
+    #[non_exhaustive]
+    NotPermitted {
+        /// The verb and resource, such as `patch pods/status`.
+        permission: &'static str,
+        /// The server's words.
+        message: String,
+    },
+    /// Other clients change the pod's status faster than a write can get through.
+    #[error("other clients keep changing the pod's status")]
+    Contended,
+    /// A static pod has no mirror pod to write to.
+    #[error("the static pod has no mirror pod; create one")]
+    NoMirror,
+    /// The server turns the request away for a reason that another status would not mend: a
+    /// webhook denies the pod's deletion, say, or the pod's namespace no longer exists.
+    #[error("the API server turns the request away: {message}")]
+    #[non_exhaustive]
+    Denied {
+        /// The server's words.
+        message: String,
+    },
+}
+
+impl Obstacle {
+    pub(crate) fn unavailable(message: impl ToString) -> Self {
+        Self::Unavailable { message: message.to_string() }
+    }
+}

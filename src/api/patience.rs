@@ -1,0 +1,66 @@
+//! How long a write may take.
+//!
+//! A short deadline gets past a lost request quickly. But the server lets its webhooks take up to
+//! 34 s, and under a short deadline alone such a pod would never be stored. So a pod whose write
+//! was given up gets a long one next, and keeps it for as long as that is what it takes.
+
+use std::{collections::BTreeMap, time::Duration};
+use tokio::time::Instant;
+
+/// The long deadline, and that of a list, as a multiple of the short one.
+pub(super) const LONG: u32 = 3;
+/// A pod that has not been written for this long may be gone, and is forgotten.
+const MEMORY: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+pub(super) struct Patience {
+    /// By UID, when each slow pod's last write ended.
+    slow: BTreeMap<Box<str>, Instant>,
+    swept: Option<Instant>,
+}
+
+impl Patience {
+    pub(super) fn timeout(&self, uid: &str, short: Duration) -> Duration {
+        if self.slow.contains_key(uid) { short.saturating_mul(LONG) } else { short }
+    }
+
+    pub(super) fn record(&mut self, uid: &str, short: Duration, began: Instant, now: Instant) {
+        // If the long deadline passed too, no webhook explains it.
+        if (short..short.saturating_mul(LONG)).contains(&(now - began)) {
+            self.slow.insert(uid.into(), now);
+        } else {
+            self.slow.remove(uid);
+        }
+        if self.swept.is_none_or(|swept| now - swept > MEMORY) {
+            self.slow.retain(|_, ended| now - *ended < MEMORY);
+            self.swept = Some(now);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SHORT: Duration = Duration::from_secs(15);
+
+    #[test]
+    fn a_pod_has_the_long_deadline_only_while_that_may_help() {
+        let mut patience = Patience::default();
+        let began = Instant::now();
+        for (took, next) in [(1, 15), (15, 45), (30, 45), (45, 15), (15, 45), (1, 15)] {
+            patience.record("slow", SHORT, began, began + Duration::from_secs(took));
+            assert_eq!(patience.timeout("slow", SHORT).as_secs(), next, "after {took} s");
+            assert_eq!(patience.timeout("other", SHORT), SHORT);
+        }
+    }
+
+    #[test]
+    fn a_pod_that_is_written_no_more_is_forgotten() {
+        let mut patience = Patience::default();
+        let began = Instant::now();
+        patience.record("gone", SHORT, began, began + SHORT);
+        patience.record("other", SHORT, began + 2 * MEMORY, began + 2 * MEMORY);
+        assert!(patience.slow.is_empty());
+    }
+}

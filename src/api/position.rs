@@ -1,0 +1,66 @@
+//! How far the watch has come, and whether it can go on from there after a break.
+//!
+//! A server whose etcd was restored takes a watch from a version that it never had, and shows
+//! nothing of what went back. So a broken watch resumes only if the server still has the last
+//! change that the watch showed: a restore that lost any of the node's changes lost that one.
+
+use super::View;
+
+#[derive(Default)]
+pub(super) struct Position {
+    /// Empty before the first list.
+    pub(super) version: String,
+    last_change: Change,
+}
+
+/// The node's newest change.
+#[derive(Default)]
+struct Change {
+    version: String,
+    /// The pod's namespace and name. `None` for a deletion, which leaves nothing to look for.
+    pod: Option<(String, String)>,
+}
+
+impl Position {
+    /// A list or the watch shows this pod.
+    pub(super) fn saw(&mut self, pod: &View) {
+        if View::compare_versions(&pod.version, &self.last_change.version).is_gt() {
+            self.last_change = Change {
+                version: pod.version.clone(),
+                pod: Some((pod.namespace.clone(), pod.name.clone())),
+            };
+        }
+    }
+
+    pub(super) fn saw_deletion(&mut self, version: &str) {
+        self.last_change = Change { version: version.to_owned(), pod: None };
+    }
+
+    /// A list will show every pod again, and may leave out the one that changed last.
+    pub(super) fn before_list(&mut self) {
+        if self.last_change.pod.is_some() {
+            self.forget_changes();
+        }
+    }
+
+    pub(super) fn forget_changes(&mut self) {
+        self.last_change = Change::default();
+    }
+
+    /// The namespace and name of the pod to look for, if resuming can be proved safe. It cannot if
+    /// an answer has shown a change that the watch has not.
+    pub(super) fn witness(&self, newest_answer: &str) -> Option<&(String, String)> {
+        let is_behind = View::compare_versions(&self.version, newest_answer).is_lt();
+        self.last_change.pod.as_ref().filter(|_| !is_behind)
+    }
+
+    pub(super) fn is_confirmed_by(&self, witness: &View) -> bool {
+        witness.version == self.last_change.version
+    }
+
+    /// The version that a list must reach, so as to undo nothing that is known.
+    pub(super) fn floor(&self, newest_answer: &str) -> String {
+        let known = [&self.version, &self.last_change.version, newest_answer];
+        known.into_iter().max_by(|a, b| View::compare_versions(a, b)).unwrap_or_default().into()
+    }
+}

@@ -1,0 +1,88 @@
+//! The one seam between the writer and the network.
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use std::{error::Error, fmt, sync::Arc};
+use tokio::time::Instant;
+
+pub(super) type BoxError = Box<dyn Error + Send + Sync>;
+pub(super) type Body = UnsyncBoxBody<Bytes, BoxError>;
+pub(super) type Answer = Result<Response<Body>, BoxError>;
+
+/// The way to an API server, with the credentials to use there.
+///
+/// Clones share their connections, so several writers or nodes can use one.
+#[derive(Clone)]
+pub struct Transport {
+    pub(super) carrier: Arc<dyn Carrier>,
+    /// For a pod that names none.
+    pub(super) default_namespace: Arc<str>,
+}
+
+/// What is behind a [`Transport`].
+pub(super) trait Carrier: Send + Sync {
+    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer>;
+
+    /// A request that began at this time was given up, so connections as old as that may be dead.
+    fn timed_out(&self, _began: Instant) {}
+}
+
+impl Transport {
+    /// A transport on any HTTP client.
+    ///
+    /// `send` gets each request with a path and a query, and no host. It adds the server's address
+    /// and the credentials, and returns the answer whatever its code, as soon as the head is there:
+    /// the body of a watch goes on for a long time. It should neither retry nor set a deadline,
+    /// since the writer does both, and drops the future of a request that it gives up.
+    ///
+    /// The types are those of the crates `http` 1 and `http-body` 1. `examples/reqwest_agent.rs`
+    /// shows a transport on reqwest.
+    pub fn new<F, Sent, B, E>(send: F) -> Self
+    where
+        F: Fn(Request<Vec<u8>>) -> Sent + Send + Sync + 'static,
+        Sent: Future<Output = Result<Response<B>, E>> + Send + 'static,
+        B: http_body::Body<Data = Bytes> + Send + 'static,
+        B::Error: Into<Box<dyn Error + Send + Sync>>,
+        E: Into<Box<dyn Error + Send + Sync>>,
+    {
+        let boxed = move |request| -> BoxFuture<'static, Answer> {
+            let sent = send(request);
+            Box::pin(async { sent.await.map(box_body).map_err(Into::into) })
+        };
+        Self { carrier: Arc::new(Function(boxed)), default_namespace: "default".into() }
+    }
+}
+
+impl fmt::Debug for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transport").finish_non_exhaustive()
+    }
+}
+
+struct Function<F>(F);
+
+impl<F> Carrier for Function<F>
+where
+    F: Fn(Request<Vec<u8>>) -> BoxFuture<'static, Answer> + Send + Sync,
+{
+    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer> {
+        self.0(request)
+    }
+}
+
+pub(super) fn box_body<B>(response: Response<B>) -> Response<Body>
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    response.map(|body| body.map_err(Into::into).boxed_unsync())
+}
+
+/// The next piece of a body, or `None` at its end.
+pub(super) async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, BoxError> {
+    // A body that is always ready must not keep the task from its deadline.
+    tokio::task::coop::consume_budget().await;
+    let frame = body.frame().await.transpose()?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
