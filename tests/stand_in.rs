@@ -1,6 +1,8 @@
 //! Holds the stand-in to the real API server: both must give the answers in one table.
 
 mod stand_in {
+    mod faults;
+    mod many_nodes;
     pub(crate) mod row;
     pub(crate) mod runner;
     mod simulation;

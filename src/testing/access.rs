@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use http::{HeaderName, HeaderValue};
 use serde_json::Value;
 
 use super::{
@@ -19,6 +20,13 @@ pub(super) enum Identity {
 }
 
 impl Identity {
+    /// Tells another service which node is asking.
+    pub(super) fn as_header(&self) -> Option<(HeaderName, HeaderValue)> {
+        let Self::Node(node) = self else { return None };
+        let user = format!("system:node:{node}").try_into().ok()?;
+        Some((HeaderName::from_static("impersonate-user"), user))
+    }
+
     pub(super) fn authorize(&self, request: &Request, store: &Store) -> Result<(), Refusal> {
         let Self::Node(node) = self else { return Ok(()) };
         let deny = |name: &str, why: &str| Err(denial(node, request, name, why));

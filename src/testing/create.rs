@@ -1,7 +1,5 @@
 //! A new pod and its defaults.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use bytes::Bytes;
 use k8s_openapi::{api::core::v1::PodSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Deserialize;
@@ -19,9 +17,6 @@ use super::{
     store::Store,
     validate,
 };
-
-/// Shared by all stand-ins, and never restored, so that no UID is ever used twice.
-static NEXT_UID: AtomicU64 = AtomicU64::new(1);
 
 pub(super) fn create(
     store: &mut Store,
@@ -45,7 +40,7 @@ pub(super) fn create(
         ));
     }
     identity.admit_create(&metadata)?;
-    let serial = NEXT_UID.fetch_add(1, Ordering::Relaxed);
+    let (serial, uid) = store.next_identity();
     if let Some(name) =
         metadata["generateName"].as_str().map(|prefix| format!("{prefix}{serial:05}"))
     {
@@ -66,7 +61,7 @@ pub(super) fn create(
         take(&mut metadata, field);
     }
     set(&mut metadata, "namespace", namespace);
-    set(&mut metadata, "uid", format!("00000000-0000-4000-8000-{serial:012x}"));
+    set(&mut metadata, "uid", uid);
     set(&mut metadata, "generation", 1);
     set(&mut metadata, "creationTimestamp", store.now().to_string());
     let status = json!({"phase": "Pending", "qosClass": qos_class(&spec)});

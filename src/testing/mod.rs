@@ -1,15 +1,18 @@
-//! An in-process stand-in for the pod API, for tests and simulations that have no cluster.
+//! An in-process stand-in for the pod API, for tests and simulations that have no cluster,
+//! and a proxy that injects faults in front of it.
 
 mod access;
 mod apply;
 mod canonical;
 mod create;
 mod delete;
+mod history;
 mod json;
 mod mismatch;
 mod ownership;
 mod patch;
 mod pod;
+mod proxy;
 mod quantity;
 mod refusal;
 mod request;
@@ -25,12 +28,16 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 
+pub use self::proxy::{Fault, Kind, Proxy, Sent};
 use self::{access::Identity, pod::PodKey, server::Server, store::Contents};
 
 /// The pod API of a Kubernetes 1.34 server, in memory, behind a real [`kube::Client`].
 ///
 /// It uses no thread and no socket, and takes all its time from tokio, so it runs on a paused
-/// clock. Clones share the same pods.
+/// clock. Clones share the same pods. For faults and a log of requests, put a [`Proxy`] in front.
+///
+/// A write, a node's list and a watch event do no work for other nodes' pods or watches, and an
+/// idle watch does none at all.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::Pod;
@@ -66,8 +73,8 @@ use self::{access::Identity, pod::PodKey, server::Server, store::Contents};
 /// | `pods/status` | Server-side apply with field ownership; JSON, merge and strategic merge patch; replace |
 /// | `pods/ephemeralcontainers`, `pods/resize` | Patch |
 ///
-/// Other resources get 404. Other requests on pods, such as a label selector or a dry run, get a
-/// 400 that names the stand-in.
+/// Other paths get 404, or go to [a service of yours](Self::pass_other_paths_to). Other requests
+/// on pods, such as a label selector or a dry run, get a 400 that names the stand-in.
 ///
 /// # Where it differs from a real server
 ///
@@ -114,6 +121,27 @@ impl StandIn {
     /// half. The default is zero. A request that is dropped during its first half never arrives.
     pub fn set_round_trip(&self, round_trip: Duration) {
         self.server.set_round_trip(round_trip);
+    }
+
+    /// Sends `service` every request for a path that the stand-in does not serve, such as a Lease's.
+    ///
+    /// They take the same [round trip](Self::set_round_trip), and are not authorized. One from a
+    /// [node's client](Self::node_client) has the header `Impersonate-User: system:node:NAME`.
+    ///
+    /// ```
+    /// use kube::client::Body;
+    /// use podstatus::testing::StandIn;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() {
+    /// let echo = tower::service_fn(async |request: http::Request<Body>| {
+    ///     Ok::<_, kube::Error>(http::Response::new(request.into_body()))
+    /// });
+    /// StandIn::new().pass_other_paths_to(kube::Client::new(echo, "default"));
+    /// # }
+    /// ```
+    pub fn pass_other_paths_to(&self, service: kube::Client) {
+        self.server.pass_other_paths_to(service);
     }
 
     /// The pod as it is stored now, without a request or a delay.

@@ -10,7 +10,7 @@ use super::{
     ownership::Owners,
 };
 
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub(super) struct PodKey {
     pub(super) namespace: String,
     pub(super) name: String,

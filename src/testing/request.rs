@@ -53,12 +53,18 @@ pub(super) struct Request {
 }
 
 impl Request {
-    pub(super) fn parse(head: Parts, body: Bytes) -> Result<Self, Refusal> {
+    /// Also takes what the stand-in does not support.
+    pub(super) fn identify(head: Parts, body: Bytes) -> Result<Self, Refusal> {
         let (key, resource) = parse_path(head.uri.path()).ok_or_else(Refusal::no_such_resource)?;
         let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         let query = query.into_owned().filter(|(_, value)| !value.is_empty()).collect();
         let mut request = Self { verb: Verb::Get, resource, key, body, query, head };
         request.verb = request.parse_verb().ok_or_else(Refusal::method_not_allowed)?;
+        Ok(request)
+    }
+
+    pub(super) fn parse(head: Parts, body: Bytes) -> Result<Self, Refusal> {
+        let request = Self::identify(head, body)?;
         for name in ["labelSelector", "dryRun", "sendInitialEvents", "continue"] {
             if request.parameter(name).is_some() {
                 return Err(Refusal::unsupported(name));
@@ -143,6 +149,10 @@ impl Request {
         }
         Ok(Selector(terms))
     }
+}
+
+pub(super) fn is_served(path: &str) -> bool {
+    parse_path(path).is_some()
 }
 
 fn parse_path(path: &str) -> Option<(PodKey, Resource)> {

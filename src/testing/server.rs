@@ -1,8 +1,8 @@
 //! From an HTTP request to its answer.
 
 use std::{
-    io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    fmt, io,
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -19,31 +19,43 @@ use super::{
     delete::delete,
     pod::metadata_only,
     refusal::Refusal,
-    request::{Request, Verb},
+    request::{Request, Verb, is_served},
     store::Store,
     update::update,
     watch::Watch,
 };
+use crate::lock;
 
-type Body = UnsyncBoxBody<Bytes, io::Error>;
+pub(super) type Body = UnsyncBoxBody<Bytes, io::Error>;
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Server {
     store: Mutex<Store>,
     one_way_delay: Mutex<Duration>,
+    other_paths: Mutex<Option<kube::Client>>,
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.store.fmt(f)
+    }
 }
 
 impl Server {
     pub(super) fn store(&self) -> MutexGuard<'_, Store> {
-        self.store.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.store)
     }
 
     fn one_way_delay(&self) -> MutexGuard<'_, Duration> {
-        self.one_way_delay.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.one_way_delay)
     }
 
     pub(super) fn set_round_trip(&self, round_trip: Duration) {
         *self.one_way_delay() = round_trip / 2;
+    }
+
+    pub(super) fn pass_other_paths_to(&self, service: kube::Client) {
+        let _earlier = lock(&self.other_paths).replace(service);
     }
 
     /// Waits until something that was sent at `sent` has crossed the network.
@@ -69,9 +81,20 @@ impl Server {
         let (head, body) = request.into_parts();
         let body = body.collect_bytes().await?;
         self.travel(Instant::now()).await;
-        let response = Request::parse(head, body)
-            .and_then(|request| self.answer(&identity, &request))
-            .unwrap_or_else(|refusal| respond(refusal.code, whole(refusal.encode().into())));
+        let service = match is_served(head.uri.path()) {
+            true => None,
+            false => lock(&self.other_paths).clone(),
+        };
+        let response = match service {
+            Some(service) => {
+                let mut request = http::Request::from_parts(head, body.into());
+                request.headers_mut().extend(identity.as_header());
+                service.send(request).await?.map(streamed)
+            }
+            None => Request::parse(head, body)
+                .and_then(|request| self.answer(&identity, &request))
+                .unwrap_or_else(|refusal| respond(refusal.code, whole(refusal.encode().into()))),
+        };
         self.travel(Instant::now()).await;
         Ok(response)
     }
@@ -90,7 +113,7 @@ impl Server {
             Verb::Delete => (StatusCode::OK, delete(&mut store, identity, request)?),
             Verb::List => return Ok(respond(StatusCode::OK, whole(list(&store, request)?))),
             Verb::Watch => {
-                let events = Watch::open(Arc::clone(self), &store, request)?.into_stream();
+                let events = Watch::open(Arc::clone(self), &mut store, request)?.into_stream();
                 return Ok(respond(
                     StatusCode::OK,
                     StreamBody::new(events.map_ok(Frame::data)).boxed_unsync(),
@@ -117,7 +140,7 @@ fn list(store: &Store, request: &Request) -> Result<Bytes, Refusal> {
     let mut list =
         format!(r#"{{"kind":"{kind}","apiVersion":"{api}","metadata":{{"resourceVersion":"{version}"}},"items":["#)
             .into_bytes();
-    for (index, pod) in store.select(&request.selector()?).enumerate() {
+    for (index, pod) in store.select(&request.selector()?).into_iter().enumerate() {
         if index > 0 {
             list.push(b',');
         }
@@ -131,7 +154,11 @@ fn list(store: &Store, request: &Request) -> Result<Bytes, Refusal> {
     Ok(list.into())
 }
 
-fn whole(bytes: Bytes) -> Body {
+pub(super) fn streamed(body: kube::client::Body) -> Body {
+    body.map_err(io::Error::other).boxed_unsync()
+}
+
+pub(super) fn whole(bytes: Bytes) -> Body {
     Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
 }
 

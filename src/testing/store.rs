@@ -1,37 +1,55 @@
 //! The pods, their version counter and their recent history: the part that etcd plays.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashMap},
     fmt,
     sync::Arc,
 };
 
 use bytes::Bytes;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 
 use super::{
-    pod::{Definition, Draft, PodKey, StoredPod},
+    history::{Event, History},
+    pod::{Draft, PodKey, StoredPod},
     refusal::Refusal,
-    request::Selector,
+    request::{Selectable, Selector},
 };
 
-const HISTORY_EVENTS: usize = 20_000;
-const HISTORY_BYTES: usize = 32 << 20;
 const ETCD_REQUEST_BYTES: usize = 3 << 19;
 const ETCD_CLIENT_MESSAGE_BYTES: usize = 2 << 20;
 const CALENDAR_START: Timestamp = Timestamp::constant(1_735_689_600, 0);
 
 #[derive(Clone)]
 pub(super) struct Contents {
-    pods: BTreeMap<PodKey, Arc<StoredPod>>,
+    pods: HashMap<PodKey, Arc<StoredPod>>,
+    /// The same pods, so that a node's list does not visit the others.
+    by_node: HashMap<String, BTreeMap<PodKey, Arc<StoredPod>>>,
     version: u64,
 }
 
 impl Default for Contents {
     fn default() -> Self {
         // In a request, version 0 means "any".
-        Self { pods: BTreeMap::new(), version: 1 }
+        Self { pods: HashMap::new(), by_node: HashMap::new(), version: 1 }
+    }
+}
+
+impl Contents {
+    fn insert(&mut self, pod: Arc<StoredPod>) {
+        let of_node = self.by_node.entry(pod.node().to_owned()).or_default();
+        of_node.insert(pod.key().clone(), pod.clone());
+        self.pods.insert(pod.key().clone(), pod);
+    }
+
+    fn remove(&mut self, pod: &StoredPod) {
+        self.pods.remove(pod.key());
+        let Some(of_node) = self.by_node.get_mut(pod.node()) else { return };
+        of_node.remove(pod.key());
+        if of_node.is_empty() {
+            self.by_node.remove(pod.node());
+        }
     }
 }
 
@@ -44,21 +62,20 @@ impl fmt::Debug for Contents {
     }
 }
 
-pub(super) struct Event {
-    pub(super) at: Instant,
-    pub(super) pod: Arc<Definition>,
-    pub(super) line: Bytes,
-}
-
-#[derive(Default)]
 pub(super) struct Store {
     contents: Contents,
-    /// One event for each version, ending with the current one.
-    history: VecDeque<Event>,
-    history_bytes: usize,
-    /// Replaced by a restore, which is how open watches learn of it.
-    changes: watch::Sender<()>,
+    pub(super) history: History,
     first_write: Option<Instant>,
+    /// Never restored, so that no UID is used twice.
+    pods_created: u64,
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        let contents = Contents::default();
+        let history = History::after(contents.version);
+        Self { contents, history, first_write: None, pods_created: 0 }
+    }
 }
 
 impl fmt::Debug for Store {
@@ -73,7 +90,17 @@ impl Store {
     }
 
     pub(super) fn restore(&mut self, contents: Contents) {
-        *self = Self { contents, first_write: self.first_write, ..Self::default() };
+        self.history = History::after(contents.version);
+        self.contents = contents;
+    }
+
+    /// A new pod's serial number and UID. The UID's random part keeps stand-ins apart, and follows
+    /// `fastrand::seed`, so that a seeded test puts each pod on the same shard in every run.
+    pub(super) fn next_identity(&mut self) -> (u64, String) {
+        self.pods_created += 1;
+        let serial = self.pods_created;
+        let (high, low) = (fastrand::u32(..), fastrand::u16(..));
+        (serial, format!("{high:08x}-{low:04x}-4000-8000-{serial:012x}"))
     }
 
     pub(super) fn version(&self) -> u64 {
@@ -90,8 +117,23 @@ impl Store {
         self.contents.pods.get(key).cloned().ok_or_else(|| Refusal::not_found(&key.name))
     }
 
-    pub(super) fn select(&self, selector: &Selector) -> impl Iterator<Item = &Arc<StoredPod>> {
-        self.contents.pods.values().filter(|pod| selector.matches(pod.key(), pod.node()))
+    /// In the order of their keys.
+    pub(super) fn select(&self, selector: &Selector) -> Vec<&Arc<StoredPod>> {
+        let Contents { pods, by_node, .. } = &self.contents;
+        let required = |field| selector.required_value(field);
+        let key = required(Selectable::Namespace).zip(required(Selectable::Name));
+        let mut selected: Vec<_> = match (key, required(Selectable::Node)) {
+            (Some((namespace, name)), _) => {
+                pods.get(&PodKey::new(namespace, name)).into_iter().collect()
+            }
+            (None, Some(node)) => {
+                by_node.get(node).into_iter().flat_map(BTreeMap::values).collect()
+            }
+            (None, None) => pods.values().collect(),
+        };
+        selected.retain(|pod| selector.matches(pod.key(), pod.node()));
+        selected.sort_by_key(|pod| pod.key());
+        selected
     }
 
     /// Stores a new version and returns it encoded.
@@ -101,7 +143,7 @@ impl Store {
         let encoded = pod.encoded();
         check_size(encoded.len())?;
         self.record(&pod);
-        self.contents.pods.insert(pod.key().clone(), Arc::new(pod));
+        self.contents.insert(Arc::new(pod));
         Ok(encoded)
     }
 
@@ -109,35 +151,18 @@ impl Store {
     pub(super) fn remove(&mut self, last_state: Draft) -> Bytes {
         let pod = last_state.seal(self.version() + 1, "DELETED");
         self.record(&pod);
-        self.contents.pods.remove(pod.key());
+        self.contents.remove(&pod);
         pod.encoded()
     }
 
     fn record(&mut self, pod: &StoredPod) {
         self.contents.version += 1;
-        self.history_bytes += pod.event.len();
-        self.history.push_back(Event {
+        self.history.record(Event {
+            version: self.contents.version,
             at: Instant::now(),
             pod: Arc::clone(&pod.definition),
             line: pod.event.clone(),
         });
-        while (self.history.len() > HISTORY_EVENTS || self.history_bytes > HISTORY_BYTES)
-            && let Some(oldest) = self.history.pop_front()
-        {
-            self.history_bytes -= oldest.line.len();
-        }
-        self.changes.send_replace(());
-    }
-
-    pub(super) fn subscribe(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
-    }
-
-    /// The event that followed `version`, if there is one yet.
-    pub(super) fn event_after(&self, version: u64) -> Result<Option<&Event>, Refusal> {
-        let oldest = self.version() - self.history.len() as u64;
-        let index = version.checked_sub(oldest).ok_or_else(|| Refusal::expired(version, oldest))?;
-        Ok(usize::try_from(index).ok().and_then(|index| self.history.get(index)))
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::{
 use super::{
     pod::{metadata_only, split_event, watch_event},
     refusal::Refusal,
-    request::{Request, Selector},
+    request::{Request, Selectable, Selector},
     server::Server,
     store::Store,
 };
@@ -25,6 +25,8 @@ pub(super) struct Watch {
     /// The pods that existed at the start, for a watch that named no version.
     existing: VecDeque<Bytes>,
     seen_version: u64,
+    /// Set if the history did not reach back to the version at the start.
+    expired: Option<Refusal>,
     deadline: Option<Instant>,
     allows_bookmarks: bool,
     wants_metadata_only: bool,
@@ -37,24 +39,32 @@ enum Step {
     Wait,
 }
 
+impl Step {
+    fn error(refusal: &Refusal) -> Self {
+        let last_event = Some(watch_event("ERROR", &[refusal.encode().as_bytes()]));
+        Self::End { at: Instant::now(), last_event }
+    }
+}
+
 impl Watch {
     pub(super) fn open(
         server: Arc<Server>,
-        store: &Store,
+        store: &mut Store,
         request: &Request,
     ) -> Result<Self, Refusal> {
         let selector = request.selector()?;
         let (existing, seen_version) = match request.number("resourceVersion")? {
             None | Some(0) => {
-                (store.select(&selector).map(|pod| pod.encoded()).collect(), store.version())
+                (store.select(&selector).iter().map(|pod| pod.encoded()).collect(), store.version())
             }
             Some(version) => (VecDeque::new(), version),
         };
         let timeout = request.number::<u32>("timeoutSeconds")?.filter(|&seconds| seconds > 0);
         Ok(Self {
             server,
+            changes: store.history.subscribe(selector.required_value(Selectable::Node)),
             selector,
-            changes: store.subscribe(),
+            expired: store.history.event_after(seen_version, None).err(),
             existing,
             seen_version,
             deadline: timeout.and_then(|seconds| {
@@ -100,10 +110,14 @@ impl Watch {
             return Step::Break;
         }
         self.changes.mark_unchanged();
+        if let Some(expired) = &self.expired {
+            return Step::error(expired);
+        }
+        let node = self.selector.required_value(Selectable::Node);
         loop {
-            match store.event_after(self.seen_version) {
+            match store.history.event_after(self.seen_version, node) {
                 Ok(Some(event)) if self.deadline.is_none_or(|deadline| event.at <= deadline) => {
-                    self.seen_version += 1;
+                    self.seen_version = event.version;
                     if self.selector.matches(&event.pod.key, &event.pod.node) {
                         return Step::Send {
                             at: event.at,
@@ -111,11 +125,13 @@ impl Watch {
                         };
                     }
                 }
-                Ok(_) => break,
-                Err(expired) => {
-                    let last_event = Some(watch_event("ERROR", &[expired.encode().as_bytes()]));
-                    return Step::End { at: Instant::now(), last_event };
+                Ok(too_late) => {
+                    // Other nodes' events are passed over unread, and the bookmark goes past them.
+                    let passed = too_late.map_or(store.version(), |event| event.version - 1);
+                    self.seen_version = self.seen_version.max(passed);
+                    break;
                 }
+                Err(expired) => return Step::error(&expired),
             }
         }
         match self.deadline {

@@ -13,23 +13,23 @@ use podstatus::testing::StandIn;
 use serde_json::json;
 use tokio::time::Instant;
 
-type Events = BoxStream<'static, kube::Result<WatchEvent<Pod>>>;
+pub(super) type Events = BoxStream<'static, kube::Result<WatchEvent<Pod>>>;
 
-fn pods(server: &StandIn) -> Api<Pod> {
+pub(super) fn pods(server: &StandIn) -> Api<Pod> {
     Api::default_namespaced(server.client())
 }
 
-async fn create(server: &StandIn, name: &str, node: &str) -> Pod {
+pub(super) async fn create(server: &StandIn, name: &str, node: &str) -> Pod {
     let pod = json!({"metadata": {"name": name}, "spec": {"nodeName": node, "containers": [{"name": "app"}]}});
     pods(server).create(&Default::default(), &serde_json::from_value(pod).unwrap()).await.unwrap()
 }
 
-async fn set_message(server: &StandIn, name: &str, message: &str) -> Pod {
+pub(super) async fn set_message(server: &StandIn, name: &str, message: &str) -> Pod {
     let patch = Patch::Merge(json!({"status": {"message": message}}));
     pods(server).patch_status(name, &Default::default(), &patch).await.unwrap()
 }
 
-async fn watch_after(server: &StandIn, pod: &Pod) -> Events {
+pub(super) async fn watch_after(server: &StandIn, pod: &Pod) -> Events {
     let parameters = WatchParams::default().fields("spec.nodeName=node-a").timeout(60);
     pods(server).watch(&parameters, &pod.resource_version().unwrap()).await.unwrap().boxed()
 }

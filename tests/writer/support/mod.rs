@@ -1,12 +1,12 @@
 //! A server behind a fault proxy, and the pods and statuses that the tests use.
 
 mod fixtures;
-mod proxy;
+mod loopback;
 mod webhook;
 mod world;
 
 pub(crate) use fixtures::*;
-pub(crate) use proxy::{Fault, Kind, Proxy, Sent};
+pub(crate) use podstatus::testing::{Fault, Kind, Proxy, Sent};
 pub(crate) use webhook::{Verdict, Webhook};
 pub(crate) use world::{World, cluster_setting};
 

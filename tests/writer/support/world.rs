@@ -43,7 +43,7 @@ impl World {
             pods: Api::default_namespaced(server.client()),
             node: "node-a".into(),
             namespace: "default".into(),
-            proxy: Proxy::new(server.node_client("node-a")),
+            proxy: logging_all(server.node_client("node-a")),
             minor: 34,
             stand_in: Some(server),
             proxy_url: None,
@@ -66,7 +66,7 @@ impl World {
         )
         .unwrap();
         let node = format!("node-{}", NEXT_NODE.fetch_add(1, Relaxed));
-        let proxy = Proxy::new(read_config(kubeconfig_of(&node)).await.try_into().unwrap());
+        let proxy = logging_all(read_config(kubeconfig_of(&node)).await.try_into().unwrap());
         let namespace: Namespace = typed(json!({"metadata": {"generateName": "test-"}}));
         let namespace =
             Api::all(admin.clone()).create(&Default::default(), &namespace).await.unwrap();
@@ -81,7 +81,7 @@ impl World {
                 .trim_end_matches('+')
                 .parse()
                 .unwrap(),
-            proxy_url: Some(proxy.listen().await),
+            proxy_url: Some(super::loopback::listen(&proxy).await),
             admin,
             node,
             namespace,
@@ -234,6 +234,12 @@ impl World {
     pub(crate) fn events(&self) -> Vec<EventKind> {
         self.events.lock().unwrap().iter().map(|event| event.kind.clone()).collect()
     }
+}
+
+fn logging_all(upstream: kube::Client) -> Proxy {
+    let proxy = Proxy::new(upstream);
+    proxy.set_log_limit(usize::MAX);
+    proxy
 }
 
 fn kubeconfig_of(node: &str) -> String {

@@ -1,0 +1,113 @@
+//! The latest events, from which watches read.
+//!
+//! They are indexed by node, so a node's watch is neither woken nor slowed by other nodes' pods.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use tokio::{sync::watch, time::Instant};
+
+use super::{pod::Definition, refusal::Refusal};
+
+const MAX_EVENTS: usize = 20_000;
+const MAX_BYTES: usize = 32 << 20;
+
+pub(super) struct Event {
+    pub(super) version: u64,
+    pub(super) at: Instant,
+    pub(super) pod: Arc<Definition>,
+    pub(super) line: Bytes,
+}
+
+/// The events of all pods, or of one node's, oldest first.
+#[derive(Default)]
+struct Log {
+    events: VecDeque<Arc<Event>>,
+    /// The version of the newest event that was dropped.
+    dropped_up_to: u64,
+    /// Dropped by a restore, which is how open watches learn of it.
+    changes: watch::Sender<()>,
+}
+
+impl Log {
+    fn push(&mut self, event: Arc<Event>) {
+        self.events.push_back(event);
+        self.changes.send_replace(());
+    }
+
+    fn drop_oldest(&mut self) -> Option<Arc<Event>> {
+        let oldest = self.events.pop_front()?;
+        self.dropped_up_to = oldest.version;
+        if self.events.is_empty() {
+            self.events.shrink_to_fit();
+        }
+        Some(oldest)
+    }
+
+    fn event_after(&self, version: u64) -> Result<Option<&Event>, Refusal> {
+        if version < self.dropped_up_to {
+            return Err(Refusal::expired(version, self.dropped_up_to));
+        }
+        let index = self.events.partition_point(|event| event.version <= version);
+        Ok(self.events.get(index).map(|event| &**event))
+    }
+}
+
+pub(super) struct History {
+    all: Log,
+    by_node: HashMap<String, Log>,
+    bytes: usize,
+}
+
+impl History {
+    /// Empty, with nothing known of `version` and what came before it.
+    pub(super) fn after(version: u64) -> Self {
+        let all = Log { dropped_up_to: version, ..Log::default() };
+        Self { all, by_node: HashMap::new(), bytes: 0 }
+    }
+
+    pub(super) fn record(&mut self, event: Event) {
+        let event = Arc::new(event);
+        self.bytes += event.line.len();
+        self.by_node.entry(event.pod.node.clone()).or_default().push(event.clone());
+        self.all.push(event);
+        while (self.all.events.len() > MAX_EVENTS || self.bytes > MAX_BYTES)
+            && let Some(oldest) = self.all.drop_oldest()
+        {
+            self.bytes -= oldest.line.len();
+            self.drop_oldest_of(&oldest.pod.node);
+        }
+    }
+
+    fn drop_oldest_of(&mut self, node: &str) {
+        let Some(log) = self.by_node.get_mut(node) else { return };
+        log.drop_oldest();
+        if log.events.is_empty() && log.changes.is_closed() {
+            self.by_node.remove(node);
+        }
+    }
+
+    /// Is told of each event of `node`, or of every node.
+    pub(super) fn subscribe(&mut self, node: Option<&str>) -> watch::Receiver<()> {
+        match node {
+            Some(node) => self.by_node.entry(node.to_owned()).or_default().changes.subscribe(),
+            None => self.all.changes.subscribe(),
+        }
+    }
+
+    /// The first event of `node`, or of any node, after `version`. For a node, only a subscriber
+    /// can rely on the error that says that events are missing.
+    pub(super) fn event_after(
+        &self,
+        version: u64,
+        node: Option<&str>,
+    ) -> Result<Option<&Event>, Refusal> {
+        match node {
+            Some(node) => self.by_node.get(node).map_or(Ok(None), |log| log.event_after(version)),
+            None => self.all.event_after(version),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+use std::{fmt, pin::Pin, time::Duration};
+
+use bytes::Bytes;
+
+/// What a [`Proxy`](super::Proxy) does with one request.
+#[non_exhaustive]
+pub enum Fault {
+    /// Forwards it.
+    None,
+    /// Forwards it, with half of this delay on the way there and half on the way back.
+    RoundTrip(Duration),
+    /// Waits, and then goes on with the other fault.
+    After(Duration, Box<Fault>),
+    /// Answers in the server's place, with this code, `Retry-After` in seconds, and body. A number
+    /// that is no HTTP code fails the request.
+    Answer(u16, Option<u32>, String),
+    /// Resets the connection. The server sees nothing.
+    LoseRequest,
+    /// Forwards it, and resets the connection in place of the answer.
+    LoseAnswer,
+    /// Neither forwards nor answers it.
+    Stall,
+    /// Resets the connection at once, and delivers the request when the future ends. If the server
+    /// answers, its code goes to the function.
+    DeliverLate(Pin<Box<dyn Future<Output = ()> + Send>>, Box<dyn FnOnce(u16) + Send>),
+    /// Forwards it with another body, as a mutating webhook might.
+    Rewrite(Bytes),
+}
+
+impl Fault {
+    /// An answer in plain text, as from a load balancer.
+    pub fn code(code: u16) -> Self {
+        Self::Answer(code, None, "not now".into())
+    }
+
+    /// An answer with a `Status` object, as from the API server itself.
+    pub fn status(code: u16, message: &str) -> Self {
+        let status = serde_json::json!({
+            "kind": "Status", "apiVersion": "v1", "status": "Failure",
+            "code": code, "message": message,
+        });
+        Self::Answer(code, None, status.to_string())
+    }
+}
+
+impl fmt::Debug for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("None"),
+            Self::RoundTrip(delay) => write!(f, "RoundTrip({delay:?})"),
+            Self::After(delay, next) => write!(f, "After({delay:?}, {next:?})"),
+            Self::Answer(code, pause, body) => write!(f, "Answer({code}, {pause:?}, {body:?})"),
+            Self::LoseRequest => f.write_str("LoseRequest"),
+            Self::LoseAnswer => f.write_str("LoseAnswer"),
+            Self::Stall => f.write_str("Stall"),
+            Self::DeliverLate(..) => f.write_str("DeliverLate(..)"),
+            Self::Rewrite(body) => write!(f, "Rewrite({body:?})"),
+        }
+    }
+}

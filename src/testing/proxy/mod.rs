@@ -1,0 +1,264 @@
+//! Stands between a client and a server: records the requests, and spoils those it is told to.
+
+mod fault;
+mod relay;
+mod sent;
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::{fmt, io, time::Duration};
+
+use bytes::Bytes;
+use http::{Request, Response, header, request::Parts};
+use tokio::time::sleep;
+
+pub use self::fault::Fault;
+use self::relay::Relay;
+pub use self::sent::{Kind, Sent};
+use super::server::{Body, whole};
+use crate::lock;
+
+const DEFAULT_LOG_LIMIT: usize = 10_000;
+
+/// Has a lock of its own, so that it may call the proxy.
+type Rule = Arc<Mutex<Box<dyn FnMut(&Sent) -> Fault + Send>>>;
+
+/// Injects faults between a client and a [`StandIn`](super::StandIn), or a real server, and keeps
+/// a log of the requests. Clones share the rule and the log.
+///
+/// It uses no socket and takes its time from tokio, so it runs on a paused clock.
+///
+/// ```
+/// use podstatus::testing::{Fault, Proxy, StandIn};
+/// use podstatus::{Config, Writer};
+/// use serde_json::{from_value, json};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let server = StandIn::new();
+/// let pod = from_value(json!({
+///     "metadata": {"name": "web"},
+///     "spec": {"nodeName": "node-a", "containers": [{"name": "app", "image": "app"}]},
+/// }))?;
+/// let pod = kube::Api::default_namespaced(server.client()).create(&Default::default(), &pod).await?;
+///
+/// let proxy = Proxy::new(server.node_client("node-a"));
+/// proxy.once(Fault::status(500, "etcdserver: leader changed"));
+/// let writer = Writer::with_client(proxy.client(), Config::for_node("node-a"))?;
+/// writer.track(&pod)?.publish(from_value(json!({"message": "hello"}))?)?.await?;
+///
+/// assert_eq!(proxy.log().iter().filter(|sent| sent.is_write()).count(), 2);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Proxy(Arc<Inner>);
+
+struct Inner {
+    upstream: kube::Client,
+    state: Mutex<State>,
+    relay: Relay,
+}
+
+#[derive(Default)]
+struct State {
+    rule: Option<Rule>,
+    log: VecDeque<Sent>,
+    log_limit: usize,
+    /// The pods that have a write whose sender still waits.
+    writing: HashSet<String>,
+    overlaps: usize,
+}
+
+impl Proxy {
+    /// A proxy that forwards everything to `upstream`, with that client's identity.
+    pub fn new(upstream: kube::Client) -> Self {
+        let state = Mutex::new(State { log_limit: DEFAULT_LOG_LIMIT, ..State::default() });
+        Self(Arc::new(Inner { upstream, state, relay: Relay::default() }))
+    }
+
+    /// A client whose requests go through the proxy. Its default namespace is the upstream's.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime, as [`kube::Client::new`] does.
+    pub fn client(&self) -> kube::Client {
+        let proxy = self.clone();
+        let service = tower::service_fn(move |request| proxy.clone().handle(request));
+        kube::Client::new(service, self.0.upstream.default_namespace())
+    }
+
+    /// Has `rule` choose the fault for each request from now on, one request at a time. It replaces
+    /// the earlier rule.
+    pub fn set(&self, rule: impl FnMut(&Sent) -> Fault + Send + 'static) {
+        self.replace_rule(Some(Arc::new(Mutex::new(Box::new(rule)))));
+    }
+
+    /// [Sets](Self::set) a rule that spoils only the next [write](Sent::is_write).
+    pub fn once(&self, fault: Fault) {
+        let mut fault = Some(fault);
+        self.set(move |sent| fault.take_if(|_| sent.is_write()).unwrap_or(Fault::None));
+    }
+
+    /// Removes the rule. Requests that have their fault already keep it.
+    pub fn heal(&self) {
+        self.replace_rule(None);
+    }
+
+    /// Delays each event of a watch of pods by `lag`, from now on.
+    pub fn lag_events(&self, lag: Duration) {
+        self.0.relay.lag.send_replace(lag);
+    }
+
+    /// While `held`, watches of pods stay open and say nothing. Their events follow afterwards.
+    pub fn hold_events(&self, held: bool) {
+        self.0.relay.held.send_replace(held);
+    }
+
+    /// Breaks the open watches of pods, losing the events that they had not delivered.
+    pub fn cut_watches(&self) {
+        self.0.relay.cuts.send_replace(());
+    }
+
+    /// The latest requests, oldest first, spoiled or not.
+    pub fn log(&self) -> Vec<Sent> {
+        self.state().log.iter().cloned().collect()
+    }
+
+    /// Empties the log.
+    pub fn clear_log(&self) {
+        self.state().log.clear();
+    }
+
+    /// How many requests the log keeps. Default: 10,000.
+    pub fn set_log_limit(&self, requests: usize) {
+        let mut state = self.state();
+        state.log_limit = requests;
+        state.trim_log();
+    }
+
+    /// How often a pod had a second write while its sender still waited for the first.
+    pub fn overlaps(&self) -> usize {
+        self.state().overlaps
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.0.state)
+    }
+
+    fn replace_rule(&self, rule: Option<Rule>) {
+        // Its destructor is the caller's code, so it runs after the lock is released.
+        let _earlier = std::mem::replace(&mut self.state().rule, rule);
+    }
+
+    async fn handle(self, request: Request<kube::client::Body>) -> io::Result<Response<Body>> {
+        let (head, body) = request.into_parts();
+        let body = body.collect_bytes().await.map_err(io::Error::other)?;
+        let sent = Sent::describe(&head, body.clone());
+        let _writing = sent.is_write().then(|| Writing::begin(&self, sent.target()));
+        let mut fault = self.record(&sent);
+        loop {
+            return match fault {
+                Fault::After(delay, next) => {
+                    sleep(delay).await;
+                    fault = *next;
+                    continue;
+                }
+                Fault::None => self.forward(head, body, sent.kind).await,
+                Fault::Rewrite(body) => self.forward(head, body, sent.kind).await,
+                Fault::RoundTrip(round_trip) => {
+                    sleep(round_trip / 2).await;
+                    let answer = self.forward(head, body, sent.kind).await;
+                    sleep(round_trip / 2).await;
+                    answer
+                }
+                Fault::Answer(code, retry_after, text) => answer(code, retry_after, text),
+                Fault::LoseRequest => Err(reset()),
+                Fault::LoseAnswer => self.forward(head, body, sent.kind).await.and(Err(reset())),
+                Fault::Stall => std::future::pending().await,
+                Fault::DeliverLate(due, done) => {
+                    tokio::spawn(async move {
+                        due.await;
+                        if let Ok(answer) = self.forward(head, body, sent.kind).await {
+                            done(answer.status().as_u16());
+                        }
+                    });
+                    Err(reset())
+                }
+            };
+        }
+    }
+
+    fn record(&self, sent: &Sent) -> Fault {
+        let mut state = self.state();
+        state.log.push_back(sent.clone());
+        state.trim_log();
+        let rule = state.rule.clone();
+        drop(state);
+        rule.map_or(Fault::None, |rule| lock(&rule)(sent))
+    }
+
+    async fn forward(
+        &self,
+        mut head: Parts,
+        body: Bytes,
+        kind: Kind,
+    ) -> io::Result<Response<Body>> {
+        head.headers.remove(header::HOST);
+        head.headers.remove(header::CONTENT_LENGTH);
+        let answer = self.0.upstream.send(Request::from_parts(head, body.into())).await;
+        let (head, body) = answer.map_err(io::Error::other)?.into_parts();
+        let body = match kind {
+            Kind::Watch if head.status.is_success() => self.0.relay.pass_on(body),
+            // It may be a stream, such as a watch of another resource.
+            Kind::Other => super::server::streamed(body),
+            _ => whole(body.collect_bytes().await.map_err(io::Error::other)?),
+        };
+        Ok(Response::from_parts(head, body))
+    }
+}
+
+impl fmt::Debug for Proxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Proxy").finish_non_exhaustive()
+    }
+}
+
+impl State {
+    fn trim_log(&mut self) {
+        let excess = self.log.len().saturating_sub(self.log_limit);
+        self.log.drain(..excess);
+    }
+}
+
+/// Marks a pod as being written for as long as the sender waits.
+struct Writing {
+    proxy: Proxy,
+    target: String,
+}
+
+impl Writing {
+    fn begin(proxy: &Proxy, target: String) -> Self {
+        let mut state = proxy.state();
+        state.overlaps += usize::from(!state.writing.insert(target.clone()));
+        Self { proxy: proxy.clone(), target }
+    }
+}
+
+impl Drop for Writing {
+    fn drop(&mut self) {
+        self.proxy.state().writing.remove(&self.target);
+    }
+}
+
+fn answer(code: u16, retry_after: Option<u32>, text: String) -> io::Result<Response<Body>> {
+    let mut answer = Response::builder().status(code);
+    if let Some(seconds) = retry_after {
+        answer = answer.header(header::RETRY_AFTER, seconds);
+    }
+    answer.body(whole(text.into())).map_err(io::Error::other)
+}
+
+fn reset() -> io::Error {
+    io::ErrorKind::ConnectionReset.into()
+}

@@ -1,0 +1,81 @@
+//! Passes a watch's events on: late, not at all, or until it is cut.
+
+use std::{io, pin::pin, time::Duration};
+
+use bytes::Bytes;
+use futures_util::future::{Either, select};
+use futures_util::stream;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until};
+
+use super::reset;
+use crate::testing::server::Body;
+
+/// Beyond this many undelivered frames, the server is kept waiting.
+const FRAMES_ON_THE_WAY: usize = 4096;
+
+type Item = io::Result<Frame<Bytes>>;
+
+/// What is done to all of a proxy's watches.
+#[derive(Default)]
+pub(super) struct Relay {
+    pub(super) lag: watch::Sender<Duration>,
+    pub(super) held: watch::Sender<bool>,
+    pub(super) cuts: watch::Sender<()>,
+}
+
+impl Relay {
+    pub(super) fn pass_on(&self, mut upstream: kube::client::Body) -> Body {
+        let (arrive, arrived) = mpsc::channel(FRAMES_ON_THE_WAY);
+        let lag = self.lag.subscribe();
+        // A task of its own, so that each event's lag runs from when it came.
+        tokio::spawn(async move {
+            let receive = async {
+                while let Some(frame) = upstream.frame().await {
+                    let due = Instant::now().checked_add(*lag.borrow());
+                    _ = arrive.send((due, frame.map_err(io::Error::other))).await;
+                }
+            };
+            select(pin!(arrive.closed()), pin!(receive)).await;
+        });
+        let watch = OpenWatch { arrived, held: self.held.subscribe(), cuts: self.cuts.subscribe() };
+        let frames = stream::unfold(Some(watch), |watch| async { watch?.next().await });
+        StreamBody::new(futures_util::StreamExt::fuse(frames)).boxed_unsync()
+    }
+}
+
+struct OpenWatch {
+    /// Each frame with the time at which it is due, if that can be reached.
+    arrived: mpsc::Receiver<(Option<Instant>, Item)>,
+    held: watch::Receiver<bool>,
+    cuts: watch::Receiver<()>,
+}
+
+impl OpenWatch {
+    /// The next frame, and the watch if it goes on.
+    async fn next(mut self) -> Option<(Item, Option<Self>)> {
+        let deliver = async {
+            let next = self.arrived.recv().await;
+            match next {
+                Some((Some(due), _)) => sleep_until(due).await,
+                Some((None, _)) => std::future::pending().await,
+                None => {}
+            }
+            _ = self.held.wait_for(|held| !held).await;
+            next
+        };
+        let cut = async {
+            // A watch may outlive its proxy.
+            if self.cuts.changed().await.is_err() {
+                std::future::pending().await
+            }
+        };
+        let frame = match select(pin!(cut), pin!(deliver)).await {
+            Either::Left(_) => return Some((Err(reset()), None)),
+            Either::Right((next, _)) => next?.1,
+        };
+        Some((frame, Some(self)))
+    }
+}
