@@ -7,6 +7,7 @@
 mod support;
 
 mod conformance;
+mod connection;
 mod examples;
 mod helpers;
 mod model;

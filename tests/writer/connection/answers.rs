@@ -1,0 +1,155 @@
+//! Answers that look like something else than they are.
+
+use super::{burst, impersonating};
+use crate::support::*;
+use kube::runtime::watcher::Event;
+use podstatus::{Error, EventKind, Obstacle, PodHandle, Writer};
+use serde_json::json;
+use std::time::Duration;
+
+scenarios![
+    a_write_is_retried_while_admission_is_not_ready,
+    a_patch_lands_on_a_status_that_is_too_large_to_quote,
+    an_answer_that_is_not_the_pod_proves_no_deletion,
+];
+
+fn obstacle(pod: &PodHandle) -> Option<Obstacle> {
+    if let Err(Error::Pending(obstacle)) = pod.confirmed() { obstacle } else { None }
+}
+
+async fn a_write_is_retried_while_admission_is_not_ready(world: World) {
+    let (_writer, pod) = world.published(json!({}), running(false)).await;
+    let message = "pods \"pod\" is forbidden: not yet ready to handle request";
+    let status = json!({"kind": "Status", "reason": "Forbidden", "message": message});
+    world.proxy.once(Fault::Answer(403, None, status.to_string()));
+    pod.publish(running(true)).unwrap().await.unwrap();
+    assert!(is_ready(&world.status("pod").await));
+    assert_eq!(world.events(), []);
+}
+
+/// The server writes each `<` as six bytes.
+async fn a_patch_lands_on_a_status_that_is_too_large_to_quote(world: World) {
+    let at = |ip| running(true).with(json!({"podIP": ip}));
+    let (writer, pod) = world.published(json!({}), at("10.0.0.1")).await;
+    let theirs =
+        merged(condition("example.com/theirs", true), json!({"message": "<".repeat(600_000)}));
+    world.patch_status("pod", json!({"conditions": [theirs]})).await;
+    world.settle(&writer).await;
+    pod.publish(at("10.0.0.2")).unwrap().await.unwrap();
+    assert_eq!(world.kinds(), [Kind::Patch]);
+    assert!(world.requests()[0].body.len() < 4096);
+    let status = world.status("pod").await;
+    assert_eq!(status["podIP"], "10.0.0.2");
+    assert!(condition_of(&status, "example.com/theirs")["message"] == theirs["message"]);
+}
+
+async fn an_answer_that_is_not_the_pod_proves_no_deletion(world: World) {
+    let (_writer, pod) = world.published(json!({}), running(true)).await;
+    let conflict = json!({"kind": "Status", "reason": "Conflict", "message": "try again"});
+    let mut lies =
+        vec![Fault::Answer(200, None, "{}".into()), Fault::Answer(409, None, conflict.to_string())];
+    world.proxy.set(move |sent| {
+        if sent.kind == Kind::Delete { lies.pop().unwrap_or(Fault::None) } else { Fault::None }
+    });
+    world.delete("pod", 30).await;
+    pod.finish();
+    until(async || !pod.is_tracked()).await;
+    assert!(world.status("pod").await.is_null());
+    until(async || world.events() == [EventKind::Deleted]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_is_stored_however_long_the_server_lets_its_webhooks_take() {
+    for (seconds, requests) in [(10, 1), (20, 2), (34, 2)] {
+        let world = World::stand_in();
+        let (_writer, pod) = world.published(json!({}), running(false)).await;
+        world.proxy.set(move |sent| match sent.is_write() {
+            true => Fault::RoundTrip(Duration::from_secs(seconds)),
+            false => Fault::None,
+        });
+        let pods = [pod];
+        burst(&pods, "first").await;
+        assert!(world.requests().len() <= requests + 1, "{seconds} s: {:?}", world.kinds());
+        world.proxy.clear_log();
+        burst(&pods, "second").await;
+        assert_eq!(world.kinds(), [Kind::Apply], "{seconds} s");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn a_write_outlasts_a_webhook_that_hangs_and_fails_open() {
+    let world = World::real().await;
+    let webhook = Webhook::install(&world, json!({"failurePolicy": "Ignore"})).await;
+    let (_writer, pod) = world.published(Webhook::selected(), running(false)).await;
+    webhook.set(Verdict::Hang);
+    pod.publish(running(true)).unwrap().await.unwrap();
+    assert_eq!(world.kinds(), [Kind::Apply]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn a_webhooks_denial_is_a_refusal_whatever_its_code() {
+    let world = World::real().await;
+    let webhook = Webhook::install(&world, json!({})).await;
+    let (writer, pod) = world.published(Webhook::selected(), running(true)).await;
+    for code in [401, 404, 409, 429, 500] {
+        webhook.set(Verdict::Deny(code));
+        world.proxy.clear_log();
+        let outcome = pod.publish(running(true).saying(code)).unwrap().await;
+        assert!(matches!(outcome, Err(Error::Refused(_))), "{code}: {outcome:?}");
+        world.settle(&writer).await;
+        assert_eq!(world.kinds(), [Kind::Apply], "{code}");
+    }
+    assert!(matches!(world.events()[..], [EventKind::Refused(_), _, _, _, EventKind::Refused(_)]));
+    assert_eq!(writer.stats().requests.throttled, 0);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn a_delete_that_a_webhook_denies_is_tried_again() {
+    let world = World::real().await;
+    let webhook = Webhook::install(&world, json!({})).await;
+    let writer = world.writer();
+    for code in [409, 404] {
+        let name = format!("pod-{code}");
+        let pod = writer.track(&world.create(&name, Webhook::selected()).await).unwrap();
+        burst(std::slice::from_ref(&pod), "running").await;
+        world.delete(&name, 30).await;
+        world.settle(&writer).await;
+        // The final status goes through, and the delete after it does not.
+        let denying = webhook.clone();
+        world.proxy.set(move |sent| {
+            if sent.kind == Kind::Delete {
+                denying.set(Verdict::Deny(code));
+            }
+            Fault::None
+        });
+        let finished = pod.finish();
+        until(async || matches!(obstacle(&pod), Some(Obstacle::Denied { .. }))).await;
+        assert!(pod.is_tracked());
+        world.proxy.heal();
+        webhook.set(Verdict::Allow);
+        finished.await.unwrap();
+        assert!(world.status(&name).await.is_null());
+    }
+    until(async || world.events() == [EventKind::Deleted, EventKind::Deleted]).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn another_nodes_identity_is_not_permitted_and_the_pod_is_not_gone() {
+    let world = World::real().await;
+    let created = world.create("pod", json!({})).await;
+    for is_fed in [true, false] {
+        let writer = Writer::start(impersonating("other"), podstatus::Config::for_feeds()).unwrap();
+        let mut feed = writer.feed();
+        if is_fed {
+            feed.observe(&Event::Apply(created.clone()));
+        }
+        let pod = writer.track(&created).unwrap();
+        pod.publish(running(true)).unwrap();
+        until(async || matches!(obstacle(&pod), Some(Obstacle::NotPermitted { .. }))).await;
+        assert!(pod.is_tracked());
+    }
+}

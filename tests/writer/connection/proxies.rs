@@ -1,0 +1,84 @@
+//! What else a kubeconfig or the environment can say about the way to the server.
+
+use super::relay::{Greeting, Relay};
+use super::{burst, impersonating, track_new};
+use crate::support::*;
+use podstatus::{ConfigError, Obstacle, Transport, Writer};
+use std::process::Command;
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn each_kind_of_proxy_carries_one_connection() {
+    let world = World::real().await;
+    let created = world.create_many(1).await;
+    for (scheme, user, greeting) in [
+        ("http", "me:p%40ss@", Greeting::Connect),
+        ("https", "", Greeting::Connect),
+        ("socks5", "", Greeting::Socks5),
+    ] {
+        let mut cluster = world.direct_config().await;
+        let proxy = Relay::start(&cluster.cluster_url, greeting, scheme == "https").await;
+        cluster.proxy_url = Some(format!("{scheme}://{user}{}", proxy.address).parse().unwrap());
+        let writer = Writer::start(cluster, world.config()).unwrap();
+        burst(&[writer.track(&created[0]).unwrap()], scheme).await;
+        assert_eq!(proxy.accepted(), 1, "{scheme}");
+        assert_eq!(proxy.last_greeting().contains("Basic bWU6cEBzcw=="), !user.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_proxy_of_an_unknown_kind_is_an_error_that_hides_its_password() {
+    let mut cluster = kube::Config::new("https://127.0.0.1".parse().unwrap());
+    cluster.root_cert = Some(Vec::new());
+    cluster.proxy_url = Some("ftp://me:secret@127.0.0.1".parse().unwrap());
+    let error = Transport::from_kube_config(cluster).unwrap_err();
+    assert!(matches!(error, ConfigError::Client(_)));
+    assert!(!format!("{error} {error:?}").contains("secret"));
+}
+
+/// A process has one environment, so this runs itself in another.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn no_proxy_decides_whether_the_environments_proxy_is_used() {
+    if let Ok(node) = std::env::var("PODSTATUS_CHILD_NODE") {
+        let cluster = kube::Config::infer().await.unwrap();
+        let writer = Writer::start(cluster, podstatus::Config::for_node(node)).unwrap();
+        return until(async || writer.stats().watch.unwrap().connected).await;
+    }
+    let world = World::real().await;
+    let server = world.direct_config().await.cluster_url;
+    for (no_proxy, connections) in [("a.test,127.0.0.0/8", 0), ("a.test", 1)] {
+        let proxy = Relay::start(&server, Greeting::Connect, false).await;
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child
+            .args(["--ignored", "no_proxy_decides_whether"])
+            .env("PODSTATUS_CHILD_NODE", &world.node)
+            .env("KUBECONFIG", world.node_kubeconfig())
+            .env("HTTPS_PROXY", proxy.url("http").to_string())
+            .env("NO_PROXY", no_proxy);
+        let output = tokio::task::spawn_blocking(move || child.output()).await.unwrap().unwrap();
+        let text = String::from_utf8_lossy(&output.stdout);
+        assert!(text.contains("ok. 1 passed"), "{text}");
+        assert_eq!(proxy.accepted(), connections, "{no_proxy}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn impersonation_and_the_tls_server_name_are_heeded() {
+    let world = World::real().await;
+    let start = |node: &str, server_name: &str| {
+        let mut cluster = impersonating(node);
+        cluster.tls_server_name = Some(server_name.into());
+        Writer::start(cluster, world.config()).unwrap()
+    };
+    let writer = start(&world.node, "localhost");
+    burst(&track_new(&world, &writer, 1).await, "as the node").await;
+
+    let last_error = |writer: &Writer| writer.stats().watch.unwrap().last_error;
+    let stranger = start("stranger", "localhost");
+    until(async || matches!(last_error(&stranger), Some(Obstacle::NotPermitted { .. }))).await;
+    let misnamed = start(&world.node, "other.test");
+    until(async || last_error(&misnamed).is_some()).await;
+    assert!(last_error(&misnamed).unwrap().to_string().contains("other.test"));
+}

@@ -1,0 +1,53 @@
+//! A restore of etcd, which takes statuses back and tells nobody.
+
+use super::{burst, control, track_new};
+use crate::support::*;
+use podstatus::EventKind;
+use serde_json::json;
+
+async fn all_say(world: &World, count: usize, message: &str) -> bool {
+    for number in 0..count {
+        let pod = world.pods.get(&format!("pod-{number}")).await;
+        if !pod.is_ok_and(|pod| untyped(&pod)["status"]["message"] == message) {
+            return false;
+        }
+    }
+    true
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_is_noticed_though_the_versions_have_caught_up() {
+    let world = World::stand_in();
+    let server = world.stand_in.clone().unwrap();
+    let writer = world.writer();
+    let pods = track_new(&world, &writer, 3).await;
+    world.create("busy", json!({"spec": {"nodeName": "elsewhere"}})).await;
+    burst(&pods, "in the backup").await;
+    let backup = server.snapshot();
+    burst(&pods, "lost").await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    server.restore(&backup);
+    for number in 0..20 {
+        world.patch_status("busy", json!({"message": number.to_string()})).await;
+    }
+    until(async || all_say(&world, 3, "lost").await).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn a_restore_of_real_etcd_is_repaired_with_no_publish_once_the_server_restarts() {
+    let world = World::real_and_alone().await;
+    let writer = podstatus::Writer::start(world.direct_config().await, world.config()).unwrap();
+    let pods = track_new(&world, &writer, 5).await;
+    burst(&pods, "in the backup").await;
+    control(&["backup"]).await;
+    let lost = writer.track(&world.create("lost", json!({})).await).unwrap();
+    burst(&[lost], "lost").await;
+    for round in 0..5 {
+        burst(&pods, round).await;
+    }
+    control(&["restore"]).await;
+    control(&["restart"]).await;
+    until(async || all_say(&world, 5, "4").await).await;
+    until(async || world.events() == [EventKind::Gone]).await;
+}
