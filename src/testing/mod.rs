@@ -30,6 +30,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 pub use self::proxy::{Fault, Kind, Proxy, Sent};
 use self::{access::Identity, pod::PodKey, server::Server, store::Contents};
+use crate::Transport;
 
 /// The pod API of a Kubernetes 1.34 server, in memory, behind a real [`kube::Client`].
 ///
@@ -115,6 +116,16 @@ impl StandIn {
     /// Outside a tokio runtime, as [`kube::Client::new`] does.
     pub fn node_client(&self, node: &str) -> kube::Client {
         self.server.client(Identity::Node(node.into()))
+    }
+
+    /// As [`client`](Self::client), for a writer. It needs no runtime to build, and no task.
+    pub fn transport(&self) -> Transport {
+        self.server.transport(Identity::Administrator)
+    }
+
+    /// As [`node_client`](Self::node_client), for a writer. It needs no runtime to build, and no task.
+    pub fn node_transport(&self, node: &str) -> Transport {
+        self.server.transport(Identity::Node(node.into()))
     }
 
     /// Delays every request by half of `round_trip`, and every answer and watch event by the other

@@ -24,7 +24,7 @@ use super::{
     update::update,
     watch::Watch,
 };
-use crate::lock;
+use crate::{Transport, lock};
 
 pub(super) type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -68,18 +68,30 @@ impl Server {
 
     pub(super) fn client(self: &Arc<Self>, identity: Identity) -> kube::Client {
         let server = Arc::clone(self);
-        let service =
-            tower::service_fn(move |request| Arc::clone(&server).serve(identity.clone(), request));
+        let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+            let (server, identity) = (Arc::clone(&server), identity.clone());
+            async move {
+                let (head, body) = request.into_parts();
+                server.serve(identity, head, body.collect_bytes().await?).await
+            }
+        });
         kube::Client::new(service, "default")
+    }
+
+    pub(super) fn transport(self: &Arc<Self>, identity: Identity) -> Transport {
+        let server = Arc::clone(self);
+        Transport::new(move |request| {
+            let (head, body) = request.into_parts();
+            Arc::clone(&server).serve(identity.clone(), head, body.into())
+        })
     }
 
     async fn serve(
         self: Arc<Self>,
         identity: Identity,
-        request: http::Request<kube::client::Body>,
+        head: http::request::Parts,
+        body: Bytes,
     ) -> Result<Response<Body>, kube::Error> {
-        let (head, body) = request.into_parts();
-        let body = body.collect_bytes().await?;
         self.travel(Instant::now()).await;
         let service = match is_served(head.uri.path()) {
             true => None,

@@ -9,7 +9,7 @@ use futures_util::task::{ArcWake, waker};
 use futures_util::{StreamExt, TryStreamExt};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, WatchEvent};
-use podstatus::testing::StandIn;
+use podstatus::{Config, Writer, testing::StandIn};
 
 use super::simulation::{create, pods, set_message, watch_after};
 
@@ -75,4 +75,20 @@ async fn a_list_follows_writes_deletes_and_restores_in_the_order_of_names() {
     assert_eq!(names("").await, ["a", "b", "c", "d"]);
     server.restore(&snapshot);
     assert_eq!(names("spec.nodeName=node-a").await, ["a", "c", "d"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transport_has_the_permissions_of_its_node() {
+    let server = StandIn::new();
+    let pod = create(&server, "web", "node-a").await;
+    for (transport, may_write) in [
+        (server.node_transport("node-b"), false),
+        (server.node_transport("node-a"), true),
+        (server.transport(), true),
+    ] {
+        let writer = Writer::with_transport(transport, Config::for_node("node-a")).unwrap();
+        let ticket = writer.track(&pod).unwrap().force();
+        let stored = tokio::time::timeout(Duration::from_secs(60), ticket).await;
+        assert_eq!(stored == Ok(Ok(())), may_write);
+    }
 }
