@@ -1,9 +1,15 @@
 //! Turns standard input into commands, each as soon as its last byte is there.
 
+use crate::limits::{MAX_LIST_ITEMS, exceeded};
+use crate::text::for_each_value;
 use podstatus::k8s_openapi::api::core::v1::Pod;
-use serde_json::{Deserializer, Value};
-use std::cell::Cell;
-use std::io::{self, BufReader, Read};
+use serde_json::Value;
+use std::io::Read;
+
+/// Of more problems than this in a row, the rest are only counted.
+const PROBLEMS_SHOWN: usize = 5;
+/// A message may quote the input.
+const MESSAGE_BYTES: usize = 500;
 
 pub(crate) enum Command {
     Publish(Vec<Pod>),
@@ -12,21 +18,57 @@ pub(crate) enum Command {
     Forget(Pod),
 }
 
-/// Reads to the end, or to the first text that is not JSON. A value that is JSON but no command is
+/// Reads to the end, or to the first text that cannot be read. A value that is no command is
 /// reported and passed over.
-pub(crate) fn read(input: impl Read, mut act: impl FnMut(Result<Command, String>)) {
-    let line = Cell::new(1);
-    let text = Text { bytes: decoded(input), line: &line };
-    for (value, number) in Deserializer::from_reader(text).into_iter().zip(1..) {
-        let locate =
-            |problem| format!("input value {number}, which ends at line {}: {problem}", line.get());
-        match value {
-            Ok(value) => {
-                commands(value).into_iter().for_each(|command| act(command.map_err(locate)))
-            }
-            Err(error) => return act(Err(format!("input value {number} is not JSON: {error}"))),
+pub(crate) fn read(input: impl Read, act: impl FnMut(Result<Command, String>)) {
+    let mut output = Output { act, problems_in_a_row: 0 };
+    let mut number = 1;
+    let end = for_each_value(input, |value, line| {
+        for command in commands(value) {
+            let locate = |why| format!("input value {number}, which ends at line {line}: {why}");
+            output.pass_on(command.map_err(locate));
+        }
+        number += 1;
+    });
+    output.end_the_row();
+    if let Err(problem) = end {
+        output.pass_on(Err(format!("input value {number} {problem}")));
+    }
+}
+
+/// Keeps a flood of bad input from becoming a larger flood of messages.
+struct Output<F> {
+    act: F,
+    problems_in_a_row: usize,
+}
+
+impl<F: FnMut(Result<Command, String>)> Output<F> {
+    fn pass_on(&mut self, command: Result<Command, String>) {
+        match command {
+            Ok(_) => self.end_the_row(),
+            Err(_) => self.problems_in_a_row += 1,
+        }
+        if self.problems_in_a_row <= PROBLEMS_SHOWN {
+            (self.act)(command.map_err(shorten));
         }
     }
+
+    fn end_the_row(&mut self) {
+        let unshown = std::mem::take(&mut self.problems_in_a_row).saturating_sub(PROBLEMS_SHOWN);
+        if unshown > 0 {
+            (self.act)(Err(format!("and {unshown} more values or items that are not understood")));
+        }
+    }
+}
+
+/// Keeps both ends, since the reason and the place come after what is quoted.
+fn shorten(message: String) -> String {
+    if message.len() <= MESSAGE_BYTES {
+        return message;
+    }
+    let head = &message[..message.floor_char_boundary(MESSAGE_BYTES / 2)];
+    let tail = &message[message.ceil_char_boundary(message.len() - MESSAGE_BYTES / 2)..];
+    format!("{head} … {tail}")
 }
 
 fn commands(mut value: Value) -> Vec<Result<Command, String>> {
@@ -44,6 +86,9 @@ fn commands(mut value: Value) -> Vec<Result<Command, String>> {
         return vec![pod(argument).map(call)];
     }
     let items = match value.get_mut("items").map(Value::take).unwrap_or(value) {
+        Value::Array(items) if items.len() > MAX_LIST_ITEMS => {
+            return vec![Err(exceeded(MAX_LIST_ITEMS, "items in a list"))];
+        }
         Value::Array(items) => items,
         single => return vec![pod(single).map(|pod| Command::Publish(vec![pod]))],
     };
@@ -71,32 +116,4 @@ fn pod(value: Value) -> Result<Pod, String> {
     }
     let name = value["metadata"]["name"].to_string();
     serde_json::from_value(value).map_err(|error| format!("{name} is not a valid Pod: {error}"))
-}
-
-/// Windows PowerShell saves kubectl's output as UTF-16, which a byte order mark announces.
-fn decoded(input: impl Read) -> io::Bytes<impl io::BufRead> {
-    BufReader::new(
-        encoding_rs_io::DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(input),
-    )
-    .bytes()
-}
-
-/// Hands on one byte at a time, and counts the lines.
-struct Text<'a, R> {
-    bytes: io::Bytes<R>,
-    line: &'a Cell<usize>,
-}
-
-impl<R: Read> Read for Text<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (Some(first), Some(byte)) = (buffer.first_mut(), self.bytes.next().transpose()?) else {
-            return Ok(0);
-        };
-        self.line.set(self.line.get() + usize::from(byte == b'\n'));
-        *first = byte;
-        Ok(1)
-    }
 }

@@ -1,7 +1,9 @@
-//! Drives the writer from a stream of JSON on standard input. See `docs/replay.md`.
+//! Drives the writer from a stream of JSON or YAML on standard input. See `docs/replay.md`.
 
 mod input;
 mod ledger;
+mod limits;
+mod text;
 
 use clap::Parser;
 use ledger::Ledger;
@@ -12,7 +14,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 #[derive(Parser)]
 #[command(
     about = "Writes the pod statuses on standard input to the cluster in KUBECONFIG",
-    after_help = "Input is a stream of JSON values: a Pod, a list of Pods, {\"finish\": POD}, {\"force\": POD} or {\"forget\": POD}."
+    after_help = "Input is a stream of JSON values or YAML documents: a Pod, a list of Pods, {\"finish\": POD}, {\"force\": POD} or {\"forget\": POD}."
 )]
 struct Options {
     /// The node that the pods are bound to.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 
-fn example(name: &str) -> Command {
+pub(crate) fn example(name: &str) -> Command {
     let tests = std::env::current_exe().unwrap();
     let program = tests
         .parent()
@@ -37,7 +37,7 @@ fn send(child: &mut Child, input: impl AsRef<[u8]>) {
     child.stdin.as_mut().unwrap().write_all(input.as_ref()).unwrap();
 }
 
-async fn ended(child: Child) -> (i32, String) {
+pub(crate) async fn ended(child: Child) -> (i32, String) {
     let output = tokio::task::spawn_blocking(|| child.wait_with_output()).await.unwrap().unwrap();
     (
         output.status.code().unwrap(),
@@ -51,7 +51,7 @@ async fn replay(world: &World, input: impl AsRef<[u8]>) -> (i32, String) {
     ended(child).await
 }
 
-fn wanting(pod: &Pod, status: PodStatus) -> Value {
+pub(crate) fn wanting(pod: &Pod, status: PodStatus) -> Value {
     untyped(&Pod { status: Some(status), ..pod.clone() })
 }
 

@@ -13,6 +13,7 @@ mod helpers;
 mod model;
 mod property;
 mod real_only;
+mod replay_input;
 mod runtimes;
 mod scenarios;
 mod simulation;

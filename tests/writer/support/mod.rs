@@ -1,7 +1,7 @@
 //! A server behind a fault proxy, and the pods and statuses that the tests use.
 
 mod fixtures;
-mod loopback;
+pub(crate) mod loopback;
 mod webhook;
 mod world;
 

@@ -1,0 +1,194 @@
+//! What `replay` makes of its input. It runs as a program, against the stand-in on loopback.
+
+use crate::examples::{ended, example, wanting};
+use crate::support::*;
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::json;
+use std::io::Write;
+use std::process::Child;
+
+struct Replay {
+    world: World,
+    kubeconfig: std::path::PathBuf,
+}
+
+impl Replay {
+    async fn new() -> Self {
+        let world = World::stand_in();
+        let url = loopback::listen(&world.proxy).await;
+        let config = json!({
+            "current-context": "test",
+            "contexts": [{"name": "test", "context": {"cluster": "test"}}],
+            "clusters": [{"name": "test", "cluster": {"server": url.to_string()}}],
+        });
+        let name = format!("replay-{}.kubeconfig", url.port_u16().unwrap());
+        let kubeconfig = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        std::fs::write(&kubeconfig, config.to_string()).unwrap();
+        Self { world, kubeconfig }
+    }
+
+    fn start(&self) -> Child {
+        let mut replay = example("replay");
+        for proxy in ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"] {
+            replay.env_remove(proxy);
+        }
+        replay.env("KUBECONFIG", &self.kubeconfig).args(["--node", "node-a"]).spawn().unwrap()
+    }
+
+    /// Sends `opening`, and then `filler` for as long as it is read, up to 1 GiB.
+    async fn run_with(&self, opening: &str, filler: &str) -> (i32, String) {
+        let mut child = self.start();
+        let mut input = child.stdin.take().unwrap();
+        let opening = opening.to_owned();
+        let chunk = filler.repeat((1 << 20) / filler.len().max(1));
+        let writer = std::thread::spawn(move || {
+            input.write_all(opening.as_bytes())?;
+            (0..1024).try_for_each(|_| input.write_all(chunk.as_bytes()))
+        });
+        let outcome = ended(child).await;
+        assert!(writer.join().unwrap().is_err() || filler.is_empty(), "it read all the filler");
+        outcome
+    }
+
+    async fn run(&self, input: &str) -> (i32, String) {
+        self.run_with(input, "").await
+    }
+}
+
+impl Drop for Replay {
+    fn drop(&mut self) {
+        _ = std::fs::remove_file(&self.kubeconfig);
+    }
+}
+
+/// As `kubectl get pod -o yaml` prints it, with `message` as YAML.
+fn yaml(pod: &Pod, message: &str) -> String {
+    let (name, uid) = (name(pod), uid(pod));
+    format!(
+        r#"apiVersion: v1
+kind: Pod
+metadata:
+  creationTimestamp: "2025-01-01T00:00:00Z"
+  labels:
+    commit: 12e4567
+  name: {name}
+  namespace: default
+  resourceVersion: "2"
+  uid: {uid}
+spec:
+  containers:
+  - image: image
+    name: app
+    resources: {{}}
+  nodeName: node-a
+status:
+  conditions:
+  - lastProbeTime: null
+    status: "True"
+    type: Ready
+  containerStatuses:
+  - containerID: test://app
+    image: image
+    imageID: id
+    lastState: {{}}
+    name: app
+    ready: true
+    restartCount: 0
+    state:
+      running:
+        startedAt: "2025-01-01T00:00:01Z"
+  message: {message}
+  phase: Running
+"#
+    )
+}
+
+#[tokio::test]
+async fn yaml_gives_what_json_does() {
+    let replay = Replay::new().await;
+    let pods = replay.world.create_many(4).await;
+    let item = yaml(&pods[2], "in a list").replace('\n', "\n  ");
+    let input = format!(
+        "# Saved by hand.\n%YAML 1.1\n---\n{}--- # two\n{}...\n---\n---\nkind: List\nitems:\n- {item}\n---\n{}\n",
+        yaml(&pods[0], "|\n    one\n    ---\n    é😀"),
+        yaml(&pods[1], "'no: #2'").replace('\n', "\r\n"),
+        wanting(&pods[3], running(true).saying("JSON is YAML")),
+    );
+    assert_eq!(replay.run(&input).await, (0, String::new()));
+    let messages = ["one\n---\né😀\n", "no: #2", "in a list", "JSON is YAML"];
+    for (pod, message) in pods.iter().zip(messages) {
+        let stored = replay.world.status(name(pod)).await;
+        assert_eq!(stored["message"], message);
+        assert!(is_ready(&stored));
+    }
+}
+
+#[tokio::test]
+async fn a_yaml_document_is_acted_on_when_its_end_is_marked() {
+    let replay = Replay::new().await;
+    let pod = replay.world.create("pod", json!({})).await;
+    let mut child = replay.start();
+    for (message, marker) in [("first", "---\n"), ("second", "...\n")] {
+        let input = yaml(&pod, message) + marker;
+        child.stdin.as_mut().unwrap().write_all(input.as_bytes()).unwrap();
+        until(async || replay.world.status("pod").await["message"] == message).await;
+    }
+    assert_eq!(ended(child).await, (0, String::new()));
+}
+
+#[tokio::test]
+async fn yaml_that_could_be_misread_is_refused_with_its_line() {
+    let replay = Replay::new().await;
+    let pod = replay.world.create("pod", json!({})).await;
+    let good = yaml(&pod, "good");
+    for (bad, words) in [
+        (yaml(&pod, "a: b"), "line 68,"),
+        (yaml(&pod, "12e4567"), "quote it"),
+        (yaml(&pod, "1.10"), "expected a string"),
+        (yaml(&pod, "one") + &yaml(&pod, "with no marker"), "line 70,"),
+    ] {
+        let (code, messages) = replay.run(&format!("{good}---\n{bad}")).await;
+        assert_eq!(code, 1);
+        assert!(messages.contains("input value 2"), "{messages}");
+        assert!(messages.contains(words), "{messages}");
+        assert_eq!(replay.world.status("pod").await["message"], "good");
+    }
+}
+
+#[tokio::test]
+async fn an_endless_value_is_refused_at_a_limit_and_what_came_before_is_written() {
+    let replay = Replay::new().await;
+    let pod = replay.world.create("pod", json!({})).await;
+    let json = |limit| wanting(&pod, running(true).saying(limit)).to_string();
+    for (opening, filler, limit) in [
+        (json("16 MiB") + "{\"a\": \"", "x", "16 MiB"),
+        (json("3000000 fields") + "[", "0,", "3000000 fields"),
+        (json("500000 objects") + "[", "{},", "500000 objects"),
+        (yaml(&pod, "128 MiB") + "---\na: ", "x", "128 MiB"),
+    ] {
+        let (code, messages) = replay.run_with(&opening, filler).await;
+        assert_eq!(code, 1);
+        assert!(messages.contains(&format!("over the limit of {limit}")), "{messages}");
+        assert_eq!(replay.world.status("pod").await["message"], limit);
+    }
+}
+
+#[tokio::test]
+async fn a_flood_of_bad_input_gets_a_few_lines_and_reading_goes_on() {
+    let replay = Replay::new().await;
+    let pod = replay.world.create("pod", json!({})).await;
+    for (bad, words) in [
+        (json!(vec![0; 200_000]).to_string(), "limit of 50000 items"),
+        (json!(vec![0; 20_000]).to_string(), "and 19995 more"),
+        ("null\n".repeat(20_000), "and 19995 more"),
+        (json!({"metadata": {"generation": "é".repeat(100_000)}}).to_string(), "expected i64"),
+    ] {
+        let mark = bad.len().to_string();
+        let good = wanting(&pod, running(true).saying(&mark));
+        let (code, messages) = replay.run(&format!("{bad}{good}")).await;
+        assert_eq!(code, 1);
+        assert!(messages.len() < 1500, "{} bytes", messages.len());
+        assert!(messages.contains(words), "{messages}");
+        assert_eq!(replay.world.status("pod").await["message"], mark);
+    }
+}
