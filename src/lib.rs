@@ -24,6 +24,8 @@ mod sync;
 #[cfg(feature = "kube")]
 mod api;
 #[cfg(feature = "kube")]
+mod pod;
+#[cfg(feature = "kube")]
 pub mod status;
 #[cfg(feature = "testing")]
 pub mod testing;

@@ -1,7 +1,9 @@
-//! The primitives that `coalesce` shares between threads.
+//! The primitives that `coalesce` and the engine's dispatch share between threads.
 //!
-//! `loom-tests` compiles `coalesce` against its own version of this module.
+//! `loom-tests` compiles both against its own version of this module.
 
+pub(crate) use crate::lock;
 pub(crate) use arc_swap::ArcSwapOption;
 pub(crate) use crossbeam_utils::{CachePadded, atomic::AtomicCell};
-pub(crate) use std::sync::atomic::{AtomicU8, AtomicU64};
+pub(crate) use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+pub(crate) use std::sync::{Mutex, OnceLock};

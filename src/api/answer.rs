@@ -70,6 +70,11 @@ impl From<Obstacle> for Fault {
 }
 
 impl Fault {
+    /// Whether the request may have taken effect, or may yet.
+    pub(crate) fn leaves_outcome_open(&self) -> bool {
+        matches!(self, Fault::Obstacle(Obstacle::Unavailable { .. }))
+    }
+
     /// For a request that is tried again whatever went wrong.
     pub(crate) fn into_obstacle(self) -> Obstacle {
         match self {

@@ -1,5 +1,6 @@
 //! Exclusive access to a slot, as a type.
 
+use super::rank::WaitStart;
 use super::{Cell, Level, ReadBack, Slot, Version};
 use std::{fmt, time::Duration};
 
@@ -14,6 +15,8 @@ pub struct Claim<V, T = (), C: Cell<V> = ReadBack<V>> {
     version: Version,
     since: u64,
     level: Level,
+    /// What the slot goes back to if this claim is refunded.
+    pub(super) earlier_wait: WaitStart,
     on_drop: Release,
 }
 
@@ -25,11 +28,16 @@ enum Release {
 }
 
 impl<V, T, C: Cell<V>> Claim<V, T, C> {
-    pub(super) fn take(slot: Slot<V, T, C>, level: Level, since: u64) -> Self {
+    pub(super) fn take(
+        slot: Slot<V, T, C>,
+        level: Level,
+        since: u64,
+        earlier_wait: WaitStart,
+    ) -> Self {
         // The version first: it may then trail the value, but never lead it.
         let version = slot.0.state.claim();
         let value = slot.0.cell.hold();
-        Self { slot, value, version, since, level, on_drop: Release::Requeue }
+        Self { slot, value, version, since, level, earlier_wait, on_drop: Release::Requeue }
     }
 
     /// The latest value at the time of the claim.
@@ -74,11 +82,11 @@ impl<V, T, C: Cell<V>> Claim<V, T, C> {
 
 impl<V, T, C: Cell<V>> Drop for Claim<V, T, C> {
     fn drop(&mut self) {
-        let owed = (self.on_drop != Release::Complete).then_some(self.level);
-        if let Some(value) = self.value.take_if(|_| owed.is_some()) {
+        let unfinished = (self.on_drop != Release::Complete).then_some(self.level);
+        if let Some(value) = self.value.take_if(|_| unfinished.is_some()) {
             self.slot.0.cell.give_back(value);
         }
-        let changed_meanwhile = self.slot.0.state.release(owed);
+        let changed_meanwhile = self.slot.0.state.release(unfinished);
         if changed_meanwhile || self.on_drop == Release::Requeue {
             self.slot.resume();
         }

@@ -36,23 +36,25 @@
 //! "Wait-free" takes an atomic add, or and exchange as one step each. They are on x86-64 and on
 //! Arm with LSE; on other processors the hardware retries them.
 
+mod activity;
 mod bell;
 mod cell;
 mod claim;
 mod entry;
 mod level;
-mod line;
-mod order;
+mod placement;
 mod queue;
+mod rank;
+mod rank_set;
+mod section;
 mod slot;
 mod state;
 mod table;
 
 pub use cell::{Cell, ReadBack, TakeOnly};
 pub use claim::Claim;
-pub use entry::Placement;
 pub use level::Level;
-pub(crate) use order::{Pick, Turns};
+pub use placement::Placement;
 pub use queue::ReadyQueue;
 pub use slot::{Closed, Slot};
 pub use state::Version;

@@ -1,10 +1,11 @@
 //! The consumer's side of all keys.
 
 use super::bell::Bell;
-use super::entry::{Entry, micros};
-use super::order::{Lane, Lines};
+use super::entry::Entry;
+use super::rank::micros;
+use super::section::{Lane, Section};
 use super::table::Table;
-use super::{Cell, Claim, Level, Pick, Placement, ReadBack, Slot, TakeOnly, Turns};
+use super::{Cell, Claim, Level, Placement, ReadBack, Slot, TakeOnly};
 use std::{fmt, time::Duration};
 
 /// A multi-level priority queue of the [`Slot`]s that have something to serve.
@@ -14,7 +15,7 @@ use std::{fmt, time::Duration};
 ///
 /// # Order
 ///
-/// 1. The higher [`Level`]. At Critical, [ending](Slot::mark_ending) slots and the rest take turns.
+/// 1. The higher [`Level`]. At Critical, [ending](Slot::mark_ending) slots and the rest alternate.
 /// 2. The higher [priority](Placement::priority).
 /// 3. The fewer recent claims, so that flapping slots cannot crowd out a quiet one. Critical
 ///    publishes that coalesced count too, and each counts half as much after 30 s.
@@ -29,8 +30,8 @@ use std::{fmt, time::Duration};
 pub struct ReadyQueue<V, T = (), C = ReadBack<V>> {
     bell: Bell,
     table: Table<Entry<V, T, C>>,
-    lines: Lines,
-    turns: Turns,
+    /// The public methods use the first alone.
+    sections: Vec<Section>,
 }
 
 impl<V: Send + Sync + 'static, T> ReadyQueue<V, T> {
@@ -52,15 +53,13 @@ impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
         Self {
             bell: Bell::new(Box::new(wake)),
             table: Table::new(),
-            lines: Lines::default(),
-            turns: Turns::default(),
+            sections: vec![Section::default()],
         }
     }
 
     /// Adds an empty slot, which stays until it is [removed](Self::remove).
     pub fn insert(&mut self, tag: T, placement: Placement) -> Slot<V, T, C> {
-        let make = |page, index| Entry::new(Slot::new(tag, page, index), placement);
-        self.table.insert(&self.bell, make).slot.clone()
+        self.insert_into(0, tag, placement)
     }
 
     /// Closes a slot and drops whatever it had waiting. Returns false if it is not in this queue.
@@ -69,7 +68,7 @@ impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
             return false;
         };
         slot.close();
-        entry.unfile(&mut self.lines);
+        entry.unfile(&mut self.sections[entry.section as usize]);
         self.table.remove(slot.0.index).is_some()
     }
 
@@ -77,14 +76,12 @@ impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
     pub fn claim(&mut self, now: Duration) -> Option<Claim<V, T, C>> {
         self.unpark();
         self.collect(now);
-        self.claim_collected(now)
+        self.claim_from(0, now)
     }
 
     /// Takes note of new publishes, which starts their wait. [`claim`](Self::claim) does this too.
     pub fn collect(&mut self, now: Duration) {
-        let (lines, now) = (&mut self.lines, micros(now));
-        let answer = |entry: &mut Entry<V, T, C>, level| entry.answer(level, lines, now);
-        self.table.take_rung(&mut self.bell, answer);
+        self.collect_sections(now, |_| ());
     }
 
     /// Has producers call `wake` from now until the next [`claim`](Self::claim).
@@ -97,7 +94,7 @@ impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
 
     /// The number of slots waiting at `level`, as of the last collection.
     pub fn waiting(&self, level: Level) -> usize {
-        self.lines.len_at(level)
+        self.sections.iter().map(|section| section.len_at(level)).sum()
     }
 
     /// The number of slots, waiting or not.
@@ -114,60 +111,92 @@ impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
     pub fn slots(&self) -> impl Iterator<Item = &Slot<V, T, C>> {
         self.table.iter().map(|entry| &entry.slot)
     }
+}
+
+/// For a consumer that divides its slots into numbered sections, and chooses among those itself.
+impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
+    pub(crate) fn ensure_sections(&mut self, count: u32) {
+        self.sections.resize_with(self.sections.len().max(count as usize), Section::default);
+    }
+
+    pub(crate) fn section(&self, number: u32) -> &Section {
+        &self.sections[number as usize]
+    }
+
+    pub(crate) fn postpone_fair_share(&mut self, section: u32) {
+        self.sections[section as usize].postpone_fair_share();
+    }
+
+    /// `None` if the slot is not in this queue.
+    pub(crate) fn section_of(&self, slot: &Slot<V, T, C>) -> Option<u32> {
+        let entry = self.table.get(slot.0.index)?;
+        (entry.slot.id() == slot.id()).then_some(entry.section)
+    }
+
+    pub(crate) fn slot_at(&self, index: u32) -> Option<&Slot<V, T, C>> {
+        self.table.get(index).map(|entry| &entry.slot)
+    }
+
+    pub(crate) fn insert_into(&mut self, section: u32, tag: T, at: Placement) -> Slot<V, T, C> {
+        let make = |page, index| Entry::new(Slot::new(tag, page, index), section, at);
+        self.table.insert(&self.bell, make).slot.clone()
+    }
+
+    pub(crate) fn move_to(&mut self, section: u32, slot: &Slot<V, T, C>) {
+        if let Some(entry) = entry_of(&mut self.table, slot) {
+            entry.move_to(section, &mut self.sections);
+        }
+    }
 
     pub(crate) fn unpark(&mut self) {
         self.bell.unpark();
     }
 
-    pub(crate) fn waiting_in_all(&self) -> usize {
-        self.lines.len()
+    /// As `collect`, and names the section of each slot that was rung.
+    pub(crate) fn collect_sections(&mut self, now: Duration, mut changed: impl FnMut(u32)) {
+        let now = micros(now);
+        self.table.take_rung(&mut self.bell, |entry, level| {
+            entry.on_ring(level, &mut self.sections[entry.section as usize], now);
+            changed(entry.section);
+        });
     }
 
-    pub(crate) fn claim_collected(&mut self, now: Duration) -> Option<Claim<V, T, C>> {
-        self.rerank(now);
-        let (_, index) = self.turns.choose(std::iter::once(&self.lines), Pick::InOrder)?;
-        self.table.get_mut(index)?.claim(&mut self.lines, micros(now))
-    }
-
-    /// Takes the next slot in order across several queues, and says which queue it is from.
-    pub(crate) fn claim_across(
-        queues: &mut [&mut Self],
-        turns: &mut Turns,
-        pick: Pick,
-        now: Duration,
-    ) -> Option<(usize, Claim<V, T, C>)> {
-        queues.iter_mut().for_each(|queue| queue.rerank(now));
-        let (position, index) = turns.choose(queues.iter().map(|queue| &queue.lines), pick)?;
-        let queue = &mut queues[position];
-        Some((position, queue.table.get_mut(index)?.claim(&mut queue.lines, micros(now))?))
-    }
-
-    /// A publish to a waiting slot rings no bell, so its effect on the rank is found at the head.
-    fn rerank(&mut self, now: Duration) {
-        for _ in 0..self.lines.len() {
-            let head = self.lines.first(Lane::Critical);
+    /// Takes a section's next slot in order, among those collected.
+    pub(crate) fn claim_from(&mut self, number: u32, now: Duration) -> Option<Claim<V, T, C>> {
+        let section = &mut self.sections[number as usize];
+        // A publish to a waiting slot rings no bell, so its effect on the rank is found at the head.
+        for _ in 0..section.len() {
+            let head = section.first(Lane::Critical);
             let entry = head.and_then(|rank| self.table.get_mut(rank.index()));
-            if !entry.is_some_and(|entry| entry.rerank(&mut self.lines, micros(now))) {
+            if !entry.is_some_and(|entry| entry.rerank(section, micros(now))) {
                 break;
             }
         }
+        let index = section.choose()?;
+        self.claim_at(index, now)
+    }
+
+    /// Takes a waiting slot out of order.
+    pub(crate) fn claim_at(&mut self, index: u32, now: Duration) -> Option<Claim<V, T, C>> {
+        let entry = self.table.get_mut(index)?;
+        entry.claim(&mut self.sections[entry.section as usize], micros(now))
     }
 
     /// Has a claim that turned out to cost nothing not count against its slot.
     pub(crate) fn refund(&mut self, claim: &Claim<V, T, C>) {
         if let Some(entry) = entry_of(&mut self.table, claim.slot()) {
-            entry.refund();
+            entry.refund(claim);
         }
     }
 
-    pub(crate) fn contains(&mut self, slot: &Slot<V, T, C>) -> bool {
-        entry_of(&mut self.table, slot).is_some()
+    /// The level of what the slot has not had served, and whether it is waiting for a claim.
+    pub(crate) fn unserved_level(&self, slot: &Slot<V, T, C>) -> Option<(Level, bool)> {
+        self.table.get(slot.0.index)?.unserved_level()
     }
 
-    /// When the oldest change that is not yet served was collected. Visits every slot.
-    pub(crate) fn oldest_unserved(&self) -> Option<Duration> {
-        let since = self.table.iter().filter_map(Entry::unserved_since);
-        since.min().map(Duration::from_micros)
+    /// When the slot's oldest change that is not yet served was collected.
+    pub(crate) fn unserved_since(&self, slot: &Slot<V, T, C>) -> Option<Duration> {
+        self.table.get(slot.0.index)?.unserved_since().map(Duration::from_micros)
     }
 }
 
@@ -191,7 +220,7 @@ impl<V, T, C> fmt::Debug for ReadyQueue<V, T, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ReadyQueue")
             .field("slots", &self.table.len())
-            .field("waiting", &self.lines.len())
+            .field("waiting", &self.sections.iter().map(Section::len).sum::<usize>())
             .finish_non_exhaustive()
     }
 }

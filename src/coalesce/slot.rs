@@ -24,11 +24,11 @@ impl std::error::Error for Closed {}
 ///
 /// [`ReadyQueue::insert`](super::ReadyQueue::insert) makes one. Clones share the slot, and work on
 /// any thread.
-pub struct Slot<V, T = (), C = ReadBack<V>>(pub(super) Arc<Shared<V, T, C>>);
+pub struct Slot<V, T = (), C = ReadBack<V>>(pub(super) Arc<SlotData<V, T, C>>);
 
 // In this order, so that a publish touches the first cache line or two and not the tag's.
 #[repr(C)]
-pub(super) struct Shared<V, T, C> {
+pub(super) struct SlotData<V, T, C> {
     pub(super) state: State,
     pub(super) cell: C,
     pub(super) page: Arc<Page>,
@@ -41,7 +41,7 @@ pub(super) struct Shared<V, T, C> {
 
 impl<V, T, C: Cell<V>> Slot<V, T, C> {
     pub(super) fn new(tag: T, page: Arc<Page>, index: u32) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(SlotData {
             state: State::new(),
             cell: C::empty(),
             page,
@@ -78,7 +78,7 @@ impl<V, T, C: Cell<V>> Slot<V, T, C> {
     #[inline]
     fn announce(&self, level: Level, may_flap: bool) -> Result<Version, Closed> {
         match self.0.state.publish(level) {
-            Published::Noted(version) => {
+            Published::AlreadyQueued(version) => {
                 if may_flap {
                     // Relaxed, and not one step: a lost count only nudges the order.
                     let flaps = self.0.flaps.load(Relaxed);
@@ -137,7 +137,7 @@ impl<V, T, C> Slot<V, T, C> {
 
     /// Marks the key as on its way out, for good.
     ///
-    /// At [`Level::Critical`], ending slots and the others take turns, so that many endings at
+    /// At [`Level::Critical`], ending slots and the others alternate, so that many endings at
     /// once hold up no other urgent change.
     pub fn mark_ending(&self) {
         self.0.state.mark_ending();
@@ -166,6 +166,11 @@ impl<V, T, C> Slot<V, T, C> {
     /// Unique among the slots that are alive.
     pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Its position in its queue, which a later slot may take over.
+    pub(crate) fn index(&self) -> u32 {
+        self.0.index
     }
 
     pub(crate) fn is_claimed(&self) -> bool {

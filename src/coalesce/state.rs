@@ -1,8 +1,8 @@
 //! The state word of a slot. No other file reads or changes its bits.
 //!
 //! ```text
-//!  63             7     6        5        4       3  2    1   0
-//! |    version     | ENDING | CLOSED | CLAIMED |  owed  | noted |
+//!  63        7     6        5        4       3      2     1    0
+//! |  version  | ENDING | CLOSED | CLAIMED | unfinished | queued |
 //! ```
 //!
 //! Each field but the version has one writer at a time, who knows its value, so every transition
@@ -12,7 +12,7 @@ use super::Level;
 use crate::sync::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-const OWED_SHIFT: u32 = 2;
+const UNFINISHED_SHIFT: u32 = 2;
 const CLAIMED: u64 = 1 << 4;
 const CLOSED: u64 = 1 << 5;
 const ENDING: u64 = 1 << 6;
@@ -25,10 +25,10 @@ const VERSION_SHIFT: u32 = 7;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version(pub(crate) u64);
 
-/// What a publisher owes after counting its value.
+/// What a publisher must do after counting its value.
 pub(super) enum Published {
     /// Nothing: the consumer has the slot at this level or above, and has yet to claim it.
-    Noted(Version),
+    AlreadyQueued(Version),
     /// A ring of the bell.
     MustRing(Version),
     /// An error to its caller.
@@ -44,13 +44,13 @@ impl Snapshot {
     }
 
     /// The level at which the consumer knows the slot to be waiting.
-    pub(super) fn noted(self) -> Option<Level> {
+    pub(super) fn queued(self) -> Option<Level> {
         Level::decode(self.0)
     }
 
     /// The level of a claim that was given back unfinished.
-    pub(super) fn owed(self) -> Option<Level> {
-        Level::decode(self.0 >> OWED_SHIFT)
+    pub(super) fn unfinished(self) -> Option<Level> {
+        Level::decode(self.0 >> UNFINISHED_SHIFT)
     }
 
     pub(super) fn is_claimed(self) -> bool {
@@ -80,39 +80,50 @@ impl State {
 
     /// Counts a value that is already in the cell.
     ///
-    /// Only the consumer sets `noted`, so skipping the bell never relies on another publisher.
+    /// Only the consumer sets `queued`, so skipping the bell never relies on another publisher.
     pub(super) fn publish(&self, level: Level) -> Published {
         // Release: a claim that counts this version must find the value. Acquire: as in `load`.
         let before = Snapshot(self.0.fetch_add(1 << VERSION_SHIFT, AcqRel));
+        debug_assert!(before.version().0 < u64::MAX >> VERSION_SHIFT, "the version overflows");
         let version = Version(before.version().0 + 1);
         if before.is_closed() {
             Published::Closed
-        } else if before.noted() >= Some(level) {
-            Published::Noted(version)
+        } else if before.queued() >= Some(level) {
+            Published::AlreadyQueued(version)
         } else {
             Published::MustRing(version)
         }
     }
 
-    /// Consumer only: raises `noted`. If the result is claimed, the holder will ring on release.
-    pub(super) fn note(&self, from: Option<Level>, to: Level) -> Snapshot {
+    /// Consumer only: raises `queued`. If the result is claimed, the holder will ring on release.
+    pub(super) fn mark_queued(&self, from: Option<Level>, to: Level) -> Snapshot {
+        debug_assert!(from < Some(to), "the queued level may only rise");
         // Relaxed: this only has to fall before or after `release` in this word's own order.
-        Snapshot(self.0.fetch_add(to as u64 - Level::encode(from), Relaxed))
+        let before = Snapshot(self.0.fetch_add(to as u64 - Level::encode(from), Relaxed));
+        debug_assert_eq!(before.queued(), from, "only the consumer changes the queued level");
+        before
     }
 
     /// Consumer only, on an unclaimed slot: takes everything counted so far.
     pub(super) fn claim(&self) -> Version {
         let pending = self.0.load(Relaxed) & (CLAIMED - 1);
         // Acquire: sees the values of the counted publishes, and the work of the last holder.
-        Snapshot(self.0.fetch_add(CLAIMED - pending, Acquire)).version()
+        let before = Snapshot(self.0.fetch_add(CLAIMED - pending, Acquire));
+        debug_assert!(!before.is_claimed(), "a slot has one claim at a time");
+        debug_assert!(before.queued().is_some(), "only a queued slot is claimed");
+        debug_assert_eq!(before.0 & (CLAIMED - 1), pending, "the levels changed during a claim");
+        before.version()
     }
 
-    /// Holder only: ends the claim. Returns whether the consumer noted a publish meanwhile, in
-    /// which case the caller owes a ring.
-    pub(super) fn release(&self, owed: Option<Level>) -> bool {
-        let change = (Level::encode(owed) << OWED_SHIFT).wrapping_sub(CLAIMED);
+    /// Holder only: ends the claim. Returns whether the consumer queued a publish meanwhile, in
+    /// which case the caller must ring.
+    pub(super) fn release(&self, unfinished: Option<Level>) -> bool {
+        let change = (Level::encode(unfinished) << UNFINISHED_SHIFT).wrapping_sub(CLAIMED);
         // Release: the next holder sees this one's work.
-        Snapshot(self.0.fetch_add(change, AcqRel)).noted().is_some()
+        let before = Snapshot(self.0.fetch_add(change, AcqRel));
+        debug_assert!(before.is_claimed(), "only a claimed slot is released");
+        debug_assert_eq!(before.unfinished(), None, "the claim took the unfinished level");
+        before.queued().is_some()
     }
 
     /// Refuses later publishes, and returns the version of the last accepted one.

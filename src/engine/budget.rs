@@ -45,34 +45,42 @@ impl Bucket {
         Self { budget, tokens: budget.burst.into(), as_of: Duration::ZERO }
     }
 
+    pub(super) fn burst(&self) -> u32 {
+        self.budget.burst
+    }
+
     pub(super) fn set_budget(&mut self, budget: Budget, now: Duration) {
-        self.available(now);
+        self.refill(now);
         self.budget = budget;
         self.add(0.0);
     }
 
-    pub(super) fn available(&mut self, now: Duration) -> usize {
-        if self.budget.per_second.is_infinite() {
-            self.tokens = self.budget.burst.into();
-        } else {
-            self.add(now.saturating_sub(self.as_of).as_secs_f64() * self.budget.per_second);
+    /// When it will hold this many tokens, at most its burst. That is `now` or earlier if it does.
+    pub(super) fn time_with(&self, tokens: u32, now: Duration) -> Duration {
+        let missing = f64::from(tokens) - self.tokens;
+        if missing <= 0.0 || self.budget.per_second.is_infinite() {
+            return now;
         }
-        self.as_of = self.as_of.max(now);
-        self.tokens as usize
+        // Rounded up, or the timer could fire with the token a hair short, for ever.
+        self.as_of + Duration::from_micros((missing / self.budget.per_second * 1e6).ceil() as u64)
     }
 
-    pub(super) fn take(&mut self, tokens: usize) {
-        self.tokens -= tokens as f64;
+    pub(super) fn take(&mut self, now: Duration) {
+        self.refill(now);
+        self.tokens -= 1.0;
     }
 
     pub(super) fn add(&mut self, tokens: f64) {
         self.tokens = (self.tokens + tokens).min(self.budget.burst.into());
     }
 
-    pub(super) fn next_token_at(&self) -> Duration {
-        let missing = (1.0 - self.tokens).max(0.0);
-        // Rounded up, or the timer could fire with the token a hair short, for ever.
-        self.as_of + Duration::from_micros((missing / self.budget.per_second * 1e6).ceil() as u64)
+    fn refill(&mut self, now: Duration) {
+        if self.budget.per_second.is_infinite() {
+            self.tokens = self.budget.burst.into();
+        } else if now > self.as_of {
+            self.add((now - self.as_of).as_secs_f64() * self.budget.per_second);
+        }
+        self.as_of = self.as_of.max(now);
     }
 }
 
@@ -80,20 +88,27 @@ impl Bucket {
 mod tests {
     use super::*;
 
+    /// Takes all that there is at `now`.
+    fn drain(bucket: &mut Bucket, now: Duration) -> usize {
+        std::iter::from_fn(|| (bucket.time_with(1, now) <= now).then(|| bucket.take(now))).count()
+    }
+
     #[test]
     fn a_quiet_time_refills_no_more_than_the_burst() {
         let mut bucket = Bucket::full(Budget::new(10.0, 3));
-        bucket.take(3);
-        assert_eq!(bucket.available(Duration::from_millis(250)), 2);
-        assert_eq!(bucket.available(Duration::from_secs(3600)), 3);
+        assert_eq!(drain(&mut bucket, Duration::ZERO), 3);
+        assert_eq!(drain(&mut bucket, Duration::from_millis(250)), 2);
+        assert_eq!(drain(&mut bucket, Duration::from_secs(3600)), 3);
     }
 
     #[test]
     fn a_token_is_there_at_the_time_named() {
         let mut bucket = Bucket::full(Budget::new(7.0, 1));
+        let mut now = Duration::ZERO;
         for _ in 0..1000 {
-            bucket.take(1);
-            assert_eq!(bucket.available(bucket.next_token_at()), 1);
+            now = bucket.time_with(1, now);
+            assert_eq!(drain(&mut bucket, now), 1);
         }
+        assert_eq!(now.as_secs(), 999 / 7);
     }
 }

@@ -16,7 +16,7 @@ pub enum Error {
     /// The key was removed. Register it again to publish more.
     #[error("the key was removed")]
     Removed,
-    /// The engine was shut down or dropped.
+    /// The engine, or the key's group, was shut down or dropped.
     #[error("the engine is shut down")]
     ShutDown,
     /// The value is still waiting, with the last failure if an attempt was made.
@@ -24,7 +24,11 @@ pub enum Error {
     Pending(Option<Cause>),
 }
 
-/// The cause recorded for an attempt in which the sink panicked.
+/// The cause recorded for an attempt that the sink gave no outcome for.
 #[derive(Debug, thiserror::Error)]
-#[error("the sink panicked")]
-pub(super) struct Panicked;
+pub(super) enum CutShort {
+    #[error("the sink panicked")]
+    Panicked,
+    #[error("the write hung, and gave its place to a newer change")]
+    Abandoned,
+}

@@ -1,12 +1,12 @@
-//! One key of an engine, and the wait for one of its writes.
+//! One key of an engine.
 
-use super::core::Core;
-use super::{Error, Key, Slot};
+use super::dispatch::Dispatch;
+use super::traits::Traits;
+use super::{Error, Key, Slot, Ticket};
 use crate::coalesce::{Cell, Closed, Level, ReadBack, Version};
-use futures_util::future::BoxFuture;
+use std::fmt;
+use std::hash::Hash;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll};
-use std::{fmt, pin::Pin};
 
 /// Publishes the values of one key. Clones share the key, and dropping one changes nothing.
 ///
@@ -14,7 +14,7 @@ use std::{fmt, pin::Pin};
 /// [progress guarantees](crate::coalesce#progress) of a slot.
 pub struct Handle<K, V, C: Cell<V> = ReadBack<V>> {
     pub(super) slot: Slot<K, V, C>,
-    pub(super) core: Weak<Core<K, V, C>>,
+    pub(super) dispatch: Weak<Dispatch<K, V, C>>,
 }
 
 impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
@@ -37,14 +37,28 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
     ///
     /// # Errors
     ///
-    /// As [`publish`](Self::publish).
+    /// As [`publish`](Self::publish). During a shutdown it still ends the wait of a value that
+    /// the sink deferred.
     pub fn touch(&self, level: Level) -> Result<Version, Error> {
-        self.slot.touch(level).map_err(|_| self.why_closed())
+        self.slot.touch(level).map_err(|_| {
+            self.slot.resume();
+            self.why_closed()
+        })
+    }
+
+    /// The version of the latest publish or touch.
+    pub fn version(&self) -> Version {
+        self.slot.version()
+    }
+
+    /// The latest version that is stored. Reading it takes no lock.
+    pub fn stored_version(&self) -> Version {
+        self.slot.tag().progress.stored_version()
     }
 
     /// Waits until `version`, or a later value, is stored.
     pub fn ticket(&self, version: Version) -> Ticket<K, V, C> {
-        Ticket { slot: self.slot.clone(), version, waiting: None }
+        Ticket::new(self.slot.clone(), version)
     }
 
     /// Whether the latest value is stored.
@@ -54,6 +68,14 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
     /// Why it is not: [`Error::Pending`] if it still may be.
     pub fn confirmed(&self) -> Result<(), Error> {
         self.slot.tag().progress.check(self.slot.version())
+    }
+
+    /// Says what the key has in common with others that one fault could hit together: something
+    /// `broad`, such as a tenant, and something `narrow`, such as a workload.
+    ///
+    /// While writes fail or hang, keys that are unlike those are tried first.
+    pub fn set_traits(&self, broad: impl Hash, narrow: impl Hash) {
+        self.slot.tag().set_traits(Traits::of(broad, narrow));
     }
 
     /// See [`Slot::mark_ending`](crate::coalesce::Slot::mark_ending).
@@ -68,20 +90,12 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
     }
 
     pub(crate) fn remove_because(&self, why: Error) -> bool {
-        self.core.upgrade().is_some_and(|core| core.remove(&self.slot, why))
+        self.dispatch.upgrade().is_some_and(|dispatch| dispatch.remove(&self.slot, why))
     }
 
     /// Whether the key is still the engine's: it is not removed, and the engine has not stopped.
     pub fn is_registered(&self) -> bool {
         self.slot.tag().progress.ended().is_none()
-    }
-
-    /// As `touch`; during a shutdown it still ends a deferred value's wait.
-    #[cfg(feature = "kube")]
-    pub(crate) fn requeue(&self, level: Level) {
-        if self.slot.touch(level).is_err() {
-            self.slot.resume();
-        }
     }
 
     /// A key that is closed but not removed is being shut down.
@@ -126,46 +140,12 @@ impl<K: Key, V: Send + Sync + 'static> Handle<K, V> {
 
 impl<K, V, C: Cell<V>> Clone for Handle<K, V, C> {
     fn clone(&self) -> Self {
-        Self { slot: self.slot.clone(), core: self.core.clone() }
+        Self { slot: self.slot.clone(), dispatch: self.dispatch.clone() }
     }
 }
 
 impl<K: Key + fmt::Debug, V, C: Cell<V>> fmt::Debug for Handle<K, V, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Handle").field(self.key()).finish()
-    }
-}
-
-/// Resolves when a published value, or a later one, is stored, or with the reason why not.
-///
-/// Dropping it changes nothing.
-pub struct Ticket<K, V, C = ReadBack<V>> {
-    slot: Slot<K, V, C>,
-    version: Version,
-    /// Made at the first poll, so that a ticket nobody awaits allocates nothing.
-    waiting: Option<std::sync::Mutex<BoxFuture<'static, Result<(), Error>>>>,
-}
-
-impl<K: Key, V: 'static, C: Cell<V>> Future for Ticket<K, V, C> {
-    type Output = Result<(), Error>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { slot, version, waiting } = &mut *self;
-        // The mutex is never contended: it only makes the ticket `Sync`.
-        let wait = waiting.get_or_insert_with(|| {
-            let (slot, version) = (slot.clone(), *version);
-            std::sync::Mutex::new(Box::pin(async move { slot.tag().progress.wait(version).await }))
-        });
-        let result = crate::lock(wait).as_mut().poll(context);
-        if result.is_ready() {
-            *waiting = None;
-        }
-        result
-    }
-}
-
-impl<K, V, C> fmt::Debug for Ticket<K, V, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Ticket").field(&self.version).finish()
     }
 }

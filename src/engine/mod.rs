@@ -26,39 +26,44 @@
 //! # }
 //! ```
 //!
-//! Publishing takes no lock. Registering, removing, flushing and reading statistics take locks
-//! that the shards hold only between writes. Keys and values may be dropped under those locks, so
-//! their `Drop` must not call the engine.
+//! A key that fails, hangs or is throttled slows as little else as the engine can tell: see
+//! [`Outcome`], and [`Group`] for keys that share a fate.
+//!
+//! Publishing takes no lock. Registering, removing, flushing and reading statistics take one that
+//! the shards hold only between writes. Keys and values may be dropped under it, so their `Drop`
+//! must not call the engine. A sink or a waker never runs under it.
 
-mod arbiter;
-mod brake;
+mod backoff;
 mod budget;
 mod config;
-mod core;
+mod dispatch;
 mod error;
-mod facade;
+mod flush;
+mod group;
 mod handle;
+mod key;
+mod owner;
+mod permit;
 mod progress;
 mod runtime;
-mod schedule;
+mod scheduler;
 mod shard;
 mod sink;
 mod stats;
+mod ticket;
+mod traits;
 
 pub use crate::coalesce::Placement;
-pub(crate) use brake::backoff;
+pub(crate) use backoff::backoff;
 pub use budget::Budget;
-pub use config::{Config, ConfigError};
+pub use config::{Config, ConfigError, GroupConfig};
 pub use error::{Cause, Error};
-pub use facade::{Engine, Unconfirmed};
-pub use handle::{Handle, Ticket};
+pub use flush::Unconfirmed;
+pub use group::Group;
+pub use handle::Handle;
+pub use key::Key;
+use key::{Claim, Queue, Slot};
+pub use owner::Engine;
 pub use sink::{Outcome, Sink};
-pub use stats::{ByLevel, Histogram, Stats};
-
-/// What identifies a value's destination.
-pub trait Key: Clone + Eq + std::hash::Hash + Send + Sync + 'static {}
-
-impl<K: Clone + Eq + std::hash::Hash + Send + Sync + 'static> Key for K {}
-
-type Slot<K, V, C> = crate::coalesce::Slot<V, progress::Keyed<K>, C>;
-type Claim<K, V, C> = crate::coalesce::Claim<V, progress::Keyed<K>, C>;
+pub use stats::{ByLevel, Delay, Histogram, Stats};
+pub use ticket::Ticket;

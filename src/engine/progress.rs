@@ -1,12 +1,15 @@
-//! How far a key's writes have come. The shard writes it; tickets and handles read it.
+//! How far a key's writes have come. It is written under the scheduler's lock, and read by tickets
+//! and handles without it.
+//!
+//! A change returns the wakers that were waiting, for the caller to wake once it holds no lock.
 
+use super::traits::Traits;
 use super::{Cause, Error};
 use crate::coalesce::Version;
-use crate::lock;
-use std::sync::atomic::AtomicU64;
+use crate::sync::{AtomicU32, AtomicU64, Mutex, OnceLock, lock};
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::{Mutex, OnceLock};
-use tokio::sync::Notify;
+use std::task::{Poll, Waker};
 
 /// Set in `stored` once the key has its `Detail`, which a write must then keep up to date.
 const DETAILED: u64 = 1 << 63;
@@ -15,9 +18,25 @@ const DETAILED: u64 = 1 << 63;
 pub(super) struct Keyed<K> {
     pub(super) key: K,
     pub(super) progress: Progress,
+    traits: AtomicU32,
 }
 
-#[derive(Default)]
+impl<K> Keyed<K> {
+    pub(super) fn new(key: K) -> Self {
+        let progress = Progress { stored: AtomicU64::new(0), detail: OnceLock::new() };
+        Self { key, progress, traits: AtomicU32::new(0) }
+    }
+
+    /// Relaxed, here and below: a hint for the order, which guards no data.
+    pub(super) fn traits(&self) -> Traits {
+        Traits(self.traits.load(Relaxed))
+    }
+
+    pub(super) fn set_traits(&self, traits: Traits) {
+        self.traits.store(traits.0, Relaxed);
+    }
+}
+
 pub(super) struct Progress {
     /// The last version that was stored.
     stored: AtomicU64,
@@ -25,53 +44,84 @@ pub(super) struct Progress {
     detail: OnceLock<Box<Detail>>,
 }
 
-#[derive(Default)]
 struct Detail {
-    trouble: Mutex<Trouble>,
+    waiting: Mutex<Waiting>,
     /// Outside the lock, since a publisher reads it.
     ended: OnceLock<Error>,
-    changed: Notify,
 }
 
 #[derive(Default)]
-struct Trouble {
+struct Waiting {
     refused: Option<(Version, Cause)>,
     last_failure: Option<Cause>,
-    /// Failed attempts in a row.
-    failures: u32,
+    wakers: BTreeMap<u64, Waker>,
+    last_waiter: u64,
+}
+
+/// One caller's wait for a version.
+pub(super) struct Waiter {
+    pub(super) version: Version,
+    /// Its key among the wakers, once it has had to wait.
+    id: Option<u64>,
+}
+
+impl Waiter {
+    pub(super) fn new(version: Version) -> Self {
+        Self { version, id: None }
+    }
 }
 
 impl Progress {
+    pub(super) fn stored_version(&self) -> Version {
+        // Acquire: a waiter sees what the sink did to store the value.
+        Version(self.stored.load(Acquire) & !DETAILED)
+    }
+
     /// What became of `version`; [`Error::Pending`] while that is open.
     pub(super) fn check(&self, version: Version) -> Result<(), Error> {
-        // These first, so that an end is never seen without the write that came before it.
-        let (trouble, ended) =
-            (self.detail.get().map(|detail| lock(&detail.trouble)), self.ended());
-        // Acquire: a waiter sees what the sink did to store the value.
-        if self.stored.load(Acquire) & !DETAILED >= version.0 {
+        let waiting = self.detail.get().map(|detail| lock(&detail.waiting));
+        self.judge(version, waiting.as_deref())
+    }
+
+    fn judge(&self, version: Version, waiting: Option<&Waiting>) -> Result<(), Error> {
+        // This first, so that an end is never seen without the write that came before it.
+        let ended = self.ended();
+        if self.stored_version() >= version {
             return Ok(());
         }
-        Err(match trouble.as_deref() {
-            Some(Trouble { refused: Some((refused, cause)), .. }) if *refused >= version => {
+        Err(match waiting {
+            Some(Waiting { refused: Some((refused, cause)), .. }) if *refused >= version => {
                 Error::Refused(cause.clone())
             }
-            trouble => ended.unwrap_or_else(|| {
-                Error::Pending(trouble.and_then(|trouble| trouble.last_failure.clone()))
+            _ => ended.unwrap_or_else(|| {
+                Error::Pending(waiting.and_then(|waiting| waiting.last_failure.clone()))
             }),
         })
     }
 
-    pub(super) async fn wait(&self, version: Version) -> Result<(), Error> {
-        if self.check(version).is_ok() {
-            return Ok(());
+    pub(super) fn poll(&self, waiter: &mut Waiter, waker: &Waker) -> Poll<Result<(), Error>> {
+        if self.stored_version() >= waiter.version {
+            return Poll::Ready(Ok(()));
         }
-        loop {
-            // Made before the check, so that a change in between still wakes it.
-            let changed = self.detail().changed.notified();
-            match self.check(version) {
-                Err(Error::Pending(_)) => changed.await,
-                settled => return settled,
-            }
+        // Cloning and dropping a waker are the caller's code, so both stay outside the lock.
+        let waker = waker.clone();
+        let mut waiting = lock(&self.detail().waiting);
+        match self.judge(waiter.version, Some(&waiting)) {
+            Err(Error::Pending(_)) => {}
+            settled => return Poll::Ready(settled),
+        }
+        waiting.last_waiter += 1;
+        let id = *waiter.id.get_or_insert(waiting.last_waiter);
+        let replaced = waiting.wakers.insert(id, waker);
+        drop(waiting);
+        drop(replaced);
+        Poll::Pending
+    }
+
+    pub(super) fn stop_waiting(&self, waiter: &mut Waiter) {
+        if let Some((id, detail)) = waiter.id.take().zip(self.detail.get()) {
+            let waker = lock(&detail.waiting).wakers.remove(&id);
+            drop(waker);
         }
     }
 
@@ -80,62 +130,49 @@ impl Progress {
         self.detail.get()?.ended.get().cloned()
     }
 
-    pub(super) fn failures(&self) -> u32 {
-        self.detail.get().map_or(0, |detail| lock(&detail.trouble).failures)
-    }
-
-    pub(super) fn stored(&self, version: Version) {
-        // Relaxed: only the holder of the key's schedule changes these bits.
+    pub(super) fn stored(&self, version: Version, wakers: &mut Vec<Waker>) {
+        // Relaxed: only the holder of the scheduler's lock changes these bits.
         let step = version.0.saturating_sub(self.stored.load(Relaxed) & !DETAILED);
         // One step, so that a new waiter either sees this version or is seen. Release: for
-        // `check`. Acquire: sees the detail that the flag announces.
+        // `stored_version`. Acquire: sees the detail that the flag announces.
         if self.stored.fetch_add(step, AcqRel) & DETAILED != 0 {
-            self.announce(|trouble| (trouble.failures, trouble.last_failure) = (0, None));
+            self.announce(wakers, |waiting| waiting.last_failure = None);
         }
     }
 
-    pub(super) fn refused(&self, version: Version, cause: Cause) {
-        self.announce(|trouble| {
-            (trouble.failures, trouble.last_failure) = (0, None);
-            trouble.refused = Some((version, cause));
+    pub(super) fn refused(&self, version: Version, cause: Cause, wakers: &mut Vec<Waker>) {
+        self.announce(wakers, |waiting| {
+            waiting.last_failure = None;
+            waiting.refused = Some((version, cause));
         });
     }
 
     /// Extends the last verdict to `version`.
-    pub(super) fn as_before(&self, version: Version) {
-        match self.check(Version((self.stored.load(Relaxed) & !DETAILED) + 1)) {
-            Err(Error::Refused(cause)) => self.refused(version, cause),
-            _ => self.stored(version),
+    pub(super) fn as_before(&self, version: Version, wakers: &mut Vec<Waker>) {
+        match self.check(Version(self.stored_version().0 + 1)) {
+            Err(Error::Refused(cause)) => self.refused(version, cause, wakers),
+            _ => self.stored(version, wakers),
         }
     }
 
-    /// Returns the number of failures in a row.
-    pub(super) fn failed(&self, cause: Cause) -> u32 {
-        let mut trouble = lock(&self.detail().trouble);
-        (trouble.failures, trouble.last_failure) =
-            (trouble.failures.saturating_add(1), Some(cause));
-        trouble.failures
+    pub(super) fn failed(&self, cause: Cause) {
+        lock(&self.detail().waiting).last_failure = Some(cause);
     }
 
-    /// Records a cause that is not this key's failure.
-    pub(super) fn delayed(&self, cause: Cause) {
-        lock(&self.detail().trouble).last_failure = Some(cause);
+    pub(super) fn end(&self, why: Error, wakers: &mut Vec<Waker>) {
+        self.detail().ended.get_or_init(|| why);
+        self.announce(wakers, |_| ());
     }
 
-    pub(super) fn end(&self, why: Error) {
-        let detail = self.detail();
-        _ = detail.ended.set(why);
-        detail.changed.notify_waiters();
-    }
-
-    fn announce(&self, change: impl FnOnce(&mut Trouble)) {
-        let detail = self.detail();
-        change(&mut lock(&detail.trouble));
-        detail.changed.notify_waiters();
+    fn announce(&self, wakers: &mut Vec<Waker>, change: impl FnOnce(&mut Waiting)) {
+        let mut waiting = lock(&self.detail().waiting);
+        change(&mut waiting);
+        wakers.extend(std::mem::take(&mut waiting.wakers).into_values());
     }
 
     fn detail(&self) -> &Detail {
-        let detail = self.detail.get_or_init(Box::default);
+        let new = || Detail { waiting: Mutex::new(Waiting::default()), ended: OnceLock::new() };
+        let detail = self.detail.get_or_init(|| Box::new(new()));
         // The other half of the step in `stored`.
         self.stored.fetch_or(DETAILED, AcqRel);
         detail

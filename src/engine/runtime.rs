@@ -1,4 +1,4 @@
-//! Timers that do not panic, whichever thread or executor the caller is on.
+//! The clock, and timers that do not panic, whichever thread or executor the caller is on.
 
 use futures_util::future::select;
 use std::{panic::catch_unwind, pin::pin, time::Duration};
@@ -18,4 +18,22 @@ pub(super) async fn wait_up_to(limit: Duration, work: impl Future<Output = ()>, 
     let timer = async move { _ = time::timeout(limit, ticking.closed()).await };
     current().as_ref().unwrap_or(fallback).spawn(timer);
     select(pin!(work), time_is_up).await;
+}
+
+/// The time since a fixed moment, on tokio's clock, which tests can pause.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Clock(time::Instant);
+
+impl Clock {
+    pub(super) fn start() -> Self {
+        Self(time::Instant::now())
+    }
+
+    pub(super) fn now(self) -> Duration {
+        self.0.elapsed()
+    }
+
+    pub(super) fn instant(self, time: Duration) -> Option<time::Instant> {
+        self.0.checked_add(time)
+    }
 }

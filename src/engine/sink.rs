@@ -1,14 +1,17 @@
 //! What the engine writes to, and what a write can come to.
 
 use super::Cause;
-use std::{error::Error, time::Duration};
+use super::error::CutShort;
+use crate::Level;
+use std::{error::Error, sync::Arc, time::Duration};
 
 /// The destination of an [`Engine`](super::Engine)'s values.
 pub trait Sink<K, V>: Send + Sync + 'static {
     /// Makes at most one request to store `value`, the key's latest.
     ///
     /// Calls for one key never overlap. The engine sets no deadline, so the sink should. A panic
-    /// counts as a failed attempt. The future is dropped if the engine stops.
+    /// counts as a failed attempt. The future is dropped if the engine stops, or if the write
+    /// hangs and [may be abandoned](super::Config::may_abandon_writes).
     fn write(&self, key: &K, value: &V) -> impl Future<Output = Outcome> + Send;
 }
 
@@ -18,6 +21,7 @@ pub trait Sink<K, V>: Send + Sync + 'static {
 pub struct Outcome {
     pub(super) verdict: Verdict,
     pub(super) requested: bool,
+    pub(super) again: Option<Level>,
 }
 
 #[derive(Debug)]
@@ -30,15 +34,34 @@ pub(super) enum Verdict {
         cause: Cause,
         stored: bool,
     },
-    Failed(Cause),
-    Panicked,
-    Throttled(Duration, Cause),
+    Failed(Blame, Cause),
     Deferred(Duration),
+}
+
+/// What a failure says about the other keys.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Blame {
+    /// The destination may be down.
+    Unknown,
+    /// The destination is up.
+    Key,
+    /// The destination asked for this pause.
+    Overload(Duration),
+    Panic,
+    Abandoned,
 }
 
 impl Outcome {
     pub(super) fn of(verdict: Verdict) -> Self {
-        Self { verdict, requested: true }
+        Self { verdict, requested: true, again: None }
+    }
+
+    pub(super) fn panicked() -> Self {
+        Self::of(Verdict::Failed(Blame::Panic, Arc::new(CutShort::Panicked)))
+    }
+
+    pub(super) fn abandoned() -> Self {
+        Self::of(Verdict::Failed(Blame::Abandoned, Arc::new(CutShort::Abandoned)))
     }
 
     /// The value is stored.
@@ -66,22 +89,37 @@ impl Outcome {
     /// The attempt failed. The key is retried for ever with its newest value, after a jittered
     /// wait that doubles from 0.2 s to 5 s, or up to a minute while many keys keep failing.
     ///
-    /// When four keys fail with no success between, the engine takes it for an outage and sends
-    /// only probes until one succeeds.
+    /// When four keys of a group fail with no success between, the engine takes it for an outage
+    /// and sends only single trial writes for that group until one succeeds.
     pub fn failed(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self::of(Verdict::Failed(cause.into().into()))
+        Self::of(Verdict::Failed(Blame::Unknown, cause.into().into()))
     }
 
-    /// The destination is overloaded. No key is written for `pause`, and then the rate comes back
-    /// gradually.
+    /// As [`failed`](Self::failed), but the answer shows that the destination is up. However many
+    /// keys fail in this way, it is no outage.
+    pub fn failed_alone(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::of(Verdict::Failed(Blame::Key, cause.into().into()))
+    }
+
+    /// The destination is overloaded. No key of the group is written for `pause`, and then the
+    /// rate comes back gradually.
+    ///
+    /// Once it is plain that only some keys are throttled, only they wait: when the same key is
+    /// throttled again and no other is, or when others succeed in between.
     pub fn throttled(pause: Duration, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self::of(Verdict::Throttled(pause, cause.into().into()))
+        Self::of(Verdict::Failed(Blame::Overload(pause), cause.into().into()))
     }
 
     /// The value needs another turn, after `wait` or at the key's next publish or touch. The key
     /// keeps its level and its place. [`Duration::MAX`] sets no timer.
     pub fn deferred(wait: Duration) -> Self {
         Self::of(Verdict::Deferred(wait))
+    }
+
+    /// Also [touches](super::Handle::touch) the key at `level`, for work that the write turned up.
+    pub fn and_touch(mut self, level: Level) -> Self {
+        self.again = Some(level);
+        self
     }
 
     /// No request was made: the permit returns to the budget, and the turn does not count against

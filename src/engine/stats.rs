@@ -6,7 +6,7 @@ use std::{ops::Index, time::Duration};
 const BOUNDS_MS: [u64; 16] =
     [1, 2, 5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 30_000, 60_000, 300_000];
 
-/// A snapshot of an [`Engine`](super::Engine). Counters run from its start.
+/// A snapshot of an [`Engine`](super::Engine) or of a [`Group`](super::Group). Counters run from its start.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -20,13 +20,42 @@ pub struct Stats {
     pub in_flight: usize,
     /// The age of the oldest change that is neither stored nor refused.
     pub oldest_unconfirmed: Option<Duration>,
-    /// Whether only probes are being sent.
+    /// Whether a group is sending only trial writes, since its writes fail.
     pub in_outage: bool,
     /// Attempts in which the sink panicked.
     pub panics: u64,
     /// For each write that was stored, the time from its key's first unconfirmed change. The
     /// clock starts when a shard sees the change.
     pub latency: ByLevel<Histogram>,
+}
+
+impl Stats {
+    pub(super) fn add_counts(&mut self, latency: &ByLevel<Histogram>, panics: u64) {
+        latency.iter().for_each(|(level, histogram)| self.latency.at(level).add(histogram));
+        self.panics += panics;
+    }
+}
+
+/// What a key's latest value is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Delay {
+    /// The answer to a write.
+    InFlight,
+    /// Its turn within the budget.
+    Budget,
+    /// A place under the cap on writes in flight.
+    MaxInFlight,
+    /// The end of its backoff, after a failure.
+    Backoff,
+    /// The end of a pause that the destination asked for.
+    Paused,
+    /// The end of an outage, or its turn as a trial write.
+    Outage,
+    /// The release of its group, which is [held](super::Group::hold).
+    Held,
+    /// What the sink [deferred](super::Outcome::deferred) it for.
+    Deferred,
 }
 
 /// One `T` for each [`Level`]. Index it by level.

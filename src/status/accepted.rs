@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use std::sync::Arc;
 
 /// Everything that a pod's caller has said so far: the value in its slot.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Accepted {
     pub(super) published: Option<Published>,
     pub(super) failure: Option<Arc<Phase>>,
@@ -29,7 +29,7 @@ pub(crate) struct Accepted {
     pub(crate) serial: u64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Published {
     pub(super) status: Arc<PodStatus>,
     /// One for each of the status's conditions.
@@ -54,7 +54,7 @@ impl Published {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct PendingProbe {
     pub(super) probe: Probe,
     pub(super) stamp: Stamp,

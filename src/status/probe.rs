@@ -11,7 +11,7 @@ pub(crate) enum ProbeKind {
     Startup,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Probe {
     pub(super) container_id: String,
     pub(super) kind: ProbeKind,

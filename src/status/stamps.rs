@@ -14,7 +14,7 @@ pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
 }
 
 /// When a condition took its value, as far as the publishes show.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Stamp {
     pub(super) at: Timestamp,
     /// How often the value has changed. While that is 0, the server may know of an earlier time.
@@ -79,7 +79,10 @@ pub(super) enum Origin {
     },
 }
 
-/// Gives `condition` its final time. What was `agreed` goes before what is `stored`, so that a
+/// Gives `condition` its final time.
+///
+/// If the server has this value already, its time stands, or two writers that stamped one change a
+/// second apart would correct each other for ever. Otherwise what was `agreed` does, so that a
 /// repair puts back the time from before another client's change, as the kubelet does.
 pub(super) fn settle(
     condition: &mut PodCondition,
@@ -92,14 +95,17 @@ pub(super) fn settle(
         conditions::get(stored, &condition.type_).and_then(|stored| Transition::of(stored, 0));
     let previous =
         agreed.iter().find(|agreed| *agreed.type_ == condition.type_).or(on_server.as_ref());
-    let (at, flipped) = match origin {
+    let has_this_value = |earlier: &&Transition| *earlier.status == condition.status;
+    let (at, went_and_came_back) = match origin {
         Origin::Published(stamp) => {
-            (stamp.at, previous.is_some_and(|previous| previous.flips != stamp.flips))
+            let changes = |earlier: &Transition| stamp.flips.wrapping_sub(earlier.flips);
+            let needed = |earlier| u32::from(!has_this_value(&earlier));
+            (stamp.at, previous.is_some_and(|previous| changes(previous) > needed(previous)))
         }
         Origin::Derived { at, flipped } => (at, flipped),
     };
-    let at = match previous {
-        Some(previous) if *previous.status == condition.status && !flipped => previous.at,
+    let at = match on_server.iter().chain(previous).find(has_this_value) {
+        Some(earlier) if !went_and_came_back => earlier.at,
         _ => {
             [previous.map(|previous| previous.at), created].into_iter().flatten().fold(at, Ord::max)
         }

@@ -2,6 +2,7 @@ use super::Event;
 use crate::Level;
 use crate::api::is_name;
 use crate::engine::{self, Budget, ConfigError};
+use crate::pod::Rules;
 use crate::status::{Change, Ownership, whole_seconds};
 use k8s_openapi::jiff::Timestamp;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -30,13 +31,11 @@ pub struct Config {
     pub(super) node: Option<String>,
     pub(super) engine: engine::Config,
     pub(super) field_manager: String,
-    pub(super) ownership: Ownership,
+    pub(super) rules: Rules,
     pub(super) acknowledge_after: Duration,
     pub(super) request_timeout: Duration,
     pub(super) watch_timeout: Duration,
-    pub(super) guard_writes: bool,
     pub(super) suppress_unchanged: bool,
-    pub(super) delete_finished: bool,
     classifier: Option<Arc<Classifier>>,
     clock: Option<Arc<dyn Fn() -> SystemTime + Send + Sync>>,
     on_event: Option<Arc<OnEvent>>,
@@ -55,13 +54,15 @@ impl Config {
             node: None,
             engine: engine::Config::default(),
             field_manager: DEFAULT_FIELD_MANAGER.to_owned(),
-            ownership: Ownership::default(),
+            rules: Rules {
+                ownership: Ownership::default(),
+                guard_writes: true,
+                delete_finished: true,
+            },
             acknowledge_after: Duration::from_millis(200),
             request_timeout: Duration::from_secs(15),
             watch_timeout: Duration::from_secs(45),
-            guard_writes: true,
             suppress_unchanged: true,
-            delete_finished: true,
             classifier: None,
             clock: None,
             on_event: None,
@@ -97,7 +98,7 @@ impl Config {
     /// Makes one more condition type the writer's own: it is sent when a status has it, and removed
     /// from the server when a status lacks it. Types that are not its own are never sent.
     pub fn own_condition(mut self, condition_type: impl Into<String>) -> Self {
-        self.ownership.extra_conditions.push(condition_type.into());
+        self.rules.ownership.extra_conditions.push(condition_type.into());
         self
     }
 
@@ -125,7 +126,7 @@ impl Config {
     /// Whether an apply carries the resourceVersion that it was computed from. Without it, a request
     /// that was given up can overwrite a newer status until the watch shows that. Default: true.
     pub fn guard_writes(mut self, guard: bool) -> Self {
-        self.guard_writes = guard;
+        self.rules.guard_writes = guard;
         self
     }
 
@@ -138,7 +139,7 @@ impl Config {
     /// Whether to delete a pod that has a deletion timestamp, once it is
     /// [finished](super::PodHandle::finish) and its terminal phase is stored. Default: true.
     pub fn delete_finished(mut self, delete: bool) -> Self {
-        self.delete_finished = delete;
+        self.rules.delete_finished = delete;
         self
     }
 
@@ -176,7 +177,7 @@ impl Config {
             "field_manager",
             "1 to 128 printable bytes",
         )?;
-        let conditions = &self.ownership.extra_conditions;
+        let conditions = &self.rules.ownership.extra_conditions;
         check(!conditions.iter().any(String::is_empty), "own_condition", "a condition type")?;
         check(self.acknowledge_after <= HOUR, "acknowledge_after", "at most an hour")?;
         check(

@@ -1,14 +1,18 @@
 //! A tracked pod as its caller sees it.
 
-use super::pod::{Known, PodKey};
-use super::shared::Shared;
-use super::{Error, Handle, PodId};
-use crate::status::{Accepted, Admission, Change, ProbeKind, Refusal, prepare, read_back};
+use super::index::Index;
+use super::tracked::{Handle, PodKey, Removal};
+use super::{Config, Error, PodId};
+use crate::pod::Known;
+use crate::status::{
+    Accepted, Admission, Change, Context as Composing, ProbeKind, Refusal, prepare, read_back,
+};
 use crate::{Level, engine};
 use k8s_openapi::api::core::v1::PodStatus;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
-use std::{fmt, pin::Pin, sync::Arc};
+use std::{fmt, pin::Pin};
 
 /// Publishes one pod's status. Clones share the pod, and dropping one changes nothing.
 ///
@@ -28,7 +32,8 @@ use std::{fmt, pin::Pin, sync::Arc};
 #[derive(Clone)]
 pub struct PodHandle {
     pub(super) handle: Handle,
-    pub(super) shared: Arc<Shared>,
+    /// Weak, so that a handle that outlives the writer keeps no other pod alive.
+    pub(super) index: Weak<Index>,
 }
 
 /// Why a call stored no new value.
@@ -52,7 +57,7 @@ impl From<Refusal> for Declined {
 impl PodHandle {
     /// The pod's namespace, name and UID.
     pub fn id(&self) -> &PodId {
-        &self.handle.key().id
+        &self.handle.key().identity.id
     }
 
     /// Has `status` written, in place of any that is still waiting.
@@ -120,7 +125,9 @@ impl PodHandle {
 
     /// Stops tracking the pod, and drops what is not written yet. It can be tracked again.
     pub fn forget(&self) {
-        self.shared.forget(&self.handle);
+        if let Some(index) = self.index.upgrade() {
+            index.remove(&self.handle, Removal::Forgotten);
+        }
     }
 
     /// The accepted status, written or not, with a terminal phase that is held back shown. Before
@@ -128,12 +135,12 @@ impl PodHandle {
     pub fn status(&self) -> PodStatus {
         let accepted = self.handle.latest().unwrap_or_default();
         let known = self.handle.key().known.load_full();
-        self.shown(&accepted, &known, &stored_status(&known))
+        self.shown(&accepted, &known, &known.stored_status())
     }
 
     /// False once the pod is gone or forgotten, or the writer has stopped.
     pub fn is_tracked(&self) -> bool {
-        self.handle.is_registered()
+        self.handle.key().removal.get().is_none() && self.handle.is_registered()
     }
 
     /// Whether the server holds all of the latest status that may be sent.
@@ -143,12 +150,16 @@ impl PodHandle {
     /// Why it does not: [`Error::Pending`], with the last obstacle, while the writer keeps trying;
     /// or what a ticket would say.
     pub fn confirmed(&self) -> Result<(), Error> {
-        self.handle.confirmed().map_err(|error| self.shared.explain(self.handle.key(), error))
+        self.handle.confirmed().map_err(|error| self.handle.key().explain(error))
+    }
+
+    fn config(&self) -> &Config {
+        &self.handle.key().link.config
     }
 
     fn prepare(&self, status: PodStatus) -> Result<Arc<PodStatus>, Error> {
         let known = self.handle.key().known.load();
-        Ok(Arc::new(prepare(status, &known.spec, &self.shared.config.ownership)?))
+        Ok(Arc::new(prepare(status, &known.spec, &self.config().rules.ownership)?))
     }
 
     fn probe(&self, container_id: &str, kind: ProbeKind, passed: bool) -> Ticket {
@@ -162,21 +173,32 @@ impl PodHandle {
         &self,
         change: impl Fn(&Accepted, &Admission<'_>) -> Result<Accepted, Declined>,
     ) -> Result<Ticket, Error> {
-        let (tracked, config) = (self.handle.key(), &self.shared.config);
+        let (tracked, config) = (self.handle.key(), self.config());
+        if let Some(removal) = tracked.removal.get() {
+            return Err(Error::from_engine(removal.error()));
+        }
         let known = tracked.known.load();
         let pod = Admission {
             spec: &known.spec,
             // A mirror's phase may be an earlier static pod's.
-            stored_end: known.stored_end.as_deref().filter(|_| !tracked.is_static),
-            tracked_at: tracked.tracked_at,
-            is_static: tracked.is_static,
+            stored_end: known.stored_end.as_deref().filter(|_| !tracked.identity.is_static),
+            tracked_at: tracked.identity.tracked_at,
+            is_static: tracked.identity.is_static,
             now: &|| config.now(),
         };
         let nothing_yet = Accepted::default();
+        // The serial of the value that this call's ticket must cover.
+        let mut serial = 0;
         let updated = self.handle.update(|previous| {
             let previous = previous.unwrap_or(&nothing_yet);
+            serial = previous.serial;
             let mut next = change(previous, &pod)?;
-            next.serial = previous.serial + 1;
+            if config.suppress_unchanged && self.is_stored(serial) && next == *previous {
+                tracked.link.count_call(true);
+                return Err(Declined::Unchanged);
+            }
+            serial += 1;
+            next.serial = serial;
             next.forced += u64::from(!config.suppress_unchanged);
             if next.final_phase(&pod).is_some() {
                 self.handle.mark_ending();
@@ -186,20 +208,34 @@ impl PodHandle {
         });
         let version = match updated {
             Ok(version) => {
-                self.shared.publishes.fetch_add(1, Relaxed);
+                tracked.link.count_call(false);
+                // Release: whoever reads this serial also reads a version that covers it.
+                tracked.counted_serial.fetch_max(serial, AcqRel);
                 version
             }
-            // The ticket must cover the latest value even if its publisher has not counted it yet.
+            // Nothing changed, so the pod needs no turn, and stays confirmed if it was.
+            Err(Declined::Unchanged) if self.is_counted(serial) => self.handle.version(),
+            // Another thread has stored its value and not yet counted it. The ticket must cover it.
             Err(Declined::Unchanged) => {
                 self.handle.touch(Level::Normal).map_err(Error::from_engine)?
             }
             Err(Declined::Error(error)) => return Err(error),
         };
         if known.view.is_none() && tracked.known.load().view.is_some() {
-            // The first view came during this call, too late for its level and too early to see it.
+            // The server's copy arrived during this call. The call chose its level without the
+            // copy, and the watch may have looked at the pod without the call.
             self.promote();
         }
         Ok(Ticket(Ok(self.handle.ticket(version))))
+    }
+
+    /// Whether the engine's version covers the value with this serial.
+    fn is_counted(&self, serial: u64) -> bool {
+        self.handle.key().counted_serial.load(Acquire) >= serial
+    }
+
+    fn is_stored(&self, serial: u64) -> bool {
+        self.is_counted(serial) && self.handle.version() <= self.handle.stored_version()
     }
 
     fn level(&self, previous: &Accepted, next: &Accepted, known: &Known) -> Level {
@@ -207,16 +243,16 @@ impl PodHandle {
         if let (Some(previous), Some(next), false) =
             (previous.status(), next.status(), ends || next.has_pending_probes())
         {
-            return self.shared.config.classify(&Change::new(previous, next));
+            return self.config().classify(&Change::new(previous, next));
         }
-        if known.view.is_none() && self.shared.awaits_first_list.load(Relaxed) {
+        if known.view.is_none() && self.handle.key().link.awaits_first_list() {
             // After a restart, most first statuses are no change. The list will tell which are.
             return Level::Normal;
         }
-        let stored = stored_status(known);
+        let stored = known.stored_status();
         let (before, after) =
             (self.shown(previous, known, &stored), self.shown(next, known, &stored));
-        self.shared.config.classify(
+        self.config().classify(
             &Change::new(&before, &after)
                 .acknowledging(stored.start_time.is_none())
                 .or_ending(ends),
@@ -231,15 +267,13 @@ impl PodHandle {
     }
 
     fn shown(&self, accepted: &Accepted, known: &Known, stored: &PodStatus) -> PodStatus {
-        read_back(
-            accepted,
-            &self.shared.context(self.handle.key(), known, stored, self.shared.config.now()),
-        )
+        read_back(accepted, &self.context(known, stored))
     }
-}
 
-fn stored_status(known: &Known) -> PodStatus {
-    known.view.as_ref().and_then(|view| view.typed_status().ok()).unwrap_or_default()
+    fn context<'a>(&'a self, known: &'a Known, stored: &'a PodStatus) -> Composing<'a> {
+        let config = self.config();
+        known.context(&self.handle.key().identity, &config.rules.ownership, stored, config.now())
+    }
 }
 
 impl fmt::Debug for PodHandle {

@@ -1,32 +1,32 @@
-//! The pod writer: joins the engine, the status rules and the pod API.
+//! The pod writer: joins the engine, each pod's state machine and the pod API.
 //!
-//! Locks go in this order: the directory, a pod's `Remote`, the engine's. A caller's clock,
-//! classifier or event callback never runs under one.
+//! Locks go in this order: the index, a pod's state, the engine's. A caller's clock, classifier,
+//! event callback or waker never runs under one.
 
 mod config;
-mod directory;
-mod draft;
+mod driver;
 mod error;
 mod event;
-mod facade;
 mod feed;
 mod handle;
+mod index;
+mod link;
 mod own_watch;
-mod plan;
-mod pod;
-mod shared;
+mod owner;
+mod sightings;
+mod source;
 mod stats;
+mod timeline;
 mod tombstones;
+mod tracked;
 mod tracking;
-mod turn;
+mod unshown;
 
+pub use crate::pod::PodId;
 pub use config::Config;
 pub use error::{Error, Unconfirmed};
 pub use event::{Event, EventKind};
-pub use facade::Writer;
 pub use feed::Feed;
 pub use handle::{PodHandle, Ticket};
-pub use pod::PodId;
+pub use owner::Writer;
 pub use stats::{Requests, Stats, WatchHealth};
-
-type Handle = crate::engine::Handle<pod::PodKey, crate::status::Accepted>;

@@ -1,32 +1,35 @@
-//! Passes the writer's own list and watch of its node's pods to the directory.
+//! Passes the writer's own list and watch of its node's pods to the index.
 
-use super::directory::{Shown, Source, name_key};
-use super::shared::Shared;
+use super::WatchHealth;
+use super::link::Link;
+use super::source::Source;
+use super::tracked::Group;
+use crate::Obstacle;
 use crate::api::{Follower, Verb, View, follow};
-use crate::{Obstacle, WatchHealth};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-/// Runs until aborted.
-pub(super) async fn run(shared: Arc<Shared>, node: String) {
-    let owner = OwnWatch { shared: &shared, list_began: 0 };
-    follow(&shared.api, &node, shared.config.watch_timeout, owner).await;
+pub(super) struct OwnWatch {
+    pub(super) link: Arc<Link>,
+    /// Held until the first list is in.
+    pub(super) group: Group,
+    pub(super) source: Source,
 }
 
-struct OwnWatch<'a> {
-    shared: &'a Shared,
-    list_began: u64,
-}
+impl OwnWatch {
+    /// Runs until aborted.
+    pub(super) async fn run(self, node: String) {
+        let link = self.link.clone();
+        follow(&link.api, &node, link.config.watch_timeout, self).await;
+    }
 
-impl OwnWatch<'_> {
     fn update_health(&self, change: impl FnOnce(&mut WatchHealth)) {
-        change(self.shared.counters().watch.get_or_insert_default());
+        change(self.link.counters().watch.get_or_insert_default());
     }
 }
 
-impl Follower for OwnWatch<'_> {
+impl Follower for OwnWatch {
     async fn leave(&mut self, _: Verb) {
-        while let left = self.shared.engine.pause_left()
+        while let left = self.group.pause_left()
             && !left.is_zero()
         {
             tokio::time::sleep(left).await;
@@ -34,29 +37,27 @@ impl Follower for OwnWatch<'_> {
     }
 
     fn list_begins(&mut self) {
-        self.list_began = self.shared.tick();
+        self.source.list_begins();
     }
 
     fn listed(&mut self, pod: View, _: &str) {
-        self.shared.show(Source::OWN_WATCH, pod, Shown::OwnList(self.list_began));
+        self.source.listed(pod);
     }
 
     fn list_ends(&mut self) {
-        self.shared.show_list_end(Source::OWN_WATCH, self.list_began);
+        self.source.list_ends();
         self.update_health(|health| health.lists += 1);
-        // Relaxed: it only chooses a level and words an error.
-        if self.shared.awaits_first_list.swap(false, Relaxed) {
-            self.shared.engine.hold(false);
+        if self.link.list_arrived() {
+            self.group.hold(false);
         }
     }
 
     fn changed(&mut self, pod: View, _: &str) {
-        self.shared.show(Source::OWN_WATCH, pod, Shown::Event);
+        self.source.changed(pod);
     }
 
     fn deleted(&mut self, pod: View, _: &str) {
-        let mirror_name = pod.is_mirror.then(|| name_key(&pod.namespace, &pod.name));
-        self.shared.show_gone(&pod.uid, mirror_name);
+        self.source.deleted(&pod.uid, pod.is_mirror.then_some((&pod.namespace, &pod.name)));
     }
 
     fn connected(&mut self) {

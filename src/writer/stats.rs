@@ -19,7 +19,7 @@ pub struct Stats {
     pub in_flight: usize,
     /// The age of the oldest change that is neither stored nor refused.
     pub oldest_unconfirmed: Option<Duration>,
-    /// Whether requests are failing, so that only probes are sent.
+    /// Whether requests are failing, so that only single trials are sent.
     pub in_outage: bool,
     /// Accepted calls on pods: publishes, probe results that changed something, and the rest.
     pub publishes: u64,

@@ -1,5 +1,6 @@
 //! The UIDs of the pods that went most recently, in fixed memory.
 
+use crate::pod::Moment;
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 
@@ -8,8 +9,8 @@ const CAPACITY: usize = 4096;
 
 pub(super) struct Tombstones {
     hasher: RandomState,
-    /// The UID's hash, and the tick at which the pod went.
-    stones: VecDeque<(u64, u64)>,
+    /// The UID's hash, and the moment at which the pod went.
+    stones: VecDeque<(u64, Moment)>,
 }
 
 impl Default for Tombstones {
@@ -19,11 +20,11 @@ impl Default for Tombstones {
 }
 
 impl Tombstones {
-    pub(super) fn add(&mut self, uid: &str, tick: u64) {
+    pub(super) fn add(&mut self, uid: &str, went: Moment) {
         if self.stones.len() == CAPACITY {
             self.stones.pop_back();
         }
-        self.stones.push_front((self.hasher.hash_one(uid), tick));
+        self.stones.push_front((self.hasher.hash_one(uid), went));
     }
 
     pub(super) fn contains(&self, uid: &str) -> bool {
@@ -31,8 +32,8 @@ impl Tombstones {
         self.stones.iter().any(|(stone, _)| *stone == hash)
     }
 
-    /// For a pod that a request made at tick `asked` found alive: a restore has brought it back.
-    pub(super) fn revive(&mut self, uid: &str, asked: u64) {
+    /// For a pod that a request made at `asked` found alive: a restore has brought it back.
+    pub(super) fn revive(&mut self, uid: &str, asked: Moment) {
         let hash = self.hasher.hash_one(uid);
         self.stones.retain(|(stone, went)| *stone != hash || *went > asked);
     }

@@ -1,22 +1,25 @@
 //! Starts tracking a pod.
 
-use super::directory::{Directory, name_key};
-use super::pod::{Known, Learned, PodKey, Remote, Tracked};
-use super::shared::Shared;
-use super::{Error, Handle, PodId};
-use crate::api::{View, is_mirror, is_name};
+use super::Error;
+use super::index::{Index, Tables, name_key};
+use super::link::Link;
+use super::tracked::{Group, Handle, PodKey, Removal, Tracked, review};
+use crate::Level;
+use crate::api::{is_mirror, is_name};
 use crate::engine::{self, Placement};
+use crate::pod::{Identity, Origin, PodId};
 use crate::status::{Accepted, Spec};
-use crate::{Level, lock};
-use arc_swap::ArcSwap;
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
-/// How long a turn waits for the watch to show a pod, or a newer version of it, before reading it.
-pub(super) const WATCH_PATIENCE: Duration = Duration::from_millis(200);
 const MAX_UID_BYTES: usize = 253;
+
+/// Labels that differ within one workload, and so say nothing of what its pods have in common.
+const PER_POD_LABELS: [&str; 3] = [
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/job-completion-index",
+    "statefulset.kubernetes.io/pod-name",
+];
 
 #[derive(Clone, Copy)]
 pub(super) struct Tracking {
@@ -25,115 +28,128 @@ pub(super) struct Tracking {
     pub(super) placement: Placement,
 }
 
-impl Shared {
-    pub(super) fn track(&self, pod: &Pod, tracking: Tracking) -> Result<Handle, Error> {
-        let id = self.identify(pod)?;
-        let name = name_key(&id.namespace, &id.name);
-        let mut directory = lock(&self.directory);
-        if !tracking.is_static && directory.tombstones.contains(&id.uid) {
-            return Err(Error::Gone);
-        }
-        // Two handles must never write to one pod.
-        let its_static_pod =
-            directory.static_pod(&name).filter(|_| !tracking.is_static && is_mirror(pod));
-        if let Some(handle) = its_static_pod.or_else(|| self.engine.get(id.uid.as_str())) {
+pub(super) fn track(
+    index: &Index,
+    link: &Arc<Link>,
+    group: &Group,
+    pod: &Pod,
+    tracking: Tracking,
+) -> Result<Handle, Error> {
+    let id = identify(pod, link)?;
+    loop {
+        let mut tables = index.tables();
+        if let Some(handle) = already_tracked(&tables, &id, pod, tracking)? {
             return Ok(handle);
         }
         let spec = Spec::of(pod);
-        if let (Some(ours), Some(node)) = (&self.config.node, &spec.node_name)
-            && !(node == ours || node.is_empty() || directory.has_feeds)
+        if let (Some(ours), Some(node)) = (&link.node, &spec.node_name)
+            && !(node == ours || node.is_empty() || tables.has_feeds)
         {
             return Err(Error::OtherNode { node: node.clone() });
         }
-
         let placement = tracking.placement.priority(spec.priority.unwrap_or(0));
-        let tracked = self.new_tracked(id, pod, spec, tracking);
-        let handle = self
-            .engine
-            .register(PodKey(Arc::new(tracked)), placement)
-            .map_err(Error::from_engine)?;
-        self.take_name(&mut directory, name, &handle);
-        drop(directory);
-
-        let first = |current: Option<&Accepted>| {
-            Ok::<_, engine::Error>((current.cloned().unwrap_or_default(), Level::Normal))
-        };
-        handle.update(first).map_err(Error::from_engine)?;
-        self.review(&handle, Learned::Change);
-        Ok(handle)
-    }
-
-    fn identify(&self, pod: &Pod) -> Result<PodId, Error> {
-        let metadata = &pod.metadata;
-        let segment = |text: Option<&str>, field| {
-            text.filter(|text| is_name(text)).map(str::to_owned).ok_or(Error::InvalidPod { field })
-        };
-        let uid = metadata.uid.clone().filter(|uid| (1..=MAX_UID_BYTES).contains(&uid.len()));
-        let default_namespace = self.api.default_namespace();
-        let namespace = metadata.namespace.as_deref().unwrap_or(&default_namespace);
-        Ok(PodId {
-            name: segment(metadata.name.as_deref(), "metadata.name")?,
-            namespace: segment(Some(namespace), "metadata.namespace")?,
-            uid: uid.ok_or(Error::InvalidPod { field: "metadata.uid" })?,
-        })
-    }
-
-    fn new_tracked(&self, id: PodId, pod: &Pod, spec: Spec, tracking: Tracking) -> Tracked {
-        let now = self.engine.now();
-        Tracked {
-            id,
+        let identity = Identity {
+            id: id.clone(),
             is_static: tracking.is_static,
-            is_mirror: is_mirror(pod),
             created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
             tracked_at: tracking.first_seen,
-            acknowledge_at: now + self.config.acknowledge_after,
-            known: ArcSwap::from_pointee(Known {
-                view: None,
-                spec: Arc::new(spec),
-                stored_end: None,
-            }),
-            remote: Mutex::new(Remote { read_at: Some(now + WATCH_PATIENCE), ..Remote::default() }),
-            retired: false.into(),
-        }
-    }
-
-    /// Lists the pod under its name, and gives it what the watches have shown of it.
-    fn take_name(&self, directory: &mut Directory, name: Box<str>, handle: &Handle) {
-        let pod = handle.key();
-        let rival = directory.by_name.get(&name).cloned();
-        let takes_mirror = |rival: &Handle| rival.key().is_static || rival.key().is_mirror;
-        let displaced = rival.as_ref().filter(|rival| pod.is_static && takes_mirror(rival));
-        if let Some(displaced) = displaced {
-            displaced.key().retired.store(true, Relaxed);
-            displaced.remove();
-        }
-
-        let was_forgotten = directory.forgotten.contains(&pod.id.uid);
-        let seen = match pod.is_static {
-            true => {
-                let mirrors = directory
-                    .seen
-                    .values_mut()
-                    .filter(|seen| seen.mirror_name.as_ref() == Some(&name));
-                mirrors.max_by(|a, b| View::compare_versions(&a.version, &b.version))
-            }
-            false => directory.seen.get_mut(pod.id.uid.as_str()),
+            acknowledge_at: link.timeline.now() + link.config.acknowledge_after,
         };
-        let view = seen.map(|seen| seen.view.take());
-        if was_forgotten || matches!(view, Some(None)) {
-            // It was tracked before, and the watch may lag behind those writes.
-            pod.remote().demand_read();
+        let key = PodKey(Arc::new(Tracked::new(identity, is_mirror(pod), spec, link.clone())));
+        let handle = group.register(key.clone(), placement).map_err(Error::from_engine)?;
+        if handle.key().is(&key) {
+            admit(&mut tables, &handle);
+            drop(tables);
+            return announce(handle, pod);
+        }
+        // Another pod writes to the same mirror, or is half-way through its removal.
+        drop(tables);
+        index.remove(&handle, displacement(&handle.key().identity, &key.identity)?);
+    }
+}
+
+fn identify(pod: &Pod, link: &Link) -> Result<PodId, Error> {
+    let metadata = &pod.metadata;
+    let segment = |text: Option<&str>, field| {
+        text.filter(|text| is_name(text)).map(str::to_owned).ok_or(Error::InvalidPod { field })
+    };
+    let uid = metadata.uid.clone().filter(|uid| (1..=MAX_UID_BYTES).contains(&uid.len()));
+    let default_namespace = link.api.default_namespace();
+    let namespace = metadata.namespace.as_deref().unwrap_or(&default_namespace);
+    Ok(PodId {
+        name: segment(metadata.name.as_deref(), "metadata.name")?,
+        namespace: segment(Some(namespace), "metadata.namespace")?,
+        uid: uid.ok_or(Error::InvalidPod { field: "metadata.uid" })?,
+    })
+}
+
+fn already_tracked(
+    tables: &Tables,
+    id: &PodId,
+    pod: &Pod,
+    tracking: Tracking,
+) -> Result<Option<Handle>, Error> {
+    let is_from_server = !tracking.is_static;
+    let its_static_pod = || {
+        let mirror_name =
+            (is_from_server && is_mirror(pod)).then(|| name_key(&id.namespace, &id.name))?;
+        tables.static_pod(&mirror_name)
+    };
+    if is_from_server && tables.with_uid(&id.uid).is_none() && tables.gone.contains(&id.uid) {
+        return Err(Error::Gone);
+    }
+    match its_static_pod().or_else(|| tables.with_uid(&id.uid)) {
+        Some(handle) if !handle.is_registered() => Err(Error::ShutDown),
+        found => Ok(found.cloned()),
+    }
+}
+
+/// What becomes of the pod that writes to a mirror, when another is tracked for the same name.
+fn displacement(old: &Identity, new: &Identity) -> Result<Removal, Error> {
+    match old.created.zip(new.created).filter(|_| !old.is_static && !new.is_static) {
+        // Two mirrors cannot have one name, so the older of them no longer exists.
+        Some((old, new)) if new < old => Err(Error::Gone),
+        Some((old, new)) if old < new => Ok(Removal::Gone),
+        _ => Ok(Removal::Forgotten),
+    }
+}
+
+/// Lists the pod, and gives it what the watches have shown of it.
+fn admit(tables: &mut Tables, handle: &Handle) {
+    let pod = handle.key();
+    let id = &pod.identity.id;
+    tables.list(handle);
+    let sighting = match pod.identity.is_static {
+        true => tables.sightings.newest_mirror(&name_key(&id.namespace, &id.name)),
+        false => tables.sightings.get_mut(&id.uid),
+    };
+    let view = sighting.map(|sighting| sighting.view.take());
+    if view.is_none() {
+        tables.unshown.insert(handle);
+    }
+    let was_tracked_before = matches!(view, Some(None)) || tables.forgotten.contains(&id.uid);
+    pod.with_state(|state| {
+        if was_tracked_before {
+            // The watch may lag behind the writes of that time.
+            state.doubt_copy();
         }
         if let Some(view) = view.flatten() {
-            pod.learn(*view, None, self.tick());
+            state.show(*view, Origin::Event, pod.link.timeline.moment());
         }
-        let keeps_name = |rival: &Handle| {
-            displaced.is_none()
-                && !pod.is_static
-                && (rival.key().is_static || rival.key().created > pod.created)
-        };
-        if !rival.as_ref().is_some_and(keeps_name) {
-            directory.by_name.insert(name, handle.clone());
-        }
-    }
+    });
+}
+
+/// Gives the pod its first turn, in which it is acknowledged if nothing is published.
+fn announce(handle: Handle, pod: &Pod) -> Result<Handle, Error> {
+    // A webhook selects pods by namespace or by label.
+    let labels = pod.metadata.labels.iter().flatten();
+    let shared: Vec<_> =
+        labels.filter(|(name, _)| !PER_POD_LABELS.contains(&name.as_str())).collect();
+    handle.set_traits(&handle.key().identity.id.namespace, shared);
+    let first = |current: Option<&Accepted>| {
+        Ok::<_, engine::Error>((current.cloned().unwrap_or_default(), Level::Normal))
+    };
+    handle.update(first).map_err(Error::from_engine)?;
+    review(&handle);
+    Ok(handle)
 }

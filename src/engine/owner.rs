@@ -1,32 +1,30 @@
 //! The engine as its owner sees it: start, register, flush, stop.
 
-use super::core::Core;
-use super::runtime;
-use super::shard::{self, Running};
-use super::{Budget, Config, ConfigError, Error, Handle, Key, Placement, Sink, Slot, Stats};
-use crate::coalesce::{Cell, ReadBack, TakeOnly};
-use crate::lock;
+use super::dispatch::Dispatch;
+use super::flush::flush;
+use super::permit::Permit;
+use super::runtime::{self, Clock};
+use super::scheduler::GroupId;
+use super::shard::Shard;
+use super::{Budget, Config, ConfigError, Delay, Error, Group, GroupConfig, Handle, Key};
+use super::{Placement, Sink, Slot, Stats, Unconfirmed};
+use crate::coalesce::{Cell, Level, ReadBack, TakeOnly};
 use std::{borrow::Borrow, fmt, hash::Hash, sync::Arc, time::Duration};
 use tokio::task::AbortHandle;
+
+/// The most writes that a shard starts in one step: alone, and with others to leave the rest to.
+const BATCH: usize = 64;
+const SHARED_BATCH: usize = 16;
 
 /// Writes the latest value of each key to a [`Sink`]. See the [module](super) for an example.
 ///
 /// Dropping it stops its tasks and fails the open tickets. [`shutdown`](Self::shutdown) writes
 /// what is waiting first.
 pub struct Engine<K: Key, V, C: Cell<V> = ReadBack<V>> {
-    core: Arc<Core<K, V, C>>,
+    dispatch: Arc<Dispatch<K, V, C>>,
+    clock: Clock,
     tasks: Vec<AbortHandle>,
     runtime: tokio::runtime::Handle,
-}
-
-/// A key whose latest value is not stored.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Unconfirmed<K> {
-    /// The key.
-    pub key: K,
-    /// Why not.
-    pub error: Error,
 }
 
 impl<K: Key, V: Send + Sync + 'static> Engine<K, V> {
@@ -57,20 +55,41 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
         config.validate()?;
         let runtime = runtime::current().ok_or(ConfigError::NoRuntime)?;
         let shards = config.shards.unwrap_or_else(|| runtime.metrics().num_workers().min(4));
-        let (core, sink) = (Arc::new(Core::new(config, shards)), Arc::new(sink));
-        let spawn =
-            |me| runtime.spawn(shard::run(Running(core.clone()), me, sink.clone())).abort_handle();
+        let dispatch = Arc::new(Dispatch::new(config, shards));
+        let (sink, clock) = (Arc::new(sink), Clock::start());
+        let batch = if shards == 1 { BATCH } else { SHARED_BATCH };
+        let spawn = |number| {
+            let shard = Shard { dispatch: dispatch.clone(), clock, number, batch };
+            runtime.spawn(shard.run(sink.clone())).abort_handle()
+        };
         let tasks = (0..shards).map(spawn).collect();
-        Ok(Self { core, tasks, runtime })
+        Ok(Self { dispatch, clock, tasks, runtime })
+    }
+
+    /// Adds a group, which stays until it is [shut down](Group::shutdown).
+    ///
+    /// # Errors
+    ///
+    /// If a setting makes no sense.
+    pub fn add_group(&self, config: GroupConfig) -> Result<Group<K, V, C>, ConfigError> {
+        config.validate()?;
+        Ok(Group {
+            id: self.dispatch.locked(|state, _| state.scheduler.add_group(&config)),
+            dispatch: Arc::downgrade(&self.dispatch),
+            clock: self.clock,
+            runtime: self.runtime.clone(),
+        })
     }
 
     /// Returns the key's handle, adding the key if it is new. `placement` counts only then.
+    ///
+    /// The keys that are added here, and not to a [`Group`], are one group of their own.
     ///
     /// # Errors
     ///
     /// If the engine is shut down.
     pub fn register(&self, key: K, placement: Placement) -> Result<Handle<K, V, C>, Error> {
-        Ok(self.handle(self.core.register(key, placement)?))
+        Ok(self.handle(self.dispatch.register(GroupId::DEFAULT, key, placement)?))
     }
 
     /// The handle of a registered key.
@@ -78,21 +97,40 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
     where
         K: Borrow<Q>,
     {
-        Some(self.handle(self.core.registry.get(key)?.clone()))
+        Some(self.handle(self.dispatch.registry().get(key)?.clone()))
     }
 
     /// The handles of all registered keys.
     pub fn handles(&self) -> Vec<Handle<K, V, C>> {
-        let mut handles = Vec::new();
-        for schedule in self.core.schedules() {
-            handles.extend(schedule.queue.slots().map(|slot| self.handle(slot.clone())));
-        }
-        handles
+        let handle = |slot: &Slot<K, V, C>| self.handle(slot.clone());
+        self.dispatch.locked(|state, _| state.scheduler.slots(None).map(handle).collect())
+    }
+
+    /// Waits for one request's worth of the budget, for a request that the owner makes itself.
+    ///
+    /// It goes ahead of the keys of its level, and takes no place among the writes in flight. It
+    /// is held by a pause of the keys that are in no group, or of many groups at once.
+    ///
+    /// # Errors
+    ///
+    /// If the engine is shut down.
+    pub async fn permit(&self, level: Level) -> Result<(), Error> {
+        Permit::new(Arc::downgrade(&self.dispatch), GroupId::DEFAULT, level).await
+    }
+
+    /// The level at which a key's latest value waits, and what for. `None` if nothing is waiting.
+    pub fn delay(&self, key: &Handle<K, V, C>) -> Option<(Level, Delay)> {
+        let now = self.now();
+        self.dispatch.adjust(|scheduler| {
+            // The shards may not have seen the latest publish yet.
+            scheduler.collect(now);
+            scheduler.delay(&key.slot, now)
+        })
     }
 
     /// The time since the engine started: the clock of [`Placement::first_wait_from`].
     pub fn now(&self) -> Duration {
-        self.core.now()
+        self.clock.now()
     }
 
     /// Changes the budget from now on.
@@ -102,18 +140,15 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
     /// If the budget makes no sense. The old one then stands.
     pub fn set_budget(&self, budget: Budget) -> Result<(), ConfigError> {
         budget.validate()?;
-        self.core.adjust(|arbiter, now| arbiter.bucket.set_budget(budget, now));
+        let now = self.now();
+        self.dispatch.adjust(|scheduler| scheduler.set_budget(budget, now));
         Ok(())
     }
 
     /// A snapshot of the engine. It visits every key.
     pub fn stats(&self) -> Stats {
-        let (mut stats, now) = (Stats::default(), self.now());
-        let arbiter = lock(&self.core.arbiter);
-        (stats.in_flight, stats.in_outage) = (arbiter.in_flight, arbiter.brake.in_outage());
-        drop(arbiter);
-        self.core.schedules().for_each(|schedule| schedule.add_to(&mut stats, now));
-        stats
+        let now = self.now();
+        self.dispatch.locked(|state, _| state.scheduler.stats(None, now))
     }
 
     /// Waits up to `deadline` for everything published so far, and returns what is not stored.
@@ -121,61 +156,26 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
     /// It ends each key's backoff once. The budget and a sink's pause still hold. Any executor may
     /// await it.
     pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed<K>> {
-        self.drain(deadline, false).await
+        flush(&self.dispatch, None, false, deadline, &self.runtime).await
     }
 
     /// Refuses new values, [flushes](Self::flush), and stops. A write that it reports as
     /// pending may be under way, and may yet be stored.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed<K>> {
-        let unconfirmed = self.drain(deadline, true).await;
+        let unconfirmed = flush(&self.dispatch, None, true, deadline, &self.runtime).await;
         self.stop();
         unconfirmed
     }
 
-    async fn drain(&self, deadline: Duration, close: bool) -> Vec<Unconfirmed<K>> {
-        let unstored = self.core.unstored(close);
-        self.core.adjust(|arbiter, _| {
-            arbiter.cut_backoff = true;
-            arbiter.brake.probe_now();
-        });
-        let all_settled = async {
-            for (slot, version) in &unstored {
-                _ = slot.tag().progress.wait(*version).await;
-            }
-        };
-        runtime::wait_up_to(deadline, all_settled, &self.runtime).await;
-        let verdicts = unstored.iter().filter_map(|(slot, version)| {
-            let error = slot.tag().progress.check(*version).err()?;
-            let key = slot.tag().key.clone();
-            // Whoever removes a key no longer wants its value written.
-            (!matches!(error, Error::Removed)).then_some(Unconfirmed { key, error })
-        });
-        verdicts.collect()
-    }
-
     fn handle(&self, slot: Slot<K, V, C>) -> Handle<K, V, C> {
-        let core = Arc::downgrade(&self.core);
-        Handle { slot, core }
-    }
-}
-
-/// For a sink with traffic of its own beside the engine's.
-#[cfg(feature = "kube")]
-impl<K: Key, V, C: Cell<V>> Engine<K, V, C> {
-    /// Grants no permit while `held`, so that keys published meanwhile go in order.
-    pub(crate) fn hold(&self, held: bool) {
-        self.core.adjust(|arbiter, _| arbiter.held = held);
-    }
-
-    pub(crate) fn pause_left(&self) -> Duration {
-        lock(&self.core.arbiter).brake.paused_until().saturating_sub(self.core.now())
+        Handle { slot, dispatch: Arc::downgrade(&self.dispatch) }
     }
 }
 
 impl<K: Key, V, C: Cell<V>> Engine<K, V, C> {
     pub(crate) fn stop(&self) {
         self.tasks.iter().for_each(AbortHandle::abort);
-        self.core.stop();
+        self.dispatch.stop(None);
     }
 }
 

@@ -1,20 +1,20 @@
 //! An ordered set that is cheapest when ranks arrive in order and leave from the front.
 
-use super::order::Rank;
+use super::rank::Rank;
 use std::collections::{BTreeSet, VecDeque};
 
 const KEPT_CAPACITY: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Line {
-    /// Sorted. A rank that leaves from the middle is struck out, and the front never is.
+pub(super) struct RankSet {
+    /// Sorted. A rank that leaves from the middle is struck out, and neither end ever is.
     run: VecDeque<Rank>,
     struck_out: usize,
     /// The ranks that would have broken the run's order.
     others: BTreeSet<Rank>,
 }
 
-impl Line {
+impl RankSet {
     pub(super) fn insert(&mut self, rank: Rank) {
         if self.run.back().is_none_or(|last| *last < rank) {
             self.run.push_back(rank);
@@ -34,6 +34,9 @@ impl Line {
         while self.run.pop_front_if(|first| first.is_struck_out()).is_some() {
             self.struck_out -= 1;
         }
+        while self.run.pop_back_if(|last| last.is_struck_out()).is_some() {
+            self.struck_out -= 1;
+        }
         if self.struck_out * 2 > self.run.len() {
             self.run.retain(|rank| !rank.is_struck_out());
             self.struck_out = 0;
@@ -47,11 +50,13 @@ impl Line {
         self.run.front().into_iter().chain(self.others.first()).min().copied()
     }
 
-    /// The first rank that is not below `floor`.
-    pub(super) fn first_from(&self, floor: Rank) -> Option<Rank> {
-        let mut later = self.run.range(self.run.partition_point(|rank| *rank < floor)..);
-        let in_run = later.find(|rank| !rank.is_struck_out());
-        in_run.into_iter().chain(self.others.range(floor..).next()).min().copied()
+    pub(super) fn last_first(&self) -> impl Iterator<Item = Rank> {
+        let mut run = self.run.iter().rev().filter(|rank| !rank.is_struck_out()).peekable();
+        let mut others = self.others.iter().rev().peekable();
+        std::iter::from_fn(move || match run.peek() > others.peek() {
+            true => run.next().copied(),
+            false => others.next().copied(),
+        })
     }
 
     pub(super) fn len(&self) -> usize {

@@ -1,17 +1,20 @@
 //! The writer as its owner sees it: start, track, flush, stop.
 
 use super::config::timestamp;
-use super::directory::Source;
-use super::pod::PodKey;
-use super::shared::Shared;
-use super::tracking::Tracking;
-use super::turn::PodSink;
-use super::{Config, Error, Feed, Handle, PodHandle, Stats, Unconfirmed, WatchHealth, own_watch};
-use crate::api::{Api, Transport};
-use crate::engine::{self, Budget, ConfigError, Engine, Placement};
-use crate::lock;
+use super::driver::Driver;
+use super::index::Index;
+use super::link::Link;
+use super::own_watch::OwnWatch;
+use super::source::Source;
+use super::timeline::Timeline;
+use super::tracked::{Group, Handle, PodKey};
+use super::tracking::{Tracking, track};
+use super::{Config, Error, Feed, PodHandle, Stats, Unconfirmed};
+use crate::api::Transport;
+use crate::engine::{self, Budget, ConfigError, Engine, GroupConfig, Placement};
+use crate::status::Accepted;
 use k8s_openapi::api::core::v1::Pod;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{collections::HashSet, fmt};
 use tokio::task::AbortHandle;
@@ -36,7 +39,10 @@ use tokio::task::AbortHandle;
 /// # }
 /// ```
 pub struct Writer {
-    shared: Arc<Shared>,
+    engine: Engine<PodKey, Accepted>,
+    index: Arc<Index>,
+    link: Arc<Link>,
+    group: Group,
     watch: Option<AbortHandle>,
 }
 
@@ -69,28 +75,20 @@ impl Writer {
     /// If a setting makes no sense, or there is no runtime with a timer.
     pub fn with_transport(transport: Transport, config: Config) -> Result<Self, ConfigError> {
         config.validate()?;
-        let (node, way_back) = (config.node.clone(), Arc::new(OnceLock::new()));
-        let engine = Engine::start(PodSink(way_back.clone()), config.engine.clone())?;
-        engine.hold(node.is_some());
-        let shared = Arc::new(Shared {
-            api: Api::new(transport, config.field_manager.clone(), config.request_timeout),
-            config,
-            engine,
-            directory: Mutex::default(),
-            skew: Mutex::default(),
-            counters: Mutex::new(Stats {
-                watch: node.as_ref().map(|_| WatchHealth::default()),
-                ..Stats::default()
-            }),
-            publishes: Default::default(),
-            awaits_first_list: node.is_some().into(),
-            warned: Default::default(),
-            ticks: 0.into(),
+        let (index, timeline) = (Arc::<Index>::default(), Arc::new(Timeline::start()));
+        // Only its guard keeps a write that was dropped from landing on top of a later one.
+        let pacing = config.engine.clone().may_abandon_writes(config.rules.guard_writes);
+        let engine = Engine::start(Driver(index.clone()), pacing)?;
+        let node = config.node.clone();
+        let group = engine.add_group(GroupConfig::named(node.as_deref().unwrap_or("feeds")))?;
+        let link = Arc::new(Link::new(node.clone(), transport, Arc::new(config), timeline.clone()));
+        let watch = node.map(|node| {
+            group.hold(true);
+            let source = Source::own_watch(&index, timeline, &node);
+            let watch = OwnWatch { link: link.clone(), group: group.clone(), source };
+            tokio::spawn(watch.run(node)).abort_handle()
         });
-        way_back.get_or_init(|| Arc::downgrade(&shared));
-        let watch =
-            node.map(|node| tokio::spawn(own_watch::run(shared.clone(), node)).abort_handle());
-        Ok(Self { shared, watch })
+        Ok(Self { engine, index, link, group, watch })
     }
 
     /// Returns the pod's handle, and starts tracking it if it is new.
@@ -121,7 +119,7 @@ impl Writer {
         &self,
         pods: impl IntoIterator<Item = &'a Pod>,
     ) -> Vec<Result<PodHandle, Error>> {
-        let (tracking, now) = (self.tracking(), self.shared.engine.now());
+        let (tracking, now) = (self.tracking(), self.engine.now());
         let priority = |pod: &Pod| {
             std::cmp::Reverse(pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or(0))
         };
@@ -150,17 +148,18 @@ impl Writer {
 
     /// The handle of the tracked pod with this UID. A mirror's UID finds its static pod.
     pub fn get(&self, uid: &str) -> Option<PodHandle> {
-        self.shared.get(uid).map(|handle| self.pod_handle(handle))
+        self.index.get(uid).map(|handle| self.pod_handle(handle))
     }
 
     /// The handle of the tracked pod with this name; of the newest, if an old one is still tracked.
     pub fn get_by_name(&self, namespace: &str, name: &str) -> Option<PodHandle> {
-        self.shared.find(namespace, name).map(|handle| self.pod_handle(handle))
+        self.index.find(namespace, name).map(|handle| self.pod_handle(handle))
     }
 
     /// The handles of all tracked pods.
     pub fn pods(&self) -> Vec<PodHandle> {
-        self.shared.engine.handles().into_iter().map(|handle| self.pod_handle(handle)).collect()
+        let handles = self.engine.handles().into_iter().map(|handle| self.pod_handle(handle));
+        handles.filter(PodHandle::is_tracked).collect()
     }
 
     /// [Forgets](PodHandle::forget) every pod but those with these UIDs, and the static pods of
@@ -173,12 +172,7 @@ impl Writer {
 
     /// A new feed, for the events of one watch. See [`Config::for_feeds`].
     pub fn feed(&self) -> Feed {
-        lock(&self.shared.directory).has_feeds = true;
-        Feed {
-            shared: Arc::downgrade(&self.shared),
-            source: Source(self.shared.tick()),
-            list_began: None,
-        }
+        Feed(Source::feed(&self.index, self.link.timeline.clone()))
     }
 
     /// Changes the budget from now on.
@@ -187,18 +181,18 @@ impl Writer {
     ///
     /// If the budget makes no sense. The old one then stands.
     pub fn set_budget(&self, budget: Budget) -> Result<(), ConfigError> {
-        self.shared.engine.set_budget(budget)
+        self.engine.set_budget(budget)
     }
 
     /// Sends through `transport` from now on, and opens the writer's own watch again on it.
     /// Requests that are under way end on the old one. It must lead to the same cluster.
     pub fn set_transport(&self, transport: Transport) {
-        self.shared.api.replace_transport(transport);
+        self.link.api.replace_transport(transport);
     }
 
     /// A snapshot of the writer. It visits every pod.
     pub fn stats(&self) -> Stats {
-        self.shared.stats()
+        self.link.stats(self.engine.stats())
     }
 
     /// Waits up to `deadline` for everything published so far, and returns the pods whose latest
@@ -207,19 +201,19 @@ impl Writer {
     /// It ends each pod's backoff once. The budget and a pause that the server asked for still hold.
     /// Any executor may await it.
     pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        self.explain(self.shared.engine.flush(deadline).await)
+        self.explain(self.engine.flush(deadline).await)
     }
 
     /// Refuses new statuses, [flushes](Self::flush), and stops.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        let unconfirmed = self.explain(self.shared.engine.shutdown(deadline).await);
+        let unconfirmed = self.explain(self.engine.shutdown(deadline).await);
         self.stop();
         unconfirmed
     }
 
     fn explain(&self, unconfirmed: Vec<engine::Unconfirmed<PodKey>>) -> Vec<Unconfirmed> {
         let explain = |engine::Unconfirmed { key, error }: engine::Unconfirmed<PodKey>| {
-            Unconfirmed { error: self.shared.explain(&key, error), pod: key.id.clone() }
+            Unconfirmed { error: key.explain(error), pod: key.identity.id.clone() }
         };
         let mut report: Vec<_> = unconfirmed.into_iter().map(explain).collect();
         report.sort_by(|a, b| a.pod.cmp(&b.pod));
@@ -229,26 +223,24 @@ impl Writer {
     fn tracking(&self) -> Tracking {
         Tracking {
             is_static: false,
-            first_seen: self.shared.config.now(),
+            first_seen: self.link.config.now(),
             placement: Placement::default(),
         }
     }
 
     fn track_as(&self, pod: &Pod, tracking: Tracking) -> Result<PodHandle, Error> {
-        self.shared.track(pod, tracking).map(|handle| self.pod_handle(handle))
+        track(&self.index, &self.link, &self.group, pod, tracking)
+            .map(|handle| self.pod_handle(handle))
     }
 
     fn pod_handle(&self, handle: Handle) -> PodHandle {
-        PodHandle { handle, shared: self.shared.clone() }
+        PodHandle { handle, index: Arc::downgrade(&self.index) }
     }
 
     fn stop(&self) {
         self.watch.iter().for_each(AbortHandle::abort);
-        self.shared.engine.stop();
-        // A handle may outlive the writer, and should not keep the other pods alive.
-        let mut directory = lock(&self.shared.directory);
-        directory.seen.clear();
-        directory.by_name.clear();
+        self.engine.stop();
+        self.index.clear();
     }
 }
 
@@ -260,6 +252,6 @@ impl Drop for Writer {
 
 impl fmt::Debug for Writer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Writer").field("config", &self.shared.config).finish_non_exhaustive()
+        f.debug_struct("Writer").field("config", &self.link.config).finish_non_exhaustive()
     }
 }

@@ -1,0 +1,24 @@
+use std::time::Duration;
+
+/// Where a slot stands among others of its level.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Placement {
+    pub(super) priority: i32,
+    pub(super) first_wait: Option<Duration>,
+}
+
+impl Placement {
+    /// Higher goes first. The default is 0.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.priority = priority;
+        self
+    }
+
+    /// Until its first claim, the slot ranks as if it had waited since `time`, on the consumer's
+    /// clock. This fixes the order of slots that are inserted together.
+    pub fn first_wait_from(mut self, time: Duration) -> Self {
+        self.first_wait = Some(time);
+        self
+    }
+}

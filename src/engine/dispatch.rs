@@ -1,0 +1,303 @@
+//! The scheduler behind its lock, and the hand-offs between it, the shards and the tickets.
+//!
+//! There is one lock. A shard takes it to settle the writes that ended and to fetch new grants,
+//! so no grant ever waits between two owners. Whatever must be woken is collected under the lock
+//! and woken after it. `loom-tests` checks this file as it is.
+
+use super::progress::Keyed;
+use super::scheduler::{Action, Grant, GroupId, News, Scheduler};
+use super::sink::Verdict;
+use super::{Config, Error, Key, Outcome, Slot};
+use crate::coalesce::{Cell, Placement, Version};
+use crate::sync::{Mutex, OnceLock, lock};
+use dashmap::DashMap;
+use std::collections::{BTreeMap, HashSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{sync::Arc, task::Waker, time::Duration};
+
+/// The shard that publishes and changes of settings wake. It wakes the next if there is more to do
+/// than it can take.
+const FIRST_SHARD: usize = 0;
+
+pub(super) struct Dispatch<K, V, C: Cell<V>> {
+    state: Mutex<State<K, V, C>>,
+    /// Changed only under the lock of `state`, and read without it.
+    registry: DashMap<K, Slot<K, V, C>>,
+    /// Each is set once, before its shard's first step, so that waking it takes no lock.
+    shard_wakers: Arc<[OnceLock<Waker>]>,
+}
+
+pub(super) struct State<K, V, C: Cell<V>> {
+    pub(super) scheduler: Scheduler<K, V, C>,
+    /// The permits that are not yet picked up. `None` once one is granted.
+    pub(super) permits: BTreeMap<u64, Option<Waker>>,
+    /// Removed keys whose last write is still in flight. If one is registered again it is blocked
+    /// until then, or the key would have two writes at once.
+    lingering: HashSet<K>,
+    /// For each shard, the writes that it is to drop.
+    abandoned: Box<[Vec<u64>]>,
+    /// Threads read the clock before they take the lock, so their times can arrive out of order.
+    latest: Duration,
+    /// It takes no more keys or values.
+    is_closed: bool,
+    /// It grants no more permits either.
+    is_stopped: bool,
+}
+
+/// What a shard and the scheduler pass each other in one step.
+pub(super) struct Exchange<K, V, C: Cell<V>> {
+    pub(super) ended: Vec<(Grant<K, V, C>, Outcome)>,
+    pub(super) granted: Vec<Grant<K, V, C>>,
+    pub(super) abandoned: Vec<u64>,
+    pub(super) news: Vec<News>,
+}
+
+impl<K, V, C: Cell<V>> Default for Exchange<K, V, C> {
+    fn default() -> Self {
+        Self { ended: Vec::new(), granted: Vec::new(), abandoned: Vec::new(), news: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Next {
+    Step,
+    /// Until woken, or until this time.
+    Sleep(Option<Duration>),
+}
+
+impl<K, V, C: Cell<V>> State<K, V, C> {
+    pub(super) fn is_stopped(&self, group: GroupId) -> bool {
+        self.is_stopped || !self.scheduler.has_group(group)
+    }
+}
+
+impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
+    pub(super) fn new(config: &Config, shards: usize) -> Self {
+        let shard_wakers: Arc<[OnceLock<Waker>]> = (0..shards).map(|_| OnceLock::new()).collect();
+        let on_ring = shard_wakers.clone();
+        let wake = move || on_ring[FIRST_SHARD].get().into_iter().for_each(Waker::wake_by_ref);
+        let state = State {
+            scheduler: Scheduler::new(config, wake),
+            permits: BTreeMap::new(),
+            lingering: HashSet::new(),
+            abandoned: vec![Vec::new(); shards].into(),
+            latest: Duration::ZERO,
+            is_closed: false,
+            is_stopped: false,
+        };
+        Self { state: Mutex::new(state), registry: DashMap::with_shard_amount(16), shard_wakers }
+    }
+
+    pub(super) fn registry(&self) -> &DashMap<K, Slot<K, V, C>> {
+        &self.registry
+    }
+
+    /// Runs `change` under the lock, and then wakes the wakers that it collected.
+    pub(super) fn locked<T>(
+        &self,
+        change: impl FnOnce(&mut State<K, V, C>, &mut Vec<Waker>) -> T,
+    ) -> T {
+        let mut wakers = Vec::new();
+        let result = change(&mut lock(&self.state), &mut wakers);
+        for waker in wakers {
+            // One caller's broken waker must not keep the others waiting, or end a shard.
+            _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+        }
+        result
+    }
+
+    /// Changes the scheduler in a way that may let a write go.
+    pub(super) fn adjust<T>(&self, change: impl FnOnce(&mut Scheduler<K, V, C>) -> T) -> T {
+        self.locked(|state, wakers| {
+            self.wake_first_shard(wakers);
+            change(&mut state.scheduler)
+        })
+    }
+
+    pub(super) fn wake_first_shard(&self, wakers: &mut Vec<Waker>) {
+        self.wake_shard(FIRST_SHARD, wakers);
+    }
+
+    /// A shard with no waker yet has its first step still to come.
+    fn wake_shard(&self, shard: usize, wakers: &mut Vec<Waker>) {
+        wakers.extend(self.shard_wakers[shard].get().cloned());
+    }
+
+    pub(super) fn attach(&self, shard: usize, waker: &Waker) {
+        self.shard_wakers[shard].get_or_init(|| waker.clone());
+    }
+
+    /// Settles the writes that ended, and fetches up to `batch` grants for `shard` to run.
+    pub(super) fn step(
+        &self,
+        shard: usize,
+        batch: usize,
+        now: Duration,
+        exchange: &mut Exchange<K, V, C>,
+    ) -> Next {
+        self.locked(|state, wakers| {
+            state.latest = state.latest.max(now);
+            let now = state.latest;
+            state.scheduler.unpark();
+            for (grant, outcome) in exchange.ended.drain(..) {
+                self.settle(state, grant, outcome, wakers, &mut exchange.news);
+            }
+            state.scheduler.collect(now);
+            let wake_at = loop {
+                if exchange.granted.len() == batch {
+                    self.wake_shard((shard + 1) % self.shard_wakers.len(), wakers);
+                    break None;
+                }
+                match state.scheduler.next(shard, now) {
+                    Action::Write(grant) => exchange.granted.push(grant),
+                    Action::Permit(id) => {
+                        wakers.extend(state.permits.get_mut(&id).and_then(Option::take))
+                    }
+                    Action::Abandon { shard, write } => self.abandon(state, shard, write, wakers),
+                    Action::Wait(until) => break until,
+                }
+            };
+            exchange.abandoned.append(&mut state.abandoned[shard]);
+            // A shard that has writes to start comes back, so it need not listen for publishes.
+            let is_idle = exchange.granted.is_empty() && state.scheduler.park();
+            if is_idle { Next::Sleep(wake_at) } else { Next::Step }
+        })
+    }
+
+    fn abandon(&self, state: &mut State<K, V, C>, shard: usize, id: u64, wakers: &mut Vec<Waker>) {
+        state.abandoned[shard].push(id);
+        self.wake_shard(shard, wakers);
+    }
+
+    fn settle(
+        &self,
+        state: &mut State<K, V, C>,
+        grant: Grant<K, V, C>,
+        outcome: Outcome,
+        wakers: &mut Vec<Waker>,
+        news: &mut Vec<News>,
+    ) {
+        let (slot, version) = (grant.claim.slot(), grant.claim.version());
+        let Keyed { key, progress, .. } = slot.tag();
+        // Before the verdict shows, so that the key is never seen confirmed with work still due.
+        let is_refused_touch = outcome.again.is_some_and(|level| slot.touch(level).is_err());
+        match &outcome.verdict {
+            Verdict::Stored | Verdict::Gone { stored: true, .. } => {
+                progress.stored(version, wakers)
+            }
+            Verdict::AsBefore => progress.as_before(version, wakers),
+            Verdict::Refused(cause) => progress.refused(version, cause.clone(), wakers),
+            Verdict::Failed(_, cause) => progress.failed(cause.clone()),
+            Verdict::Gone { .. } | Verdict::Deferred(_) => {}
+        }
+        if !state.lingering.is_empty() && state.lingering.remove(key) {
+            let successor = self.registry.get(key).map(|found| found.clone());
+            successor.iter().for_each(|successor| state.scheduler.unblock(successor));
+        }
+        let needs_more = is_refused_touch || matches!(outcome.verdict, Verdict::Gone { .. });
+        let slot = needs_more.then(|| slot.clone());
+        state.scheduler.settle(grant, &outcome, state.latest, news);
+        match (slot, outcome.verdict) {
+            (Some(slot), Verdict::Gone { cause, .. }) => {
+                self.remove_locked(state, &slot, Error::Gone(cause), wakers);
+            }
+            (Some(slot), _) => slot.resume(),
+            (None, _) => {}
+        }
+    }
+
+    pub(super) fn register(
+        &self,
+        group: GroupId,
+        key: K,
+        placement: Placement,
+    ) -> Result<Slot<K, V, C>, Error> {
+        let tag = Keyed::new(key.clone());
+        self.locked(|state, _| {
+            if state.is_closed || !state.scheduler.is_open(group) {
+                return Err(Error::ShutDown);
+            }
+            if let Some(slot) = self.registry.get(&key) {
+                return Ok(slot.clone());
+            }
+            let blocked = state.lingering.contains(&key);
+            let slot = state.scheduler.insert(group, tag, placement, blocked);
+            self.registry.insert(key, slot.clone());
+            Ok(slot)
+        })
+    }
+
+    /// Returns false if the key was removed before.
+    pub(super) fn remove(&self, slot: &Slot<K, V, C>, why: Error) -> bool {
+        self.locked(|state, wakers| self.remove_locked(state, slot, why, wakers))
+    }
+
+    fn remove_locked(
+        &self,
+        state: &mut State<K, V, C>,
+        slot: &Slot<K, V, C>,
+        why: Error,
+        wakers: &mut Vec<Waker>,
+    ) -> bool {
+        if !state.scheduler.contains(slot) {
+            return false;
+        }
+        let Keyed { key, progress, .. } = slot.tag();
+        // First, so that whoever learns of the end no longer finds the key.
+        self.registry.remove(key);
+        // Before the slot closes, so that a refused publisher finds the reason.
+        progress.end(why, wakers);
+        state.scheduler.remove(slot);
+        if slot.is_claimed() {
+            state.lingering.insert(key.clone());
+        }
+        // Now and then, since measuring the registry locks all of it.
+        if state.scheduler.len().is_multiple_of(256)
+            && self.registry.len() * 8 < self.registry.capacity()
+        {
+            self.registry.shrink_to_fit();
+        }
+        true
+    }
+
+    /// The keys whose latest version is not stored. With `close`, none takes another value.
+    pub(super) fn unstored(
+        &self,
+        only: Option<GroupId>,
+        close: bool,
+    ) -> Vec<(Slot<K, V, C>, Version)> {
+        self.locked(|state, _| {
+            match only {
+                Some(group) if close => state.scheduler.close(group),
+                _ => state.is_closed |= close,
+            }
+            let unstored = |slot: &Slot<K, V, C>| {
+                let version = if close { slot.close() } else { slot.version() };
+                (slot.tag().progress.stored_version() < version).then(|| (slot.clone(), version))
+            };
+            state.scheduler.slots(only).filter_map(unstored).collect()
+        })
+    }
+
+    /// Removes one group or all keys, which fails the open tickets and permits.
+    pub(super) fn stop(&self, only: Option<GroupId>) {
+        // Returned, so that the keys and values are dropped outside the lock.
+        let _slots = self.locked(|state, wakers| {
+            let slots: Vec<_> = state.scheduler.slots(only).cloned().collect();
+            for slot in &slots {
+                self.remove_locked(state, slot, Error::ShutDown, wakers);
+            }
+            state.is_closed |= only.is_none();
+            state.is_stopped |= only.is_none();
+            let (permits, writes) = match only {
+                Some(group) => state.scheduler.remove_group(group),
+                None => (state.permits.keys().copied().collect(), Vec::new()),
+            };
+            wakers.extend(permits.iter().filter_map(|id| state.permits.remove(id).flatten()));
+            writes.into_iter().for_each(|(shard, id)| self.abandon(state, shard, id, wakers));
+            // The other groups may have been waiting for a trial that they shared with this one.
+            self.wake_first_shard(wakers);
+            slots
+        });
+    }
+}

@@ -1,0 +1,114 @@
+//! A group of keys as its owner sees it.
+
+use super::dispatch::Dispatch;
+use super::flush::flush;
+use super::permit::Permit;
+use super::runtime::Clock;
+use super::scheduler::{GroupId, Scheduler};
+use super::{Error, Handle, Key, Placement, Stats, Unconfirmed};
+use crate::coalesce::{Cell, Level, ReadBack};
+use std::{fmt, sync::Weak, time::Duration};
+
+/// Keys that share a fate, such as those written with one set of credentials.
+///
+/// [`Engine::add_group`](super::Engine::add_group) makes one. Within a level, groups take turns,
+/// so one with many changes does not hold up one with few. Each has its own outage, pause and cap
+/// on writes in flight, and all share the engine's budget.
+///
+/// Clones share the group, and dropping one changes nothing.
+pub struct Group<K, V, C: Cell<V> = ReadBack<V>> {
+    pub(super) dispatch: Weak<Dispatch<K, V, C>>,
+    pub(super) id: GroupId,
+    pub(super) clock: Clock,
+    pub(super) runtime: tokio::runtime::Handle,
+}
+
+impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
+    /// Returns the key's handle, adding the key to this group if it is new to the engine.
+    ///
+    /// # Errors
+    ///
+    /// If the group or the engine is shut down.
+    pub fn register(&self, key: K, placement: Placement) -> Result<Handle<K, V, C>, Error> {
+        let dispatch = self.dispatch.upgrade().ok_or(Error::ShutDown)?;
+        let slot = dispatch.register(self.id, key, placement)?;
+        Ok(Handle { slot, dispatch: self.dispatch.clone() })
+    }
+
+    /// The handles of the group's keys.
+    pub fn handles(&self) -> Vec<Handle<K, V, C>> {
+        let handle = |slot| Handle { slot, dispatch: self.dispatch.clone() };
+        self.read(|scheduler| scheduler.slots(Some(self.id)).cloned().map(handle).collect())
+    }
+
+    /// As [`Engine::permit`](super::Engine::permit), in the group's turn and held by its pause.
+    ///
+    /// # Errors
+    ///
+    /// If the group or the engine is shut down.
+    pub async fn permit(&self, level: Level) -> Result<(), Error> {
+        Permit::new(self.dispatch.clone(), self.id, level).await
+    }
+
+    /// Writes none of the group's keys while `held`. They keep their order, and permits still go.
+    pub fn hold(&self, held: bool) {
+        self.adjust(|scheduler| scheduler.hold(self.id, held));
+    }
+
+    /// Ends each key's backoff once, for when the cause of the failures may be over.
+    pub fn retry_now(&self) {
+        self.adjust(|scheduler| scheduler.retry_now(Some(self.id)));
+    }
+
+    /// What is left of a pause that the sink reported for this group.
+    pub fn pause_left(&self) -> Duration {
+        self.read(|scheduler| scheduler.paused_until(self.id)).saturating_sub(self.clock.now())
+    }
+
+    /// A snapshot of the group. It visits the group's keys, and no others.
+    pub fn stats(&self) -> Stats {
+        self.read(|scheduler| scheduler.stats(Some(self.id), self.clock.now()))
+    }
+
+    /// As [`Engine::flush`](super::Engine::flush), for the group's keys.
+    pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed<K>> {
+        self.drain(deadline, false).await
+    }
+
+    /// Refuses new values, [flushes](Self::flush), and removes the group with its keys.
+    pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed<K>> {
+        self.drain(deadline, true).await
+    }
+
+    async fn drain(&self, deadline: Duration, stop: bool) -> Vec<Unconfirmed<K>> {
+        match self.dispatch.upgrade() {
+            Some(dispatch) => flush(&dispatch, Some(self.id), stop, deadline, &self.runtime).await,
+            None => Vec::new(),
+        }
+    }
+
+    fn read<T: Default>(&self, read: impl FnOnce(&Scheduler<K, V, C>) -> T) -> T {
+        let dispatch = self.dispatch.upgrade();
+        dispatch
+            .map(|dispatch| dispatch.locked(|state, _| read(&state.scheduler)))
+            .unwrap_or_default()
+    }
+
+    fn adjust(&self, change: impl FnOnce(&mut Scheduler<K, V, C>)) {
+        if let Some(dispatch) = self.dispatch.upgrade() {
+            dispatch.adjust(change);
+        }
+    }
+}
+
+impl<K, V, C: Cell<V>> Clone for Group<K, V, C> {
+    fn clone(&self) -> Self {
+        Self { dispatch: self.dispatch.clone(), runtime: self.runtime.clone(), ..*self }
+    }
+}
+
+impl<K, V, C: Cell<V>> fmt::Debug for Group<K, V, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Group").field(&self.id).finish()
+    }
+}

@@ -1,0 +1,13 @@
+//! Keys, and the queue's types as the engine uses them.
+
+use super::progress::Keyed;
+use crate::coalesce;
+
+/// What identifies a value's destination.
+pub trait Key: Clone + Eq + std::hash::Hash + Send + Sync + 'static {}
+
+impl<K: Clone + Eq + std::hash::Hash + Send + Sync + 'static> Key for K {}
+
+pub(super) type Slot<K, V, C> = coalesce::Slot<V, Keyed<K>, C>;
+pub(super) type Claim<K, V, C> = coalesce::Claim<V, Keyed<K>, C>;
+pub(super) type Queue<K, V, C> = coalesce::ReadyQueue<V, Keyed<K>, C>;

@@ -1,0 +1,124 @@
+//! How the pod's recent writes went, and so what form the next one takes.
+
+use super::draft::Draft;
+use crate::api::{Guard, Verb};
+use crate::status::{conditions_beyond, has_other_pod_ip};
+
+/// After this many conflicts in a row, a write is guarded by the status and not by the version.
+const CONFLICTS_BEFORE_PATCH: u32 = 2;
+const CONFLICTS_BEFORE_BACKOFF: u32 = 8;
+
+/// Whether the server may hold a write of ours that no answer has confirmed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Doubt {
+    #[default]
+    None,
+    /// Only the write that is under way, or was dropped before its answer.
+    LastWrite,
+    /// An earlier write too, so a clear failure of the last one proves nothing.
+    EarlierWrite,
+}
+
+/// Where to get the version for the next try, after a conflict.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum AfterConflict {
+    AwaitWatch,
+    /// A patch needs no newer version.
+    Patch,
+    /// The watch is evidently behind.
+    Read,
+}
+
+#[derive(Default)]
+pub(super) struct Attempts {
+    doubt: Doubt,
+    conflicts: u32,
+    needs_patch: bool,
+    /// The condition types that our applies added, and so can remove.
+    added_conditions: Vec<Box<str>>,
+    reported_denial: bool,
+}
+
+impl Attempts {
+    /// If so, a view that looks right proves nothing.
+    pub(super) fn may_have_landed(&self) -> bool {
+        self.doubt != Doubt::None
+    }
+
+    pub(super) fn verb_for(&self, draft: &Draft) -> Verb {
+        let patches = self.needs_patch
+            || self.conflicts >= CONFLICTS_BEFORE_PATCH
+            || self.is_beyond_apply(draft);
+        if patches { Verb::Patch } else { Verb::Apply }
+    }
+
+    /// An apply cannot remove another manager's pod IP or condition. It would get a 422 for the
+    /// first, and can leave the second with an empty status.
+    fn is_beyond_apply(&self, Draft { wanted, stored, .. }: &Draft) -> bool {
+        let is_ours = |type_: &str| self.added_conditions.iter().any(|added| **added == *type_);
+        has_other_pod_ip(&stored.typed, &wanted.typed)
+            || !conditions_beyond(&stored.typed, &wanted.typed).all(is_ours)
+    }
+
+    /// If the status's guard keeps failing, the version's alternates with it: something between
+    /// us and the server may be re-encoding the JSON.
+    pub(super) fn patch_guard(&self) -> Guard {
+        match self.conflicts > CONFLICTS_BEFORE_PATCH + 1 && self.conflicts.is_multiple_of(2) {
+            true => Guard::Version,
+            false => Guard::Status,
+        }
+    }
+
+    pub(super) fn sent(&mut self) {
+        self.doubt = if self.may_have_landed() { Doubt::EarlierWrite } else { Doubt::LastWrite };
+    }
+
+    /// The server answered that it did not store the last write.
+    pub(super) fn not_stored(&mut self) {
+        if self.doubt == Doubt::LastWrite {
+            self.doubt = Doubt::None;
+        }
+    }
+
+    pub(super) fn stored(&mut self, verb: Verb, Draft { wanted, stored, .. }: &Draft) {
+        self.doubt = Doubt::None;
+        self.reported_denial = false;
+        let removed: Vec<_> = conditions_beyond(&stored.typed, &wanted.typed).collect();
+        self.added_conditions.retain(|added| !removed.contains(&&**added));
+        if verb == Verb::Apply {
+            let added = conditions_beyond(&wanted.typed, &stored.typed);
+            self.added_conditions.extend(added.map(Box::from));
+            self.added_conditions.sort();
+            self.added_conditions.dedup();
+        }
+    }
+
+    pub(super) fn conflicted(&mut self) -> AfterConflict {
+        self.conflicts = self.conflicts.saturating_add(1);
+        match self.conflicts {
+            ..CONFLICTS_BEFORE_PATCH => AfterConflict::AwaitWatch,
+            CONFLICTS_BEFORE_PATCH => AfterConflict::Patch,
+            _ => AfterConflict::Read,
+        }
+    }
+
+    /// Whether the pod should back off, like one whose writes fail.
+    pub(super) fn is_contended(&self) -> bool {
+        self.conflicts >= CONFLICTS_BEFORE_BACKOFF
+    }
+
+    pub(super) fn demand_patch(&mut self) {
+        self.needs_patch = true;
+    }
+
+    /// The status is settled one way or the other, so the next one begins with an apply.
+    pub(super) fn start_afresh(&mut self) {
+        self.conflicts = 0;
+        self.needs_patch = false;
+    }
+
+    /// Returns whether the agent has yet to be told of a missing permission.
+    pub(super) fn denial_is_news(&mut self) -> bool {
+        !std::mem::replace(&mut self.reported_denial, true)
+    }
+}

@@ -1,0 +1,67 @@
+//! How far the writer has come with deleting a finished pod.
+
+use super::messages::{Inputs, Vanished};
+use crate::api::View;
+
+/// `serial` is that of the last status that was stored before the first delete was sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Deletion {
+    #[default]
+    NotSent,
+    /// It is under way, or its answer was lost.
+    Sent {
+        serial: u64,
+    },
+    /// The watch showed the pod go after it was sent.
+    SeenToGo {
+        serial: u64,
+    },
+    HeldByFinalizer,
+}
+
+impl Deletion {
+    pub(super) fn is_due(
+        self,
+        view: &View,
+        Inputs { pod, accepted, rules, .. }: &Inputs<'_>,
+    ) -> bool {
+        rules.delete_finished
+            && accepted.is_finished()
+            && !pod.is_static
+            && self != Self::HeldByFinalizer
+            && view.deleting
+            && !view.is_mirror
+            && view.terminal_phase().is_some()
+    }
+
+    pub(super) fn sent(&mut self, serial: u64) {
+        if *self == Self::NotSent {
+            *self = Self::Sent { serial };
+        }
+    }
+
+    /// The server answered that it deleted nothing.
+    pub(super) fn turned_away(&mut self) {
+        if matches!(self, Self::Sent { .. }) {
+            *self = Self::NotSent;
+        }
+    }
+
+    pub(super) fn held(&mut self) {
+        if !matches!(self, Self::SeenToGo { .. }) {
+            *self = Self::HeldByFinalizer;
+        }
+    }
+
+    pub(super) fn pod_vanished(&mut self) -> Vanished {
+        match *self {
+            Self::NotSent => Vanished::Gone,
+            Self::HeldByFinalizer => Vanished::Deleted,
+            // A ticket waits for this delete, and only a turn can resolve it.
+            Self::Sent { serial } | Self::SeenToGo { serial } => {
+                *self = Self::SeenToGo { serial };
+                Vanished::Stays
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! One pod's dealings with the server, as a state machine with no lock, clock or I/O.
+//!
+//! Everything that decides a pod's next request is in this folder. A driver *asks*
+//! ([`PodState::begin_turn`]), sends the request, and *tells* the answer ([`PodState::end_turn`]).
+//! Watches tell it what they show. `docs/architecture.md` has the states as a diagram.
+//!
+//! | File | Its job |
+//! |---|---|
+//! | `decide` | **What the pod needs next.** The only function that decides whether work is due. |
+//! | `state` | The machine: each event, and the transition that it makes |
+//! | `draft` | The status to write, beside the one that is stored |
+//! | `server_copy` | The newest version known to be stored, and when to read another |
+//! | `agreement` | What the writer and the server last agreed on |
+//! | `attempts` | Conflicts and lost answers, and so whether to apply or to patch |
+//! | `refusals` | The statuses that the server would not take |
+//! | `deletion`, `mirror` | The end of a pod, and a static pod's mirror |
+//! | `identity`, `messages` | What is fixed about a pod, and what goes in and out of the machine |
+
+mod agreement;
+mod attempts;
+mod decide;
+mod deletion;
+mod draft;
+mod identity;
+mod messages;
+mod mirror;
+mod refusals;
+mod server_copy;
+mod state;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use identity::Identity;
+pub use identity::PodId;
+pub(crate) use messages::{Answer, Inputs, Next, Notice, Request, Rules, Vanished, Verdict};
+pub(crate) use server_copy::{Known, Moment, Origin};
+pub(crate) use state::PodState;

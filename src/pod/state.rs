@@ -1,0 +1,176 @@
+//! The state machine, and what the watches tell it. `ask` and `tell` are the two ends of a turn.
+
+mod ask;
+mod tell;
+
+use super::decide::{Comparison, Dealings, Decision, Step, decide};
+use super::draft::{Draft, Source};
+use super::identity::Identity;
+use super::messages::{Due, Inputs, Notice, Vanished, Verdict};
+use super::mirror::Mirror;
+use super::refusals::Refusals;
+use super::server_copy::{Known, Moment, Origin, ServerCopy};
+use crate::api::{View, is_name};
+use crate::status::{Refusal, Spec};
+use std::{sync::Arc, time::Duration};
+
+/// Where the pod stands with the engine, which gives it its turns.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Turn {
+    /// It is queued, or will be after a backoff.
+    Expected,
+    /// A request made at `asked` is under way, or was dropped. What is shown meanwhile is looked
+    /// at afterwards, since it may be that very request's doing.
+    InFlight {
+        asked: Moment,
+        has_news: bool,
+    },
+    /// The last turn chose to wait, and left the tickets open.
+    Waiting(Option<Duration>),
+    Resting,
+}
+
+pub(crate) struct PodState {
+    copy: ServerCopy,
+    dealings: Dealings,
+    mirror: Mirror,
+    turn: Turn,
+    /// `Accepted::serial` as of the last turn.
+    serial_seen: u64,
+    /// `Accepted::forced` as of the last write that the server judged.
+    forced_done: u64,
+}
+
+impl PodState {
+    pub(crate) fn new(spec: Spec, now: Duration) -> Self {
+        Self {
+            copy: ServerCopy::unknown(spec, now),
+            dealings: Dealings::default(),
+            mirror: Mirror::default(),
+            turn: Turn::Expected,
+            serial_seen: 0,
+            forced_done: 0,
+        }
+    }
+
+    pub(crate) fn known(&self) -> &Arc<Known> {
+        self.copy.known()
+    }
+
+    pub(crate) fn was_known_before(&self, moment: Moment) -> bool {
+        self.copy.was_known_before(moment)
+    }
+
+    /// A version of the pod is shown. Returns whether it may change what the pod needs.
+    pub(crate) fn show(&mut self, view: View, origin: Origin, moment: Moment) -> bool {
+        let learned = self.copy.learn(view, origin, moment);
+        if learned.is_another_pod {
+            self.dealings = Dealings::default();
+        } else if learned.has_new_spec {
+            self.dealings.refusals.forget_verdicts();
+        }
+        if learned.matters {
+            self.note_news();
+        }
+        learned.matters
+    }
+
+    /// There is reason to doubt the copy, and only a read can settle it.
+    pub(crate) fn doubt_copy(&mut self) {
+        self.copy.demand_read();
+        self.note_news();
+    }
+
+    /// The server's pod with this UID no longer exists.
+    pub(crate) fn show_gone(&mut self, uid: &str, pod: &Identity, now: Duration) -> Vanished {
+        if !pod.is_static {
+            return self.dealings.deletion.pod_vanished();
+        }
+        if self.copy.view().is_some_and(|mirror| mirror.uid == uid) {
+            self.lose_mirror();
+            self.copy.await_watch(now);
+            self.note_news();
+        }
+        Vanished::Stays
+    }
+
+    /// Whether the pod needs a turn: whether one now would do anything that the last did not.
+    pub(crate) fn due(&self, inputs: &Inputs<'_>) -> Option<Due> {
+        if matches!(self.turn, Turn::InFlight { .. }) {
+            return None;
+        }
+        let Decision { step, comparison } = self.decide(inputs);
+        let is_as_before = match (&step, self.turn) {
+            (Step::Wait(until), Turn::Waiting(earlier)) => *until == earlier,
+            (Step::Rest | Step::Refuse(_), Turn::Resting) => {
+                comparison.refusal() == self.dealings.refusals.current()
+            }
+            _ => false,
+        };
+        let draft = match (comparison, step) {
+            (Comparison::Differs(draft), _) | (Comparison::InStep(draft), Step::Delete(_)) => {
+                Some(draft)
+            }
+            _ => None,
+        };
+        let ends =
+            inputs.accepted.is_finished() && self.copy.view().is_some_and(|view| view.deleting);
+        (!is_as_before).then_some(Due { draft, ends })
+    }
+
+    fn decide(&self, inputs: &Inputs<'_>) -> Decision {
+        decide(&self.copy, &self.dealings, inputs.accepted.forced > self.forced_done, inputs)
+    }
+
+    fn note_news(&mut self) {
+        if let Turn::InFlight { has_news, .. } = &mut self.turn {
+            *has_news = true;
+        }
+    }
+
+    fn lose_mirror(&mut self) {
+        self.copy.discard();
+        self.dealings = Dealings::default();
+    }
+
+    fn node<'a>(&'a self, inputs: &Inputs<'a>) -> Option<&'a str> {
+        self.known().spec.node_name.as_deref().filter(|node| is_name(node)).or(inputs.node)
+    }
+
+    /// The server holds the draft, or what it makes of it.
+    fn agree(&mut self, draft: &Draft, inputs: &Inputs<'_>) {
+        let Dealings { agreement, attempts, refusals, .. } = &mut self.dealings;
+        let is_whole = draft.refusal.is_none();
+        agreement.on_times(&draft.wanted.typed, draft.composed_from(inputs.accepted));
+        agreement.on_status(&draft.wanted.typed, inputs.accepted, is_whole);
+        attempts.start_afresh();
+        if is_whole && matches!(draft.source, Source::All) {
+            *refusals = Refusals::default();
+        }
+    }
+
+    fn tell_of(&mut self, refusal: &Refusal, notices: &mut Vec<Notice>) {
+        if self.dealings.refusals.is_news(refusal) {
+            notices.push(Notice::Refused(refusal.clone()));
+        }
+    }
+
+    /// `serial` is that of the last status known to be stored.
+    fn deleted(&self, serial: u64, Inputs { accepted, .. }: &Inputs<'_>) -> Verdict {
+        let falls_short =
+            accepted.ends_with_a_status() && self.dealings.refusals.current().is_some();
+        Verdict::Deleted { stored: serial == accepted.serial && !falls_short }
+    }
+}
+
+impl Turn {
+    fn after(verdict: &Verdict) -> Self {
+        match verdict {
+            Verdict::Again | Verdict::Failed(_) | Verdict::FailedAlone(_) => Self::Expected,
+            Verdict::Wait(until) => Self::Waiting(*until),
+            Verdict::Stored | Verdict::Refused(_) | Verdict::Gone | Verdict::Deleted { .. } => {
+                Self::Resting
+            }
+        }
+    }
+}

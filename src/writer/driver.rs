@@ -1,0 +1,115 @@
+//! Runs one turn of one pod: asks its state machine, sends the request, and tells it the answer.
+
+use super::index::Index;
+use super::tracked::{PodKey, Removal};
+use super::{Error, EventKind};
+use crate::Obstacle;
+use crate::api::{Fault, Verb};
+use crate::engine::{Outcome, Sink};
+use crate::pod::{Answer, Inputs, Next, Notice, Request, Verdict};
+use crate::status::Accepted;
+use std::{sync::Arc, time::Duration};
+
+pub(super) struct Driver(pub(super) Arc<Index>);
+
+impl Sink<PodKey, Accepted> for Driver {
+    async fn write(&self, pod: &PodKey, accepted: &Accepted) -> Outcome {
+        let timeline = &pod.link.timeline;
+        let mut notices = Vec::new();
+
+        let inputs = pod.inputs(accepted);
+        let next =
+            pod.with_state(|state| state.begin_turn(&inputs, timeline.moment(), &mut notices));
+        pass_on(pod, &mut notices);
+        let request = match next {
+            Next::Send(request) => request,
+            Next::Done(verdict) => return self.outcome(pod, verdict).without_request(),
+        };
+
+        let answer = send(pod, request).await;
+
+        let inputs = Inputs { now: timeline.now(), ..inputs };
+        let (verdict, has_news) = pod
+            .with_state(|state| state.end_turn(answer, &inputs, timeline.moment(), &mut notices));
+        pass_on(pod, &mut notices);
+        let outcome = self.outcome(pod, verdict);
+        match has_news.then(|| pod.due_level(accepted)).flatten() {
+            Some(level) => outcome.and_touch(level),
+            None => outcome,
+        }
+    }
+}
+
+impl Driver {
+    fn outcome(&self, pod: &PodKey, verdict: Verdict) -> Outcome {
+        match verdict {
+            Verdict::Stored => Outcome::stored(),
+            Verdict::Refused(refusal) => Outcome::refused(refusal),
+            Verdict::Again => Outcome::deferred(Duration::ZERO),
+            Verdict::Wait(None) => Outcome::deferred(Duration::MAX),
+            Verdict::Wait(Some(until)) => {
+                Outcome::deferred(until.saturating_sub(pod.link.timeline.now()))
+            }
+            Verdict::Failed(obstacle @ Obstacle::Throttled { retry_after }) => {
+                Outcome::throttled(retry_after, obstacle)
+            }
+            Verdict::Failed(obstacle) => Outcome::failed(obstacle),
+            Verdict::FailedAlone(obstacle) => Outcome::failed_alone(obstacle),
+            Verdict::Gone => {
+                self.0.retire(pod, Removal::Gone);
+                Outcome::gone(Error::Gone)
+            }
+            Verdict::Deleted { stored } => {
+                self.0.retire(pod, Removal::Deleted);
+                if stored {
+                    Outcome::stored_and_gone(Error::Gone)
+                } else {
+                    Outcome::gone(Error::Gone)
+                }
+            }
+        }
+    }
+}
+
+async fn send(pod: &PodKey, request: Request) -> Answer {
+    let link = &*pod.link;
+    match request {
+        Request::Get { namespace, name } => {
+            Answer::Read(counted(pod, Verb::Get, link.api.get(&namespace, &name).await))
+        }
+        Request::Find { namespace, name, node } => {
+            let found = link.api.find(&namespace, &name, node.as_deref()).await;
+            Answer::Read(counted(pod, Verb::Get, found))
+        }
+        Request::Write { verb, onto, body, draft } => {
+            let result = counted(pod, verb, link.api.write(verb, &onto, body).await);
+            let result = result.map_err(|fault| link.learn_skew(fault, || draft.wanted_json()));
+            Answer::Written { verb, onto, draft, result }
+        }
+        Request::Delete(view) => {
+            Answer::Deleted(counted(pod, Verb::Delete, link.api.delete(&view).await))
+        }
+    }
+}
+
+fn counted<T>(pod: &PodKey, verb: Verb, result: Result<T, Fault>) -> Result<T, Fault> {
+    let (id, fault) = (&pod.identity.id, result.as_ref().err());
+    tracing::debug!(node = &*pod.node, pod = %id, uid = id.uid, ?verb, ?fault, "request answered");
+    pod.link.counters().requests.record(verb, fault);
+    result
+}
+
+fn pass_on(pod: &PodKey, notices: &mut Vec<Notice>) {
+    let link = &pod.link;
+    let report = |kind| link.report(&pod.identity.id, kind);
+    for notice in notices.drain(..) {
+        match notice {
+            Notice::Refused(refusal) => report(EventKind::Refused(refusal)),
+            Notice::NotPermitted(obstacle) => report(EventKind::NotPermitted(obstacle)),
+            Notice::Diverged => report(EventKind::Diverged),
+            Notice::Coalesced(calls) => link.counters().coalesced += calls,
+            Notice::Suppressed => link.counters().suppressed += 1,
+            Notice::Repaired => link.counters().repairs += 1,
+        }
+    }
+}

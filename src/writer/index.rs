@@ -1,0 +1,140 @@
+//! The writer's pods, by UID and by name, and the only way to remove one.
+
+use super::EventKind;
+use super::sightings::Sightings;
+use super::tombstones::Tombstones;
+use super::tracked::{Handle, PodKey, Removal};
+use super::unshown::Unshown;
+use crate::lock;
+use crate::pod::Moment;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard};
+
+#[derive(Default)]
+pub(super) struct Index(Mutex<Tables>);
+
+#[derive(Default)]
+pub(super) struct Tables {
+    by_uid: BTreeMap<Box<str>, Handle>,
+    /// By [`name_key`]. A static pod keeps its name; otherwise the newest pod has it.
+    by_name: BTreeMap<Box<str>, Handle>,
+    pub(super) sightings: Sightings,
+    pub(super) unshown: Unshown,
+    pub(super) gone: Tombstones,
+    /// The watch may lag behind our writes to these.
+    pub(super) forgotten: Tombstones,
+    pub(super) has_feeds: bool,
+}
+
+pub(super) fn name_key(namespace: &str, name: &str) -> Box<str> {
+    format!("{namespace}/{name}").into()
+}
+
+impl Index {
+    pub(super) fn tables(&self) -> MutexGuard<'_, Tables> {
+        lock(&self.0)
+    }
+
+    /// By the pod's own UID, or by its mirror's.
+    pub(super) fn get(&self, uid: &str) -> Option<Handle> {
+        let tables = self.tables();
+        let by_mirror = || tables.static_pod(tables.sightings.get(uid)?.mirror_name.as_deref()?);
+        tables.with_uid(uid).or_else(by_mirror).filter(|handle| handle.is_registered()).cloned()
+    }
+
+    pub(super) fn find(&self, namespace: &str, name: &str) -> Option<Handle> {
+        let name = name_key(namespace, name);
+        self.tables().by_name.get(&name).filter(|handle| handle.is_registered()).cloned()
+    }
+
+    /// Stops tracking a pod, and fails its open tickets. The caller holds no lock.
+    pub(super) fn remove(&self, handle: &Handle, why: Removal) {
+        handle.remove_because(self.retire(handle.key(), why).error());
+    }
+
+    /// The part of `remove` that is not the engine's, for a turn whose outcome does the rest.
+    ///
+    /// The pod is untracked first and the agent is told second, so that its callback finds the
+    /// pod gone. The tickets come last, so that whoever awaits one finds the event delivered.
+    /// Returns the reason that stands, which is the first.
+    pub(super) fn retire(&self, pod: &PodKey, why: Removal) -> Removal {
+        let id = &pod.identity.id;
+        let mut tables = self.tables();
+        if pod.removal.set(why).is_err() {
+            return pod.removal.get().copied().unwrap_or(why);
+        }
+        tables.unlist(pod);
+        let moment = pod.link.timeline.moment();
+        let kind = match why {
+            Removal::Gone => EventKind::Gone,
+            Removal::Deleted => EventKind::Deleted,
+            Removal::Forgotten => {
+                tables.forgotten.add(&id.uid, moment);
+                return why;
+            }
+        };
+        tables.bury(&id.uid, moment);
+        drop(tables);
+        pod.link.report(id, kind);
+        why
+    }
+
+    /// For a writer that has stopped, so that a handle that outlives it keeps no other pod alive.
+    pub(super) fn clear(&self) {
+        let _dropped_outside_the_lock = {
+            let tables = &mut *self.tables();
+            let by_key = [&mut tables.by_uid, &mut tables.by_name].map(std::mem::take);
+            (by_key, std::mem::take(&mut tables.sightings), std::mem::take(&mut tables.unshown))
+        };
+    }
+}
+
+impl Tables {
+    pub(super) fn with_uid(&self, uid: &str) -> Option<&Handle> {
+        self.by_uid.get(uid)
+    }
+
+    pub(super) fn static_pod(&self, name_key: &str) -> Option<&Handle> {
+        self.by_name.get(name_key).filter(|handle| handle.key().identity.is_static)
+    }
+
+    /// The tracked pod whose status goes to the server's pod of this UID.
+    pub(super) fn writer_of(&self, uid: &str, mirror_name: Option<&str>) -> Option<Handle> {
+        let ordinary = || self.with_uid(uid).filter(|handle| !handle.key().identity.is_static);
+        mirror_name.and_then(|name| self.static_pod(name)).or_else(ordinary).cloned()
+    }
+
+    pub(super) fn list(&mut self, handle: &Handle) {
+        let pod = &handle.key().identity;
+        handle.key().link.counters().pods += 1;
+        self.by_uid.insert(pod.id.uid.as_str().into(), handle.clone());
+        let name = name_key(&pod.id.namespace, &pod.id.name);
+        let rival = self.by_name.get(&name).map(|rival| &rival.key().identity);
+        if pod.is_static
+            || rival.is_none_or(|rival| !rival.is_static && rival.created <= pod.created)
+        {
+            self.by_name.insert(name, handle.clone());
+        }
+    }
+
+    fn unlist(&mut self, pod: &PodKey) {
+        let id = &pod.identity.id;
+        let name = name_key(&id.namespace, &id.name);
+        for (table, key) in [(&mut self.by_uid, id.uid.as_str()), (&mut self.by_name, &name)] {
+            if table.get(key).is_some_and(|handle| handle.key().is(pod)) {
+                table.remove(key);
+            }
+        }
+        self.unshown.remove(pod);
+        pod.link.counters().pods -= 1;
+    }
+
+    /// Records that the server's pod is gone. Returns its name, if it was seen to be a mirror.
+    pub(super) fn bury(&mut self, uid: &str, moment: Moment) -> Option<Box<str>> {
+        let sighting = self.sightings.remove(uid);
+        if sighting.is_some() || !self.gone.contains(uid) {
+            self.gone.add(uid, moment);
+        }
+        sighting?.mirror_name
+    }
+}

@@ -1,0 +1,152 @@
+//! What the pods of one node share: the way to the server, what is known of it, and the counters.
+
+use super::timeline::Timeline;
+use super::{Config, Event, EventKind, Stats, WatchHealth};
+use crate::api::{Api, Fault, Skew, Transport, UnknownFields};
+use crate::pod::PodId;
+use crate::{Obstacle, engine, lock};
+use crossbeam_utils::CachePadded;
+use serde_json::Value;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// The atomics guard no data, so all their accesses are relaxed.
+pub(super) struct Link {
+    /// The node whose pods the writer watches through this link, if it watches any.
+    pub(super) node: Option<String>,
+    pub(super) api: Api,
+    pub(super) config: Arc<Config>,
+    pub(super) timeline: Arc<Timeline>,
+    skew: Mutex<Skew>,
+    counters: Mutex<Stats>,
+    /// Apart from the other counters, since a publisher takes no lock.
+    calls: CachePadded<Calls>,
+    awaits_first_list: AtomicBool,
+    warned: Warned,
+}
+
+#[derive(Default)]
+struct Calls {
+    accepted: AtomicU64,
+    /// Those that only repeated what was stored.
+    repeated: AtomicU64,
+}
+
+/// Troubles that hit every pod alike are a warning for the first pod only.
+#[derive(Default)]
+struct Warned {
+    skew: AtomicBool,
+    diverged: AtomicBool,
+    denied: AtomicBool,
+}
+
+impl Link {
+    pub(super) fn new(
+        node: Option<String>,
+        transport: Transport,
+        config: Arc<Config>,
+        timeline: Arc<Timeline>,
+    ) -> Self {
+        let watch = node.as_ref().map(|_| WatchHealth::default());
+        Self {
+            api: Api::new(transport, config.field_manager.clone(), config.request_timeout),
+            awaits_first_list: node.is_some().into(),
+            node,
+            config,
+            timeline,
+            skew: Mutex::default(),
+            counters: Mutex::new(Stats { watch, ..Stats::default() }),
+            calls: CachePadded::default(),
+            warned: Warned::default(),
+        }
+    }
+
+    pub(super) fn awaits_first_list(&self) -> bool {
+        self.awaits_first_list.load(Relaxed)
+    }
+
+    /// Returns whether it was the first.
+    pub(super) fn list_arrived(&self) -> bool {
+        self.awaits_first_list.swap(false, Relaxed)
+    }
+
+    /// What is in the way of all its pods, if the server's copies have not come yet.
+    pub(super) fn list_obstacle(&self) -> Option<Obstacle> {
+        self.awaits_first_list().then(|| {
+            let failure = self.counters().watch.as_ref().and_then(|watch| watch.last_error.clone());
+            failure
+                .unwrap_or_else(|| Obstacle::unavailable("the first list of pods has not arrived"))
+        })
+    }
+
+    pub(super) fn unknown_fields(&self) -> UnknownFields {
+        lock(&self.skew).unknown_fields(self.timeline.now())
+    }
+
+    /// Remembers the fields that a failed write of `sent` shows the server to lack. If it names
+    /// none that were sent, leaving them out would not help, and the fault becomes a refusal.
+    pub(super) fn learn_skew(&self, fault: Fault, sent: impl FnOnce() -> Value) -> Fault {
+        let Fault::UnknownFields(paths, refusal) = &fault else {
+            return fault;
+        };
+        let sent = sent();
+        if !lock(&self.skew).learn(paths, sent, self.timeline.now()) {
+            return Fault::Refused(refusal.clone());
+        }
+        if !self.warned.skew.swap(true, Relaxed) {
+            let fields: Vec<_> = paths.iter().map(|path| path.join(".")).collect();
+            tracing::warn!(
+                node = self.node,
+                ?fields,
+                "the API server is too old for some status fields; leaving out those it lacks"
+            );
+        }
+        fault
+    }
+
+    /// Logs an event, and calls the agent's callback. The caller holds no lock.
+    pub(super) fn report(&self, pod: &PodId, kind: EventKind) {
+        let is_warning = match kind {
+            EventKind::Refused(_) => true,
+            EventKind::Diverged => !self.warned.diverged.swap(true, Relaxed),
+            EventKind::NotPermitted(_) => !self.warned.denied.swap(true, Relaxed),
+            EventKind::Gone | EventKind::Deleted => false,
+        };
+        if is_warning {
+            tracing::warn!(node = self.node, %pod, uid = pod.uid, "{kind}");
+        } else {
+            tracing::debug!(node = self.node, %pod, uid = pod.uid, "{kind}");
+        }
+        self.config.notify(Event { pod: pod.clone(), kind });
+    }
+
+    pub(super) fn counters(&self) -> MutexGuard<'_, Stats> {
+        lock(&self.counters)
+    }
+
+    pub(super) fn count_call(&self, is_repeat: bool) {
+        self.calls.accepted.fetch_add(1, Relaxed);
+        if is_repeat {
+            self.calls.repeated.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Its own counters, with the engine's figures.
+    pub(super) fn stats(&self, engine: engine::Stats) -> Stats {
+        let counters = self.counters().clone();
+        Stats {
+            // The engine is the last to drop a pod that is removed, and the first at a shutdown.
+            pods: counters.pods.min(engine.keys),
+            waiting: engine.waiting,
+            backing_off: engine.backing_off,
+            in_flight: engine.in_flight,
+            oldest_unconfirmed: engine.oldest_unconfirmed,
+            in_outage: engine.in_outage,
+            latency: engine.latency,
+            publishes: self.calls.accepted.load(Relaxed),
+            suppressed: counters.suppressed + self.calls.repeated.load(Relaxed),
+            ..counters
+        }
+    }
+}

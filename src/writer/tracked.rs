@@ -1,0 +1,162 @@
+//! A tracked pod: its state machine behind a lock, and what publishers read without it.
+
+use super::Error;
+use super::link::Link;
+use crate::pod::{Identity, Inputs, Known, PodState};
+use crate::status::{Accepted, Spec};
+use crate::{Level, Obstacle, engine, lock};
+use arc_swap::ArcSwap;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, OnceLock};
+
+pub(super) type Handle = engine::Handle<PodKey, Accepted>;
+pub(super) type Group = engine::Group<PodKey, Accepted>;
+
+/// Why a pod is no longer tracked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Removal {
+    Gone,
+    Deleted,
+    /// By the agent, or because another pod has taken over its mirror.
+    Forgotten,
+}
+
+impl Removal {
+    pub(super) fn error(self) -> engine::Error {
+        match self {
+            Self::Gone | Self::Deleted => engine::Error::Gone(Arc::new(Error::Gone)),
+            Self::Forgotten => engine::Error::Removed,
+        }
+    }
+}
+
+pub(super) struct Tracked {
+    pub(super) identity: Identity,
+    /// It is a static pod, or a mirror that is tracked like any other pod.
+    pub(super) writes_to_mirror: bool,
+    /// As it was when the pod was tracked. Empty if that is not known.
+    pub(super) node: Box<str>,
+    pub(super) link: Arc<Link>,
+    /// The state's own, copied after each change.
+    pub(super) known: ArcSwap<Known>,
+    /// The serial of the last call that the engine has counted as a publish.
+    pub(super) counted_serial: AtomicU64,
+    /// Set by the index, once.
+    pub(super) removal: OnceLock<Removal>,
+    state: Mutex<PodState>,
+}
+
+impl Tracked {
+    pub(super) fn new(identity: Identity, is_mirror: bool, spec: Spec, link: Arc<Link>) -> Self {
+        let node = spec.node_name.as_deref().or(link.node.as_deref()).unwrap_or_default().into();
+        let state = PodState::new(spec, link.timeline.now());
+        Self {
+            writes_to_mirror: is_mirror || identity.is_static,
+            identity,
+            node,
+            link,
+            known: ArcSwap::new(state.known().clone()),
+            counted_serial: AtomicU64::new(0),
+            removal: OnceLock::new(),
+            state: Mutex::new(state),
+        }
+    }
+
+    /// The only way to the state machine. No publisher comes this way.
+    pub(super) fn with_state<T>(&self, change: impl FnOnce(&mut PodState) -> T) -> T {
+        let mut state = lock(&self.state);
+        let result = change(&mut state);
+        if !Arc::ptr_eq(&self.known.load(), state.known()) {
+            self.known.store(state.known().clone());
+        }
+        result
+    }
+
+    /// It calls the agent's clock, so the caller holds no lock.
+    pub(super) fn inputs<'a>(&'a self, accepted: &'a Accepted) -> Inputs<'a> {
+        Inputs {
+            pod: &self.identity,
+            accepted,
+            rules: &self.link.config.rules,
+            node: self.link.node.as_deref(),
+            unknown_fields: self.link.unknown_fields(),
+            now: self.link.timeline.now(),
+            wall: self.link.config.now(),
+        }
+    }
+
+    /// The level of the turn that the pod needs, if it needs one. The caller holds no lock.
+    pub(super) fn due_level(&self, accepted: &Accepted) -> Option<Level> {
+        let inputs = self.inputs(accepted);
+        let due = self.with_state(|state| state.due(&inputs))?;
+        Some(due.change().map_or(Level::Normal, |change| self.link.config.classify(&change)))
+    }
+
+    /// Adds what the engine cannot know about a status that is still waiting.
+    pub(super) fn explain(&self, error: engine::Error) -> Error {
+        let lacks_mirror = || {
+            let known = self.known.load();
+            self.identity.is_static && (known.view.is_none() || known.stored_end.is_some())
+        };
+        match Error::from_engine(error) {
+            Error::Pending(None) => {
+                let no_mirror = || lacks_mirror().then_some(Obstacle::NoMirror);
+                Error::Pending(self.link.list_obstacle().or_else(no_mirror))
+            }
+            error => error,
+        }
+    }
+}
+
+/// Queues the pod if what the server now holds calls for a turn. The caller holds no lock.
+pub(super) fn review(handle: &Handle) {
+    let pod = handle.key();
+    if pod.known.load().view.as_ref().is_some_and(|view| view.deleting) {
+        handle.mark_ending();
+    }
+    if let Some(level) = handle.latest().and_then(|accepted| pod.due_level(&accepted)) {
+        // It fails only once the pod is removed or the writer is shutting down.
+        _ = handle.touch(level);
+    }
+}
+
+/// A pod as the engine's key. Two keys are equal if they write to the same pod on the server, so
+/// the engine never has both in flight: a static pod waits for the one that it replaced.
+#[derive(Clone)]
+pub(super) struct PodKey(pub(super) Arc<Tracked>);
+
+impl PodKey {
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// A namespace is never empty, so a name cannot be taken for a UID.
+    fn target(&self) -> (&str, &str) {
+        let id = &self.identity.id;
+        if self.writes_to_mirror { (&id.namespace, &id.name) } else { ("", &id.uid) }
+    }
+}
+
+impl Deref for PodKey {
+    type Target = Tracked;
+
+    fn deref(&self) -> &Tracked {
+        &self.0
+    }
+}
+
+impl PartialEq for PodKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.target() == other.target()
+    }
+}
+
+impl Eq for PodKey {}
+
+impl Hash for PodKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.target().hash(state);
+    }
+}
