@@ -37,6 +37,7 @@ async fn memory_is_bounded_by_what_is_tracked() {
     }
     pods_that_come_and_go(churn).await;
     publishes_after_finish().await;
+    a_list_among_other_feeds(churn).await;
 }
 
 async fn generic_layers(keys: isize) {
@@ -124,4 +125,27 @@ async fn publishes_after_finish() {
     let before = live_bytes();
     publish(200);
     assert!(live_bytes() - before < 1 << 10);
+}
+
+/// Allocations stand in for work, which a test cannot time. A scan that allocates nothing escapes.
+async fn a_list_among_other_feeds(others: usize) {
+    let writer = sample::writer();
+    let own: Vec<_> = (0..110).map(sample::pod).collect();
+    let mut feed = writer.feed();
+    let mut bytes_to_end_a_list = || {
+        feed.observe(&Event::Init);
+        own.iter().for_each(|pod| feed.observe(&Event::InitApply(pod.clone())));
+        let before = ALLOCATOR.stats().bytes_allocated;
+        feed.observe(&Event::InitDone);
+        ALLOCATOR.stats().bytes_allocated - before
+    };
+    assert!(writer.track_all(&own).iter().all(Result::is_ok));
+    let alone = bytes_to_end_a_list();
+    let mut other_feed = writer.feed();
+    for number in own.len()..own.len() + others {
+        sample::track(&writer, &mut other_feed, &sample::pod(number));
+    }
+    let among_others = bytes_to_end_a_list();
+    println!("- a list of 110 pods ends: {alone} B alone, {among_others} B among {others} others");
+    assert!(among_others <= alone + 1024);
 }

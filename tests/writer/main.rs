@@ -10,6 +10,7 @@ mod conformance;
 mod connection;
 mod examples;
 mod helpers;
+mod isolation;
 mod model;
 mod property;
 mod real_only;

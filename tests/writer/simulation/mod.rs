@@ -1,6 +1,7 @@
 //! A node's life in bad weather, on a paused clock, held to the six promises in
 //! `docs/guarantees.md`. A seed fixes the whole run.
 
+mod crowded;
 mod node;
 mod observer;
 mod weather;
@@ -53,6 +54,11 @@ fn small_nodes_keep_the_promises() {
 #[test]
 fn a_node_of_two_thousand_pods_keeps_the_promises() {
     for_each_seed(1, async |rng| drop(simulate(rng, 2000).await));
+}
+
+#[test]
+fn crowded_nodes_keep_the_bounds() {
+    for_each_seed(4, crowded::simulate);
 }
 
 #[test]

@@ -44,8 +44,8 @@ impl Node {
         let seconds = wall_clock.clone();
         let budget =
             [Budget::default(), Budget::new(pods as f64, 2), Budget::unlimited()][rng.usize(..3)];
-        // One shard: which shard a pod falls to depends on its UID, which no seed fixes.
-        let config = world.config().budget(budget).shards(1).max_in_flight(rng.usize(2..200));
+        let config = world.config().budget(budget).shards(rng.usize(1..=4));
+        let config = config.max_in_flight(rng.usize(2..200));
         let config = config
             .clock(move || SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.load(Relaxed)));
         let (observer, writer) = (Observer::start(&world).await, world.start(config.clone()));

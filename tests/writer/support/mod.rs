@@ -1,10 +1,14 @@
 //! A server behind a fault proxy, and the pods and statuses that the tests use.
 
+mod bounds;
+mod busy_node;
 mod fixtures;
 pub(crate) mod loopback;
 mod webhook;
 mod world;
 
+pub(crate) use bounds::*;
+pub(crate) use busy_node::*;
 pub(crate) use fixtures::*;
 pub(crate) use podstatus::testing::{Fault, Kind, Proxy, Sent};
 pub(crate) use webhook::{Verdict, Webhook};
