@@ -5,6 +5,7 @@
 //! and woken after it. `loom-tests` checks this file as it is.
 
 use super::progress::Keyed;
+use super::runtime::Clock;
 use super::scheduler::{Action, Grant, GroupId, News, Scheduler};
 use super::sink::Verdict;
 use super::{Config, Error, Key, Outcome, Slot};
@@ -20,6 +21,7 @@ use std::{sync::Arc, task::Waker, time::Duration};
 const FIRST_SHARD: usize = 0;
 
 pub(super) struct Dispatch<K, V, C: Cell<V>> {
+    pub(super) clock: Clock,
     state: Mutex<State<K, V, C>>,
     /// Changed only under the lock of `state`, and read without it.
     registry: DashMap<K, Slot<K, V, C>>,
@@ -85,7 +87,12 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             is_closed: false,
             is_stopped: false,
         };
-        Self { state: Mutex::new(state), registry: DashMap::with_shard_amount(16), shard_wakers }
+        Self {
+            clock: Clock::start(),
+            state: Mutex::new(state),
+            registry: DashMap::with_shard_amount(16),
+            shard_wakers,
+        }
     }
 
     pub(super) fn registry(&self) -> &DashMap<K, Slot<K, V, C>> {
@@ -132,9 +139,9 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         &self,
         shard: usize,
         batch: usize,
-        now: Duration,
         exchange: &mut Exchange<K, V, C>,
     ) -> Next {
+        let now = self.clock.now();
         self.locked(|state, wakers| {
             state.latest = state.latest.max(now);
             let now = state.latest;

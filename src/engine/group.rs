@@ -3,7 +3,6 @@
 use super::dispatch::Dispatch;
 use super::flush::flush;
 use super::permit::Permit;
-use super::runtime::Clock;
 use super::scheduler::{GroupId, Scheduler};
 use super::{Error, Handle, Key, Placement, Stats, Unconfirmed};
 use crate::coalesce::{Cell, Level, ReadBack};
@@ -19,7 +18,6 @@ use std::{fmt, sync::Weak, time::Duration};
 pub struct Group<K, V, C: Cell<V> = ReadBack<V>> {
     pub(super) dispatch: Weak<Dispatch<K, V, C>>,
     pub(super) id: GroupId,
-    pub(super) clock: Clock,
     pub(super) runtime: tokio::runtime::Handle,
 }
 
@@ -38,7 +36,7 @@ impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
     /// The handles of the group's keys.
     pub fn handles(&self) -> Vec<Handle<K, V, C>> {
         let handle = |slot| Handle { slot, dispatch: self.dispatch.clone() };
-        self.read(|scheduler| scheduler.slots(Some(self.id)).cloned().map(handle).collect())
+        self.read(|scheduler, _| scheduler.slots(Some(self.id)).cloned().map(handle).collect())
     }
 
     /// As [`Engine::permit`](super::Engine::permit), in the group's turn and held by its pause.
@@ -62,12 +60,12 @@ impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
 
     /// What is left of a pause that the sink reported for this group.
     pub fn pause_left(&self) -> Duration {
-        self.read(|scheduler| scheduler.paused_until(self.id)).saturating_sub(self.clock.now())
+        self.read(|scheduler, now| scheduler.paused_until(self.id).saturating_sub(now))
     }
 
     /// A snapshot of the group. It visits the group's keys, and no others.
     pub fn stats(&self) -> Stats {
-        self.read(|scheduler| scheduler.stats(Some(self.id), self.clock.now()))
+        self.read(|scheduler, now| scheduler.stats(Some(self.id), now))
     }
 
     /// As [`Engine::flush`](super::Engine::flush), for the group's keys.
@@ -87,11 +85,12 @@ impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
         }
     }
 
-    fn read<T: Default>(&self, read: impl FnOnce(&Scheduler<K, V, C>) -> T) -> T {
-        let dispatch = self.dispatch.upgrade();
-        dispatch
-            .map(|dispatch| dispatch.locked(|state, _| read(&state.scheduler)))
-            .unwrap_or_default()
+    /// `read` also gets the time.
+    fn read<T: Default>(&self, read: impl FnOnce(&Scheduler<K, V, C>, Duration) -> T) -> T {
+        self.dispatch.upgrade().map_or_else(T::default, |dispatch| {
+            let now = dispatch.clock.now();
+            dispatch.locked(|state, _| read(&state.scheduler, now))
+        })
     }
 
     fn adjust(&self, change: impl FnOnce(&mut Scheduler<K, V, C>)) {

@@ -2,7 +2,7 @@
 
 use super::dispatch::Dispatch;
 use super::traits::Traits;
-use super::{Error, Key, Slot, Ticket};
+use super::{Delay, Error, Key, Slot, Ticket};
 use crate::coalesce::{Cell, Closed, Level, ReadBack, Version};
 use std::fmt;
 use std::hash::Hash;
@@ -76,6 +76,17 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
     /// While writes fail or hang, keys that are unlike those are tried first.
     pub fn set_traits(&self, broad: impl Hash, narrow: impl Hash) {
         self.slot.tag().set_traits(Traits::of(broad, narrow));
+    }
+
+    /// The level at which the latest value waits, and what for. `None` if nothing is waiting.
+    pub fn delay(&self) -> Option<(Level, Delay)> {
+        let dispatch = self.dispatch.upgrade()?;
+        let now = dispatch.clock.now();
+        dispatch.adjust(|scheduler| {
+            // The shards may not have seen the latest publish yet.
+            scheduler.collect(now);
+            scheduler.delay(&self.slot, now)
+        })
     }
 
     /// See [`Slot::mark_ending`](crate::coalesce::Slot::mark_ending).

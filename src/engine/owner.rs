@@ -3,10 +3,10 @@
 use super::dispatch::Dispatch;
 use super::flush::flush;
 use super::permit::Permit;
-use super::runtime::{self, Clock};
+use super::runtime;
 use super::scheduler::GroupId;
 use super::shard::Shard;
-use super::{Budget, Config, ConfigError, Delay, Error, Group, GroupConfig, Handle, Key};
+use super::{Budget, Config, ConfigError, Error, Group, GroupConfig, Handle, Key};
 use super::{Placement, Sink, Slot, Stats, Unconfirmed};
 use crate::coalesce::{Cell, Level, ReadBack, TakeOnly};
 use std::{borrow::Borrow, fmt, hash::Hash, sync::Arc, time::Duration};
@@ -22,7 +22,6 @@ const SHARED_BATCH: usize = 16;
 /// what is waiting first.
 pub struct Engine<K: Key, V, C: Cell<V> = ReadBack<V>> {
     dispatch: Arc<Dispatch<K, V, C>>,
-    clock: Clock,
     tasks: Vec<AbortHandle>,
     runtime: tokio::runtime::Handle,
 }
@@ -56,14 +55,14 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
         let runtime = runtime::current().ok_or(ConfigError::NoRuntime)?;
         let shards = config.shards.unwrap_or_else(|| runtime.metrics().num_workers().min(4));
         let dispatch = Arc::new(Dispatch::new(config, shards));
-        let (sink, clock) = (Arc::new(sink), Clock::start());
+        let sink = Arc::new(sink);
         let batch = if shards == 1 { BATCH } else { SHARED_BATCH };
         let spawn = |number| {
-            let shard = Shard { dispatch: dispatch.clone(), clock, number, batch };
+            let shard = Shard { dispatch: dispatch.clone(), number, batch };
             runtime.spawn(shard.run(sink.clone())).abort_handle()
         };
         let tasks = (0..shards).map(spawn).collect();
-        Ok(Self { dispatch, clock, tasks, runtime })
+        Ok(Self { dispatch, tasks, runtime })
     }
 
     /// Adds a group, which stays until it is [shut down](Group::shutdown).
@@ -76,7 +75,6 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
         Ok(Group {
             id: self.dispatch.locked(|state, _| state.scheduler.add_group(&config)),
             dispatch: Arc::downgrade(&self.dispatch),
-            clock: self.clock,
             runtime: self.runtime.clone(),
         })
     }
@@ -118,19 +116,9 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
         Permit::new(Arc::downgrade(&self.dispatch), GroupId::DEFAULT, level).await
     }
 
-    /// The level at which a key's latest value waits, and what for. `None` if nothing is waiting.
-    pub fn delay(&self, key: &Handle<K, V, C>) -> Option<(Level, Delay)> {
-        let now = self.now();
-        self.dispatch.adjust(|scheduler| {
-            // The shards may not have seen the latest publish yet.
-            scheduler.collect(now);
-            scheduler.delay(&key.slot, now)
-        })
-    }
-
     /// The time since the engine started: the clock of [`Placement::first_wait_from`].
     pub fn now(&self) -> Duration {
-        self.clock.now()
+        self.dispatch.clock.now()
     }
 
     /// Changes the budget from now on.

@@ -1,7 +1,6 @@
 //! A shard's task: runs its writes side by side, and sleeps when there is nothing to do.
 
 use super::dispatch::{Dispatch, Exchange, Next};
-use super::runtime::Clock;
 use super::scheduler::{Grant, News};
 use super::sink::Verdict;
 use super::{Key, Outcome, Sink};
@@ -22,7 +21,6 @@ type Droppers = Mutex<BTreeMap<u64, AbortHandle>>;
 
 pub(super) struct Shard<K: Key, V, C: Cell<V>> {
     pub(super) dispatch: Arc<Dispatch<K, V, C>>,
-    pub(super) clock: Clock,
     pub(super) number: usize,
     /// The most writes that it starts in one step.
     pub(super) batch: usize,
@@ -49,8 +47,7 @@ impl<K: Key, V, C: Cell<V>> Shard<K, V, C> {
                 while let Poll::Ready(Some(ended)) = writes.poll_next_unpin(context) {
                     exchange.ended.push(ended);
                 }
-                let next =
-                    self.dispatch.step(self.number, self.batch, self.clock.now(), &mut exchange);
+                let next = self.dispatch.step(self.number, self.batch, &mut exchange);
                 exchange.news.drain(..).for_each(log);
                 for id in exchange.abandoned.drain(..) {
                     lock(&droppers).get(&id).into_iter().for_each(AbortHandle::abort);
@@ -76,7 +73,8 @@ impl<K: Key, V, C: Cell<V>> Shard<K, V, C> {
                 let Next::Sleep(deadline) = next else {
                     continue;
                 };
-                let Some(deadline) = deadline.and_then(|time| self.clock.instant(time)) else {
+                let Some(deadline) = deadline.and_then(|time| self.dispatch.clock.instant(time))
+                else {
                     return Poll::Pending;
                 };
                 if timer.deadline() != deadline {

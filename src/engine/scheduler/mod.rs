@@ -49,10 +49,12 @@ impl GroupId {
     pub(super) const DEFAULT: Self = Self { number: 0, serial: 0 };
 }
 
+/// By number.
+type Groups<K, V, C> = Vec<Option<Box<Group<K, V, C>>>>;
+
 pub(super) struct Scheduler<K, V, C: Cell<V>> {
     queue: Queue<K, V, C>,
-    /// By number.
-    groups: Vec<Option<Box<Group<K, V, C>>>>,
+    groups: Groups<K, V, C>,
     vacant_numbers: Vec<u32>,
     /// The groups whose offer must be worked out again.
     stale: Vec<u32>,
@@ -296,11 +298,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     }
 }
 
-fn mark_stale<K, V, C: Cell<V>>(
-    groups: &mut [Option<Box<Group<K, V, C>>>],
-    stale: &mut Vec<u32>,
-    number: u32,
-) {
+fn mark_stale<K, V, C: Cell<V>>(groups: &mut Groups<K, V, C>, stale: &mut Vec<u32>, number: u32) {
     if let Some(group) = &mut groups[number as usize]
         && !std::mem::replace(&mut group.is_stale, true)
     {
