@@ -1,23 +1,24 @@
 //! A whole node agent, on a runtime that only pretends: `minimal_agent NODE`.
 //!
-//! It reports every pod bound to that node as running, so use a node that has no real agent.
+//! Use a node that has no real agent. A pod runs until it is deleted, or is given the annotation
+//! `pretend/exit: "CODE"`. With `pretend/evict` too, that exit is an eviction.
 
 use futures_util::StreamExt;
-use podstatus::k8s_openapi::api::core::v1::{Pod, PodStatus};
-use podstatus::kube::runtime::{WatchStreamExt, watcher};
-use podstatus::{Config, Error, Writer, kube, status};
+use podstatus::k8s_openapi::api::core::v1::Pod;
+use podstatus::kube::{self, ResourceExt, runtime::WatchStreamExt, runtime::watcher};
+use podstatus::{Config, Transport, Writer, status::Report};
 use serde_json::json;
-use std::time::Duration;
+use std::{error::Error, time::Duration};
 
 #[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
+async fn main() -> Result<(), Box<dyn Error>> {
     let node = std::env::args().nth(1).ok_or("usage: minimal_agent NODE")?;
-    let cluster = kube::Config::infer().await?;
+    let transport = Transport::from_kube_config(kube::Config::infer().await?)?;
     let config = Config::for_feeds().on_event(|event| println!("{event}"));
-    let writer = Writer::start(cluster.clone(), config)?;
+    let writer = Writer::with_transport(transport.clone(), config)?;
 
     let on_node = watcher::Config::default().fields(&format!("spec.nodeName={node}"));
-    let events = watcher(kube::Api::<Pod>::all(cluster.try_into()?), on_node).default_backoff();
+    let events = watcher(kube::Api::<Pod>::all(transport.kube_client()), on_node).default_backoff();
     let (mut events, mut feed) = (Box::pin(events.take_until(terminated()?)), writer.feed());
     while let Some(event) = events.next().await {
         let Ok(event) = event.inspect_err(|error| eprintln!("{error}")) else { continue };
@@ -30,39 +31,31 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
-fn sync(writer: &Writer, pod: &Pod) -> Result<(), Error> {
+fn sync(writer: &Writer, pod: &Pod) -> Result<(), Box<dyn Error>> {
     let handle = writer.track(pod)?;
-    if pod.metadata.deletion_timestamp.is_some() {
-        handle.finish();
-    } else if handle.status().container_statuses.is_none() {
-        handle.publish(status::derive(pod, start_containers(pod)))?;
+    if pod.annotations().contains_key("pretend/evict") {
+        handle.evict("Evicted", "The node pretends to be low on memory")?;
     }
-    // The pretend readiness probes pass a second later.
-    tokio::spawn(async move {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        for container in handle.status().container_statuses.into_iter().flatten() {
-            handle.set_container_ready(&container.container_id.unwrap_or_default(), true);
-        }
-    });
+    let asked = pod.annotations().get("pretend/exit").and_then(|code| code.parse().ok());
+    let exit = asked.or(pod.metadata.deletion_timestamp.as_ref().map(|_| 0));
+    let state = exit.map_or(json!({"running": {}}), |it| json!({"terminated": {"exitCode": it}}));
+    for container in pod.spec.iter().flat_map(|spec| &spec.containers) {
+        let (name, image) = (&container.name, &container.image);
+        let id = format!("pretend://{name}");
+        let seen = json!({"name": name, "image": image, "containerID": id, "state": state});
+        handle.report(Report::new([serde_json::from_value(seen)?]).pod_ips(["192.0.2.1"]))?;
+        handle.set_container_ready(&id, true); // Every probe passes.
+    }
+    if exit.is_some() {
+        handle.finish();
+    }
     Ok(())
 }
 
-fn start_containers(pod: &Pod) -> PodStatus {
-    let started = pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| {
-        let (name, id) = (&container.name, format!("pretend://{}", container.name));
-        json!({"name": name, "containerID": id, "image": container.image, "state": {"running": {}}})
-    });
-    serde_json::from_value(json!({"containerStatuses": Vec::from_iter(started)}))
-        .unwrap_or_default()
-}
-
-#[cfg(unix)]
 fn terminated() -> std::io::Result<impl Future> {
+    #[cfg(unix)]
     let mut signal = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut signal = tokio::signal::windows::ctrl_c()?;
     Ok(async move { signal.recv().await })
-}
-
-#[cfg(not(unix))]
-fn terminated() -> std::io::Result<impl Future> {
-    Ok(tokio::signal::ctrl_c())
 }

@@ -40,8 +40,8 @@ pub use {
     k8s_openapi, kube,
     status::Refusal,
     writer::{
-        Config, Error, Event, EventKind, Feed, PodHandle, PodId, Requests, Stats, Ticket,
-        Unconfirmed, WatchHealth, Writer,
+        Config, Error, Event, EventKind, Feed, PodHandle, PodId, Requests, ResizePending, Stats,
+        Ticket, Unconfirmed, WatchHealth, Writer,
     },
 };
 

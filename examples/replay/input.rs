@@ -13,6 +13,8 @@ const MESSAGE_BYTES: usize = 500;
 
 pub(crate) enum Command {
     Publish(Vec<Pod>),
+    Report(Pod),
+    Fail(Pod),
     Finish(Pod),
     Force(Pod),
     Forget(Pod),
@@ -73,7 +75,9 @@ fn shorten(message: String) -> String {
 
 fn commands(mut value: Value) -> Vec<Result<Command, String>> {
     let calls = [
-        ("finish", Command::Finish as fn(_) -> _),
+        ("report", Command::Report as fn(_) -> _),
+        ("fail", Command::Fail),
+        ("finish", Command::Finish),
         ("force", Command::Force),
         ("forget", Command::Forget),
     ];
@@ -82,7 +86,9 @@ fn commands(mut value: Value) -> Vec<Result<Command, String>> {
             return vec![Err(format!("{name:?} must be the only field of its object"))];
         }
         let mut argument = value[name].take();
-        argument.as_object_mut().map(|fields| fields.remove("status"));
+        if !["report", "fail"].contains(&name) {
+            argument.as_object_mut().map(|fields| fields.remove("status"));
+        }
         return vec![pod(argument).map(call)];
     }
     let items = match value.get_mut("items").map(Value::take).unwrap_or(value) {
@@ -105,7 +111,7 @@ fn commands(mut value: Value) -> Vec<Result<Command, String>> {
 
 fn pod(value: Value) -> Result<Pod, String> {
     if !value["metadata"].is_object() {
-        return Err("expected a Pod with its metadata, a list of Pods, or finish, force or forget with a Pod".into());
+        return Err("expected a Pod with its metadata, a list of Pods, or report, fail, finish, force or forget with a Pod".into());
     }
     // A misspelt `status` would otherwise pass for a pod that has none.
     let mut fields = value.as_object().into_iter().flat_map(|fields| fields.keys());

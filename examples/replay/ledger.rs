@@ -2,7 +2,7 @@
 
 use crate::{input::Command, say};
 use futures_util::FutureExt;
-use podstatus::k8s_openapi::api::core::v1::Pod;
+use podstatus::k8s_openapi::api::core::v1::{Pod, PodStatus};
 use podstatus::{Error, PodHandle, Ticket, Writer};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -32,6 +32,14 @@ impl<'a> Ledger<'a> {
                         (Err(error), _) => self.record(&pod, Err(error)),
                     }
                 }
+            }
+            Command::Report(mut pod) => {
+                let seen = pod.status.take().unwrap_or_default();
+                self.record(&pod, self.writer.track(&pod).and_then(|handle| handle.report(seen)))
+            }
+            Command::Fail(mut pod) => {
+                let why = pod.status.take().unwrap_or_default();
+                self.record(&pod, self.writer.track(&pod).and_then(|handle| fail(&handle, &why)))
             }
             Command::Finish(pod) => {
                 self.record(&pod, self.writer.track(&pod).map(|handle| handle.finish()))
@@ -70,7 +78,26 @@ impl<'a> Ledger<'a> {
                 Err(error) => _ = failures.insert(key, error),
             }
         }
-        failures.into_iter().map(|((name, _), error)| format!("{name}: {error}")).collect()
+        let held = self
+            .writer
+            .pods()
+            .into_iter()
+            .filter_map(|pod| pod.held_phase().map(|held| format!("{}: {held}", pod.id())));
+        failures
+            .into_iter()
+            .map(|((name, _), error)| format!("{name}: {error}"))
+            .chain(held)
+            .collect()
+    }
+}
+
+fn fail(pod: &PodHandle, why: &PodStatus) -> Result<Ticket, Error> {
+    let [reason, message] =
+        [&why.reason, &why.message].map(|text| text.as_deref().unwrap_or_default());
+    let mut conditions = why.conditions.iter().flatten();
+    match conditions.any(|found| found.type_ == "DisruptionTarget" && found.status == "True") {
+        true => pod.evict(reason, message),
+        false => pod.fail(reason, message),
     }
 }
 

@@ -14,7 +14,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 #[derive(Parser)]
 #[command(
     about = "Writes the pod statuses on standard input to the cluster in KUBECONFIG",
-    after_help = "Input is a stream of JSON values or YAML documents: a Pod, a list of Pods, {\"finish\": POD}, {\"force\": POD} or {\"forget\": POD}."
+    after_help = "Input is a stream of JSON values or YAML documents: a Pod, a list of Pods, {\"report\": POD}, {\"fail\": POD}, {\"finish\": POD}, {\"force\": POD} or {\"forget\": POD}."
 )]
 struct Options {
     /// The node that the pods are bound to.

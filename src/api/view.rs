@@ -1,6 +1,7 @@
 //! One version of a pod as the server holds it, cut down to what the writer needs.
 
 use super::is_name;
+pub(crate) use crate::status::is_mirror;
 use crate::status::{Phase, Spec};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use k8s_openapi::jiff::Timestamp;
@@ -9,7 +10,6 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, value::RawValue};
 use std::{cmp::Ordering, sync::Arc};
 
-const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 /// Several times the largest pod that a server stores, escapes included.
 pub(super) const MAX_POD_BYTES: usize = 16 << 20;
 
@@ -52,6 +52,7 @@ struct Metadata {
     namespace: String,
     name: String,
     resource_version: String,
+    generation: Option<i64>,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<IgnoredAny>,
     annotations: Option<Annotations>,
@@ -73,15 +74,11 @@ impl From<Wire> for View {
             created: metadata.creation_timestamp,
             deleting: metadata.deletion_timestamp.is_some(),
             is_mirror: metadata.annotations.is_some_and(|annotations| annotations.mirror.is_some()),
-            spec: Arc::new(spec),
+            spec: Arc::new(spec.stored(metadata.generation, metadata.deletion_timestamp.is_some())),
             status: status.unwrap_or_default().into(),
             exact: true,
         }
     }
-}
-
-pub(crate) fn is_mirror(pod: &Pod) -> bool {
-    pod.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(MIRROR_ANNOTATION))
 }
 
 impl View {
@@ -96,7 +93,9 @@ impl View {
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             deleting: metadata.deletion_timestamp.is_some(),
             is_mirror: is_mirror(pod),
-            spec: Arc::new(Spec::of(pod)),
+            spec: Arc::new(
+                Spec::of(pod).stored(metadata.generation, metadata.deletion_timestamp.is_some()),
+            ),
             status: serde_json::value::to_raw_value(&pod.status).ok()?.into(),
             exact: false,
         })

@@ -6,7 +6,7 @@ use super::refusals::Refusals;
 use super::server_copy::Known;
 use crate::api::UnknownFields;
 use crate::status::{Accepted, Basis, Context, Meaning, Ownership, Refusal};
-use crate::status::{compose, plainly_differs, respell_like};
+use crate::status::{claims_readiness, compose, plainly_differs, respell_like};
 use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::Value;
 use std::sync::OnceLock;
@@ -27,7 +27,7 @@ pub(super) enum Source {
     /// A part of it, since the whole is refused.
     Part,
     /// The last status that stood, since no part of the latest will do.
-    Earlier(Accepted),
+    Earlier(Box<Accepted>),
 }
 
 impl Draft {
@@ -69,12 +69,13 @@ impl Draft {
         };
         // The previous status stands, so it is still repaired and follows the gates.
         let earlier = |refusal: &Refusal| {
-            let never_written = || stored.start_time.is_some().then(Accepted::default);
+            let needs_care = stored.start_time.is_some() || claims_readiness(&stored);
+            let never_written = || needs_care.then(Accepted::default);
             let last_good = agreement.last_good().cloned().or_else(never_written)?;
-            let last_good = last_good.no_readier_than(accepted, wall);
+            let last_good = last_good.no_readier_than(accepted);
             let (wanted, _) =
                 Basis::for_(&last_good).find_map(|basis| attempt(&last_good, basis).ok())?;
-            Some((wanted, Source::Earlier(last_good), Some(refusal.clone())))
+            Some((wanted, Source::Earlier(Box::new(last_good)), Some(refusal.clone())))
         };
 
         let (wanted, source, refusal) = match attempt(accepted, Basis::All) {

@@ -2,36 +2,58 @@
 
 use super::carry::Carried;
 use super::conditions;
+use super::doubt::Doubt;
 use super::ending::{Phase, is_terminal};
-use super::probe::Probe;
-use super::spec::Kind;
+use super::probe::PendingProbe;
+use super::reported::Reported;
 use super::stamps::Stamp;
-use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
+use super::steps::PastFailures;
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use k8s_openapi::jiff::Timestamp;
 use std::sync::Arc;
+
+/// How many foreign condition types are reported for one pod, and how much of each.
+const FOREIGN_TYPES_KEPT: usize = 16;
+const TYPE_BYTES: usize = 316;
 
 /// Everything that a pod's caller has said so far: the value in its slot.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Accepted {
     pub(super) published: Option<Published>,
     pub(super) failure: Option<Arc<Phase>>,
+    /// The failure is the node's doing, and not the pod's.
+    pub(super) disrupted: bool,
     pub(super) finished: bool,
     /// No bare `fail` or `finish` has come since the last status.
     pub(super) ends_with_a_status: bool,
     /// When `fail` or `finish` was first called.
     pub(super) ended_at: Option<Timestamp>,
     pub(super) probes: Vec<PendingProbe>,
-    /// Exits that later statuses no longer show, and that still limit what may follow.
-    pub(super) hidden_exits: Vec<(Kind, ContainerStatus)>,
+    pub(super) past_failures: PastFailures,
+    /// The bad news in the statuses that were refused since the last accepted one.
+    pub(super) doubt: Option<Arc<Doubt>>,
+    /// It stands in for a refused status, so where it clashes with the server's, it gives way.
+    pub(super) is_fallback: bool,
+    pub(super) types: Option<Arc<ConditionTypes>>,
     /// Counts the calls that asked for a write whatever the server holds.
     pub(crate) forced: u64,
     /// Counts all calls.
     pub(crate) serial: u64,
 }
 
+/// Few pods have any, so these are kept apart.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct ConditionTypes {
+    /// Set or removed by a call of their own, which stands when a later status leaves them out.
+    pub(super) pinned: Vec<String>,
+    /// Given, but never sent. The list only grows.
+    foreign: Vec<String>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Published {
     pub(super) status: Arc<PodStatus>,
+    pub(super) extent: Extent,
     /// One for each of the status's conditions.
     pub(super) stamps: Box<[Stamp]>,
     pub(super) start_time: Timestamp,
@@ -42,9 +64,37 @@ pub(super) struct Published {
     pub(super) before_end: Option<Arc<Phase>>,
 }
 
+/// How much of the pod's status the caller has given.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Extent {
+    /// By `publish`: what it lacks is cleared.
+    Whole,
+    /// By updates and setters alone: what it lacks is as the server has it.
+    Part,
+    /// By `report`: as `Part`, and the phase and the conditions are derived.
+    Reported(Arc<Reported>),
+}
+
 impl Published {
+    pub(super) fn reported(&self) -> Option<&Reported> {
+        match &self.extent {
+            Extent::Reported(reported) => Some(reported),
+            Extent::Whole | Extent::Part => None,
+        }
+    }
+
+    /// Whether its phase and readiness may turn out otherwise beside the server's copy.
+    pub(super) fn is_incomplete(&self) -> bool {
+        match &self.extent {
+            Extent::Whole => false,
+            Extent::Part => true,
+            Extent::Reported(reported) => reported.is_incomplete,
+        }
+    }
+
     pub(super) fn last_live_phase(&self) -> Option<Arc<Phase>> {
-        let is_live = self.status.phase.is_some() && !is_terminal(&self.status);
+        let is_live =
+            self.status.phase.is_some() && !is_terminal(&self.status) && !self.is_incomplete();
         self.before_end.clone().or_else(|| is_live.then(|| Arc::new(Phase::of(&self.status))))
     }
 
@@ -54,17 +104,13 @@ impl Published {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct PendingProbe {
-    pub(super) probe: Probe,
-    pub(super) stamp: Stamp,
-    /// False once a later publish has given the conditions.
-    pub(super) decides_conditions: bool,
-}
-
 impl Accepted {
     pub(crate) fn status(&self) -> Option<&PodStatus> {
         self.published.as_ref().map(|published| &*published.status)
+    }
+
+    pub(super) fn reported(&self) -> Option<&Reported> {
+        self.published.as_ref()?.reported()
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -80,12 +126,55 @@ impl Accepted {
         self.ends_with_a_status
     }
 
-    pub(crate) fn has_pending_probes(&self) -> bool {
-        !self.probes.is_empty()
+    /// Whether [`status`](Self::status) may show another readiness than the one that is written.
+    pub(super) fn readiness_is_unsure(&self) -> bool {
+        self.doubt.is_some() || self.published.as_ref().is_some_and(Published::is_incomplete)
+    }
+
+    /// Whether [`status`](Self::status) is not enough to tell how urgent a change is.
+    pub(crate) fn needs_the_server(&self) -> bool {
+        !self.probes.is_empty() || self.readiness_is_unsure()
     }
 
     pub(crate) fn forced(mut self) -> Self {
         self.forced += 1;
+        self
+    }
+
+    pub(super) fn pinned(&self) -> &[String] {
+        self.types.as_ref().map_or(&[], |types| &types.pinned)
+    }
+
+    pub(super) fn is_pinned(&self, type_: &str) -> bool {
+        self.pinned().iter().any(|pinned| pinned == type_)
+    }
+
+    pub(super) fn pin(&mut self, type_: &str) {
+        if !self.is_pinned(type_) {
+            Arc::make_mut(self.types.get_or_insert_default()).pinned.push(type_.to_owned());
+        }
+    }
+
+    pub(super) fn unpin(&mut self, is_released: impl Fn(&str) -> bool) {
+        let has_any = self.pinned().iter().any(|type_| is_released(type_));
+        if let Some(types) = self.types.as_mut().filter(|_| has_any) {
+            Arc::make_mut(types).pinned.retain(|type_| !is_released(type_));
+        }
+    }
+
+    /// The types of the conditions that were given and are never sent, in the order first seen.
+    pub(crate) fn foreign_conditions(&self) -> &[String] {
+        self.types.as_ref().map_or(&[], |types| &types.foreign)
+    }
+
+    pub(crate) fn noting_foreign(mut self, types: &[String]) -> Self {
+        for type_ in types {
+            let type_ = &type_[..type_.floor_char_boundary(TYPE_BYTES)];
+            let known = self.foreign_conditions();
+            if known.len() < FOREIGN_TYPES_KEPT && !known.iter().any(|known| known == type_) {
+                Arc::make_mut(self.types.get_or_insert_default()).foreign.push(type_.to_owned());
+            }
+        }
         self
     }
 }

@@ -3,21 +3,20 @@
 //! This runs on the caller's thread for every call, so these rules hold however many statuses
 //! coalesce. The rules that need the server's status wait for `compose`.
 
-use super::accepted::{Accepted, PendingProbe, Published};
-use super::carry::{Carried, carry_fields};
+use super::accepted::{Accepted, Extent, Published};
+use super::carry::{self, Carried};
 use super::conditions::{self, READY};
-use super::containers::{self, check_step, find};
-use super::ending::{FAILED, Phase, as_lost, claims_readiness, is_terminal, withdraw_readiness};
-use super::probe::{Probe, ProbeKind, derive_readiness};
-use super::spec::{Kind, Spec};
-use super::stamps::{self, Stamp};
-use super::{MAX_STATUS_BYTES, Refusal};
-use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+use super::containers::{self, KILLED, terminated};
+use super::ending::{self, Phase, is_terminal, terminal_phase};
+use super::index::{Specs, Statuses};
+use super::phase::FAILED;
+use super::spec::Spec;
+use super::steps::{self, PastFailures};
+use super::{Refusal, gates, size, stamps};
+use k8s_openapi::api::core::v1::PodStatus;
 use k8s_openapi::jiff::Timestamp;
+use std::borrow::Cow;
 use std::sync::Arc;
-
-/// Probe results kept for containers that only the server may know, beyond two a container.
-const SPARE_PROBES: usize = 16;
 
 /// What admission knows of the pod.
 pub(crate) struct Admission<'a> {
@@ -30,70 +29,101 @@ pub(crate) struct Admission<'a> {
 }
 
 impl Accepted {
-    /// Accepts `given`, which has been through `prepare`.
+    /// Accepts `given`, which has been through `prepare`, as the whole status.
     pub(crate) fn publish(
         &self,
         given: &Arc<PodStatus>,
         pod: &Admission<'_>,
     ) -> Result<Self, Refusal> {
-        if self.failure.is_some() && self.final_phase(pod) != Some(FAILED) {
-            // The server turned out to have succeeded already, so `fail` never held.
-            return Self { failure: None, ..self.clone() }.publish(given, pod);
-        }
-        if self.failure.is_none() {
-            check_phase(self.final_phase(pod), given.phase.as_deref())?;
-        }
-        let (mut status, mut carried) = (given.clone(), Carried::default());
-        if let Some(previous) = self.status() {
+        let base = self.base_for(given, pod)?;
+        let mut status = given.clone();
+        let mut carried = Carried::default();
+        carry::release_addresses(&mut status);
+        if let Some(previous) = base.status() {
+            let specs = Specs::of(pod.spec);
+            let statuses = Statuses::of(given);
             for (kind, old) in containers::all(previous) {
-                let in_spec = || {
-                    pod.spec.container_count() == 0 || pod.spec.position(kind, &old.name).is_some()
-                };
-                if find(given, kind, &old.name).is_none() && in_spec() {
-                    containers::put(Arc::make_mut(&mut status), kind, old.clone());
+                let in_spec = || specs.are_unknown() || specs.get(kind, &old.name).is_some();
+                if statuses.get(kind, &old.name).is_none() && in_spec() {
+                    containers::append(Arc::make_mut(&mut status), [(kind, old.clone())]);
                     carried.containers.push(old.name.clone());
                 }
             }
-            carry_fields(previous, &mut status, &mut carried);
+            carry::carry_fields(previous, &mut status, &mut carried);
+            carry::carry_into_the_end(previous, &mut status);
+            if is_terminal(previous) {
+                Phase::of(previous).explain(Arc::make_mut(&mut status));
+            }
+            carry::carry_probe_times(previous, &mut status);
+            let pinned = base.pinned().iter().map(String::as_str);
+            carry::carry_conditions(previous, &mut status, pinned);
         }
-        let hidden_exits = self.hidden_exits(&status, pod.spec)?;
-        let omits_some = containers::all(&status).count() < pod.spec.container_count();
-        let is_open = |pending: &&PendingProbe| {
-            omits_some && !containers::all(&status).any(|(_, found)| pending.probe.finds(found))
-        };
-        let kept = self.probes.iter().filter(is_open);
-        let probes = kept
-            .map(|pending| PendingProbe { decides_conditions: false, ..pending.clone() })
-            .collect();
-        let mut next = self.with_status(status, carried, probes, pod);
-        (next.hidden_exits, next.ends_with_a_status) = (hidden_exits, true);
+        let past_failures = base.check_steps(&status, false, pod)?;
+        let probes = base.probes_left_open_by(&status, pod.spec);
+        let mut next = base.with_status(status, Extent::Whole, carried, pod);
+        next.probes = probes;
+        next.past_failures = past_failures;
+        next.doubt = None;
+        next.ends_with_a_status = true;
+        next.unpin(|type_| conditions::get(given, type_).is_some());
         Ok(next.probed(false))
     }
 
-    /// This status, with each container unready that `latest` has unready. It is what may be said
-    /// while `latest` is refused.
-    pub(crate) fn no_readier_than(mut self, latest: &Self, now: Timestamp) -> Self {
-        let unready =
-            latest.status().into_iter().flat_map(containers::all).filter(|(_, found)| !found.ready);
-        let is_ready_here = |id: &String| {
-            self.status().is_none_or(|status| {
-                containers::all(status)
-                    .any(|(_, found)| found.ready && found.container_id.as_ref() == Some(id))
-            })
-        };
-        let ids: Vec<_> = unready
-            .filter_map(|(_, found)| found.container_id.clone())
-            .filter(is_ready_here)
-            .collect();
-        self.probes.extend(ids.into_iter().map(|container_id| PendingProbe {
-            probe: Probe { container_id, kind: ProbeKind::Readiness, passed: false },
-            stamp: Stamp { at: now, flips: 0 },
-            decides_conditions: true,
-        }));
-        self
+    /// What `given` builds on, unless its size or its phase rules it out.
+    pub(super) fn base_for(
+        &self,
+        given: &PodStatus,
+        pod: &Admission<'_>,
+    ) -> Result<Cow<'_, Self>, Refusal> {
+        size::check(size::of(given))?;
+        let mut base = Cow::Borrowed(self);
+        let is_alive = || containers::all(given).any(|(_, found)| terminated(found).is_none());
+        if pod.is_static && self.finished && !is_terminal(given) && is_alive() {
+            // Its manifest was put back. The UID is the same, and the life is a new one.
+            let Self { forced, serial, .. } = *self;
+            let fresh = Self { forced, serial, ..Self::default() };
+            base = Cow::Owned(fresh.noting_foreign(self.foreign_conditions()));
+        }
+        if base.failure.is_some() && base.final_phase(pod) != Some(FAILED) {
+            // The server turned out to have succeeded already, so `fail` never held.
+            base.to_mut().failure = None;
+            base.to_mut().disrupted = false;
+        }
+        if base.failure.is_none() {
+            check_phase(base.final_phase(pod), given.phase.as_deref())?;
+        }
+        Ok(base)
     }
 
-    fn probed(mut self, probed: bool) -> Self {
+    /// Refuses `next` if a container of it may not follow what was accepted.
+    pub(super) fn check_steps(
+        &self,
+        next: &PodStatus,
+        is_report: bool,
+        pod: &Admission<'_>,
+    ) -> Result<PastFailures, Refusal> {
+        let Some(previous) = self.status() else {
+            return Ok(PastFailures::default());
+        };
+        let specs = Specs::of(pod.spec);
+        let next = Statuses::of(next);
+        let are_lost = self.finished && ending::assumed_exit_code(self.final_phase(pod)) != 0;
+        for (kind, old) in containers::all(previous) {
+            let Some(new) = next.get(kind, &old.name) else { continue };
+            if is_report && steps::is_init_rerun(kind, old, new) {
+                continue;
+            }
+            steps::check(&specs, kind, old, new)?;
+            if are_lost && terminated(old).is_none() {
+                let mut lost = old.clone();
+                ending::stop(&mut lost, KILLED);
+                steps::check_failure_stands(&specs, kind, &lost, new)?;
+            }
+        }
+        self.past_failures.after(previous, &next, &specs)
+    }
+
+    pub(super) fn probed(mut self, probed: bool) -> Self {
         self.published.iter_mut().for_each(|published| published.probed = probed);
         self
     }
@@ -106,10 +136,7 @@ impl Accepted {
         pod: &Admission<'_>,
     ) -> Result<Self, Refusal> {
         check_phase(self.final_phase(pod), Some(FAILED))?;
-        let bytes = reason.len() + message.len();
-        if bytes > MAX_STATUS_BYTES {
-            return Err(Refusal::TooLarge { bytes });
-        }
+        size::check(reason.len() + message.len())?;
         let mut next = self.clone();
         next.failure.get_or_insert_with(|| {
             if let Some(published) = &mut next.published {
@@ -122,6 +149,16 @@ impl Accepted {
         Ok(next.ended(pod))
     }
 
+    /// As `fail`, for a failure that is the node's doing.
+    pub(crate) fn evict(
+        &self,
+        reason: &str,
+        message: &str,
+        pod: &Admission<'_>,
+    ) -> Result<Self, Refusal> {
+        Ok(Self { disrupted: true, ..self.fail(reason, message, pod)? })
+    }
+
     pub(crate) fn finish(&self, pod: &Admission<'_>) -> Self {
         Self { finished: true, ..self.clone() }.ended(pod)
     }
@@ -131,144 +168,96 @@ impl Accepted {
         given: &Arc<PodStatus>,
         pod: &Admission<'_>,
     ) -> Result<Self, Refusal> {
-        Ok(Self { ends_with_a_status: true, ..self.publish(given, pod)?.finish(pod) })
+        // The last exits must not be lost to a phase that someone else chose. That phase stands,
+        // and an event tells of the clash.
+        let is_overruled = self.is_overruled(given, pod);
+        let pod = Admission { stored_end: pod.stored_end.filter(|_| !is_overruled), ..*pod };
+        Ok(Self { ends_with_a_status: !is_overruled, ..self.publish(given, &pod)?.finish(&pod) })
     }
 
-    /// Records a probe's result. `None` if it changes nothing.
-    pub(crate) fn probe(
-        &self,
-        container_id: &str,
-        kind: ProbeKind,
-        passed: bool,
-        pod: &Admission<'_>,
-    ) -> Option<Self> {
-        let probe = Probe { container_id: container_id.to_owned(), kind, passed };
-        if let Some(published) = &self.published {
-            let known = || containers::all(&published.status).map(|(_, container)| container);
-            if known().any(|container| probe.changes(container)) {
-                let mut status = PodStatus::clone(&published.status);
-                probe.apply(&mut status);
-                let probed = published.probed || kind == ProbeKind::Readiness;
-                if kind == ProbeKind::Readiness {
-                    derive_readiness(&mut status, pod.spec);
-                }
-                let (carried, probes) = (published.carried.clone(), self.probes.clone());
-                return Some(
-                    self.with_status(Arc::new(status), carried, probes, pod).probed(probed),
-                );
-            }
-            if known().any(|container| probe.finds(container))
-                || known().count() >= pod.spec.container_count()
-            {
-                return None;
-            }
-        }
-        // The container may be in the server's status, which is the baseline for it.
-        let mut next = self.clone();
-        let same =
-            |old: &PendingProbe| old.probe.container_id == container_id && old.probe.kind == kind;
-        let earlier = next.probes.iter().position(same).map(|at| next.probes.remove(at));
-        if earlier
-            .as_ref()
-            .is_some_and(|earlier| earlier.probe.passed == passed && earlier.decides_conditions)
-        {
-            return None;
-        }
-        if next.probes.len() >= 2 * pod.spec.container_count() + SPARE_PROBES {
-            next.probes.remove(0);
-        }
-        let stamp = Stamp {
-            at: (pod.now)(),
-            flips: earlier.is_some_and(|earlier| earlier.probe.passed != passed).into(),
-        };
-        next.probes.push(PendingProbe { probe, stamp, decides_conditions: true });
-        Some(next)
+    /// Whether `given` clashes with a terminal phase on the server that did not come from here.
+    pub(super) fn is_overruled(&self, given: &PodStatus, pod: &Admission<'_>) -> bool {
+        let stored = pod.stored_end.and_then(|end| end.phase.as_deref());
+        let own = self.final_phase(&Admission { stored_end: None, ..*pod });
+        own.is_none() && check_phase(stored, given.phase.as_deref()).is_err()
     }
 
     /// The terminal phase that stands, if there is one.
     pub(crate) fn final_phase<'a>(&'a self, pod: &Admission<'a>) -> Option<&'a str> {
-        let published =
-            self.status().filter(|status| is_terminal(status)).map(|status| &status.phase);
-        let fixed = pod.stored_end.or(self.failure.as_deref()).map(|end| &end.phase);
-        match fixed.or(published) {
-            Some(phase) => phase.as_deref(),
-            None => (self.finished && !pod.is_static).then_some(FAILED),
-        }
-    }
-
-    /// Also refuses `next` if one of them forbids it.
-    fn hidden_exits(
-        &self,
-        next: &PodStatus,
-        spec: &Spec,
-    ) -> Result<Vec<(Kind, ContainerStatus)>, Refusal> {
-        let remembered = self.hidden_exits.iter().map(|(kind, old)| (*kind, old));
-        let mut hidden = Vec::new();
-        for (kind, old) in remembered.chain(self.status().into_iter().flat_map(containers::all)) {
-            if let Some(new) = find(next, kind, &old.name) {
-                let lost = self.finished.then(|| as_lost(old)).flatten();
-                let old = lost.as_ref().unwrap_or(old);
-                check_step(spec, kind, old, new)?;
-                let is_like = |(_, kept): &(Kind, ContainerStatus)| {
-                    kept.name == old.name
-                        && containers::terminated(kept).is_some()
-                            == containers::terminated(old).is_some()
-                };
-                if containers::hides_exit(spec, kind, old, new) && !hidden.iter().any(is_like) {
-                    hidden.push((kind, old.clone()));
-                }
+        match pod.stored_end.or(self.failure.as_deref()) {
+            Some(end) => end.phase.as_deref(),
+            None => {
+                let by_finish = (self.finished && !pod.is_static).then_some(FAILED);
+                self.status().and_then(terminal_phase).or(by_finish)
             }
         }
-        Ok(hidden)
     }
 
     fn ended(mut self, pod: &Admission<'_>) -> Self {
         self.ended_at.get_or_insert_with(pod.now);
         self.ends_with_a_status = false;
+        self.restated(pod)
+    }
+
+    /// The same status, derived and stamped again.
+    pub(super) fn restated(&self, pod: &Admission<'_>) -> Self {
         match &self.published {
             Some(old) => {
-                self.with_status(old.status.clone(), old.carried.clone(), self.probes.clone(), pod)
+                self.with_status(old.status.clone(), old.extent.clone(), old.carried.clone(), pod)
             }
-            None => self,
+            None => self.clone(),
         }
     }
 
-    fn with_status(
+    /// Takes a status that has passed the checks: derives what is derived, and stamps it.
+    pub(super) fn with_status(
         &self,
         mut status: Arc<PodStatus>,
+        extent: Extent,
         carried: Carried,
-        probes: Vec<PendingProbe>,
         pod: &Admission<'_>,
     ) -> Self {
         let previous = self.published.as_ref();
+        if let Extent::Reported(reported) = &extent {
+            reported.derive_at_admission(Arc::make_mut(&mut status), self, pod);
+        }
         // The gates are judged at the write, so the caller's view of them must stamp no change.
-        if let Some(open) = conditions::ready_with_open_gates(pod.spec, &status)
+        if let Some(open) = gates::ready_if_open(pod.spec, &status)
             && let Some(ready) = conditions::get_mut(Arc::make_mut(&mut status), READY)
         {
             conditions::restate(ready, open);
         }
-        let end =
-            self.final_phase(pod).or(status.phase.as_deref().filter(|_| is_terminal(&status)));
-        if let Some(end) = end.filter(|_| claims_readiness(&status)).map(str::to_owned) {
-            withdraw_readiness(Arc::make_mut(&mut status), &end);
+        if let Some(end) = self.final_phase(pod).or(terminal_phase(&status))
+            && ending::claims_readiness(&status)
+        {
+            ending::withdraw_readiness(Arc::make_mut(&mut status), end);
         }
         let ends_now = self.failure.is_none() && is_terminal(&status);
         let before_end = previous
             .and_then(|old| if ends_now { old.last_live_phase() } else { old.before_end.clone() });
+        // A setter that came first says nothing of the start.
+        let is_open =
+            |old: &Published| old.extent == Extent::Part && old.start_time == pod.tracked_at;
+        let earlier_start = previous.filter(|old| !is_open(old)).map(|old| old.start_time);
         let given_start = status.start_time.as_ref().map(|time| time.0);
         let published = Published {
-            stamps: stamps::follow(previous, &status, pod.now),
-            start_time: previous
-                .map(|old| old.start_time)
-                .or(given_start)
-                .unwrap_or(pod.tracked_at),
+            stamps: stamps::follow(self, &status, pod.now),
+            start_time: earlier_start.or(given_start).unwrap_or(pod.tracked_at),
             status,
+            extent,
             carried,
             probed: previous.is_some_and(|old| old.probed),
             before_end,
         };
-        let (failure, hidden_exits) = (self.failure.clone(), self.hidden_exits.clone());
-        Self { published: Some(published), failure, probes, hidden_exits, ..*self }
+        Self {
+            published: Some(published),
+            failure: self.failure.clone(),
+            probes: self.probes.clone(),
+            past_failures: self.past_failures.clone(),
+            doubt: self.doubt.clone(),
+            types: self.types.clone(),
+            ..*self
+        }
     }
 }
 

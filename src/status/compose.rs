@@ -1,21 +1,19 @@
 //! Works out the status to write, from what was accepted and what the server holds.
 
-use super::accepted::Accepted;
+use super::accepted::{Accepted, Extent};
 use super::admit::check_phase;
-use super::carry::{Carried, carry_fields, drop_carried};
-use super::conditions::{self, CONTAINERS_READY, READY};
-use super::containers::{self, check_step, find, terminated};
-use super::ending::{self, FAILED, Phase, is_terminal};
+use super::conditions::{self, CONTAINERS_READY, DISRUPTION_TARGET, READY};
+use super::ending::{self, Phase, is_terminal, terminal_phase};
+use super::gates::{self, Gates};
+use super::merge::{Merged, merge};
 use super::normalise::normalise;
-use super::ownership::DISRUPTION_TARGET;
-use super::probe::{ProbeKind, derive_readiness};
+use super::phase::FAILED;
 use super::spec::Spec;
 use super::stamps::{self, Origin, Stamp, Transition};
-use super::{Ownership, Refusal};
+use super::{Ownership, Refusal, containers, doubt, implied, rederive};
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use std::sync::Arc;
 
 /// What composing knows of the pod.
 pub(crate) struct Context<'a> {
@@ -33,6 +31,18 @@ pub(crate) struct Context<'a> {
     pub(crate) is_static: bool,
 }
 
+impl Context<'_> {
+    /// The terminal phase on the server that binds the pod. A static pod outlives its mirror's.
+    fn binding_end(&self) -> Option<&Phase> {
+        self.stored_end.filter(|_| !self.is_static)
+    }
+
+    /// Whether the server has shown a terminal phase, so that there is no use in holding one back.
+    pub(super) fn shows_an_end(&self) -> bool {
+        self.binding_end().is_some() || is_terminal(self.stored)
+    }
+}
+
 /// How much of the published status to use. The later ones let a new status, a failure or a
 /// finish land when the server refuses something that came before it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,8 +57,9 @@ impl Basis {
     /// The ones worth trying, best first.
     pub(crate) fn for_(accepted: &Accepted) -> impl Iterator<Item = Self> + use<> {
         let published = accepted.published.as_ref();
-        let carries = published.is_some_and(|published| published.carried != Carried::default());
-        let ended = published.is_some() && accepted.ended_at.is_some();
+        let carries = published.is_some_and(|published| published.carried.can_be_dropped());
+        let ended =
+            published.is_some_and(|it| accepted.ended_at.is_some() || is_terminal(&it.status));
         let all = [
             (Self::All, true),
             (Self::LastPublishAlone, carries),
@@ -66,52 +77,107 @@ pub(crate) fn compose(
     pod: &Context<'_>,
     basis: Basis,
 ) -> (PodStatus, Option<Refusal>) {
-    let (mut status, refusal) = build(accepted, pod, basis);
-    if is_terminal(&status)
-        && pod.stored_end.is_none()
-        && !accepted.finished
-        && ending::has_running_container(&status)
-    {
-        let before = match &accepted.published {
-            None => Phase::of(pod.stored),
-            Some(published) => {
-                let as_stored = || Phase { phase: pod.stored.phase.clone(), ..Phase::default() };
-                published.before_end.as_deref().cloned().unwrap_or_else(as_stored)
-            }
-        };
-        before.impose(&mut status);
+    let Merged { mut status, refusal, stand_ins, .. } = build(accepted, pod, basis);
+    if is_held(&status, accepted, pod) {
+        phase_before_the_end(accepted, pod).impose(&mut status);
+    }
+    if !stand_ins.is_empty() {
+        containers::append(&mut status, stand_ins);
+        normalise(&mut status, pod.spec);
     }
     share_disruption_target(&mut status, pod.stored);
-    (status, refusal)
+    (status, refusal.filter(|_| !accepted.is_fallback))
 }
 
 /// As `compose`, with a held terminal phase shown.
 pub(crate) fn read_back(accepted: &Accepted, pod: &Context<'_>) -> PodStatus {
-    build(accepted, pod, Basis::All).0
+    build(accepted, pod, Basis::All).status
 }
 
-fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> (PodStatus, Option<Refusal>) {
-    let mut refusal = None;
-    let mut status = merge(accepted, pod, basis, &mut refusal);
-    let (probe_stamp, readiness_is_outdated) = apply_probes(accepted, &mut status);
-    end(accepted, &mut status, pod, &mut refusal);
-    if readiness_is_outdated {
-        derive_readiness(&mut status, pod.spec);
+/// A terminal phase frees the pod's address and its place on the node, so it waits for the
+/// containers.
+pub(super) fn is_held(status: &PodStatus, accepted: &Accepted, pod: &Context<'_>) -> bool {
+    is_terminal(status)
+        && !pod.shows_an_end()
+        && !accepted.finished
+        && ending::has_running_container(status)
+}
+
+fn phase_before_the_end(accepted: &Accepted, pod: &Context<'_>) -> Phase {
+    let published = accepted.published.as_ref();
+    match published.map(|published| (&published.before_end, &published.extent)) {
+        Some((Some(before), _)) => Phase::clone(before),
+        Some((None, Extent::Whole)) => {
+            Phase { phase: pod.stored.phase.clone(), ..Phase::default() }
+        }
+        _ => Phase::of(pod.stored),
     }
-    let gates = follow_gates(&mut status, pod, accepted.finished);
+}
 
-    let start = accepted.published.as_ref().map(|published| published.start_time);
-    let ours = || pod.tracked_at.max(pod.created.unwrap_or(pod.tracked_at));
-    let start = start.filter(|start| *start != pod.tracked_at).unwrap_or_else(ours);
-    status.start_time =
-        pod.start_time.map(Time).or(pod.stored.start_time.clone()).or(Some(Time(start)));
+fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Merged {
+    let mut merged = merge(accepted, pod, basis);
+    let Merged { status, refusal, doubt, .. } = &mut merged;
+    let (probe_stamp, readiness_is_outdated) = accepted.apply_pending_probes(status);
+    let doubts = accepted.doubt.as_deref().into_iter().chain(doubt.as_ref());
+    let is_doubted = doubts.fold(false, |any, doubt| doubt.apply(status, pod.spec) | any);
 
-    for condition in status.conditions.iter_mut().flatten() {
+    if let Some(reported) = accepted.reported() {
+        rederive::derive_phase(reported, status, accepted, pod);
+    }
+    end(accepted, status, pod, refusal);
+    match accepted.reported() {
+        Some(reported) => reported.derive_conditions(status, accepted, pod.spec, None),
+        None if readiness_is_outdated => implied::derive_readiness(status, pod.spec),
+        None => {}
+    }
+    // A static pod that is finished keeps its phase, but nothing of it is ready.
+    let ended_in = terminal_phase(status).or(accepted.finished.then_some(FAILED));
+    if let Some(phase) = ended_in.filter(|_| has_spoken(accepted)) {
+        if is_held(status, accepted, pod) && conditions::get(status, READY).is_none() {
+            // Nothing else would show that this pod is on its way out.
+            implied::derive_readiness(status, pod.spec);
+        }
+        ending::withdraw_readiness(status, phase);
+    }
+    if is_doubted {
+        doubt::withhold_readiness(status, pod.spec);
+    }
+    let gates = gates::follow(status, pod.spec, pod.ownership, pod.stored, ended_in);
+
+    if pod.is_static {
+        count_generations_as_the_mirror_does(status, pod.spec);
+    }
+    status.reason.take_if(|text| text.is_empty());
+    status.message.take_if(|text| text.is_empty());
+    status.start_time = Some(start_time(accepted, pod));
+    for condition in conditions::list_mut(status) {
         if let Some(origin) = origin(condition, accepted, pod, probe_stamp, gates) {
-            stamps::settle(condition, origin, pod.agreed, pod.stored, pod.created);
+            stamps::settle(condition, origin, pod.agreed, pod.stored, pod.created, pod.now);
         }
     }
-    (status, refusal)
+    merged
+}
+
+/// Until then the server's status is left as it is.
+fn has_spoken(accepted: &Accepted) -> bool {
+    accepted.published.is_some() || accepted.ended_at.is_some() || !accepted.probes.is_empty()
+}
+
+fn start_time(accepted: &Accepted, pod: &Context<'_>) -> Time {
+    let given = accepted.published.as_ref().map(|published| published.start_time);
+    let ours = || pod.tracked_at.max(pod.created.unwrap_or(pod.tracked_at));
+    let first = given.filter(|start| *start != pod.tracked_at).unwrap_or_else(ours);
+    pod.start_time.map(Time).or(pod.stored.start_time.clone()).unwrap_or(Time(first))
+}
+
+/// Each new mirror starts at generation 1 again.
+fn count_generations_as_the_mirror_does(status: &mut PodStatus, spec: &Spec) {
+    if let Some(newest) = spec.revision.and_then(|revision| revision.generation) {
+        status.observed_generation = status.observed_generation.min(Some(newest));
+        for condition in conditions::list_mut(status) {
+            condition.observed_generation = condition.observed_generation.min(Some(newest));
+        }
+    }
 }
 
 /// `None` for a condition that is simply the server's.
@@ -140,87 +206,14 @@ fn origin(
         (Some(stamp), _) => {
             Origin::Derived { at: stamp.at, flipped: stamp.flips > 0 && condition.status == "True" }
         }
-        (_, Some((given, stamp))) if given.status == condition.status => Origin::Published(stamp),
+        (_, Some((given, stamp))) if conditions::value(given) == conditions::value(condition) => {
+            Origin::Published(stamp)
+        }
         _ => derived(accepted.ended_at.unwrap_or(pod.now)),
     })
 }
 
-/// The published status over the server's, or the server's alone.
-fn merge(
-    accepted: &Accepted,
-    pod: &Context<'_>,
-    basis: Basis,
-    refusal: &mut Option<Refusal>,
-) -> PodStatus {
-    let baseline = || {
-        let mut status = pod.stored.clone();
-        pod.ownership.keep_sendable(&mut status);
-        status
-    };
-    let Some(published) = &accepted.published else {
-        return baseline();
-    };
-    let mut status = match basis {
-        Basis::All | Basis::LastPublishAlone => PodStatus::clone(&published.status),
-        Basis::PhaseAndExits | Basis::PhaseAlone => baseline(),
-    };
-    match basis {
-        Basis::All => {}
-        Basis::LastPublishAlone => drop_carried(&mut status, &published.carried),
-        Basis::PhaseAndExits | Basis::PhaseAlone => {
-            if is_terminal(&published.status) {
-                Phase::of(&published.status).impose(&mut status);
-            }
-            let exits =
-                containers::all(&published.status).filter(|(_, found)| terminated(found).is_some());
-            for (kind, exit) in exits.filter(|_| basis == Basis::PhaseAndExits) {
-                containers::put(&mut status, kind, exit.clone());
-            }
-        }
-    }
-
-    for (kind, stored) in containers::all(pod.stored) {
-        let keep_stored = match find(&status, kind, &stored.name) {
-            None => pod.spec.position(kind, &stored.name).is_some(),
-            Some(ours) => check_step(pod.spec, kind, stored, ours).is_err_and(|broken| {
-                // `finish` ends a container that still runs, so that is no revival.
-                let is_moot =
-                    accepted.finished && matches!(broken, Refusal::ContainerRevived { .. });
-                if !is_moot && !published.carried.containers.contains(&stored.name) {
-                    refusal.get_or_insert(broken);
-                }
-                true
-            }),
-        };
-        if keep_stored {
-            containers::put(&mut status, kind, stored.clone());
-        }
-    }
-    let mut status = Arc::new(status);
-    carry_fields(pod.stored, &mut status, &mut Carried::default());
-    let mut status = Arc::unwrap_or_clone(status);
-    normalise(&mut status, pod.spec);
-    status
-}
-
-/// Applies the probes that waited for the server's containers. Returns the stamp for readiness,
-/// and whether its conditions must be derived again.
-fn apply_probes(accepted: &Accepted, status: &mut PodStatus) -> (Option<Stamp>, bool) {
-    let (mut stamp, mut changed) = (None, false);
-    for pending in &accepted.probes {
-        if containers::all(status).any(|(_, container)| pending.probe.finds(container)) {
-            let changes = pending.probe.apply(status);
-            if pending.probe.kind == ProbeKind::Readiness && pending.decides_conditions {
-                (stamp, changed) = (Some(pending.stamp), changed | changes);
-            }
-        }
-    }
-    // Published conditions predate such a probe, or were derived without the server's containers.
-    let outdated =
-        accepted.published.as_ref().is_some_and(|published| stamp.is_some() || published.probed);
-    (stamp, changed || outdated)
-}
-
+/// Applies `fail`, the server's terminal phase and `finish`, each of which outranks the one before.
 fn end(
     accepted: &Accepted,
     status: &mut PodStatus,
@@ -230,71 +223,42 @@ fn end(
     if let Some(failure) = &accepted.failure {
         failure.impose(status);
     }
-    if let Some(stored_end) = pod.stored_end.filter(|end| end.phase != status.phase) {
+    if let Some(stored_end) = pod.binding_end().filter(|end| end.phase != status.phase) {
         // `finish` ends a live phase, so that does not clash with the server's.
         let is_moot = accepted.finished && !is_terminal(status);
+        let given = accepted.published.as_ref();
         let said = accepted.failure.is_some()
-            || accepted
-                .published
-                .as_ref()
-                .is_some_and(|given| given.status.phase.is_some() && !given.carried.phase);
-        if let Err(broken) = check_phase(
-            stored_end.phase.as_deref(),
-            status.phase.as_deref().filter(|_| said && !is_moot),
-        ) {
+            || given.is_some_and(|given| given.status.phase.is_some() && !given.carried.phase);
+        let claimed = status.phase.as_deref().filter(|_| said && !is_moot);
+        if let Err(broken) = check_phase(stored_end.phase.as_deref(), claimed) {
             *refusal = Some(broken);
         }
         stored_end.impose(status);
+    }
+    if pod.is_static && refusal.is_some() && is_terminal(pod.stored) && !accepted.finished {
+        // Its containers are over for good, so the writer is to wait for the next mirror.
+        let clash = check_phase(pod.stored.phase.as_deref(), status.phase.as_deref());
+        *refusal = clash.err().or(refusal.take());
     }
     if accepted.finished {
         if !is_terminal(status) && !pod.is_static {
             status.phase = Some(FAILED.to_owned());
         }
-        ending::stop_containers(status, pod.spec);
+        let failures = accepted.past_failures.iter().chain(containers::all(pod.stored));
+        ending::stop_containers(status, pod.spec, failures);
+        ending::give_up_resizing(status);
         normalise(status, pod.spec);
     }
-    if accepted.published.is_some() || accepted.ended_at.is_some() || !accepted.probes.is_empty() {
-        // A static pod that is finished keeps its phase, but nothing of it is ready.
-        let phase = status.phase.clone().filter(|_| is_terminal(status));
-        if let Some(phase) = phase.as_deref().or(accepted.finished.then_some(FAILED)) {
-            ending::withdraw_readiness(status, phase);
-        }
+    if is_terminal(status) && has_spoken(accepted) {
+        pod.binding_end().cloned().unwrap_or_else(|| Phase::of(pod.stored)).explain(status);
     }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Gates {
-    None,
-    Open,
-    Closed,
-}
-
-/// Lets the readiness gates decide Ready.
-fn follow_gates(status: &mut PodStatus, pod: &Context<'_>, finished: bool) -> Gates {
-    let gates = &pod.spec.readiness_gates;
-    let Some(mut ready) = conditions::get(status, READY).filter(|_| !gates.is_empty()).cloned()
-    else {
-        return Gates::None;
-    };
-    if let Some(open) = conditions::ready_with_open_gates(pod.spec, status) {
-        conditions::restate(&mut ready, open);
+    if accepted.disrupted && terminal_phase(status) == Some(FAILED) {
+        let message = status.message.clone();
+        let mut target =
+            conditions::new(DISRUPTION_TARGET, true, Some("TerminationByKubelet"), message);
+        target.observed_generation = status.observed_generation;
+        conditions::put(status, target);
     }
-    // An open gate must not make an ended pod ready, and a finished static pod keeps its phase.
-    let phase = status.phase.as_deref().filter(|_| is_terminal(status));
-    if let Some(phase) = phase.or(finished.then_some(FAILED))
-        && let Some(ended) = conditions::ended(READY, phase)
-        && (ready.status == "True" || conditions::get(status, READY) != Some(&ready))
-    {
-        conditions::restate(&mut ready, ended);
-    }
-    // A gate that this writer owns goes out in the same write.
-    let is_open = |gate: &str| {
-        conditions::is_true(if pod.ownership.owns(gate) { status } else { pod.stored }, gate)
-    };
-    conditions::close_gates(&mut ready, pod.spec, is_open);
-    let all_open = gates.iter().all(|gate| is_open(&gate.condition_type));
-    conditions::put(status, ready);
-    if all_open { Gates::Open } else { Gates::Closed }
 }
 
 /// Ours goes out only with the terminal write, and never over another writer's that is True.
@@ -305,9 +269,6 @@ fn share_disruption_target(status: &mut PodStatus, stored: &PodStatus) {
         // It may be ours by now, and an apply without it would then remove it.
         Some(theirs) if is_terminal(stored) => conditions::put(status, theirs.clone()),
         None if is_terminal(status) => {}
-        _ => status
-            .conditions
-            .iter_mut()
-            .for_each(|all| all.retain(|found| found.type_ != DISRUPTION_TARGET)),
+        _ => conditions::remove(status, DISRUPTION_TARGET),
     }
 }

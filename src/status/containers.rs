@@ -1,8 +1,15 @@
-//! Container statuses: finding them, and which may follow which.
+//! The three lists of container statuses, and what one status says.
 
-use super::Refusal;
-use super::spec::{Kind, Spec};
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodStatus};
+use super::spec::{ContainerSpec, Kind, Spec};
+use k8s_openapi::api::core::v1::{
+    ContainerState, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, PodStatus,
+};
+
+/// What the kubelet reports for a container whose exit it did not see.
+pub(super) const KILLED: i32 = 137;
+const INITIALIZING: &str = "PodInitializing";
+const CREATING: &str = "ContainerCreating";
+const STATUS_UNKNOWN: &str = "ContainerStatusUnknown";
 
 pub(super) fn list(status: &PodStatus, kind: Kind) -> &[ContainerStatus] {
     let list = match kind {
@@ -25,20 +32,25 @@ pub(super) fn all(status: &PodStatus) -> impl Iterator<Item = (Kind, &ContainerS
     Kind::ALL.into_iter().flat_map(|kind| list(status, kind).iter().map(move |found| (kind, found)))
 }
 
-pub(super) fn find<'a>(
-    status: &'a PodStatus,
-    kind: Kind,
-    name: &str,
-) -> Option<&'a ContainerStatus> {
-    list(status, kind).iter().find(|container| container.name == name)
+/// In the same order as [`all`].
+pub(super) fn all_mut(
+    status: &mut PodStatus,
+) -> impl Iterator<Item = (Kind, &mut ContainerStatus)> {
+    let lists = [
+        (Kind::Init, &mut status.init_container_statuses),
+        (Kind::Regular, &mut status.container_statuses),
+        (Kind::Ephemeral, &mut status.ephemeral_container_statuses),
+    ];
+    lists.into_iter().flat_map(|(kind, list)| list.iter_mut().flatten().map(move |one| (kind, one)))
 }
 
-/// Replaces the status of that name, or adds it.
-pub(super) fn put(status: &mut PodStatus, kind: Kind, container: ContainerStatus) {
-    let list = list_mut(status, kind).get_or_insert_default();
-    match list.iter_mut().find(|old| old.name == container.name) {
-        Some(old) => *old = container,
-        None => list.push(container),
+/// Appends them. Where a name then comes twice, `normalise` keeps the later one.
+pub(super) fn append(
+    status: &mut PodStatus,
+    more: impl IntoIterator<Item = (Kind, ContainerStatus)>,
+) {
+    for (kind, container) in more {
+        list_mut(status, kind).get_or_insert_default().push(container);
     }
 }
 
@@ -50,70 +62,80 @@ pub(super) fn is_waiting(container: &ContainerStatus) -> bool {
     container.state.as_ref().is_some_and(|state| state.waiting.is_some())
 }
 
+pub(super) fn is_stopped(container: &ContainerStatus) -> bool {
+    is_waiting(container) || terminated(container).is_some()
+}
+
 pub(super) fn terminated(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     container.state.as_ref()?.terminated.as_ref()
 }
 
+pub(super) fn has_succeeded(container: &ContainerStatus) -> bool {
+    terminated(container).is_some_and(|exit| exit.exit_code == 0)
+}
+
+pub(super) fn earlier_exit(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    container.last_state.as_ref()?.terminated.as_ref()
+}
+
 /// How the container last ended, unless it is running again.
 pub(super) fn last_exit(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
-    let earlier = || container.last_state.as_ref()?.terminated.as_ref();
-    terminated(container).or_else(|| earlier().filter(|_| !is_running(container)))
+    terminated(container).or_else(|| earlier_exit(container).filter(|_| !is_running(container)))
 }
 
 pub(super) fn has_run(container: &ContainerStatus) -> bool {
     is_running(container) || last_exit(container).is_some()
 }
 
-/// Whether `next` would let through a status that `previous` forbids.
-pub(super) fn hides_exit(
-    spec: &Spec,
-    kind: Kind,
-    previous: &ContainerStatus,
-    next: &ContainerStatus,
-) -> bool {
-    let has_failed = |container| last_exit(container).is_some_and(|exit| exit.exit_code != 0);
-    let is_over = |container| {
-        terminated(container).is_some_and(|exit| !spec.restarts(kind, &next.name, exit.exit_code))
-    };
-    let hides_failure = has_failed(previous)
-        && !has_failed(next)
-        && terminated(next).is_none()
-        && !is_new_run(previous, next);
-    hides_failure || (is_over(previous) && !is_over(next) && terminated(next).is_some())
-}
-
-fn is_new_run(previous: &ContainerStatus, next: &ContainerStatus) -> bool {
-    let other_id =
-        matches!((&previous.container_id, &next.container_id), (Some(a), Some(b)) if a != b);
+/// Whether `next` is about a later start of the container than `previous` is.
+pub(super) fn is_new_run(previous: &ContainerStatus, next: &ContainerStatus) -> bool {
+    let other_id = next.container_id.is_some() && next.container_id != previous.container_id;
     other_id || next.restart_count > previous.restart_count
 }
 
-/// Whether `next` may follow `previous` as the status of one container.
-pub(super) fn check_step(
-    spec: &Spec,
-    kind: Kind,
-    previous: &ContainerStatus,
-    next: &ContainerStatus,
-) -> Result<(), Refusal> {
-    let Some(exit) = last_exit(previous) else {
-        return Ok(());
-    };
-    let container = || next.name.clone();
-    let may_restart = spec.restarts(kind, &next.name, exit.exit_code)
-        || (kind != Kind::Ephemeral && spec.may_restart_all());
-    match terminated(next) {
-        None if terminated(previous).is_some() && !may_restart => {
-            Err(Refusal::ContainerRevived { container: container() })
-        }
-        Some(end) if end.exit_code == 0 && exit.exit_code != 0 => {
-            let later_start =
-                matches!((&exit.started_at, &end.started_at), (Some(a), Some(b)) if a < b);
-            let restarted = is_new_run(previous, next) || later_start;
-            match may_restart && restarted {
-                true => Ok(()),
-                false => Err(Refusal::FailureUndone { container: container() }),
-            }
-        }
-        _ => Ok(()),
+pub(super) fn still_runs(previous: &ContainerStatus, next: &ContainerStatus) -> bool {
+    is_running(previous) && is_running(next) && !is_new_run(previous, next)
+}
+
+pub(super) fn ended_in(exit: ContainerStateTerminated) -> ContainerState {
+    ContainerState { terminated: Some(exit), ..ContainerState::default() }
+}
+
+/// Stands in for an exit that nobody reported.
+pub(super) fn unknown_exit(
+    container: &ContainerStatus,
+    exit_code: i32,
+    why: &str,
+) -> ContainerState {
+    let running = container.state.as_ref().and_then(|state| state.running.as_ref());
+    ended_in(ContainerStateTerminated {
+        exit_code,
+        reason: Some(STATUS_UNKNOWN.to_owned()),
+        message: Some(why.to_owned()),
+        started_at: running.and_then(|running| running.started_at.clone()),
+        ..ContainerStateTerminated::default()
+    })
+}
+
+/// The state of a container that the runtime does not have.
+pub(super) fn not_created(spec: &Spec) -> ContainerState {
+    let has_init = !spec.init_containers.is_empty();
+    let reason = if has_init { INITIALIZING } else { CREATING };
+    let waiting = ContainerStateWaiting { reason: Some(reason.to_owned()), message: None };
+    ContainerState { waiting: Some(waiting), ..ContainerState::default() }
+}
+
+pub(super) fn is_not_created(container: &ContainerStatus) -> bool {
+    let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());
+    let reason = waiting.and_then(|waiting| waiting.reason.as_deref());
+    container.container_id.is_none() && matches!(reason, Some(INITIALIZING | CREATING))
+}
+
+pub(super) fn never_started(container: &ContainerSpec, spec: &Spec) -> ContainerStatus {
+    ContainerStatus {
+        name: container.name.clone(),
+        image: container.image.clone().unwrap_or_default(),
+        state: Some(not_created(spec)),
+        ..ContainerStatus::default()
     }
 }

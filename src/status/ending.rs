@@ -1,15 +1,14 @@
 //! Terminal phases, and what `finish` makes of containers that never reported an end.
 
-use super::conditions::{self, CONTAINERS_READY, READY};
-use super::containers::{self, find, has_run, is_running, terminated};
+use super::conditions::{self, ALL_RESTARTING, READINESS, RESIZE};
+use super::containers::{self, KILLED, has_run, is_running, terminated};
+use super::index::{Specs, Statuses};
+use super::phase::{FAILED, SUCCEEDED};
 use super::spec::{ContainerSpec, Kind, Spec};
-use k8s_openapi::api::core::v1::{
-    ContainerState, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, PodStatus,
-};
+use super::{implied, steps};
+use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 use serde::Deserialize;
-
-pub(super) const SUCCEEDED: &str = "Succeeded";
-pub(super) const FAILED: &str = "Failed";
+use std::collections::HashMap;
 
 /// A phase with its reason and message, which are fixed and held back together.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -30,8 +29,19 @@ impl Phase {
     }
 
     pub(super) fn impose(&self, status: &mut PodStatus) {
-        let Self { phase, reason, message } = self.clone();
-        (status.phase, status.reason, status.message) = (phase, reason, message);
+        status.phase.clone_from(&self.phase);
+        status.reason.clone_from(&self.reason);
+        status.message.clone_from(&self.message);
+    }
+
+    /// Lends its reason and message to a status in the same phase that lacks them.
+    pub(super) fn explain(&self, status: &mut PodStatus) {
+        let texts = [(&mut status.reason, &self.reason), (&mut status.message, &self.message)];
+        for (text, known) in texts.into_iter().filter(|_| status.phase == self.phase) {
+            if text.as_deref().is_none_or(str::is_empty) {
+                text.clone_from(known);
+            }
+        }
     }
 
     pub(crate) fn is_terminal(&self) -> bool {
@@ -39,90 +49,98 @@ impl Phase {
     }
 }
 
-pub(crate) fn is_terminal(status: &PodStatus) -> bool {
-    matches!(status.phase.as_deref(), Some(SUCCEEDED | FAILED))
+pub(super) fn is_terminal(status: &PodStatus) -> bool {
+    terminal_phase(status).is_some()
+}
+
+pub(super) fn terminal_phase(status: &PodStatus) -> Option<&'static str> {
+    [SUCCEEDED, FAILED].into_iter().find(|phase| status.phase.as_deref() == Some(phase))
 }
 
 pub(super) fn has_running_container(status: &PodStatus) -> bool {
     containers::all(status).any(|(_, container)| is_running(container))
 }
 
-pub(super) fn claims_readiness(status: &PodStatus) -> bool {
-    conditions::is_true(status, READY) || conditions::is_true(status, CONTAINERS_READY)
+pub(crate) fn claims_readiness(status: &PodStatus) -> bool {
+    READINESS.iter().any(|type_| conditions::is_true(status, type_))
 }
 
-/// A pod that has ended in `phase` is not ready.
+/// A pod that has ended in `phase` is neither ready nor restarting.
 pub(super) fn withdraw_readiness(status: &mut PodStatus, phase: &str) {
-    for type_ in [READY, CONTAINERS_READY] {
-        if let Some(condition) =
-            conditions::get_mut(status, type_).filter(|found| found.status == "True")
-            && let Some(ended) = conditions::ended(type_, phase)
+    let is_wrong =
+        |found: &PodCondition| found.status == "True" || implied::speaks_of_an_end(found);
+    for type_ in READINESS.into_iter().chain([ALL_RESTARTING]) {
+        if let Some(condition) = conditions::get_mut(status, type_).filter(|found| is_wrong(found))
+            && let Some(ended) = implied::ended(type_, phase)
         {
             conditions::restate(condition, ended);
         }
     }
 }
 
+pub(super) fn give_up_resizing(status: &mut PodStatus) {
+    RESIZE.iter().for_each(|type_| conditions::remove(status, type_));
+}
+
+/// The exit code that `finish` gives a container with no end. It never contradicts the phase.
+pub(super) fn assumed_exit_code(phase: Option<&str>) -> i32 {
+    if phase == Some(SUCCEEDED) { 0 } else { KILLED }
+}
+
 /// Gives an end to every container that may have been started, and a status to every container.
-pub(super) fn stop_containers(status: &mut PodStatus, spec: &Spec) {
-    let initialised = conditions::uninitialized(spec, status).next().is_none();
-    let last_attempted = spec
-        .init_containers
-        .iter()
-        .rposition(|init| find(status, Kind::Init, &init.name).is_some_and(has_run));
+///
+/// `earlier` are statuses from before, so that a run that was seen to fail is not made a success.
+pub(super) fn stop_containers<'a>(
+    status: &mut PodStatus,
+    spec: &Spec,
+    earlier: impl Iterator<Item = (Kind, &'a ContainerStatus)>,
+) {
+    let exit_code = assumed_exit_code(status.phase.as_deref());
+    let statuses = Statuses::of(status);
+    let init = |container: &ContainerSpec| statuses.get(Kind::Init, &container.name);
+    let is_done = |one: &ContainerSpec| init(one).is_some_and(|found| implied::is_done(one, found));
+    let initialised = exit_code == 0
+        || containers::list(status, Kind::Regular).iter().any(has_run)
+        || spec.init_containers.iter().all(is_done);
+    let last_attempted =
+        spec.init_containers.iter().rposition(|one| init(one).is_some_and(has_run));
 
-    for kind in [Kind::Init, Kind::Regular] {
-        for container in spec.list(kind) {
-            if find(status, kind, &container.name).is_none() {
-                containers::put(status, kind, never_started(container));
+    add_missing_containers(status, spec);
+    let specs = Specs::of(spec);
+    let exits = earlier.filter(|(_, old)| {
+        exit_code == 0 && terminated(old).is_some() && !containers::has_succeeded(old)
+    });
+    let exits: HashMap<_, _> = exits.map(|(_, old)| (old.name.as_str(), old)).collect();
+    for (kind, container) in containers::all_mut(status) {
+        let attempted = match kind {
+            Kind::Init => {
+                initialised || specs.position(kind, &container.name) <= last_attempted.or(Some(0))
+            }
+            Kind::Regular => initialised,
+            Kind::Ephemeral => true,
+        };
+        if attempted && terminated(container).is_none() {
+            stop(container, exit_code);
+            if let Some(failed) = exits.get(container.name.as_str())
+                && steps::check_failure_stands(&specs, kind, failed, container).is_err()
+            {
+                container.state.clone_from(&failed.state);
             }
         }
     }
-    for kind in Kind::ALL {
-        for container in containers::list_mut(status, kind).iter_mut().flatten() {
-            let attempted = match kind {
-                Kind::Init => {
-                    initialised
-                        || spec.position(kind, &container.name) <= last_attempted.or(Some(0))
-                }
-                Kind::Regular => initialised,
-                Kind::Ephemeral => true,
-            };
-            if attempted && terminated(container).is_none() {
-                stop(container);
-            }
-        }
-    }
 }
 
-/// A container with no end, marked with the failure that `finish` reports for it.
-pub(super) fn as_lost(container: &ContainerStatus) -> Option<ContainerStatus> {
-    let mut lost = terminated(container).is_none().then(|| container.clone())?;
-    stop(&mut lost);
-    lost.last_state = lost.state.take();
-    Some(lost)
+pub(super) fn add_missing_containers(status: &mut PodStatus, spec: &Spec) {
+    let statuses = Statuses::of(status);
+    let missing = spec.permanent().filter(|(kind, one)| statuses.get(*kind, &one.name).is_none());
+    let missing: Vec<_> =
+        missing.map(|(kind, one)| (kind, containers::never_started(one, spec))).collect();
+    containers::append(status, missing);
 }
 
-fn never_started(container: &ContainerSpec) -> ContainerStatus {
-    let waiting =
-        ContainerStateWaiting { reason: Some("PodInitializing".to_owned()), message: None };
-    ContainerStatus {
-        name: container.name.clone(),
-        image: container.image.clone().unwrap_or_default(),
-        state: Some(ContainerState { waiting: Some(waiting), ..ContainerState::default() }),
-        ..ContainerStatus::default()
-    }
-}
-
-fn stop(container: &mut ContainerStatus) {
-    let running = container.state.take().and_then(|state| state.running);
-    let end = ContainerStateTerminated {
-        exit_code: 137,
-        reason: Some("ContainerStatusUnknown".to_owned()),
-        message: Some("The pod ended before this container's exit was reported".to_owned()),
-        started_at: running.and_then(|running| running.started_at),
-        ..ContainerStateTerminated::default()
-    };
-    container.state = Some(ContainerState { terminated: Some(end), ..ContainerState::default() });
-    (container.ready, container.started) = (false, Some(false));
+pub(super) fn stop(container: &mut ContainerStatus, exit_code: i32) {
+    let why = "The pod ended before this container's exit was reported";
+    container.state = Some(containers::unknown_exit(container, exit_code, why));
+    container.ready = false;
+    container.started = Some(false);
 }

@@ -15,8 +15,8 @@ impl Meaning {
         Self(reduce("", status).unwrap_or_default())
     }
 
-    /// Stands in for the meaning where only equality is needed later. It leaves out transition
-    /// times, since one that is not stored yet may be stamped anew.
+    /// Stands in for the meaning where only equality is needed later. It leaves out the
+    /// conditions' times, since one that is not stored yet may be stamped anew.
     pub(crate) fn digest(&self) -> u64 {
         let mut timeless = self.0.clone();
         let conditions = timeless.get_mut("conditions").and_then(Value::as_object_mut);
@@ -24,6 +24,7 @@ impl Meaning {
             conditions.into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut)
         {
             condition.remove("lastTransitionTime");
+            condition.remove("lastProbeTime");
         }
         BuildHasherDefault::<DefaultHasher>::default().hash_one(timeless)
     }
@@ -48,7 +49,7 @@ pub(crate) fn plainly_differs(a: &PodStatus, b: &PodStatus) -> bool {
 }
 
 /// Gives `stored` the spelling of `wanted` where the server is known to use another, so that two
-/// statuses that mean the same are usually equal.
+/// statuses that mean the same are usually equal. A new `lastProbeTime` alone is no change either.
 pub(crate) fn respell_like(stored: &mut PodStatus, wanted: &PodStatus) {
     fn match_empty<T: Default + PartialEq>(stored: &mut Option<T>, wanted: &Option<T>) {
         stored.take_if(|value| wanted.is_none() && *value == T::default());
@@ -57,6 +58,12 @@ pub(crate) fn respell_like(stored: &mut PodStatus, wanted: &PodStatus) {
         list.sort_by_key(|stored| {
             conditions::list(wanted).iter().position(|wanted| wanted.type_ == stored.type_)
         });
+        for stored in list {
+            let wanted = conditions::get(wanted, &stored.type_);
+            if let Some(time) = wanted.and_then(|wanted| wanted.last_probe_time.clone()) {
+                stored.last_probe_time = Some(time);
+            }
+        }
     }
     for kind in Kind::ALL {
         for (stored, wanted) in containers::list_mut(stored, kind)

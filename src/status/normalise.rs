@@ -1,8 +1,9 @@
 //! Puts a status in the one form that is sent. Looks at no other status.
 
 use super::containers::{self, list_mut};
+use super::index::Specs;
 use super::spec::{Kind, Spec};
-use super::{MAX_STATUS_BYTES, Ownership, Refusal, size, whole_seconds};
+use super::{Ownership, whole_seconds};
 use k8s_openapi::api::core::v1::{ContainerState, HostIP, PodIP, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -10,17 +11,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 const MESSAGE_BYTES_PER_POD: usize = 12 * 1024;
 
 /// Readies a caller's status for admission.
-pub(crate) fn prepare(
-    mut status: PodStatus,
-    spec: &Spec,
-    ownership: &Ownership,
-) -> Result<PodStatus, Refusal> {
+pub(crate) fn prepare(mut status: PodStatus, spec: &Spec, ownership: &Ownership) -> PodStatus {
     ownership.keep_sendable(&mut status);
     normalise(&mut status, spec);
-    match size::of(&status) {
-        bytes if bytes > MAX_STATUS_BYTES => Err(Refusal::TooLarge { bytes }),
-        _ => Ok(status),
-    }
+    status
 }
 
 pub(super) fn normalise(status: &mut PodStatus, spec: &Spec) {
@@ -41,7 +35,10 @@ pub(super) fn normalise(status: &mut PodStatus, spec: &Spec) {
             keep_last(list, |container| &container.name);
             match kind {
                 Kind::Init => {
-                    list.sort_by_key(|found| spec.position(kind, &found.name).unwrap_or(usize::MAX))
+                    let specs = Specs::of(spec);
+                    list.sort_by_key(|found| {
+                        specs.position(kind, &found.name).unwrap_or(usize::MAX)
+                    })
                 }
                 _ => list.sort_by(|a, b| a.name.cmp(&b.name)),
             }

@@ -1,63 +1,187 @@
 //! The result of a readiness or startup probe.
 
-use super::conditions::{self, CONTAINERS_READY, READY};
-use super::containers::{self, is_waiting, terminated};
-use super::spec::{Kind, Spec};
+use super::accepted::{Accepted, Published};
+use super::admit::Admission;
+use super::containers::{self, is_stopped};
+use super::implied::derive_readiness;
+use super::spec::Spec;
+use super::stamps::Stamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Probe results kept for containers that only the server may know, beyond two a container.
+const SPARE_PROBES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ProbeKind {
     Readiness,
     Startup,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Probe {
-    pub(super) container_id: String,
     pub(super) kind: ProbeKind,
     pub(super) passed: bool,
 }
 
 impl Probe {
-    pub(super) fn finds(&self, container: &ContainerStatus) -> bool {
-        container.container_id.as_ref() == Some(&self.container_id)
-    }
-
     /// A pass that arrives after its container stopped changes nothing.
-    pub(super) fn changes(&self, container: &ContainerStatus) -> bool {
-        let stopped = is_waiting(container) || terminated(container).is_some();
+    fn changes(self, container: &ContainerStatus) -> bool {
         let current = match self.kind {
             ProbeKind::Readiness => Some(container.ready),
             ProbeKind::Startup => container.started,
         };
-        self.finds(container) && current != Some(self.passed) && !(self.passed && stopped)
+        current != Some(self.passed) && !(self.passed && is_stopped(container))
     }
 
     /// Sets the container's field, and returns whether that changed it.
-    pub(super) fn apply(&self, status: &mut PodStatus) -> bool {
-        let mut changed = false;
-        for kind in Kind::ALL {
-            let list = containers::list_mut(status, kind).iter_mut().flatten();
-            for container in list.filter(|container| self.changes(container)) {
-                changed = true;
-                match self.kind {
-                    ProbeKind::Readiness => container.ready = self.passed,
-                    ProbeKind::Startup => container.started = Some(self.passed),
-                }
-            }
+    fn apply(self, container: &mut ContainerStatus) -> bool {
+        let changes = self.changes(container);
+        match self.kind {
+            _ if !changes => {}
+            ProbeKind::Readiness => container.ready = self.passed,
+            ProbeKind::Startup => container.started = Some(self.passed),
         }
-        changed
+        changes
     }
 }
 
-pub(super) fn derive_readiness(status: &mut PodStatus, spec: &Spec) {
-    let containers_ready =
-        conditions::containers_ready(spec, status, status.phase.as_deref().unwrap_or_default());
-    let ready = conditions::ready_from(&containers_ready);
-    for (type_, derived) in [(READY, ready), (CONTAINERS_READY, containers_ready)] {
-        match conditions::get_mut(status, type_) {
-            Some(condition) => conditions::restate(condition, derived),
-            None => conditions::put(status, derived),
+/// A result for a container that the accepted status does not have.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct PendingProbe {
+    pub(super) container_id: String,
+    pub(super) probe: Probe,
+    stamp: Stamp,
+    /// False once a later publish has given the conditions.
+    decides_conditions: bool,
+}
+
+/// Pending results, by container ID.
+pub(super) struct Pending<'a>(HashMap<(&'a str, ProbeKind), &'a PendingProbe>);
+
+impl<'a> Pending<'a> {
+    pub(super) fn of(probes: &'a [PendingProbe]) -> Self {
+        Self(probes.iter().map(|one| ((one.container_id.as_str(), one.probe.kind), one)).collect())
+    }
+
+    pub(super) fn about(&self, container: &ContainerStatus) -> [Option<&'a PendingProbe>; 2] {
+        let find = |kind| self.0.get(&(container.container_id.as_deref()?, kind)).copied();
+        [ProbeKind::Readiness, ProbeKind::Startup].map(find)
+    }
+}
+
+fn has_id(container: &ContainerStatus, id: &str) -> bool {
+    container.container_id.as_deref() == Some(id)
+}
+
+impl Accepted {
+    /// Records a probe's result. `None`, with nothing allocated, if it changes nothing.
+    pub(crate) fn probe(
+        &self,
+        container_id: &str,
+        kind: ProbeKind,
+        passed: bool,
+        pod: &Admission<'_>,
+    ) -> Option<Self> {
+        let probe = Probe { kind, passed };
+        let recorded = self.record(container_id, probe, pod);
+        let doubt = self.doubt.as_ref().filter(|_| passed && kind == ProbeKind::Readiness);
+        let Some(lessened) = doubt.and_then(|doubt| doubt.after_pass_of(container_id)) else {
+            return recorded;
+        };
+        let next = recorded.unwrap_or_else(|| self.restated(pod));
+        Some(Self { doubt: lessened.into_any(), ..next })
+    }
+
+    fn record(&self, id: &str, probe: Probe, pod: &Admission<'_>) -> Option<Self> {
+        let Some(published) = &self.published else {
+            return self.keep_for_later(id, probe, pod);
+        };
+        let known = || containers::all(&published.status).map(|(_, container)| container);
+        let position = known().position(|container| has_id(container, id));
+        match (position, published.reported()) {
+            (Some(at), Some(reported)) => {
+                let extent = reported.with_probe(&published.status, at, probe, pod.spec)?;
+                let carried = published.carried.clone();
+                Some(self.with_status(published.status.clone(), extent, carried, pod))
+            }
+            (Some(_), None) => known()
+                .any(|container| has_id(container, id) && probe.changes(container))
+                .then(|| self.with_probe_applied(published, id, probe, pod)),
+            (None, None) if known().count() >= pod.spec.container_count() => None,
+            // It may be in the server's status, or in the next report.
+            (None, _) => self.keep_for_later(id, probe, pod),
         }
+    }
+
+    fn with_probe_applied(
+        &self,
+        published: &Published,
+        id: &str,
+        probe: Probe,
+        pod: &Admission<'_>,
+    ) -> Self {
+        let mut status = PodStatus::clone(&published.status);
+        for (_, container) in containers::all_mut(&mut status).filter(|(_, one)| has_id(one, id)) {
+            probe.apply(container);
+        }
+        let is_readiness = probe.kind == ProbeKind::Readiness;
+        if is_readiness {
+            derive_readiness(&mut status, pod.spec);
+        }
+        self.with_status(Arc::new(status), published.extent.clone(), published.carried.clone(), pod)
+            .probed(published.probed || is_readiness)
+    }
+
+    fn keep_for_later(&self, id: &str, probe: Probe, pod: &Admission<'_>) -> Option<Self> {
+        let is_same = |old: &PendingProbe| old.container_id == id && old.probe.kind == probe.kind;
+        let earlier = self.probes.iter().find(|old| is_same(old));
+        if earlier.is_some_and(|old| old.probe.passed == probe.passed && old.decides_conditions) {
+            return None;
+        }
+        let flips = earlier.is_some_and(|old| old.probe.passed != probe.passed).into();
+        let mut next = self.clone();
+        next.probes.retain(|old| !is_same(old));
+        if next.probes.len() >= 2 * pod.spec.container_count() + SPARE_PROBES {
+            next.probes.remove(0);
+        }
+        let stamp = Stamp { at: (pod.now)(), flips };
+        let container_id = id.to_owned();
+        next.probes.push(PendingProbe { container_id, probe, stamp, decides_conditions: true });
+        Some(next)
+    }
+
+    /// The pending results that may still be about a container that only the server has.
+    pub(super) fn probes_left_open_by(&self, status: &PodStatus, spec: &Spec) -> Vec<PendingProbe> {
+        let has_all = containers::all(status).count() >= spec.container_count();
+        if self.probes.is_empty() || (has_all && spec.container_count() > 0) {
+            return Vec::new();
+        }
+        let ids: HashSet<_> =
+            containers::all(status).filter_map(|(_, found)| found.container_id.as_ref()).collect();
+        let open = self.probes.iter().filter(|pending| !ids.contains(&pending.container_id));
+        open.map(|pending| PendingProbe { decides_conditions: false, ..pending.clone() }).collect()
+    }
+
+    /// Applies the results that waited for the server's containers. Returns the stamp for
+    /// readiness, and whether its conditions must be derived again.
+    pub(super) fn apply_pending_probes(&self, status: &mut PodStatus) -> (Option<Stamp>, bool) {
+        let by_id = Pending::of(&self.probes);
+        let mut stamp: Option<Stamp> = None;
+        let mut changed = false;
+        for (_, container) in containers::all_mut(status) {
+            for pending in by_id.about(container).into_iter().flatten() {
+                let changes = pending.probe.apply(container);
+                if pending.probe.kind == ProbeKind::Readiness && pending.decides_conditions {
+                    stamp = stamp.filter(|kept| kept.at > pending.stamp.at).or(Some(pending.stamp));
+                    changed |= changes;
+                }
+            }
+        }
+        // Published conditions predate such a probe, or were derived without the server's containers.
+        let outdated =
+            self.published.as_ref().is_some_and(|published| stamp.is_some() || published.probed);
+        (stamp, changed || outdated)
     }
 }

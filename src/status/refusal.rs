@@ -37,6 +37,22 @@ pub enum Refusal {
         /// Its size.
         bytes: usize,
     },
+    /// A condition cannot be set or removed, since it is not the writer's own.
+    #[error("condition {condition:?} is not this writer's; claim it with Config::own_condition")]
+    #[non_exhaustive]
+    ConditionNotOwned {
+        /// Its type.
+        condition: String,
+    },
+    /// A condition cannot be set or removed, since it is derived from what was reported.
+    #[error(
+        "condition {condition:?} follows from the containers; report those, or a probe's result"
+    )]
+    #[non_exhaustive]
+    ConditionIsDerived {
+        /// Its type.
+        condition: String,
+    },
     /// The API server will not take it.
     #[error("the API server answered {code}: {message}")]
     #[non_exhaustive]

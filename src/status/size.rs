@@ -1,6 +1,6 @@
 //! A status's size, without the cost of encoding it.
 
-use super::containers;
+use super::{Refusal, containers};
 use k8s_openapi::api::core::v1::{
     ContainerState, ContainerStatus, PodStatus, ResourceRequirements,
 };
@@ -12,6 +12,10 @@ use std::collections::BTreeMap;
 pub const MAX_STATUS_BYTES: usize = 1 << 20;
 
 const ITEM: usize = 16;
+
+pub(super) fn check(bytes: usize) -> Result<(), Refusal> {
+    if bytes > MAX_STATUS_BYTES { Err(Refusal::TooLarge { bytes }) } else { Ok(()) }
+}
 
 pub(super) fn of(status: &PodStatus) -> usize {
     let mut bytes = text([&status.phase, &status.reason, &status.message, &status.resize])

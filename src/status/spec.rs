@@ -1,7 +1,13 @@
 //! The little of a pod's spec that the rules need.
 
 use k8s_openapi::api::core::v1::{Container, Pod};
-use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
+
+pub(crate) fn is_mirror(pod: &Pod) -> bool {
+    let annotations = pod.metadata.annotations.as_ref();
+    annotations.is_some_and(|all| all.contains_key("kubernetes.io/config.mirror"))
+}
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -13,6 +19,17 @@ pub(crate) struct Spec {
     pub(super) init_containers: Box<[ContainerSpec]>,
     pub(super) ephemeral_containers: Box<[ContainerSpec]>,
     pub(super) readiness_gates: Box<[Gate]>,
+    /// `None` unless this is the server's copy.
+    #[serde(skip)]
+    pub(super) revision: Option<Revision>,
+}
+
+/// What the metadata says of a spec.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Revision {
+    /// Servers before 1.33 give pods none.
+    pub(super) generation: Option<i64>,
+    pub(super) deleting: bool,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -22,6 +39,14 @@ pub(super) struct ContainerSpec {
     pub(super) image: Option<String>,
     restart_policy: Option<Policy>,
     restart_policy_rules: Box<[RestartRule]>,
+    #[serde(rename = "readinessProbe", deserialize_with = "is_present")]
+    pub(super) has_readiness_probe: bool,
+    #[serde(rename = "startupProbe", deserialize_with = "is_present")]
+    pub(super) has_startup_probe: bool,
+}
+
+fn is_present<'de, D: Deserializer<'de>>(field: D) -> Result<bool, D::Error> {
+    Ok(Option::<IgnoredAny>::deserialize(field)?.is_some())
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -85,7 +110,14 @@ impl Spec {
             readiness_gates: gates
                 .map(|gate| Gate { condition_type: gate.condition_type.clone() })
                 .collect(),
+            revision: None,
         }
+    }
+
+    /// Marks this as the spec that the server holds.
+    pub(crate) fn stored(self, generation: Option<i64>, deleting: bool) -> Self {
+        let generation = generation.filter(|generation| *generation > 0);
+        Self { revision: Some(Revision { generation, deleting }), ..self }
     }
 
     pub(super) fn list(&self, kind: Kind) -> &[ContainerSpec] {
@@ -96,10 +128,6 @@ impl Spec {
         }
     }
 
-    pub(super) fn position(&self, kind: Kind, name: &str) -> Option<usize> {
-        self.list(kind).iter().position(|container| container.name == name)
-    }
-
     pub(super) fn container_count(&self) -> usize {
         Kind::ALL.iter().map(|&kind| self.list(kind).len()).sum()
     }
@@ -108,25 +136,32 @@ impl Spec {
         self.init_containers.iter().filter(|container| container.is_sidecar())
     }
 
-    /// Whether the container would be started again after exiting with `exit_code`.
-    pub(super) fn restarts(&self, kind: Kind, name: &str, exit_code: i32) -> bool {
-        let own = self.position(kind, name).map(|at| &self.list(kind)[at]);
-        let rules = own.map_or(&[][..], |container| &container.restart_policy_rules);
-        let policy = own.and_then(|container| container.restart_policy).or(self.restart_policy);
-        kind != Kind::Ephemeral
-            && (rules.iter().any(|rule| rule.matches(exit_code))
-                || match policy.unwrap_or(Policy::Always) {
-                    Policy::Always => true,
-                    Policy::OnFailure => exit_code != 0,
-                    Policy::Never => false,
-                })
+    pub(super) fn plain_init_containers(&self) -> impl Iterator<Item = &ContainerSpec> {
+        self.init_containers.iter().filter(|container| !container.is_sidecar())
+    }
+
+    /// The init and regular containers: those that every status should have.
+    pub(super) fn permanent(&self) -> impl Iterator<Item = (Kind, &ContainerSpec)> {
+        let init = self.init_containers.iter().map(|container| (Kind::Init, container));
+        init.chain(self.containers.iter().map(|container| (Kind::Regular, container)))
+    }
+
+    /// Whether an init or regular container would be started again after exiting with `exit_code`.
+    pub(super) fn restarts(&self, container: Option<&ContainerSpec>, exit_code: i32) -> bool {
+        let rules = container.map_or(&[][..], |container| &container.restart_policy_rules);
+        let own_policy = container.and_then(|container| container.restart_policy);
+        rules.iter().any(|rule| rule.matches(exit_code))
+            || match own_policy.or(self.restart_policy).unwrap_or(Policy::Always) {
+                Policy::Always => true,
+                Policy::OnFailure => exit_code != 0,
+                Policy::Never => false,
+            }
     }
 
     /// Whether one container's exit can restart all the others too.
     pub(super) fn may_restart_all(&self) -> bool {
-        let containers = self.containers.iter().chain(&self.init_containers);
-        let mut rules = containers.flat_map(|container| &container.restart_policy_rules);
-        rules.any(|rule| rule.action == "RestartAllContainers")
+        let mut rules = self.permanent().flat_map(|(_, found)| &found.restart_policy_rules);
+        rules.any(RestartRule::restarts_all)
     }
 }
 
@@ -137,7 +172,15 @@ impl ContainerSpec {
             image: container.image.clone(),
             restart_policy: container.restart_policy.clone().map(Policy::from),
             restart_policy_rules: restart_rules(container),
+            has_readiness_probe: container.readiness_probe.is_some(),
+            has_startup_probe: container.startup_probe.is_some(),
         }
+    }
+
+    /// Whether its exit with `exit_code` restarts the whole pod. The first rule that matches counts.
+    pub(super) fn restarts_all(&self, exit_code: i32) -> bool {
+        let rule = self.restart_policy_rules.iter().find(|rule| rule.matches(exit_code));
+        rule.is_some_and(RestartRule::restarts_all)
     }
 
     /// For an init container.
@@ -167,6 +210,10 @@ k8s_openapi::k8s_if_le_1_33! {
 }
 
 impl RestartRule {
+    fn restarts_all(&self) -> bool {
+        self.action == "RestartAllContainers"
+    }
+
     fn matches(&self, exit_code: i32) -> bool {
         self.exit_codes.as_ref().is_some_and(|codes| match codes.operator.as_str() {
             "In" => codes.values.contains(&exit_code),

@@ -1,10 +1,18 @@
 //! The `lastTransitionTime` of conditions.
 
-use super::accepted::{Accepted, Published};
+use super::accepted::Accepted;
 use super::conditions;
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+/// How far ahead of the clock an earlier stamp may be and still hold a new one back. Any further,
+/// and a wrong clock would delay whatever counts from the stamp, such as `minReadySeconds`.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
+
+fn is_plausible(stamp: Timestamp, now: Timestamp) -> bool {
+    stamp.duration_since(now) <= CLOCK_SKEW
+}
 
 pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
     match time.subsec_nanosecond() {
@@ -23,18 +31,27 @@ pub(super) struct Stamp {
 
 /// One stamp for each condition of `next`, in order.
 pub(super) fn follow(
-    previous: Option<&Published>,
+    previous: &Accepted,
     next: &PodStatus,
     now: &dyn Fn() -> Timestamp,
 ) -> Box<[Stamp]> {
     let mut read = None;
     let mut now = || *read.get_or_insert_with(now);
-    let stamp = |condition: &PodCondition| match previous
-        .and_then(|previous| previous.stamped(&condition.type_))
-    {
-        Some((old, stamp)) if old.status == condition.status => stamp,
-        Some((_, stamp)) => Stamp { at: now().max(stamp.at), flips: stamp.flips.wrapping_add(1) },
-        None => Stamp { at: now(), flips: 0 },
+    let is_unsure = previous.readiness_is_unsure();
+    let stamp = |condition: &PodCondition| {
+        let earlier = previous.published.as_ref().and_then(|old| old.stamped(&condition.type_));
+        match earlier {
+            None => Stamp { at: now(), flips: 0 },
+            // What was written may have had either value, so the write decides if this is a change.
+            Some((_, stamp)) if is_unsure && conditions::DERIVED.contains(&&*condition.type_) => {
+                Stamp { at: now(), ..stamp }
+            }
+            Some((old, stamp)) if conditions::value(old) == conditions::value(condition) => stamp,
+            Some((_, stamp)) => Stamp {
+                at: if is_plausible(stamp.at, now()) { now().max(stamp.at) } else { now() },
+                flips: stamp.flips.wrapping_add(1),
+            },
+        }
     };
     conditions::list(next).iter().map(stamp).collect()
 }
@@ -61,7 +78,7 @@ impl Transition {
     fn of(condition: &PodCondition, flips: u32) -> Option<Self> {
         Some(Self {
             type_: condition.type_.as_str().into(),
-            status: condition.status.as_str().into(),
+            status: conditions::value(condition).into(),
             at: condition.last_transition_time.as_ref()?.0,
             flips,
         })
@@ -90,12 +107,13 @@ pub(super) fn settle(
     agreed: &[Transition],
     stored: &PodStatus,
     created: Option<Timestamp>,
+    now: Timestamp,
 ) {
     let on_server =
         conditions::get(stored, &condition.type_).and_then(|stored| Transition::of(stored, 0));
     let previous =
         agreed.iter().find(|agreed| *agreed.type_ == condition.type_).or(on_server.as_ref());
-    let has_this_value = |earlier: &&Transition| *earlier.status == condition.status;
+    let has_this_value = |earlier: &&Transition| *earlier.status == *conditions::value(condition);
     let (at, went_and_came_back) = match origin {
         Origin::Published(stamp) => {
             let changes = |earlier: &Transition| stamp.flips.wrapping_sub(earlier.flips);
@@ -107,7 +125,8 @@ pub(super) fn settle(
     let at = match on_server.iter().chain(previous).find(has_this_value) {
         Some(earlier) if !went_and_came_back => earlier.at,
         _ => {
-            [previous.map(|previous| previous.at), created].into_iter().flatten().fold(at, Ord::max)
+            let earlier = previous.map(|previous| previous.at).filter(|at| is_plausible(*at, now));
+            [earlier, created].into_iter().flatten().fold(at, Ord::max)
         }
     };
     condition.last_transition_time = Some(Time(at));

@@ -1,8 +1,9 @@
 //! How urgent a change of status is.
 
 use super::conditions::{self, READY};
-use super::containers::{self, find, is_running, terminated};
+use super::containers::{self, is_running, terminated};
 use super::ending::{has_running_container, is_terminal};
+use super::index::Statuses;
 use crate::Level;
 use k8s_openapi::api::core::v1::PodStatus;
 
@@ -65,8 +66,9 @@ impl<'a> Change<'a> {
         if self.ends || conditions::is_true(previous, READY) != conditions::is_true(next, READY) {
             return Level::Critical;
         }
+        let earlier = Statuses::of(previous);
         let starts_or_ends = containers::all(next).any(|(kind, now)| {
-            let before = find(previous, kind, &now.name);
+            let before = earlier.get(kind, &now.name);
             is_running(now) != before.is_some_and(is_running)
                 || (terminated(now).is_some() && before.and_then(terminated).is_none())
                 || now.restart_count != before.map_or(0, |before| before.restart_count)

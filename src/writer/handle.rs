@@ -1,5 +1,11 @@
 //! A tracked pod as its caller sees it.
 
+mod amend;
+mod refused;
+mod report;
+
+pub use amend::ResizePending;
+
 use super::index::Index;
 use super::tracked::{Handle, PodKey, Removal};
 use super::{Config, Error, PodId};
@@ -71,8 +77,7 @@ impl PodHandle {
     /// [`Error::Refused`] if it may not follow the previous status, which then stands. Or the pod is
     /// gone or forgotten, or the writer shut down.
     pub fn publish(&self, status: PodStatus) -> Result<Ticket, Error> {
-        let given = self.prepare(status)?;
-        self.call(|accepted, pod| Ok(accepted.publish(&given, pod)?))
+        self.call_with_status(status, Accepted::publish)
     }
 
     /// Records a readiness probe's result, and works out Ready and ContainersReady again.
@@ -114,8 +119,7 @@ impl PodHandle {
     ///
     /// As `publish`. If the status is refused, the pod is still finished, with the previous one.
     pub fn finish_with(&self, status: PodStatus) -> Result<Ticket, Error> {
-        let both = |given| self.call(|accepted, pod| Ok(accepted.finish_with(&given, pod)?));
-        self.prepare(status).and_then(both).inspect_err(|_| drop(self.finish()))
+        self.call_with_status(status, Accepted::finish_with).inspect_err(|_| drop(self.finish()))
     }
 
     /// Has the status written once more, even if the server is thought to hold it.
@@ -157,9 +161,9 @@ impl PodHandle {
         &self.handle.key().link.config
     }
 
-    fn prepare(&self, status: PodStatus) -> Result<Arc<PodStatus>, Error> {
+    fn prepare(&self, status: PodStatus) -> Arc<PodStatus> {
         let known = self.handle.key().known.load();
-        Ok(Arc::new(prepare(status, &known.spec, &self.config().rules.ownership)?))
+        Arc::new(prepare(status, &known.spec, &self.config().rules.ownership))
     }
 
     fn probe(&self, container_id: &str, kind: ProbeKind, passed: bool) -> Ticket {
@@ -240,8 +244,9 @@ impl PodHandle {
 
     fn level(&self, previous: &Accepted, next: &Accepted, known: &Known) -> Level {
         let ends = next.ends_after(previous);
+        let needs_the_server = ends || previous.needs_the_server() || next.needs_the_server();
         if let (Some(previous), Some(next), false) =
-            (previous.status(), next.status(), ends || next.has_pending_probes())
+            (previous.status(), next.status(), needs_the_server)
         {
             return self.config().classify(&Change::new(previous, next));
         }

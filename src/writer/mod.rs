@@ -27,6 +27,6 @@ pub use config::Config;
 pub use error::{Error, Unconfirmed};
 pub use event::{Event, EventKind};
 pub use feed::Feed;
-pub use handle::{PodHandle, Ticket};
+pub use handle::{PodHandle, ResizePending, Ticket};
 pub use owner::Writer;
 pub use stats::{Requests, Stats, WatchHealth};

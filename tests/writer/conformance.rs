@@ -36,7 +36,7 @@ fn traces() -> Vec<Trace> {
     paths.into_iter().map(read).collect()
 }
 
-/// Less the times and the conditions' order and wording, and what an older server does not store.
+/// Less the times and the conditions' order, and what an older server does not store.
 fn essence(status: &Value, minor: u32) -> Value {
     fn strip(value: &mut Value, minor: u32) {
         if let Value::Object(fields) = value {
@@ -51,9 +51,6 @@ fn essence(status: &Value, minor: u32) -> Value {
     let mut status = status.clone();
     strip(&mut status, minor);
     if let Some(conditions) = status.get_mut("conditions").and_then(Value::as_array_mut) {
-        conditions
-            .iter_mut()
-            .for_each(|condition| drop(condition.as_object_mut().unwrap().remove("message")));
         conditions.sort_by_key(|condition| condition["type"].to_string());
     }
     status
@@ -180,7 +177,8 @@ fn the_helpers_derive_what_the_kubelet_wrote() {
             .zip(&trace.events)
             .filter(|(_, event)| event["by"] == "kubelet" && !is_final_delete(event))
         {
-            let (pod, recorded): (Pod, _) = (typed(event["pod"].clone()), &event["pod"]["status"]);
+            let recorded = &event["pod"]["status"];
+            let pod: Pod = typed(merged(event["pod"].clone(), json!({"status": {"phase": null}})));
             let seen = typed(merged(recorded.clone(), json!({"phase": null, "conditions": null})));
             let derived = untyped(&status::derive(&pod, seen));
             if derived["phase"] != recorded["phase"] {
@@ -188,7 +186,8 @@ fn the_helpers_derive_what_the_kubelet_wrote() {
             }
             for type_ in ["Initialized", "ContainersReady", "Ready"] {
                 let [ours, theirs] = [&derived, recorded].map(|status| condition_of(status, type_));
-                if ["status", "reason"].iter().any(|field| ours[field] != theirs[field]) {
+                if ["status", "reason", "message"].iter().any(|field| ours[field] != theirs[field])
+                {
                     differences.insert((trace.name.as_str(), line, type_));
                 }
             }

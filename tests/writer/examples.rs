@@ -108,6 +108,37 @@ async fn replay_names_each_pod_that_is_not_confirmed_and_reads_on() {
 
 #[tokio::test]
 #[ignore = "needs scripts/cluster"]
+async fn replay_reports_fails_and_names_a_phase_that_is_held() {
+    let world = World::real().await;
+    let pods = world.create_many(3).await;
+    let seen = |state| typed(json!({"containerStatuses": [container("app", state, false)]}));
+    let why = || typed::<PodStatus>(json!({"reason": "Evicted", "message": "no room"}));
+    let input = [
+        json!({"report": wanting(&pods[0], seen(up()))}),
+        json!({"report": wanting(&pods[1], seen(up()))}),
+        json!({"fail": wanting(&pods[1], why().plus(condition("DisruptionTarget", true)))}),
+        json!({"report": wanting(&pods[1], seen(exit(143)))}),
+    ];
+    assert_eq!(replay(&world, input.map(|it| it.to_string()).concat()).await, (0, String::new()));
+    assert!(is_ready(&world.status("pod-0").await));
+    let evicted = world.status("pod-1").await;
+    assert_eq!(
+        [&evicted["phase"], &evicted["reason"], &evicted["message"]],
+        ["Failed", "Evicted", "no room"]
+    );
+    assert_eq!(condition_of(&evicted, "DisruptionTarget")["status"], "True");
+
+    let only_failed = wanting(&pods[0], why().with(json!({"phase": "Failed"})));
+    for input in [only_failed, json!({"fail": wanting(&pods[0], why())})] {
+        let (code, messages) = replay(&world, input.to_string()).await;
+        assert_eq!(code, 1);
+        assert!(messages.contains("pod-0: phase Failed is held back"), "{messages}");
+        assert_eq!(condition_of(&world.status("pod-0").await, "Ready")["status"], "False");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/cluster"]
 async fn replay_reads_what_windows_saves() {
     let world = World::real().await;
     let pod = world.create("pod", json!({})).await;

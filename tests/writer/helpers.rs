@@ -49,6 +49,69 @@ fn a_started_container_keeps_the_pod_initialized_through_a_sidecar_restart() {
 }
 
 #[test]
+fn a_container_that_is_left_out_counts_as_the_pod_has_it() {
+    let spec = json!({"restartPolicy": "Never", "initContainers": [spec_of("init")], "containers": [spec_of("app"), spec_of("done")]});
+    let stored = json!({"containerStatuses": [container("done", exit(0), false)]});
+    let pod = typed(pod_json("pod", json!({"spec": spec, "status": stored})));
+    for (state, phase) in [(up(), "Running"), (exit(0), "Succeeded")] {
+        let seen = typed(json!({"containerStatuses": [container("app", state, true)]}));
+        let status = untyped(&status::derive(&pod, seen));
+        assert_eq!(status["phase"], phase);
+        assert!(!is_ready(&status));
+    }
+}
+
+#[test]
+fn a_restart_of_all_containers_is_no_failure() {
+    let rule =
+        json!({"action": "RestartAllContainers", "exitCodes": {"operator": "In", "values": [88]}});
+    let trigger =
+        merged(spec_of("app"), json!({"restartPolicy": "Never", "restartPolicyRules": [rule]}));
+    let spec = json!({"restartPolicy": "Never", "initContainers": [spec_of("init")], "containers": [trigger, spec_of("b")]});
+    let removed = json!({"lastState": {"terminated": {"exitCode": 137, "reason": "RestartingAllContainers"}}});
+    let [init, app, b] =
+        ["init", "app", "b"].map(|name| merged(container(name, waiting(), false), removed.clone()));
+    let seen = json!({"initContainerStatuses": [init], "containerStatuses": [app, b]});
+    let status = derived(spec, seen);
+    assert_eq!(
+        [&status["phase"], &condition_of(&status, "Initialized")["status"]],
+        ["Running", "True"]
+    );
+}
+
+#[test]
+fn after_a_reboot_the_pod_initialises_again() {
+    let sidecar = merged(spec_of("init"), json!({"restartPolicy": "Always"}));
+    let starting = merged(container("init", up(), false), json!({"started": false}));
+    let seen = |app| json!({"initContainerStatuses": [starting], "containerStatuses": [app]});
+    let status =
+        derived(json!({"initContainers": [sidecar]}), seen(container("app", exit(255), false)));
+    assert_eq!(status["phase"], "Pending");
+
+    let waits = merged(container("app", waiting(), false), json!({"lastState": exit(255)}));
+    let status = derived(json!({"initContainers": [spec_of("init")]}), seen(waits));
+    let initialized = condition_of(&status, "Initialized");
+    assert_eq!(
+        [&initialized["status"], &initialized["message"]],
+        ["False", "containers with incomplete status: [init]"]
+    );
+}
+
+#[test]
+fn a_derived_status_has_the_pods_generation_and_is_scheduled() {
+    let pod = typed(pod_json("pod", json!({"metadata": {"generation": 2}})));
+    let status = untyped(&status::derive(&pod, running(true)));
+    assert_eq!(status["observedGeneration"], 2);
+    for type_ in ["Initialized", "Ready", "ContainersReady", "PodScheduled"] {
+        let condition = condition_of(&status, type_);
+        assert_eq!(
+            json!([condition["status"], condition["observedGeneration"]]),
+            json!(["True", 2])
+        );
+    }
+}
+
+#[test]
 fn a_termination_message_is_the_end_of_the_file_or_else_of_the_log() {
     let file = format!("start{}", "€".repeat(2000));
     assert_eq!(termination_message(TerminationSources::file(file.as_bytes())), "€".repeat(1365));

@@ -8,9 +8,11 @@ mod support;
 
 mod conformance;
 mod connection;
+mod controllers;
 mod examples;
 mod helpers;
 mod isolation;
+mod lifecycles;
 mod model;
 mod property;
 mod real_only;

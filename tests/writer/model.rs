@@ -14,6 +14,13 @@ enum State {
     Exited(i64),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Doubt {
+    None,
+    UntilAPass,
+    UntilAStatus,
+}
+
 #[derive(Clone, Debug)]
 struct Report {
     phase: &'static str,
@@ -48,6 +55,10 @@ pub(crate) struct Model {
     failed_run: Option<i32>,
     /// The container exited in a way that its policy does not restart.
     is_over: bool,
+    /// It has done so at some time, so the server may have to be shown a failure before a new run.
+    was_over: bool,
+    /// What the statuses that were refused since the last accepted one said against readiness.
+    doubt: Doubt,
     /// An earlier writer accepted calls, and this one knows only their result.
     has_restarted: bool,
     publishes: u32,
@@ -70,6 +81,8 @@ impl Model {
             evicted: false,
             failed_run: None,
             is_over: false,
+            was_over: false,
+            doubt: Doubt::None,
             has_restarted: false,
             publishes: 0,
         }
@@ -99,7 +112,9 @@ impl Model {
             }
             _ => {
                 let report = self.random_report(&pod.id().uid, rng);
-                if self.has_restarted && self.contradicts_an_exit(&report) {
+                let runs_again =
+                    self.was_over && !self.is_over && !matches!(report.state, State::Exited(_));
+                if runs_again || (self.has_restarted && self.contradicts_an_exit(&report)) {
                     return None;
                 }
                 (self.publish(report.clone()), pod.publish(report.status()))
@@ -116,6 +131,7 @@ impl Model {
     /// Tells a new writer all that the old one had accepted.
     pub(crate) fn repeat(&mut self, pod: &PodHandle) {
         self.has_restarted = true;
+        self.doubt = Doubt::None;
         let Some(last) = &self.last else { return };
         let mut calls = vec![];
         if self.evicted {
@@ -180,9 +196,17 @@ impl Model {
         let other_outcome =
             !self.evicted && self.outcome.is_some_and(|outcome| outcome != report.phase);
         if other_outcome || self.contradicts_an_exit(&report) {
+            self.doubt = match report.state {
+                _ if is_terminal(report.phase) => Doubt::UntilAStatus,
+                State::Running if report.ready => self.doubt,
+                State::Running => Doubt::UntilAPass,
+                _ => Doubt::UntilAStatus,
+            };
             return false;
         }
-        self.is_over |= matches!(report.state, State::Exited(code) if !self.restarts(code));
+        self.doubt = Doubt::None;
+        self.is_over = matches!(report.state, State::Exited(code) if !self.restarts(code));
+        self.was_over |= self.is_over;
         match is_terminal(report.phase) {
             true => _ = self.outcome.get_or_insert(report.phase),
             false if self.outcome.is_none() => self.live_phase = report.phase,
@@ -195,13 +219,25 @@ impl Model {
 
     fn note_failure(&mut self) {
         let failed = |last: &&Report| {
-            if let State::Exited(code) = last.state { code != 0 } else { self.finished }
+            if let State::Exited(code) = last.state {
+                code != 0
+            } else {
+                self.finished && self.assumed_exit() != 0
+            }
         };
         self.failed_run =
             self.last.as_ref().filter(failed).map(|last| last.restarts).or(self.failed_run);
     }
 
+    /// What `finish` reports for a container with no end.
+    fn assumed_exit(&self) -> i64 {
+        if self.outcome == Some("Succeeded") { 0 } else { 137 }
+    }
+
     fn probe(&mut self, passed: bool) -> bool {
+        if passed && self.doubt == Doubt::UntilAPass {
+            self.doubt = Doubt::None;
+        }
         if let Some(last) = self.last.as_mut().filter(|last| last.state == State::Running) {
             last.ready = passed;
         }
@@ -243,15 +279,26 @@ impl Model {
         let held_as_found =
             self.has_restarted && self.outcome.is_some() && !is_terminal(&found.phase);
         let live_phase = if held_as_found { &found.phase } else { self.live_phase };
+        // `finish` turns no run that failed into a success. Whether it knows of one depends on the writes.
+        let keeps_its_failure = |last: &Report| {
+            self.finished
+                && self.assumed_exit() == 0
+                && self.failed_run == Some(last.restarts)
+                && found.state == Some(State::Exited(1))
+        };
         let expected = Summary {
             phase: shown.unwrap_or(live_phase).into(),
             reason: (self.evicted && shown.is_some()).then(|| "Evicted".into()),
             state: self.last.as_ref().map(|last| match last.state {
-                State::Waiting | State::Running if self.finished => State::Exited(137),
+                State::Waiting | State::Running if keeps_its_failure(last) => State::Exited(1),
+                State::Waiting | State::Running if self.finished => {
+                    State::Exited(self.assumed_exit())
+                }
                 state => state,
             }),
             ready: self.last.as_ref().is_some_and(|last| last.ready)
                 && self.outcome.is_none()
+                && self.doubt == Doubt::None
                 && (!self.gated || self.gate_open),
             mark: self.last.as_ref().map(|last| last.mark.clone()),
         };

@@ -109,7 +109,10 @@ fn read(view: &View) {
         return;
     };
     if end.is_some() {
-        assert!(crate::status::is_terminal(&typed), "two readings of the phase disagree");
+        assert!(
+            matches!(typed.phase.as_deref(), Some("Succeeded" | "Failed")),
+            "two readings of the phase disagree"
+        );
     }
     let status = serde_json::to_value(typed).expect("a status has a JSON form");
     let meaning = Meaning::of(&status);

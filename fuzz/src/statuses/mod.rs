@@ -108,7 +108,7 @@ impl Story {
     fn prepared(&self, input: &mut Unstructured<'_>) -> Result<Option<PodStatus>> {
         let given = generate::status(input)?;
         let given = if input.arbitrary()? { derive(&self.pod, given) } else { given };
-        let prepare = |status| prepare(status, &self.spec, &self.ownership).ok();
+        let prepare = |status| Some(prepare(status, &self.spec, &self.ownership));
         let prepared = prepare(given);
         assert_eq!(prepared.clone().and_then(prepare), prepared, "preparing is not idempotent");
         Ok(prepared)
@@ -118,7 +118,7 @@ impl Story {
         let Some((wanted, replaced)) = self.draft(basis) else {
             return;
         };
-        if self.stored_end.is_some() {
+        if self.stored_end.is_some() && !self.is_static {
             assert_eq!(wanted.phase, self.stored().phase, "a terminal phase is changed");
             assert_eq!(read_back(&self.accepted, &self.context()).phase, wanted.phase);
         }

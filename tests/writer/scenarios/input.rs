@@ -91,13 +91,15 @@ async fn an_oversized_status_is_refused_at_once_and_the_largest_lands(world: Wor
     let huge = "x".repeat(MAX_STATUS_BYTES);
     for status in [
         running(true).saying(&huge),
-        status("Pending", json!({"waiting": {"message": huge}}), false),
+        running(true).with(json!({"containerStatuses": [merged(container("app", up(), true), json!({"image": huge}))]})),
     ] {
         assert!(matches!(pod.publish(status), Err(Error::Refused(Refusal::TooLarge { .. }))));
     }
     assert!(pod.fail("Reason", &huge).is_err());
     ticket.await.unwrap();
     assert!(is_ready(&world.status("pod").await));
+    let waits = pod.publish(status("Pending", json!({"waiting": {"message": huge}}), false));
+    assert!(matches!(waits, Err(Error::Refused(Refusal::TooLarge { .. }))));
 }
 
 async fn nothing_that_the_server_rejects_is_retried(world: World) {

@@ -1,12 +1,17 @@
 mod accepting;
+mod amending;
 mod ending;
 mod faults;
 mod feeds;
 mod input;
+mod mirrors;
+mod mishaps;
 mod normalising;
 mod order;
 mod ownership;
 mod readiness;
 mod refusals;
+mod reporting;
 mod static_pods;
+mod story;
 mod tracking;

@@ -53,11 +53,11 @@ async fn a_static_pod_follows_its_mirrors(world: World) {
     assert!(!world.kinds().contains(&Kind::Delete) && world.events().is_empty());
 }
 
-fn mirror() -> Value {
+pub(super) fn mirror() -> Value {
     json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "hash"}}})
 }
 
-fn local(world: &World, uid: &str) -> Pod {
+pub(super) fn local(world: &World, uid: &str) -> Pod {
     let metadata = json!({"namespace": world.namespace, "uid": uid});
     typed(pod_json("pod", json!({"metadata": metadata, "spec": {"nodeName": world.node}})))
 }

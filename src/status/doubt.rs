@@ -1,0 +1,195 @@
+//! What is kept of a refused status: its bad news.
+//!
+//! A refusal must not leave the cluster with a rosier story than the agent told. So the status
+//! that stands is written no readier than the refused one, until another is accepted.
+
+use super::accepted::Accepted;
+use super::admit::Admission;
+use super::conditions::{self, CONTAINERS_READY, READINESS};
+use super::containers::{self, is_stopped, terminated};
+use super::ending::is_terminal;
+use super::index::{Specs, Statuses};
+use super::spec::{Kind, Spec};
+use super::{Refusal, gates, implied, steps};
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Doubt {
+    /// By name, since a refused status may give a container any ID.
+    containers: BTreeMap<String, Trouble>,
+    /// The pod was said to be unready, for some other reason than these containers.
+    whole_pod: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Trouble {
+    /// It runs under this ID, so a passed probe ends the doubt.
+    Unready(Option<String>),
+    Stopped,
+    /// Nothing was wrong with this exit. Only the phase beside it was refused.
+    Exited(Box<ContainerStatus>),
+}
+
+impl Trouble {
+    fn is_an_exit(&self) -> bool {
+        matches!(self, Self::Exited(_))
+    }
+}
+
+impl Doubt {
+    /// `is_unready` judges the containers that are not stopped.
+    pub(super) fn of(status: &PodStatus, is_unready: impl Fn(&ContainerStatus) -> bool) -> Self {
+        let trouble = |(_, found): (Kind, &ContainerStatus)| {
+            let trouble = match is_stopped(found) {
+                true => Trouble::Stopped,
+                false => is_unready(found).then(|| Trouble::Unready(found.container_id.clone()))?,
+            };
+            Some((found.name.clone(), trouble))
+        };
+        let containers = containers::all(status).filter_map(trouble).collect();
+        Self { containers, whole_pod: is_terminal(status) }
+    }
+
+    /// For a status whose conditions are the caller's own.
+    fn of_published(status: &PodStatus) -> Self {
+        let mut doubt = Self::of(status, |found| !found.ready);
+        let mut readiness = READINESS.iter().filter_map(|type_| conditions::get(status, type_));
+        let says_unready = readiness.any(|condition| !gates::holds_but_for_gates(condition));
+        let mut regular = containers::list(status, Kind::Regular).iter();
+        let is_explained = regular.any(|found| doubt.containers.contains_key(&found.name));
+        doubt.whole_pod |= says_unready && !is_explained;
+        doubt
+    }
+
+    /// Only what concerns these containers.
+    pub(super) fn about(mut self, names: &HashSet<&str>) -> Self {
+        self.containers.retain(|name, _| names.contains(&**name));
+        Self { whole_pod: false, ..self }
+    }
+
+    fn join(mut self, earlier: Option<&Self>) -> Self {
+        for (name, trouble) in earlier.into_iter().flat_map(|earlier| &earlier.containers) {
+            // An exit that may have been written is not taken back.
+            let keeps = |new: &Trouble| new.is_an_exit() || !trouble.is_an_exit();
+            if !self.containers.get(name).is_some_and(keeps) {
+                self.containers.insert(name.clone(), trouble.clone());
+            }
+        }
+        self.whole_pod |= earlier.is_some_and(|earlier| earlier.whole_pod);
+        self
+    }
+
+    pub(super) fn into_any(self) -> Option<Arc<Self>> {
+        (self != Self::default()).then(|| Arc::new(self))
+    }
+
+    /// What is left once that container has passed a readiness probe, if that is less.
+    pub(super) fn after_pass_of(&self, container_id: &str) -> Option<Self> {
+        let is_lifted =
+            |trouble: &Trouble| matches!(trouble, Trouble::Unready(Some(id)) if id == container_id);
+        let mut left = self.containers.values().any(is_lifted).then(|| self.clone())?;
+        left.containers.retain(|_, trouble| !is_lifted(trouble));
+        Some(left)
+    }
+
+    /// Marks the containers. Returns whether the pod is unready.
+    pub(super) fn apply(&self, status: &mut PodStatus, spec: &Spec) -> bool {
+        let specs = Specs::of(spec);
+        for (kind, container) in containers::all_mut(status) {
+            match self.containers.get(&container.name) {
+                Some(Trouble::Exited(exit))
+                    if steps::check(&specs, kind, container, exit).is_ok() =>
+                {
+                    container.clone_from(exit);
+                }
+                Some(_) if specs.decides_readiness(kind, &container.name) => {
+                    container.ready = false
+                }
+                _ => {}
+            }
+        }
+        let counts =
+            |name: &String| Kind::ALL.iter().any(|&kind| specs.decides_readiness(kind, name));
+        self.whole_pod || self.containers.keys().any(counts)
+    }
+}
+
+/// Makes Ready and ContainersReady False where they are not.
+pub(super) fn withhold_readiness(status: &mut PodStatus, spec: &Spec) {
+    let mut verdict =
+        implied::containers_ready(spec, status, status.phase.as_deref().unwrap_or_default());
+    if verdict.status == "True" {
+        let message = "the node reported the pod as not ready, in a status that was refused";
+        verdict =
+            conditions::new(CONTAINERS_READY, false, Some("StatusRefused"), Some(message.into()));
+    }
+    for condition in conditions::list_mut(status) {
+        if READINESS.contains(&&*condition.type_) && gates::holds_but_for_gates(condition) {
+            conditions::restate(condition, verdict.clone());
+        }
+    }
+}
+
+impl Accepted {
+    /// Keeps the bad news of a status that `publish` refused. `None` if there is none that is new.
+    pub(crate) fn doubting(
+        &self,
+        refused: &PodStatus,
+        why: &Refusal,
+        pod: &Admission<'_>,
+    ) -> Option<Self> {
+        self.with_doubt(Doubt::of_published(refused), refused, why, pod)
+    }
+
+    /// As `doubting`, for a report or an update, where `ready: false` may just mean "not given".
+    pub(crate) fn doubting_part(
+        &self,
+        refused: &PodStatus,
+        why: &Refusal,
+        pod: &Admission<'_>,
+    ) -> Option<Self> {
+        let known = self.status().map_or_else(Statuses::none, Statuses::of);
+        let has_restarted = |new: &ContainerStatus| {
+            !new.ready
+                && known.named(&new.name).is_some_and(|old| !containers::still_runs(old, new))
+        };
+        self.with_doubt(Doubt::of(refused, has_restarted), refused, why, pod)
+    }
+
+    fn with_doubt(
+        &self,
+        mut doubt: Doubt,
+        refused: &PodStatus,
+        why: &Refusal,
+        pod: &Admission<'_>,
+    ) -> Option<Self> {
+        if matches!(why, Refusal::PhaseIsFinal { .. }) && self.is_overruled(refused, pod) {
+            for (_, exit) in containers::all(refused).filter(|(_, one)| terminated(one).is_some()) {
+                doubt.containers.insert(exit.name.clone(), Trouble::Exited(Box::new(exit.clone())));
+            }
+        }
+        // Names that the pod does not have would otherwise pile up.
+        let specs = Specs::of(pod.spec);
+        doubt.containers.retain(|name, _| specs.are_unknown() || specs.kind_of(name).is_some());
+        let doubt = doubt.join(self.doubt.as_deref()).into_any();
+        (doubt != self.doubt).then(|| Self { doubt, ..self.clone() })
+    }
+
+    /// This status, no readier than `latest`. It is what may be said while `latest` is refused.
+    pub(crate) fn no_readier_than(mut self, latest: &Self) -> Self {
+        let mut doubt = match &latest.published {
+            None => Doubt::default(),
+            Some(published) => match published.reported() {
+                None => Doubt::of_published(&published.status),
+                Some(reported) => reported.doubt(&published.status),
+            },
+        };
+        self.is_fallback = true;
+        doubt.whole_pod |= latest.ended_at.is_some();
+        self.doubt = doubt.join(latest.doubt.as_deref()).into_any();
+        self.probes.extend(latest.probes.iter().filter(|pending| !pending.probe.passed).cloned());
+        self
+    }
+}

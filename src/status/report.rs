@@ -1,0 +1,93 @@
+//! What a runtime sees of a pod, as its agent hands it over.
+
+use super::conditions::{self, SANDBOX_READY};
+use k8s_openapi::api::core::v1::{ContainerStatus, HostIP, PodIP, PodStatus};
+
+/// What a runtime sees of one pod. See `PodHandle::report`.
+///
+/// A list of [`ContainerStatus`] converts into one, and so does a [`PodStatus`], for any other field.
+///
+/// ```
+/// use podstatus::status::{Report, Sandbox};
+/// # let containers = Vec::new();
+///
+/// let seen = Report::new(containers).sandbox(Sandbox::Ready).pod_ips(["10.244.0.7"]);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+#[must_use]
+pub struct Report {
+    pub(crate) status: PodStatus,
+    pub(crate) sandbox: Option<Sandbox>,
+}
+
+/// The state of a pod's sandbox: its namespaces and its network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sandbox {
+    /// There is none yet, or it has stopped.
+    NotReady,
+    /// Containers can be started in it.
+    Ready,
+    /// It is ready, and was made since the last report. Say so once: a container that was running
+    /// and that this report leaves out was lost with the old one.
+    New,
+}
+
+impl Report {
+    /// Init, regular and ephemeral containers, in any order. The spec tells which is which, and a
+    /// name that it lacks is taken for an ephemeral container that has just been added.
+    pub fn new(containers: impl IntoIterator<Item = ContainerStatus>) -> Self {
+        let container_statuses = Some(containers.into_iter().collect());
+        Self { status: PodStatus { container_statuses, ..PodStatus::default() }, sandbox: None }
+    }
+
+    /// Decides PodReadyToStartContainers. Without it, a running container implies a ready sandbox.
+    pub fn sandbox(self, sandbox: Sandbox) -> Self {
+        Self { sandbox: Some(sandbox), ..self }
+    }
+
+    /// The pod's addresses, the primary one first. An empty list clears them.
+    pub fn pod_ips(mut self, addresses: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.status.pod_ip = None;
+        self.status.pod_ips =
+            Some(addresses.into_iter().map(|ip| PodIP { ip: ip.into() }).collect());
+        self
+    }
+
+    /// The node's addresses, the primary one first. An empty list clears them.
+    pub fn host_ips(mut self, addresses: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.status.host_ip = None;
+        self.status.host_ips =
+            Some(addresses.into_iter().map(|ip| HostIP { ip: ip.into() }).collect());
+        self
+    }
+
+    /// The `metadata.generation` that the agent has acted on, which becomes `observedGeneration`.
+    /// Without it, that is the newest that the writer has seen.
+    pub fn generation(mut self, generation: i64) -> Self {
+        self.status.observed_generation = Some(generation);
+        self
+    }
+}
+
+impl From<Vec<ContainerStatus>> for Report {
+    fn from(containers: Vec<ContainerStatus>) -> Self {
+        Self::new(containers)
+    }
+}
+
+impl<const N: usize> From<[ContainerStatus; N]> for Report {
+    fn from(containers: [ContainerStatus; N]) -> Self {
+        Self::new(containers)
+    }
+}
+
+/// A terminal phase is kept. Any other phase, and Initialized, Ready and ContainersReady, are
+/// derived anew. PodReadyToStartContainers gives the [`Sandbox`].
+impl From<PodStatus> for Report {
+    fn from(status: PodStatus) -> Self {
+        let sandbox = conditions::get(&status, SANDBOX_READY)
+            .map(|found| if found.status == "True" { Sandbox::Ready } else { Sandbox::NotReady });
+        Self { status, sandbox }
+    }
+}

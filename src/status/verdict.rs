@@ -1,0 +1,133 @@
+//! Whether a reported container is started and ready.
+
+use super::containers::{has_succeeded, is_running};
+use super::probe::{Probe, ProbeKind};
+use super::spec::{ContainerSpec, Kind};
+use k8s_openapi::api::core::v1::ContainerStatus;
+
+/// What is known of one of the two, for the container's present run.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Verdict {
+    #[default]
+    Unknown,
+    /// It was running when first reported, so an earlier agent may have written a probe's result.
+    AsStored,
+    /// A report said so, and a later one may say otherwise.
+    Given(bool),
+    /// A probe's result, which only another can change.
+    Probed(bool),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Verdicts {
+    ready: Verdict,
+    started: Verdict,
+}
+
+/// A container that the spec here does not have yet is taken to have both probes.
+fn has_probes(spec: Option<&ContainerSpec>) -> (bool, bool) {
+    spec.map_or((true, true), |spec| (spec.has_readiness_probe, spec.has_startup_probe))
+}
+
+impl Verdicts {
+    /// For a running container of which this writer has been told nothing.
+    pub(super) fn at_first_sight(spec: Option<&ContainerSpec>) -> Self {
+        let (readiness, startup) = has_probes(spec);
+        let verdict = |has_probe| if has_probe { Verdict::AsStored } else { Verdict::Unknown };
+        Self { ready: verdict(readiness), started: verdict(startup) }
+    }
+
+    /// What a published status says of a container that has probes is their result.
+    pub(super) fn of_published(
+        container: &ContainerStatus,
+        spec: Option<&ContainerSpec>,
+        was_probed: bool,
+    ) -> Self {
+        let (readiness, startup) = has_probes(spec);
+        let ready = match container.ready {
+            ready if was_probed => Verdict::Probed(ready),
+            true if readiness => Verdict::Probed(true),
+            _ => Verdict::Unknown,
+        };
+        let has_started = startup && container.started == Some(true);
+        Self { ready, started: if has_started { Verdict::Probed(true) } else { Verdict::Unknown } }
+    }
+
+    /// Takes in what a report says. `ready: false` is also how a report says nothing.
+    pub(super) fn after_report(self, given: &ContainerStatus) -> Self {
+        let ready = match (self.ready, given.ready) {
+            (Verdict::Probed(_), _) => self.ready,
+            (Verdict::Given(_), _) | (_, true) => Verdict::Given(given.ready),
+            (_, false) => self.ready,
+        };
+        let started = match (self.started, given.started) {
+            (Verdict::Probed(_), _) => self.started,
+            (_, Some(started)) => Verdict::Given(started),
+            (Verdict::Given(false), None) => Verdict::Unknown,
+            (_, None) => self.started,
+        };
+        Self { ready, started }
+    }
+
+    pub(super) fn after_probe(self, probe: Probe) -> Self {
+        match probe.kind {
+            ProbeKind::Readiness => Self { ready: Verdict::Probed(probe.passed), ..self },
+            ProbeKind::Startup => Self { started: Verdict::Probed(probe.passed), ..self },
+        }
+    }
+
+    /// Whether `probe` says only what is known, or what is assumed while nothing is.
+    pub(super) fn foresee(self, probe: Probe, spec: Option<&ContainerSpec>) -> bool {
+        let (readiness, startup) = has_probes(spec);
+        let (verdict, has_probe) = match probe.kind {
+            ProbeKind::Readiness => (self.ready, readiness),
+            ProbeKind::Startup => (self.started, startup),
+        };
+        match verdict {
+            Verdict::Probed(passed) => passed == probe.passed,
+            Verdict::Unknown => probe.passed != has_probe,
+            Verdict::AsStored | Verdict::Given(_) => false,
+        }
+    }
+
+    pub(super) fn need_the_server(self) -> bool {
+        let implies_a_start = matches!(self.ready, Verdict::Probed(true) | Verdict::Given(true));
+        self.ready == Verdict::AsStored || (self.started == Verdict::AsStored && !implies_a_start)
+    }
+
+    /// Sets `started` and `ready` as the kubelet does. `stored` is the server's copy of this run.
+    pub(super) fn apply(
+        self,
+        kind: Kind,
+        container: &mut ContainerStatus,
+        spec: Option<&ContainerSpec>,
+        stored: Option<&ContainerStatus>,
+    ) {
+        if kind == Kind::Ephemeral {
+            return;
+        }
+        let (has_readiness, has_startup) = has_probes(spec);
+        let started = match (self.started, self.ready) {
+            (Verdict::Probed(started), _) => started,
+            // Readiness is not probed before the start.
+            (_, Verdict::Probed(true) | Verdict::Given(true)) => true,
+            (Verdict::Given(started), _) => started,
+            _ if !has_startup => true,
+            (Verdict::AsStored, _) => {
+                stored.is_some_and(|old| old.started == Some(true) || old.ready)
+            }
+            (Verdict::Unknown, _) => false,
+        };
+        let passes = match self.ready {
+            Verdict::Probed(ready) => ready,
+            _ if !has_readiness => true,
+            Verdict::Given(ready) => ready,
+            Verdict::AsStored => stored.is_some_and(|old| old.ready),
+            Verdict::Unknown => false,
+        };
+        let started = started && is_running(container);
+        let is_plain_init = kind == Kind::Init && !spec.is_some_and(ContainerSpec::is_sidecar);
+        container.ready = if is_plain_init { has_succeeded(container) } else { started && passes };
+        container.started = Some(started);
+    }
+}
