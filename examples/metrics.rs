@@ -20,6 +20,7 @@ impl Collector for WriterMetrics {
         let stats = self.0.stats();
         let watch = stats.watch.clone().unwrap_or_default();
         let oldest = stats.oldest_unconfirmed.unwrap_or_default();
+        let silence = stats.feeds.iter().map(|feed| feed.silent_for).max().unwrap_or_default();
         for (name, help, value) in [
             ("pods", "Pods tracked", stats.pods as f64),
             ("pods_backing_off", "Pods waiting after a failure", stats.backing_off as f64),
@@ -29,6 +30,7 @@ impl Collector for WriterMetrics {
                 "Age of the oldest unconfirmed change",
                 oldest.as_secs_f64(),
             ),
+            ("feed_silent_seconds", "Longest silence of a feed", silence.as_secs_f64()),
             ("outage", "1 while only probes are sent", u8::from(stats.in_outage).into()),
             (
                 "watch_connected",

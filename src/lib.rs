@@ -2,7 +2,7 @@
 //! status wins, urgent changes go first, and a change costs one request.
 //!
 #![cfg_attr(
-    feature = "kube",
+    feature = "pods",
     doc = "Start with [`Writer`] and [`PodHandle`]. [`status`] derives a phase and conditions from what a runtime sees."
 )]
 //! The layers below the pod writer, [`coalesce`] and [`engine`], know nothing of Kubernetes and
@@ -10,7 +10,9 @@
 //!
 //! | Feature | What it adds |
 //! |---|---|
-//! | `kube` (default) | The pod writer. The application chooses kube's TLS features and k8s-openapi's version. |
+//! | `pods` | The pod writer, on any HTTP client and with no kube crate. |
+//! | `k8s-latest` | Chooses k8s-openapi's version, for an application that does not depend on it. |
+//! | `kube` (default) | The pod writer on kube's configuration, client and watcher. The application chooses kube's TLS features and k8s-openapi's version. |
 //! | `http2` | One HTTP/2 connection with pings for `Writer::start`, on rustls. |
 //! | `testing` | An in-process stand-in for the pod API. |
 //!
@@ -21,27 +23,31 @@ pub mod coalesce;
 pub mod engine;
 mod sync;
 
-#[cfg(feature = "kube")]
+#[cfg(feature = "pods")]
 mod api;
-#[cfg(feature = "kube")]
+#[cfg(feature = "pods")]
+pub mod interop;
+#[cfg(feature = "pods")]
 mod pod;
-#[cfg(feature = "kube")]
+#[cfg(feature = "pods")]
 pub mod status;
 #[cfg(feature = "testing")]
 pub mod testing;
-#[cfg(feature = "kube")]
+#[cfg(feature = "pods")]
 mod writer;
 
 pub use coalesce::Level;
 pub use engine::{Budget, ConfigError};
 #[cfg(feature = "kube")]
+pub use kube;
+#[cfg(feature = "pods")]
 pub use {
     api::{Obstacle, Transport},
-    k8s_openapi, kube,
+    k8s_openapi,
     status::Refusal,
     writer::{
-        Config, Error, Event, EventKind, Feed, PodHandle, PodId, Requests, ResizePending, Stats,
-        Ticket, Unconfirmed, WatchHealth, Writer,
+        Config, Error, Event, EventKind, Explanation, Feed, FeedHealth, PodHandle, PodId, Requests,
+        ResizePending, Stats, Ticket, Unconfirmed, WatchHealth, Writer,
     },
 };
 

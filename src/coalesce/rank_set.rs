@@ -24,17 +24,20 @@ impl RankSet {
     }
 
     pub(super) fn remove(&mut self, rank: Rank) {
-        if self.run.pop_front_if(|first| *first == rank).is_none()
-            && !self.others.remove(&rank)
+        if self.run.front() == Some(&rank) {
+            self.run.pop_front();
+        } else if !self.others.remove(&rank)
             && let Ok(at) = self.run.binary_search(&rank)
         {
             self.run[at] = rank.struck_out();
             self.struck_out += 1;
         }
-        while self.run.pop_front_if(|first| first.is_struck_out()).is_some() {
+        while self.run.front().is_some_and(|first| first.is_struck_out()) {
+            self.run.pop_front();
             self.struck_out -= 1;
         }
-        while self.run.pop_back_if(|last| last.is_struck_out()).is_some() {
+        while self.run.back().is_some_and(|last| last.is_struck_out()) {
+            self.run.pop_back();
             self.struck_out -= 1;
         }
         if self.struck_out * 2 > self.run.len() {

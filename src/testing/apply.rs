@@ -65,10 +65,8 @@ fn merge(live: &Value, applied: Value) -> Result<Value, Mismatch> {
 fn check_unique(list: &[Value], key: &str) -> Result<(), Mismatch> {
     let mut ids: Vec<_> = list.iter().map(|item| text(&item[key])).collect();
     ids.sort_unstable();
-    match ids.array_windows().find(|[a, b]| a == b) {
-        Some([id, _]) => {
-            Err(Mismatch::structural(format!("duplicate entries for key [{key}={id:?}]")))
-        }
+    match ids.windows(2).find(|pair| pair[0] == pair[1]).map(|pair| pair[0]) {
+        Some(id) => Err(Mismatch::structural(format!("duplicate entries for key [{key}={id:?}]"))),
         None => Ok(()),
     }
 }

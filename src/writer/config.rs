@@ -160,7 +160,7 @@ impl Config {
     }
 
     /// Called with each [`Event`] that an agent may have to react to. It runs on the writer's tasks
-    /// or in [`Feed::observe`](super::Feed::observe), so it must not block. It may use the writer.
+    /// or in a call on a [`Feed`](super::Feed), so it must not block. It may use the writer.
     pub fn on_event(mut self, callback: impl Fn(Event) + Send + Sync + 'static) -> Self {
         self.on_event = Some(Arc::new(callback));
         self

@@ -1,6 +1,7 @@
 //! Runs one turn of one pod: asks its state machine, sends the request, and tells it the answer.
 
 use super::index::Index;
+use super::restore::Before;
 use super::tracked::{PodKey, Removal};
 use super::{Error, EventKind};
 use crate::Obstacle;
@@ -26,7 +27,9 @@ impl Sink<PodKey, Accepted> for Driver {
             Next::Done(verdict) => return self.outcome(pod, verdict).without_request(),
         };
 
+        let before = Before::request(pod);
         let answer = send(pod, request).await;
+        before.check(&answer, pod, &self.0);
 
         let inputs = Inputs { now: timeline.now(), ..inputs };
         let (verdict, has_news) = pod
@@ -83,7 +86,8 @@ async fn send(pod: &PodKey, request: Request) -> Answer {
         }
         Request::Write { verb, onto, body, draft } => {
             let result = counted(pod, verb, link.api.write(verb, &onto, body).await);
-            let result = result.map_err(|fault| link.learn_skew(fault, || draft.wanted_json()));
+            let result =
+                result.map_err(|fault| link.learn_skew(&pod.node, fault, || draft.wanted_json()));
             Answer::Written { verb, onto, draft, result }
         }
         Request::Delete(view) => {
@@ -96,12 +100,15 @@ fn counted<T>(pod: &PodKey, verb: Verb, result: Result<T, Fault>) -> Result<T, F
     let (id, fault) = (&pod.identity.id, result.as_ref().err());
     tracing::debug!(node = &*pod.node, pod = %id, uid = id.uid, ?verb, ?fault, "request answered");
     pod.link.counters().requests.record(verb, fault);
+    if fault.is_none() {
+        pod.answered.set(pod.link.timeline.stamp());
+    }
     result
 }
 
 fn pass_on(pod: &PodKey, notices: &mut Vec<Notice>) {
     let link = &pod.link;
-    let report = |kind| link.report(&pod.identity.id, kind);
+    let report = |kind| link.report(&pod.node, &pod.identity.id, kind);
     for notice in notices.drain(..) {
         match notice {
             Notice::Refused(refusal) => report(EventKind::Refused(refusal)),

@@ -24,6 +24,8 @@ pub(super) struct Tables {
     /// The watch may lag behind our writes to these.
     pub(super) forgotten: Tombstones,
     pub(super) has_feeds: bool,
+    /// When a restore of etcd last had every pod read.
+    pub(super) checked_all_at: Moment,
 }
 
 pub(super) fn name_key(namespace: &str, name: &str) -> Box<str> {
@@ -75,7 +77,7 @@ impl Index {
         };
         tables.bury(&id.uid, moment);
         drop(tables);
-        pod.link.report(id, kind);
+        pod.link.report(&pod.node, id, kind);
         why
     }
 
@@ -92,6 +94,10 @@ impl Index {
 impl Tables {
     pub(super) fn with_uid(&self, uid: &str) -> Option<&Handle> {
         self.by_uid.get(uid)
+    }
+
+    pub(super) fn handles(&self) -> Vec<Handle> {
+        self.by_uid.values().cloned().collect()
     }
 
     pub(super) fn static_pod(&self, name_key: &str) -> Option<&Handle> {

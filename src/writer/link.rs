@@ -1,6 +1,8 @@
 //! What the pods of one node share: the way to the server, what is known of it, and the counters.
 
-use super::timeline::Timeline;
+use super::feed::Feeds;
+use super::restore::NewestWrite;
+use super::timeline::{LastTime, Timeline};
 use super::{Config, Event, EventKind, Stats, WatchHealth};
 use crate::api::{Api, Fault, Skew, Transport, UnknownFields};
 use crate::pod::PodId;
@@ -18,6 +20,10 @@ pub(super) struct Link {
     pub(super) api: Api,
     pub(super) config: Arc<Config>,
     pub(super) timeline: Arc<Timeline>,
+    pub(super) feeds: Feeds,
+    /// When the writer's own watch last showed that it is alive.
+    pub(super) watch_heard: LastTime,
+    pub(super) newest_write: NewestWrite,
     skew: Mutex<Skew>,
     counters: Mutex<Stats>,
     /// Apart from the other counters, since a publisher takes no lock.
@@ -55,6 +61,9 @@ impl Link {
             node,
             config,
             timeline,
+            feeds: Feeds::default(),
+            watch_heard: LastTime::default(),
+            newest_write: NewestWrite::default(),
             skew: Mutex::default(),
             counters: Mutex::new(Stats { watch, ..Stats::default() }),
             calls: CachePadded::default(),
@@ -86,7 +95,12 @@ impl Link {
 
     /// Remembers the fields that a failed write of `sent` shows the server to lack. If it names
     /// none that were sent, leaving them out would not help, and the fault becomes a refusal.
-    pub(super) fn learn_skew(&self, fault: Fault, sent: impl FnOnce() -> Value) -> Fault {
+    pub(super) fn learn_skew(
+        &self,
+        node: &str,
+        fault: Fault,
+        sent: impl FnOnce() -> Value,
+    ) -> Fault {
         let Fault::UnknownFields(paths, refusal) = &fault else {
             return fault;
         };
@@ -97,7 +111,7 @@ impl Link {
         if !self.warned.skew.swap(true, Relaxed) {
             let fields: Vec<_> = paths.iter().map(|path| path.join(".")).collect();
             tracing::warn!(
-                node = self.node,
+                node,
                 ?fields,
                 "the API server is too old for some status fields; leaving out those it lacks"
             );
@@ -106,7 +120,7 @@ impl Link {
     }
 
     /// Logs an event, and calls the agent's callback. The caller holds no lock.
-    pub(super) fn report(&self, pod: &PodId, kind: EventKind) {
+    pub(super) fn report(&self, node: &str, pod: &PodId, kind: EventKind) {
         let is_warning = match kind {
             EventKind::Refused(_) => true,
             EventKind::Diverged => !self.warned.diverged.swap(true, Relaxed),
@@ -114,9 +128,9 @@ impl Link {
             EventKind::Gone | EventKind::Deleted => false,
         };
         if is_warning {
-            tracing::warn!(node = self.node, %pod, uid = pod.uid, "{kind}");
+            tracing::warn!(node, %pod, uid = pod.uid, "{kind}");
         } else {
-            tracing::debug!(node = self.node, %pod, uid = pod.uid, "{kind}");
+            tracing::debug!(node, %pod, uid = pod.uid, "{kind}");
         }
         self.config.notify(Event { pod: pod.clone(), kind });
     }
@@ -144,6 +158,7 @@ impl Link {
             oldest_unconfirmed: engine.oldest_unconfirmed,
             in_outage: engine.in_outage,
             latency: engine.latency,
+            feeds: self.feeds.health(self.timeline.now()),
             publishes: self.calls.accepted.load(Relaxed),
             suppressed: counters.suppressed + self.calls.repeated.load(Relaxed),
             ..counters

@@ -22,6 +22,10 @@ impl OwnWatch {
         follow(&link.api, &node, link.config.watch_timeout, self).await;
     }
 
+    fn note_life(&self) {
+        self.link.watch_heard.set(self.link.timeline.stamp());
+    }
+
     fn update_health(&self, change: impl FnOnce(&mut WatchHealth)) {
         change(self.link.counters().watch.get_or_insert_default());
     }
@@ -46,6 +50,8 @@ impl Follower for OwnWatch {
 
     fn list_ends(&mut self) {
         self.source.list_ends();
+        self.link.newest_write.forget();
+        self.note_life();
         self.update_health(|health| health.lists += 1);
         if self.link.list_arrived() {
             self.group.hold(false);
@@ -53,6 +59,7 @@ impl Follower for OwnWatch {
     }
 
     fn changed(&mut self, pod: View, _: &str) {
+        self.note_life();
         self.source.changed(pod);
     }
 
@@ -61,6 +68,7 @@ impl Follower for OwnWatch {
     }
 
     fn connected(&mut self) {
+        self.note_life();
         self.update_health(|health| {
             health.connected = true;
             health.last_error = None;

@@ -52,8 +52,11 @@ impl Writer {
     /// # Errors
     ///
     /// If a setting makes no sense, there is no runtime with a timer, or no client can be built.
+    #[cfg(feature = "kube")]
     pub fn start(kube_config: kube::Config, config: Config) -> Result<Self, ConfigError> {
-        Self::with_transport(Transport::from_kube_config(kube_config)?, config)
+        // The transport's log lines stay in this span.
+        let span = tracing::warn_span!("transport", node = config.node);
+        Self::with_transport(span.in_scope(|| Transport::from_kube_config(kube_config))?, config)
     }
 
     /// As [`start`](Self::start), with a ready client.
@@ -64,11 +67,12 @@ impl Writer {
     /// # Errors
     ///
     /// If a setting makes no sense, or there is no runtime with a timer.
+    #[cfg(feature = "kube")]
     pub fn with_client(client: kube::Client, config: Config) -> Result<Self, ConfigError> {
         Self::with_transport(client.into(), config)
     }
 
-    /// As [`start`](Self::start), on any HTTP client.
+    /// Starts the writer's tasks on the current tokio runtime, on any HTTP client.
     ///
     /// # Errors
     ///
@@ -172,7 +176,8 @@ impl Writer {
 
     /// A new feed, for the events of one watch. See [`Config::for_feeds`].
     pub fn feed(&self) -> Feed {
-        Feed(Source::feed(&self.index, self.link.timeline.clone()))
+        let timeline = &self.link.timeline;
+        self.link.feeds.open(Source::feed(&self.index, timeline.clone()), timeline.clone())
     }
 
     /// Changes the budget from now on.

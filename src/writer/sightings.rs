@@ -1,5 +1,6 @@
 //! The pods that the watches have shown, tracked or not.
 
+use super::timeline::Stamp;
 use crate::api::View;
 use crate::pod::Moment;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,7 @@ pub(super) struct Sighting {
     pub(super) version: Box<str>,
     pub(super) source: SourceId,
     pub(super) shown_at: Moment,
+    pub(super) time: Stamp,
     /// `namespace/name`, for a mirror pod.
     pub(super) mirror_name: Option<Box<str>>,
 }

@@ -93,7 +93,9 @@ impl Source {
         let mirror_name = view.is_mirror.then(|| name_key(&view.namespace, &view.name));
         let tracked = tables.writer_of(&view.uid, mirror_name.as_deref());
         let (version, shown_at) = (view.version.as_str().into(), self.timeline.moment());
-        let mut sighting = Sighting { view: None, version, source: self.id, shown_at, mirror_name };
+        let time = self.timeline.stamp();
+        let mut sighting =
+            Sighting { view: None, version, source: self.id, shown_at, time, mirror_name };
         let Some(handle) = tracked else {
             let uid = view.uid.clone();
             sighting.view = (!was_tracked).then(|| Box::new(view));

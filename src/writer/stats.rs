@@ -1,5 +1,6 @@
 //! Plain numbers about a writer.
 
+use super::FeedHealth;
 use crate::Obstacle;
 use crate::api::{Fault, Verb};
 use crate::engine::{ByLevel, Histogram};
@@ -33,6 +34,8 @@ pub struct Stats {
     pub requests: Requests,
     /// The writer's own watch. `None` if it has only feeds.
     pub watch: Option<WatchHealth>,
+    /// Each [`Feed`](super::Feed) that has not been dropped, oldest first.
+    pub feeds: Vec<FeedHealth>,
     /// For each stored write, the time from the pod's first unconfirmed change.
     pub latency: ByLevel<Histogram>,
 }

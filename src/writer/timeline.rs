@@ -18,9 +18,37 @@ impl Timeline {
         self.began.elapsed()
     }
 
+    pub(super) fn stamp(&self) -> Stamp {
+        Stamp(self.now().as_micros() as u64)
+    }
+
     /// Later than all that were drawn before.
     pub(super) fn moment(&self) -> Moment {
         // Relaxed: the word's own order agrees with every happens-before between two draws.
         Moment(self.moments.fetch_add(1, Relaxed) + 1)
+    }
+}
+
+/// A time on the timeline, in microseconds so as to fit a word.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Stamp(u64);
+
+impl From<Stamp> for Duration {
+    fn from(stamp: Stamp) -> Self {
+        Self::from_micros(stamp.0)
+    }
+}
+
+/// When something last happened. Relaxed: it is only reported.
+#[derive(Default)]
+pub(super) struct LastTime(AtomicU64);
+
+impl LastTime {
+    pub(super) fn set(&self, now: Stamp) {
+        self.0.store(now.0, Relaxed);
+    }
+
+    pub(super) fn get(&self) -> Stamp {
+        Stamp(self.0.load(Relaxed))
     }
 }

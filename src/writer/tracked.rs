@@ -2,6 +2,7 @@
 
 use super::Error;
 use super::link::Link;
+use super::timeline::LastTime;
 use crate::pod::{Identity, Inputs, Known, PodState};
 use crate::status::{Accepted, Spec};
 use crate::{Level, Obstacle, engine, lock};
@@ -43,6 +44,8 @@ pub(super) struct Tracked {
     pub(super) known: ArcSwap<Known>,
     /// The serial of the last call that the engine has counted as a publish.
     pub(super) counted_serial: AtomicU64,
+    /// When a request about it last succeeded.
+    pub(super) answered: LastTime,
     /// Set by the index, once.
     pub(super) removal: OnceLock<Removal>,
     state: Mutex<PodState>,
@@ -59,6 +62,7 @@ impl Tracked {
             link,
             known: ArcSwap::new(state.known().clone()),
             counted_serial: AtomicU64::new(0),
+            answered: LastTime::default(),
             removal: OnceLock::new(),
             state: Mutex::new(state),
         }

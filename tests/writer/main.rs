@@ -10,6 +10,7 @@ mod conformance;
 mod connection;
 mod controllers;
 mod examples;
+mod explaining;
 mod helpers;
 mod isolation;
 mod lifecycles;

@@ -4,7 +4,7 @@
 mod dial;
 #[cfg(feature = "http2")]
 mod layers;
-#[cfg(not(feature = "http2"))]
+#[cfg(any(test, not(feature = "http2")))]
 mod plain;
 #[cfg(feature = "http2")]
 mod pool;

@@ -34,6 +34,8 @@ pub(super) struct Renewing(Arc<Inner>);
 struct Inner {
     config: kube::Config,
     build: Build,
+    /// The one that it was made in, which says whose it is.
+    span: tracing::Span,
     state: Mutex<State>,
     /// Held by the one renewal that is under way, even if the request that began it is given up.
     renewing: Arc<tokio::sync::Mutex<()>>,
@@ -78,7 +80,8 @@ impl Renewing {
             is_failing: false,
         };
         let renewing = Arc::default();
-        Ok(Self(Arc::new(Inner { config, build, state: Mutex::new(state), renewing })))
+        let span = tracing::Span::current();
+        Ok(Self(Arc::new(Inner { config, build, span, state: Mutex::new(state), renewing })))
     }
 
     async fn renew_if_due(&self) {
@@ -92,9 +95,8 @@ impl Renewing {
         // Another request may have done it while this one waited.
         let Some(turn) = turn.filter(|_| self.0.due() != Due::Never) else { return };
         let inner = self.0.clone();
-        let span = tracing::Span::current();
         let renewal = spawn_blocking(move || {
-            span.in_scope(|| inner.renew());
+            inner.span.in_scope(|| inner.renew());
             drop(turn);
         });
         if due == Due::BeforeSending {
@@ -210,4 +212,66 @@ fn digest_files(config: &kube::Config) -> u64 {
     let mut hasher = DefaultHasher::new();
     files_of(config).for_each(|path| std::fs::read(path).ok().hash(&mut hasher));
     hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::connect::plain;
+    use futures_util::future::join_all;
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    /// Answers 204 on loopback, and counts its connections.
+    async fn server() -> (kube::Config, Arc<AtomicUsize>) {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let accepted = Arc::new(AtomicUsize::new(0));
+        let counted = accepted.clone();
+        tokio::spawn(async move {
+            while let Ok((mut socket, _)) = listener.accept().await {
+                counted.fetch_add(1, SeqCst);
+                tokio::spawn(async move {
+                    while socket.read(&mut [0; 1024]).await.is_ok_and(|length| length > 0) {
+                        _ = socket.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await;
+                    }
+                });
+            }
+        });
+        let mut config = kube::Config::new(url.parse().unwrap());
+        config.root_cert = Some(Vec::new());
+        (config, accepted)
+    }
+
+    #[tokio::test]
+    async fn a_timeout_replaces_kubes_own_client_once() {
+        let (config, accepted) = server().await;
+        let client = Renewing::new(config, plain::build).unwrap();
+        let began = Instant::now();
+        let send = async || drop(client.send(Request::new(Vec::new())).await.unwrap());
+        join_all([send(), send(), send()]).await;
+        let pooled = accepted.load(SeqCst);
+        send().await;
+        assert_eq!(accepted.load(SeqCst), pooled);
+
+        client.timed_out(began);
+        send().await;
+        assert_eq!(accepted.load(SeqCst), pooled + 1);
+        client.timed_out(began);
+        assert!(!lock(&client.0.state).client.is_spoilt, "that was the old client's request");
+    }
+
+    #[tokio::test]
+    async fn a_certificate_is_renewed_in_the_background_while_it_is_good() {
+        let wall = SystemTime::now();
+        let after = |minutes: u64| wall + Duration::from_secs(60 * minutes);
+        let built = Built { expires: Some(after(100)), ..plain::build(&server().await.0).unwrap() };
+        let now = Instant::now();
+        let client = Client::new(built, 0);
+        let state = State { client, check_files_at: None, no_build_before: now, is_failing: false };
+        for (minutes, due) in [(79, Due::Never), (81, Due::InBackground), (100, Due::BeforeSending)]
+        {
+            assert_eq!(state.build_due(now, after(minutes)), due, "after {minutes} minutes");
+        }
+    }
 }

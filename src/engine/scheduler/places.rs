@@ -77,10 +77,11 @@ impl Places {
     }
 
     pub(super) fn free(&mut self, id: u64) {
-        let flight = self.flights.pop_front_if(|first| first.id == id).or_else(|| {
-            let position = self.flights.binary_search_by_key(&id, |flight| flight.id).ok()?;
-            self.flights.remove(position)
-        });
+        let position = match self.flights.front() {
+            Some(first) if first.id == id => Some(0),
+            _ => self.flights.binary_search_by_key(&id, |flight| flight.id).ok(),
+        };
+        let flight = position.and_then(|position| self.flights.remove(position));
         self.retries -= usize::from(flight.is_some_and(|flight| flight.is_retry));
         self.abandoned.take_if(|abandoned| *abandoned == id);
     }

@@ -83,7 +83,7 @@ async fn a_write_outlasts_a_webhook_that_hangs_and_fails_open() {
     let webhook = Webhook::install(&world, json!({"failurePolicy": "Ignore"})).await;
     let (_writer, pod) = world.published(Webhook::selected(), running(false)).await;
     webhook.set(Verdict::Hang);
-    pod.publish(running(true)).unwrap().await.unwrap();
+    burst(&[pod], "after 10 s").await;
     assert_eq!(world.kinds(), [Kind::Apply]);
 }
 
@@ -96,7 +96,8 @@ async fn a_webhooks_denial_is_a_refusal_whatever_its_code() {
     for code in [401, 404, 409, 429, 500] {
         webhook.set(Verdict::Deny(code));
         world.proxy.clear_log();
-        let outcome = pod.publish(running(true).saying(code)).unwrap().await;
+        let ticket = pod.publish(running(true).saying(code)).unwrap();
+        let outcome = tokio::time::timeout(PATIENCE, ticket).await.expect("still being tried");
         assert!(matches!(outcome, Err(Error::Refused(_))), "{code}: {outcome:?}");
         world.settle(&writer).await;
         assert_eq!(world.kinds(), [Kind::Apply], "{code}");

@@ -2,6 +2,7 @@
 
 use super::{burst, track_new};
 use crate::support::*;
+use k8s_openapi::api::flowcontrol::v1::PriorityLevelConfiguration;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use podstatus::{Error, PodHandle, Transport, Writer};
 use serde_json::{Value, json};
@@ -223,4 +224,25 @@ async fn credentials_that_are_in_no_file_are_replaced_with_the_transport() {
     let good = Transport::from_kube_config(vault.config(json!({"token": vault.token}))).unwrap();
     let revoked = vault.config(json!({"token": "revoked"}));
     recover_from_401(&world, revoked, |writer| writer.set_transport(good)).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn each_identity_writes_at_the_priority_level_that_the_manual_names() {
+    let world = World::real().await;
+    let levels = kube::Api::<PriorityLevelConfiguration>::all(world.admin.clone());
+    for (user, group, level) in [
+        ("system:node:a", "system:nodes", "system"),
+        ("system:serviceaccount:kube-system:agent", "system:serviceaccounts", "workload-high"),
+        ("system:serviceaccount:agents:agent", "system:serviceaccounts", "workload-low"),
+    ] {
+        let mut cluster = super::impersonating("a");
+        cluster.auth_info.impersonate = Some(user.into());
+        cluster.auth_info.impersonate_groups = Some(vec![group.into()]);
+        let write = http::Request::patch("/api/v1/namespaces/default/pods/none/status");
+        let client = Transport::from_kube_config(cluster).unwrap().kube_client();
+        let answer = client.send(write.body(Vec::new().into()).unwrap()).await.unwrap();
+        let wanted = levels.get(level).await.unwrap().metadata.uid.unwrap();
+        assert_eq!(answer.headers()["x-kubernetes-pf-prioritylevel-uid"], wanted, "{user}");
+    }
 }

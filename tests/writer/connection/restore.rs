@@ -35,7 +35,7 @@ async fn a_restore_is_noticed_though_the_versions_have_caught_up() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs scripts/cluster"]
-async fn a_restore_of_real_etcd_is_repaired_with_no_publish_once_the_server_restarts() {
+async fn a_restore_of_real_etcd_is_repaired_under_a_running_server_and_after_a_restart() {
     let world = World::real_and_alone().await;
     let writer = podstatus::Writer::start(world.direct_config().await, world.config()).unwrap();
     let pods = track_new(&world, &writer, 5).await;
@@ -47,7 +47,36 @@ async fn a_restore_of_real_etcd_is_repaired_with_no_publish_once_the_server_rest
         burst(&pods, round).await;
     }
     control(&["restore"]).await;
-    control(&["restart"]).await;
+    until(async || all_say(&world, 5, "in the backup").await).await;
+    pods[0].publish(running(false).saying(4)).unwrap();
     until(async || all_say(&world, 5, "4").await).await;
     until(async || world.events() == [EventKind::Gone]).await;
+
+    // This time with no publish.
+    control(&["restore"]).await;
+    control(&["restart"]).await;
+    until(async || all_say(&world, 5, "4").await).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_answer_that_goes_back_has_every_pod_read_once() {
+    // The first pod's status went back. The last one's did not, so its write goes through.
+    for published in [0, 10] {
+        let world = World::stand_in();
+        let server = world.stand_in.clone().unwrap();
+        let writer = world.fed_writer();
+        let pods = track_new(&world, &writer, 11).await;
+        burst(&pods, "in the backup").await;
+        let backup = server.snapshot();
+        burst(&pods[..10], "lost").await;
+        burst(&pods[..10], "lost too").await;
+        server.restore(&backup);
+        world.proxy.clear_log();
+
+        pods[published].publish(running(false).saying("lost too")).unwrap();
+        until(async || all_say(&world, 10, "lost too").await).await;
+        tokio::time::sleep(std::time::Duration::from_secs(60)).await;
+        let reads = world.kinds().into_iter().filter(|kind| *kind == Kind::Get).count();
+        assert!(reads <= pods.len(), "{reads}");
+    }
 }

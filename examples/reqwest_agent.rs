@@ -1,0 +1,88 @@
+//! A node agent with no kube crate: `reqwest_agent NODE SERVER_URL CA_FILE TOKEN_FILE`.
+//!
+//! It reports every pod bound to that node as running, so use a node that has no real agent.
+
+use podstatus::{Config, Transport, Writer, interop, status};
+use reqwest::{Certificate, Client, Method};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::{fs, time::Duration};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(Deserialize)]
+struct PodList {
+    items: Vec<Pod>,
+}
+
+/// The agent's own types. The writer needs the whole metadata and spec.
+#[derive(Deserialize, Serialize)]
+struct Pod {
+    metadata: Value,
+    spec: Value,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    container_statuses: Vec<Value>,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let usage = "usage: reqwest_agent NODE SERVER_URL CA_FILE TOKEN_FILE";
+    let arguments = Vec::from_iter(std::env::args().skip(1));
+    let [node, server, ca_file, token_file] = arguments.try_into().map_err(|_| usage)?;
+    #[allow(deprecated, reason = "any provider will do, and ring is the quickest to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let client = Client::builder()
+        .tls_certs_only(Certificate::from_pem_bundle(&fs::read(ca_file)?)?)
+        .http2_keep_alive_interval(Duration::from_secs(5))
+        .build()?;
+    // The token is read each time, so that it can rotate.
+    let request = move |method: Method, path: &str| {
+        let token = fs::read_to_string(&token_file)?;
+        Result::Ok(client.request(method, format!("{server}{path}")).bearer_auth(token.trim()))
+    };
+
+    let writers_request = request.clone();
+    let transport = Transport::new(move |asked| {
+        let (head, body) = asked.into_parts();
+        let begun = writers_request(head.method, &head.uri.to_string());
+        async move { Result::Ok(begun?.headers(head.headers).body(body).send().await?.into()) }
+    });
+    let writer = Writer::with_transport(transport, Config::for_node(&node))?;
+
+    // Asking the server's cache each second keeps this short. A real agent watches.
+    let on_node = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{node}&resourceVersion=0");
+    let sync_all = async || {
+        let answer =
+            request(Method::GET, &on_node)?.timeout(Duration::from_secs(10)).send().await?;
+        for pod in answer.error_for_status()?.json::<PodList>().await?.items {
+            sync(&writer, &pod).unwrap_or_else(|error| eprintln!("{error}"));
+        }
+        Result::Ok(())
+    };
+    let mut interrupted = Box::pin(tokio::signal::ctrl_c());
+    while tokio::time::timeout(Duration::from_secs(1), &mut interrupted).await.is_err() {
+        sync_all().await.unwrap_or_else(|error| eprintln!("{error}"));
+    }
+    writer.shutdown(Duration::from_secs(5)).await.iter().for_each(|left| eprintln!("{left}"));
+    Ok(())
+}
+
+fn sync(writer: &Writer, own: &Pod) -> Result<()> {
+    let pod = interop::pod(own)?;
+    let handle = writer.track(&pod)?;
+    if own.metadata["deletionTimestamp"].is_string() {
+        handle.finish();
+        return Ok(());
+    }
+    let running = own.spec["containers"].as_array().into_iter().flatten().map(|container| {
+        let id = format!("pretend://{}", container["name"].as_str().unwrap_or_default());
+        json!({"name": container["name"], "containerID": id, "ready": true, "state": {"running": {}}})
+    });
+    let seen = Status { container_statuses: running.collect() };
+    handle.publish(status::derive(&pod, interop::status(&seen)?))?;
+    Ok(())
+}
