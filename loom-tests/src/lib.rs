@@ -1,12 +1,12 @@
-//! Model checks of the slot and the ready-queue: `cargo test -p loom-tests`.
+//! Model checks of the slot, the ready-queue and the engine: `cargo test -p loom-tests`.
 //!
-//! The shipped `src/coalesce` is compiled here by path, against a `sync` module made of loom's
-//! atomics. `scripts/mutate` breaks that source in one way at a time, and expects a model to fail.
+//! The shipped `src/coalesce` and `src/engine` are compiled here by path, against a `sync` module made of loom's
+//! atomics and mutex. `scripts/mutate` breaks that source in one way at a time, and expects a model to fail.
 //!
 //! # What the models show
 //!
 //! Each model runs two or three threads through the schedules that loom finds with at most three
-//! preemptions (two for the seven largest models), and through the stale values that each load's
+//! preemptions (two for the largest models), and through the stale values that each load's
 //! ordering allows. Set `LOOM_MAX_PREEMPTIONS` for another bound.
 //!
 //! | Module | Property |
@@ -16,6 +16,9 @@
 //! | `versions` | A claim holds the value of its version or a later one; no `update` is lost |
 //! | `levels` | A promotion neither loses nor doubles a slot; a level outlasts coalescing and retry |
 //! | `bell` | No ring or wake-up is lost, and no publisher depends on another to finish |
+//! | `engine::writes` | A key never has two writes at once, across shards and across its removal |
+//! | `engine::hand_offs` | No wake-up, place or token is lost between publishers, shards and permits |
+//! | `engine::tickets` | No ticket is left waiting against a write's end, a removal or a shutdown |
 //!
 //! # What they do not show
 //!
@@ -23,19 +26,23 @@
 //!   with acquire and release ordering, which is no more than the real types give.
 //! - **Reference counts.** `Arc` is the standard library's, so loom sees neither leaks nor the
 //!   ordering that a count adds.
-//! - **The engine**, with its locks, timers and tokio's wakers. `tests/stress.rs` runs it and the
-//!   real cells on real threads.
+//! - **The shards' tasks and timers, and dashmap.** A loop of our own calls the shipped `step`,
+//!   and time stands still. `tests/stress.rs` runs the whole engine on real threads.
 //! - **Every execution.** Larger cases and more preemptions are not explored, loom's pruning of
 //!   schedules is not complete, and it never lets a load see a store that it has yet to run.
 //! - **Wait-freedom.** `scripts/check-assembly` looks for retry loops in the compiled publish.
 #![cfg(test)]
 
 #[path = "../../src/coalesce/mod.rs"]
-#[allow(dead_code, unused_imports, unreachable_pub, reason = "the engine is not compiled here")]
+#[allow(dead_code, unused_imports, unreachable_pub, reason = "the rest of the crate is not here")]
 mod coalesce;
+#[allow(dead_code, unreachable_pub, reason = "the rest of the crate is not here")]
+mod engine;
 mod harness;
 mod sync;
 mod word;
+
+use coalesce::Level;
 
 mod models {
     mod bell;

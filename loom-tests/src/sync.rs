@@ -1,4 +1,4 @@
-//! What `coalesce` shares between threads, in a form that loom can see.
+//! What `coalesce` and the engine share between threads, in a form that loom can see.
 //!
 //! Each cell is a loom atomic that indexes a side table. The table's mutex is the standard
 //! library's, which loom does not see: a loom mutex would order the threads, and so hide a wrong
@@ -7,10 +7,45 @@
 use loom::sync::atomic::AtomicUsize;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex as Unseen};
 
 pub(crate) use crate::word::AtomicU64;
-pub(crate) use loom::sync::atomic::AtomicU8;
+pub(crate) use loom::sync::Mutex;
+pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU32};
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> loom::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap()
+}
+
+/// A value is found only by a thread that loom lets see the flag.
+pub(crate) struct OnceLock<T> {
+    is_set: AtomicU64,
+    setting: Mutex<()>,
+    value: std::sync::OnceLock<T>,
+}
+
+impl<T> OnceLock<T> {
+    pub(crate) fn new() -> Self {
+        Self {
+            is_set: AtomicU64::new(0),
+            setting: Mutex::new(()),
+            value: std::sync::OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn get(&self) -> Option<&T> {
+        (self.is_set.load(Acquire) != 0).then(|| self.value.get()).flatten()
+    }
+
+    pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        self.get().unwrap_or_else(|| {
+            let _one_at_a_time = lock(&self.setting);
+            let value = self.value.get_or_init(make);
+            self.is_set.swap(1, AcqRel);
+            value
+        })
+    }
+}
 
 pub(crate) struct CachePadded<T>(T);
 
@@ -28,7 +63,7 @@ impl<T> Deref for CachePadded<T> {
     }
 }
 
-fn append<T>(table: &Mutex<Vec<T>>, value: T) -> usize {
+fn append<T>(table: &Unseen<Vec<T>>, value: T) -> usize {
     let mut table = table.lock().unwrap();
     table.push(value);
     table.len() - 1
@@ -36,7 +71,7 @@ fn append<T>(table: &Mutex<Vec<T>>, value: T) -> usize {
 
 pub(crate) struct AtomicCell<T> {
     current: AtomicUsize,
-    table: Mutex<Vec<Option<T>>>,
+    table: Unseen<Vec<Option<T>>>,
 }
 
 impl<T> AtomicCell<T> {
@@ -45,7 +80,7 @@ impl<T> AtomicCell<T> {
     }
 
     pub(crate) fn new(value: T) -> Self {
-        Self { current: AtomicUsize::new(0), table: Mutex::new(vec![Some(value)]) }
+        Self { current: AtomicUsize::new(0), table: Unseen::new(vec![Some(value)]) }
     }
 
     pub(crate) fn swap(&self, value: T) -> T {
@@ -56,7 +91,7 @@ impl<T> AtomicCell<T> {
 
 pub(crate) struct ArcSwapOption<V> {
     current: AtomicUsize,
-    table: Mutex<Vec<Option<Arc<V>>>>,
+    table: Unseen<Vec<Option<Arc<V>>>>,
 }
 
 /// Like arc-swap's guard, it dereferences to the loaded value.
@@ -64,7 +99,7 @@ type Guard<V> = Box<Option<Arc<V>>>;
 
 impl<V> ArcSwapOption<V> {
     pub(crate) fn empty() -> Self {
-        Self { current: AtomicUsize::new(0), table: Mutex::new(vec![None]) }
+        Self { current: AtomicUsize::new(0), table: Unseen::new(vec![None]) }
     }
 
     pub(crate) fn load_full(&self) -> Option<Arc<V>> {

@@ -1,0 +1,58 @@
+//! The shipped engine, less its tasks and timers, which `shards` stands in for.
+
+#[path = "../../src/engine/backoff.rs"]
+mod backoff;
+#[path = "../../src/engine/budget.rs"]
+mod budget;
+#[path = "../../src/engine/config.rs"]
+mod config;
+#[path = "../../src/engine/dispatch.rs"]
+mod dispatch;
+#[path = "../../src/engine/error.rs"]
+mod error;
+#[path = "../../src/engine/key.rs"]
+mod key;
+#[path = "../../src/engine/permit.rs"]
+mod permit;
+#[path = "../../src/engine/progress.rs"]
+mod progress;
+#[path = "../../src/engine/scheduler/mod.rs"]
+mod scheduler;
+#[path = "../../src/engine/sink.rs"]
+mod sink;
+#[path = "../../src/engine/stats.rs"]
+mod stats;
+#[path = "../../src/engine/ticket.rs"]
+mod ticket;
+#[path = "../../src/engine/traits.rs"]
+mod traits;
+
+// Inside `engine`, since what they drive is private to it.
+mod hand_offs;
+mod shards;
+mod tickets;
+mod writes;
+
+use backoff::backoff;
+use budget::Budget;
+use config::{Config, ConfigError, GroupConfig};
+use error::{Cause, Error};
+use key::{Claim, Key, Queue, Slot};
+use sink::Outcome;
+use stats::{ByLevel, Delay, Histogram, Stats};
+use ticket::Ticket;
+
+mod runtime {
+    /// Time stands still, so no timer can hide a lost wake-up.
+    pub(super) struct Clock;
+
+    impl Clock {
+        pub(super) fn start() -> Self {
+            Self
+        }
+
+        pub(super) fn now(&self) -> std::time::Duration {
+            std::time::Duration::ZERO
+        }
+    }
+}

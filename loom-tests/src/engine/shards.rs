@@ -1,0 +1,132 @@
+//! Shards and tasks for the models.
+//!
+//! A shard's thread runs until the shard would sleep. Once all threads have ended, `finish` runs
+//! only the shards that were woken, so work that is left then shows a lost wake-up.
+
+use super::dispatch::{Dispatch, Exchange, Next};
+use super::scheduler::GroupId;
+use super::{Budget, Config, Outcome, Slot};
+use crate::coalesce::{Level, Placement, ReadBack};
+use loom::{cell::UnsafeCell, thread, thread::JoinHandle};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+use std::{pin::Pin, rc::Rc};
+
+pub(super) type Cell = ReadBack<u32>;
+pub(super) type KeySlot = Slot<usize, u32, Cell>;
+
+/// loom does not see it, so it orders nothing.
+#[derive(Default)]
+pub(super) struct Woken(AtomicBool);
+
+impl Woken {
+    pub(super) fn take(&self) -> bool {
+        self.0.swap(false, Relaxed)
+    }
+
+    pub(super) fn poll<F: Future + Unpin>(self: &Arc<Self>, future: &mut F) -> Poll<F::Output> {
+        Pin::new(future).poll(&mut Context::from_waker(&Waker::from(self.clone())))
+    }
+}
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+pub(super) struct Engine {
+    pub(super) dispatch: Arc<Dispatch<usize, u32, Cell>>,
+    /// One for each key. loom fails two writes to one unless one happens before the other.
+    destinations: [UnsafeCell<()>; 2],
+    written: Mutex<Vec<(usize, u32)>>,
+}
+
+impl Engine {
+    pub(super) fn new(config: Config) -> Rc<Self> {
+        Rc::new(Self {
+            dispatch: Arc::new(Dispatch::new(&config, 2)),
+            destinations: [UnsafeCell::new(()), UnsafeCell::new(())],
+            written: Mutex::default(),
+        })
+    }
+
+    pub(super) fn unlimited() -> Rc<Self> {
+        Self::new(Config::default().budget(Budget::unlimited()))
+    }
+
+    pub(super) fn register(&self, key: usize) -> KeySlot {
+        self.dispatch.register(GroupId::DEFAULT, key, Placement::default()).unwrap()
+    }
+
+    pub(super) fn publish(&self, key: usize, value: u32) -> KeySlot {
+        let slot = self.register(key);
+        slot.publish(value, Level::Normal).unwrap();
+        slot
+    }
+
+    /// Each write's key and value, in order.
+    pub(super) fn written(&self) -> Vec<(usize, u32)> {
+        self.written.lock().unwrap().clone()
+    }
+}
+
+pub(super) struct Shard {
+    engine: Rc<Engine>,
+    number: usize,
+    pub(super) woken: Arc<Woken>,
+    exchange: Exchange<usize, u32, Cell>,
+}
+
+impl Shard {
+    pub(super) fn new(engine: &Rc<Engine>, number: usize) -> Self {
+        Self {
+            engine: engine.clone(),
+            number,
+            woken: Arc::default(),
+            exchange: Exchange::default(),
+        }
+    }
+
+    /// A shard that has run, and sleeps.
+    pub(super) fn asleep(engine: &Rc<Engine>, number: usize) -> Self {
+        let mut shard = Self::new(engine, number);
+        shard.run();
+        shard
+    }
+
+    /// Takes at most one grant, and leaves its write in flight.
+    pub(super) fn step(&mut self) -> Next {
+        self.engine.dispatch.attach(self.number, &Waker::from(self.woken.clone()));
+        self.engine.dispatch.step(self.number, 1, &mut self.exchange)
+    }
+
+    pub(super) fn run(&mut self) {
+        loop {
+            for grant in self.exchange.granted.drain(..) {
+                let key = grant.claim.slot().tag().key;
+                self.engine.destinations[key].with_mut(|_| ());
+                self.engine.written.lock().unwrap().push((key, *grant.claim.value().unwrap()));
+                self.exchange.ended.push((grant, Outcome::stored()));
+            }
+            if self.step() != Next::Step {
+                return;
+            }
+        }
+    }
+
+    pub(super) fn spawn(mut self) -> JoinHandle<Self> {
+        thread::spawn(move || {
+            self.run();
+            self
+        })
+    }
+}
+
+/// Runs the shards that were woken, until none is.
+pub(super) fn finish<const N: usize>(mut shards: [Shard; N]) {
+    while let Some(shard) = shards.iter_mut().find(|shard| shard.woken.take()) {
+        shard.run();
+    }
+}
