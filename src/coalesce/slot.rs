@@ -173,6 +173,10 @@ impl<V, T, C> Slot<V, T, C> {
         self.0.index
     }
 
+    pub(crate) fn is_closed(&self) -> bool {
+        self.0.state.load().is_closed()
+    }
+
     pub(crate) fn is_claimed(&self) -> bool {
         self.0.state.load().is_claimed()
     }

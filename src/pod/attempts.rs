@@ -10,7 +10,7 @@ const CONFLICTS_BEFORE_BACKOFF: u32 = 8;
 
 /// Whether the server may hold a write of ours that no answer has confirmed.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Doubt {
+enum Unanswered {
     #[default]
     None,
     /// Only the write that is under way, or was dropped before its answer.
@@ -31,7 +31,7 @@ pub(super) enum AfterConflict {
 
 #[derive(Default)]
 pub(super) struct Attempts {
-    doubt: Doubt,
+    unanswered: Unanswered,
     conflicts: u32,
     needs_patch: bool,
     /// The condition types that our applies added, and so can remove.
@@ -42,7 +42,7 @@ pub(super) struct Attempts {
 impl Attempts {
     /// If so, a view that looks right proves nothing.
     pub(super) fn may_have_landed(&self) -> bool {
-        self.doubt != Doubt::None
+        self.unanswered != Unanswered::None
     }
 
     pub(super) fn verb_for(&self, draft: &Draft) -> Verb {
@@ -70,18 +70,19 @@ impl Attempts {
     }
 
     pub(super) fn sent(&mut self) {
-        self.doubt = if self.may_have_landed() { Doubt::EarlierWrite } else { Doubt::LastWrite };
+        self.unanswered =
+            if self.may_have_landed() { Unanswered::EarlierWrite } else { Unanswered::LastWrite };
     }
 
     /// The server answered that it did not store the last write.
     pub(super) fn not_stored(&mut self) {
-        if self.doubt == Doubt::LastWrite {
-            self.doubt = Doubt::None;
+        if self.unanswered == Unanswered::LastWrite {
+            self.unanswered = Unanswered::None;
         }
     }
 
     pub(super) fn stored(&mut self, verb: Verb, Draft { wanted, stored, .. }: &Draft) {
-        self.doubt = Doubt::None;
+        self.unanswered = Unanswered::None;
         self.reported_denial = false;
         let removed: Vec<_> = conditions_beyond(&stored.typed, &wanted.typed).collect();
         self.added_conditions.retain(|added| !removed.contains(&&**added));

@@ -11,7 +11,7 @@ use crate::api::{Obstacle, Verb, View};
 use crate::status::Refusal;
 use std::{sync::Arc, time::Duration};
 
-/// What holds for one pod on the server. A static pod starts these anew with each mirror.
+/// What has passed between the writer and one pod on the server. A static pod starts these anew with each mirror.
 #[derive(Default)]
 pub(super) struct Dealings {
     pub(super) agreement: Agreement,
@@ -32,7 +32,7 @@ pub(super) enum Step {
     Write(Verb, Arc<View>),
     Delete(Arc<View>),
     /// The watch showed the pod go after our delete, which followed the status of this serial.
-    SeeOff(u64),
+    Deleted(u64),
 }
 
 pub(super) struct Decision {
@@ -75,7 +75,7 @@ pub(super) fn decide(
 
     // 1. The pod is deleted.
     if let Deletion::SeenToGo { serial } = *deletion {
-        return at_once(Step::SeeOff(serial));
+        return at_once(Step::Deleted(serial));
     }
 
     // 2. Nothing is written without a copy that is good enough to compare with.
@@ -116,7 +116,8 @@ pub(super) fn decide(
 
     // 4. The server holds the draft already, so only the delete may be left.
     if !is_forced && !attempts.may_have_landed() && draft.is_in_step(agreement) {
-        // A bare `fail` or `finish` has done its job once the phase is stored.
+        // If the agent's last call was `fail` or `finish` with no status, it asked only for the
+        // terminal phase, so a refusal of the rest does not fail its ticket.
         let misses_a_status =
             matches!(draft.source, Source::Earlier(_)) || accepted.ends_with_a_status();
         let step = match &draft.refusal {

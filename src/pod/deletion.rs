@@ -8,9 +8,10 @@ use crate::api::View;
 pub(super) enum Deletion {
     #[default]
     NotSent,
-    /// It is under way, or its answer was lost.
+    /// It is under way, or its answer was lost. `again`: so was the answer to an earlier one.
     Sent {
         serial: u64,
+        again: bool,
     },
     /// The watch showed the pod go after it was sent.
     SeenToGo {
@@ -35,14 +36,16 @@ impl Deletion {
     }
 
     pub(super) fn sent(&mut self, serial: u64) {
-        if *self == Self::NotSent {
-            *self = Self::Sent { serial };
+        match self {
+            Self::NotSent => *self = Self::Sent { serial, again: false },
+            Self::Sent { again, .. } => *again = true,
+            Self::SeenToGo { .. } | Self::HeldByFinalizer => {}
         }
     }
 
-    /// The server answered that it deleted nothing.
+    /// The server answered that the last one deleted nothing.
     pub(super) fn turned_away(&mut self) {
-        if matches!(self, Self::Sent { .. }) {
+        if matches!(self, Self::Sent { again: false, .. }) {
             *self = Self::NotSent;
         }
     }
@@ -58,7 +61,7 @@ impl Deletion {
             Self::NotSent => Vanished::Gone,
             Self::HeldByFinalizer => Vanished::Deleted,
             // A ticket waits for this delete, and only a turn can resolve it.
-            Self::Sent { serial } | Self::SeenToGo { serial } => {
+            Self::Sent { serial, .. } | Self::SeenToGo { serial } => {
                 *self = Self::SeenToGo { serial };
                 Vanished::Stays
             }

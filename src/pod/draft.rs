@@ -52,7 +52,8 @@ impl Draft {
             let wanted = Forms::new(typed, inputs.unknown_fields.clone());
             match (refusals.and_then(|refusals| refusals.of(|| wanted.digest())), broken_rule) {
                 (Some(refusal), _) => Err(refusal.clone()),
-                // Nothing keeps `finish` from landing: where they clash, the server's story stands.
+                // A finished pod must be able to end, so it is written even if it breaks a rule.
+                // `compose` has kept the server's value for the fields at fault.
                 (None, Some(broken_rule)) if !source.is_finished() => Err(broken_rule),
                 (None, broken_rule) => Ok((wanted, broken_rule)),
             }

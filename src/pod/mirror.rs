@@ -4,7 +4,7 @@
 //! If the read finds the same one, going straight on would alternate reads and writes without end.
 
 /// After the first two, one miss in this many is followed by a read.
-const MISSES_A_READ: u32 = 8;
+const MISSES_BETWEEN_READS: u32 = 8;
 
 #[derive(Debug, Default)]
 pub(super) enum Mirror {
@@ -12,6 +12,8 @@ pub(super) enum Mirror {
     Sound,
     /// Writes did not find the mirror with this UID.
     Missed { uid: Box<str>, times: u32 },
+    /// Nor did a read, so whatever a watch still shows of it is lag.
+    Gone { uid: Box<str> },
 }
 
 pub(super) struct AfterMiss {
@@ -20,6 +22,25 @@ pub(super) struct AfterMiss {
 }
 
 impl Mirror {
+    pub(super) fn is_gone(&self, shown: &str) -> bool {
+        matches!(self, Self::Gone { uid } if **uid == *shown)
+    }
+
+    /// `known` is the UID of the mirror that there is a copy of.
+    pub(super) fn read_found_none(&mut self, known: Option<&str>) {
+        match (known, &*self) {
+            (Some(uid), _) => *self = Self::Gone { uid: uid.into() },
+            (None, Self::Missed { uid, .. }) => *self = Self::Gone { uid: uid.clone() },
+            (None, Self::Sound | Self::Gone { .. }) => {}
+        }
+    }
+
+    pub(super) fn read_found_one(&mut self) {
+        if matches!(self, Self::Gone { .. }) {
+            *self = Self::Sound;
+        }
+    }
+
     pub(super) fn missed(&mut self, missed: &str) -> AfterMiss {
         let times = match self {
             Self::Missed { uid, times } if **uid == *missed => times.wrapping_add(1),
@@ -27,7 +48,7 @@ impl Mirror {
         };
         *self = Self::Missed { uid: missed.into(), times };
         AfterMiss {
-            looks_for_another: times <= 2 || times.is_multiple_of(MISSES_A_READ),
+            looks_for_another: times <= 2 || times.is_multiple_of(MISSES_BETWEEN_READS),
             backs_off: times > 1,
         }
     }

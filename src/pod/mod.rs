@@ -2,7 +2,9 @@
 //!
 //! Everything that decides a pod's next request is in this folder. A driver *asks*
 //! ([`PodState::begin_turn`]), sends the request, and *tells* the answer ([`PodState::end_turn`]).
-//! Watches tell it what they show. `docs/architecture.md` has the states as a diagram.
+//! Watches tell it what they show, or that they may have missed something. *When* a turn comes is
+//! the engine's business, and what a status should say is `status`'s. `docs/architecture.md` has
+//! the states as a diagram, and a glossary.
 //!
 //! | File | Its job |
 //! |---|---|

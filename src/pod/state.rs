@@ -63,6 +63,9 @@ impl PodState {
 
     /// A version of the pod is shown. Returns whether it may change what the pod needs.
     pub(crate) fn show(&mut self, view: View, origin: Origin, moment: Moment) -> bool {
+        if origin == Origin::Event && self.mirror.is_gone(&view.uid) {
+            return false;
+        }
         let learned = self.copy.learn(view, origin, moment);
         if learned.is_another_pod {
             self.dealings = Dealings::default();
@@ -75,8 +78,8 @@ impl PodState {
         learned.matters
     }
 
-    /// There is reason to doubt the copy, and only a read can settle it.
-    pub(crate) fn doubt_copy(&mut self) {
+    /// The copy may be wrong in a way that only a read can settle.
+    pub(crate) fn demand_read(&mut self) {
         self.copy.demand_read();
         self.note_news();
     }

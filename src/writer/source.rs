@@ -9,6 +9,9 @@ use crate::pod::{Moment, Origin, Vanished};
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
+/// A feed of a whole cluster would otherwise remember every node that ever came and went.
+const NODES_KEPT: usize = 4096;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     /// It covers one node, and each of its lists is as new as the request for it.
@@ -70,8 +73,11 @@ impl Source {
     fn show(&mut self, view: View, origin: Origin, is_listed: bool) {
         let Some(index) = self.index.upgrade() else { return };
         let mut tables = index.tables();
-        if let Some(node) =
-            view.spec.node_name.as_deref().filter(|node| !self.nodes.contains(*node))
+        if let Some(node) = view
+            .spec
+            .node_name
+            .as_deref()
+            .filter(|node| !self.nodes.contains(*node) && self.nodes.len() < NODES_KEPT)
         {
             self.nodes.insert(node.into());
             tables.unshown.add_watcher(node);
@@ -114,7 +120,7 @@ impl Source {
             // A version that is lower than before may be lag, or a restore. Only a read can tell.
             let is_doubtful = origin == Origin::Event && (went_back || lags);
             if is_doubtful {
-                state.doubt_copy();
+                state.demand_read();
             }
             matters || is_doubtful
         });
@@ -154,7 +160,7 @@ impl Source {
         let nodes = self.nodes.iter().map(|node| &**node);
         let covered: Vec<_> =
             nodes.filter(|node| is_own || tables.unshown.has_one_watcher(node)).collect();
-        let doubtful = tables.unshown.left_out(&covered, !is_own, began);
+        let doubtful = tables.unshown.left_out(&covered, !is_own, began, self.timeline.now());
         drop(tables);
         vanished.iter().for_each(|uid| self.deleted(uid, None));
         doubtful.iter().for_each(verify);
@@ -167,7 +173,7 @@ fn is_behind(view: &View, version: &str) -> bool {
 
 /// Has the pod read, whatever the watches show.
 pub(super) fn verify(handle: &Handle) {
-    handle.key().with_state(|state| state.doubt_copy());
+    handle.key().with_state(|state| state.demand_read());
     review(handle);
 }
 

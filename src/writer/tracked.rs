@@ -53,7 +53,8 @@ pub(super) struct Tracked {
 
 impl Tracked {
     pub(super) fn new(identity: Identity, is_mirror: bool, spec: Spec, link: Arc<Link>) -> Self {
-        let node = spec.node_name.as_deref().or(link.node.as_deref()).unwrap_or_default().into();
+        let named = spec.node_name.as_deref().filter(|node| !node.is_empty());
+        let node = named.or(link.node.as_deref()).unwrap_or_default().into();
         let state = PodState::new(spec, link.timeline.now());
         Self {
             writes_to_mirror: is_mirror || identity.is_static,

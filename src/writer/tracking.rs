@@ -131,7 +131,7 @@ fn admit(tables: &mut Tables, handle: &Handle) {
     pod.with_state(|state| {
         if was_tracked_before {
             // The watch may lag behind the writes of that time.
-            state.doubt_copy();
+            state.demand_read();
         }
         if let Some(view) = view.flatten() {
             state.show(*view, Origin::Event, pod.link.timeline.moment());

@@ -6,15 +6,19 @@
 use super::tracked::{Handle, PodKey};
 use crate::pod::Moment;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// Lists that may not cover a pod lead to at most one read of it in this time.
+const RECHECK_AFTER: Duration = Duration::from_secs(600);
 
 /// A node's name and a pod's UID.
 type Place = (Box<str>, Box<str>);
 
 #[derive(Default)]
 pub(super) struct Unshown {
-    pods: BTreeMap<Place, Handle>,
-    /// Those that no list has led to a read of.
-    unchecked: BTreeSet<Place>,
+    /// Each with the time from which any list leads to a read of it.
+    pods: BTreeMap<Place, (Handle, Duration)>,
+    by_time: BTreeSet<(Duration, Place)>,
     /// How many watches have shown a pod of each node.
     watchers: BTreeMap<Box<str>, usize>,
 }
@@ -25,15 +29,20 @@ fn place(pod: &PodKey) -> Place {
 
 impl Unshown {
     pub(super) fn insert(&mut self, handle: &Handle) {
-        self.unchecked.insert(place(handle.key()));
-        self.pods.insert(place(handle.key()), handle.clone());
+        self.check_from(handle, Duration::ZERO);
+    }
+
+    fn check_from(&mut self, handle: &Handle, time: Duration) {
+        self.remove(handle.key());
+        self.by_time.insert((time, place(handle.key())));
+        self.pods.insert(place(handle.key()), (handle.clone(), time));
     }
 
     pub(super) fn remove(&mut self, pod: &PodKey) {
-        if !self.pods.is_empty() {
-            let place = place(pod);
-            self.pods.remove(&place);
-            self.unchecked.remove(&place);
+        if !self.pods.is_empty()
+            && let Some((place, (_, time))) = self.pods.remove_entry(&place(pod))
+        {
+            self.by_time.remove(&(time, place));
         }
     }
 
@@ -53,14 +62,16 @@ impl Unshown {
     }
 
     /// The pods to read after a list that `began` then and left them out: those of the `nodes`
-    /// that it covers, and if it `may_cover_more`, those that were never read for this reason.
+    /// that it covers, and if it `may_cover_more`, those not lately read for this reason.
     pub(super) fn left_out(
         &mut self,
         nodes: &[&str],
         may_cover_more: bool,
         began: Moment,
+        now: Duration,
     ) -> Vec<Handle> {
-        let mut places = if may_cover_more { self.unchecked.clone() } else { BTreeSet::new() };
+        let due = self.by_time.iter().take_while(|(time, _)| may_cover_more && *time <= now);
+        let mut places: BTreeSet<_> = due.map(|(_, place)| place.clone()).collect();
         for &node in nodes {
             let from_first =
                 self.pods.range((node.into(), Box::default())..).map(|(place, _)| place);
@@ -68,13 +79,13 @@ impl Unshown {
         }
         let mut to_read = Vec::new();
         for place in places {
-            let Some(handle) = self.pods.get(&place) else { continue };
+            let Some((handle, _)) = self.pods.get(&place).cloned() else { continue };
             // A pod that is newer than the list, or is still to be read, is rightly not in it.
             let is_missing = handle.key().with_state(|state| state.was_known_before(began));
             if is_missing || handle.key().identity.is_static {
-                self.unchecked.remove(&place);
+                self.check_from(&handle, now + RECHECK_AFTER);
             }
-            to_read.extend(is_missing.then(|| handle.clone()));
+            to_read.extend(is_missing.then_some(handle));
         }
         to_read
     }

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 /// A write may be abandoned once it has taken this many times as long as a good one.
 const PATIENCE_FACTOR: u32 = 4;
-const PATIENCE_CAP: Duration = Duration::from_secs(2);
 
 /// What the scheduler's caller is to do.
 pub(in crate::engine) enum Action<K, V, C: Cell<V>> {
@@ -79,7 +78,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                 (Work::Permit, _) => true,
                 (Work::Fresh, Room::Free) => true,
                 (Work::Fresh, Room::Busy(until)) => is_past(until),
-                (Work::Fresh, Room::Spare | Room::Stalled) => {
+                (Work::Fresh, Room::Spare(_) | Room::Stalled) => {
                     scout_from = self.group_with_scout(room, now, &mut is_past);
                     scout_from.is_some()
                 }
@@ -126,7 +125,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     }
 
     fn patience(&self) -> Option<Duration> {
-        let patience = || (self.usual_latency * PATIENCE_FACTOR).clamp(STALLED_AFTER, PATIENCE_CAP);
+        let patience = || (self.usual_latency * PATIENCE_FACTOR).max(STALLED_AFTER);
         self.may_abandon.then(patience)
     }
 
@@ -139,10 +138,10 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     ) -> Option<u32> {
         self.rotations[Work::Fresh as usize].in_order().find(|&number| {
             self.groups[number as usize].as_ref().is_some_and(|group| match room {
-                Room::Stalled => group
+                Room::Spare(after) => group.newest_change(&self.queue) > after,
+                _ => group
                     .victim_in(&self.places, &self.queue, self.patience(), now)
                     .is_some_and(|(_, from)| is_past(from)),
-                _ => group.newest_change(&self.queue).is_some(),
             })
         })
     }

@@ -133,7 +133,7 @@ impl<K, V, C: Cell<V>> Group<K, V, C> {
                 && match self.places.room(now) {
                     Room::Free => true,
                     Room::Busy(until) => is_past(until),
-                    Room::Spare => new_change().is_some(),
+                    Room::Spare(after) => new_change() > after,
                     Room::Stalled => self
                         .victim_in(&self.places, queue, patience, now)
                         .is_some_and(|(_, from)| is_past(from)),

@@ -28,8 +28,9 @@ pub(super) enum Room {
     Free,
     /// None until a write ends, or until this time, when most of them will count as stalled.
     Busy(Duration),
-    /// The ordinary places are taken, mostly by stalled writes. A scout may take a spare one.
-    Spare,
+    /// The ordinary places are taken, mostly by stalled writes. A scout may take a spare one,
+    /// if its change came after this time.
+    Spare(Option<Duration>),
     /// So are the spare ones. A scout may take the place of a write that is abandoned.
     Stalled,
 }
@@ -39,13 +40,15 @@ pub(super) struct Places {
     /// Oldest first.
     flights: VecDeque<Flight>,
     retries: usize,
+    /// The id and the start of those among them that took a spare place.
+    on_spare: Vec<(u64, Duration)>,
     /// A write that was told to stop, and has not ended yet.
     abandoned: Option<u64>,
 }
 
 impl Places {
     pub(super) fn new(cap: usize) -> Self {
-        Self { cap, flights: VecDeque::new(), retries: 0, abandoned: None }
+        Self { cap, flights: VecDeque::new(), retries: 0, on_spare: Vec::new(), abandoned: None }
     }
 
     pub(super) fn flights(&self) -> impl ExactSizeIterator<Item = &Flight> {
@@ -55,12 +58,14 @@ impl Places {
     pub(super) fn room(&self, now: Duration) -> Room {
         let spare = if self.cap >= 2 * SPARE_SHARE { self.cap / SPARE_SHARE } else { 0 };
         let taken = self.flights.len();
-        if taken < self.cap - spare {
+        if taken - self.on_spare.len() < self.cap - spare {
             return Room::Free;
         }
         match self.flights[taken / 2].began + STALLED_AFTER {
             stalled_at if now < stalled_at => Room::Busy(stalled_at),
-            _ if taken < self.cap => Room::Spare,
+            // The burst that took the other places may have half of these, and no more.
+            _ if self.on_spare.len() < spare / 2 => Room::Spare(None),
+            _ if taken < self.cap => Room::Spare(self.on_spare.first().map(|(_, began)| *began)),
             _ => Room::Stalled,
         }
     }
@@ -72,6 +77,9 @@ impl Places {
 
     pub(super) fn take(&mut self, flight: Flight) {
         debug_assert!(self.flights.len() < self.cap, "a write needs a place");
+        if self.room(flight.began) != Room::Free {
+            self.on_spare.push((flight.id, flight.began));
+        }
         self.retries += usize::from(flight.is_retry);
         self.flights.push_back(flight);
     }
@@ -83,13 +91,15 @@ impl Places {
         };
         let flight = position.and_then(|position| self.flights.remove(position));
         self.retries -= usize::from(flight.is_some_and(|flight| flight.is_retry));
+        self.on_spare.retain(|(spare, _)| *spare != id);
         self.abandoned.take_if(|abandoned| *abandoned == id);
     }
 
     /// The write to abandon for a change that came at `changed`, and the time from which it may be.
     ///
-    /// It is the youngest that has had its `patience`, and never the oldest or a retry. So if the
-    /// destination is merely slow, writes still end, and each key is abandoned at most once.
+    /// It is the youngest that has had its `patience`, never a retry, and never the oldest unless
+    /// a retry is in flight. So if the destination is merely slow, some writes still end, and a
+    /// change is abandoned at most once.
     pub(super) fn victim(
         &self,
         changed: Duration,
@@ -100,7 +110,8 @@ impl Places {
             return None;
         }
         let may_go = |flight: &&Flight| !flight.is_retry && flight.began + SAME_BURST < changed;
-        let mut candidates = self.flights.iter().skip(1).filter(may_go);
+        let mut candidates =
+            self.flights.iter().skip(usize::from(self.retries == 0)).filter(may_go);
         let overdue = candidates.clone().rfind(|flight| flight.began + patience <= now);
         overdue.or_else(|| candidates.next()).map(|flight| (*flight, flight.began + patience))
     }
@@ -131,7 +142,8 @@ mod tests {
     fn spare_places_open_only_once_most_writes_have_stalled() {
         assert_eq!(with_flights(16, 13).room(SECOND), Room::Free);
         assert_eq!(with_flights(16, 14).room(SECOND), Room::Busy(7 * SECOND + STALLED_AFTER));
-        assert_eq!(with_flights(16, 14).room(20 * SECOND), Room::Spare);
+        assert_eq!(with_flights(16, 14).room(20 * SECOND), Room::Spare(None));
+        assert_eq!(with_flights(16, 15).room(20 * SECOND), Room::Spare(Some(14 * SECOND)));
         assert_eq!(with_flights(16, 16).room(20 * SECOND), Room::Stalled);
     }
 

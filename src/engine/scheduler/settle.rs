@@ -12,6 +12,7 @@ use std::{sync::Arc, time::Duration};
 
 /// After this many failures in a row, a key's wait may have been stretched by the others.
 const LONG_FAILURE: u32 = 5;
+const CLOSED_SLOT_POLL: Duration = Duration::from_millis(100);
 
 /// A change in a group's health, for the log. The first field is the group's name.
 pub(in crate::engine) enum News {
@@ -183,6 +184,17 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                 };
                 self.queue.move_to(Part::Retry.section(number), claim.slot());
                 group.retries.back_off(key, claim, failure, not_before, now, &mut self.random);
+            }
+            Verdict::Deferred(wait) if outcome.requested => {
+                // Its last request went through, so it is no retry, though its failures count on.
+                if group.retries.failure(key).is_some() {
+                    self.queue.move_to(Part::Fresh.section(number), claim.slot());
+                }
+                defer(group, claim, wait, now);
+            }
+            // A closed slot takes no touch, so one that came during this turn would be lost.
+            Verdict::Deferred(wait) if claim.slot().is_closed() => {
+                defer(group, claim, wait.min(CLOSED_SLOT_POLL), now);
             }
             Verdict::Deferred(wait) => defer(group, claim, wait, now),
             Verdict::Stored | Verdict::AsBefore | Verdict::Refused(_) | Verdict::Gone { .. } => {

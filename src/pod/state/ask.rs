@@ -51,7 +51,7 @@ impl PodState {
             (Step::Refuse(refusal), _) => Next::Done(Verdict::Refused(refusal)),
             (Step::Wait(until), _) => Next::Done(Verdict::Wait(until)),
             (Step::Fail(obstacle), _) => Next::Done(Verdict::FailedAlone(obstacle)),
-            (Step::SeeOff(serial), _) => Next::Done(self.deleted(serial, inputs)),
+            (Step::Deleted(serial), _) => Next::Done(self.deleted(serial, inputs)),
         };
         self.turn = match &next {
             Next::Send(_) => Turn::InFlight { asked: moment, has_news: false },

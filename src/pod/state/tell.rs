@@ -29,8 +29,11 @@ impl PodState {
                 let stored = view.typed_status().unwrap_or_default();
                 let version = view.version.clone();
                 self.show(view, Origin::Answer(asked), moment);
-                // Only the version's guard proves that this write is all that has happened.
-                if verb == Verb::Apply && inputs.rules.guard_writes && self.copy.is_at(&version) {
+                if !self.copy.is_at(&version) {
+                    // A later version may have undone this write, and so looked like no change.
+                    self.note_news();
+                } else if verb == Verb::Apply && inputs.rules.guard_writes {
+                    // The version's guard proves that this write is all that has happened.
                     self.turn = Turn::InFlight { asked, has_news: false };
                 }
                 self.on_stored(verb, &draft, stored, inputs, notices)
@@ -59,6 +62,7 @@ impl PodState {
         match result {
             Ok(view) if is_ours(&view) => {
                 self.show(view, Origin::Answer(asked), moment);
+                self.mirror.read_found_one();
                 // If a feed overtook the read with another status, the read was in vain.
                 if self.copy.view().is_some_and(|view| !view.exact) {
                     self.dealings.attempts.conflicted();
@@ -74,6 +78,7 @@ impl PodState {
             Ok(_) | Err(Fault::Gone | Fault::Hidden) if pod.is_static => {
                 // A mirror that the watch showed during the read is newer than the read.
                 if self.copy.view().is_none() || self.copy.was_known_before(asked) {
+                    self.mirror.read_found_none(self.copy.view().map(|view| view.uid.as_str()));
                     self.lose_mirror();
                 }
                 Verdict::Again

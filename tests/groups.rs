@@ -1,0 +1,292 @@
+//! The generic engine's groups, permits and hanging writes, on a paused clock.
+
+use podstatus::engine::{Config, Delay, Engine, Error, Group, GroupConfig, Handle};
+use podstatus::engine::{Outcome, Placement, Sink};
+use podstatus::{Budget, Level};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+const ROUND_TRIP: Duration = Duration::from_millis(50);
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// A group's number, and the key's number within it.
+type Key = (usize, usize);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fate {
+    Stored,
+    Failed,
+    Throttled,
+    Hangs,
+    /// Stored after three seconds.
+    Slow,
+}
+
+#[derive(Clone, Default)]
+struct Destination {
+    /// The fate of every write, in place of the value's own.
+    weather: Arc<Mutex<Option<Fate>>>,
+    log: Arc<Mutex<Vec<Key>>>,
+}
+
+impl Sink<Key, Fate> for Destination {
+    async fn write(&self, key: &Key, fate: &Fate) -> Outcome {
+        self.log.lock().unwrap().push(*key);
+        let fate = self.weather.lock().unwrap().unwrap_or(*fate);
+        let time = match fate {
+            Fate::Hangs => MINUTE,
+            Fate::Slow => 3 * SECOND,
+            _ => ROUND_TRIP,
+        };
+        sleep(time).await;
+        match fate {
+            Fate::Stored | Fate::Slow => Outcome::stored(),
+            Fate::Failed | Fate::Hangs => Outcome::failed("down"),
+            Fate::Throttled => Outcome::throttled(5 * SECOND, "busy"),
+        }
+    }
+}
+
+struct Rig {
+    engine: Engine<Key, Fate>,
+    groups: Vec<Group<Key, Fate>>,
+    destination: Destination,
+}
+
+impl Rig {
+    fn start(config: Config, groups: usize) -> Self {
+        fastrand::seed(1);
+        let destination = Destination::default();
+        let engine = Engine::start(destination.clone(), config.shards(3)).unwrap();
+        let add = |_| engine.add_group(GroupConfig::named("group")).unwrap();
+        Self { groups: (0..groups).map(add).collect(), engine, destination }
+    }
+
+    fn publish(&self, key: Key, fate: Fate) -> Handle<Key, Fate> {
+        let handle = self.groups[key.0].register(key, Placement::default()).unwrap();
+        handle.publish(fate, Level::Critical).unwrap();
+        handle
+    }
+
+    fn publish_many(&self, group: usize, keys: usize, fate: Fate) {
+        (0..keys).for_each(|key| drop(self.publish((group, key), fate)));
+    }
+
+    /// How long a good value takes to be stored.
+    async fn wait_of(&self, key: Key) -> Duration {
+        let (began, handle) = (Instant::now(), self.publish(key, Fate::Stored));
+        handle.ticket(handle.version()).await.unwrap();
+        began.elapsed()
+    }
+
+    fn take_log(&self) -> Vec<Key> {
+        std::mem::take(&mut self.destination.log.lock().unwrap())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn within_a_level_groups_take_turns() {
+    let rig = Rig::start(Config::default().budget(Budget::new(10.0, 1)), 3);
+    [100, 2, 2]
+        .into_iter()
+        .enumerate()
+        .for_each(|(group, keys)| rig.publish_many(group, keys, Fate::Stored));
+    sleep(SECOND).await;
+    let groups: Vec<_> = rig.take_log().iter().take(8).map(|key| key.0).collect();
+    assert_eq!(groups, [0, 1, 2, 0, 1, 2, 0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_of_routine_changes_does_not_starve_beside_an_urgent_one() {
+    let rig = Rig::start(Config::default().budget(Budget::new(10.0, 1)), 2);
+    rig.publish_many(0, 100, Fate::Stored);
+    let routine = rig.groups[1].register((1, 0), Placement::default()).unwrap();
+    routine.ticket(routine.publish(Fate::Stored, Level::Normal).unwrap()).await.unwrap();
+    assert_eq!(rig.take_log().len(), 8);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_group_waits_a_few_round_trips_whatever_befalls_the_others() {
+    for fate in [Fate::Stored, Fate::Failed, Fate::Throttled, Fate::Hangs] {
+        for (groups, keys) in [(1, 3000), (11, 100)] {
+            let rig = Rig::start(Config::default().may_abandon_writes(true), groups + 1);
+            (1..=groups).for_each(|group| rig.publish_many(group, keys, fate));
+            for (key, pause) in [60, 200, 1000, 5000, 70_000].into_iter().enumerate() {
+                sleep(Duration::from_millis(pause)).await;
+                // Writes count as hanging only after five round trips.
+                let limit = if fate == Fate::Hangs { 7 } else { 2 } * ROUND_TRIP;
+                let wait = rig.wait_of((0, key)).await;
+                assert!(wait <= limit, "{fate:?}, {groups} groups, after {pause} ms: {wait:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_of_a_thousand_groups_costs_one_trickle_and_ends_for_all_at_once() {
+    for fate in [Fate::Failed, Fate::Throttled] {
+        let rig = Rig::start(Config::default().budget(Budget::new(500.0, 1000)), 1000);
+        *rig.destination.weather.lock().unwrap() = Some(fate);
+        (0..1000).for_each(|group| rig.publish_many(group, 1 + group % 5, Fate::Stored));
+        sleep(MINUTE).await;
+        rig.take_log();
+        sleep(MINUTE).await;
+        assert!(rig.take_log().len() <= 60, "{fate:?}");
+        assert!(rig.engine.stats().in_outage);
+
+        *rig.destination.weather.lock().unwrap() = None;
+        // Two seconds for a trial, and four for 3,000 writes at this budget.
+        sleep(7 * SECOND).await;
+        assert_eq!(rig.engine.stats().oldest_unconfirmed, None, "{fate:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_groups_own_cap_holds_and_keeps_a_place_for_its_new_changes() {
+    let mut rig = Rig::start(Config::default(), 0);
+    rig.groups.push(rig.engine.add_group(GroupConfig::named("a").max_in_flight(16)).unwrap());
+    rig.publish_many(0, 100, Fate::Stored);
+    sleep(ROUND_TRIP / 2).await;
+    assert_eq!(rig.groups[0].stats().in_flight, 14);
+    assert!(rig.engine.add_group(GroupConfig::named("b").max_in_flight(0)).is_err());
+
+    rig.groups[0].flush(MINUTE).await;
+    rig.publish_many(0, 100, Fate::Hangs);
+    sleep(SECOND).await;
+    assert!(rig.groups[0].stats().in_flight <= 16);
+    assert_eq!(rig.wait_of((0, 100)).await, ROUND_TRIP);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_change_gets_a_place_while_ever_more_writes_hang() {
+    for cap in [2, 8, 64] {
+        let rig = Rig::start(Config::default().max_in_flight(cap).may_abandon_writes(true), 1);
+        for key in 0..200 {
+            rig.publish((0, key), Fate::Hangs);
+            sleep(2 * ROUND_TRIP).await;
+            assert!(rig.engine.stats().in_flight <= cap);
+            if key % 20 == 19 {
+                let wait = rig.wait_of((0, 1000 + key)).await;
+                assert!(wait <= 7 * ROUND_TRIP, "cap {cap}, after {key}: {wait:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_at_a_slow_destination_costs_one_write_a_key() {
+    for cap in [4, 64] {
+        let rig = Rig::start(Config::default().max_in_flight(cap).may_abandon_writes(true), 1);
+        rig.publish_many(0, 200, Fate::Slow);
+        assert!(rig.engine.flush(60 * MINUTE).await.is_empty());
+        assert_eq!(rig.take_log().len(), 200);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_destination_under_more_load_than_it_takes_keeps_the_order() {
+    let rig = Rig::start(Config::default().may_abandon_writes(true), 1);
+    let mut urgent = Vec::new();
+    for key in 0..3000 {
+        let handle = rig.groups[0].register((0, key), Placement::default()).unwrap();
+        let is_urgent = key % 500 == 250;
+        handle
+            .publish(Fate::Slow, if is_urgent { Level::Critical } else { Level::Normal })
+            .unwrap();
+        urgent.extend(is_urgent.then_some(handle));
+        sleep(Duration::from_millis(23)).await;
+        if key % 500 == 499 {
+            assert!(urgent.iter().all(|handle| handle.confirmed().is_ok()), "at {key}");
+        }
+        if key == 500 {
+            // By now it has learned how long a write takes.
+            rig.take_log();
+        }
+    }
+    let log = rig.take_log();
+    assert_eq!(log.iter().collect::<std::collections::HashSet<_>>().len(), log.len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_unlike_those_that_fail_is_found_in_their_midst() {
+    for fate in [Fate::Failed, Fate::Hangs] {
+        let rig = Rig::start(Config::default(), 1);
+        let publish = |key| {
+            let handle = rig.publish((0, key), if key == 250 { Fate::Stored } else { fate });
+            handle.set_traits(key == 250, ());
+            handle
+        };
+        let handles: Vec<_> = (0..500).map(publish).collect();
+        sleep(7 * ROUND_TRIP).await;
+        assert!(handles[250].confirmed().is_ok(), "{fate:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_permit_goes_ahead_of_a_burst_and_counts_against_the_budget() {
+    let rig = Rig::start(Config::default().budget(Budget::new(10.0, 1)), 2);
+    rig.publish_many(0, 1000, Fate::Stored);
+    sleep(SECOND).await;
+    for (level, grants) in [(Level::Critical, 1), (Level::Normal, 8)] {
+        let began = Instant::now();
+        rig.groups[0].permit(level).await.unwrap();
+        assert!(began.elapsed() <= grants * SECOND / 10, "{level:?}: {:?}", began.elapsed());
+    }
+    rig.take_log();
+    let began = Instant::now();
+    for _ in 0..30 {
+        rig.engine.permit(Level::Critical).await.unwrap();
+    }
+    let requests = 30 + rig.take_log().len() as u32;
+    assert!(began.elapsed() >= (requests - 1) * SECOND / 10);
+    assert!(requests >= 39, "permits must not starve the keys");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_holds_its_own_groups_permits_and_no_others() {
+    let rig = Rig::start(Config::default(), 2);
+    let throttled = rig.publish((0, 0), Fate::Throttled);
+    sleep(2 * ROUND_TRIP).await;
+    assert_eq!(throttled.delay(), Some((Level::Critical, Delay::Paused)));
+    let began = Instant::now();
+    rig.groups[1].permit(Level::Critical).await.unwrap();
+    assert_eq!(began.elapsed(), Duration::ZERO);
+    let left = rig.groups[0].pause_left();
+    rig.groups[0].permit(Level::Critical).await.unwrap();
+    assert_eq!((began.elapsed(), left), (left, 5 * SECOND - ROUND_TRIP));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_is_shut_down_names_what_is_left_and_leaves_the_others_alone() {
+    let mut rig = Rig::start(Config::default().may_abandon_writes(true), 2);
+    let (stuck, other) = (rig.publish((0, 0), Fate::Hangs), rig.publish((1, 0), Fate::Slow));
+    rig.publish((0, 1), Fate::Stored);
+    let old = rig.groups[0].clone();
+    let left = old.shutdown(SECOND).await;
+    assert_eq!(left.iter().map(|left| left.key).collect::<Vec<_>>(), [(0, 0)]);
+    assert!(matches!(stuck.confirmed(), Err(Error::ShutDown)));
+    assert!(other.is_registered());
+
+    // The next group takes its number, and owes it nothing.
+    rig.groups[0] = rig.engine.add_group(GroupConfig::named("next")).unwrap();
+    assert_eq!(rig.wait_of((0, 0)).await, ROUND_TRIP);
+    assert!(matches!(old.permit(Level::High).await, Err(Error::ShutDown)));
+    assert!(matches!(old.register((0, 2), Placement::default()), Err(Error::ShutDown)));
+    assert_eq!((old.handles().len(), rig.groups[0].handles().len()), (0, 1));
+    assert_eq!(rig.engine.stats().latency[Level::Critical].count(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_group_writes_nothing_until_it_is_released() {
+    let rig = Rig::start(Config::default(), 1);
+    rig.groups[0].hold(true);
+    let handle = rig.publish((0, 0), Fate::Stored);
+    rig.groups[0].permit(Level::Normal).await.unwrap();
+    sleep(MINUTE).await;
+    assert_eq!(handle.delay(), Some((Level::Critical, Delay::Held)));
+    rig.groups[0].hold(false);
+    sleep(2 * ROUND_TRIP).await;
+    assert_eq!((handle.delay(), rig.take_log().len()), (None, 1));
+}
