@@ -57,16 +57,21 @@ async fn healthy_wait(
     wait
 }
 
+/// A large crowd is slow to run, so it gets only the first two unless `PODSTATUS_EVERY_CASE` is set.
+const MOMENTS: [(Duration, Healthy); 5] = [
+    (RIGHT_AFTER, Healthy::Busy),
+    (LONG_AFTER, Healthy::New),
+    (RIGHT_AFTER, Healthy::New),
+    (RIGHT_AFTER, Healthy::Quiet),
+    (LONG_AFTER, Healthy::Quiet),
+];
+
 async fn check_each_moment(trouble: Trouble, crowds: &[((usize, &str), Duration)]) {
+    let wants_every_case = std::env::var_os("PODSTATUS_EVERY_CASE").is_some();
     let mut bounds = Bounds::default();
     for &(crowd @ (count, namespace), limit) in crowds {
-        for (delay, healthy) in [
-            (RIGHT_AFTER, Healthy::New),
-            (RIGHT_AFTER, Healthy::Quiet),
-            (RIGHT_AFTER, Healthy::Busy),
-            (LONG_AFTER, Healthy::New),
-            (LONG_AFTER, Healthy::Quiet),
-        ] {
+        let moments = if count < 300 || wants_every_case { &MOMENTS[..] } else { &MOMENTS[..2] };
+        for &(delay, healthy) in moments {
             let wait = healthy_wait(trouble, crowd, delay, healthy).await;
             let case =
                 format!("{trouble:?}, {count} pods of {namespace}; {healthy:?} pod at {delay:?}");
