@@ -7,7 +7,7 @@ use std::time::Duration;
 
 #[test]
 fn any_sequence_of_calls_ends_where_the_model_does() {
-    for_each_seed(300, async |rng| {
+    for_each_seed(quick_or_thorough(100, 300), async |rng| {
         let (world, mut model) = (World::stand_in(), Model::random(rng));
         let (writer, pod) = world.tracked(model.spec()).await;
         model.random_call(&pod, rng);

@@ -57,7 +57,7 @@ async fn healthy_wait(
     wait
 }
 
-/// A large crowd is slow to run, so it gets only the first two unless `PODSTATUS_EVERY_CASE` is set.
+/// A large crowd is slow to run, so a quick run gives it only the first two.
 const MOMENTS: [(Duration, Healthy); 5] = [
     (RIGHT_AFTER, Healthy::Busy),
     (LONG_AFTER, Healthy::New),
@@ -67,10 +67,9 @@ const MOMENTS: [(Duration, Healthy); 5] = [
 ];
 
 async fn check_each_moment(trouble: Trouble, crowds: &[((usize, &str), Duration)]) {
-    let wants_every_case = std::env::var_os("PODSTATUS_EVERY_CASE").is_some();
     let mut bounds = Bounds::default();
     for &(crowd @ (count, namespace), limit) in crowds {
-        let moments = if count < 300 || wants_every_case { &MOMENTS[..] } else { &MOMENTS[..2] };
+        let moments = if count < 300 { &MOMENTS[..] } else { &MOMENTS[..quick_or_thorough(2, 5)] };
         for &(delay, healthy) in moments {
             let wait = healthy_wait(trouble, crowd, delay, healthy).await;
             let case =

@@ -45,20 +45,20 @@ async fn simulate(rng: &mut fastrand::Rng, pods: usize) -> Vec<(Duration, Kind, 
 
 #[test]
 fn small_nodes_keep_the_promises() {
-    for_each_seed(200, async |rng| {
+    for_each_seed(quick_or_thorough(70, 200), async |rng| {
         let pods = rng.usize(2..16);
         simulate(rng, pods).await;
     });
 }
 
 #[test]
-fn a_node_of_two_thousand_pods_keeps_the_promises() {
-    for_each_seed(1, async |rng| drop(simulate(rng, 2000).await));
+fn a_large_node_keeps_the_promises() {
+    for_each_seed(1, async |rng| drop(simulate(rng, quick_or_thorough(500, 2000)).await));
 }
 
 #[test]
 fn crowded_nodes_keep_the_bounds() {
-    for_each_seed(4, crowded::simulate);
+    for_each_seed(quick_or_thorough(4, 20), crowded::simulate);
 }
 
 #[test]

@@ -60,6 +60,11 @@ pub(crate) fn until(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output 
     }
 }
 
+/// The size of a slow test: the first, unless `PODSTATUS_THOROUGH` is set.
+pub(crate) fn quick_or_thorough<T>(quick: T, thorough: T) -> T {
+    if std::env::var_os("PODSTATUS_THOROUGH").is_some() { thorough } else { quick }
+}
+
 /// Runs `test` on a paused clock for `count` seeds, or for the range in `PODSTATUS_SEEDS`.
 pub(crate) fn for_each_seed(count: u64, test: impl AsyncFn(&mut fastrand::Rng)) {
     let chosen = std::env::var("PODSTATUS_SEEDS").ok().map(|range| {
