@@ -46,8 +46,9 @@ pub use {
     k8s_openapi,
     status::Refusal,
     writer::{
-        Config, Error, Event, EventKind, Explanation, Feed, FeedHealth, PodHandle, PodId, Requests,
-        ResizePending, Stats, Ticket, Unconfirmed, WatchHealth, Writer,
+        Config, Error, Event, EventKind, Explanation, Feed, FeedHealth, Node, NodeConfig, PodEvent,
+        PodEvents, PodHandle, PodId, Requests, ResizePending, Stats, Ticket, Unconfirmed,
+        WatchHealth, Writer,
     },
 };
 

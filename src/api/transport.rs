@@ -53,6 +53,11 @@ impl Transport {
         };
         Self { carrier: Arc::new(Function(boxed)), default_namespace: "default".into() }
     }
+
+    /// Fails every request.
+    pub(crate) fn nowhere() -> Self {
+        Self::new(|_| async { Err::<Response<Body>, _>("the writer has no client of its own") })
+    }
 }
 
 impl fmt::Debug for Transport {

@@ -101,6 +101,16 @@ pub enum ConfigError {
     /// The client for the destination could not be built.
     #[error("cannot build a client from this configuration: {0}")]
     Client(super::Cause),
+    /// The writer has a node of this name.
+    #[error("node {node:?} was added before; shut it down first")]
+    #[non_exhaustive]
+    NodeExists {
+        /// Its name.
+        node: String,
+    },
+    /// The writer was shut down.
+    #[error("the writer is shut down")]
+    ShutDown,
 }
 
 impl ConfigError {

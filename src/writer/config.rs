@@ -30,6 +30,8 @@ type OnEvent = dyn Fn(Event) + Send + Sync;
 pub struct Config {
     pub(super) node: Option<String>,
     pub(super) engine: engine::Config,
+    /// The default cap of a node: half of the writer's.
+    pub(super) node_max_in_flight: usize,
     pub(super) field_manager: String,
     pub(super) rules: Rules,
     pub(super) acknowledge_after: Duration,
@@ -48,11 +50,13 @@ impl Config {
     }
 
     /// For an agent that already watches its pods, on any number of nodes, and passes the events
-    /// to a [`Feed`](super::Feed). The writer opens no watch.
+    /// to a [`Feed`](super::Feed). The writer opens no watch, but for the nodes that are
+    /// [added](super::Writer::add_node) to it.
     pub fn for_feeds() -> Self {
         Self {
             node: None,
             engine: engine::Config::default(),
+            node_max_in_flight: 32,
             field_manager: DEFAULT_FIELD_MANAGER.to_owned(),
             rules: Rules {
                 ownership: Ownership::default(),
@@ -79,6 +83,7 @@ impl Config {
     /// The cap on requests in flight, each of which takes a connection on HTTP/1.1. Default: 64.
     pub fn max_in_flight(mut self, requests: usize) -> Self {
         self.engine = self.engine.max_in_flight(requests);
+        self.node_max_in_flight = requests.div_ceil(2);
         self
     }
 

@@ -1,4 +1,4 @@
-use super::PodId;
+use super::{PodId, event::write_about};
 use crate::{Obstacle, Refusal, engine};
 use std::fmt;
 
@@ -13,8 +13,8 @@ pub enum Error {
         /// The field at fault.
         field: &'static str,
     },
-    /// The pod is bound to a node that this writer does not watch.
-    #[error("the pod is on node {node:?}; use a writer for that node, or a feed")]
+    /// The pod is bound to a node that this writer, or this node of it, does not serve.
+    #[error("the pod is on node {node:?}; add that node, or use a writer or a feed for it")]
     #[non_exhaustive]
     OtherNode {
         /// The pod's node.
@@ -29,7 +29,7 @@ pub enum Error {
     /// The pod was [forgotten](super::PodHandle::forget).
     #[error("the pod was forgotten; track it again to publish")]
     Forgotten,
-    /// The writer was shut down or dropped.
+    /// The writer was shut down or dropped, or the pod's node was shut down.
     #[error("the writer is shut down")]
     ShutDown,
     /// The status is not stored yet, with what was last in its way, if anything but its turn.
@@ -67,12 +67,14 @@ impl Error {
 pub struct Unconfirmed {
     /// The pod.
     pub pod: PodId,
+    /// Its node, if that was [added](super::Writer::add_node) to the writer.
+    pub node: Option<String>,
     /// Why not.
     pub error: Error,
 }
 
 impl fmt::Display for Unconfirmed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.pod, self.error)
+        write_about(f, &self.pod, self.node.as_deref(), &self.error)
     }
 }

@@ -8,6 +8,8 @@ use std::fmt;
 pub struct Event {
     /// The pod.
     pub pod: PodId,
+    /// Its node, if that was [added](super::Writer::add_node) to the writer.
+    pub node: Option<String>,
     /// What happened.
     pub kind: EventKind,
 }
@@ -29,9 +31,22 @@ pub enum EventKind {
     Diverged,
 }
 
+/// `namespace/name on node NODE: what`.
+pub(super) fn write_about(
+    f: &mut fmt::Formatter<'_>,
+    pod: &PodId,
+    node: Option<&str>,
+    what: &dyn fmt::Display,
+) -> fmt::Result {
+    match node {
+        Some(node) => write!(f, "{pod} on node {node}: {what}"),
+        None => write!(f, "{pod}: {what}"),
+    }
+}
+
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.pod, self.kind)
+        write_about(f, &self.pod, self.node.as_deref(), &self.kind)
     }
 }
 

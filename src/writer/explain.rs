@@ -37,7 +37,10 @@ impl PodHandle {
             .index
             .upgrade()
             .and_then(|index| Some(index.tables().sightings.get(&view.uid)?.time));
-        let is_watched = pod.link.node.is_some() && pod.link.node == view.spec.node_name;
+        let is_watched = pod
+            .link
+            .watched_node()
+            .is_some_and(|node| view.spec.node_name.as_deref() == Some(node));
         let watched = is_watched.then(|| pod.link.watch_heard.get());
         let heard = pod.answered.get().max(shown.max(watched).unwrap_or_default());
         Some(pod.link.timeline.now().saturating_sub(heard.into()))

@@ -66,6 +66,11 @@ impl PodHandle {
         &self.handle.key().identity.id
     }
 
+    /// The pod's node, as its spec or the writer names it.
+    pub fn node(&self) -> Option<&str> {
+        Some(&*self.handle.key().node).filter(|node| !node.is_empty())
+    }
+
     /// Has `status` written, in place of any that is still waiting.
     ///
     /// Give the whole status each time. A container, the IPs or the phase keep their last value if

@@ -70,7 +70,7 @@ impl Index {
         let kind = match why {
             Removal::Gone => EventKind::Gone,
             Removal::Deleted => EventKind::Deleted,
-            Removal::Forgotten => {
+            Removal::Forgotten | Removal::ShutDown => {
                 tables.forgotten.add(&id.uid, moment);
                 return why;
             }

@@ -6,17 +6,28 @@ use super::timeline::{LastTime, Timeline};
 use super::{Config, Event, EventKind, Stats, WatchHealth};
 use crate::api::{Api, Fault, Skew, Transport, UnknownFields};
 use crate::pod::PodId;
-use crate::{Obstacle, engine, lock};
+use crate::{Obstacle, lock};
 use crossbeam_utils::CachePadded;
 use serde_json::Value;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// The writer's own client, which watches its node if it has one.
+    Own,
+    WatchedNode,
+    FedNode,
+}
+
 /// The atomics guard no data, so all their accesses are relaxed.
 pub(super) struct Link {
-    /// The node whose pods the writer watches through this link, if it watches any.
+    /// `None` for a writer's own client that serves whatever its feeds show.
     pub(super) node: Option<String>,
+    role: Role,
+    has_transport: AtomicBool,
+    is_closed: AtomicBool,
     pub(super) api: Api,
     pub(super) config: Arc<Config>,
     pub(super) timeline: Arc<Timeline>,
@@ -50,14 +61,22 @@ struct Warned {
 impl Link {
     pub(super) fn new(
         node: Option<String>,
-        transport: Transport,
+        role: Role,
+        transport: Option<Transport>,
         config: Arc<Config>,
         timeline: Arc<Timeline>,
     ) -> Self {
-        let watch = node.as_ref().map(|_| WatchHealth::default());
+        let watch = (node.is_some() && role != Role::FedNode).then(WatchHealth::default);
         Self {
-            api: Api::new(transport, config.field_manager.clone(), config.request_timeout),
-            awaits_first_list: node.is_some().into(),
+            has_transport: transport.is_some().into(),
+            is_closed: false.into(),
+            role,
+            api: Api::new(
+                transport.unwrap_or_else(Transport::nowhere),
+                config.field_manager.clone(),
+                config.request_timeout,
+            ),
+            awaits_first_list: watch.is_some().into(),
             node,
             config,
             timeline,
@@ -69,6 +88,33 @@ impl Link {
             calls: CachePadded::default(),
             warned: Warned::default(),
         }
+    }
+
+    pub(super) fn watched_node(&self) -> Option<&str> {
+        self.node.as_deref().filter(|_| self.role != Role::FedNode)
+    }
+
+    /// The name of its node, if that was added to the writer.
+    pub(super) fn added_name(&self) -> Option<&str> {
+        self.node.as_deref().filter(|_| self.role != Role::Own)
+    }
+
+    pub(super) fn has_transport(&self) -> bool {
+        self.has_transport.load(Relaxed)
+    }
+
+    pub(super) fn set_transport(&self, transport: Transport) {
+        self.api.replace_transport(transport);
+        self.has_transport.store(true, Relaxed);
+    }
+
+    /// Set and read under the index's lock.
+    pub(super) fn close(&self) {
+        self.is_closed.store(true, Relaxed);
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
     }
 
     pub(super) fn awaits_first_list(&self) -> bool {
@@ -132,7 +178,11 @@ impl Link {
         } else {
             tracing::debug!(node, %pod, uid = pod.uid, "{kind}");
         }
-        self.config.notify(Event { pod: pod.clone(), kind });
+        self.config.notify(Event {
+            pod: pod.clone(),
+            node: self.added_name().map(str::to_owned),
+            kind,
+        });
     }
 
     pub(super) fn counters(&self) -> MutexGuard<'_, Stats> {
@@ -146,18 +196,10 @@ impl Link {
         }
     }
 
-    /// Its own counters, with the engine's figures.
-    pub(super) fn stats(&self, engine: engine::Stats) -> Stats {
+    /// All but the engine's figures.
+    pub(super) fn own_stats(&self) -> Stats {
         let counters = self.counters().clone();
         Stats {
-            // The engine is the last to drop a pod that is removed, and the first at a shutdown.
-            pods: counters.pods.min(engine.keys),
-            waiting: engine.waiting,
-            backing_off: engine.backing_off,
-            in_flight: engine.in_flight,
-            oldest_unconfirmed: engine.oldest_unconfirmed,
-            in_outage: engine.in_outage,
-            latency: engine.latency,
             feeds: self.feeds.health(self.timeline.now()),
             publishes: self.calls.accepted.load(Relaxed),
             suppressed: counters.suppressed + self.calls.repeated.load(Relaxed),

@@ -1,8 +1,9 @@
 //! The pod writer: joins the engine, each pod's state machine and the pod API.
 //!
-//! Locks go in this order: the index, a pod's state, the engine's. A caller's clock, classifier,
+//! Locks go in this order: the roster, the index, a pod's state, the engine's. A caller's clock, classifier,
 //! event callback or waker never runs under one.
 
+mod backlog;
 mod config;
 mod driver;
 mod error;
@@ -12,9 +13,14 @@ mod feed;
 mod handle;
 mod index;
 mod link;
+mod member;
+mod node;
+mod node_config;
 mod own_watch;
 mod owner;
+mod pod_events;
 mod restore;
+mod roster;
 mod sightings;
 mod source;
 mod stats;
@@ -31,5 +37,8 @@ pub use event::{Event, EventKind};
 pub use explain::Explanation;
 pub use feed::{Feed, FeedHealth};
 pub use handle::{PodHandle, ResizePending, Ticket};
+pub use node::Node;
+pub use node_config::NodeConfig;
 pub use owner::Writer;
+pub use pod_events::{PodEvent, PodEvents};
 pub use stats::{Requests, Stats, WatchHealth};

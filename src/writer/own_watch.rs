@@ -1,25 +1,47 @@
-//! Passes the writer's own list and watch of its node's pods to the index.
+//! Passes the writer's own list and watch of its node's pods to the index, and then to the agent.
 
-use super::WatchHealth;
 use super::link::Link;
+use super::pod_events::Audience;
 use super::source::Source;
 use super::tracked::Group;
-use crate::Obstacle;
+use super::{PodId, WatchHealth};
 use crate::api::{Follower, Verb, View, follow};
-use std::sync::Arc;
+use crate::{Level, Obstacle};
+use futures_util::future::select;
+use std::{pin::pin, sync::Arc};
 
 pub(super) struct OwnWatch {
     pub(super) link: Arc<Link>,
     /// Held until the first list is in.
     pub(super) group: Group,
     pub(super) source: Source,
+    pub(super) audience: Arc<Audience>,
 }
 
 impl OwnWatch {
     /// Runs until aborted.
-    pub(super) async fn run(self, node: String) {
-        let link = self.link.clone();
-        follow(&link.api, &node, link.config.watch_timeout, self).await;
+    pub(super) async fn run(mut self, node: String) {
+        let (link, audience) = (self.link.clone(), self.audience.clone());
+        loop {
+            let following = follow(&link.api, &node, link.config.watch_timeout, &mut self);
+            select(pin!(audience.wants_list.notified()), pin!(following)).await;
+        }
+    }
+
+    fn has_failed(&self) -> bool {
+        self.link.counters().watch.as_ref().is_some_and(|watch| watch.last_error.is_some())
+    }
+
+    /// The index comes first, so that the agent finds the writer up to date.
+    fn show(&mut self, pod: View, json: &str, to_index: fn(&mut Source, View)) {
+        let id = PodId {
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            uid: pod.uid.clone(),
+        };
+        let version = pod.version.clone();
+        to_index(&mut self.source, pod);
+        self.audience.changed(&id, &version, json);
     }
 
     fn note_life(&self) {
@@ -31,8 +53,23 @@ impl OwnWatch {
     }
 }
 
-impl Follower for OwnWatch {
-    async fn leave(&mut self, _: Verb) {
+/// Ends the agent's events too, if the task ends with its runtime.
+impl Drop for OwnWatch {
+    fn drop(&mut self) {
+        self.audience.end();
+    }
+}
+
+impl Follower for &mut OwnWatch {
+    async fn leave(&mut self, verb: Verb) {
+        if verb == Verb::List && self.link.added_name().is_some() {
+            // Nodes whose lists keep failing must not take the budget from routine writes.
+            let level = if self.has_failed() { Level::Normal } else { Level::High };
+            // It fails only at a shutdown, which then ends this task.
+            if self.group.permit(level).await.is_err() {
+                std::future::pending::<()>().await;
+            }
+        }
         while let left = self.group.pause_left()
             && !left.is_zero()
         {
@@ -42,10 +79,11 @@ impl Follower for OwnWatch {
 
     fn list_begins(&mut self) {
         self.source.list_begins();
+        self.audience.list_begins();
     }
 
-    fn listed(&mut self, pod: View, _: &str) {
-        self.source.listed(pod);
+    fn listed(&mut self, pod: View, json: &str) {
+        self.show(pod, json, Source::listed);
     }
 
     fn list_ends(&mut self) {
@@ -56,18 +94,25 @@ impl Follower for OwnWatch {
         if self.link.list_arrived() {
             self.group.hold(false);
         }
+        self.audience.list_ends();
     }
 
-    fn changed(&mut self, pod: View, _: &str) {
+    fn changed(&mut self, pod: View, json: &str) {
         self.note_life();
-        self.source.changed(pod);
+        self.show(pod, json, Source::changed);
     }
 
     fn deleted(&mut self, pod: View, _: &str) {
         self.source.deleted(&pod.uid, pod.is_mirror.then_some((&pod.namespace, &pod.name)));
+        self.audience.gone(&pod.uid);
     }
 
     fn connected(&mut self) {
+        if self.has_failed() {
+            // Whatever broke the watch may have failed the writes too, and is over.
+            self.group.retry_now();
+            self.audience.trouble(None);
+        }
         self.note_life();
         self.update_health(|health| {
             health.connected = true;
@@ -78,8 +123,9 @@ impl Follower for OwnWatch {
     fn failed(&mut self, obstacle: Obstacle) {
         self.update_health(|health| {
             health.connected = false;
-            health.last_error = Some(obstacle);
+            health.last_error = Some(obstacle.clone());
             health.failures += 1;
         });
+        self.audience.trouble(Some(&obstacle));
     }
 }

@@ -3,21 +3,21 @@
 use super::config::timestamp;
 use super::driver::Driver;
 use super::index::Index;
-use super::link::Link;
-use super::own_watch::OwnWatch;
-use super::source::Source;
+use super::link::{Link, Role};
+use super::member::{Member, explain};
+use super::roster::Roster;
 use super::timeline::Timeline;
-use super::tracked::{Group, Handle, PodKey};
-use super::tracking::{Tracking, track};
-use super::{Config, Error, Feed, PodHandle, Stats, Unconfirmed};
-use crate::api::Transport;
-use crate::engine::{self, Budget, ConfigError, Engine, GroupConfig, Placement};
+use super::tracked::PodKey;
+use super::tracking::{Tracking, track_in_order};
+use super::{Config, Error, Feed, Node, NodeConfig, PodEvents, PodHandle, Stats, Unconfirmed};
+use crate::engine::{Budget, ConfigError, Engine, GroupConfig};
 use crate::status::Accepted;
+use crate::{Level, Transport};
 use k8s_openapi::api::core::v1::Pod;
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-use std::{collections::HashSet, fmt};
-use tokio::task::AbortHandle;
+use tokio::runtime::Handle as Runtime;
 
 /// Keeps the API server's copy of each tracked pod's status up to date.
 ///
@@ -41,9 +41,10 @@ use tokio::task::AbortHandle;
 pub struct Writer {
     engine: Engine<PodKey, Accepted>,
     index: Arc<Index>,
-    link: Arc<Link>,
-    group: Group,
-    watch: Option<AbortHandle>,
+    /// For the pods that are on no added node.
+    own: Member,
+    roster: Arc<Roster>,
+    runtime: Runtime,
 }
 
 impl Writer {
@@ -78,34 +79,94 @@ impl Writer {
     ///
     /// If a setting makes no sense, or there is no runtime with a timer.
     pub fn with_transport(transport: Transport, config: Config) -> Result<Self, ConfigError> {
+        Self::launch(Some(transport), config)
+    }
+
+    /// Starts a writer with no client of its own, for the nodes that are [added](Self::add_node).
+    ///
+    /// # Errors
+    ///
+    /// If a setting makes no sense, `config` is [for a node](Config::for_node), or there is no
+    /// runtime with a timer.
+    pub fn for_nodes(config: Config) -> Result<Self, ConfigError> {
+        ConfigError::check(config.node.is_none(), "node", "left out: use `Config::for_feeds`")?;
+        Self::launch(None, config)
+    }
+
+    fn launch(transport: Option<Transport>, config: Config) -> Result<Self, ConfigError> {
         config.validate()?;
-        let (index, timeline) = (Arc::<Index>::default(), Arc::new(Timeline::start()));
+        let index = Arc::<Index>::default();
         // Only its guard keeps a write that was dropped from landing on top of a later one.
         let pacing = config.engine.clone().may_abandon_writes(config.rules.guard_writes);
         let engine = Engine::start(Driver(index.clone()), pacing)?;
+        let runtime = Runtime::try_current().map_err(|_| ConfigError::NoRuntime)?;
         let node = config.node.clone();
         let group = engine.add_group(GroupConfig::named(node.as_deref().unwrap_or("feeds")))?;
-        let link = Arc::new(Link::new(node.clone(), transport, Arc::new(config), timeline.clone()));
-        let watch = node.map(|node| {
-            group.hold(true);
-            let source = Source::own_watch(&index, timeline, &node);
-            let watch = OwnWatch { link: link.clone(), group: group.clone(), source };
-            tokio::spawn(watch.run(node)).abort_handle()
-        });
-        Ok(Self { engine, index, link, group, watch })
+        let link =
+            Link::new(node, Role::Own, transport, Arc::new(config), Arc::new(Timeline::start()));
+        let own = Member::start(link, group, index.clone(), &runtime);
+        Ok(Self { engine, index, own, roster: Arc::default(), runtime })
+    }
+
+    /// Serves one more node, through `transport` and within the writer's budget.
+    ///
+    /// Nodes with the same credentials can share a transport by cloning it. The node's lists wait
+    /// for the budget, so adding a thousand at once is no stampede. It makes no request before
+    /// returning: bad credentials show in [`Node::stats`] and [`Node::pod_events`].
+    ///
+    /// # Errors
+    ///
+    /// If a setting makes no sense, the writer has this node already, or it is shut down.
+    pub fn add_node(
+        &self,
+        node: impl Into<NodeConfig>,
+        transport: Transport,
+    ) -> Result<Node, ConfigError> {
+        let node = node.into();
+        node.validate()?;
+        let NodeConfig { name, has_own_watch, max_in_flight } = node;
+        let Link { config, timeline, .. } = &*self.own.link;
+        if config.node.as_ref() == Some(&name) {
+            return Err(ConfigError::NodeExists { node: name });
+        }
+        let role = if has_own_watch { Role::WatchedNode } else { Role::FedNode };
+        let link =
+            Link::new(Some(name.clone()), role, Some(transport), config.clone(), timeline.clone());
+        let group = GroupConfig::named(&name)
+            .max_in_flight(max_in_flight.unwrap_or(config.node_max_in_flight));
+        let start = || {
+            Ok(Member::start(
+                link,
+                self.engine.add_group(group)?,
+                self.index.clone(),
+                &self.runtime,
+            ))
+        };
+        Ok(self.node_handle(self.roster.add(&name, start)?))
+    }
+
+    /// The added node of this name.
+    pub fn node(&self, name: &str) -> Option<Node> {
+        self.roster.get(name).map(|member| self.node_handle(member))
+    }
+
+    /// All added nodes, by name.
+    pub fn nodes(&self) -> Vec<Node> {
+        self.roster.all().into_iter().map(|member| self.node_handle(member)).collect()
     }
 
     /// Returns the pod's handle, and starts tracking it if it is new.
     ///
     /// `pod` gives the identity and the spec; its status is ignored. If the server has no
-    /// `startTime` for it, the writer acknowledges it with the present time.
+    /// `startTime` for it, the writer acknowledges it with the present time. A pod of an
+    /// [added](Self::add_node) node is written with that node's credentials.
     ///
     /// # Errors
     ///
     /// If the pod has no name or UID, is on another node or is known to be gone, or the writer is
     /// shut down.
     pub fn track(&self, pod: &Pod) -> Result<PodHandle, Error> {
-        self.track_as(pod, self.tracking())
+        self.track_as(pod, Tracking::now(&self.own.link))
     }
 
     /// As [`track`](Self::track), with `first_seen` for the `startTime`.
@@ -114,7 +175,10 @@ impl Writer {
     ///
     /// As `track`.
     pub fn track_since(&self, pod: &Pod, first_seen: SystemTime) -> Result<PodHandle, Error> {
-        self.track_as(pod, Tracking { first_seen: timestamp(first_seen), ..self.tracking() })
+        self.track_as(
+            pod,
+            Tracking { first_seen: timestamp(first_seen), ..Tracking::now(&self.own.link) },
+        )
     }
 
     /// Tracks pods together, as after a restart. Within a level, their first writes go by priority
@@ -123,20 +187,7 @@ impl Writer {
         &self,
         pods: impl IntoIterator<Item = &'a Pod>,
     ) -> Vec<Result<PodHandle, Error>> {
-        let (tracking, now) = (self.tracking(), self.engine.now());
-        let priority = |pod: &Pod| {
-            std::cmp::Reverse(pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or(0))
-        };
-        let mut pods: Vec<_> = pods.into_iter().enumerate().collect();
-        pods.sort_by_key(|(_, pod)| (priority(pod), &pod.metadata.creation_timestamp));
-        let track = |((position, pod), place)| {
-            let placement =
-                Placement::default().first_wait_from(now + Duration::from_micros(place));
-            (position, self.track_as(pod, Tracking { placement, ..tracking }))
-        };
-        let mut results: Vec<_> = pods.into_iter().zip(0..).map(track).collect();
-        results.sort_by_key(|(position, _)| *position);
-        results.into_iter().map(|(_, result)| result).collect()
+        track_in_order(pods, &self.own.link, |pod, tracking| self.track_as(pod, tracking))
     }
 
     /// Tracks a static pod under its local UID. Its status goes to the mirror pod of the same
@@ -147,37 +198,59 @@ impl Writer {
     ///
     /// As [`track`](Self::track).
     pub fn track_static(&self, pod: &Pod) -> Result<PodHandle, Error> {
-        self.track_as(pod, Tracking { is_static: true, ..self.tracking() })
+        self.track_as(pod, Tracking { is_static: true, ..Tracking::now(&self.own.link) })
     }
 
     /// The handle of the tracked pod with this UID. A mirror's UID finds its static pod.
     pub fn get(&self, uid: &str) -> Option<PodHandle> {
-        self.index.get(uid).map(|handle| self.pod_handle(handle))
+        self.index.get(uid).map(|handle| self.own.pod_handle(handle))
     }
 
     /// The handle of the tracked pod with this name; of the newest, if an old one is still tracked.
     pub fn get_by_name(&self, namespace: &str, name: &str) -> Option<PodHandle> {
-        self.index.find(namespace, name).map(|handle| self.pod_handle(handle))
+        self.index.find(namespace, name).map(|handle| self.own.pod_handle(handle))
     }
 
     /// The handles of all tracked pods.
     pub fn pods(&self) -> Vec<PodHandle> {
-        let handles = self.engine.handles().into_iter().map(|handle| self.pod_handle(handle));
-        handles.filter(PodHandle::is_tracked).collect()
+        self.own.tracked_among(self.engine.handles())
     }
 
     /// [Forgets](PodHandle::forget) every pod but those with these UIDs, and the static pods of
     /// mirrors with these UIDs.
     pub fn keep_only<S: AsRef<str>>(&self, uids: impl IntoIterator<Item = S>) {
-        let listed = uids.into_iter().filter_map(|uid| self.get(uid.as_ref()));
-        let kept: HashSet<_> = listed.map(|pod| pod.id().uid.clone()).collect();
-        self.pods().iter().filter(|pod| !kept.contains(&pod.id().uid)).for_each(PodHandle::forget);
+        self.own.keep_only(&self.pods(), uids);
     }
 
     /// A new feed, for the events of one watch. See [`Config::for_feeds`].
     pub fn feed(&self) -> Feed {
-        let timeline = &self.link.timeline;
-        self.link.feeds.open(Source::feed(&self.index, timeline.clone()), timeline.clone())
+        self.own.feed()
+    }
+
+    /// The events of the writer's own watch, so that the agent needs none of its own. Call it right
+    /// after the start: once a list is in, a new reader costs another.
+    ///
+    /// # Errors
+    ///
+    /// If the writer is not [for a node](Config::for_node).
+    pub fn pod_events(&self) -> Result<PodEvents, ConfigError> {
+        self.own.pod_events()
+    }
+
+    /// Waits for one request's worth of the budget, as [`Node::permit`] does.
+    ///
+    /// It waits out a pause of the writer's own client. In a writer [for nodes](Self::for_nodes),
+    /// it waits only if many nodes are asked to pause at once.
+    ///
+    /// # Errors
+    ///
+    /// If the writer is shut down.
+    pub async fn permit(&self, level: Level) -> Result<(), Error> {
+        let permitted = match self.own.link.has_transport() {
+            true => self.own.group.permit(level).await,
+            false => self.engine.permit(level).await,
+        };
+        permitted.map_err(Error::from_engine)
     }
 
     /// Changes the budget from now on.
@@ -192,12 +265,14 @@ impl Writer {
     /// Sends through `transport` from now on, and opens the writer's own watch again on it.
     /// Requests that are under way end on the old one. It must lead to the same cluster.
     pub fn set_transport(&self, transport: Transport) {
-        self.link.api.replace_transport(transport);
+        self.own.set_transport(transport);
     }
 
     /// A snapshot of the writer. It visits every pod.
     pub fn stats(&self) -> Stats {
-        self.link.stats(self.engine.stats())
+        let mut stats = self.own.link.own_stats();
+        self.roster.add_to(&mut stats);
+        stats.with_engine(self.engine.stats())
     }
 
     /// Waits up to `deadline` for everything published so far, and returns the pods whose latest
@@ -206,44 +281,29 @@ impl Writer {
     /// It ends each pod's backoff once. The budget and a pause that the server asked for still hold.
     /// Any executor may await it.
     pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        self.explain(self.engine.flush(deadline).await)
+        explain(self.engine.flush(deadline).await)
     }
 
     /// Refuses new statuses, [flushes](Self::flush), and stops.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        let unconfirmed = self.explain(self.engine.shutdown(deadline).await);
+        let unconfirmed = explain(self.engine.shutdown(deadline).await);
         self.stop();
         unconfirmed
     }
 
-    fn explain(&self, unconfirmed: Vec<engine::Unconfirmed<PodKey>>) -> Vec<Unconfirmed> {
-        let explain = |engine::Unconfirmed { key, error }: engine::Unconfirmed<PodKey>| {
-            Unconfirmed { error: key.explain(error), pod: key.identity.id.clone() }
-        };
-        let mut report: Vec<_> = unconfirmed.into_iter().map(explain).collect();
-        report.sort_by(|a, b| a.pod.cmp(&b.pod));
-        report
-    }
-
-    fn tracking(&self) -> Tracking {
-        Tracking {
-            is_static: false,
-            first_seen: self.link.config.now(),
-            placement: Placement::default(),
-        }
-    }
-
     fn track_as(&self, pod: &Pod, tracking: Tracking) -> Result<PodHandle, Error> {
-        track(&self.index, &self.link, &self.group, pod, tracking)
-            .map(|handle| self.pod_handle(handle))
+        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+        let added = node.and_then(|node| self.roster.get(node));
+        added.as_deref().unwrap_or(&self.own).track(pod, tracking)
     }
 
-    fn pod_handle(&self, handle: Handle) -> PodHandle {
-        PodHandle { handle, index: Arc::downgrade(&self.index) }
+    fn node_handle(&self, member: Arc<Member>) -> Node {
+        Node { member, roster: Arc::downgrade(&self.roster) }
     }
 
     fn stop(&self) {
-        self.watch.iter().for_each(AbortHandle::abort);
+        self.roster.close().iter().for_each(|member| member.stop_watch());
+        self.own.stop_watch();
         self.engine.stop();
         self.index.clear();
     }
@@ -257,6 +317,6 @@ impl Drop for Writer {
 
 impl fmt::Debug for Writer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Writer").field("config", &self.link.config).finish_non_exhaustive()
+        f.debug_struct("Writer").field("config", &self.own.link.config).finish_non_exhaustive()
     }
 }

@@ -3,10 +3,11 @@
 use super::FeedHealth;
 use crate::Obstacle;
 use crate::api::{Fault, Verb};
-use crate::engine::{ByLevel, Histogram};
+use crate::engine::{self, ByLevel, Histogram};
 use std::time::Duration;
 
-/// A snapshot of a [`Writer`](super::Writer). Counters run from its start.
+/// A snapshot of a [`Writer`](super::Writer), with all its nodes, or of one [`Node`](super::Node).
+/// Counters run from its start.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -32,12 +33,49 @@ pub struct Stats {
     pub repairs: u64,
     /// Requests about single pods, by outcome.
     pub requests: Requests,
-    /// The writer's own watch. `None` if it has only feeds.
+    /// Nodes that were [added](super::Writer::add_node) and not shut down. 0 in a node's own snapshot.
+    pub nodes: usize,
+    /// Those of them whose watch is not open.
+    pub nodes_disconnected: usize,
+    /// The writer's or the node's own watch. `None` if it has only feeds, or only added nodes.
     pub watch: Option<WatchHealth>,
     /// Each [`Feed`](super::Feed) that has not been dropped, oldest first.
     pub feeds: Vec<FeedHealth>,
     /// For each stored write, the time from the pod's first unconfirmed change.
     pub latency: ByLevel<Histogram>,
+}
+
+impl Stats {
+    pub(super) fn with_engine(self, engine: engine::Stats) -> Self {
+        Self {
+            // The engine is the last to drop a pod that is removed, and the first at a shutdown.
+            pods: self.pods.min(engine.keys),
+            waiting: engine.waiting,
+            backing_off: engine.backing_off,
+            in_flight: engine.in_flight,
+            oldest_unconfirmed: engine.oldest_unconfirmed,
+            in_outage: engine.in_outage,
+            latency: engine.latency,
+            ..self
+        }
+    }
+
+    /// Adds what only ever rises.
+    pub(super) fn add_counters(&mut self, other: &Self) {
+        self.publishes += other.publishes;
+        self.coalesced += other.coalesced;
+        self.suppressed += other.suppressed;
+        self.repairs += other.repairs;
+        self.requests.add(&other.requests);
+    }
+
+    pub(super) fn add_node(&mut self, node: Self) {
+        self.add_counters(&node);
+        self.pods += node.pods;
+        self.nodes += 1;
+        self.nodes_disconnected += usize::from(node.watch.is_some_and(|watch| !watch.connected));
+        self.feeds.extend(node.feeds);
+    }
 }
 
 /// Requests about single pods, by outcome.
@@ -87,6 +125,35 @@ impl Requests {
     /// All of them.
     pub fn total(&self) -> u64 {
         self.iter().map(|(_, count)| count).sum()
+    }
+
+    fn add(&mut self, other: &Self) {
+        // Taken apart, so that a new outcome cannot be left out here.
+        let Self {
+            applied,
+            patched,
+            read,
+            deleted,
+            conflicts,
+            refused,
+            gone,
+            not_permitted,
+            throttled,
+            failed,
+        } = self;
+        let ours = [
+            applied,
+            patched,
+            read,
+            deleted,
+            conflicts,
+            refused,
+            gone,
+            not_permitted,
+            throttled,
+            failed,
+        ];
+        ours.into_iter().zip(other.iter()).for_each(|(count, (_, more))| *count += more);
     }
 
     pub(super) fn record(&mut self, verb: Verb, fault: Option<&Fault>) {

@@ -22,6 +22,8 @@ pub(super) enum Removal {
     Deleted,
     /// By the agent, or because another pod has taken over its mirror.
     Forgotten,
+    /// With its node.
+    ShutDown,
 }
 
 impl Removal {
@@ -29,6 +31,7 @@ impl Removal {
         match self {
             Self::Gone | Self::Deleted => engine::Error::Gone(Arc::new(Error::Gone)),
             Self::Forgotten => engine::Error::Removed,
+            Self::ShutDown => engine::Error::ShutDown,
         }
     }
 }

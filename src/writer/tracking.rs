@@ -10,7 +10,7 @@ use crate::engine::{self, Placement};
 use crate::pod::{Identity, Origin, PodId};
 use crate::status::{Accepted, Spec};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 const MAX_UID_BYTES: usize = 253;
 
@@ -28,6 +28,34 @@ pub(super) struct Tracking {
     pub(super) placement: Placement,
 }
 
+impl Tracking {
+    /// For an ordinary pod that is first seen now.
+    pub(super) fn now(link: &Link) -> Self {
+        Self { is_static: false, first_seen: link.config.now(), placement: Placement::default() }
+    }
+}
+
+/// Has `track` take the pods by priority and then by creation time, and places their first writes
+/// in that order. The results are in the order given.
+pub(super) fn track_in_order<'a, T>(
+    pods: impl IntoIterator<Item = &'a Pod>,
+    link: &Link,
+    track: impl Fn(&Pod, Tracking) -> T,
+) -> Vec<T> {
+    let (tracking, now) = (Tracking::now(link), link.timeline.now());
+    let priority =
+        |pod: &Pod| Reverse(pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or(0));
+    let mut pods: Vec<_> = pods.into_iter().enumerate().collect();
+    pods.sort_by_key(|(_, pod)| (priority(pod), &pod.metadata.creation_timestamp));
+    let track = |((position, pod), place)| {
+        let placement = Placement::default().first_wait_from(now + Duration::from_micros(place));
+        (position, track(pod, Tracking { placement, ..tracking }))
+    };
+    let mut results: Vec<_> = pods.into_iter().zip(0..).map(track).collect();
+    results.sort_by_key(|(position, _)| *position);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
 pub(super) fn track(
     index: &Index,
     link: &Arc<Link>,
@@ -42,11 +70,7 @@ pub(super) fn track(
             return Ok(handle);
         }
         let spec = Spec::of(pod);
-        if let (Some(ours), Some(node)) = (&link.node, &spec.node_name)
-            && !(node == ours || node.is_empty() || tables.has_feeds)
-        {
-            return Err(Error::OtherNode { node: node.clone() });
-        }
+        check_node(link, &spec, &tables)?;
         let placement = tracking.placement.priority(spec.priority.unwrap_or(0));
         let identity = Identity {
             id: id.clone(),
@@ -81,6 +105,21 @@ fn identify(pod: &Pod, link: &Link) -> Result<PodId, Error> {
         namespace: segment(Some(namespace), "metadata.namespace")?,
         uid: uid.ok_or(Error::InvalidPod { field: "metadata.uid" })?,
     })
+}
+
+/// Whether the pod may be written through this link.
+fn check_node(link: &Link, spec: &Spec, tables: &Tables) -> Result<(), Error> {
+    if link.is_closed() {
+        return Err(Error::ShutDown);
+    }
+    let node = spec.node_name.as_deref().unwrap_or_default();
+    let is_ours = link.node.as_deref().is_none_or(|ours| node == ours || node.is_empty());
+    // With a feed, a writer's own client may serve any node.
+    let may_be_fed = link.added_name().is_none() && tables.has_feeds;
+    match link.has_transport() && (is_ours || may_be_fed) {
+        true => Ok(()),
+        false => Err(Error::OtherNode { node: node.to_owned() }),
+    }
 }
 
 fn already_tracked(

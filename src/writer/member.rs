@@ -1,0 +1,121 @@
+//! The running parts of one node in a writer: its link, its group in the engine, and its watch.
+//!
+//! A writer's own client is a member too, for the pods that are on no added node.
+
+use super::index::Index;
+use super::link::Link;
+use super::own_watch::OwnWatch;
+use super::pod_events::{Audience, PodEvents};
+use super::source::Source;
+use super::tracked::{Group, Handle, PodKey, Removal};
+use super::tracking::{Tracking, track};
+use super::{Error, Feed, PodHandle, Unconfirmed};
+use crate::engine::{self, ConfigError};
+use k8s_openapi::api::core::v1::Pod;
+use std::{collections::HashSet, sync::Arc, time::Duration};
+use tokio::{runtime::Handle as Runtime, task::AbortHandle};
+
+pub(super) struct Member {
+    pub(super) link: Arc<Link>,
+    pub(super) group: Group,
+    index: Arc<Index>,
+    watch: Option<(AbortHandle, Arc<Audience>)>,
+}
+
+impl Member {
+    /// Opens the watch, if the link is to have one.
+    pub(super) fn start(link: Link, group: Group, index: Arc<Index>, runtime: &Runtime) -> Self {
+        let link = Arc::new(link);
+        let watch = link.watched_node().map(str::to_owned).map(|node| {
+            group.hold(true);
+            let audience = Arc::<Audience>::default();
+            let watch = OwnWatch {
+                source: Source::own_watch(&index, link.timeline.clone(), &node),
+                link: link.clone(),
+                group: group.clone(),
+                audience: audience.clone(),
+            };
+            (runtime.spawn(watch.run(node)).abort_handle(), audience)
+        });
+        Self { link, group, index, watch }
+    }
+
+    pub(super) fn track(&self, pod: &Pod, tracking: Tracking) -> Result<PodHandle, Error> {
+        let handle = track(&self.index, &self.link, &self.group, pod, tracking)?;
+        Ok(self.pod_handle(handle))
+    }
+
+    pub(super) fn pod_handle(&self, handle: Handle) -> PodHandle {
+        PodHandle { handle, index: Arc::downgrade(&self.index) }
+    }
+
+    pub(super) fn tracked_among(&self, handles: Vec<Handle>) -> Vec<PodHandle> {
+        handles
+            .into_iter()
+            .map(|handle| self.pod_handle(handle))
+            .filter(PodHandle::is_tracked)
+            .collect()
+    }
+
+    /// Forgets each of `pods` that none of `uids` leads to.
+    pub(super) fn keep_only<S: AsRef<str>>(
+        &self,
+        pods: &[PodHandle],
+        uids: impl IntoIterator<Item = S>,
+    ) {
+        let listed = uids.into_iter().filter_map(|uid| self.index.get(uid.as_ref()));
+        let kept: HashSet<_> = listed.map(|handle| handle.key().identity.id.uid.clone()).collect();
+        pods.iter().filter(|pod| !kept.contains(&pod.id().uid)).for_each(PodHandle::forget);
+    }
+
+    pub(super) fn feed(&self) -> Feed {
+        let timeline = &self.link.timeline;
+        self.link.feeds.open(Source::feed(&self.index, timeline.clone()), timeline.clone())
+    }
+
+    pub(super) fn pod_events(&self) -> Result<PodEvents, ConfigError> {
+        let expected = "one that the writer watches itself, to read its events";
+        let (_, audience) =
+            self.watch.as_ref().ok_or(ConfigError::Invalid { setting: "node", expected })?;
+        Ok(audience.join())
+    }
+
+    pub(super) fn set_transport(&self, transport: crate::Transport) {
+        self.link.set_transport(transport);
+        // The old credentials may be why its pods are backing off.
+        self.group.retry_now();
+    }
+
+    /// Flushes and removes the member's pods, and no others.
+    pub(super) async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
+        // Under the lock that tracking holds, so that no pod is added after the handles are taken.
+        {
+            let _tables = self.index.tables();
+            self.link.close();
+        }
+        let handles = self.group.handles();
+        let unconfirmed = explain(self.group.shutdown(deadline).await);
+        self.stop_watch();
+        handles.iter().for_each(|handle| self.index.remove(handle, Removal::ShutDown));
+        unconfirmed
+    }
+
+    pub(super) fn stop_watch(&self) {
+        if let Some((task, audience)) = &self.watch {
+            task.abort();
+            audience.end();
+        }
+    }
+}
+
+/// The engine's report of a flush, in the writer's terms.
+pub(super) fn explain(unconfirmed: Vec<engine::Unconfirmed<PodKey>>) -> Vec<Unconfirmed> {
+    let explain = |engine::Unconfirmed { key, error }: engine::Unconfirmed<PodKey>| Unconfirmed {
+        pod: key.identity.id.clone(),
+        node: key.link.added_name().map(str::to_owned),
+        error: key.explain(error),
+    };
+    let mut report: Vec<_> = unconfirmed.into_iter().map(explain).collect();
+    report.sort_by(|a, b| a.pod.cmp(&b.pod));
+    report
+}

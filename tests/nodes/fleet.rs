@@ -1,0 +1,79 @@
+//! A writer for nodes, each behind a proxy of its own.
+
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use kube::Api;
+use podstatus::testing::{Fault, Proxy, Sent, StandIn};
+use podstatus::{Config, Event, Node, NodeConfig, PodHandle, Writer};
+use serde_json::{from_value, json};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+pub(crate) const ROUND_TRIP: Duration = Duration::from_millis(50);
+pub(crate) const SECOND: Duration = Duration::from_secs(1);
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+
+pub(crate) struct Fleet {
+    pub(crate) server: StandIn,
+    pub(crate) admin: Api<Pod>,
+    pub(crate) writer: Writer,
+    pub(crate) events: Arc<Mutex<Vec<Event>>>,
+}
+
+impl Fleet {
+    pub(crate) fn start(config: Config) -> Self {
+        fastrand::seed(1);
+        let (server, events) = (StandIn::new(), Arc::<Mutex<Vec<Event>>>::default());
+        server.set_round_trip(ROUND_TRIP);
+        let record = events.clone();
+        let config = config.shards(3).on_event(move |event| record.lock().unwrap().push(event));
+        let admin = Api::default_namespaced(server.client());
+        Self { server, admin, writer: Writer::for_nodes(config).unwrap(), events }
+    }
+
+    pub(crate) fn add(&self, name: &str) -> (Node, Proxy) {
+        self.add_with(name, NodeConfig::new(name))
+    }
+
+    pub(crate) fn add_with(&self, name: &str, config: NodeConfig) -> (Node, Proxy) {
+        let proxy = Proxy::new(self.server.node_client(name));
+        (self.writer.add_node(config, proxy.client().into()).unwrap(), proxy)
+    }
+
+    /// The pods `NODE-0` and so on.
+    pub(crate) async fn create(&self, node: &str, numbers: std::ops::Range<usize>) -> Vec<Pod> {
+        let create = async |number| {
+            let spec = json!({"nodeName": node, "containers": [{"name": "app", "image": "app"}]});
+            let pod = json!({"metadata": {"name": format!("{node}-{number}")}, "spec": spec});
+            self.admin.create(&Default::default(), &from_value(pod).unwrap()).await.unwrap()
+        };
+        futures_util::future::join_all(numbers.map(create)).await
+    }
+
+    pub(crate) async fn delete(&self, name: &str) {
+        self.admin.delete(name, &kube::api::DeleteParams::default().grace_period(0)).await.unwrap();
+    }
+}
+
+pub(crate) fn ready() -> PodStatus {
+    from_value(json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}))
+        .unwrap()
+}
+
+pub(crate) fn make_ready(node: &Node, pods: &[Pod]) -> Vec<PodHandle> {
+    let handles: Vec<_> = pods.iter().map(|pod| node.track(pod).unwrap()).collect();
+    handles.iter().for_each(|handle| drop(handle.publish(ready()).unwrap()));
+    handles
+}
+
+/// Has every request meet `fault`, after a round trip.
+pub(crate) fn spoil(proxy: &Proxy, fault: fn() -> Fault) {
+    proxy.set(move |_: &Sent| Fault::After(ROUND_TRIP, Box::new(fault())));
+}
+
+pub(crate) fn unauthorized() -> Fault {
+    Fault::status(401, "Unauthorized")
+}
+
+pub(crate) fn throttled() -> Fault {
+    Fault::Answer(429, Some(5), "Too many requests".into())
+}
