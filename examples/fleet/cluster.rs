@@ -1,0 +1,61 @@
+//! Serves the nodes of a folder of kubeconfigs.
+
+use crate::{Failure, agent, report};
+use podstatus::kube::config::{KubeConfigOptions, Kubeconfig};
+use podstatus::{Transport, Writer, kube};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(10);
+const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(5);
+
+pub(crate) async fn serve(writer: &Writer, folder: &Path) -> Result<(), Failure> {
+    let stop = stop_signal()?;
+    let found = kubeconfigs_in(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
+    for path in found {
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        if let Err(error) = start_node(writer, &name, &path).await {
+            eprintln!("node {name}: cannot use {}: {error}", path.display());
+        }
+    }
+    if writer.nodes().is_empty() {
+        return Err(format!("{} has no NAME.kubeconfig that can be used", folder.display()).into());
+    }
+    report::with_progress(writer, PROGRESS_EVERY, "serving", stop).await;
+    for unconfirmed in writer.shutdown(SHUTDOWN_DEADLINE).await {
+        eprintln!("{unconfirmed}");
+    }
+    report::summary(&writer.stats());
+    Ok(())
+}
+
+fn kubeconfigs_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let paths = folder.read_dir()?.map(|entry| Ok(entry?.path()));
+    let mut paths: Vec<_> = paths.collect::<std::io::Result<_>>()?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "kubeconfig"));
+    paths.sort();
+    Ok(paths)
+}
+
+async fn start_node(writer: &Writer, name: &str, path: &Path) -> Result<(), Failure> {
+    let (file, defaults) = (Kubeconfig::read_from(path)?, KubeConfigOptions::default());
+    let config = kube::Config::from_custom_kubeconfig(file, &defaults).await?;
+    // The transport's log lines stay in this span.
+    let span = tracing::warn_span!("transport", node = name);
+    agent::start(writer, name, span.in_scope(|| Transport::from_kube_config(config))?)
+}
+
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future> {
+    Ok(tokio::signal::ctrl_c())
+}
