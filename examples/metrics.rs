@@ -23,6 +23,7 @@ impl Collector for WriterMetrics {
         let silence = stats.feeds.iter().map(|feed| feed.silent_for).max().unwrap_or_default();
         for (name, help, value) in [
             ("pods", "Pods tracked", stats.pods as f64),
+            ("pods_held", "Pods whose terminal phase waits for containers", stats.held as f64),
             ("pods_backing_off", "Pods waiting after a failure", stats.backing_off as f64),
             ("requests_in_flight", "Turns in progress", stats.in_flight as f64),
             (

@@ -21,6 +21,10 @@ impl Agreement {
         self.serial == Some(accepted.serial)
     }
 
+    pub(super) fn exists(&self) -> bool {
+        self.serial.is_some()
+    }
+
     pub(super) fn transitions(&self) -> &[Transition] {
         &self.transitions
     }

@@ -2,7 +2,7 @@
 
 use super::draft::Draft;
 use crate::api::{Guard, Verb};
-use crate::status::{conditions_beyond, has_other_pod_ip};
+use crate::status::{conditions_beyond, has_other_pod_ip, has_repeated_claim};
 
 /// After this many conflicts in a row, a write is guarded by the status and not by the version.
 const CONFLICTS_BEFORE_PATCH: u32 = 2;
@@ -53,10 +53,11 @@ impl Attempts {
     }
 
     /// An apply cannot remove another manager's pod IP or condition. It would get a 422 for the
-    /// first, and can leave the second with an empty status.
+    /// first, and can leave the second with an empty status. Nor can it repeat a claim.
     fn is_beyond_apply(&self, Draft { wanted, stored, .. }: &Draft) -> bool {
         let is_ours = |type_: &str| self.added_conditions.iter().any(|added| **added == *type_);
         has_other_pod_ip(&stored.typed, &wanted.typed)
+            || has_repeated_claim(&wanted.typed)
             || !conditions_beyond(&stored.typed, &wanted.typed).all(is_ours)
     }
 

@@ -8,7 +8,7 @@ use super::messages::Inputs;
 use super::refusals::Refusals;
 use super::server_copy::{Freshness, ServerCopy};
 use crate::api::{Obstacle, Verb, View};
-use crate::status::Refusal;
+use crate::status::{Outlook, Refusal};
 use std::{sync::Arc, time::Duration};
 
 /// What has passed between the writer and one pod on the server. A static pod starts these anew with each mirror.
@@ -50,6 +50,13 @@ pub(super) enum Comparison {
 }
 
 impl Comparison {
+    pub(super) fn outlook(&self) -> Option<&Outlook> {
+        match self {
+            Self::NotMade | Self::Unwritable(_) => None,
+            Self::Differs(draft) | Self::InStep(draft) => Some(&draft.outlook),
+        }
+    }
+
     /// Why the server's status falls short of the accepted one, if it does.
     pub(super) fn refusal(&self) -> Option<&Refusal> {
         match self {
@@ -101,7 +108,7 @@ pub(super) fn decide(
     let draft = Draft::compose(copy.known(), stored, agreement, refusals, inputs);
     let refusal = draft.as_ref().map_or_else(Some, |draft| draft.refusal.as_ref());
     if pod.is_static && matches!(refusal, Some(Refusal::PhaseIsFinal { .. })) {
-        // This mirror ended with an earlier static pod.
+        // The server takes no new run for the containers that ended on this mirror.
         return await_mirror();
     }
     let draft = match draft {

@@ -5,7 +5,7 @@ use super::messages::Inputs;
 use super::refusals::Refusals;
 use super::server_copy::Known;
 use crate::api::UnknownFields;
-use crate::status::{Accepted, Basis, Context, Meaning, Ownership, Refusal};
+use crate::status::{Accepted, Basis, Composed, Context, Meaning, Outlook, Ownership, Refusal};
 use crate::status::{claims_readiness, compose, plainly_differs, respell_like};
 use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::Value;
@@ -18,6 +18,9 @@ pub(crate) struct Draft {
     pub(super) source: Source,
     /// Why `wanted` falls short of the last published status, if it does.
     pub(super) refusal: Option<Refusal>,
+    /// `wanted` is only a step on the way, and another write follows it.
+    pub(super) is_interim: bool,
+    pub(super) outlook: Outlook,
 }
 
 /// What a draft was composed from.
@@ -48,14 +51,15 @@ impl Draft {
             ..known.context(pod, &rules.ownership, &stored, wall)
         };
         let attempt = |source: &Accepted, basis| {
-            let (typed, broken_rule) = compose(source, &context, basis);
-            let wanted = Forms::new(typed, inputs.unknown_fields.clone());
+            let Composed { status, broken_rule, is_interim, outlook } =
+                compose(source, &context, basis);
+            let wanted = Forms::new(status, inputs.unknown_fields.clone());
             match (refusals.and_then(|refusals| refusals.of(|| wanted.digest())), broken_rule) {
                 (Some(refusal), _) => Err(refusal.clone()),
                 // A finished pod must be able to end, so it is written even if it breaks a rule.
                 // `compose` has kept the server's value for the fields at fault.
                 (None, Some(broken_rule)) if !source.is_finished() => Err(broken_rule),
-                (None, broken_rule) => Ok((wanted, broken_rule)),
+                (None, broken_rule) => Ok(((wanted, is_interim, outlook), broken_rule)),
             }
         };
         let part = |refusal: &Refusal| {
@@ -79,12 +83,12 @@ impl Draft {
             Some((wanted, Source::Earlier(Box::new(last_good)), Some(refusal.clone())))
         };
 
-        let (wanted, source, refusal) = match attempt(accepted, Basis::All) {
+        let ((wanted, is_interim, outlook), source, refusal) = match attempt(accepted, Basis::All) {
             Ok((wanted, broken_rule)) => (wanted, Source::All, broken_rule),
             Err(refusal) => part(&refusal).or_else(|| earlier(&refusal)).ok_or(refusal)?,
         };
         let stored = wanted.counterpart_in(stored, &rules.ownership);
-        Ok(Box::new(Self { wanted, stored, source, refusal }))
+        Ok(Box::new(Self { wanted, stored, source, refusal, is_interim, outlook }))
     }
 
     /// The wanted status as it is sent.

@@ -3,7 +3,7 @@
 use super::draft::Draft;
 use super::identity::Identity;
 use crate::api::{Fault, Obstacle, UnknownFields, Verb, View};
-use crate::status::{Accepted, Change, Ownership, Refusal};
+use crate::status::{Accepted, Change, HeldPhase, Ownership, Refusal};
 use k8s_openapi::jiff::Timestamp;
 use std::{sync::Arc, time::Duration};
 
@@ -97,6 +97,12 @@ pub(crate) enum Notice {
     Refused(Refusal),
     NotPermitted(Obstacle),
     Diverged,
+    PhaseHeld(HeldPhase),
+    PhaseReleased,
+    OnlySidecarsRun(Vec<String>),
+    ConditionIgnored(String),
+    /// The server knows `observedGeneration`, and has it switched off.
+    GenerationDropped,
     /// This many calls were replaced by a later one before their turn.
     Coalesced(u64),
     /// A call needed no request.

@@ -15,6 +15,7 @@
 //! | `agreement` | What the writer and the server last agreed on |
 //! | `attempts` | Conflicts and lost answers, and so whether to apply or to patch |
 //! | `refusals` | The statuses that the server would not take |
+//! | `told` | What the agent has been told, so that each event comes once |
 //! | `deletion`, `mirror` | The end of a pod, and a static pod's mirror |
 //! | `identity`, `messages` | What is fixed about a pod, and what goes in and out of the machine |
 
@@ -31,6 +32,7 @@ mod server_copy;
 mod state;
 #[cfg(test)]
 mod tests;
+mod told;
 
 pub(crate) use identity::Identity;
 pub use identity::PodId;

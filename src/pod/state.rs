@@ -10,6 +10,7 @@ use super::messages::{Due, Inputs, Notice, Vanished, Verdict};
 use super::mirror::Mirror;
 use super::refusals::Refusals;
 use super::server_copy::{Known, Moment, Origin, ServerCopy};
+use super::told::Told;
 use crate::api::{View, is_name};
 use crate::status::{Refusal, Spec};
 use std::{sync::Arc, time::Duration};
@@ -34,6 +35,9 @@ pub(crate) struct PodState {
     copy: ServerCopy,
     dealings: Dealings,
     mirror: Mirror,
+    /// `Accepted::serial` of a static pod's finish that a mirror has stored.
+    finish_mirrored: Option<u64>,
+    told: Told,
     turn: Turn,
     /// `Accepted::serial` as of the last turn.
     serial_seen: u64,
@@ -47,6 +51,8 @@ impl PodState {
             copy: ServerCopy::unknown(spec, now),
             dealings: Dealings::default(),
             mirror: Mirror::default(),
+            finish_mirrored: None,
+            told: Told::default(),
             turn: Turn::Expected,
             serial_seen: 0,
             forced_done: 0,
@@ -107,6 +113,7 @@ impl PodState {
             (Step::Wait(until), Turn::Waiting(earlier)) => *until == earlier,
             (Step::Rest | Step::Refuse(_), Turn::Resting) => {
                 comparison.refusal() == self.dealings.refusals.current()
+                    && comparison.outlook().is_none_or(|outlook| self.told.covers(outlook))
             }
             _ => false,
         };
@@ -122,6 +129,11 @@ impl PodState {
     }
 
     fn decide(&self, inputs: &Inputs<'_>) -> Decision {
+        if self.finish_mirrored == Some(inputs.accepted.serial) && !self.dealings.agreement.exists()
+        {
+            // The next mirror is for the pod's next life, which old exits could keep from starting.
+            return Decision { step: Step::Rest, comparison: Comparison::NotMade };
+        }
         decide(&self.copy, &self.dealings, inputs.accepted.forced > self.forced_done, inputs)
     }
 
@@ -142,6 +154,8 @@ impl PodState {
 
     /// The server holds the draft, or what it makes of it.
     fn agree(&mut self, draft: &Draft, inputs: &Inputs<'_>) {
+        let is_over = inputs.pod.is_static && inputs.accepted.is_finished();
+        self.finish_mirrored = is_over.then_some(inputs.accepted.serial);
         let Dealings { agreement, attempts, refusals, .. } = &mut self.dealings;
         let is_whole = draft.refusal.is_none();
         agreement.on_times(&draft.wanted.typed, draft.composed_from(inputs.accepted));

@@ -3,82 +3,33 @@
 use super::accepted::{Accepted, Extent};
 use super::admit::check_phase;
 use super::conditions::{self, CONTAINERS_READY, DISRUPTION_TARGET, READY};
+use super::context::{Basis, Context};
 use super::ending::{self, Phase, is_terminal, terminal_phase};
 use super::gates::{self, Gates};
+use super::hold::{Outlook, is_held};
 use super::merge::{Merged, merge};
 use super::normalise::normalise;
 use super::phase::FAILED;
 use super::spec::Spec;
-use super::stamps::{self, Origin, Stamp, Transition};
-use super::{Ownership, Refusal, containers, doubt, implied, rederive};
+use super::stamps::{self, Origin, Stamp};
+use super::{Refusal, containers, doubt, implied, rederive};
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
 
-/// What composing knows of the pod.
-pub(crate) struct Context<'a> {
-    pub(crate) spec: &'a Spec,
-    pub(crate) ownership: &'a Ownership,
-    pub(crate) stored: &'a PodStatus,
-    /// The first terminal phase seen on the server.
-    pub(crate) stored_end: Option<&'a Phase>,
-    pub(crate) agreed: &'a [Transition],
-    /// As last agreed with the server.
-    pub(crate) start_time: Option<Timestamp>,
-    pub(crate) created: Option<Timestamp>,
-    pub(crate) tracked_at: Timestamp,
-    pub(crate) now: Timestamp,
-    pub(crate) is_static: bool,
+pub(crate) struct Composed {
+    /// The writer's whole part of the status, as it may be sent now.
+    pub(crate) status: PodStatus,
+    /// The rule broken, where the accepted status clashes with the server's, whose story then stands.
+    pub(crate) broken_rule: Option<Refusal>,
+    /// It is a step that the server must be shown before it takes the accepted status.
+    pub(crate) is_interim: bool,
+    pub(crate) outlook: Outlook,
 }
 
-impl Context<'_> {
-    /// The terminal phase on the server that binds the pod. A static pod outlives its mirror's.
-    fn binding_end(&self) -> Option<&Phase> {
-        self.stored_end.filter(|_| !self.is_static)
-    }
-
-    /// Whether the server has shown a terminal phase, so that there is no use in holding one back.
-    pub(super) fn shows_an_end(&self) -> bool {
-        self.binding_end().is_some() || is_terminal(self.stored)
-    }
-}
-
-/// How much of the published status to use. The later ones let a new status, a failure or a
-/// finish land when the server refuses something that came before it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Basis {
-    All,
-    LastPublishAlone,
-    PhaseAndExits,
-    PhaseAlone,
-}
-
-impl Basis {
-    /// The ones worth trying, best first.
-    pub(crate) fn for_(accepted: &Accepted) -> impl Iterator<Item = Self> + use<> {
-        let published = accepted.published.as_ref();
-        let carries = published.is_some_and(|published| published.carried.can_be_dropped());
-        let ended =
-            published.is_some_and(|it| accepted.ended_at.is_some() || is_terminal(&it.status));
-        let all = [
-            (Self::All, true),
-            (Self::LastPublishAlone, carries),
-            (Self::PhaseAndExits, ended),
-            (Self::PhaseAlone, ended),
-        ];
-        all.into_iter().filter_map(|(basis, worth_trying)| worth_trying.then_some(basis))
-    }
-}
-
-/// The writer's whole part of the status, as it may be sent now. Where the accepted status clashes
-/// with the server's, the server's story stands, and the broken rule is returned too.
-pub(crate) fn compose(
-    accepted: &Accepted,
-    pod: &Context<'_>,
-    basis: Basis,
-) -> (PodStatus, Option<Refusal>) {
-    let Merged { mut status, refusal, stand_ins, .. } = build(accepted, pod, basis);
-    if is_held(&status, accepted, pod) {
+pub(crate) fn compose(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Composed {
+    let Merged { mut status, refusal, stand_ins, is_interim, .. } = build(accepted, pod, basis);
+    let outlook = Outlook::of(&status, accepted, pod);
+    if outlook.held.is_some() {
         phase_before_the_end(accepted, pod).impose(&mut status);
     }
     if !stand_ins.is_empty() {
@@ -86,21 +37,12 @@ pub(crate) fn compose(
         normalise(&mut status, pod.spec);
     }
     share_disruption_target(&mut status, pod.stored);
-    (status, refusal.filter(|_| !accepted.is_fallback))
+    Composed { status, broken_rule: refusal.filter(|_| !accepted.is_fallback), is_interim, outlook }
 }
 
 /// As `compose`, with a held terminal phase shown.
 pub(crate) fn read_back(accepted: &Accepted, pod: &Context<'_>) -> PodStatus {
     build(accepted, pod, Basis::All).status
-}
-
-/// A terminal phase frees the pod's address and its place on the node, so it waits for the
-/// containers.
-pub(super) fn is_held(status: &PodStatus, accepted: &Accepted, pod: &Context<'_>) -> bool {
-    is_terminal(status)
-        && !pod.shows_an_end()
-        && !accepted.finished
-        && ending::has_running_container(status)
 }
 
 fn phase_before_the_end(accepted: &Accepted, pod: &Context<'_>) -> Phase {

@@ -154,7 +154,7 @@ fn written(stored: &Value, calls: &[(Call, &Value)]) -> Value {
         now,
         is_static: false,
     };
-    to_value(compose(&accepted, &context, Basis::All).0).unwrap()
+    to_value(compose(&accepted, &context, Basis::All).status).unwrap()
 }
 
 /// Whether `found` has all that `wanted` has.

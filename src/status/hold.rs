@@ -1,12 +1,13 @@
 //! What keeps a pod that is over from showing it.
 
 use super::accepted::Accepted;
-use super::compose::{Context, is_held, read_back};
 use super::containers::{self, is_running};
-use super::ending::is_terminal;
-use super::index::Statuses;
+use super::context::Context;
+use super::ending::{self, is_terminal};
+use super::index::Specs;
 use super::phase;
 use super::spec::Kind;
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use std::fmt;
 
 /// A terminal phase that is not written yet, because containers are still reported as running.
@@ -26,6 +27,15 @@ impl fmt::Display for HeldPhase {
     }
 }
 
+/// A terminal phase frees the pod's address and its place on the node, so it waits for the
+/// containers.
+pub(super) fn is_held(status: &PodStatus, accepted: &Accepted, pod: &Context<'_>) -> bool {
+    is_terminal(status)
+        && !pod.shows_an_end()
+        && !accepted.finished
+        && ending::has_running_container(status)
+}
+
 /// What the agent has left to do for the pod to end.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Outlook {
@@ -35,37 +45,32 @@ pub(crate) struct Outlook {
 }
 
 impl Outlook {
-    pub(crate) fn of(accepted: &Accepted, pod: &Context<'_>) -> Self {
-        let has_sidecars = pod.spec.sidecars().next().is_some();
-        let may_end = accepted.failure.is_some()
-            || accepted
-                .published
-                .as_ref()
-                .is_some_and(|it| it.is_incomplete() || is_terminal(&it.status));
-        if accepted.finished || !(may_end || has_sidecars) {
-            return Self::default();
-        }
-        let status = read_back(accepted, pod);
-        let running = || containers::all(&status).filter(|(_, found)| is_running(found));
-        let held = is_held(&status, accepted, pod).then(|| HeldPhase {
+    /// `status` is as `read_back` gives it.
+    pub(crate) fn of(status: &PodStatus, accepted: &Accepted, pod: &Context<'_>) -> Self {
+        let held = is_held(status, accepted, pod).then(|| HeldPhase {
             phase: status.phase.clone().unwrap_or_default(),
-            running: running().map(|(_, found)| found.name.clone()).collect(),
+            running: running(status).map(|(_, found)| found.name.clone()).collect(),
         });
-
-        let statuses = Statuses::of(&status);
-        let mut sidecars: Vec<_> = pod
-            .spec
-            .sidecars()
-            .filter(|sidecar| statuses.get(Kind::Init, &sidecar.name).is_some_and(is_running))
-            .map(|sidecar| sidecar.name.clone())
-            .collect();
-        sidecars.reverse();
-        let are_alone =
-            running().filter(|(kind, _)| *kind != Kind::Ephemeral).count() == sidecars.len();
-        let deleting =
-            !pod.is_static && pod.spec.revision.is_some_and(|revision| revision.deleting);
-        let is_over =
-            deleting || is_terminal(&status) || phase::outcome(pod.spec, &status, false).is_some();
-        Self { held, idle_sidecars: if are_alone && is_over { sidecars } else { Vec::new() } }
+        Self { held, idle_sidecars: idle_sidecars(status, pod) }
     }
+}
+
+fn running(status: &PodStatus) -> impl Iterator<Item = (Kind, &ContainerStatus)> {
+    containers::all(status).filter(|(_, found)| is_running(found))
+}
+
+fn idle_sidecars(status: &PodStatus, pod: &Context<'_>) -> Vec<String> {
+    let specs = Specs::of(pod.spec);
+    let serving = || running(status).filter(|(kind, _)| *kind != Kind::Ephemeral);
+    let are_alone = serving().all(|(kind, found)| specs.is_sidecar(kind, &found.name));
+    let deleting = !pod.is_static && pod.spec.revision.is_some_and(|revision| revision.deleting);
+    let is_over =
+        || deleting || is_terminal(status) || phase::outcome(pod.spec, status, false).is_some();
+    if !(are_alone && serving().next().is_some() && is_over()) {
+        return Vec::new();
+    }
+    // The statuses are in the spec's order, which is the order of their starts.
+    let mut names: Vec<_> = serving().map(|(_, found)| found.name.clone()).collect();
+    names.reverse();
+    names
 }

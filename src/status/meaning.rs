@@ -2,8 +2,9 @@
 
 use super::quantity::thousandths;
 use super::{conditions, containers, spec::Kind};
-use k8s_openapi::api::core::v1::PodStatus;
+use k8s_openapi::api::core::v1::{PodStatus, ResourceRequirements};
 use serde_json::{Map, Value};
+use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 /// A status in JSON, less every difference that the server would not keep.
@@ -80,6 +81,22 @@ pub(crate) fn respell_like(stored: &mut PodStatus, wanted: &PodStatus) {
 pub(crate) fn has_other_pod_ip(stored: &PodStatus, wanted: &PodStatus) -> bool {
     let wanted = wanted.pod_ips.as_deref().unwrap_or_default();
     stored.pod_ips.iter().flatten().any(|address| !wanted.contains(address))
+}
+
+/// Whether a list of claims names one claim twice, for two of its requests. That is valid, but an
+/// apply takes the name alone for the key, and fails.
+pub(crate) fn has_repeated_claim(status: &PodStatus) -> bool {
+    let repeats = |resources: &Option<ResourceRequirements>| {
+        let mut names = HashSet::new();
+        let mut claims = resources.iter().flat_map(|resources| &resources.claims).flatten();
+        claims.any(|claim| !names.insert(&claim.name))
+    };
+    k8s_openapi::k8s_if_ge_1_35! {
+        if repeats(&status.resources) {
+            return true;
+        }
+    }
+    containers::all(status).any(|(_, container)| repeats(&container.resources))
 }
 
 /// The types of the conditions that `a` has and `b` lacks.

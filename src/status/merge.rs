@@ -2,8 +2,8 @@
 
 use super::accepted::{Accepted, Extent, Published};
 use super::carry::{self, Carried};
-use super::compose::{Basis, Context};
 use super::containers::{self, terminated};
+use super::context::{Basis, Context};
 use super::doubt::Doubt;
 use super::ending::{self, Phase, is_terminal};
 use super::index::{Specs, Statuses};
@@ -11,6 +11,7 @@ use super::normalise::normalise;
 use super::spec::Kind;
 use super::{Refusal, rederive, reported, steps};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -20,6 +21,8 @@ pub(super) struct Merged {
     pub(super) refusal: Option<Refusal>,
     /// What to write for containers whose true status the server would not take now.
     pub(super) stand_ins: Vec<(Kind, ContainerStatus)>,
+    /// One of those is only a step on the way, and the true status can follow it.
+    pub(super) is_interim: bool,
     /// The bad news in what the basis leaves out.
     pub(super) doubt: Option<Doubt>,
 }
@@ -94,6 +97,8 @@ impl Merged {
         let ours = Statuses::of(&self.status);
         let carried = published.carried.container_names();
         let reported = published.reported();
+        let failures: HashMap<_, _> =
+            accepted.past_failures.iter().map(|(_, it)| (&*it.name, it)).collect();
         let mut kept = Vec::new();
         for (kind, stored) in containers::all(pod.stored) {
             let Some(own) = ours.get(kind, &stored.name) else {
@@ -108,6 +113,15 @@ impl Merged {
             let is_revival = matches!(broken, Refusal::ContainerRevived { .. });
             if pod.is_static && !is_revival {
                 // That failure may be an earlier life's.
+                continue;
+            }
+            let remembered = failures.get(&*own.name).copied();
+            if let Some(failure) = steps::failure_between(&specs, kind, stored, own, remembered) {
+                // After `finish` the container gets an end of its own, which the server takes.
+                if !accepted.finished {
+                    self.stand_ins.push((kind, failure));
+                    self.is_interim = true;
+                }
                 continue;
             }
             if reported.is_some() && !accepted.finished && steps::is_init_rerun(kind, stored, own) {

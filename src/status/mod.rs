@@ -24,6 +24,7 @@ mod combine;
 mod compose;
 mod conditions;
 mod containers;
+mod context;
 mod derive;
 mod doubt;
 mod ending;
@@ -55,14 +56,15 @@ mod verdict;
 pub(crate) use accepted::Accepted;
 pub(crate) use admit::Admission;
 pub(crate) use amend::Amendment;
-pub(crate) use compose::{Basis, Context, compose, read_back};
+pub(crate) use compose::{Composed, compose, read_back};
 pub(crate) use conditions::{RESIZE_IN_PROGRESS, RESIZE_PENDING, new as new_condition};
+pub(crate) use context::{Basis, Context};
 pub use derive::{conditions, derive, phase};
 pub(crate) use ending::{Phase, claims_readiness};
 pub use hold::HeldPhase;
 pub(crate) use hold::Outlook;
 pub(crate) use meaning::{
-    Meaning, conditions_beyond, has_other_pod_ip, plainly_differs, respell_like,
+    Meaning, conditions_beyond, has_other_pod_ip, has_repeated_claim, plainly_differs, respell_like,
 };
 pub use message::{TerminationSources, termination_message};
 pub(crate) use normalise::prepare;

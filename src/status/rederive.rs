@@ -1,8 +1,8 @@
 //! Goes over a report again at the write, with what only the server's copy can tell.
 
 use super::accepted::{Accepted, Published};
-use super::compose::Context;
 use super::containers::{self, has_run, is_new_run};
+use super::context::Context;
 use super::ending::is_terminal;
 use super::index::{Specs, Statuses};
 use super::phase::{Circumstances, PENDING};

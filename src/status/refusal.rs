@@ -53,6 +53,9 @@ pub enum Refusal {
         /// Its type.
         condition: String,
     },
+    /// A last status was given for a deleted mirror, whose static pod lives on.
+    #[error("only the mirror is deleted; to end its static pod, use the handle from track_static")]
+    OnlyTheMirrorEnds,
     /// The API server will not take it.
     #[error("the API server answered {code}: {message}")]
     #[non_exhaustive]

@@ -41,6 +41,33 @@ pub(super) fn is_init_rerun(
     kind == Kind::Init && has_succeeded(previous) && terminated(next).is_none() && starts_anew
 }
 
+/// The failure by which a container that the server has as completed came to run again. The server
+/// takes the new run only if it is shown that failure first.
+pub(super) fn failure_between(
+    specs: &Specs<'_>,
+    kind: Kind,
+    stored: &ContainerStatus,
+    next: &ContainerStatus,
+    remembered: Option<&ContainerStatus>,
+) -> Option<ContainerStatus> {
+    let from_last_state = || {
+        let is_news =
+            is_init_rerun(kind, stored, next) && earlier_exit(next) != earlier_exit(stored);
+        let exit = earlier_exit(next).filter(|_| is_news)?;
+        Some(ContainerStatus {
+            container_id: exit.container_id.clone(),
+            state: Some(containers::ended_in(exit.clone())),
+            last_state: None,
+            ready: false,
+            started: Some(false),
+            ..next.clone()
+        })
+    };
+    let failure = remembered.cloned().or_else(from_last_state)?;
+    let is_needed = has_succeeded(stored) && is_revival(specs, kind, stored, next);
+    (is_needed && !is_revival(specs, kind, &failure, next)).then_some(failure)
+}
+
 /// Refuses a success only where it is plainly about the run that failed. A real node loses
 /// containers, resets restart counts and skips states, so anything less is no evidence.
 pub(super) fn check_failure_stands(

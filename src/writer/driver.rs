@@ -114,6 +114,14 @@ fn pass_on(pod: &PodKey, notices: &mut Vec<Notice>) {
             Notice::Refused(refusal) => report(EventKind::Refused(refusal)),
             Notice::NotPermitted(obstacle) => report(EventKind::NotPermitted(obstacle)),
             Notice::Diverged => report(EventKind::Diverged),
+            Notice::PhaseHeld(held) => {
+                pod.count_as_held(true);
+                report(EventKind::PhaseHeld(held));
+            }
+            Notice::PhaseReleased => pod.count_as_held(false),
+            Notice::OnlySidecarsRun(names) => report(EventKind::OnlySidecarsRun(names)),
+            Notice::ConditionIgnored(type_) => report(EventKind::ConditionIgnored(type_)),
+            Notice::GenerationDropped => link.leave_out_generations(),
             Notice::Coalesced(calls) => link.counters().coalesced += calls,
             Notice::Suppressed => link.counters().suppressed += 1,
             Notice::Repaired => link.counters().repairs += 1,

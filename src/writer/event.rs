@@ -1,4 +1,5 @@
 use super::PodId;
+use crate::status::HeldPhase;
 use crate::{Obstacle, Refusal};
 use std::fmt;
 
@@ -29,6 +30,14 @@ pub enum EventKind {
     /// The server stored something other than what was sent, as a webhook or a feature gate can
     /// make it. The writer does not try again.
     Diverged,
+    /// A terminal phase is not written yet, because containers are still reported as running. See
+    /// [`PodHandle::held_phase`](super::PodHandle::held_phase).
+    PhaseHeld(HeldPhase),
+    /// These sidecars are all that keeps the pod from ending, and should be stopped in this order.
+    OnlySidecarsRun(Vec<String>),
+    /// A status had a condition of this type, which is not [the writer's own](super::Config::own_condition)
+    /// and is never sent.
+    ConditionIgnored(String),
 }
 
 /// `namespace/name on node NODE: what`.
@@ -57,6 +66,13 @@ impl fmt::Display for EventKind {
             Self::Gone => f.write_str("the pod is gone"),
             Self::Deleted => f.write_str("the pod is finished and deleted"),
             Self::NotPermitted(obstacle) => obstacle.fmt(f),
+            Self::PhaseHeld(held) => held.fmt(f),
+            Self::OnlySidecarsRun(names) => {
+                write!(f, "only the sidecars {names:?} still run; stop them")
+            }
+            Self::ConditionIgnored(type_) => {
+                write!(f, "condition {type_:?} is not this writer's own, and is not sent")
+            }
             Self::Diverged => f.write_str("the server stored another status than the one sent"),
         }
     }

@@ -3,22 +3,22 @@
 mod amend;
 mod refused;
 mod report;
+mod static_pod;
+mod ticket;
 
 pub use amend::ResizePending;
+pub use ticket::Ticket;
 
 use super::index::Index;
-use super::tracked::{Handle, PodKey, Removal};
+use super::tracked::{Handle, Removal};
 use super::{Config, Error, PodId};
 use crate::pod::Known;
-use crate::status::{
-    Accepted, Admission, Change, Context as Composing, ProbeKind, Refusal, prepare, read_back,
-};
+use crate::status::{Accepted, Admission, Change, Context, ProbeKind, Refusal, prepare, read_back};
 use crate::{Level, engine};
 use k8s_openapi::api::core::v1::PodStatus;
+use std::fmt;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll};
-use std::{fmt, pin::Pin};
 
 /// Publishes one pod's status. Clones share the pod, and dropping one changes nothing.
 ///
@@ -26,11 +26,12 @@ use std::{fmt, pin::Pin};
 /// second pass only if another call on the same pod came between.
 ///
 /// ```
-/// # use podstatus::k8s_openapi::api::core::v1::{Pod, PodStatus};
-/// # async fn run(writer: podstatus::Writer, pod: Pod, status: PodStatus) -> Result<(), podstatus::Error> {
+/// # use podstatus::k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+/// # async fn run(writer: podstatus::Writer, pod: Pod, [running, exited]: [ContainerStatus; 2]) -> Result<(), podstatus::Error> {
 /// let handle = writer.track(&pod)?;
-/// handle.publish(status)?;
+/// handle.report([running])?;
 /// handle.set_container_ready("containerd://5f3a", true);
+/// handle.report([exited])?;
 /// handle.finish().await?;
 /// # Ok(())
 /// # }
@@ -40,6 +41,7 @@ pub struct PodHandle {
     pub(super) handle: Handle,
     /// Weak, so that a handle that outlives the writer keeps no other pod alive.
     pub(super) index: Weak<Index>,
+    mirror: Option<Arc<static_pod::Mirror>>,
 }
 
 /// Why a call stored no new value.
@@ -61,6 +63,10 @@ impl From<Refusal> for Declined {
 }
 
 impl PodHandle {
+    pub(super) fn new(handle: Handle, index: Weak<Index>) -> Self {
+        Self { handle, index, mirror: None }
+    }
+
     /// The pod's namespace, name and UID.
     pub fn id(&self) -> &PodId {
         &self.handle.key().identity.id
@@ -74,13 +80,13 @@ impl PodHandle {
     /// Has `status` written, in place of any that is still waiting.
     ///
     /// Give the whole status each time. A container, the IPs or the phase keep their last value if
-    /// left out; any other field is cleared. The writer stamps the transition times.
-    /// [`status::derive`](crate::status::derive) works out the phase and the conditions.
+    /// left out, as does the reason of a terminal phase; most other fields are cleared. The writer
+    /// stamps the transition times, and derives nothing: for that, use [`report`](Self::report).
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if it may not follow the previous status, which then stands. Or the pod is
-    /// gone or forgotten, or the writer shut down.
+    /// [`Error::Refused`] if it may not follow the previous status, which then stands, but no
+    /// readier than the refused one. Or the pod is gone or forgotten, or the writer shut down.
     pub fn publish(&self, status: PodStatus) -> Result<Ticket, Error> {
         self.call_with_status(status, Accepted::publish)
     }
@@ -88,16 +94,19 @@ impl PodHandle {
     /// Records a readiness probe's result, and works out Ready and ContainersReady again.
     ///
     /// A result for an ID that the status does not have, such as an earlier container's, is dropped.
+    /// After a [`report`](Self::report), it is kept until the next one, which may bring that ID.
     pub fn set_container_ready(&self, container_id: &str, ready: bool) -> Ticket {
         self.probe(container_id, ProbeKind::Readiness, ready)
     }
 
-    /// Records a startup probe's result. It sets `started` and nothing else.
+    /// Records a startup probe's result. It sets `started`, and only after a
+    /// [`report`](Self::report) anything that follows from that.
     pub fn set_container_started(&self, container_id: &str, started: bool) -> Ticket {
         self.probe(container_id, ProbeKind::Startup, started)
     }
 
-    /// Fixes the outcome as Failed, as for an eviction or a deadline.
+    /// Fixes the outcome as Failed, as for a deadline. For the node's own doing, see
+    /// [`evict`](Self::evict).
     ///
     /// Later publishes update the containers, but not the phase, reason or message. The phase is
     /// held back until no container is running, or until [`finish`](Self::finish).
@@ -111,10 +120,16 @@ impl PodHandle {
 
     /// Says that nothing of the pod runs any more.
     ///
-    /// A phase that is not terminal becomes Failed, and containers with no reported end get exit
-    /// code 137. If the pod is being deleted, now or later, the writer completes the deletion. The
-    /// ticket waits for a deletion that is due already.
+    /// [Report](Self::report) the containers' exits first: they then decide the phase, whatever the
+    /// restart policy. Otherwise a phase that is not terminal becomes Failed, and containers with no
+    /// reported end get exit code 137, or 0 in a pod that has succeeded.
+    ///
+    /// If the pod is being deleted, now or later, the writer completes the deletion. The ticket
+    /// waits for a deletion that is due already.
     pub fn finish(&self) -> Ticket {
+        if self.stands_for_a_lost_mirror() {
+            return self.ticket_for_nothing();
+        }
         self.call(|accepted, pod| Ok(accepted.finish(pod))).unwrap_or_else(Ticket::failed)
     }
 
@@ -123,7 +138,11 @@ impl PodHandle {
     /// # Errors
     ///
     /// As `publish`. If the status is refused, the pod is still finished, with the previous one.
+    /// A terminal phase that another client has set is no error: it stands beside these exits.
     pub fn finish_with(&self, status: PodStatus) -> Result<Ticket, Error> {
+        if self.stands_for_a_lost_mirror() {
+            return Err(Refusal::OnlyTheMirrorEnds.into());
+        }
         self.call_with_status(status, Accepted::finish_with).inspect_err(|_| drop(self.finish()))
     }
 
@@ -134,6 +153,9 @@ impl PodHandle {
 
     /// Stops tracking the pod, and drops what is not written yet. It can be tracked again.
     pub fn forget(&self) {
+        if self.stands_for_a_lost_mirror() {
+            return;
+        }
         if let Some(index) = self.index.upgrade() {
             index.remove(&self.handle, Removal::Forgotten);
         }
@@ -280,7 +302,7 @@ impl PodHandle {
         read_back(accepted, &self.context(known, stored))
     }
 
-    fn context<'a>(&'a self, known: &'a Known, stored: &'a PodStatus) -> Composing<'a> {
+    fn context<'a>(&'a self, known: &'a Known, stored: &'a PodStatus) -> Context<'a> {
         let config = self.config();
         known.context(&self.handle.key().identity, &config.rules.ownership, stored, config.now())
     }
@@ -289,28 +311,5 @@ impl PodHandle {
 impl fmt::Debug for PodHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("PodHandle").field(self.id()).finish()
-    }
-}
-
-/// Resolves when a status, or a later one, is stored, or with the reason why it will not be.
-///
-/// A terminal phase that is held back does not keep it waiting. Dropping it changes nothing.
-#[derive(Debug)]
-pub struct Ticket(Result<engine::Ticket<PodKey, Accepted>, Error>);
-
-impl Ticket {
-    fn failed(error: Error) -> Self {
-        Self(Err(error))
-    }
-}
-
-impl Future for Ticket {
-    type Output = Result<(), Error>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        match &mut self.0 {
-            Ok(ticket) => Pin::new(ticket).poll(context).map_err(Error::from_engine),
-            Err(error) => Poll::Ready(Err(error.clone())),
-        }
     }
 }

@@ -132,6 +132,7 @@ impl Tables {
             }
         }
         self.unshown.remove(pod);
+        pod.count_as_held(false);
         pod.link.counters().pods -= 1;
     }
 

@@ -8,7 +8,7 @@ use crate::api::{Api, Fault, Skew, Transport, UnknownFields};
 use crate::pod::PodId;
 use crate::{Obstacle, lock};
 use crossbeam_utils::CachePadded;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -56,6 +56,7 @@ struct Warned {
     skew: AtomicBool,
     diverged: AtomicBool,
     denied: AtomicBool,
+    ignored: AtomicBool,
 }
 
 impl Link {
@@ -165,13 +166,23 @@ impl Link {
         fault
     }
 
+    /// Kubernetes 1.33 takes `observedGeneration`, but by default does not store it.
+    pub(super) fn leave_out_generations(&self) {
+        let paths = [&["observedGeneration"][..], &["conditions", "observedGeneration"]];
+        let paths = paths.map(|path| path.iter().map(|name| (*name).to_owned()).collect());
+        let sent = json!({"observedGeneration": 1, "conditions": [{"observedGeneration": 1}]});
+        lock(&self.skew).learn(&paths, sent, self.timeline.now());
+    }
+
     /// Logs an event, and calls the agent's callback. The caller holds no lock.
     pub(super) fn report(&self, node: &str, pod: &PodId, kind: EventKind) {
         let is_warning = match kind {
             EventKind::Refused(_) => true,
             EventKind::Diverged => !self.warned.diverged.swap(true, Relaxed),
             EventKind::NotPermitted(_) => !self.warned.denied.swap(true, Relaxed),
+            EventKind::ConditionIgnored(_) => !self.warned.ignored.swap(true, Relaxed),
             EventKind::Gone | EventKind::Deleted => false,
+            EventKind::PhaseHeld(_) | EventKind::OnlySidecarsRun(_) => false,
         };
         if is_warning {
             tracing::warn!(node, %pod, uid = pod.uid, "{kind}");

@@ -42,11 +42,11 @@ impl Member {
 
     pub(super) fn track(&self, pod: &Pod, tracking: Tracking) -> Result<PodHandle, Error> {
         let handle = track(&self.index, &self.link, &self.group, pod, tracking)?;
-        Ok(self.pod_handle(handle))
+        Ok(self.pod_handle(handle).found_by_pod(pod))
     }
 
     pub(super) fn pod_handle(&self, handle: Handle) -> PodHandle {
-        PodHandle { handle, index: Arc::downgrade(&self.index) }
+        PodHandle::new(handle, Arc::downgrade(&self.index))
     }
 
     pub(super) fn tracked_among(&self, handles: Vec<Handle>) -> Vec<PodHandle> {

@@ -194,6 +194,9 @@ impl Writer {
     /// namespace and name: it waits while there is none, and is sent again to a new one. The writer
     /// neither creates nor deletes mirrors. An earlier static pod of that name is forgotten.
     ///
+    /// A manifest with no UID gets one made from its content, so an edited one is a new pod. A
+    /// finished static pod begins a new life when a container of it is next said to run or wait.
+    ///
     /// # Errors
     ///
     /// As [`track`](Self::track).
@@ -203,7 +206,7 @@ impl Writer {
 
     /// The handle of the tracked pod with this UID. A mirror's UID finds its static pod.
     pub fn get(&self, uid: &str) -> Option<PodHandle> {
-        self.index.get(uid).map(|handle| self.own.pod_handle(handle))
+        self.index.get(uid).map(|handle| self.own.pod_handle(handle).found_by(uid, false))
     }
 
     /// The handle of the tracked pod with this name; of the newest, if an old one is still tracked.

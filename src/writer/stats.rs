@@ -13,6 +13,8 @@ use std::time::Duration;
 pub struct Stats {
     /// Pods tracked.
     pub pods: usize,
+    /// Pods whose terminal phase is held back, because containers are still reported as running.
+    pub held: usize,
     /// Pods waiting for their turn.
     pub waiting: ByLevel<usize>,
     /// Pods waiting out the backoff after a failure.
@@ -50,6 +52,7 @@ impl Stats {
         Self {
             // The engine is the last to drop a pod that is removed, and the first at a shutdown.
             pods: self.pods.min(engine.keys),
+            held: self.held.min(engine.keys),
             waiting: engine.waiting,
             backing_off: engine.backing_off,
             in_flight: engine.in_flight,
@@ -72,6 +75,7 @@ impl Stats {
     pub(super) fn add_node(&mut self, node: Self) {
         self.add_counters(&node);
         self.pods += node.pods;
+        self.held += node.held;
         self.nodes += 1;
         self.nodes_disconnected += usize::from(node.watch.is_some_and(|watch| !watch.connected));
         self.feeds.extend(node.feeds);

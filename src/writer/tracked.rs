@@ -9,7 +9,7 @@ use crate::{Level, Obstacle, engine, lock};
 use arc_swap::ArcSwap;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub(super) type Handle = engine::Handle<PodKey, Accepted>;
@@ -51,6 +51,8 @@ pub(super) struct Tracked {
     pub(super) answered: LastTime,
     /// Set by the index, once.
     pub(super) removal: OnceLock<Removal>,
+    /// Whether `Stats::held` counts it. The lock on the counters guards it.
+    is_held: AtomicBool,
     state: Mutex<PodState>,
 }
 
@@ -68,6 +70,7 @@ impl Tracked {
             counted_serial: AtomicU64::new(0),
             answered: LastTime::default(),
             removal: OnceLock::new(),
+            is_held: AtomicBool::new(false),
             state: Mutex::new(state),
         }
     }
@@ -80,6 +83,14 @@ impl Tracked {
             self.known.store(state.known().clone());
         }
         result
+    }
+
+    pub(super) fn count_as_held(&self, is_held: bool) {
+        let mut counters = self.link.counters();
+        // A turn may end after the pod's removal.
+        let is_held = is_held && self.removal.get().is_none();
+        counters.held -= usize::from(self.is_held.swap(is_held, Relaxed));
+        counters.held += usize::from(is_held);
     }
 
     /// It calls the agent's clock, so the caller holds no lock.
@@ -106,7 +117,8 @@ impl Tracked {
     pub(super) fn explain(&self, error: engine::Error) -> Error {
         let lacks_mirror = || {
             let known = self.known.load();
-            self.identity.is_static && (known.view.is_none() || known.stored_end.is_some())
+            self.identity.is_static
+                && known.view.as_ref().is_none_or(|view| view.terminal_phase().is_some())
         };
         match Error::from_engine(error) {
             Error::Pending(None) => {

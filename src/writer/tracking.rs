@@ -10,6 +10,7 @@ use crate::engine::{self, Placement};
 use crate::pod::{Identity, Origin, PodId};
 use crate::status::{Accepted, Spec};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 const MAX_UID_BYTES: usize = 253;
@@ -63,7 +64,7 @@ pub(super) fn track(
     pod: &Pod,
     tracking: Tracking,
 ) -> Result<Handle, Error> {
-    let id = identify(pod, link)?;
+    let id = identify(pod, link, tracking.is_static)?;
     loop {
         let mut tables = index.tables();
         if let Some(handle) = already_tracked(&tables, &id, pod, tracking)? {
@@ -92,12 +93,14 @@ pub(super) fn track(
     }
 }
 
-fn identify(pod: &Pod, link: &Link) -> Result<PodId, Error> {
+fn identify(pod: &Pod, link: &Link, is_static: bool) -> Result<PodId, Error> {
     let metadata = &pod.metadata;
     let segment = |text: Option<&str>, field| {
         text.filter(|text| is_name(text)).map(str::to_owned).ok_or(Error::InvalidPod { field })
     };
-    let uid = metadata.uid.clone().filter(|uid| (1..=MAX_UID_BYTES).contains(&uid.len()));
+    let given = metadata.uid.clone().filter(|uid| !uid.is_empty());
+    let uid = given.or_else(|| is_static.then(|| uid_from_content(pod)));
+    let uid = uid.filter(|uid| uid.len() <= MAX_UID_BYTES);
     let default_namespace = link.api.default_namespace();
     let namespace = metadata.namespace.as_deref().unwrap_or(&default_namespace);
     Ok(PodId {
@@ -120,6 +123,12 @@ fn check_node(link: &Link, spec: &Spec, tables: &Tables) -> Result<(), Error> {
         true => Ok(()),
         false => Err(Error::OtherNode { node: node.to_owned() }),
     }
+}
+
+/// As the kubelet does for a static pod. It never leaves this process.
+fn uid_from_content(manifest: &Pod) -> String {
+    let content = serde_json::to_vec(&(&manifest.metadata, &manifest.spec)).unwrap_or_default();
+    format!("static-{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(content))
 }
 
 fn already_tracked(

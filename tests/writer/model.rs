@@ -47,6 +47,8 @@ pub(crate) struct Model {
     pub(crate) gated: bool,
     pub(crate) gate_open: bool,
     pub(crate) finished: bool,
+    /// A new writer would not know of the failure by which a completed container came to run again.
+    pub(crate) keeps_its_writer: bool,
     last: Option<Report>,
     live_phase: &'static str,
     outcome: Option<&'static str>,
@@ -75,6 +77,7 @@ impl Model {
             gated: rng.u8(..4) == 0,
             gate_open: false,
             finished: false,
+            keeps_its_writer: false,
             last: None,
             live_phase: "Pending",
             outcome: None,
@@ -114,7 +117,9 @@ impl Model {
                 let report = self.random_report(&pod.id().uid, rng);
                 let runs_again =
                     self.was_over && !self.is_over && !matches!(report.state, State::Exited(_));
-                if runs_again || (self.has_restarted && self.contradicts_an_exit(&report)) {
+                if (runs_again && !self.keeps_its_writer)
+                    || (self.has_restarted && self.contradicts_an_exit(&report))
+                {
                     return None;
                 }
                 (self.publish(report.clone()), pod.publish(report.status()))

@@ -2,6 +2,7 @@
 
 use crate::model::Model;
 use crate::support::*;
+use podstatus::EventKind;
 use serde_json::json;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 fn any_sequence_of_calls_ends_where_the_model_does() {
     for_each_seed(quick_or_thorough(100, 300), async |rng| {
         let (world, mut model) = (World::stand_in(), Model::random(rng));
+        model.keeps_its_writer = true;
         let (writer, pod) = world.tracked(model.spec()).await;
         model.random_call(&pod, rng);
         for _ in 0..60 {
@@ -32,6 +34,9 @@ fn any_sequence_of_calls_ends_where_the_model_does() {
         let status = world.status("pod").await;
         model.check(&status).unwrap();
         assert!(condition_of(&status, "PodResizePending").is_null());
-        assert_eq!((pod.confirmed(), world.events()), (Ok(()), vec![]));
+        let mut events = world.events();
+        events.retain(|event| !matches!(event, EventKind::PhaseHeld(_)));
+        assert_eq!((pod.confirmed(), events), (Ok(()), vec![]));
+        assert_eq!(writer.stats().held, usize::from(pod.held_phase().is_some()));
     });
 }

@@ -5,8 +5,8 @@ mod generate;
 
 use crate::api::View;
 use crate::status::{
-    Accepted, Admission, Basis, Context, Meaning, Ownership, Phase, ProbeKind, Spec, Transition,
-    compose, derive, prepare, read_back, whole_seconds,
+    Accepted, Admission, Amendment, Basis, Composed, Context, Meaning, Ownership, Phase, ProbeKind,
+    Sandbox, Spec, Transition, compose, derive, prepare, read_back, whole_seconds,
 };
 use arbitrary::{Result, Unstructured};
 use generate::{CONTAINERS, FOREIGN_GATE, OWN_GATE};
@@ -62,7 +62,7 @@ impl Story {
             stored_end: None,
             agreed: Box::default(),
         };
-        let earlier = if input.arbitrary()? { story.prepared(input)? } else { None };
+        let earlier = if input.arbitrary()? { Some(story.prepared(input)?) } else { None };
         story.store(&earlier.unwrap_or_default());
         Ok(story)
     }
@@ -101,16 +101,36 @@ impl Story {
                 let kind = *input.choose(&[ProbeKind::Readiness, ProbeKind::Startup])?;
                 accepted.probe(input.choose(CONTAINERS)?, kind, input.arbitrary()?, &pod)
             }
-            _ => self.prepared(input)?.and_then(|it| accepted.publish(&Arc::new(it), &pod).ok()),
+            _ => {
+                let given = Arc::new(self.prepared(input)?);
+                let outcome = match input.int_in_range(0..=4_u8)? {
+                    0 | 1 => accepted.publish(&given, &pod),
+                    2 | 3 => {
+                        let sandboxes = [
+                            None,
+                            Some(Sandbox::NotReady),
+                            Some(Sandbox::Ready),
+                            Some(Sandbox::New),
+                        ];
+                        accepted.report(&given, *input.choose(&sandboxes)?, &pod)
+                    }
+                    _ => {
+                        let before = read_back(accepted, &self.context());
+                        let amendment = Amendment::between(&before, PodStatus::clone(&given));
+                        accepted.amend(&amendment, &self.ownership, &pod)
+                    }
+                };
+                outcome.map_or_else(|why| accepted.doubting(&given, &why, &pod), Some)
+            }
         })
     }
 
-    fn prepared(&self, input: &mut Unstructured<'_>) -> Result<Option<PodStatus>> {
+    fn prepared(&self, input: &mut Unstructured<'_>) -> Result<PodStatus> {
         let given = generate::status(input)?;
         let given = if input.arbitrary()? { derive(&self.pod, given) } else { given };
-        let prepare = |status| Some(prepare(status, &self.spec, &self.ownership));
+        let prepare = |status| prepare(status, &self.spec, &self.ownership);
         let prepared = prepare(given);
-        assert_eq!(prepared.clone().and_then(prepare), prepared, "preparing is not idempotent");
+        assert_eq!(prepare(prepared.clone()), prepared, "preparing is not idempotent");
         Ok(prepared)
     }
 
@@ -122,6 +142,7 @@ impl Story {
             assert_eq!(wanted.phase, self.stored().phase, "a terminal phase is changed");
             assert_eq!(read_back(&self.accepted, &self.context()).phase, wanted.phase);
         }
+        let is_interim = compose(&self.accepted, &self.context(), basis).is_interim;
         encoding::check(&self.view(), &replaced, &wanted);
 
         let mut stored = wanted.clone();
@@ -133,6 +154,13 @@ impl Story {
         self.agreed = Transition::all_of(&wanted, &self.accepted);
         self.now += SignedDuration::from_secs(10);
 
+        if is_interim {
+            assert!(
+                !compose(&self.accepted, &self.context(), basis).is_interim,
+                "a step is repeated"
+            );
+            return;
+        }
         let (again, stored) = self.draft(basis).expect("what was just stored is now refused");
         let (again, stored) = (Meaning::of(&json(&again)), Meaning::of(&json(&stored)));
         assert_eq!(again, stored, "composing is not idempotent");
@@ -140,7 +168,8 @@ impl Story {
 
     /// The status to write, and the part of the server's that it replaces.
     fn draft(&self, basis: Basis) -> Option<(PodStatus, PodStatus)> {
-        let (wanted, broken) = compose(&self.accepted, &self.context(), basis);
+        let Composed { status: wanted, broken_rule: broken, .. } =
+            compose(&self.accepted, &self.context(), basis);
         if broken.is_some() && !self.accepted.is_finished() {
             return None;
         }

@@ -32,6 +32,10 @@ impl PodState {
         if let Some(refusal) = comparison.refusal() {
             self.tell_of(refusal, notices);
         }
+        self.told.tell_foreign_conditions(accepted, notices);
+        if let Some(outlook) = comparison.outlook() {
+            self.told.tell_outlook(outlook, notices);
+        }
         if let Comparison::InStep(draft) = &comparison {
             self.agree(draft, inputs);
         }

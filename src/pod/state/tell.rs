@@ -8,6 +8,7 @@ use crate::pod::draft::Draft;
 use crate::pod::messages::{Answer, Inputs, Notice, Verdict};
 use crate::pod::server_copy::{Moment, Origin};
 use k8s_openapi::api::core::v1::PodStatus;
+use serde_json::Value;
 
 impl PodState {
     /// Ends a turn with the answer to its request. Also returns whether something was learned
@@ -107,11 +108,20 @@ impl PodState {
             self.dealings.attempts.demand_patch();
             return Verdict::Again;
         }
+        if draft.is_interim && !differs {
+            self.dealings.agreement.on_times(&wanted.typed, draft.composed_from(inputs.accepted));
+            return Verdict::Again;
+        }
         notices.extend(self.dealings.agreement.covers(inputs.accepted).then_some(Notice::Repaired));
         self.agree(draft, inputs);
         let divergence = differs.then(|| (wanted.digest(), stored.digest()));
-        notices
-            .extend(self.dealings.agreement.set_divergence(divergence).then_some(Notice::Diverged));
+        let begins_to_diverge = self.dealings.agreement.set_divergence(divergence);
+        let has_generation = |status: Value| status["observedGeneration"].as_i64() > Some(0);
+        if differs && has_generation(wanted.json()) && !has_generation(stored.json()) {
+            notices.push(Notice::GenerationDropped);
+        } else if begins_to_diverge {
+            notices.push(Notice::Diverged);
+        }
         // The next turn sends the delete, or says what was refused.
         let deletes =
             self.copy.view().is_some_and(|view| self.dealings.deletion.is_due(view, inputs));

@@ -2,7 +2,7 @@
 
 use super::{PodHandle, Ticket};
 use crate::Error;
-use crate::status::{HeldPhase, Outlook, Report};
+use crate::status::{HeldPhase, Outlook, Report, read_back};
 
 impl PodHandle {
     /// Says what the runtime sees, and leaves the rest to the writer.
@@ -75,6 +75,8 @@ impl PodHandle {
     fn outlook(&self) -> Outlook {
         let accepted = self.handle.latest().unwrap_or_default();
         let known = self.handle.key().known.load_full();
-        Outlook::of(&accepted, &self.context(&known, &known.stored_status()))
+        let stored = known.stored_status();
+        let pod = self.context(&known, &stored);
+        Outlook::of(&read_back(&accepted, &pod), &accepted, &pod)
     }
 }

@@ -10,6 +10,7 @@ scenarios![
     a_container_that_was_lost_or_restarted_unseen_can_succeed,
     the_very_run_that_failed_cannot_succeed,
     a_completed_init_container_can_fail_and_run_again,
+    a_failure_that_the_server_must_see_is_not_coalesced_away,
     a_refusal_by_the_rules_leaves_a_dead_pod_unready,
     a_refusal_by_the_server_leaves_a_dead_pod_unready_whatever_its_id,
     a_refusal_after_a_restart_leaves_a_dead_pod_unready,
@@ -84,6 +85,28 @@ async fn a_completed_init_container_can_fail_and_run_again(world: World) {
     for (id, state) in [("b", exit(1)), ("c", up())] {
         pod.publish(init(id, state.clone())).unwrap().await.unwrap();
         assert_eq!(world.status("pod").await["initContainerStatuses"][0]["state"], state);
+    }
+}
+
+async fn a_failure_that_the_server_must_see_is_not_coalesced_away(world: World) {
+    let spec = merged(on_failure(), json!({"spec": {"initContainers": [spec_of("init")]}}));
+    let init = |id, state, last| {
+        let init = run("init", Some(id), 0, state, last);
+        status("Pending", waiting(), false).with(json!({"initContainerStatuses": [init]}))
+    };
+    let by_its_status = vec![init("b", exit(1), Value::Null), init("c", up(), Value::Null)];
+    let by_its_last_state = vec![init("c", up(), exit_of("b", 1))];
+    for (name, statuses) in [("told", by_its_status), ("restarted", by_its_last_state)] {
+        world.create(name, spec.clone()).await;
+        world.patch_status(name, untyped(&init("a", exit(0), Value::Null))).await;
+        let before = world.pods.get(name).await.unwrap();
+        let writer = world.fed_writer();
+        let pod = writer.track(&before).unwrap();
+        let mut tickets: Vec<_> = statuses.into_iter().map(|it| pod.publish(it).unwrap()).collect();
+        tickets.pop().unwrap().await.unwrap();
+        let history = world.history(&before).await;
+        let exits = history.iter().map(|status| exit_code(status, "initContainerStatuses", 0));
+        assert_eq!(Vec::from_iter(exits), [Some(1), None]);
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::support::*;
 use k8s_openapi::api::core::v1::ContainerStatus;
 use podstatus::status::{Report, Sandbox};
-use podstatus::{Error, Refusal};
+use podstatus::{Error, EventKind, Refusal};
 use serde_json::{Value, json};
 
 scenarios![
@@ -175,6 +175,7 @@ async fn sidecars_are_to_be_stopped_once_they_are_alone(world: World) {
     }
     pod.report([again("app", exit(0))]).unwrap().await.unwrap();
     assert_eq!(pod.sidecars_to_stop(), ["second", "first"]);
+    assert_eq!(world.events(), [EventKind::OnlySidecarsRun(pod.sidecars_to_stop())]);
     assert_eq!(world.status("pod").await["phase"], "Running");
 
     pod.report([seen("first", exit(143)), seen("second", exit(143))]).unwrap().await.unwrap();

@@ -3,6 +3,7 @@
 use crate::support::*;
 use k8s_openapi::api::core::v1::PodStatus;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use podstatus::EventKind;
 use serde_json::{Value, json};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
@@ -17,6 +18,10 @@ scenarios![
     finish_gives_no_exit_code_that_contradicts_the_phase,
     a_bare_failure_over_a_running_container_is_unready_and_shows_as_held,
     addresses_go_with_the_sandbox,
+    a_held_phase_is_counted_and_reported_once,
+    a_foreign_condition_is_reported_once,
+    two_requests_of_one_claim_are_stored,
+    a_server_that_drops_the_generation_has_not_diverged,
 ];
 
 fn resize(reason: &str) -> Value {
@@ -150,4 +155,75 @@ async fn addresses_go_with_the_sandbox(world: World) {
         pod.publish(status).unwrap().await.unwrap();
         assert_eq!(world.status("pod").await["podIP"], address);
     }
+}
+
+async fn a_held_phase_is_counted_and_reported_once(world: World) {
+    let writer = world.writer();
+    let mut pods = Vec::new();
+    for created in world.create_many(3).await {
+        let pod = writer.track(&created).unwrap();
+        pod.publish(running(true)).unwrap();
+        pod.fail("DeadlineExceeded", "late").unwrap().await.unwrap();
+        pod.publish(running(false)).unwrap().await.unwrap();
+        pods.push(pod);
+    }
+    assert_eq!(world.events(), vec![EventKind::PhaseHeld(pods[0].held_phase().unwrap()); 3]);
+    assert_eq!(writer.stats().held, 3);
+
+    pods[0].publish(exited(143)).unwrap().await.unwrap();
+    assert_eq!(writer.stats().held, 2);
+    pods[1].forget();
+    assert_eq!(writer.stats().held, 1);
+    world
+        .patch_status(
+            "pod-2",
+            json!({"phase": "Failed", "reason": "DeadlineExceeded", "message": "late"}),
+        )
+        .await;
+    until(async || writer.stats().held == 0).await;
+}
+
+async fn a_foreign_condition_is_reported_once(world: World) {
+    let (_writer, pod) = world.published(json!({}), running(true)).await;
+    for (type_, ready) in
+        [("example.com/a", true), ("example.com/a", false), ("example.com/b", false)]
+    {
+        pod.publish(running(ready).plus(condition(type_, ready))).unwrap().await.unwrap();
+    }
+    let ignored =
+        ["example.com/a", "example.com/b"].map(|it| EventKind::ConditionIgnored(it.into()));
+    assert_eq!(world.events(), ignored);
+}
+
+async fn two_requests_of_one_claim_are_stored(world: World) {
+    let claims = json!([{"name": "gpu", "request": "a"}, {"name": "gpu", "request": "b"}]);
+    let (writer, pod) = world.tracked(json!({})).await;
+    for ready in [false, true] {
+        let app = merged(container("app", up(), ready), json!({"resources": {"claims": claims}}));
+        pod.publish(running(ready).with(json!({"containerStatuses": [app]})))
+            .unwrap()
+            .await
+            .unwrap();
+    }
+    let stored = world.status("pod").await;
+    assert!(is_ready(&stored));
+    assert!(world.minor < 34 || stored["containerStatuses"][0]["resources"]["claims"] == claims);
+    assert_eq!(writer.stats().requests.refused, 0);
+}
+
+/// As Kubernetes 1.33 does by default.
+async fn a_server_that_drops_the_generation_has_not_diverged(world: World) {
+    let (writer, pod) = world.tracked(json!({})).await;
+    world.proxy.set(|sent| {
+        let body = String::from_utf8_lossy(&sent.body);
+        Fault::Rewrite(
+            body.replace(r#""observedGeneration":1"#, r#""observedGeneration":0"#).into(),
+        )
+    });
+    for ready in [true, false] {
+        pod.publish(running(ready).with(json!({"observedGeneration": 1}))).unwrap().await.unwrap();
+    }
+    world.settle(&writer).await;
+    assert_eq!(world.kinds(), [Kind::Apply; 2]);
+    assert_eq!(world.events(), []);
 }
