@@ -1,5 +1,6 @@
 //! The slot, the engine and the pod writer in memory, beside their peers. See `docs/benchmarks.md`.
 
+mod containers;
 mod engine;
 mod figures;
 mod peers;
@@ -20,11 +21,11 @@ fn main() {
         .configure_from_args();
     let mut figures = figures::Figures::new(criterion);
     // Last, since each thread that it starts slows every later arc-swap store in the process.
-    for suite in [engine::measure, pod::measure, publish::measure] {
+    for suite in [engine::measure, pod::measure, containers::measure, publish::measure] {
         suite(&mut figures);
     }
     if figures.is_measuring() {
-        for report in [publish::report, engine::report, pod::report] {
+        for report in [publish::report, engine::report, pod::report, containers::report] {
             report(&figures);
         }
     }
