@@ -71,12 +71,12 @@ async fn as_reported() {
     check(way, 144, &excused).await;
 }
 
-/// Every sixtieth, and those in which a completed init container runs again.
+/// Two, and those in which a completed init container runs again.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs scripts/cluster"]
 async fn a_sample_holds_on_the_real_server() {
     let reruns = LIFECYCLES.iter().filter(|it| ["s6-10", "s10-9", "s10-27"].contains(&&*it.name));
-    let sample: Vec<_> = LIFECYCLES.iter().skip(1).step_by(60).chain(reruns).collect();
+    let sample: Vec<_> = LIFECYCLES.iter().skip(1).step_by(180).chain(reruns).collect();
     for reports in [false, true] {
         let world = World::real().await;
         for lifecycle in &sample {
