@@ -67,7 +67,12 @@ pub(super) fn derive_phase(
         terminating: seen.deleting || (current.deleting && is_up_to_date),
         past_init: reported.past_init.or_else(|| past_init_as_stored(status, accepted, pod)),
     };
-    reported::derive_phase(status, accepted, pod.spec, known, pod.is_static);
+    if pod.is_static && accepted.finished && !is_terminal(status) && pod.stored.phase.is_some() {
+        // The exits that `finish` makes up must not move its phase.
+        status.phase.clone_from(&pod.stored.phase);
+    } else {
+        reported::derive_phase(status, accepted, pod.spec, known, pod.is_static);
+    }
     if status.phase == pod.stored.phase && !is_terminal(status) {
         carry::carry_text(pod.stored, status);
     }
