@@ -278,8 +278,10 @@ fn a_shutdown_amid_the_calls_resolves_every_ticket_and_reports_the_truth() {
         });
         for (pod, number) in last_numbers(&receipts) {
             let is_reported = report.iter().any(|left| left.pod.name == format!("pod-{pod}"));
-            let is_stored = race.stored_number(pod) == Some(number);
-            assert!(is_stored || is_reported, "pod-{pod} is not stored, and not reported");
+            let stored = race.stored_number(pod);
+            // It can be a later one: a publish that races the shutdown may fail and yet be written.
+            let is_stored = stored >= Some(number);
+            assert!(is_stored || is_reported, "pod-{pod} has {stored:?} for {number}, unreported");
         }
         for (pod, number, ticket) in receipts.numbered {
             match ticket.now_or_never().expect("a ticket is still open") {

@@ -288,6 +288,8 @@ impl Writer {
     }
 
     /// Refuses new statuses, [flushes](Self::flush), and stops.
+    ///
+    /// A publish on another thread at that very moment may fail, and yet be written.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
         let unconfirmed = explain(self.engine.shutdown(deadline).await);
         self.stop();
