@@ -48,7 +48,7 @@ pub use {
     writer::{
         Config, Error, Event, EventKind, Explanation, Feed, FeedHealth, Node, NodeConfig, PodEvent,
         PodEvents, PodHandle, PodId, Requests, ResizePending, Stats, Ticket, Unconfirmed,
-        WatchHealth, Writer,
+        WatchHealth, WriteStrategy, Writer,
     },
 };
 

@@ -9,8 +9,8 @@ mod lease;
 mod report;
 mod simulation;
 
-use clap::Parser;
-use podstatus::{Budget, Config, Writer};
+use clap::{Parser, ValueEnum};
+use podstatus::{Budget, Config, WriteStrategy, Writer};
 use std::{error::Error, path::PathBuf, process::ExitCode};
 use tracing::Level;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
@@ -35,6 +35,15 @@ struct Options {
     /// Requests at once after a quiet time [default: twice the rate]
     #[arg(long, value_name = "N")]
     burst: Option<u32>,
+    /// The form of the writes
+    #[arg(long, value_name = "FORM", value_enum, default_value_t = Form::Apply)]
+    write: Form,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Form {
+    Apply,
+    Patch,
 }
 
 impl Options {
@@ -64,8 +73,12 @@ async fn main() -> ExitCode {
 }
 
 async fn run(options: Options) -> Result<(), Failure> {
+    let strategy = match options.write {
+        Form::Apply => WriteStrategy::Apply,
+        Form::Patch => WriteStrategy::Patch,
+    };
     let config = Config::for_feeds().budget(options.budget()).max_in_flight(256);
-    let writer = Writer::for_nodes(config)?;
+    let writer = Writer::for_nodes(config.write_strategy(strategy))?;
     match &options.kubeconfigs {
         Some(folder) => cluster::serve(&writer, folder).await,
         None => simulation::run(&writer, options.nodes, options.pods).await,

@@ -5,9 +5,9 @@ mod ledger;
 mod limits;
 mod text;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use ledger::Ledger;
-use podstatus::{Budget, Config, EventKind, Writer, kube};
+use podstatus::{Budget, Config, EventKind, WriteStrategy, Writer, kube};
 use std::{process::ExitCode, time::Duration};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
@@ -29,6 +29,15 @@ struct Options {
     /// How long to wait for confirmation after the input ends.
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
     timeout: Duration,
+    /// The form of the writes.
+    #[arg(long, value_name = "FORM", value_enum, default_value_t = Form::Apply)]
+    write: Form,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Form {
+    Apply,
+    Patch,
 }
 
 fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
@@ -64,7 +73,13 @@ async fn run(options: Options) -> Result<bool, Box<dyn std::error::Error>> {
             say(event);
         }
     };
-    let config = Config::for_node(options.node).budget(Budget::new(options.qps, options.burst));
+    let strategy = match options.write {
+        Form::Apply => WriteStrategy::Apply,
+        Form::Patch => WriteStrategy::Patch,
+    };
+    let config = Config::for_node(options.node)
+        .write_strategy(strategy)
+        .budget(Budget::new(options.qps, options.burst));
     // Not `infer`, which would fall back on the cluster that this process happens to run in.
     let cluster = kube::Config::from_kubeconfig(&Default::default()).await?;
     let writer = Writer::start(cluster, config.on_event(report_gone))?;

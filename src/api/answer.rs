@@ -1,7 +1,7 @@
 //! What each failed request means. This is the only place that decides.
 
 use super::Obstacle;
-use super::skew::{Path, undeclared_fields};
+use super::skew::{Path, undeclared_fields, unknown_fields};
 use super::transport::BoxError;
 use crate::status::Refusal;
 use serde::Deserialize;
@@ -23,6 +23,9 @@ const HOPELESS: [&str; 6] = [
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verb {
     Apply,
+    /// A strategic merge patch.
+    Merge,
+    /// A JSON patch.
     Patch,
     Get,
     List,
@@ -33,7 +36,7 @@ pub(crate) enum Verb {
 impl Verb {
     fn permission(self) -> &'static str {
         match self {
-            Verb::Apply | Verb::Patch => "patch pods/status",
+            Verb::Apply | Verb::Merge | Verb::Patch => "patch pods/status",
             Verb::Get => "get pods",
             Verb::List => "list pods",
             Verb::Watch => "watch pods",
@@ -166,11 +169,15 @@ pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body
     let says = |words: &str| status.says(words);
     let message = shorten(status.message.trim());
     let refusal = || Refusal::ByServer { code, message: message.clone() };
+    let lacking = |fields_in: fn(&str) -> Vec<Path>| match fields_in(&status.message) {
+        paths if paths.is_empty() => Fault::Refused(refusal()),
+        paths => Fault::UnknownFields(paths, refusal()),
+    };
     let denied = || Fault::WebhookDown(Obstacle::Denied { message: message.clone() });
     let not_permitted =
         || Obstacle::NotPermitted { permission: verb.permission(), message: message.clone() };
     let unavailable = || Obstacle::unavailable(format_args!("{code}: {message}"));
-    let writes = matches!(verb, Verb::Apply | Verb::Patch);
+    let writes = matches!(verb, Verb::Apply | Verb::Merge | Verb::Patch);
     let follows = matches!(verb, Verb::List | Verb::Watch);
     let is_denial = from_api && status.is_denial();
     let asked_to_wait = retry_after
@@ -211,15 +218,12 @@ pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body
         422 if status.blames("metadata.uid") => Fault::Gone,
         // A failed `test` names no field, as validation does.
         422 if verb == Verb::Patch && status.details.causes.is_empty() => Fault::Conflict,
+        422 if verb == Verb::Merge && status.blames("patch") => lacking(unknown_fields),
         500 if verb == Verb::Apply && says("failed to create typed live object") => {
             Fault::CannotApply
         }
         415 if verb == Verb::Apply => Fault::CannotApply,
-        500 if HOPELESS.iter().any(|words| says(words)) => match undeclared_fields(&status.message)
-        {
-            paths if paths.is_empty() => Fault::Refused(refusal()),
-            paths => Fault::UnknownFields(paths, refusal()),
-        },
+        500 if HOPELESS.iter().any(|words| says(words)) => lacking(undeclared_fields),
         // NodeRestriction, about a field that a node may not change.
         403 if says("forbidden: node \"") => Fault::Refused(refusal()),
         // Admission also answers 403 for troubles of its own, so the status is kept.

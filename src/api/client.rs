@@ -79,9 +79,14 @@ impl Api {
 
     /// Sends an apply or a patch to the pod's status.
     pub(crate) async fn write(&self, verb: Verb, pod: &View, body: Vec<u8>) -> Result<View, Fault> {
-        let force = if verb == Verb::Apply { "&force=true" } else { "" };
+        let option = match verb {
+            Verb::Apply => "&force=true",
+            // So that a server names the fields that it lacks, as it does for an apply.
+            Verb::Merge => "&fieldValidation=Strict",
+            _ => "",
+        };
         let path = pod_path(&pod.namespace, &pod.name);
-        let uri = format!("{path}/status?fieldManager={}{force}", escape(&self.field_manager));
+        let uri = format!("{path}/status?fieldManager={}{option}", escape(&self.field_manager));
         let stored = self.parse_pod(&self.change(verb, pod, uri, body).await?)?;
         match stored.uid == pod.uid {
             true => Ok(stored),
@@ -248,6 +253,7 @@ impl Api {
 fn request(verb: Verb, uri: String, body: Vec<u8>) -> Result<Request<Vec<u8>>, Fault> {
     let (method, content_type) = match verb {
         Verb::Apply => (Method::PATCH, Some("application/apply-patch+yaml")),
+        Verb::Merge => (Method::PATCH, Some("application/strategic-merge-patch+json")),
         Verb::Patch => (Method::PATCH, Some("application/json-patch+json")),
         Verb::Delete => (Method::DELETE, Some("application/json")),
         Verb::Get | Verb::List | Verb::Watch => (Method::GET, None),

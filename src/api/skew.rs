@@ -81,6 +81,17 @@ pub(super) fn undeclared_fields(message: &str) -> Vec<Path> {
     lines.filter_map(path).collect()
 }
 
+/// The paths in a message such as `strict decoding error: unknown field "status.conditions[0].x"`.
+///
+/// The message also quotes the patch, but with every quotation mark escaped.
+pub(super) fn unknown_fields(message: &str) -> Vec<Path> {
+    let path = |rest: &str| {
+        let (path, _) = rest.split_once('"')?;
+        Some(without_selectors(path).split('.').map(str::to_owned).collect())
+    };
+    message.split("unknown field \"status.").skip(1).filter_map(path).collect()
+}
+
 fn without_selectors(path: &str) -> String {
     let (mut in_brackets, mut in_quotes, mut escaped) = (false, false, false);
     let keep = |c: &char| {
@@ -110,6 +121,12 @@ mod tests {
             undeclared_fields(message),
             [["conditions", "observedGeneration"], ["containerStatuses", "stopSignal"]]
         );
+    }
+
+    #[test]
+    fn text_in_a_quoted_patch_names_no_field() {
+        let message = r#"patch: Invalid value: "map[message:unknown field \"status.phase\"]": strict decoding error: unknown field "status.conditions[1].observedGeneration""#;
+        assert_eq!(unknown_fields(message), [["conditions", "observedGeneration"]]);
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! How the pod's recent writes went, and so what form the next one takes.
 
 use super::draft::Draft;
-use crate::api::{Guard, Verb};
+use super::strategy::WriteStrategy;
+use crate::api::{Guard, Verb, is_beyond_merge};
 use crate::status::{conditions_beyond, has_other_pod_ip, has_repeated_claim};
 
 /// After this many conflicts in a row, a write is guarded by the status and not by the version.
@@ -23,7 +24,7 @@ enum Unanswered {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum AfterConflict {
     AwaitWatch,
-    /// A patch needs no newer version.
+    /// A JSON patch needs no newer version.
     Patch,
     /// The watch is evidently behind.
     Read,
@@ -45,11 +46,14 @@ impl Attempts {
         self.unanswered != Unanswered::None
     }
 
-    pub(super) fn verb_for(&self, draft: &Draft) -> Verb {
-        let patches = self.needs_patch
-            || self.conflicts >= CONFLICTS_BEFORE_PATCH
-            || self.is_beyond_apply(draft);
-        if patches { Verb::Patch } else { Verb::Apply }
+    pub(super) fn verb_for(&self, draft: &Draft, strategy: WriteStrategy) -> Verb {
+        let Draft { stored, wanted, .. } = draft;
+        match strategy {
+            _ if self.needs_patch || self.conflicts >= CONFLICTS_BEFORE_PATCH => Verb::Patch,
+            WriteStrategy::Apply if !self.is_beyond_apply(draft) => Verb::Apply,
+            WriteStrategy::Patch if !is_beyond_merge(&stored.typed, &wanted.typed) => Verb::Merge,
+            WriteStrategy::Apply | WriteStrategy::Patch => Verb::Patch,
+        }
     }
 
     /// An apply cannot remove another manager's pod IP or condition. It would get a 422 for the
@@ -113,7 +117,7 @@ impl Attempts {
         self.needs_patch = true;
     }
 
-    /// The status is settled one way or the other, so the next one begins with an apply.
+    /// The status is settled one way or the other, so the next one begins in the usual form.
     pub(super) fn start_afresh(&mut self) {
         self.conflicts = 0;
         self.needs_patch = false;

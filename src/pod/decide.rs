@@ -137,9 +137,9 @@ pub(super) fn decide(
 
     // 5. A write is due.
     let only_acknowledges = has_said_nothing && draft.stored.typed.start_time.is_none();
-    let step = match attempts.verb_for(&draft) {
+    let step = match attempts.verb_for(&draft, inputs.rules.strategy) {
         _ if only_acknowledges && now < pod.acknowledge_at => Step::Wait(Some(pod.acknowledge_at)),
-        // A patch quotes the server's own JSON, which a pod from a feed has lost.
+        // A JSON patch quotes the server's own JSON, which a pod from a feed has lost.
         Verb::Patch if !view.exact => Step::Read,
         verb => Step::Write(verb, view),
     };

@@ -2,6 +2,7 @@
 
 use super::draft::Draft;
 use super::identity::Identity;
+use super::strategy::WriteStrategy;
 use crate::api::{Fault, Obstacle, UnknownFields, Verb, View};
 use crate::status::{Accepted, Change, HeldPhase, Ownership, Refusal};
 use k8s_openapi::jiff::Timestamp;
@@ -11,6 +12,7 @@ use std::{sync::Arc, time::Duration};
 #[derive(Clone)]
 pub(crate) struct Rules {
     pub(crate) ownership: Ownership,
+    pub(crate) strategy: WriteStrategy,
     pub(crate) guard_writes: bool,
     pub(crate) delete_finished: bool,
 }

@@ -13,7 +13,7 @@
 //! | `draft` | The status to write, beside the one that is stored |
 //! | `server_copy` | The newest version known to be stored, and when to read another |
 //! | `agreement` | What the writer and the server last agreed on |
-//! | `attempts` | Conflicts and lost answers, and so whether to apply or to patch |
+//! | `attempts`, `strategy` | Conflicts, lost answers and the agent's choice, and so the form of a write |
 //! | `refusals` | The statuses that the server would not take |
 //! | `told` | What the agent has been told, so that each event comes once |
 //! | `deletion`, `mirror` | The end of a pod, and a static pod's mirror |
@@ -30,6 +30,7 @@ mod mirror;
 mod refusals;
 mod server_copy;
 mod state;
+mod strategy;
 #[cfg(test)]
 mod tests;
 mod told;
@@ -39,3 +40,4 @@ pub use identity::PodId;
 pub(crate) use messages::{Answer, Inputs, Next, Notice, Request, Rules, Vanished, Verdict};
 pub(crate) use server_copy::{Known, Moment, Origin};
 pub(crate) use state::PodState;
+pub use strategy::WriteStrategy;

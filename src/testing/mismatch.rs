@@ -32,6 +32,16 @@ impl Mismatch {
         self
     }
 
+    /// Unlike the real server, this names only the first unknown field.
+    pub(super) fn in_a_decoders_words(&self) -> String {
+        match self {
+            Self::Structure { path, problem } if problem == "field not declared in schema" => {
+                format!("strict decoding error: unknown field {:?}", path.trim_start_matches('.'))
+            }
+            _ => self.to_string(),
+        }
+    }
+
     /// An apply gets 500 for it, although no retry can help.
     pub(super) fn refuse_apply(&self, pod: &str) -> Refusal {
         Refusal::internal(match self {

@@ -150,8 +150,10 @@ fn propose_document(
     let mut draft = if request.resource == Resource::Status {
         set_default(&mut document, "status", json!({}));
         let mut status = take(&mut document, "status");
-        canonicalize_status(&mut status, UnknownFields::Drop)
-            .map_err(|mismatch| undecodable(mismatch.to_string()))?;
+        let is_strict = request.parameter("fieldValidation").is_some_and(|how| how == "Strict");
+        let unknown = if is_strict { UnknownFields::Refuse } else { UnknownFields::Drop };
+        canonicalize_status(&mut status, unknown)
+            .map_err(|mismatch| undecodable(mismatch.in_a_decoders_words()))?;
         let owners =
             old.owners.after_update(Manager::updating(request.manager()), &old.status, &status);
         old.draft_with(status, owners)

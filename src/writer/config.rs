@@ -2,7 +2,7 @@ use super::Event;
 use crate::Level;
 use crate::api::is_name;
 use crate::engine::{self, Budget, ConfigError};
-use crate::pod::Rules;
+use crate::pod::{Rules, WriteStrategy};
 use crate::status::{Change, Ownership, whole_seconds};
 use k8s_openapi::jiff::Timestamp;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -60,6 +60,7 @@ impl Config {
             field_manager: DEFAULT_FIELD_MANAGER.to_owned(),
             rules: Rules {
                 ownership: Ownership::default(),
+                strategy: WriteStrategy::default(),
                 guard_writes: true,
                 delete_finished: true,
             },
@@ -128,8 +129,15 @@ impl Config {
         self
     }
 
+    /// The form of the writes. Default: [`WriteStrategy::Apply`].
+    pub fn write_strategy(mut self, strategy: WriteStrategy) -> Self {
+        self.rules.strategy = strategy;
+        self
+    }
+
     /// Whether an apply carries the resourceVersion that it was computed from. Without it, a request
-    /// that was given up can overwrite a newer status until the watch shows that. Default: true.
+    /// that was given up can overwrite a newer status until the watch shows that. A patch is
+    /// always guarded. Default: true.
     pub fn guard_writes(mut self, guard: bool) -> Self {
         self.rules.guard_writes = guard;
         self

@@ -30,7 +30,7 @@ mod tracked;
 mod tracking;
 mod unshown;
 
-pub use crate::pod::PodId;
+pub use crate::pod::{PodId, WriteStrategy};
 pub use config::Config;
 pub use error::{Error, Unconfirmed};
 pub use event::{Event, EventKind};

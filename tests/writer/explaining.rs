@@ -105,5 +105,5 @@ async fn a_feed_needs_no_event_of_kubes() {
     feed.end_list();
     assert_eq!(world.events(), [EventKind::Gone, EventKind::Gone]);
     handles[2].publish(running(true)).unwrap().await.unwrap();
-    assert_eq!(world.kinds(), [Kind::Apply]);
+    assert_eq!(world.kinds(), [usual_write()]);
 }

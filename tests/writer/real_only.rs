@@ -23,7 +23,7 @@ async fn five_hundred_pods_end_at_their_last_status_though_the_server_is_killed(
         })
     };
     publish_all(0);
-    until(async || writer.stats().requests.applied >= 100).await;
+    until(async || writer.stats().requests.applied + writer.stats().requests.patched >= 100).await;
 
     let mut restart =
         std::process::Command::new(cluster_setting("PODSTATUS_RESTART_APISERVER")).spawn().unwrap();

@@ -28,11 +28,20 @@ impl Replay {
     }
 
     fn start(&self) -> Child {
+        self.start_with(&[])
+    }
+
+    fn start_with(&self, options: &[&str]) -> Child {
         let mut replay = example("replay");
         for proxy in ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"] {
             replay.env_remove(proxy);
         }
-        replay.env("KUBECONFIG", &self.kubeconfig).args(["--node", "node-a"]).spawn().unwrap()
+        replay
+            .env("KUBECONFIG", &self.kubeconfig)
+            .args(["--node", "node-a"])
+            .args(options)
+            .spawn()
+            .unwrap()
     }
 
     /// Sends `opening`, and then `filler` for as long as it is read, up to 1 GiB.
@@ -190,5 +199,24 @@ async fn a_flood_of_bad_input_gets_a_few_lines_and_reading_goes_on() {
         assert!(messages.len() < 1500, "{} bytes", messages.len());
         assert!(messages.contains(words), "{messages}");
         assert_eq!(replay.world.status("pod").await["message"], mark);
+    }
+}
+
+#[tokio::test]
+async fn the_write_option_chooses_the_strategy() {
+    let replay = Replay::new().await;
+    let pod = replay.world.create("pod", json!({})).await;
+    let cases = [
+        (&[][..], Kind::Apply),
+        (&["--write", "patch"], Kind::Patch),
+        (&["--write", "apply"], Kind::Apply),
+    ];
+    for (number, (options, kind)) in cases.into_iter().enumerate() {
+        replay.world.proxy.clear_log();
+        let mut child = replay.start_with(options);
+        let input = merged(untyped(&pod), json!({"status": running(true).saying(number)}));
+        write!(child.stdin.take().unwrap(), "{input}").unwrap();
+        assert_eq!(ended(child).await, (0, String::new()));
+        assert_eq!(replay.world.kinds(), [kind]);
     }
 }

@@ -57,6 +57,7 @@ impl Answer {
         let verb = match head.next()? {
             b"apply" => Verb::Apply,
             b"patch" => Verb::Patch,
+            b"merge" => Verb::Merge,
             b"get" => Verb::Get,
             b"list" => Verb::List,
             b"watch" => Verb::Watch,

@@ -39,7 +39,9 @@ async fn request(answer: &Answer) -> Result<(), Fault> {
         serde_json::from_str(&json!({"metadata": metadata}).to_string()).expect("a pod");
 
     match answer.verb {
-        Verb::Apply | Verb::Patch => read(&api.write(answer.verb, &pod, Vec::new()).await?),
+        Verb::Apply | Verb::Merge | Verb::Patch => {
+            read(&api.write(answer.verb, &pod, Vec::new()).await?)
+        }
         Verb::Get => read(&api.get(&pod.namespace, &pod.name).await?),
         Verb::List | Verb::Watch => read(&api.find(&pod.namespace, &pod.name, Some(NODE)).await?),
         Verb::Delete => _ = api.delete(&pod).await?,

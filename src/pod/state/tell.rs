@@ -33,7 +33,8 @@ impl PodState {
                 if !self.copy.is_at(&version) {
                     // A later version may have undone this write, and so looked like no change.
                     self.note_news();
-                } else if verb == Verb::Apply && inputs.rules.guard_writes {
+                } else if verb == Verb::Merge || (verb == Verb::Apply && inputs.rules.guard_writes)
+                {
                     // The version's guard proves that this write is all that has happened.
                     self.turn = Turn::InFlight { asked, has_news: false };
                 }

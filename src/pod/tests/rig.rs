@@ -71,6 +71,7 @@ impl Rig {
             },
             rules: Rules {
                 ownership: Ownership::default(),
+                strategy: crate::WriteStrategy::Apply,
                 guard_writes: true,
                 delete_finished: true,
             },

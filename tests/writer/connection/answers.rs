@@ -72,7 +72,7 @@ async fn a_write_is_stored_however_long_the_server_lets_its_webhooks_take() {
         assert!(world.requests().len() <= requests + 1, "{seconds} s: {:?}", world.kinds());
         world.proxy.clear_log();
         burst(&pods, "second").await;
-        assert_eq!(world.kinds(), [Kind::Apply], "{seconds} s");
+        assert_eq!(world.kinds(), [usual_write()], "{seconds} s");
     }
 }
 
@@ -84,7 +84,7 @@ async fn a_write_outlasts_a_webhook_that_hangs_and_fails_open() {
     let (_writer, pod) = world.published(Webhook::selected(), running(false)).await;
     webhook.set(Verdict::Hang);
     burst(&[pod], "after 10 s").await;
-    assert_eq!(world.kinds(), [Kind::Apply]);
+    assert_eq!(world.kinds(), [usual_write()]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -100,7 +100,7 @@ async fn a_webhooks_denial_is_a_refusal_whatever_its_code() {
         let outcome = tokio::time::timeout(PATIENCE, ticket).await.expect("still being tried");
         assert!(matches!(outcome, Err(Error::Refused(_))), "{code}: {outcome:?}");
         world.settle(&writer).await;
-        assert_eq!(world.kinds(), [Kind::Apply], "{code}");
+        assert_eq!(world.kinds(), [usual_write()], "{code}");
     }
     assert!(matches!(world.events()[..], [EventKind::Refused(_), _, _, _, EventKind::Refused(_)]));
     assert_eq!(writer.stats().requests.throttled, 0);

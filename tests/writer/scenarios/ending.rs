@@ -90,7 +90,7 @@ async fn finish_takes_a_final_status_in_the_same_write(world: World) {
     pod.finish_with(exited(0)).unwrap().await.unwrap();
     assert_eq!(
         (world.kinds(), &world.status("pod").await["phase"]),
-        (vec![Kind::Apply], &json!("Succeeded"))
+        (vec![usual_write()], &json!("Succeeded"))
     );
 
     let other = writer.track(&world.create("other", never()).await).unwrap();
@@ -116,7 +116,7 @@ async fn a_deleted_pod_goes_only_after_finish(world: World) {
     );
     assert_eq!(
         (world.kinds(), world.events()),
-        (vec![Kind::Apply, Kind::Delete], vec![EventKind::Deleted])
+        (vec![usual_write(), Kind::Delete], vec![EventKind::Deleted])
     );
     let options = world.requests()[1].json();
     assert_eq!(
@@ -163,7 +163,7 @@ async fn the_final_delete_can_be_turned_off(world: World) {
     world.settle(&writer).await;
     assert_eq!(
         (world.kinds(), &world.status("pod").await["phase"]),
-        (vec![Kind::Apply], &json!("Failed"))
+        (vec![usual_write()], &json!("Failed"))
     );
 }
 

@@ -30,7 +30,9 @@ fn hold_next_write(world: &World) -> (oneshot::Sender<()>, oneshot::Receiver<u16
 }
 
 async fn an_abandoned_write_cannot_overwrite_a_newer_one(world: World) {
-    for (name, old_ip, code) in [("applied", "10.0.0.1", 409), ("patched", "10.0.0.2", 422)] {
+    for (name, old_ip, code) in
+        [("applied", "10.0.0.1", 409), ("patched", "10.0.0.2", by_strategy(422, 409))]
+    {
         let (created, writer) = (world.create(name, json!({})).await, world.writer());
         let pod = writer.track(&created).unwrap();
         let at = |ip| running(true).with(json!({"podIP": ip}));
@@ -151,7 +153,7 @@ async fn a_conflict_is_resolved_by_one_read_when_the_watch_is_silent(world: Worl
     world.proxy.hold_events(true);
     world.patch_metadata("pod", json!({"labels": {"a": "b"}})).await;
     pod.publish(running(true)).unwrap().await.unwrap();
-    assert_eq!(world.kinds(), [Kind::Apply, Kind::Get, Kind::Apply]);
+    assert_eq!(world.kinds(), [usual_write(), Kind::Get, usual_write()]);
     assert_eq!(writer.stats().requests.conflicts, 1);
 }
 

@@ -36,7 +36,7 @@ async fn a_fed_writer_neither_lists_nor_watches_nor_reads(world: World) {
     let mut feed = writer.feed();
     list(&mut feed, &[&pod]);
     writer.track(&pod).unwrap().publish(running(true)).unwrap().await.unwrap();
-    assert_eq!(world.proxy.log().iter().map(|sent| sent.kind).collect::<Vec<_>>(), [Kind::Apply]);
+    assert_eq!(world.proxy.log().iter().map(|sent| sent.kind).collect::<Vec<_>>(), [usual_write()]);
     assert!(writer.stats().watch.is_none());
 }
 
@@ -47,7 +47,7 @@ async fn a_stalled_feed_costs_one_read(world: World) {
     for ready in [false, true] {
         pod.publish(running(ready)).unwrap().await.unwrap();
     }
-    assert_eq!(world.kinds(), [Kind::Get, Kind::Apply, Kind::Apply]);
+    assert_eq!(world.kinds(), [Kind::Get, usual_write(), usual_write()]);
 }
 
 async fn a_feed_retires_only_its_own_pods(world: World) {
@@ -79,7 +79,7 @@ async fn a_feed_drives_repairs_and_its_late_events_cause_none(world: World) {
         feed.observe(&Event::Apply(version));
         assert_eq!(writer.flush(PATIENCE).await, []);
     }
-    assert_eq!(world.kinds(), [Kind::Apply; 2]);
+    assert_eq!(world.kinds(), [usual_write(); 2]);
 
     world.patch_status("pod", json!({"conditions": [condition("Ready", false)]})).await;
     feed.observe(&Event::Apply(world.pods.get("pod").await.unwrap()));
@@ -97,7 +97,8 @@ async fn a_fed_pod_is_read_before_it_is_patched(world: World) {
     let mut feed = writer.feed();
     list(&mut feed, &[&pod]);
     writer.track(&pod).unwrap().publish(running(true)).unwrap().await.unwrap();
-    assert_eq!(world.kinds(), [Kind::Get, Kind::Patch]);
+    // Only a JSON patch quotes the server, and the patch strategy needs none for this.
+    assert_eq!(world.kinds(), by_strategy(vec![Kind::Get, Kind::Patch], vec![Kind::Patch]));
 }
 
 async fn metadata_edits_do_not_starve_a_fed_pod(world: World) {

@@ -63,7 +63,7 @@ async fn names_cannot_alter_the_request(world: World) {
             .pop()
             .unwrap()
             .uri
-            .ends_with("?fieldManager=a%20b%26force%3Dfalse%23%C3%A9&force=true")
+            .ends_with(&format!("?fieldManager=a%20b%26force%3Dfalse%23%C3%A9&{}", usual_option()))
     );
 }
 
@@ -155,7 +155,7 @@ async fn fields_that_the_server_lacks_are_left_out(world: World) {
     assert!(is_ready(&status) && status["message"] == "second");
     assert_eq!(status["observedGeneration"].is_null(), world.minor < 33);
     assert_eq!(status["allocatedResources"].is_null(), world.stand_in.is_none());
-    assert_eq!(world.kinds(), [Kind::Apply]);
+    assert_eq!(world.kinds(), [usual_write()]);
 }
 
 async fn a_time_beyond_our_calendar_does_not_block_the_pod(world: World) {

@@ -14,4 +14,5 @@ mod refusals;
 mod reporting;
 mod static_pods;
 mod story;
+mod strategies;
 mod tracking;

@@ -36,7 +36,7 @@ async fn times_are_cut_to_whole_seconds(world: World) {
         let all = json!({"startTime": time, "containerStatuses": [status("app")], "initContainerStatuses": [status("init")]});
         pod.publish(typed(all)).unwrap().await.unwrap();
     }
-    assert_eq!(world.kinds(), [Kind::Apply]);
+    assert_eq!(world.kinds(), [usual_write()]);
     let read_back = pod.status().init_container_statuses.unwrap().remove(0);
     assert_eq!(
         read_back
@@ -144,7 +144,7 @@ async fn statuses_are_compared_by_meaning(world: World) {
     let mut stateless = running(true).with(app(resources("1", "1Gi")));
     stateless.container_statuses.as_mut().unwrap()[0].state = Some(Default::default());
     pod.publish(stateless).unwrap().await.unwrap();
-    assert_eq!(world.kinds(), [Kind::Apply]);
+    assert_eq!(world.kinds(), [usual_write()]);
 }
 
 async fn x_y_x_ends_at_x_though_the_watch_lags(world: World) {
@@ -157,7 +157,7 @@ async fn x_y_x_ends_at_x_though_the_watch_lags(world: World) {
     }
     world.proxy.lag_events(Duration::ZERO);
     world.settle(&writer).await;
-    assert_eq!(world.kinds(), [Kind::Apply; 2]);
+    assert_eq!(world.kinds(), [usual_write(); 2]);
 }
 
 async fn nothing_is_suppressed_after_an_unknown_outcome(world: World) {
@@ -178,7 +178,7 @@ async fn a_write_can_be_forced_and_suppression_turned_off(world: World) {
     pod.force();
     pod.publish(running(true)).unwrap().await.unwrap();
     world.settle(&writer).await;
-    assert_eq!(world.kinds(), [Kind::Apply]);
+    assert_eq!(world.kinds(), [usual_write()]);
     drop(writer);
 
     let writer = world.start(world.config().suppress_unchanged(false));
@@ -187,5 +187,5 @@ async fn a_write_can_be_forced_and_suppression_turned_off(world: World) {
         pod.publish(running(true)).unwrap().await.unwrap();
     }
     world.settle(&writer).await;
-    assert_eq!(world.kinds(), [Kind::Apply; 3]);
+    assert_eq!(world.kinds(), [usual_write(); 3]);
 }

@@ -55,18 +55,16 @@ async fn a_change_costs_one_forced_apply_and_no_read(world: World) {
         pod.publish(status).unwrap().await.unwrap();
     }
     world.settle(&writer).await;
-    assert_eq!(world.kinds(), [Kind::Apply; 3]);
+    assert_eq!(world.kinds(), [usual_write(); 3]);
     for sent in world.requests() {
-        assert!(
-            sent.uri.ends_with("/pods/pod/status?fieldManager=podstatus&force=true"),
-            "{}",
-            sent.uri
-        );
+        let end = format!("/pods/pod/status?fieldManager=podstatus&{}", usual_option());
+        assert!(sent.uri.ends_with(&end), "{}", sent.uri);
         assert!(sent.user_agent.starts_with("podstatus/"));
         assert_eq!(sent.json()["metadata"]["uid"], pod.id().uid);
     }
     let stats = writer.stats();
-    assert_eq!((stats.publishes, stats.suppressed, stats.requests.applied), (4, 1, 3));
+    let writes = by_strategy(stats.requests.applied, stats.requests.patched);
+    assert_eq!((stats.publishes, stats.suppressed, writes), (4, 1, 3));
     assert_eq!(stats.latency[Level::Critical].count(), 1);
     assert_eq!(stats.oldest_unconfirmed, None);
 }

@@ -32,13 +32,13 @@ async fn a_condition_of_ours_that_the_status_lacks_is_removed(world: World) {
 
     world.proxy.clear_log();
     pod.publish(running(true)).unwrap().await.unwrap();
-    assert_eq!(world.kinds(), [Kind::Apply]);
+    assert_eq!(world.kinds(), [usual_write()]);
     world
         .patch_status("pod", json!({"conditions": [condition("PodResizeInProgress", true)]}))
         .await;
     world.settle(&writer).await;
     assert_eq!(world.status("pod").await["conditions"].as_array().unwrap().len(), 2);
-    assert_eq!(world.kinds(), [Kind::Apply, Kind::Patch]);
+    assert_eq!(world.kinds(), [usual_write(), Kind::Patch]);
 }
 
 async fn pod_scheduled_is_never_removed(world: World) {
@@ -100,7 +100,7 @@ async fn other_owners_fields_are_never_sent_and_never_lost(world: World) {
             .plus(condition(THEIRS, false));
         pod.publish(status).unwrap().await.unwrap();
     }
-    assert_eq!(world.kinds(), [Kind::Apply, Kind::Patch]);
+    assert_eq!(world.kinds(), [usual_write(), Kind::Patch]);
     let applied = world.requests()[0].json().to_string();
     assert!(
         ["qosClass", "nominated", "resourceClaim", "example.com", "labels"]
@@ -152,7 +152,7 @@ async fn leftovers_that_an_apply_leaves_are_patched_away(world: World) {
     world.settle(&writer).await;
     let after = world.status("pod").await;
     assert_eq!(condition_of(&after, "Ready"), condition_of(&before, "Ready"));
-    assert_eq!(world.kinds(), [Kind::Apply, Kind::Patch]);
+    assert_eq!(world.kinds(), by_strategy(vec![Kind::Apply, Kind::Patch], vec![Kind::Patch]));
 }
 
 async fn an_outside_ready_false_is_repaired_by_one_write(world: World) {
@@ -162,7 +162,7 @@ async fn an_outside_ready_false_is_repaired_by_one_write(world: World) {
     world.patch_status("pod", json!({"conditions": [not_ready]})).await;
     world.settle(&writer).await;
     assert_eq!(world.status("pod").await, before);
-    assert_eq!((world.kinds(), writer.stats().repairs), (vec![Kind::Apply], 1));
+    assert_eq!((world.kinds(), writer.stats().repairs), (vec![usual_write()], 1));
 }
 
 async fn an_answer_that_still_differs_is_reported_once(world: World) {
@@ -175,5 +175,8 @@ async fn an_answer_that_still_differs_is_reported_once(world: World) {
         pod.publish(running(true).saying(message)).unwrap().await.unwrap();
     }
     world.settle(&writer).await;
-    assert_eq!((world.kinds(), world.events()), (vec![Kind::Apply; 2], vec![EventKind::Diverged]));
+    assert_eq!(
+        (world.kinds(), world.events()),
+        (vec![usual_write(); 2], vec![EventKind::Diverged])
+    );
 }

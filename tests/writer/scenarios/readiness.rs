@@ -100,7 +100,7 @@ async fn probes_before_the_first_publish_build_on_the_server(world: World) {
     world.settle(&writer).await;
     let status = world.status("pod").await;
     assert!(is_ready(&status) && status["message"] == "kept");
-    assert_eq!(world.kinds(), [Kind::Apply]);
+    assert_eq!(world.kinds(), [usual_write()]);
 }
 
 async fn probes_lose_no_concurrent_publish(world: World) {

@@ -33,7 +33,7 @@ async fn a_refused_status_is_reported_once_and_the_next_one_lands(world: World) 
     }
     world.settle(&writer).await;
     assert!(
-        world.kinds() == [Kind::Apply] && matches!(world.events()[..], [EventKind::Refused(_)])
+        world.kinds() == [usual_write()] && matches!(world.events()[..], [EventKind::Refused(_)])
     );
     pod.publish(running(true).with(json!({"podIP": "10.0.0.1"}))).unwrap().await.unwrap();
     assert_eq!(writer.flush(PATIENCE).await, []);

@@ -51,7 +51,7 @@ async fn a_conditions_generation_is_kept_with_one_request(world: World) {
         pod.publish(running(ready)).unwrap().await.unwrap();
     }
     world.settle(&writer).await;
-    assert_eq!(world.kinds(), [Kind::Apply; 2]);
+    assert_eq!(world.kinds(), [usual_write(); 2]);
     assert_eq!(world.events(), []);
 }
 
@@ -224,6 +224,6 @@ async fn a_server_that_drops_the_generation_has_not_diverged(world: World) {
         pod.publish(running(ready).with(json!({"observedGeneration": 1}))).unwrap().await.unwrap();
     }
     world.settle(&writer).await;
-    assert_eq!(world.kinds(), [Kind::Apply; 2]);
+    assert_eq!(world.kinds(), [usual_write(); 2]);
     assert_eq!(world.events(), []);
 }

@@ -31,7 +31,7 @@ async fn a_tracked_pod_is_acknowledged_and_nothing_is_removed(world: World) {
         world.status("pod").await,
         merged(before, json!({"startTime": "2100-01-01T00:00:00Z"}))
     );
-    assert_eq!(world.kinds(), [Kind::Apply]);
+    assert_eq!(world.kinds(), [usual_write()]);
 }
 
 async fn a_pod_with_a_start_time_is_not_acknowledged(world: World) {
@@ -67,7 +67,7 @@ async fn the_first_write_waits_for_the_list(world: World) {
     );
     world.proxy.heal();
     ticket.await.unwrap();
-    assert_eq!(world.kinds(), [Kind::Apply]);
+    assert_eq!(world.kinds(), [usual_write()]);
 }
 
 async fn a_restarted_agent_writes_nothing_that_the_server_holds(world: World) {

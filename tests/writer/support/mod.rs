@@ -4,6 +4,7 @@ mod bounds;
 mod busy_node;
 mod fixtures;
 pub(crate) mod loopback;
+mod strategy;
 mod webhook;
 mod world;
 
@@ -11,6 +12,7 @@ pub(crate) use bounds::*;
 pub(crate) use busy_node::*;
 pub(crate) use fixtures::*;
 pub(crate) use podstatus::testing::{Fault, Kind, Proxy, Sent};
+pub(crate) use strategy::*;
 pub(crate) use webhook::{Verdict, Webhook};
 pub(crate) use world::{World, cluster_setting};
 

@@ -109,6 +109,7 @@ impl World {
     fn recording(&self, config: Config) -> Config {
         let events = self.events.clone();
         config
+            .write_strategy(super::strategy())
             .shards(3)
             .budget(Budget::unlimited())
             .on_event(move |event| events.lock().unwrap().push(event))
