@@ -15,6 +15,7 @@
 //! | `last_value` | The last publish survives claim, completion, retry, deferral, removal and close |
 //! | `versions` | A claim holds the value of its version or a later one; no `update` is lost |
 //! | `levels` | A promotion neither loses nor doubles a slot; a level outlasts coalescing and retry |
+//! | `reuse` | A reusing publisher loses no last value, and gets back only values that no claim had |
 //! | `bell` | No ring or wake-up is lost, and no publisher depends on another to finish |
 //! | `engine::writes` | A key never has two writes at once, across shards and across its removal |
 //! | `engine::hand_offs` | No wake-up, place or token is lost between publishers, shards and permits |
@@ -49,5 +50,6 @@ mod models {
     mod claims;
     mod last_value;
     mod levels;
+    mod reuse;
     mod versions;
 }

@@ -80,6 +80,14 @@ pub struct TakeOnly<V> {
     unfinished: AtomicCell<Option<Box<V>>>,
 }
 
+impl<V> TakeOnly<V> {
+    /// Returns the value that `value` replaces, if no claim took it.
+    #[inline]
+    pub(super) fn exchange(&self, value: Box<V>) -> Option<Box<V>> {
+        self.fresh.swap(Some(value))
+    }
+}
+
 impl<V: Send + Sync + 'static> Cell<V> for TakeOnly<V> {}
 
 impl<V: Send + Sync + 'static> sealed::Storage<V> for TakeOnly<V> {
@@ -93,7 +101,7 @@ impl<V: Send + Sync + 'static> sealed::Storage<V> for TakeOnly<V> {
 
     #[inline]
     fn store(&self, value: V) {
-        drop(self.fresh.swap(Some(Box::new(value))));
+        drop(self.exchange(Box::new(value)));
     }
 
     fn hold(&self) -> Option<Box<V>> {

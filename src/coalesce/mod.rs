@@ -29,6 +29,7 @@
 //! | Operation | Guarantee of this module's code | Where it stops |
 //! |---|---|---|
 //! | [`Slot::publish`] | wait-free | the allocator, arc-swap's store (not with [`TakeOnly`]), the wake callback |
+//! | [`Slot::publish_reusing`] | wait-free | the allocator, unless its [`Spare`] has a buffer; the wake callback |
 //! | [`Slot::touch`], ending a [`Claim`] | wait-free | the wake callback |
 //! | [`Slot::update`] | lock-free: repeats only if another store to this slot won | as `publish` |
 //! | [`ReadyQueue`]'s methods | never wait for a producer | the allocator |
@@ -48,6 +49,7 @@ mod rank;
 mod rank_set;
 mod section;
 mod slot;
+mod spare;
 mod state;
 mod table;
 
@@ -57,4 +59,5 @@ pub use level::Level;
 pub use placement::Placement;
 pub use queue::ReadyQueue;
 pub use slot::{Closed, Slot};
+pub use spare::Spare;
 pub use state::Version;

@@ -76,7 +76,7 @@ impl<V, T, C: Cell<V>> Slot<V, T, C> {
     }
 
     #[inline]
-    fn announce(&self, level: Level, may_flap: bool) -> Result<Version, Closed> {
+    pub(super) fn announce(&self, level: Level, may_flap: bool) -> Result<Version, Closed> {
         match self.0.state.publish(level) {
             Published::AlreadyQueued(version) => {
                 if may_flap {
@@ -149,7 +149,7 @@ impl<V, T, C> Slot<V, T, C> {
     }
 
     #[inline]
-    fn check_open(&self) -> Result<(), Closed> {
+    pub(super) fn check_open(&self) -> Result<(), Closed> {
         if self.0.state.load().is_closed() {
             return Err(Closed);
         }

@@ -3,7 +3,7 @@
 use super::dispatch::Dispatch;
 use super::traits::Traits;
 use super::{Delay, Error, Key, Slot, Ticket};
-use crate::coalesce::{Cell, Closed, Level, ReadBack, Version};
+use crate::coalesce::{Cell, Closed, Level, ReadBack, Spare, TakeOnly, Version};
 use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
@@ -146,6 +146,24 @@ impl<K: Key, V: Send + Sync + 'static> Handle<K, V> {
             Failure::Closed => self.why_closed().into(),
             Failure::Declined(error) => error,
         })
+    }
+}
+
+impl<K: Key, V: Send + Sync + 'static> Handle<K, V, TakeOnly<V>> {
+    /// As [`publish`](Self::publish), but allocates nothing while values coalesce. See
+    /// [`Slot::publish_reusing`](crate::coalesce::Slot::publish_reusing).
+    ///
+    /// # Errors
+    ///
+    /// As `publish`.
+    #[inline]
+    pub fn publish_reusing(
+        &self,
+        spare: &mut Spare<V>,
+        level: Level,
+        make: impl FnOnce(Option<V>) -> V,
+    ) -> Result<Version, Error> {
+        self.slot.publish_reusing(spare, level, make).map_err(|_| self.why_closed())
     }
 }
 

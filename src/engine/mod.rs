@@ -53,7 +53,7 @@ mod stats;
 mod ticket;
 mod traits;
 
-pub use crate::coalesce::Placement;
+pub use crate::coalesce::{Placement, Spare};
 pub(crate) use backoff::backoff;
 pub use budget::Budget;
 pub use config::{Config, ConfigError, GroupConfig};
