@@ -37,6 +37,7 @@ async fn memory_is_bounded_by_what_is_tracked() {
     }
     pods_that_come_and_go(churn).await;
     publishes_after_finish().await;
+    probe_results_that_change_nothing().await;
     a_list_among_other_feeds(churn).await;
 }
 
@@ -125,6 +126,19 @@ async fn publishes_after_finish() {
     let before = live_bytes();
     publish(200);
     assert!(live_bytes() - before < 1 << 10);
+}
+
+async fn probe_results_that_change_nothing() {
+    let (writer, id) = (sample::writer(), sample::container_id());
+    let pod = sample::track(&writer, &mut writer.feed(), &sample::pod(0));
+    pod.publish(sample::running(true)).unwrap().await.unwrap();
+    let before = ALLOCATOR.stats().allocations;
+    for _ in 0..100 {
+        pod.set_container_ready(&id, true).await.unwrap();
+        pod.set_container_started(&id, true).await.unwrap();
+        pod.set_container_ready("containerd://earlier", false).await.unwrap();
+    }
+    assert_eq!(ALLOCATOR.stats().allocations - before, 0);
 }
 
 /// Allocations stand in for work, which a test cannot time. A scan that allocates nothing escapes.

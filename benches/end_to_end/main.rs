@@ -17,6 +17,10 @@ use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::api::{Api, ListParams};
 use limiter::Limiter;
 use node::{Command, Node};
+use podstatus::{
+    Transport,
+    WriteStrategy::{Apply, Patch},
+};
 use serde::Deserialize;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{path::PathBuf, sync::Arc};
@@ -41,6 +45,7 @@ trait StatusWriter: Send + Sync {
 #[serde(rename_all = "kebab-case")]
 enum Kind {
     Podstatus,
+    PodstatusPatch,
     Fifo,
     TaskPerUpdate,
     Floor,
@@ -54,6 +59,7 @@ struct Settings {
     node: String,
     per_second: f64,
     burst: u32,
+    publishes_at_start: bool,
     /// For podstatus, in place of its default.
     max_in_flight: Option<usize>,
     /// For podstatus, a custom client with or without `TCP_NODELAY` in place of its own.
@@ -72,7 +78,7 @@ fn main() -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let node = runtime.block_on(start(&settings))?;
     let _context = runtime.enter();
-    answer(node.publish_all())?;
+    answer(if settings.publishes_at_start { node.publish_all() } else { SystemTime::now() })?;
     for line in std::io::stdin().lines() {
         answer(node.obey(serde_json::from_str::<Command>(&line?)?))?;
     }
@@ -82,13 +88,18 @@ fn main() -> Result<()> {
 
 async fn start(settings: &Settings) -> Result<Arc<Node>> {
     let config = client::config(&settings.kubeconfig).await?;
-    let client = kube::Client::try_from(config.clone())?;
+    let client = match settings.writer {
+        // The floor is our requests, so it takes our connection too.
+        Kind::Floor => Transport::from_kube_config(config.clone())?.kube_client(),
+        _ => kube::Client::try_from(config.clone())?,
+    };
     let api: Api<Pod> = Api::default_namespaced(client.clone());
     let on_node = ListParams::default().fields(&format!("spec.nodeName={}", settings.node));
     let pods = api.list(&on_node).await?.items;
     let limiter = Limiter::new(settings.per_second, settings.burst);
     let writer: Arc<dyn StatusWriter> = match settings.writer {
-        Kind::Podstatus => ours::Ours::start(config, settings, &pods).await?,
+        Kind::Podstatus => ours::Ours::start(config, Apply, settings, &pods).await?,
+        Kind::PodstatusPatch => ours::Ours::start(config, Patch, settings, &pods).await?,
         Kind::Fifo => fifo::Fifo::start(api, limiter, &pods),
         Kind::TaskPerUpdate => task_per_update::TaskPerUpdate::new(api, limiter, &pods),
         Kind::Floor => floor::Floor::new(client, limiter, &pods),

@@ -2,7 +2,7 @@
 
 use crate::{Result, Settings, StatusWriter, Update, client};
 use k8s_openapi::api::core::v1::Pod;
-use podstatus::{Budget, Config, PodHandle, Writer};
+use podstatus::{Budget, Config, PodHandle, WriteStrategy, Writer};
 use std::{sync::Arc, time::Duration};
 
 const WATCH_PATIENCE: Duration = Duration::from_secs(20);
@@ -15,10 +15,12 @@ pub(crate) struct Ours {
 impl Ours {
     pub(crate) async fn start(
         kube_config: kube::Config,
+        strategy: WriteStrategy,
         settings: &Settings,
         pods: &[Pod],
     ) -> Result<Arc<Self>> {
         let mut config = Config::for_node(&settings.node)
+            .write_strategy(strategy)
             .budget(Budget::new(settings.per_second, settings.burst));
         if let Some(requests) = settings.max_in_flight {
             config = config.max_in_flight(requests);

@@ -58,7 +58,13 @@ impl Workload {
 
     fn set_ready(&mut self, ready: bool) {
         self.is_ready = ready;
-        self.status.container_statuses.iter_mut().flatten().for_each(|found| found.ready = ready);
+        // Only the first container has a readiness probe.
+        self.status
+            .container_statuses
+            .iter_mut()
+            .flatten()
+            .take(1)
+            .for_each(|app| app.ready = ready);
         let before = self.status.conditions.clone().unwrap_or_default();
         self.status = podstatus::status::derive(&self.pod, std::mem::take(&mut self.status));
         // podstatus would stamp these itself, but the peers must store as much as it does.
@@ -82,6 +88,7 @@ impl Workload {
             };
             container.state = Some(ContainerState { terminated: Some(end), ..Default::default() });
             container.started = Some(false);
+            container.ready = false;
         }
         self.status.phase = Some("Succeeded".to_owned());
         self.set_ready(false);
@@ -100,17 +107,22 @@ fn running(position: usize, pod: &Pod) -> PodStatus {
         })
     };
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| {
+        let requests = container.resources.as_ref().map(|resources| &resources.requests);
+        let mounts = container.volume_mounts.iter().flatten();
+        let mounts = mounts.map(|mount| json!({"name": mount.name, "mountPath": mount.mount_path}));
         json!({
             "name": container.name, "image": container.image,
             "imageID": format!("registry.example/app@sha256:{:064x}", 1),
-            "containerID": format!("fake://{position:064x}"),
-            "ready": true, "started": true, "restartCount": 0, "resources": {},
+            "containerID": format!("fake://{position:064x}{}", container.name),
+            "ready": true, "started": true, "restartCount": 0,
+            "resources": container.resources, "allocatedResources": requests,
+            "volumeMounts": mounts.collect::<Vec<_>>(),
             "state": {"running": {"startedAt": created}}, "lastState": {},
             "user": {"linux": {"uid": 0, "gid": 0, "supplementalGroups": [0]}},
         })
     });
     serde_json::from_value(json!({
-        "observedGeneration": generation, "startTime": created, "qosClass": "BestEffort",
+        "observedGeneration": generation, "startTime": created,
         "hostIP": host, "hostIPs": [{"ip": host}], "podIP": address, "podIPs": [{"ip": address}],
         "conditions": (["PodReadyToStartContainers", "PodScheduled"].map(since_creation)),
         "containerStatuses": containers.collect::<Vec<_>>(),

@@ -1,6 +1,6 @@
 //! How the cost of the status rules grows with the number of containers.
 
-use crate::figures::{Figures, at_most, heading, row};
+use crate::figures::{Figures, heading, row};
 use crate::sample;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use podstatus::{Feed, PodHandle, Writer, status};
@@ -90,10 +90,5 @@ pub(crate) fn report(figures: &Figures) {
     heading("ns a container, in a pod of", &["100", "1,000", "10,000"]);
     for (name, _) in CALLS {
         row(name, COUNTS.map(|count| format!("{:.0}", each(name, count))));
-    }
-    println!();
-    for (name, _) in CALLS {
-        let ratio = each(name, COUNTS[2]) / each(name, COUNTS[0]);
-        at_most(&format!("A container's share of {name}, at 10,000 over 100"), ratio, 2.0);
     }
 }

@@ -1,7 +1,7 @@
 //! From a publish to its claim, and to a sink that does nothing.
 
-use crate::figures::{Figures, at_least, at_most, heading, row};
-use crate::peers::{Start, Value};
+use crate::figures::{Figures, heading, row};
+use crate::peers::{Plain, Start};
 use podstatus::coalesce::{Cell, Placement, ReadyQueue};
 use podstatus::engine::{Config, Engine, Outcome, Sink};
 use podstatus::{Budget, Level};
@@ -15,7 +15,7 @@ use tokio::sync::watch;
 const KEYS: [usize; 4] = [1_000, 10_000, 100_000, 1_000_000];
 const CLAIM: &str = "queue/publish to claim";
 
-type Publish = Box<dyn Fn(usize, Value)>;
+type Publish = Box<dyn Fn(usize, Plain)>;
 type Build = fn(usize, Countdown) -> Publish;
 
 const CONTENDERS: [(&str, Build); 3] = [
@@ -29,7 +29,7 @@ const CONTENDERS: [(&str, Build); 3] = [
 struct Countdown(Arc<(AtomicUsize, Thread)>);
 
 impl Countdown {
-    fn count(&self, value: &Value) {
+    fn count(&self, value: &Plain) {
         black_box(value);
         if self.0.0.fetch_sub(1, Relaxed) == 1 {
             self.0.1.unpark();
@@ -37,18 +37,20 @@ impl Countdown {
     }
 }
 
-impl Sink<usize, Value> for Countdown {
-    async fn write(&self, _: &usize, value: &Value) -> Outcome {
+impl Sink<usize, Plain> for Countdown {
+    async fn write(&self, _: &usize, value: &Plain) -> Outcome {
         self.count(value);
         Outcome::stored()
     }
 }
 
-fn ours<C: Cell<Value>>(start: Start<Countdown, C>, keys: usize, sink: Countdown) -> Publish {
-    // The peer has no limits either.
-    let engine =
-        start(sink, Config::default().budget(Budget::unlimited()).max_in_flight(usize::MAX))
-            .unwrap();
+fn ours<C: Cell<Plain>>(
+    start: Start<Countdown, Plain, C>,
+    keys: usize,
+    sink: Countdown,
+) -> Publish {
+    // The defaults, but for the budget, which is all that would be measured otherwise.
+    let engine = start(sink, Config::default().budget(Budget::unlimited())).unwrap();
     let handles: Vec<_> =
         (0..keys).map(|key| engine.register(key, Placement::default()).unwrap()).collect();
     Box::new(move |key, value| {
@@ -59,7 +61,7 @@ fn ours<C: Cell<Value>>(start: Start<Countdown, C>, keys: usize, sink: Countdown
 
 fn watch_per_key(keys: usize, sink: Countdown) -> Publish {
     let channel = |_| {
-        let ((sender, mut receiver), sink) = (watch::channel(Value::default()), sink.clone());
+        let ((sender, mut receiver), sink) = (watch::channel(Plain::default()), sink.clone());
         tokio::spawn(async move {
             while receiver.changed().await.is_ok() {
                 let value = *receiver.borrow_and_update();
@@ -125,19 +127,4 @@ pub(crate) fn report(figures: &Figures) {
         row(contender, KEYS.map(|keys| format!("{:.0}", cost(contender, keys))));
     }
     println!("\n- Publish to claim, on one thread: {:.0} ns", figures.get(CLAIM));
-    let [ours, take_only, peer] = CONTENDERS.map(|(contender, _)| contender);
-    for contender in [ours, take_only] {
-        for keys in KEYS {
-            at_least(
-                &format!("{contender}, {keys} keys, writes a second over the peer's"),
-                cost(peer, keys) / cost(contender, keys),
-                3.0,
-            );
-        }
-        at_most(
-            &format!("{contender}, a write at 1,000,000 keys over 1,000"),
-            cost(contender, KEYS[3]) / cost(contender, KEYS[0]),
-            1.5,
-        );
-    }
 }

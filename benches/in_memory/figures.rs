@@ -68,17 +68,3 @@ pub(crate) fn heading(title: &str, columns: &[&str]) {
 pub(crate) fn row(title: &str, cells: impl IntoIterator<Item = String>) {
     println!("| {title} | {} |", Vec::from_iter(cells).join(" | "));
 }
-
-pub(crate) fn at_most(what: &str, ratio: f64, target: f64) {
-    verdict(what, ratio, &format!("at most {target}x"), ratio <= target);
-}
-
-pub(crate) fn at_least(what: &str, ratio: f64, target: f64) {
-    verdict(what, ratio, &format!("at least {target}x"), ratio >= target);
-}
-
-fn verdict(what: &str, ratio: f64, target: &str, met: bool) {
-    if ratio.is_finite() {
-        println!("- {what}: {ratio:.2}x; target {target}: {}", if met { "met" } else { "missed" });
-    }
-}

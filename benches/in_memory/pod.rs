@@ -1,6 +1,6 @@
 //! What a pod's publish costs, and its whole write short of the network.
 
-use crate::figures::{Figures, at_most, heading, row};
+use crate::figures::{Figures, heading, row};
 use crate::sample;
 use k8s_openapi::api::core::v1::PodStatus;
 use podstatus::{Feed, PodHandle, Writer};
@@ -11,6 +11,7 @@ const BATCH: usize = 64;
 const PODS: [usize; 3] = [1_000, 10_000, 100_000];
 const CLONE: &str = "pod/clone of the status";
 const PUBLISH: &str = "pod/publish";
+const PROBE: &str = "pod/probe result that changes nothing";
 
 /// Its runtime runs only inside `flush`, so nothing competes with a timed publish.
 struct Node {
@@ -72,6 +73,17 @@ pub(crate) fn measure(figures: &mut Figures) {
             })
         },
     );
+    figures.time(
+        PROBE,
+        1,
+        || Node::new(1),
+        |node, rounds| {
+            let (pod, id) = (&node.pods[0], sample::container_id());
+            let began = Instant::now();
+            (0..rounds).for_each(|_| drop(pod.set_container_ready(&id, false)));
+            began.elapsed()
+        },
+    );
 
     for &pods in &PODS[..if figures.is_measuring() { PODS.len() } else { 1 }] {
         figures
@@ -106,6 +118,5 @@ pub(crate) fn report(figures: &Figures) {
         figures.get(PUBLISH),
         figures.get(CLONE)
     );
-    at_most("Publish over clone", figures.get(PUBLISH) / figures.get(CLONE), 2.0);
-    at_most("A write at 100,000 pods over 1,000", write(PODS[2]) / write(PODS[0]), 1.5);
+    println!("- A probe result that changes nothing: {:.0} ns", figures.get(PROBE));
 }

@@ -47,6 +47,10 @@ pub(crate) fn running(ready: bool) -> PodStatus {
     status::derive(&pod(0), from_value(seen).unwrap())
 }
 
+pub(crate) fn container_id() -> String {
+    running(true).container_statuses.unwrap().remove(0).container_id.unwrap()
+}
+
 /// A fed writer with no budget, whose server answers each apply with what it was sent.
 pub(crate) fn writer() -> Writer {
     #[derive(serde::Deserialize)]

@@ -11,7 +11,7 @@ from cluster import NODE, Cluster
 from plan import Plan, Transport
 
 ANSWER_PATIENCE_S = 30
-# For a restarted writer to find that the server holds its statuses already.
+# For a restarted writer to come to rest.
 RESTART_PAUSE_S = 0.3
 
 
@@ -21,6 +21,7 @@ class Agent:
     ) -> None:
         self.processes, self.program, self.name = cluster.processes, program, name
         self.patience_s, self.is_cold = plan.patience_s, transport.cold
+        self.has_restarted = False
         self.published: dict[str, float] = {}
         self.settings = {
             "writer": name,
@@ -31,10 +32,10 @@ class Agent:
             "max_in_flight": transport.max_in_flight,
             "nodelay": transport.nodelay,
         }
-        self.start()
+        self.start(publishes=True)
 
-    def start(self) -> None:
-        settings = json.dumps(self.settings)
+    def start(self, publishes: bool) -> None:
+        settings = json.dumps(self.settings | {"publishes_at_start": publishes})
         self.processes.start(self.name, self.program, "--agent", settings, answers=True)
         self.answer()
 
@@ -52,9 +53,14 @@ class Agent:
 
     def prepare(self) -> None:
         if self.is_cold:
-            self.stop()
-            self.start()
-            time.sleep(RESTART_PAUSE_S)
+            self.restart()
+
+    def restart(self) -> None:
+        """The new process sends no status until it is told to, which would open connections."""
+        self.stop()
+        self.start(publishes=False)
+        self.has_restarted = True
+        time.sleep(RESTART_PAUSE_S)
 
     def set_ready(self, pods: Sequence[str], ready: bool) -> None:
         self.change(pods, "ready" if ready else "not-ready")
@@ -66,7 +72,7 @@ class Agent:
         self.change(pods, "flip", period_s)
 
     def cpu_seconds(self) -> float | None:
-        return None if self.is_cold else self.processes.cpu_seconds(self.name)
+        return None if self.has_restarted else self.processes.cpu_seconds(self.name)
 
     def stop(self) -> None:
         self.processes.stop(self.name)

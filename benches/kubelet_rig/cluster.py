@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from processes import Processes
+from typical_pod import typical_pod
 from watch import Watch
 
-API_PORT, PROXY_PORT = 6443, 6444
+API_PORT, PROXY_PORT, UNUSED_PORT = 6443, 6444, 6445
 NODE, NODE_ADDRESS = "node-a", "192.0.2.10"
 NODE_USER = f"system:node:{NODE}"
 NAMESPACE = "/api/v1/namespaces/default"
@@ -24,12 +25,7 @@ PODS = NAMESPACE + "/pods"
 HERE = Path(__file__).parent
 
 NODE_REQUESTS = {"level": "Metadata", "users": [NODE_USER]}
-PROBE = {"exec": {"command": ["probe"]}, "periodSeconds": 1, "failureThreshold": 1}
-POD_SPEC = {
-    "nodeName": NODE,
-    "automountServiceAccountToken": False,
-    "containers": [{"name": "app", "image": "registry.example/app:1.0", "readinessProbe": PROBE}],
-}
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 
 
 def write_json(name: str, content: object) -> Path:
@@ -142,16 +138,39 @@ class Cluster:
             list(pool.map(run, range(lanes)))
 
     def create(self, pods: Sequence[str]) -> None:
-        self.for_each(
-            pods, lambda pod: ("POST", PODS, {"metadata": {"name": pod}, "spec": POD_SPEC})
-        )
+        self.for_each(pods, lambda pod: ("POST", PODS, typical_pod(pod, NODE)))
         self.processes.require("new pods", lambda: self.watch.present.issuperset(pods), 60)
 
     def ask_to_delete(self, pods: Sequence[str]) -> None:
         """Sets their deletion timestamps. The rest is up to the node."""
         self.for_each(pods, lambda pod: ("DELETE", f"{PODS}/{pod}", None))
 
+    def fail_writes_to(self, pods: Sequence[str]) -> None:
+        """Puts their statuses behind a webhook that is down, until the pods are removed."""
+        marked = {"labels": {"behind": "webhook"}}
+        self.for_each(pods, lambda pod: ("PATCH", f"{PODS}/{pod}", {"metadata": marked}))
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"]}
+        webhook = {
+            "name": "down.example.test",
+            "clientConfig": {"url": f"https://127.0.0.1:{UNUSED_PORT}"},
+            "objectSelector": {"matchLabels": marked["labels"]},
+            "rules": [rule | {"resources": ["pods/status"]}],
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        self.api("POST", WEBHOOKS, {"metadata": {"name": "down"}, "webhooks": [webhook]})
+
+        def fails() -> bool:
+            try:
+                self.api("PATCH", f"{PODS}/{pods[0]}/status?dryRun=All", {"status": {}})
+            except RuntimeError as error:
+                return "failed calling webhook" in str(error)
+            return False
+
+        self.processes.require("the webhook", fails, 30)
+
     def remove_all_pods(self) -> None:
+        self.api("DELETE", WEBHOOKS)
         self.api("DELETE", PODS + "?gracePeriodSeconds=0")
         self.processes.require("the pods to go", lambda: not self.watch.present, 60)
 

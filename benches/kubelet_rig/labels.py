@@ -1,10 +1,11 @@
 """The words and units that the report and the plot share."""
 
-from plan import FIFO, FLOOR, KUBELET, PODSTATUS, TASKS, Plan
+from plan import FIFO, FLOOR, KUBELET, PATCHING, PODSTATUS, TASKS, Plan
 from results import Sample
 
 WRITER_NAMES = {
     PODSTATUS: "podstatus",
+    PATCHING: "podstatus, patch",
     KUBELET: "kubelet",
     FIFO: "FIFO, 10 workers",
     TASKS: "task per update",
@@ -13,16 +14,18 @@ WRITER_NAMES = {
 
 
 def scenario_names(plan: Plan) -> dict[str, str]:
-    one = f"One of {plan.large_node} turns Ready, the rest"
+    one = f"A pod turns Ready while {plan.crowd}"
     return {
         "small-burst": f"{plan.small_node} pods flip Ready at once",
-        "large-burst": f"{plan.large_node} pods flip Ready at once",
+        "cold-burst": f"{plan.small_node} pods flip Ready at once, from an idle start",
+        "large-burst": f"{plan.large_burst} pods flip Ready at once",
         "flap": f"{one} flap",
+        "failing": f"{one} fail behind a webhook",
         "routine": f"{one} make routine changes",
         "deletion": f"{one} are being deleted",
         "idle": "One pod on an idle node",
         "repair": "Repair of an outside Ready=False",
-        "succession": f"{plan.subjects} pods change twice in a row",
+        "succession": f"{plan.samples // 4} pods change twice in a row",
     }
 
 

@@ -3,25 +3,28 @@
 from dataclasses import dataclass
 
 KUBELET, PODSTATUS, FIFO, TASKS, FLOOR = "kubelet", "podstatus", "fifo", "task-per-update", "floor"
-WRITERS = (KUBELET, PODSTATUS, FIFO, TASKS, FLOOR)
-PEERS = (KUBELET, FIFO, TASKS)
+PATCHING = "podstatus-patch"
+OURS = (PODSTATUS, PATCHING)
+WRITERS = (KUBELET, *OURS, FIFO, TASKS, FLOOR)
 
 # The writers that each scenario applies to.
 SCENARIOS = {
     "idle": WRITERS,
     "small-burst": WRITERS,
+    "cold-burst": WRITERS,
     "succession": (PODSTATUS, FIFO, TASKS),
     "repair": (KUBELET, PODSTATUS),
     "large-burst": WRITERS,
     "flap": (KUBELET, PODSTATUS, FIFO, TASKS),
+    "failing": (PODSTATUS, FIFO, TASKS),
     "routine": (PODSTATUS, FIFO, TASKS),
     "deletion": (PODSTATUS, FIFO, TASKS),
 }
 
 # Each group has new pods and a new writer. A crowd comes last in its group: it leaves a backlog,
 # and a history of writes that would make the next crowd easier to tell from the subjects.
-SMALL_GROUP = ("idle", "small-burst", "succession", "repair")
-GROUPS = (SMALL_GROUP, ("large-burst", "flap"), ("routine",), ("deletion",))
+SMALL_GROUP = ("idle", "small-burst", "succession", "repair", "cold-burst")
+GROUPS = (SMALL_GROUP, ("large-burst", "flap"), ("failing",), ("routine",), ("deletion",))
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,14 @@ class Plan:
     per_second: int = 50
     burst: int = 100
     small_node: int = 110
-    large_node: int = 500
+    large_burst: int = 500
+    crowd: int = 450
     small_burst_rounds: int = 4
     kubelet_small_burst_rounds: int = 2
-    # Pods that are timed one by one, and the seconds over which they are spread.
-    subjects: int = 50
-    spread_s: float = 10
+    cold_burst_rounds: int = 5
+    # Changes that are timed one by one, and how many of them come in a second.
+    samples: int = 200
+    samples_a_second: float = 10
     crowd_period_s: float = 2
     # How long a crowd has been changing when the first subject turns Ready.
     crowd_lead_s: float = 6
@@ -46,13 +51,19 @@ class Plan:
     idle_s: float = 2
     kubelet_idle_s: float = 10
 
+    @property
+    def large_node(self) -> int:
+        return self.crowd + self.samples
+
 
 QUICK = Plan(
     small_node=30,
-    large_node=150,
+    large_burst=150,
+    crowd=144,
     small_burst_rounds=2,
-    subjects=6,
-    spread_s=1.5,
+    cold_burst_rounds=1,
+    samples=6,
+    samples_a_second=4,
     crowd_lead_s=4,
     patience_s=5,
     kubelet_patience_s=30,

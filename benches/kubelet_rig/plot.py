@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from labels import WRITER_NAMES, duration, scenario_names
-from plan import PODSTATUS
+from plan import OURS
 from results import Pool, Results
 
 WIDTH, LEFT, RIGHT, TOP = 760, 150, 630, 62
@@ -54,7 +54,7 @@ def groups(results: Results) -> Iterator[Group]:
 
 def row(writer: str, pool: Pool, scale: Scale, y: int) -> Iterator[str]:
     p50, p99 = pool.percentile(50), pool.percentile(99)
-    start, end, is_ours = scale.x(p50.ms), scale.x(p99.ms), writer == PODSTATUS
+    start, end, is_ours = scale.x(p50.ms), scale.x(p99.ms), writer in OURS
     weight = " b" if is_ours else ""
     yield text(LEFT - 10, y + 4, WRITER_NAMES[writer], "e" + weight)
     arrow = "h14m-5 -4l5 4l-5 4" if p99.is_lower_bound else ""

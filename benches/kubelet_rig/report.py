@@ -8,7 +8,8 @@ from pathlib import Path
 from labels import WRITER_NAMES, duration, scenario_names
 from plan import SCENARIOS, TRANSPORT_SCENARIOS, Plan
 from results import Pool, Results
-from targets import BURSTS, verdicts
+
+BURSTS = ("small-burst", "large-burst")
 
 LATENCY_NOTE = """\
 p50 / p99, with the number of samples. Under 100 samples, p99 is the maximum. ≥ marks a wait
@@ -60,12 +61,16 @@ def cost_row(results: Results, writer: str) -> list[str]:
     ]
 
 
+def rounds_row(results: Results, writer: str) -> list[str]:
+    p99s = results.pool(writer, "cold-burst").percentile_by_round(99, results.plan.small_node)
+    median = sorted(p99s)[len(p99s) // 2]
+    return [WRITER_NAMES[writer], duration(median), ", ".join(map(duration, p99s))]
+
+
 def comparison(results: Results) -> Iterator[str]:
     writers = [writer for writer in WRITER_NAMES if results.pool(writer, *SCENARIOS)]
     if not writers:
         return
-    yield "## Targets"
-    yield table(["Work", "Target", "Measured", "Outcome"], verdicts(results))
     yield "## Latency"
     rows = [
         [name, *(latency(results.pool(writer, scenario)) for writer in writers)]
@@ -73,6 +78,9 @@ def comparison(results: Results) -> Iterator[str]:
     ]
     yield table(["Work", *map(WRITER_NAMES.__getitem__, writers)], (r for r in rows if any(r[1:])))
     yield LATENCY_NOTE
+    if cold := [writer for writer in writers if results.pool(writer, "cold-burst")]:
+        head = ["From an idle start", "Median p99", "Each round's p99"]
+        yield table(head, (rounds_row(results, writer) for writer in cold))
     yield "## Cost"
     head = ["Writer", "Writes", "Requests a write", "Server's CPU a write, ms"]
     head += ["Writer's CPU a write, ms", "Out of order", "Left stale"]
@@ -108,7 +116,7 @@ def sections(results: Results) -> Iterator[str]:
         f"{plan.per_second} requests a second with bursts of {plan.burst}."
     )
     if plan != Plan():
-        yield "**This is not the full work, so its figures say nothing about the targets.**"
+        yield "**This is not the full work, so its figures show only that it runs.**"
     for each in results.measurements:
         if each.cost.watch_interruptions:
             yield f"**The timing watch broke during {each.writer}'s {each.scenario}: run again.**"

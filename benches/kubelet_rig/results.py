@@ -82,12 +82,19 @@ class Results:
         )
 
 
+def percentile(samples: list[Sample], percent: int) -> Sample:
+    """By nearest rank, so under 100 samples p99 is the maximum."""
+    up_to = sorted(samples)[: math.ceil(percent * len(samples) / 100)]
+    # A wait that was cut off at or below this rank might have ended above it.
+    return Sample(up_to[-1].ms, any(sample.is_lower_bound for sample in up_to))
+
+
 class Pool:
     """Measurements taken together. False if nothing was measured."""
 
     def __init__(self, measurements: Iterable[Measurement]) -> None:
         chosen = list(measurements)
-        self.samples = sorted(sample for each in chosen for sample in each.samples)
+        self.samples = [sample for each in chosen for sample in each.samples]
         self.costs = [each.cost for each in chosen]
         self.writes = sum(cost.writes for cost in self.costs)
 
@@ -95,10 +102,11 @@ class Pool:
         return bool(self.samples)
 
     def percentile(self, percent: int) -> Sample:
-        """By nearest rank, so under 100 samples p99 is the maximum."""
-        up_to = self.samples[: math.ceil(percent * len(self.samples) / 100)]
-        # A wait that was cut off at or below this rank might have ended above it.
-        return Sample(up_to[-1].ms, any(sample.is_lower_bound for sample in up_to))
+        return percentile(self.samples, percent)
+
+    def percentile_by_round(self, percent: int, size: int) -> list[Sample]:
+        starts = range(0, len(self.samples), size)
+        return [percentile(self.samples[start : start + size], percent) for start in starts]
 
     def a_write(self, amounts: Iterable[float]) -> float:
         return sum(amounts) / self.writes if self.writes else math.nan

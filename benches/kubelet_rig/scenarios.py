@@ -25,7 +25,9 @@ class Scenarios:
         self.cluster, self.watch, self.processes = cluster, cluster.watch, cluster.processes
         self.plan, self.writer, self.pods = plan, writer, pods
         self.random = random.Random(0)
-        self.subjects = self.random.sample(pods, plan.subjects)
+        # A small node has fewer pods than samples are wanted, so each subject is timed repeatedly.
+        self.passes = 1 if len(pods) == plan.large_node else 2
+        self.subjects = self.random.sample(pods, plan.samples // self.passes)
         self.crowd = [pod for pod in pods if pod not in self.subjects]
 
     def run(self, name: str) -> list[Sample]:
@@ -35,7 +37,7 @@ class Scenarios:
     def idle(self) -> list[Sample]:
         """One pod changes, and nothing else is waiting."""
         samples = []
-        for pod in self.subjects[: len(self.subjects) // 2]:
+        for pod in self.subjects:
             for ready in False, True:
                 samples += self.flip([pod], ready)
                 time.sleep(IDLE_ROUND_TRIPS * self.plan.round_trip_ms / 1000)
@@ -47,20 +49,33 @@ class Scenarios:
             return self.bursts(self.plan.small_burst_rounds)
         return self.bursts(self.plan.kubelet_small_burst_rounds)
 
+    def cold_burst(self) -> list[Sample]:
+        """Each round finds one connection open: that of the writer's watch, or of its list."""
+        return self.bursts(self.plan.cold_burst_rounds, is_cold=True)
+
     def large_burst(self) -> list[Sample]:
         return self.bursts(1)
 
     def succession(self) -> list[Sample]:
         """Some pods change twice in a row. Timed to the second change."""
-        for pod in self.subjects:
+        # Half the subjects at a time, so that all their changes fit in the budget's burst.
+        halves = self.subjects[::2], self.subjects[1::2]
+        rounds = [(pods, 2 * (at + 1)) for at in range(self.passes) for pods in halves]
+        return [sample for pods, last in rounds for sample in self.revise_twice(pods, last)]
+
+    def revise_twice(self, pods: Sequence[str], last: int) -> list[Sample]:
+        for pod in pods:
             self.agent().change([pod], "revise")
             self.agent().change([pod], "revise")
-        samples = self.time(self.writer.changed_at(self.subjects), lambda e: e.revision == 2)
+        samples = self.time(self.writer.changed_at(pods), lambda event: event.revision == last)
         self.settle()
         return samples
 
     def repair(self) -> list[Sample]:
         """Another client sets Ready=False. Timed from that event to the one that undoes it."""
+        return [sample for _ in range(self.passes) for sample in self.repair_each_once()]
+
+    def repair_each_once(self) -> list[Sample]:
         began = time.time()
         for pod in self.one_by_one():
             self.cluster.mark_not_ready(pod)
@@ -79,6 +94,11 @@ class Scenarios:
         self.writer.flap(self.crowd, self.plan.crowd_period_s)
         return self.subjects_turn_ready(self.plan.crowd_lead_s)
 
+    def failing(self) -> list[Sample]:
+        """As `flap`, but every write of the crowd fails."""
+        self.cluster.fail_writes_to(self.crowd)
+        return self.flap()
+
     def routine(self) -> list[Sample]:
         self.withdraw_subjects()
         self.agent().change(self.crowd, "revise", self.plan.crowd_period_s)
@@ -90,10 +110,12 @@ class Scenarios:
         self.agent().change(self.crowd, "stop")
         return self.subjects_turn_ready(DELETION_LEAD_S)
 
-    def bursts(self, rounds: int) -> list[Sample]:
-        samples = []
+    def bursts(self, rounds: int, is_cold: bool = False) -> list[Sample]:
+        samples, pods = [], self.pods[: self.plan.large_burst]
         for round_ in range(rounds):
-            samples += self.flip(self.pods, ready=round_ % 2 == 1)
+            if is_cold and isinstance(self.writer, Agent):
+                self.writer.restart()
+            samples += self.flip(pods, ready=round_ % 2 == 1)
             self.settle()
         return samples
 
@@ -112,7 +134,7 @@ class Scenarios:
 
     def one_by_one(self) -> Iterator[str]:
         """Each subject at a random moment of its own slot, so as not to beat with the budget."""
-        began, slot = time.monotonic(), self.plan.spread_s / len(self.subjects)
+        began, slot = time.monotonic(), 1 / self.plan.samples_a_second
         for place, pod in enumerate(self.subjects):
             due = began + (place + self.random.random()) * slot
             time.sleep(max(0, due - time.monotonic()))
