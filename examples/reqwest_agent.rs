@@ -2,7 +2,7 @@
 //!
 //! It reports every pod bound to that node as running, so use a node that has no real agent.
 
-use podstatus::{Config, Transport, Writer, interop, status};
+use podstatus::{Config, Transport, Writer, interop};
 use reqwest::{Certificate, Client, Method};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -72,8 +72,7 @@ async fn main() -> Result<()> {
 }
 
 fn sync(writer: &Writer, own: &Pod) -> Result<()> {
-    let pod = interop::pod(own)?;
-    let handle = writer.track(&pod)?;
+    let handle = writer.track(&interop::pod(own)?)?;
     if own.metadata["deletionTimestamp"].is_string() {
         handle.finish();
         return Ok(());
@@ -83,6 +82,6 @@ fn sync(writer: &Writer, own: &Pod) -> Result<()> {
         json!({"name": container["name"], "containerID": id, "ready": true, "state": {"running": {}}})
     });
     let seen = Status { container_statuses: running.collect() };
-    handle.publish(status::derive(&pod, interop::status(&seen)?))?;
+    handle.report(interop::status(&seen)?)?;
     Ok(())
 }

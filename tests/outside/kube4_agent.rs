@@ -3,7 +3,7 @@
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodStatus};
 use kube::runtime::{WatchStreamExt, watcher, watcher::Event};
-use podstatus::{Config, Feed, Transport, Writer, interop, status};
+use podstatus::{Config, Feed, Transport, Writer, interop};
 use std::time::Duration;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -47,7 +47,7 @@ fn on_event(writer: &Writer, feed: &mut Feed, event: Event<Pod>) -> Result<()> {
             if own.metadata.deletion_timestamp.is_some() {
                 handle.finish();
             } else {
-                handle.publish(status::derive(&pod, interop::status(&running(&own))?))?;
+                handle.report(interop::status(&running(&own))?)?;
             }
         }
     }
