@@ -7,6 +7,7 @@ use super::conditions::SANDBOX_READY;
 use super::containers::{self, is_running, still_runs};
 use super::ending::{is_terminal, terminal_phase};
 use super::index::{Specs, Statuses};
+use super::normalise::normalise;
 use super::probe::Pending;
 use super::reported::{Reported, recall_last_run, sort_into_lists, without_its_sandbox};
 use super::spec::Kind;
@@ -54,6 +55,8 @@ impl Accepted {
     ) -> Result<Self, Refusal> {
         let specs = Specs::of(pod.spec);
         sort_into_lists(&mut given, &specs);
+        // A name that came in two lists is now twice in one.
+        normalise(&mut given, pod.spec);
         let nothing = PodStatus::default();
         let previous = self.status().unwrap_or(&nothing);
         let earlier = Statuses::of(previous);

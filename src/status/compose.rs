@@ -77,7 +77,9 @@ fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Merged {
     if let Some(phase) = ended_in.filter(|_| has_spoken(accepted)) {
         if is_held(status, accepted, pod) && conditions::get(status, READY).is_none() {
             // Nothing else would show that this pod is on its way out.
-            implied::derive_readiness(status, pod.spec);
+            implied::ended(READY, phase)
+                .into_iter()
+                .for_each(|ready| conditions::put(status, ready));
         }
         ending::withdraw_readiness(status, phase);
     }

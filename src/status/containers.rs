@@ -117,6 +117,10 @@ pub(super) fn unknown_exit(
     })
 }
 
+pub(super) fn has_unknown_exit(container: &ContainerStatus) -> bool {
+    terminated(container).is_some_and(|exit| exit.reason.as_deref() == Some(STATUS_UNKNOWN))
+}
+
 /// The state of a container that the runtime does not have.
 pub(super) fn not_created(spec: &Spec) -> ContainerState {
     let has_init = !spec.init_containers.is_empty();

@@ -31,7 +31,7 @@ pub(super) fn merge(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Mer
     let Some(published) = &accepted.published else {
         return Merged { status: baseline(pod), ..Merged::default() };
     };
-    let mut merged = Merged::from(published, pod, basis);
+    let mut merged = Merged::from(published, accepted.finished, pod, basis);
     merged.add_stored_containers(accepted, published, pod);
 
     let status = &mut merged.status;
@@ -59,8 +59,8 @@ fn baseline(pod: &Context<'_>) -> PodStatus {
 }
 
 impl Merged {
-    fn from(published: &Published, pod: &Context<'_>, basis: Basis) -> Self {
-        let mut status = rederive::own_status(published, pod);
+    fn from(published: &Published, is_finished: bool, pod: &Context<'_>, basis: Basis) -> Self {
+        let mut status = rederive::own_status(published, is_finished, pod);
         let mut doubt = None;
         match basis {
             Basis::All => {}

@@ -36,8 +36,9 @@ pub(super) fn normalise(status: &mut PodStatus, spec: &Spec) {
             match kind {
                 Kind::Init => {
                     let specs = Specs::of(spec);
-                    list.sort_by_key(|found| {
-                        specs.position(kind, &found.name).unwrap_or(usize::MAX)
+                    let position = |name: &str| specs.position(kind, name).unwrap_or(usize::MAX);
+                    list.sort_by(|a, b| {
+                        (position(&a.name), &a.name).cmp(&(position(&b.name), &b.name))
                     })
                 }
                 _ => list.sort_by(|a, b| a.name.cmp(&b.name)),

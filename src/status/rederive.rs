@@ -12,7 +12,7 @@ use super::{carry, conditions};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
 /// The published status, with what only the server's copy can tell about its containers.
-pub(super) fn own_status(published: &Published, pod: &Context<'_>) -> PodStatus {
+pub(super) fn own_status(published: &Published, is_finished: bool, pod: &Context<'_>) -> PodStatus {
     let mut status = PodStatus::clone(&published.status);
     if let Some(reported) = published.reported() {
         let specs = Specs::of(pod.spec);
@@ -20,8 +20,13 @@ pub(super) fn own_status(published: &Published, pod: &Context<'_>) -> PodStatus 
         reported.judge(&mut status, &specs, &stored);
         reported::sort_into_lists(&mut status, &specs);
         for (kind, container) in containers::all_mut(&mut status) {
-            if let Some(old) = stored.get(kind, &container.name) {
-                reported::recall_last_run(container, old);
+            match stored.get(kind, &container.name) {
+                // That exit is the one that `finish` made up for this very wait.
+                Some(old) if is_finished && containers::has_unknown_exit(old) => {
+                    container.last_state = container.last_state.take().or(old.last_state.clone());
+                }
+                Some(old) => reported::recall_last_run(container, old),
+                None => {}
             }
         }
         keep_stored_sandbox(&mut status, reported, published, pod);

@@ -203,7 +203,9 @@ pub(super) fn recall_last_run(container: &mut ContainerStatus, earlier: &Contain
     if is_waiting(container) && !has_run(container) {
         let lost = || containers::unknown_exit(earlier, KILLED, "The runtime lost this container");
         let exit = last_exit(earlier).cloned().map(containers::ended_in);
-        container.last_state = exit.or_else(|| is_running(earlier).then(lost));
+        if let Some(end) = exit.or_else(|| is_running(earlier).then(lost)) {
+            container.last_state = Some(end);
+        }
     }
 }
 
