@@ -1,4 +1,4 @@
-//! Pure rules on [`PodStatus`]: helpers that derive a status as the kubelet does, and the types
+//! Pure rules on a `PodStatus`: helpers that derive a status as the kubelet does, and the types
 //! that describe a change or a refusal.
 //!
 //! ```
