@@ -11,6 +11,7 @@ mod connection;
 mod controllers;
 mod examples;
 mod explaining;
+mod fleet;
 mod helpers;
 mod isolation;
 mod lifecycles;
