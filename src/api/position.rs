@@ -11,6 +11,8 @@ pub(super) struct Position {
     /// Empty before the first list.
     pub(super) version: String,
     last_change: Change,
+    /// What lists that broke half-way have shown. The next must not be older.
+    half_listed: String,
 }
 
 /// The node's newest change.
@@ -38,12 +40,16 @@ impl Position {
 
     /// A list will show every pod again, and may leave out the one that changed last.
     pub(super) fn before_list(&mut self) {
+        if View::compare_versions(&self.last_change.version, &self.half_listed).is_gt() {
+            self.half_listed.clone_from(&self.last_change.version);
+        }
         if self.last_change.pod.is_some() {
-            self.forget_changes();
+            self.last_change = Change::default();
         }
     }
 
     pub(super) fn forget_changes(&mut self) {
+        self.half_listed.clear();
         self.last_change = Change::default();
     }
 
@@ -60,7 +66,24 @@ impl Position {
 
     /// The version that a list must reach, so as to undo nothing that is known.
     pub(super) fn floor(&self, newest_answer: &str) -> String {
-        let known = [&self.version, &self.last_change.version, newest_answer];
+        let known = [&self.version, &self.last_change.version, &self.half_listed, newest_answer];
         known.into_iter().max_by(|a, b| View::compare_versions(a, b)).unwrap_or_default().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_floor_does_not_fall_however_many_lists_fail() {
+        let pod =
+            r#"{"metadata": {"uid": "u", "namespace": "a", "name": "b", "resourceVersion": "95"}}"#;
+        let mut position = Position { version: "80".into(), ..Position::default() };
+        position.saw(&serde_json::from_str(pod).unwrap());
+        (0..2).for_each(|_| position.before_list());
+        assert_eq!(position.floor(""), "95");
+        position.forget_changes();
+        assert_eq!(position.floor(""), "80");
     }
 }

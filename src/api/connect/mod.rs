@@ -9,6 +9,7 @@ mod plain;
 #[cfg(feature = "http2")]
 mod pool;
 mod proxy;
+mod redact;
 mod renewal;
 
 #[cfg(feature = "http2")]
@@ -21,6 +22,7 @@ use super::transport::{Answer, BoxError, Carrier, box_body};
 use crate::ConfigError;
 use futures_util::future::BoxFuture;
 use http::Request;
+use redact::without_plugin_output;
 use renewal::{Built, Renewing};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -75,12 +77,16 @@ impl From<kube::Client> for Transport {
 impl Carrier for kube::Client {
     fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer> {
         // Only `send` shows the headers, where `Retry-After` is.
-        Box::pin(async { Ok(box_body(kube::Client::send(self, request.map(Into::into)).await?)) })
+        Box::pin(async {
+            let answer = kube::Client::send(self, request.map(Into::into)).await;
+            answer.map(box_body).map_err(|error| without_plugin_output(error.into()))
+        })
     }
 }
 
 fn build_contained(config: &kube::Config) -> Result<Built, BoxError> {
     // rustls panics if the application has chosen no crypto provider, or two.
     let advice = "TLS is not set up: enable one of kube's features `ring` and `aws-lc-rs`";
-    catch_unwind(AssertUnwindSafe(|| build(config))).unwrap_or_else(|_| Err(advice.into()))
+    let built = catch_unwind(AssertUnwindSafe(|| build(config)));
+    built.unwrap_or_else(|_| Err(advice.into())).map_err(without_plugin_output)
 }

@@ -3,6 +3,7 @@
 //! A certificate belongs to a connection, so new credentials mean a new client. Requests that are
 //! under way end on the old one.
 
+use super::redact::without_plugin_output;
 use crate::api::transport::{Answer, BoxError, Carrier};
 use crate::lock;
 use futures_util::future::BoxFuture;
@@ -10,12 +11,17 @@ use http::{Request, StatusCode};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
-use tokio::{task::spawn_blocking, time::Instant};
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, timeout},
+};
 
 /// A request reads the credentials' files if none has for this long.
 const FILE_CHECK_GAP: Duration = Duration::from_secs(1);
 /// The least time between two builds, each of which may run a plugin.
 const BUILD_GAP: Duration = Duration::from_secs(2);
+/// How long a request waits for a renewal. A plugin may hang while the old credentials still work.
+const RENEWAL_PATIENCE: Duration = Duration::from_secs(5);
 /// A plugin is asked again when this part of its certificate's time has passed.
 const RENEW_AT: f64 = 0.8;
 
@@ -56,8 +62,10 @@ struct Client {
     /// A digest of the files, read before the build.
     files: u64,
     renew_at: Option<SystemTime>,
-    /// It must be replaced whatever the files hold.
+    /// Its connections may be dead, so it must be replaced whatever the files hold.
     is_spoilt: bool,
+    /// So must it while its last answer was a 401, if a plugin may have better credentials.
+    was_turned_down: bool,
 }
 
 /// When a renewal has to happen.
@@ -104,12 +112,18 @@ impl Renewing {
         }
     }
 
-    /// The server turned down the credentials of the client of that time.
-    fn on_unauthorized(&self, since: Instant) {
+    /// The server answered the client of that time.
+    fn on_answer(&self, status: StatusCode, since: Instant) {
         let auth = &self.0.config.auth_info;
+        let has_plugin = auth.exec.is_some()
+            || (auth.auth_provider.is_some() && !keeps_a_refresh_token(&self.0.config));
         let mut state = lock(&self.0.state);
-        if state.client.since == since {
-            state.client.is_spoilt |= auth.exec.is_some() || auth.auth_provider.is_some();
+        if state.client.since != since {
+            return;
+        }
+        let is_turned_down = status == StatusCode::UNAUTHORIZED;
+        state.client.was_turned_down = is_turned_down && has_plugin;
+        if is_turned_down {
             state.check_files_at = state.check_files_at.map(|_| Instant::now());
         }
     }
@@ -118,22 +132,21 @@ impl Renewing {
 impl Carrier for Renewing {
     fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer> {
         Box::pin(async {
-            self.renew_if_due().await;
+            _ = timeout(RENEWAL_PATIENCE, self.renew_if_due()).await;
             let (carrier, since) = {
                 let client = &lock(&self.0.state).client;
                 (client.built.carrier.clone(), client.since)
             };
-            let answer = carrier.send(request).await?;
-            if answer.status() == StatusCode::UNAUTHORIZED {
-                self.on_unauthorized(since);
-            }
+            let answer = carrier.send(request).await.map_err(without_plugin_output)?;
+            self.on_answer(answer.status(), since);
             Ok(answer)
         })
     }
 
     fn timed_out(&self, began: Instant) {
         let client = &mut lock(&self.0.state).client;
-        client.is_spoilt |= !client.built.heals && client.since <= began;
+        client.is_spoilt |=
+            !client.built.heals && client.since <= began && !keeps_a_refresh_token(&self.0.config);
         client.built.carrier.timed_out(began);
     }
 }
@@ -181,7 +194,10 @@ impl State {
         let has_passed = |time: Option<SystemTime>| time.is_some_and(|time| time <= wall);
         if now < self.no_build_before {
             Due::Never
-        } else if self.client.is_spoilt || has_passed(self.client.built.expires) {
+        } else if self.client.is_spoilt
+            || self.client.was_turned_down
+            || has_passed(self.client.built.expires)
+        {
             Due::BeforeSending
         } else if has_passed(self.client.renew_at) {
             Due::InBackground
@@ -198,8 +214,20 @@ impl Client {
             wall + expires.duration_since(wall).unwrap_or_default().mul_f64(RENEW_AT)
         };
         let renew_at = built.expires.map(renew_at);
-        Self { built, since: Instant::now(), files, renew_at, is_spoilt: false }
+        Self {
+            built,
+            since: Instant::now(),
+            files,
+            renew_at,
+            is_spoilt: false,
+            was_turned_down: false,
+        }
     }
+}
+
+/// kube renews such a token in memory alone. A new client would begin with the one that is spent.
+fn keeps_a_refresh_token(config: &kube::Config) -> bool {
+    config.auth_info.auth_provider.as_ref().is_some_and(|provider| provider.name == "oidc")
 }
 
 fn files_of(config: &kube::Config) -> impl Iterator<Item = &String> {
@@ -259,6 +287,33 @@ mod tests {
         assert_eq!(accepted.load(SeqCst), pooled + 1);
         client.timed_out(began);
         assert!(!lock(&client.0.state).client.is_spoilt, "that was the old client's request");
+    }
+
+    #[tokio::test]
+    async fn a_401_stands_only_until_the_next_answer_and_never_costs_a_refresh_token() {
+        for (provider, is_rebuilt) in [("gcp", true), ("oidc", false)] {
+            let (mut config, _) = server().await;
+            config.auth_info.auth_provider =
+                serde_json::from_value(serde_json::json!({"name": provider})).unwrap();
+            let without_provider: Build = |config| {
+                plain::build(&kube::Config { auth_info: Default::default(), ..config.clone() })
+            };
+            let client = Renewing::new(config, without_provider).unwrap();
+            let since = lock(&client.0.state).client.since;
+            client.on_answer(StatusCode::UNAUTHORIZED, since);
+            assert_eq!(client.0.due() == Due::BeforeSending, is_rebuilt, "{provider}");
+            client.on_answer(StatusCode::OK, since);
+            assert_eq!(client.0.due(), Due::Never);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_request_does_not_wait_for_ever_for_a_renewal() {
+        let client = Renewing::new(server().await.0, plain::build).unwrap();
+        client.timed_out(Instant::now());
+        let _a_renewal_that_hangs = client.0.renewing.lock().await;
+        let answer = timeout(12 * RENEWAL_PATIENCE, client.send(Request::new(Vec::new()))).await;
+        assert_eq!(answer.unwrap().unwrap().status(), StatusCode::NO_CONTENT);
     }
 
     #[tokio::test]
