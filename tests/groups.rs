@@ -290,3 +290,42 @@ async fn a_held_group_writes_nothing_until_it_is_released() {
     sleep(2 * ROUND_TRIP).await;
     assert_eq!((handle.delay(), rig.take_log().len()), (None, 1));
 }
+
+/// Asks for a Critical permit again and again, and returns its longest wait so far.
+fn keep_heartbeat(group: &Group<Key, Fate>) -> Arc<Mutex<Duration>> {
+    let (group, longest) = (group.clone(), Arc::<Mutex<Duration>>::default());
+    let record = longest.clone();
+    tokio::spawn(async move {
+        loop {
+            let began = Instant::now();
+            let mut permit = std::pin::pin!(group.permit(Level::Critical));
+            while tokio::time::timeout(SECOND / 10, &mut permit).await.is_err() {
+                let mut longest = record.lock().unwrap();
+                *longest = began.elapsed().max(*longest);
+            }
+            sleep(SECOND).await;
+        }
+    });
+    longest
+}
+
+#[tokio::test(start_paused = true)]
+async fn heartbeats_that_exceed_the_budget_starve_no_permit_and_no_busy_groups_heartbeat() {
+    let rig = Rig::start(Config::default().budget(Budget::new(10.0, 1)), 30);
+    let longest: Vec<_> = rig.groups.iter().map(keep_heartbeat).collect();
+    rig.publish_many(0, 1000, Fate::Stored);
+    sleep(10 * SECOND).await;
+    let lists = rig.groups.iter().map(|group| group.permit(Level::High));
+    tokio::time::timeout(MINUTE, futures_util::future::join_all(lists)).await.unwrap();
+    assert!(longest.iter().all(|wait| *wait.lock().unwrap() < 5 * SECOND));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_fails_briefly_does_not_queue_behind_those_that_always_do() {
+    let rig = Rig::start(Config::default(), 51);
+    (1..51).for_each(|group| rig.publish_many(group, 5, Fate::Failed));
+    sleep(MINUTE).await;
+    rig.publish_many(0, 2, Fate::Failed);
+    sleep(2 * ROUND_TRIP).await;
+    assert!(rig.wait_of((0, 0)).await <= 3 * SECOND);
+}

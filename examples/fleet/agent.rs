@@ -8,15 +8,20 @@ use podstatus::kube::ResourceExt;
 use podstatus::status::Report;
 use podstatus::{Error, Node, PodEvent, PodEvents, Transport, Writer};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, time::Duration};
 
 pub(crate) const EXIT_ANNOTATION: &str = "pretend/exit";
 
 /// Adds the node, and runs its pods and its heartbeat until the writer stops.
-pub(crate) fn start(writer: &Writer, name: &str, transport: Transport) -> Result<(), Failure> {
+pub(crate) fn start(
+    writer: &Writer,
+    name: &str,
+    transport: Transport,
+    lease_interval: Duration,
+) -> Result<(), Failure> {
     let node = writer.add_node(name, transport.clone())?;
     tokio::spawn(run_pods(node.clone(), node.pod_events()?));
-    tokio::spawn(lease::keep(node, transport.kube_client()));
+    tokio::spawn(lease::keep(node, transport.kube_client(), lease_interval));
     Ok(())
 }
 

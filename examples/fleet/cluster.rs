@@ -1,27 +1,39 @@
 //! Serves the nodes of a folder of kubeconfigs.
 
-use crate::{Failure, agent, report};
+use crate::{Failure, agent, lease, report};
+use futures_util::future::join_all;
 use podstatus::kube::config::{KubeConfigOptions, Kubeconfig};
 use podstatus::{Transport, Writer, kube};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use tokio::task::spawn_blocking;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(5);
 
-pub(crate) async fn serve(writer: &Writer, folder: &Path) -> Result<(), Failure> {
+pub(crate) async fn serve(writer: &Writer, folder: &Path, rate: f64) -> Result<(), Failure> {
     let stop = stop_signal()?;
     let found = kubeconfigs_in(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
-    for path in found {
+    let lease_interval = lease::interval(found.len(), rate);
+    // Side by side, since a node's exec plugin may hang.
+    let start_all = join_all(found.iter().map(async |path| {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        if let Err(error) = start_node(writer, &name, &path).await {
-            eprintln!("node {name}: cannot use {}: {error}", path.display());
+        let transport = connect(&name, path).await;
+        let started = transport.and_then(|to| agent::start(writer, &name, to, lease_interval));
+        started
+            .inspect_err(|error| eprintln!("node {name}: cannot use {}: {error}", path.display()))
+    }));
+    let none_started = async {
+        if start_all.await.iter().any(Result::is_ok) {
+            std::future::pending::<()>().await;
+        }
+    };
+    tokio::select! {
+        _ = report::with_progress(writer, PROGRESS_EVERY, "serving", stop) => {}
+        () = none_started => {
+            return Err(format!("{} has no NAME.kubeconfig that can be used", folder.display()).into());
         }
     }
-    if writer.nodes().is_empty() {
-        return Err(format!("{} has no NAME.kubeconfig that can be used", folder.display()).into());
-    }
-    report::with_progress(writer, PROGRESS_EVERY, "serving", stop).await;
     for unconfirmed in writer.shutdown(SHUTDOWN_DEADLINE).await {
         eprintln!("{unconfirmed}");
     }
@@ -37,12 +49,12 @@ fn kubeconfigs_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-async fn start_node(writer: &Writer, name: &str, path: &Path) -> Result<(), Failure> {
+async fn connect(name: &str, path: &Path) -> Result<Transport, Failure> {
     let (file, defaults) = (Kubeconfig::read_from(path)?, KubeConfigOptions::default());
     let config = kube::Config::from_custom_kubeconfig(file, &defaults).await?;
     // The transport's log lines stay in this span.
     let span = tracing::warn_span!("transport", node = name);
-    agent::start(writer, name, span.in_scope(|| Transport::from_kube_config(config))?)
+    Ok(spawn_blocking(move || span.in_scope(|| Transport::from_kube_config(config))).await??)
 }
 
 #[cfg(unix)]

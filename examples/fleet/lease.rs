@@ -9,15 +9,20 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 /// The kubelet's figures.
-const DURATION_SECONDS: i32 = 40;
-const INTERVAL: Duration = Duration::from_secs(10);
+const USUAL_INTERVAL: Duration = Duration::from_secs(10);
+const INTERVALS_A_LEASE_LASTS: u32 = 4;
+
+/// Longer than usual if the heartbeats would otherwise take over half of the budget.
+pub(crate) fn interval(nodes: usize, requests_a_second: f64) -> Duration {
+    USUAL_INTERVAL.max(Duration::from_secs_f64(2.0 * nodes as f64 / requests_a_second))
+}
 
 /// Creates the node's Lease and renews it, until the node is shut down.
-pub(crate) async fn keep(node: Node, client: kube::Client) {
+pub(crate) async fn keep(node: Node, client: kube::Client, interval: Duration) {
     let leases = Api::<Lease>::namespaced(client, "kube-node-lease");
     let mut is_failing = false;
     while node.permit(Level::Critical).await.is_ok() {
-        let failure = match timeout(INTERVAL, renew(&leases, node.name())).await {
+        let failure = match timeout(USUAL_INTERVAL, renew(&leases, node.name(), interval)).await {
             Ok(renewed) => renewed.err().map(|error| error.to_string()),
             Err(_) => Some("no answer".to_owned()),
         };
@@ -26,16 +31,16 @@ pub(crate) async fn keep(node: Node, client: kube::Client) {
         }
         is_failing = failure.is_some();
         // Nodes that start together drift apart.
-        sleep(INTERVAL.mul_f64(0.8 + 0.2 * fastrand::f64())).await;
+        sleep(interval.mul_f64(0.8 + 0.2 * fastrand::f64())).await;
     }
 }
 
-async fn renew(leases: &Api<Lease>, node: &str) -> kube::Result<Lease> {
+async fn renew(leases: &Api<Lease>, node: &str, interval: Duration) -> kube::Result<Lease> {
     let lease = Lease {
         metadata: ObjectMeta { name: Some(node.to_owned()), ..ObjectMeta::default() },
         spec: Some(LeaseSpec {
             holder_identity: Some(node.to_owned()),
-            lease_duration_seconds: Some(DURATION_SECONDS),
+            lease_duration_seconds: (interval * INTERVALS_A_LEASE_LASTS).as_secs().try_into().ok(),
             renew_time: Some(MicroTime(Timestamp::now())),
             ..LeaseSpec::default()
         }),

@@ -47,15 +47,17 @@ enum Form {
 }
 
 impl Options {
+    fn rate(&self) -> f64 {
+        self.qps.unwrap_or(if self.kubeconfigs.is_some() { 500.0 } else { f64::INFINITY })
+    }
+
     fn budget(&self) -> Budget {
-        let usual = if self.kubeconfigs.is_some() { 500.0 } else { f64::INFINITY };
-        let rate = self.qps.unwrap_or(usual);
+        let rate = self.rate();
         Budget::new(rate, self.burst.unwrap_or((2.0 * rate).ceil() as u32))
     }
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> std::io::Result<ExitCode> {
     let options = Options::parse();
     // kube logs an error of its own for every failed request.
     let is_ours = |line: &tracing::Metadata<'_>| line.target().starts_with("podstatus");
@@ -63,13 +65,17 @@ async fn main() -> ExitCode {
         .with_max_level(Level::WARN)
         .with_writer(std::io::stderr.with_filter(is_ours));
     log.init();
-    match run(options).await {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(run(options));
+    // An exec plugin that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    Ok(match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("fleet: {error}");
             ExitCode::FAILURE
         }
-    }
+    })
 }
 
 async fn run(options: Options) -> Result<(), Failure> {
@@ -80,7 +86,7 @@ async fn run(options: Options) -> Result<(), Failure> {
     let config = Config::for_feeds().budget(options.budget()).max_in_flight(256);
     let writer = Writer::for_nodes(config.write_strategy(strategy))?;
     match &options.kubeconfigs {
-        Some(folder) => cluster::serve(&writer, folder).await,
-        None => simulation::run(&writer, options.nodes, options.pods).await,
+        Some(folder) => cluster::serve(&writer, folder, options.rate()).await,
+        None => simulation::run(&writer, options.nodes, options.pods, options.rate()).await,
     }
 }

@@ -1,7 +1,7 @@
 //! Takes pods through their lives on the stand-in, and checks how each ends.
 
 use crate::agent::{self, EXIT_ANNOTATION};
-use crate::{Failure, report};
+use crate::{Failure, lease, report};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use podstatus::k8s_openapi::api::core::v1::{Pod, PodStatus};
 use podstatus::kube::api::{Api, DeleteParams, Patch, PatchParams, PostParams};
@@ -33,11 +33,16 @@ fn pod_name(pod: u32) -> String {
     format!("pod-{pod}")
 }
 
-pub(crate) async fn run(writer: &Writer, nodes: u32, pods: u32) -> Result<(), Failure> {
+pub(crate) async fn run(writer: &Writer, nodes: u32, pods: u32, rate: f64) -> Result<(), Failure> {
     let (began, server) = (Instant::now(), StandIn::new());
     let leases = serve_leases(&server);
     for node in (0..nodes).map(|node| format!("node-{node}")) {
-        agent::start(writer, &node, server.node_transport(&node))?;
+        agent::start(
+            writer,
+            &node,
+            server.node_transport(&node),
+            lease::interval(nodes as usize, rate),
+        )?;
     }
     let admin = Api::<Pod>::default_namespaced(server.client());
     let status_of =

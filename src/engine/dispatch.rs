@@ -160,7 +160,10 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
                     Action::Permit(id) => {
                         wakers.extend(state.permits.get_mut(&id).and_then(Option::take))
                     }
-                    Action::Abandon { shard, write } => self.abandon(state, shard, write, wakers),
+                    Action::Abandon { shard, write } => {
+                        state.abandoned[shard].push(write);
+                        self.wake_shard(shard, wakers);
+                    }
                     Action::Wait(until) => break until,
                 }
             };
@@ -169,11 +172,6 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             let is_idle = exchange.granted.is_empty() && state.scheduler.park();
             if is_idle { Next::Sleep(wake_at) } else { Next::Step }
         })
-    }
-
-    fn abandon(&self, state: &mut State<K, V, C>, shard: usize, id: u64, wakers: &mut Vec<Waker>) {
-        state.abandoned[shard].push(id);
-        self.wake_shard(shard, wakers);
     }
 
     fn settle(
@@ -296,13 +294,12 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             }
             state.is_closed |= only.is_none();
             state.is_stopped |= only.is_none();
-            let (permits, writes) = match only {
+            let permits = match only {
                 Some(group) => state.scheduler.remove_group(group),
-                None => (state.permits.keys().copied().collect(), Vec::new()),
+                None => state.permits.keys().copied().collect(),
             };
             wakers.extend(permits.iter().filter_map(|id| state.permits.remove(id).flatten()));
-            writes.into_iter().for_each(|(shard, id)| self.abandon(state, shard, id, wakers));
-            // The other groups may have been waiting for a trial that they shared with this one.
+            // Its writes are to be dropped, and other groups may have shared their trials with it.
             self.wake_first_shard(wakers);
             slots
         });

@@ -59,6 +59,13 @@ impl Backlog {
 
     /// A pod that changes again keeps its place, so that one that keeps changing is still read.
     pub(super) fn changed(&mut self, id: &PodId, version: &str, json: &Arc<str>) {
+        if self.listed_at.is_some() && self.is_listing && !self.pods.contains_key(id.uid.as_str()) {
+            // It may have replaced a pod while the watch was broken. That one must go first.
+            let has_its_name =
+                |old: &&Known| old.id.name == id.name && old.id.namespace == id.namespace;
+            let replaced = self.pods.values().find(has_its_name).map(|old| old.id.uid.clone());
+            replaced.iter().for_each(|uid| self.gone(uid));
+        }
         let known = self.pods.entry(id.uid.as_str().into()).or_insert_with(|| Known {
             id: id.clone(),
             version: Box::default(),
@@ -117,7 +124,11 @@ mod tests {
     use super::*;
 
     fn id(uid: &str) -> PodId {
-        PodId { namespace: "ns".into(), name: "pod".into(), uid: uid.into() }
+        PodId {
+            namespace: "ns".into(),
+            name: uid.trim_end_matches("-again").into(),
+            uid: uid.into(),
+        }
     }
 
     fn show(backlog: &mut Backlog, uid: &str, version: &str) {
@@ -151,6 +162,20 @@ mod tests {
         show(&mut backlog, "a", "1");
         backlog.list_ends();
         assert_eq!(read(&mut backlog), [Waiting::Gone(id("b")), Waiting::Listed]);
+    }
+
+    #[test]
+    fn a_pod_that_was_replaced_between_two_lists_goes_before_its_successor_comes() {
+        let mut backlog = Backlog::default();
+        let mut list = |uid| {
+            backlog.list_begins();
+            show(&mut backlog, uid, "1");
+            backlog.list_ends();
+            read(&mut backlog)
+        };
+        list("a");
+        let successor = Waiting::Changed(id("a-again"), "1".into());
+        assert_eq!(list("a-again"), [Waiting::Gone(id("a")), successor, Waiting::Listed]);
     }
 
     #[test]

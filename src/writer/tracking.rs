@@ -68,7 +68,13 @@ pub(super) fn track(
     loop {
         let mut tables = index.tables();
         if let Some(handle) = already_tracked(&tables, &id, pod, tracking)? {
-            return Ok(handle);
+            // Another node's handle would write with that node's credentials, or to its mirror.
+            let is_elsewhere =
+                link.added_name().is_some() && !Arc::ptr_eq(&handle.key().link, link);
+            return match is_elsewhere {
+                true => Err(Error::OtherNode { node: handle.key().node.to_string() }),
+                false => Ok(handle),
+            };
         }
         let spec = Spec::of(pod);
         check_node(link, &spec, &tables)?;

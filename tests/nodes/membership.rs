@@ -36,6 +36,8 @@ async fn a_pod_of_a_node_that_is_not_served_is_turned_away() {
     for result in [node.track(stranger), fleet.writer.track(stranger)] {
         assert!(matches!(result, Err(Error::OtherNode { node, .. }) if node == "b"));
     }
+    fleet.add("b").0.track(stranger).unwrap();
+    assert!(matches!(node.track(stranger), Err(Error::OtherNode { .. })));
 }
 
 #[tokio::test(start_paused = true)]

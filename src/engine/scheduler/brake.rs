@@ -71,7 +71,7 @@ impl Brake {
         self.early_trials_paid.saturating_sub(EARLY_TRIAL_GAP * (EARLY_TRIALS - 1))
     }
 
-    fn on_ramp(&self, now: Duration) -> bool {
+    pub(super) fn on_ramp(&self, now: Duration) -> bool {
         !self.ramp_gap.is_zero() && now < self.paused_until + RAMP_LENGTH
     }
 

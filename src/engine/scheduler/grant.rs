@@ -1,10 +1,10 @@
 //! Chooses the next grant among all that the groups offer.
 
 use super::group::Part;
-use super::places::{Flight, Room, STALLED_AFTER};
+use super::places::{Flight, Room, SAME_BURST, STALLED_AFTER};
 use super::rotation::{Offers, Work};
 use super::{GroupId, Scheduler, mark_stale};
-use crate::coalesce::Cell;
+use crate::coalesce::{Cell, Level};
 use crate::engine::Claim;
 use std::time::Duration;
 
@@ -59,6 +59,9 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
 
     /// The next thing to do for what was collected. A write is for `shard` to run.
     pub(in crate::engine) fn next(&mut self, shard: usize, now: Duration) -> Action<K, V, C> {
+        if let Some(flight) = self.to_abandon.pop() {
+            return Action::Abandon { shard: flight.shard, write: flight.id };
+        }
         self.review_offers(now);
         let waiting = self.rotations.each_ref().map(|rotation| rotation.top_level());
         let mut wake_at = self.reviews.first().map(|(time, _)| *time);
@@ -94,9 +97,13 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             return Action::Wait(wake_at);
         };
         self.shares.granted(work, waiting);
-        let scout_from = scout_from.filter(|_| work == Work::Fresh);
-        let number = scout_from.or_else(|| self.rotations[work as usize].next());
-        let action = number.and_then(|number| self.serve(number, work, shard, now));
+        let action = match scout_from.filter(|_| work == Work::Fresh) {
+            Some(number) => self.serve(number, work, shard, now),
+            None => self.rotations[work as usize].next().and_then(|(number, level)| match work {
+                Work::Permit => self.grant_permit(number, level, now),
+                _ => self.serve(number, work, shard, now),
+            }),
+        };
         debug_assert!(action.is_some(), "a group offered what it does not have");
         action.unwrap_or(Action::Wait(wake_at))
     }
@@ -113,6 +120,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                 let keys =
                     [Work::Fresh, Work::Retry].map(|work| offer.levels[work as usize].take());
                 offer.levels[Work::WideTrial as usize] = keys[0].max(keys[1]);
+                // A group that has only just begun to fail is the likeliest to be well again.
+                offer.place = self.wide_outage.failures_of(number).into();
             }
             self.set_offer(number, offer);
         }
@@ -124,7 +133,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         self.bucket.time_with(if leaves_some { 1 + self.bucket.burst() / 4 } else { 1 }, now)
     }
 
-    fn patience(&self) -> Option<Duration> {
+    pub(super) fn patience(&self) -> Option<Duration> {
         let patience = || (self.usual_latency * PATIENCE_FACTOR).max(STALLED_AFTER);
         self.may_abandon.then(patience)
     }
@@ -154,9 +163,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         now: Duration,
     ) -> Option<Action<K, V, C>> {
         self.mark_stale(number);
-        if work != Work::Permit
-            && let Some(victim) = self.make_room(number, now)
-        {
+        if let Some(victim) = self.make_room(number, now) {
             return Some(Action::Abandon { shard: victim.shard, write: victim.id });
         }
         self.bucket.take(now);
@@ -166,10 +173,19 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             self.last_served += 1;
             group.last_served = self.last_served;
         }
-        match work {
-            Work::Permit => group.permits.pop_first().map(|(_, permit)| Action::Permit(permit)),
-            _ => self.grant_write(number, work, shard, now).map(Action::Write),
-        }
+        self.grant_write(number, work, shard, now).map(Action::Write)
+    }
+
+    fn grant_permit(
+        &mut self,
+        number: u32,
+        level: Level,
+        now: Duration,
+    ) -> Option<Action<K, V, C>> {
+        self.mark_stale(number);
+        self.bucket.take(now);
+        let newest_id = self.next_id();
+        self.groups[number as usize].as_mut()?.permits.grant(level, newest_id).map(Action::Permit)
     }
 
     /// If every place is taken, the group's or the engine's, names the write that is to give way.
@@ -220,7 +236,17 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                 self.queue.section(fresh).newest_first().filter_map(|(index, since)| {
                     Some((index, since, self.queue.slot_at(index)?.tag().traits()))
                 });
-            let index = group.suspects.choose(candidates)?;
+            // After a pause each miss costs another, so only the latest burst is worth a try.
+            let latest_burst = self
+                .queue
+                .section(fresh)
+                .newest_first()
+                .next()
+                .filter(|_| group.brake.on_ramp(now));
+            let from =
+                latest_burst.map_or(Duration::ZERO, |(_, since)| since.saturating_sub(SAME_BURST));
+            let index =
+                group.suspects.choose(candidates.take_while(|(_, since, _)| *since >= from))?;
             group.suspects.scout_left(now);
             self.queue.claim_at(index, now)?
         } else {

@@ -1,15 +1,16 @@
 //! One group's keys and limits, and what it can offer for the next grant.
 
 use super::brake::Brake;
+use super::permits::Permits;
 use super::places::{Flight, Places, Room};
 use super::retries::Retries;
 use super::rotation::{Offers, Work};
 use super::suspects::Suspects;
 use super::timers::Timers;
-use crate::coalesce::{Cell, Level};
+use crate::coalesce::Cell;
 use crate::engine::{ByLevel, Claim, GroupConfig, Histogram, Queue, Slot};
 use fastrand::Rng;
-use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 /// Each group has these sections of the queue.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,11 +36,14 @@ impl Part {
 /// What a group can use a grant for now.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Offer {
+    /// For its keys.
     pub(super) levels: Offers,
+    /// Its place among the permits of each level that it wants one at, most urgent first.
+    pub(super) permits: [Option<u64>; 3],
     /// When that may change with no other event.
     pub(super) review_at: Option<Duration>,
-    /// Its place in the rotations.
-    pub(super) last_served: u64,
+    /// Its place in the rotations of keys.
+    pub(super) place: u64,
 }
 
 impl Offer {
@@ -62,7 +66,7 @@ pub(super) struct Group<K, V, C: Cell<V>> {
     pub(super) places: Places,
     pub(super) retries: Retries<Claim<K, V, C>>,
     pub(super) deferred: Timers<Slot<K, V, C>>,
-    pub(super) permits: BTreeSet<(Reverse<Level>, u64)>,
+    pub(super) permits: Permits,
     pub(super) last_served: u64,
     /// As the rotations have it. Out of date while `is_stale`.
     pub(super) offer: Offer,
@@ -85,7 +89,7 @@ impl<K, V, C: Cell<V>> Group<K, V, C> {
             places: Places::new(config.max_in_flight),
             retries: Retries::default(),
             deferred: Timers::default(),
-            permits: BTreeSet::new(),
+            permits: Permits::default(),
             last_served: 0,
             offer: Offer::default(),
             is_stale: false,
@@ -109,7 +113,7 @@ impl<K, V, C: Cell<V>> Group<K, V, C> {
         patience: Option<Duration>,
         now: Duration,
     ) -> Offer {
-        let mut offer = Offer { last_served: self.last_served, ..Offer::default() };
+        let mut offer = Offer { place: self.last_served, ..Offer::default() };
         offer.review_by(self.retries.next_deadline());
         offer.review_by(self.deferred.next_deadline());
         let mut is_past = |time: Duration| {
@@ -117,8 +121,8 @@ impl<K, V, C: Cell<V>> Group<K, V, C> {
             time <= now
         };
 
-        let permit = self.permits.first().map(|(Reverse(level), _)| *level);
-        let permit = permit.filter(|_| is_past(self.brake.paused_until()));
+        let may_permit = !self.permits.is_empty() && is_past(self.brake.paused_until());
+        let permits = if may_permit { self.permits.places() } else { [None; 3] };
         let [fresh, retry] = [Part::Fresh, Part::Retry].map(|part| {
             let level = queue.section(part.section(self.number)).top_level();
             level.filter(|_| !self.is_held && is_past(self.brake.opens_at()))
@@ -139,7 +143,7 @@ impl<K, V, C: Cell<V>> Group<K, V, C> {
                         .is_some_and(|(_, from)| is_past(from)),
                 }
         });
-        offer.levels[Work::Permit as usize] = permit;
+        offer.permits = permits;
         offer.levels[Work::Fresh as usize] = fresh;
         offer.levels[Work::Retry as usize] = retry;
         offer

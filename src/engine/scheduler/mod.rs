@@ -5,7 +5,7 @@
 //! | `grant` | The next grant, among all that the groups offer |
 //! | `settle` | What the outcome of a write means for its key, its group and the rest |
 //! | `group` | What one group can offer now |
-//! | `rotation` | Whose turn it is |
+//! | `rotation`, `permits` | Whose turn it is |
 //! | `brake`, `wide_outage` | The pace when writes fail or are throttled |
 //! | `places` | The caps on writes in flight |
 //! | `retries` | The backoff of keys that failed |
@@ -14,6 +14,7 @@
 mod brake;
 mod grant;
 mod group;
+mod permits;
 mod places;
 mod report;
 mod retries;
@@ -31,10 +32,10 @@ use super::progress::Keyed;
 use super::{Budget, Config, GroupConfig, Queue, Slot};
 use crate::coalesce::{Cell, Level, Placement};
 use group::{Group, Offer, Part};
-use places::Places;
+use places::{Flight, Places};
 use retries::Failure;
 use rotation::{Rotation, Shares, Work};
-use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 use wide_outage::WideOutage;
 
 /// Names a group, and no later one.
@@ -69,6 +70,8 @@ pub(super) struct Scheduler<K, V, C: Cell<V>> {
     /// Whether the last retry failed again.
     retries_fail: bool,
     may_abandon: bool,
+    /// Writes that their shards have yet to be told to drop.
+    to_abandon: Vec<Flight>,
     /// How long a good write takes. It falls at once and rises slowly.
     usual_latency: Duration,
     /// The source of ids and serials.
@@ -96,6 +99,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             wide_outage: WideOutage::default(),
             retries_fail: false,
             may_abandon: config.may_abandon,
+            to_abandon: Vec::new(),
             usual_latency: Duration::ZERO,
             counter: 0,
             last_served: 0,
@@ -115,22 +119,20 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         GroupId { number, serial }
     }
 
-    /// For a group with no keys left. Returns the permits that were waiting, and the shard and id
-    /// of each write that is to be abandoned.
-    pub(super) fn remove_group(&mut self, id: GroupId) -> (Vec<u64>, Vec<(usize, u64)>) {
+    /// For a group with no keys left. Returns the permits that were waiting.
+    pub(super) fn remove_group(&mut self, id: GroupId) -> Vec<u64> {
         if !self.has_group(id) {
-            return Default::default();
+            return Vec::new();
         }
         self.set_offer(id.number, Offer::default());
         self.excuse_from_wide_outage(id.number);
         self.vacant_numbers.push(id.number);
         let Some(group) = self.groups[id.number as usize].take() else {
-            return Default::default();
+            return Vec::new();
         };
         self.departed.add_counts(&group.latency, group.panics);
-        let flights = group.places.flights().filter(|_| self.may_abandon);
-        let abandoned = flights.map(|flight| (flight.shard, flight.id)).collect();
-        (group.permits.iter().map(|(_, permit)| *permit).collect(), abandoned)
+        self.to_abandon.extend(group.places.flights().filter(|_| self.may_abandon));
+        group.permits.ids().collect()
     }
 
     pub(super) fn has_group(&self, id: GroupId) -> bool {
@@ -205,13 +207,13 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     /// Returns the permit's id, which a later grant names.
     pub(super) fn request_permit(&mut self, id: GroupId, level: Level) -> u64 {
         let permit = self.next_id();
-        self.change(id, |group| _ = group.permits.insert((Reverse(level), permit)));
+        self.change(id, |group| group.permits.insert(level, permit));
         permit
     }
 
     /// For a permit that nobody will use, whether or not it was granted.
     pub(super) fn cancel_permit(&mut self, id: GroupId, level: Level, permit: u64, granted: bool) {
-        self.change(id, |group| _ = group.permits.remove(&(Reverse(level), permit)));
+        self.change(id, |group| group.permits.remove(level, permit));
         self.bucket.add(u8::from(granted).into());
     }
 
@@ -285,11 +287,17 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         for work in Work::ALL {
             let rotation = &mut self.rotations[work as usize];
             if let Some(level) = old.levels[work as usize] {
-                rotation.remove(level, (old.last_served, number));
+                rotation.remove(level, (old.place, number));
             }
             if let Some(level) = new.levels[work as usize] {
-                rotation.insert(level, (new.last_served, number));
+                rotation.insert(level, (new.place, number));
             }
+        }
+        let permits = &mut self.rotations[Work::Permit as usize];
+        for (&level, (old, new)) in Level::ALL.iter().zip(old.permits.into_iter().zip(new.permits))
+        {
+            old.into_iter().for_each(|place| permits.remove(level, (place, number)));
+            new.into_iter().for_each(|place| permits.insert(level, (place, number)));
         }
         if let Some(time) = old.review_at {
             self.reviews.remove(&(time, number));

@@ -10,7 +10,7 @@ const SPARE_SHARE: usize = 8;
 pub(super) const STALLED_AFTER: Duration = Duration::from_millis(250);
 /// A change that came this soon after a write began is part of the same burst, and is no
 /// likelier to get through.
-const SAME_BURST: Duration = Duration::from_millis(20);
+pub(super) const SAME_BURST: Duration = Duration::from_millis(20);
 
 /// A write in flight.
 #[derive(Clone, Copy, Debug)]

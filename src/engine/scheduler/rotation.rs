@@ -64,7 +64,8 @@ impl Shares {
     }
 }
 
-/// A group's place in a rotation: when it was last served, and its number.
+/// A group's place in a rotation, least first, and its number. For keys, the place is when the group
+/// was last served.
 pub(super) type Place = (u64, u32);
 
 /// The groups that offer one kind of work. Within a level, the one served longest ago is next.
@@ -97,11 +98,12 @@ impl Rotation {
         self.levels.iter().flatten().map(|(_, group)| *group)
     }
 
-    pub(super) fn next(&mut self) -> Option<u32> {
+    pub(super) fn next(&mut self) -> Option<(u32, Level)> {
         self.since_fair_share = (self.since_fair_share + 1) % FAIR_SHARE;
-        let mut firsts = self.levels.iter().filter_map(BTreeSet::first);
+        let levels = self.levels.iter().zip(Level::ALL);
+        let mut firsts = levels.filter_map(|(groups, level)| Some((*groups.first()?, *level)));
         let place = if self.since_fair_share == 0 { firsts.min() } else { firsts.next() };
-        place.map(|(_, group)| *group)
+        place.map(|((_, group), level)| (group, level))
     }
 }
 

@@ -3,6 +3,7 @@
 use super::brake::bounded_pause;
 use super::grant::Terms;
 use super::group::{Group, Part};
+use super::places::Flight;
 use super::rotation::Work;
 use super::{Failure, Grant, GroupId, Scheduler};
 use crate::coalesce::Cell;
@@ -80,10 +81,10 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                 group.suspects.scout_returned();
             }
         });
-        self.destination_is_up(terms.group.number, news);
+        self.destination_is_up(terms.group.number, now, news);
     }
 
-    fn destination_is_up(&mut self, number: u32, news: &mut Vec<News>) {
+    fn destination_is_up(&mut self, number: u32, now: Duration, news: &mut Vec<News>) {
         if self.wide_outage.is_on() {
             // Only a failing group's recovery says that the others' trouble may be over too.
             let has_recovered = self.wide_outage.includes(number);
@@ -96,10 +97,15 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             self.retries_fail &= !has_recovered;
         }
         self.wide_outage.end();
+        let patience = self.patience();
         if let Some(group) = &mut self.groups[number as usize]
             && group.brake.answered()
         {
             group.retries.cut_short();
+            // The trials that the outage swallowed would hold their keys until they time out.
+            let is_lost =
+                |flight: &&Flight| patience.is_some_and(|time| flight.began + time <= now);
+            self.to_abandon.extend(group.places.flights().filter(is_lost));
             self.retries_fail = false;
             // After an outage, the urgent changes go first, whether or not they were trials.
             Part::ALL.iter().for_each(|part| self.queue.postpone_fair_share(part.section(number)));
@@ -130,7 +136,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             Blame::Unknown => None,
             Blame::Overload(pause) => Some(bounded_pause(pause)),
             Blame::Key => {
-                self.destination_is_up(number, news);
+                self.destination_is_up(number, now, news);
                 return now;
             }
             Blame::Panic | Blame::Abandoned => return now,
@@ -176,7 +182,12 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         match outcome.verdict {
             Verdict::Failed(blame, _) => {
                 group.panics += u64::from(blame == Blame::Panic);
-                let earlier = group.retries.failure(key).map_or(0, |earlier| earlier.in_a_row);
+                // A write that we dropped says nothing of the key, so it gets the shortest wait.
+                let earlier = group
+                    .retries
+                    .failure(key)
+                    .filter(|_| blame != Blame::Abandoned)
+                    .map_or(0, |earlier| earlier.in_a_row);
                 let failure = Failure {
                     in_a_row: earlier.saturating_add(1),
                     was_throttled: matches!(blame, Blame::Overload(_)),

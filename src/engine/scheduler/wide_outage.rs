@@ -23,7 +23,11 @@ impl WideOutage {
     }
 
     pub(super) fn includes(&self, group: u32) -> bool {
-        self.is_on() && self.failures.get(&group).is_some_and(|count| *count >= FAILURES)
+        self.is_on() && self.failures_of(group) >= FAILURES
+    }
+
+    pub(super) fn failures_of(&self, group: u32) -> u32 {
+        self.failures.get(&group).copied().unwrap_or(0)
     }
 
     pub(super) fn groups(&self) -> impl Iterator<Item = u32> {

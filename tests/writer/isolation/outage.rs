@@ -70,10 +70,7 @@ async fn measure(outage: Outage, bounds: &mut Bounds) {
     until(async || pods.iter().any(|pod| pod.confirmed().is_ok())).await;
     bounds.at_most("until the first is stored", healed.elapsed(), allowed);
     wait_for(tickets).await;
-    let all_allowed = match outage.trouble {
-        Trouble::Hang => RECOVERY + LONGEST_REQUEST,
-        _ => allowed + budget_time(outage.pods),
-    };
+    let all_allowed = allowed + budget_time(outage.pods);
     bounds.at_most("until all are stored", healed.elapsed(), all_allowed);
 }
 
