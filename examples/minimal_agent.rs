@@ -5,26 +5,22 @@
 
 use futures_util::StreamExt;
 use podstatus::k8s_openapi::api::core::v1::Pod;
-use podstatus::kube::{self, ResourceExt, runtime::WatchStreamExt, runtime::watcher};
-use podstatus::{Config, Transport, Writer, status::Report};
+use podstatus::kube::{self, ResourceExt};
+use podstatus::{Config, PodEvent, Writer, status::Report};
 use serde_json::json;
-use std::{error::Error, time::Duration};
+use std::{error::Error, pin::pin, time::Duration};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let node = std::env::args().nth(1).ok_or("usage: minimal_agent NODE")?;
-    let transport = Transport::from_kube_config(kube::Config::infer().await?)?;
-    let config = Config::for_feeds().on_event(|event| println!("{event}"));
-    let writer = Writer::with_transport(transport.clone(), config)?;
-
-    let on_node = watcher::Config::default().fields(&format!("spec.nodeName={node}"));
-    let events = watcher(kube::Api::<Pod>::all(transport.kube_client()), on_node).default_backoff();
-    let (mut events, mut feed) = (Box::pin(events.take_until(terminated()?)), writer.feed());
+    let config = Config::for_node(node).on_event(|event| println!("{event}"));
+    let writer = Writer::start(kube::Config::infer().await?, config)?;
+    let mut events = pin!(writer.pod_events()?.take_until(terminated()?));
     while let Some(event) = events.next().await {
-        let Ok(event) = event.inspect_err(|error| eprintln!("{error}")) else { continue };
-        feed.observe(&event);
-        if let watcher::Event::Apply(pod) | watcher::Event::InitApply(pod) = &event {
-            sync(&writer, pod).unwrap_or_else(|error| eprintln!("{error}"));
+        match event {
+            PodEvent::Changed(pod) => sync(&writer, &pod).unwrap_or_else(|why| eprintln!("{why}")),
+            PodEvent::Trouble(obstacle) => eprintln!("{obstacle}"),
+            _ => {} // A real agent stops the containers of a pod that is `Gone`.
         }
     }
     writer.shutdown(Duration::from_secs(5)).await.iter().for_each(|left| eprintln!("{left}"));

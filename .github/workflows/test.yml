@@ -18,3 +18,15 @@ jobs:
       - run: scripts/test
         env:
           RUSTUP_TOOLCHAIN: "1.95"
+
+  semver:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - run: rustup toolchain install 1.95 --profile minimal
+      - run: scripts/check-semver f163bc6
+        env:
+          RUSTUP_TOOLCHAIN: "1.95"
