@@ -81,6 +81,11 @@ impl Doubt {
         self
     }
 
+    /// Whether it has a later word on this container than the accepted status: its exit.
+    pub(super) fn has_exit_of(&self, name: &str) -> bool {
+        self.containers.get(name).is_some_and(Trouble::is_an_exit)
+    }
+
     pub(super) fn into_any(self) -> Option<Arc<Self>> {
         (self != Self::default()).then(|| Arc::new(self))
     }

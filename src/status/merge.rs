@@ -116,7 +116,11 @@ impl Merged {
                 continue;
             }
             let remembered = failures.get(&*own.name).copied();
-            if let Some(failure) = steps::failure_between(&specs, kind, stored, own, remembered) {
+            // Undoing an exit that the next write brings back would never end.
+            let has_exited =
+                accepted.doubt.as_ref().is_some_and(|doubt| doubt.has_exit_of(&own.name));
+            let failure = steps::failure_between(&specs, kind, stored, own, remembered);
+            if let Some(failure) = failure.filter(|_| !has_exited) {
                 // After `finish` the container gets an end of its own, which the server takes.
                 if !accepted.finished {
                     self.stand_ins.push((kind, failure));
