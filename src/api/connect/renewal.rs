@@ -296,7 +296,9 @@ mod tests {
             config.auth_info.auth_provider =
                 serde_json::from_value(serde_json::json!({"name": provider})).unwrap();
             let without_provider: Build = |config| {
-                plain::build(&kube::Config { auth_info: Default::default(), ..config.clone() })
+                let mut config = config.clone();
+                config.auth_info.auth_provider = None;
+                plain::build(&config)
             };
             let client = Renewing::new(config, without_provider).unwrap();
             let since = lock(&client.0.state).client.since;
