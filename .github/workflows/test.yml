@@ -19,14 +19,14 @@ jobs:
         env:
           RUSTUP_TOOLCHAIN: "1.95"
 
-  semver:
+  interface:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
-      - run: rustup toolchain install 1.95 --profile minimal
-      - run: scripts/check-semver f163bc6
+      - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
+      - run: scripts/check-semver f163bc6 && scripts/check-outside
         env:
           RUSTUP_TOOLCHAIN: "1.95"

@@ -64,14 +64,10 @@ pub(super) fn failure_between(
         })
     };
     let failure = remembered.cloned().or_else(from_last_state)?;
-    // A failure from before the success, or a status of the very run that succeeded, is old news.
+    // A failure from before the success did not come between.
     let ended = |container| terminated(container).and_then(|exit| exit.finished_at.as_ref());
     let is_earlier = ended(&failure).zip(ended(stored)).is_some_and(|(failed, done)| failed < done);
-    let is_same_run = next.container_id.is_some() && !is_new_run(stored, next);
-    let is_needed = has_succeeded(stored)
-        && is_revival(specs, kind, stored, next)
-        && !is_earlier
-        && !is_same_run;
+    let is_needed = has_succeeded(stored) && is_revival(specs, kind, stored, next) && !is_earlier;
     (is_needed && !is_revival(specs, kind, &failure, next)).then_some(failure)
 }
 
