@@ -67,11 +67,20 @@ impl Comparison {
     }
 }
 
-/// The first rule that applies decides. `is_forced`: the agent asked for a write in any case.
+/// What has become of the agent's last call.
+#[derive(Clone, Copy)]
+pub(super) struct LastCall {
+    /// It asked for a write in any case, and has not had one.
+    pub(super) is_forced: bool,
+    /// It finished a static pod, and some mirror has stored that.
+    pub(super) finish_is_mirrored: bool,
+}
+
+/// The first rule that applies decides.
 pub(super) fn decide(
     copy: &ServerCopy,
     dealings: &Dealings,
-    is_forced: bool,
+    LastCall { is_forced, finish_is_mirrored }: LastCall,
     inputs: &Inputs<'_>,
 ) -> Decision {
     let Dealings { agreement, attempts, refusals, deletion } = dealings;
@@ -80,7 +89,11 @@ pub(super) fn decide(
     let has_said_nothing = accepted.serial == 0;
     let await_mirror = || at_once(if has_said_nothing { Step::Rest } else { Step::Wait(None) });
 
-    // 1. The pod is deleted.
+    // 1. The pod is over. A static pod's next mirror is for its next life, which old exits could
+    // keep from starting.
+    if finish_is_mirrored && !agreement.exists() {
+        return at_once(Step::Rest);
+    }
     if let Deletion::SeenToGo { serial } = *deletion {
         return at_once(Step::Deleted(serial));
     }

@@ -3,7 +3,7 @@
 mod ask;
 mod tell;
 
-use super::decide::{Comparison, Dealings, Decision, Step, decide};
+use super::decide::{Comparison, Dealings, Decision, LastCall, Step, decide};
 use super::draft::{Draft, Source};
 use super::identity::Identity;
 use super::messages::{Due, Inputs, Notice, Vanished, Verdict};
@@ -129,12 +129,9 @@ impl PodState {
     }
 
     fn decide(&self, inputs: &Inputs<'_>) -> Decision {
-        if self.finish_mirrored == Some(inputs.accepted.serial) && !self.dealings.agreement.exists()
-        {
-            // The next mirror is for the pod's next life, which old exits could keep from starting.
-            return Decision { step: Step::Rest, comparison: Comparison::NotMade };
-        }
-        decide(&self.copy, &self.dealings, inputs.accepted.forced > self.forced_done, inputs)
+        let is_forced = inputs.accepted.forced > self.forced_done;
+        let finish_is_mirrored = self.finish_mirrored == Some(inputs.accepted.serial);
+        decide(&self.copy, &self.dealings, LastCall { is_forced, finish_is_mirrored }, inputs)
     }
 
     fn note_news(&mut self) {

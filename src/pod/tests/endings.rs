@@ -135,3 +135,15 @@ fn a_delete_with_no_answer_stays_ours_when_the_next_is_turned_away() {
     rig.tell(Answer::Deleted(Err(Obstacle::Throttled { retry_after: PATIENCE }.into())));
     assert_eq!(rig.show_gone("uid"), Vanished::Stays);
 }
+
+#[test]
+fn a_static_pods_finish_is_not_sent_to_its_next_mirror() {
+    let mut rig = static_pod();
+    rig.answer(Ok(mirror("first", 2, "a")));
+    rig.call(|accepted, pod| accepted.finish(pod).forced());
+    rig.sends();
+    assert_eq!(rig.answer(Ok(mirror("first", 3, "a"))), Verdict::Stored);
+    rig.show_gone("first");
+    rig.show(mirror("second", 4, ""));
+    assert_eq!(rig.done(), Verdict::Stored);
+}
