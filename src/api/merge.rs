@@ -77,7 +77,10 @@ fn changed_conditions(stored: &[Value], wanted: Vec<Value>) -> Map<String, Value
         match of_same_type(stored, &condition) {
             Some(old) if *old == condition => {}
             Some(old) => {
+                // `stored` has been given the new probe time, since that alone is no change.
+                let probed = condition.get("lastProbeTime").cloned();
                 let mut changes = changed_fields(old, condition);
+                changes.extend(probed.map(|time| ("lastProbeTime".to_owned(), time)));
                 changes.insert("type".to_owned(), old["type"].clone());
                 items.push(changes.into());
             }
