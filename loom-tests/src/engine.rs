@@ -6,6 +6,8 @@ mod backoff;
 mod budget;
 #[path = "../../src/engine/config.rs"]
 mod config;
+#[path = "../../src/engine/config_error.rs"]
+mod config_error;
 #[path = "../../src/engine/dispatch.rs"]
 mod dispatch;
 #[path = "../../src/engine/error.rs"]
@@ -35,7 +37,8 @@ mod writes;
 
 use backoff::backoff;
 use budget::Budget;
-use config::{Config, ConfigError, GroupConfig};
+use config::{Config, GroupConfig};
+use config_error::ConfigError;
 use error::{Cause, Error};
 use key::{Claim, Key, Queue, Slot};
 use sink::Outcome;

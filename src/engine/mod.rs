@@ -36,6 +36,7 @@
 mod backoff;
 mod budget;
 mod config;
+mod config_error;
 mod dispatch;
 mod error;
 mod flush;
@@ -56,7 +57,8 @@ mod traits;
 pub use crate::coalesce::{Placement, Spare};
 pub(crate) use backoff::backoff;
 pub use budget::Budget;
-pub use config::{Config, ConfigError, GroupConfig};
+pub use config::{Config, GroupConfig};
+pub use config_error::ConfigError;
 pub use error::{Cause, Error};
 pub use flush::Unconfirmed;
 pub use group::Group;

@@ -4,7 +4,7 @@ use super::agreement::Agreement;
 use super::attempts::Attempts;
 use super::deletion::Deletion;
 use super::draft::{Draft, Source};
-use super::messages::Inputs;
+use super::inputs::Inputs;
 use super::refusals::Refusals;
 use super::server_copy::{Freshness, ServerCopy};
 use crate::api::{Obstacle, Verb, View};

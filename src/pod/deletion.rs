@@ -1,6 +1,7 @@
 //! How far the writer has come with deleting a finished pod.
 
-use super::messages::{Inputs, Vanished};
+use super::inputs::Inputs;
+use super::messages::Vanished;
 use crate::api::View;
 
 /// `serial` is that of the last status that was stored before the first delete was sent.

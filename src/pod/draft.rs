@@ -1,7 +1,7 @@
 //! The status that a pod should have on the server, beside the one that it has.
 
 use super::agreement::Agreement;
-use super::messages::Inputs;
+use super::inputs::Inputs;
 use super::refusals::Refusals;
 use super::server_copy::Known;
 use crate::api::UnknownFields;

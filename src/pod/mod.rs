@@ -17,7 +17,7 @@
 //! | `refusals` | The statuses that the server would not take |
 //! | `told` | What the agent has been told, so that each event comes once |
 //! | `deletion`, `mirror` | The end of a pod, and a static pod's mirror |
-//! | `identity`, `messages` | What is fixed about a pod, and what goes in and out of the machine |
+//! | `identity`, `inputs`, `messages` | What is fixed about a pod, and what goes in and out of the machine |
 
 mod agreement;
 mod attempts;
@@ -25,6 +25,7 @@ mod decide;
 mod deletion;
 mod draft;
 mod identity;
+mod inputs;
 mod messages;
 mod mirror;
 mod refusals;
@@ -37,7 +38,8 @@ mod told;
 
 pub(crate) use identity::Identity;
 pub use identity::PodId;
-pub(crate) use messages::{Answer, Inputs, Next, Notice, Request, Rules, Vanished, Verdict};
+pub(crate) use inputs::{Inputs, Rules};
+pub(crate) use messages::{Answer, Next, Notice, Request, Vanished, Verdict};
 pub(crate) use server_copy::{Known, Moment, Origin};
 pub(crate) use state::PodState;
 pub use strategy::WriteStrategy;

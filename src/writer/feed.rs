@@ -1,10 +1,11 @@
+use super::feed_health::{Activity, Feeds};
 use super::source::Source;
 use super::timeline::Timeline;
 use crate::api::{View, is_mirror};
 use crate::lock;
 use k8s_openapi::api::core::v1::Pod;
-use std::sync::{Arc, Mutex, Weak};
-use std::{fmt, time::Duration};
+use std::fmt;
+use std::sync::{Arc, Mutex};
 
 /// Passes the events of one of the agent's own watches to the writer. See
 /// [`Writer::feed`](super::Writer::feed).
@@ -23,51 +24,12 @@ pub struct Feed {
     is_listing: bool,
 }
 
-/// The state of one [`Feed`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct FeedHealth {
-    /// The node of the first pod that it showed.
-    pub node: Option<String>,
-    /// The time since it was last told anything, or since it was made. The writer's own writes come
-    /// back as events, so a feed that is silent while its pods are written has stalled.
-    pub silent_for: Duration,
-    /// The lists that it has completed.
-    pub lists: u64,
-}
-
-struct Activity {
-    node: Option<String>,
-    last: Duration,
-    lists: u64,
-}
-
-/// The feeds of a writer, oldest first.
-#[derive(Default)]
-pub(super) struct Feeds(Mutex<Vec<Weak<Mutex<Activity>>>>);
-
-impl Feeds {
-    pub(super) fn open(&self, source: Source, timeline: Arc<Timeline>) -> Feed {
-        let activity =
-            Arc::new(Mutex::new(Activity { node: None, last: timeline.now(), lists: 0 }));
-        let mut all = lock(&self.0);
-        if all.len() == all.capacity() {
-            all.retain(|feed| feed.strong_count() > 0);
-        }
-        all.push(Arc::downgrade(&activity));
-        Feed { source, timeline, activity, is_listing: false }
-    }
-
-    pub(super) fn health(&self, now: Duration) -> Vec<FeedHealth> {
-        let health = |activity: Arc<Mutex<Activity>>| {
-            let Activity { node, last, lists } = &*lock(&activity);
-            FeedHealth { node: node.clone(), silent_for: now.saturating_sub(*last), lists: *lists }
-        };
-        lock(&self.0).iter().filter_map(Weak::upgrade).map(health).collect()
-    }
-}
-
 impl Feed {
+    pub(super) fn new(source: Source, timeline: Arc<Timeline>, among: &Feeds) -> Self {
+        let activity = among.add(timeline.now());
+        Self { source, timeline, activity, is_listing: false }
+    }
+
     /// Takes in one event of kube's watcher. The other calls do the same for any other watch.
     #[cfg(feature = "kube")]
     pub fn observe(&mut self, event: &kube::runtime::watcher::Event<Pod>) {

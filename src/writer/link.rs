@@ -1,7 +1,6 @@
 //! What the pods of one node share: the way to the server, what is known of it, and the counters.
 
-use super::feed::Feeds;
-use super::restore::NewestWrite;
+use super::feed_health::Feeds;
 use super::timeline::{LastTime, Timeline};
 use super::{Config, Event, EventKind, Stats, WatchHealth};
 use crate::api::{Api, Fault, Skew, Transport, UnknownFields};
@@ -41,6 +40,17 @@ pub(super) struct Link {
     calls: CachePadded<Calls>,
     awaits_first_list: AtomicBool,
     warned: Warned,
+}
+
+/// The version of the newest write through one link, or 0. Relaxed: it guards no data.
+#[derive(Default)]
+pub(super) struct NewestWrite(pub(super) AtomicU64);
+
+impl NewestWrite {
+    /// For when all of the link's pods have been checked, or will be.
+    pub(super) fn forget(&self) {
+        self.0.store(0, Relaxed);
+    }
 }
 
 #[derive(Default)]

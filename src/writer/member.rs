@@ -70,7 +70,7 @@ impl Member {
 
     pub(super) fn feed(&self) -> Feed {
         let timeline = &self.link.timeline;
-        self.link.feeds.open(Source::feed(&self.index, timeline.clone()), timeline.clone())
+        Feed::new(Source::feed(&self.index, timeline.clone()), timeline.clone(), &self.link.feeds)
     }
 
     pub(super) fn pod_events(&self) -> Result<PodEvents, ConfigError> {

@@ -8,18 +8,7 @@ use super::tracked::PodKey;
 use crate::api::{Verb, View};
 use crate::pod::{Answer, Moment};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-/// The version of the newest write through one link, or 0. Relaxed: it guards no data.
-#[derive(Default)]
-pub(super) struct NewestWrite(AtomicU64);
-
-impl NewestWrite {
-    /// For when all of the link's pods have been checked, or will be.
-    pub(super) fn forget(&self) {
-        self.0.store(0, Relaxed);
-    }
-}
+use std::sync::atomic::Ordering::Relaxed;
 
 /// What was known before a request left.
 pub(super) struct Before {

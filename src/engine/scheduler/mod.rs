@@ -12,6 +12,7 @@
 //! | `suspects` | Which change to try out of order when others fail or hang |
 
 mod brake;
+mod failure;
 mod grant;
 mod group;
 mod permits;
@@ -31,9 +32,9 @@ use super::budget::Bucket;
 use super::progress::Keyed;
 use super::{Budget, Config, GroupConfig, Queue, Slot};
 use crate::coalesce::{Cell, Level, Placement};
+use failure::Failure;
 use group::{Group, Offer, Part};
 use places::{Flight, Places};
-use retries::Failure;
 use rotation::{Rotation, Shares, Work};
 use std::{collections::BTreeSet, time::Duration};
 use wide_outage::WideOutage;

@@ -1,6 +1,7 @@
 //! The keys of one group whose last write failed, and their waits.
 
 use super::brake::TRIAL_GAP_CAP;
+use super::failure::Failure;
 use super::timers::Timers;
 use crate::engine::backoff;
 use fastrand::Rng;
@@ -12,15 +13,6 @@ const WAIT_CAP_PER_KEY: Duration = Duration::from_secs(1);
 const STRETCHED_WAIT_CAP: Duration = Duration::from_secs(60);
 /// While this many keys wait, one of them is retried every 1 to 2 s, to notice a recovery.
 const MANY_KEYS: usize = 4;
-
-/// A key's failures since its last value was settled.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Failure {
-    pub(super) in_a_row: u32,
-    pub(super) was_throttled: bool,
-    /// The group's count of successes at the last one.
-    pub(super) successes_then: u64,
-}
 
 /// `T` is a key's claim. Holding it keeps a new publish from cutting the wait short, and dropping
 /// it queues the key again.

@@ -4,7 +4,8 @@ use super::{PodState, Turn};
 use crate::api::{Verb, View, apply_body, merge_body, patch_body};
 use crate::pod::decide::{Comparison, Decision, Step};
 use crate::pod::draft::Draft;
-use crate::pod::messages::{Inputs, Next, Notice, Request, Verdict};
+use crate::pod::inputs::Inputs;
+use crate::pod::messages::{Next, Notice, Request, Verdict};
 use crate::pod::server_copy::Moment;
 use std::sync::Arc;
 

@@ -1,0 +1,31 @@
+//! What the state machine is given each time that it is asked or told something.
+
+use super::identity::Identity;
+use super::strategy::WriteStrategy;
+use crate::api::UnknownFields;
+use crate::status::{Accepted, Ownership};
+use k8s_openapi::jiff::Timestamp;
+use std::time::Duration;
+
+/// The writer's settings that bear on a pod's requests.
+#[derive(Clone)]
+pub(crate) struct Rules {
+    pub(crate) ownership: Ownership,
+    pub(crate) strategy: WriteStrategy,
+    pub(crate) guard_writes: bool,
+    pub(crate) delete_finished: bool,
+}
+
+/// All that the machine needs to know and does not keep.
+pub(crate) struct Inputs<'a> {
+    pub(crate) pod: &'a Identity,
+    /// All that the agent has said of the pod.
+    pub(crate) accepted: &'a Accepted,
+    pub(crate) rules: &'a Rules,
+    /// The node that the writer watches, if it watches one.
+    pub(crate) node: Option<&'a str>,
+    pub(crate) unknown_fields: UnknownFields,
+    /// On a clock that never goes back, like every `Duration` that stands for a time here.
+    pub(crate) now: Duration,
+    pub(crate) wall: Timestamp,
+}
