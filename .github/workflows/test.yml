@@ -19,6 +19,16 @@ jobs:
         env:
           RUSTUP_TOOLCHAIN: "1.95"
 
+  matrix:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
+      - run: scripts/test matrix
+        env:
+          RUSTUP_TOOLCHAIN: "1.95"
+
   interface:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
@@ -27,6 +37,6 @@ jobs:
         with:
           fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
-      - run: scripts/check-semver f163bc6 && scripts/check-outside
+      - run: scripts/check-semver f163bc6 && scripts/test outside
         env:
           RUSTUP_TOOLCHAIN: "1.95"
