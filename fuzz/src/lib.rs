@@ -10,9 +10,14 @@ pub mod statuses;
 #[path = "../../src/api/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the writer is not compiled here")]
 mod api;
-#[path = "../../src/status/mod.rs"]
+#[path = "../../src/pod"]
 #[allow(dead_code, unused_imports, reason = "the writer is not compiled here")]
-mod status;
+mod pod {
+    pub(crate) mod admit;
+    pub(crate) mod compose;
+    pub(crate) mod kubelet;
+    pub(crate) mod model;
+}
 
 use podstatus::Level;
 

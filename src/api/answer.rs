@@ -3,7 +3,7 @@
 use super::Obstacle;
 use super::skew::{Path, undeclared_fields, unknown_fields};
 use super::transport::BoxError;
-use crate::status::Refusal;
+use crate::pod::model::Refusal;
 use serde::Deserialize;
 use std::{error::Error, fmt::Display, time::Duration};
 

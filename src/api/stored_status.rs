@@ -1,6 +1,6 @@
 //! A status as the server holds it: JSON when it arrives, and packed once it has been parsed.
 
-use crate::status::{PackedStatus, Phase};
+use crate::pod::model::{PackedStatus, Phase};
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
 use serde_json::{Value, value::RawValue};
 use std::sync::Arc;

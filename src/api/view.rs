@@ -1,7 +1,7 @@
 //! One version of a pod as the server holds it, cut down to what the writer needs.
 
 use super::{StoredStatus, is_name};
-use crate::status::{Spec, is_mirror};
+use crate::pod::model::{Spec, is_mirror};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;

@@ -1,6 +1,7 @@
 //! What the writer and the server last agreed on.
 
-use crate::status::{Accepted, Kept, Transition};
+use crate::pod::admit::{Accepted, Kept};
+use crate::pod::model::Transition;
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
 
 #[derive(Default)]

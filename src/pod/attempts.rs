@@ -3,7 +3,7 @@
 use super::draft::Draft;
 use super::strategy::WriteStrategy;
 use crate::api::{Guard, Verb, is_beyond_merge};
-use crate::status::{conditions_beyond, has_other_pod_ip, has_repeated_claim};
+use crate::pod::model::{conditions_beyond, has_other_pod_ip, has_repeated_claim};
 
 /// After this many conflicts in a row, a write is guarded by the status and not by the version.
 const CONFLICTS_BEFORE_PATCH: u32 = 2;

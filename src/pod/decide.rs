@@ -8,7 +8,8 @@ use super::inputs::Inputs;
 use super::refusals::Refusals;
 use super::server_copy::{Freshness, ServerCopy};
 use crate::api::{Obstacle, Verb, View};
-use crate::status::{Outlook, Refusal};
+use crate::pod::compose::Outlook;
+use crate::pod::model::Refusal;
 use std::{sync::Arc, time::Duration};
 
 /// What has passed between the writer and one pod on the server. A static pod starts these anew with each mirror.

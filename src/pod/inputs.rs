@@ -3,7 +3,8 @@
 use super::identity::Identity;
 use super::strategy::WriteStrategy;
 use crate::api::{UnknownFields, Verb};
-use crate::status::{Accepted, Kept, Ownership};
+use crate::pod::admit::{Accepted, Kept};
+use crate::pod::model::Ownership;
 use k8s_openapi::jiff::Timestamp;
 use std::time::Duration;
 

@@ -2,7 +2,8 @@
 
 use super::draft::Draft;
 use crate::api::{Fault, Obstacle, Verb, View};
-use crate::status::{Change, HeldPhase, Refusal};
+use crate::pod::compose::HeldPhase;
+use crate::pod::model::{Change, Refusal};
 use std::{sync::Arc, time::Duration};
 
 /// How a turn begins.

@@ -19,6 +19,11 @@
 //! | `deletion`, `mirror` | The end of a pod, and a static pod's mirror |
 //! | `identity`, `inputs`, `messages` | What is fixed about a pod, and what goes in and out of the machine |
 
+pub(crate) mod admit;
+pub(crate) mod compose;
+pub(crate) mod kubelet;
+pub(crate) mod model;
+
 mod agreement;
 mod attempts;
 mod decide;

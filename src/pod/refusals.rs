@@ -1,6 +1,6 @@
 //! The statuses that the server would not take, and what the agent has been told of them.
 
-use crate::status::Refusal;
+use crate::pod::model::Refusal;
 use std::time::Duration;
 
 /// As many as there are ways to compose a status.

@@ -2,7 +2,8 @@
 
 use super::identity::Identity;
 use crate::api::View;
-use crate::status::{Context, Ownership, Phase, Spec};
+use crate::pod::compose::Context;
+use crate::pod::model::{Ownership, Phase, Spec};
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
 use serde_json::value::RawValue;
 use std::{cmp::Ordering, sync::Arc, time::Duration};

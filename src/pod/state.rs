@@ -13,7 +13,7 @@ use super::refusals::Refusals;
 use super::server_copy::{Known, Moment, Origin, ServerCopy};
 use super::told::Told;
 use crate::api::{View, is_name};
-use crate::status::{Refusal, Spec};
+use crate::pod::model::{Refusal, Spec};
 use std::{sync::Arc, time::Duration};
 
 /// Where the pod stands with the engine, which gives it its turns.

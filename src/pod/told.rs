@@ -1,7 +1,8 @@
 //! What the agent has been told about its own calls, so that it is told each thing once.
 
 use super::messages::Notice;
-use crate::status::{Accepted, Outlook};
+use crate::pod::admit::Accepted;
+use crate::pod::compose::Outlook;
 
 #[derive(Debug, Default)]
 pub(super) struct Told {

@@ -7,8 +7,8 @@ use super::{Error, EventKind};
 use crate::Obstacle;
 use crate::api::{Fault, Verb};
 use crate::engine::{Outcome, Sink};
+use crate::pod::admit::Kept;
 use crate::pod::{Answer, Inputs, Next, Notice, Request, Verdict};
-use crate::status::Kept;
 use std::{sync::Arc, time::Duration};
 
 pub(super) struct Driver(pub(super) Arc<Index>);

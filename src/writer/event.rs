@@ -1,5 +1,5 @@
 use super::PodId;
-use crate::status::HeldPhase;
+use crate::pod::compose::HeldPhase;
 use crate::{Obstacle, Refusal};
 use std::fmt;
 

@@ -3,7 +3,7 @@ use super::source::Source;
 use super::timeline::Timeline;
 use crate::api::View;
 use crate::lock;
-use crate::status::is_mirror;
+use crate::pod::model::is_mirror;
 use k8s_openapi::api::core::v1::Pod;
 use std::fmt;
 use std::sync::{Arc, Mutex};

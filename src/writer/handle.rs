@@ -13,9 +13,10 @@ use super::index::Index;
 use super::tracked::{Handle, Removal};
 use super::{Config, Error, PodId};
 use crate::pod::Known;
-use crate::status::{
-    Accepted, Admission, Change, Context, Kept, ProbeKind, Refusal, prepare, read_back,
-};
+use crate::pod::admit::{Accepted, Admission, Kept};
+use crate::pod::compose::{Context, read_back};
+use crate::pod::kubelet::prepare;
+use crate::pod::model::{Change, ProbeKind, Refusal};
 use crate::{Level, engine};
 use k8s_openapi::api::core::v1::PodStatus;
 use std::fmt;

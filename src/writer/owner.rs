@@ -11,7 +11,7 @@ use super::tracked::PodKey;
 use super::tracking::{Tracking, track_in_order};
 use super::{Config, Error, Feed, Node, NodeConfig, PodEvents, PodHandle, Stats, Unconfirmed};
 use crate::engine::{Budget, ConfigError, Engine, GroupConfig};
-use crate::status::Kept;
+use crate::pod::admit::Kept;
 use crate::{Level, Transport};
 use k8s_openapi::api::core::v1::Pod;
 use std::fmt;

@@ -3,8 +3,9 @@
 use super::Error;
 use super::link::Link;
 use super::timeline::LastTime;
+use crate::pod::admit::{Accepted, Kept};
+use crate::pod::model::Spec;
 use crate::pod::{Identity, Inputs, Known, PodState};
-use crate::status::{Accepted, Kept, Spec};
 use crate::{Level, Obstacle, engine, lock};
 use arc_swap::ArcSwap;
 use std::hash::{Hash, Hasher};

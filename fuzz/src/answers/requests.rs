@@ -3,7 +3,7 @@
 use super::{Answer, NODE};
 use crate::api::{Api, Fault, Follower, Guard, Obstacle, Skew, Transport, Verb, View};
 use crate::api::{follow, json_patch_body};
-use crate::status::Meaning;
+use crate::pod::model::Meaning;
 use http::Response;
 use kube::client::Body;
 use serde_json::json;

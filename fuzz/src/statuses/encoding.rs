@@ -1,7 +1,7 @@
 //! A request's body means to the server what it means to us.
 
 use crate::api::{Guard, View, apply_body, json_patch_body};
-use crate::status::Meaning;
+use crate::pod::model::Meaning;
 use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::{Value, json};
 

@@ -4,9 +4,11 @@ mod encoding;
 mod generate;
 
 use crate::api::View;
-use crate::status::{
-    Accepted, Admission, Amendment, Basis, Composed, Context, Kept, Meaning, Ownership, Phase,
-    ProbeKind, Sandbox, Spec, Transition, compose, derive, prepare, read_back, whole_seconds,
+use crate::pod::admit::{Accepted, Admission, Amendment, Kept};
+use crate::pod::compose::{Basis, Composed, Context, compose, read_back};
+use crate::pod::kubelet::{derive, prepare};
+use crate::pod::model::{
+    Meaning, Ownership, Phase, ProbeKind, Sandbox, Spec, Transition, whole_seconds,
 };
 use arbitrary::{Result, Unstructured};
 use generate::{CONTAINERS, FOREIGN_GATE, OWN_GATE};

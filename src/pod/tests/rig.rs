@@ -1,9 +1,10 @@
 //! One state machine, with its inputs at hand.
 
 use crate::api::{Fault, UnknownFields, Verb, View};
+use crate::pod::admit::{Accepted, Admission, Kept};
+use crate::pod::model::{Ownership, Refusal, Spec};
 use crate::pod::{Answer, Identity, Inputs, Moment, Next, Notice, Origin, PodId, PodState};
 use crate::pod::{Request, Rules, Vanished, Verdict};
-use crate::status::{Accepted, Admission, Kept, Ownership, Refusal, Spec};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};

@@ -2,7 +2,8 @@
 
 use super::{PodHandle, Ticket};
 use crate::Error;
-use crate::status::{Amendment, RESIZE_IN_PROGRESS, RESIZE_PENDING, new_condition};
+use crate::pod::admit::Amendment;
+use crate::pod::model::{RESIZE_IN_PROGRESS, RESIZE_PENDING, new_condition};
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::cell::RefCell;

@@ -1,7 +1,7 @@
 //! Calls that bring a status, which may be refused.
 
 use super::{PodHandle, Ticket};
-use crate::status::{Accepted, Admission};
+use crate::pod::admit::{Accepted, Admission};
 use crate::{Error, Refusal};
 use k8s_openapi::api::core::v1::PodStatus;
 use std::cell::Cell;

@@ -2,7 +2,8 @@
 
 use super::{PodHandle, Ticket};
 use crate::Error;
-use crate::status::{HeldPhase, Outlook, Report, read_back};
+use crate::pod::compose::{HeldPhase, Outlook, read_back};
+use crate::pod::model::Report;
 
 impl PodHandle {
     /// Says what the runtime sees, and leaves the rest to the writer.

@@ -1,6 +1,6 @@
 //! Waiting for a status to be stored.
 
-use crate::status::Kept;
+use crate::pod::admit::Kept;
 use crate::writer::tracked::PodKey;
 use crate::{Error, engine};
 use std::pin::Pin;

@@ -1,0 +1,222 @@
+//! Works out the status to write, from what was accepted and what the server holds.
+
+use super::context::{Basis, Context};
+use super::hold::{Outlook, is_held};
+use super::merge::{Merged, merge};
+use super::second_pass;
+use crate::pod::admit::accepted::{Accepted, Extent};
+use crate::pod::admit::doubt;
+use crate::pod::admit::publish::check_phase;
+use crate::pod::kubelet::ending::{self};
+use crate::pod::kubelet::gates::{self, Gates};
+use crate::pod::kubelet::implied_conditions;
+use crate::pod::kubelet::normalise::normalise;
+use crate::pod::model::conditions::{self, CONTAINERS_READY, DISRUPTION_TARGET, READY};
+use crate::pod::model::phase::{FAILED, Phase, is_terminal, terminal_phase};
+use crate::pod::model::spec::Spec;
+use crate::pod::model::stamps::{self, Origin, Stamp};
+use crate::pod::model::{Refusal, containers};
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+pub(crate) struct Composed {
+    /// The writer's whole part of the status, as it may be sent now.
+    pub(crate) status: PodStatus,
+    /// The rule broken, where the accepted status clashes with the server's, whose story then stands.
+    pub(crate) broken_rule: Option<Refusal>,
+    /// It is a step that the server must be shown before it takes the accepted status.
+    pub(crate) is_interim: bool,
+    pub(crate) outlook: Outlook,
+}
+
+pub(crate) fn compose(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Composed {
+    let Merged { mut status, refusal, stand_ins, is_interim, .. } = build(accepted, pod, basis);
+    let outlook = Outlook::of(&status, accepted, pod);
+    if outlook.held.is_some() {
+        phase_before_the_end(accepted, pod).impose(&mut status);
+    }
+    if !stand_ins.is_empty() {
+        containers::append(&mut status, stand_ins);
+        normalise(&mut status, pod.spec);
+    }
+    share_disruption_target(&mut status, pod.stored);
+    Composed { status, broken_rule: refusal.filter(|_| !accepted.is_fallback), is_interim, outlook }
+}
+
+/// As `compose`, with a held terminal phase shown.
+pub(crate) fn read_back(accepted: &Accepted, pod: &Context<'_>) -> PodStatus {
+    build(accepted, pod, Basis::All).status
+}
+
+fn phase_before_the_end(accepted: &Accepted, pod: &Context<'_>) -> Phase {
+    let published = accepted.published.as_ref();
+    match published.map(|published| (&published.before_end, &published.extent)) {
+        Some((Some(before), _)) => Phase::clone(before),
+        Some((None, Extent::Whole)) => {
+            Phase { phase: pod.stored.phase.clone(), ..Phase::default() }
+        }
+        _ => Phase::of(pod.stored),
+    }
+}
+
+fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Merged {
+    let mut merged = merge(accepted, pod, basis);
+    let Merged { status, refusal, doubt, .. } = &mut merged;
+    let (probe_stamp, readiness_is_outdated) = accepted.apply_pending_probes(status);
+    let doubts = accepted.doubt.as_deref().into_iter().chain(doubt.as_ref());
+    let is_doubted = doubts.fold(false, |any, doubt| doubt.apply(status, pod.spec) | any);
+
+    if let Some(reported) = accepted.reported() {
+        second_pass::derive_phase(reported, status, accepted, pod);
+    }
+    end(accepted, status, pod, refusal);
+    match accepted.reported() {
+        Some(reported) => reported.derive_conditions(status, accepted, pod.spec, None),
+        None if readiness_is_outdated => implied_conditions::derive_readiness(status, pod.spec),
+        None => {}
+    }
+    // A static pod that is finished keeps its phase, but nothing of it is ready.
+    let ended_in = terminal_phase(status).or(accepted.finished.then_some(FAILED));
+    if let Some(phase) = ended_in.filter(|_| has_spoken(accepted)) {
+        if is_held(status, accepted, pod) && conditions::get(status, READY).is_none() {
+            // Nothing else would show that this pod is on its way out.
+            implied_conditions::ended(READY, phase)
+                .into_iter()
+                .for_each(|ready| conditions::put(status, ready));
+        }
+        ending::withdraw_readiness(status, phase);
+    }
+    if is_doubted {
+        doubt::withhold_readiness(status, pod.spec);
+    }
+    let gates = gates::follow(status, pod.spec, pod.ownership, pod.stored, ended_in);
+
+    if pod.is_static {
+        count_generations_as_the_mirror_does(status, pod.spec);
+    }
+    status.reason.take_if(|text| text.is_empty());
+    status.message.take_if(|text| text.is_empty());
+    status.start_time = Some(start_time(accepted, pod));
+    for condition in conditions::list_mut(status) {
+        if let Some(origin) = origin(condition, accepted, pod, probe_stamp, gates) {
+            stamps::settle(condition, origin, pod.agreed, pod.stored, pod.created, pod.now);
+        }
+    }
+    merged
+}
+
+/// Whether the agent has given a status, an end or a probe's result. Until then the server's status
+/// is left as it is.
+fn has_spoken(accepted: &Accepted) -> bool {
+    accepted.published.is_some() || accepted.ended_at.is_some() || !accepted.probes.is_empty()
+}
+
+fn start_time(accepted: &Accepted, pod: &Context<'_>) -> Time {
+    let given = accepted.published.as_ref().map(|published| published.start_time);
+    let ours = || pod.tracked_at.max(pod.created.unwrap_or(pod.tracked_at));
+    let first = given.filter(|start| *start != pod.tracked_at).unwrap_or_else(ours);
+    pod.start_time.map(Time).or(pod.stored.start_time.clone()).unwrap_or(Time(first))
+}
+
+/// Each new mirror starts at generation 1 again.
+fn count_generations_as_the_mirror_does(status: &mut PodStatus, spec: &Spec) {
+    if let Some(newest) = spec.revision.and_then(|revision| revision.generation) {
+        status.observed_generation = status.observed_generation.min(Some(newest));
+        for condition in conditions::list_mut(status) {
+            condition.observed_generation = condition.observed_generation.min(Some(newest));
+        }
+    }
+}
+
+/// `None` for a condition that is simply the server's.
+fn origin(
+    condition: &PodCondition,
+    accepted: &Accepted,
+    pod: &Context<'_>,
+    probe: Option<Stamp>,
+    gates: Gates,
+) -> Option<Origin> {
+    let is_ready = condition.type_ == READY;
+    let stored = conditions::get(pod.stored, &condition.type_);
+    let published =
+        accepted.published.as_ref().and_then(|published| published.stamped(&condition.type_));
+    let probe = probe.filter(|_| is_ready || condition.type_ == CONTAINERS_READY);
+    let derived = |at| Origin::Derived { at, flipped: false };
+    let gates_opened = gates == Gates::Open
+        && condition.status == "True"
+        && stored.is_none_or(|stored| stored.status != "True");
+
+    Some(match (probe, published) {
+        (None, None) if stored == Some(condition) => return None,
+        // Behind a closed gate, what the containers do is no change of Ready.
+        _ if is_ready && (gates == Gates::Closed || gates_opened) => derived(pod.now),
+        // A failed probe between two passes is a change only if the pod is ready now.
+        (Some(stamp), _) => {
+            Origin::Derived { at: stamp.at, flipped: stamp.flips > 0 && condition.status == "True" }
+        }
+        (_, Some((given, stamp))) if conditions::value(given) == conditions::value(condition) => {
+            Origin::Published(stamp)
+        }
+        _ => derived(accepted.ended_at.unwrap_or(pod.now)),
+    })
+}
+
+/// Applies `fail`, the server's terminal phase and `finish`, each of which outranks the one before.
+fn end(
+    accepted: &Accepted,
+    status: &mut PodStatus,
+    pod: &Context<'_>,
+    refusal: &mut Option<Refusal>,
+) {
+    if let Some(failure) = &accepted.failure {
+        failure.impose(status);
+    }
+    if let Some(stored_end) = pod.binding_end().filter(|end| end.phase != status.phase) {
+        // `finish` ends a live phase, so that does not clash with the server's.
+        let is_moot = accepted.finished && !is_terminal(status);
+        let given = accepted.published.as_ref();
+        let said = accepted.failure.is_some()
+            || given.is_some_and(|given| given.status.phase.is_some() && !given.carried.phase);
+        let claimed = status.phase.as_deref().filter(|_| said && !is_moot);
+        if let Err(broken) = check_phase(stored_end.phase.as_deref(), claimed) {
+            *refusal = Some(broken);
+        }
+        stored_end.impose(status);
+    }
+    if pod.is_static && refusal.is_some() && is_terminal(pod.stored) && !accepted.finished {
+        // Its containers are over for good, so the writer is to wait for the next mirror.
+        let clash = check_phase(pod.stored.phase.as_deref(), status.phase.as_deref());
+        *refusal = clash.err().or(refusal.take());
+    }
+    if accepted.finished {
+        if !is_terminal(status) && !pod.is_static {
+            status.phase = Some(FAILED.to_owned());
+        }
+        let failures = accepted.past_failures.iter().chain(containers::all(pod.stored));
+        ending::stop_containers(status, pod.spec, failures);
+        ending::give_up_resizing(status);
+        normalise(status, pod.spec);
+    }
+    if is_terminal(status) && has_spoken(accepted) {
+        pod.binding_end().cloned().unwrap_or_else(|| Phase::of(pod.stored)).explain(status);
+    }
+    if accepted.disrupted && terminal_phase(status) == Some(FAILED) {
+        let message = status.message.clone();
+        let mut target =
+            conditions::new(DISRUPTION_TARGET, true, Some("TerminationByKubelet"), message);
+        target.observed_generation = status.observed_generation;
+        conditions::put(status, target);
+    }
+}
+
+/// Ours goes out only with the terminal write, and never over another writer's that is True.
+fn share_disruption_target(status: &mut PodStatus, stored: &PodStatus) {
+    let theirs =
+        conditions::get(stored, DISRUPTION_TARGET).filter(|theirs| theirs.status == "True");
+    match theirs {
+        // It may be ours by now, and an apply without it would then remove it.
+        Some(theirs) if is_terminal(stored) => conditions::put(status, theirs.clone()),
+        None if is_terminal(status) => {}
+        _ => conditions::remove(status, DISRUPTION_TARGET),
+    }
+}

@@ -1,0 +1,75 @@
+//! The public helpers that derive a phase and conditions from a copy of the pod.
+
+use super::implied_phase::Circumstances;
+use super::{gates, implied_conditions};
+use crate::pod::model::by_name::Statuses;
+use crate::pod::model::conditions::{self, POD_SCHEDULED};
+use crate::pod::model::containers;
+use crate::pod::model::phase::is_terminal;
+use crate::pod::model::spec::Spec;
+use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus};
+use std::borrow::Cow;
+
+/// The phase that the container statuses in `status` imply for `pod`.
+///
+/// A container that `status` leaves out counts as it is in `pod`. A pod with a deletion timestamp
+/// is terminal once its containers have all run and stopped, whatever its restart policy.
+pub fn phase(pod: &Pod, status: &PodStatus) -> &'static str {
+    let terminating = pod.metadata.deletion_timestamp.is_some();
+    let known = Circumstances { terminating, past_init: None };
+    super::implied_phase::derive(&Spec::of(pod), &completed(pod, status), known)
+}
+
+/// The Initialized, Ready and ContainersReady conditions that `status` implies for `pod`.
+///
+/// A terminal phase in `pod` or in `status` counts; otherwise the [derived](phase()) one does.
+/// Readiness gates are read from the conditions in `pod`. The writer judges them again, and stamps
+/// the times.
+pub fn conditions(pod: &Pod, status: &PodStatus) -> Vec<PodCondition> {
+    let spec = Spec::of(pod);
+    let [initialized, mut ready, containers_ready] =
+        implied_conditions::all(&spec, &completed(pod, status), settled_phase(pod, status));
+    gates::close(&mut ready, &spec, |gate| conditions::get(pod.status.as_ref()?, gate));
+    let observed_generation = generation(pod, status);
+    let observed = |condition| PodCondition { observed_generation, ..condition };
+    [initialized, ready, containers_ready].map(observed).into()
+}
+
+/// Fills in the [`phase()`], the [`conditions()`], PodScheduled and `observedGeneration`, keeping a
+/// terminal phase and other conditions.
+///
+/// It knows only what `pod` shows. `PodHandle::report` needs no `pod`, and knows the probes'
+/// results too.
+pub fn derive(pod: &Pod, mut status: PodStatus) -> PodStatus {
+    status.phase = Some(settled_phase(pod, &status).to_owned());
+    status.observed_generation = generation(pod, &status);
+    let mut scheduled = conditions::new(POD_SCHEDULED, true, None, None);
+    scheduled.observed_generation = status.observed_generation;
+    for condition in conditions(pod, &status).into_iter().chain([scheduled]) {
+        conditions::put(&mut status, condition);
+    }
+    status
+}
+
+fn generation(pod: &Pod, status: &PodStatus) -> Option<i64> {
+    status.observed_generation.or(pod.metadata.generation)
+}
+
+fn settled_phase<'a>(pod: &'a Pod, status: &'a PodStatus) -> &'a str {
+    // A static pod outlives its mirror's end.
+    let stored = pod.status.as_ref().filter(|_| !crate::pod::model::is_mirror(pod));
+    let ended = stored.into_iter().chain([status]).find(|status| is_terminal(status));
+    ended.and_then(|status| status.phase.as_deref()).unwrap_or_else(|| phase(pod, status))
+}
+
+/// `status`, with the containers that only `pod` has. The writer keeps their last status too.
+fn completed<'a>(pod: &Pod, status: &'a PodStatus) -> Cow<'a, PodStatus> {
+    let given = Statuses::of(status);
+    let mut whole = Cow::Borrowed(status);
+    for (kind, old) in pod.status.iter().flat_map(containers::all) {
+        if given.get(kind, &old.name).is_none() {
+            containers::append(whole.to_mut(), [(kind, old.clone())]);
+        }
+    }
+    whole
+}

@@ -1,0 +1,84 @@
+//! Readiness gates: conditions that must be True for the pod to be Ready.
+
+use super::implied_conditions;
+use crate::pod::model::conditions::{self, CONTAINERS_READY, READY};
+use crate::pod::model::ownership::Ownership;
+use crate::pod::model::spec::Spec;
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
+
+const GATES_NOT_READY: &str = "ReadinessGatesNotReady";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Gates {
+    None,
+    Open,
+    Closed,
+}
+
+/// Whether it is True, or would be but for a gate.
+pub(crate) fn holds_but_for_gates(condition: &PodCondition) -> bool {
+    condition.status == "True" || condition.reason.as_deref() == Some(GATES_NOT_READY)
+}
+
+/// What a gated pod's Ready would be with all its gates open, if that is not what `status` says.
+pub(crate) fn ready_if_open(spec: &Spec, status: &PodStatus) -> Option<PodCondition> {
+    let ready = conditions::get(status, READY).filter(|_| !spec.readiness_gates.is_empty())?;
+    match conditions::get(status, CONTAINERS_READY).filter(|found| found.status != "True") {
+        _ if !holds_but_for_gates(ready) => None,
+        Some(containers) => Some(implied_conditions::ready_from(containers)),
+        None => (ready.status != "True").then(|| conditions::new(READY, true, None, None)),
+    }
+}
+
+/// Turns a True `ready` False if any gate is not True, in the kubelet's words.
+pub(crate) fn close<'a>(
+    ready: &mut PodCondition,
+    spec: &Spec,
+    find: impl Fn(&str) -> Option<&'a PodCondition>,
+) -> Gates {
+    let complaint = |gate: &str| match find(gate).map(|condition| condition.status.as_str()) {
+        Some("True") => None,
+        Some(value) => {
+            Some(format!(r#"the status of pod readiness gate "{gate}" is not "True", but {value}"#))
+        }
+        None => Some(format!(
+            r#"corresponding condition of pod readiness gate "{gate}" does not exist."#
+        )),
+    };
+    let gates = spec.readiness_gates.iter();
+    let complaints: Vec<_> = gates.filter_map(|gate| complaint(&gate.condition_type)).collect();
+    if complaints.is_empty() {
+        return Gates::Open;
+    }
+    if ready.status == "True" {
+        let message = Some(complaints.join(", "));
+        conditions::restate(ready, conditions::new(READY, false, Some(GATES_NOT_READY), message));
+    }
+    Gates::Closed
+}
+
+/// Lets the gates decide Ready. `ended_in` is the phase of a pod that cannot be ready any more.
+pub(crate) fn follow(
+    status: &mut PodStatus,
+    spec: &Spec,
+    ownership: &Ownership,
+    stored: &PodStatus,
+    ended_in: Option<&str>,
+) -> Gates {
+    let ready = conditions::get(status, READY).filter(|_| !spec.readiness_gates.is_empty());
+    let Some(mut ready) = ready.cloned() else {
+        return Gates::None;
+    };
+    let ended = ended_in.and_then(|phase| implied_conditions::ended(READY, phase));
+    if let Some(verdict) =
+        ended.filter(|_| holds_but_for_gates(&ready)).or_else(|| ready_if_open(spec, status))
+    {
+        conditions::restate(&mut ready, verdict);
+    }
+    // A gate that this writer owns goes out in the same write.
+    let find =
+        |gate: &str| conditions::get(if ownership.owns(gate) { status } else { stored }, gate);
+    let gates = close(&mut ready, spec, find);
+    conditions::put(status, ready);
+    gates
+}

@@ -1,0 +1,119 @@
+//! The conditions that a pod's containers imply. Tools match on their reasons and messages, so
+//! those are the kubelet's.
+
+use super::implied_phase::{self};
+use crate::pod::model::by_name::Statuses;
+use crate::pod::model::conditions::{
+    self, ALL_RESTARTING, CONTAINERS_READY, INITIALIZED, READINESS, READY,
+};
+use crate::pod::model::containers::{self, has_succeeded, is_running, terminated};
+use crate::pod::model::phase::{FAILED, SUCCEEDED};
+use crate::pod::model::spec::{ContainerSpec, Kind, Spec};
+use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
+
+const POD_COMPLETED: &str = "PodCompleted";
+const POD_FAILED: &str = "PodFailed";
+
+/// What Ready, ContainersReady or AllContainersRestarting is in a terminal `phase`.
+pub(crate) fn ended(type_: &str, phase: &str) -> Option<PodCondition> {
+    let reason = match phase {
+        SUCCEEDED => POD_COMPLETED,
+        FAILED => POD_FAILED,
+        _ => return None,
+    };
+    Some(conditions::new(type_, false, Some(reason), None))
+}
+
+pub(crate) fn speaks_of_an_end(condition: &PodCondition) -> bool {
+    matches!(condition.reason.as_deref(), Some(POD_COMPLETED | POD_FAILED))
+}
+
+/// True if every one of `wanted` has a status that `passes`; else False, naming the others.
+fn all_pass<'a>(
+    (type_, reason, adjective): (&str, &str, &str),
+    wanted: impl Iterator<Item = (Kind, &'a ContainerSpec)>,
+    status: &PodStatus,
+    passes: impl Fn(&ContainerSpec, &ContainerStatus) -> bool,
+) -> PodCondition {
+    let statuses = Statuses::of(status);
+    let (mut unknown, mut failing) = (Vec::new(), Vec::new());
+    for (kind, container) in wanted {
+        match statuses.get(kind, &container.name) {
+            None => unknown.push(container.name.as_str()),
+            Some(found) if !passes(container, found) => failing.push(container.name.as_str()),
+            Some(_) => {}
+        }
+    }
+    let complaints: Vec<_> = [("unknown", unknown), (adjective, failing)]
+        .into_iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(what, names)| format!("containers with {what} status: [{}]", names.join(" ")))
+        .collect();
+    match complaints.is_empty() {
+        true => conditions::new(type_, true, None, None),
+        false => conditions::new(type_, false, Some(reason), Some(complaints.join(", "))),
+    }
+}
+
+pub(crate) fn containers_ready(spec: &Spec, status: &PodStatus, phase: &str) -> PodCondition {
+    let counted =
+        spec.permanent().filter(|(kind, container)| *kind != Kind::Init || container.is_sidecar());
+    let wording = (CONTAINERS_READY, "ContainersNotReady", "unready");
+    ended(CONTAINERS_READY, phase)
+        .unwrap_or_else(|| all_pass(wording, counted, status, |_, found| found.ready))
+}
+
+/// Ready, before the gates have their say.
+pub(crate) fn ready_from(containers_ready: &PodCondition) -> PodCondition {
+    PodCondition { type_: READY.to_owned(), ..containers_ready.clone() }
+}
+
+/// Works out Ready and ContainersReady again, and keeps their times.
+pub(crate) fn derive_readiness(status: &mut PodStatus, spec: &Spec) {
+    let containers = containers_ready(spec, status, status.phase.as_deref().unwrap_or_default());
+    for (type_, derived) in READINESS.into_iter().zip([ready_from(&containers), containers]) {
+        let observed_generation = status.observed_generation;
+        match conditions::get_mut(status, type_) {
+            Some(condition) => conditions::restate(condition, derived),
+            None => conditions::put(status, PodCondition { observed_generation, ..derived }),
+        }
+    }
+}
+
+pub(crate) fn initialized(spec: &Spec, status: &PodStatus, phase: &str) -> PodCondition {
+    if phase == SUCCEEDED {
+        return conditions::new(INITIALIZED, true, Some(POD_COMPLETED), None);
+    }
+    // A last state is not enough: after a reboot, the init containers run again.
+    let shows_it = |found| {
+        is_running(found)
+            || terminated(found).is_some()
+            || implied_phase::awaits_restart_of_all(found)
+    };
+    if containers::list(status, Kind::Regular).iter().any(shows_it) {
+        return conditions::new(INITIALIZED, true, None, None);
+    }
+    let init = spec.init_containers.iter().map(|container| (Kind::Init, container));
+    all_pass((INITIALIZED, "ContainersNotInitialized", "incomplete"), init, status, is_done)
+}
+
+/// Whether the pod no longer waits for this init container.
+pub(crate) fn is_done(container: &ContainerSpec, found: &ContainerStatus) -> bool {
+    if container.is_sidecar() { found.started == Some(true) } else { has_succeeded(found) }
+}
+
+/// Initialized, Ready and ContainersReady, with every gate taken as open.
+pub(crate) fn all(spec: &Spec, status: &PodStatus, phase: &str) -> [PodCondition; 3] {
+    let containers = containers_ready(spec, status, phase);
+    [initialized(spec, status, phase), ready_from(&containers), containers]
+}
+
+/// For a pod that has a RestartAllContainers rule.
+pub(crate) fn all_restarting(spec: &Spec, status: &PodStatus, phase: &str) -> PodCondition {
+    ended(ALL_RESTARTING, phase).unwrap_or_else(|| {
+        let restarts = implied_phase::restarts_all(spec, &Statuses::of(status));
+        let reason = restarts.then_some("RestartAllContainersStarted");
+        let message = restarts.then(|| "container exited with restart policy rule".to_owned());
+        conditions::new(ALL_RESTARTING, restarts, reason, message)
+    })
+}

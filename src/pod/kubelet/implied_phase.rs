@@ -1,0 +1,117 @@
+//! The phase that a pod's containers imply.
+
+use crate::pod::model::by_name::Statuses;
+use crate::pod::model::containers::{
+    self, has_run, has_succeeded, is_running, is_stopped, last_exit, terminated,
+};
+use crate::pod::model::phase::{FAILED, PENDING, RUNNING, SUCCEEDED};
+use crate::pod::model::spec::{ContainerSpec, Kind, Spec};
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+
+/// What bears on the phase, and is not in the containers' statuses.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Circumstances {
+    /// Nothing is restarted any more, whatever the policy.
+    pub(crate) terminating: bool,
+    /// Whether a regular container has started in the present sandbox, if that is known.
+    pub(crate) past_init: Option<bool>,
+}
+
+pub(crate) fn derive(spec: &Spec, status: &PodStatus, known: Circumstances) -> &'static str {
+    let statuses = Statuses::of(status);
+    let init = |container: &ContainerSpec| statuses.get(Kind::Init, &container.name);
+    if let Some(end) = outcome(spec, status, known.terminating) {
+        let sidecar_runs = spec.sidecars().filter_map(init).any(is_running);
+        if !sidecar_runs || init_has_failed(spec, &statuses) {
+            return end;
+        }
+    }
+    let regular = containers::list(status, Kind::Regular);
+    let past_init = match known.past_init {
+        _ if regular.iter().any(is_running) => Some(true),
+        _ if regular.iter().all(containers::is_not_created) => Some(false),
+        known => known,
+    };
+    let holds_up = |sidecar: &ContainerSpec| match init(sidecar) {
+        Some(found) if is_stopped(found) => !has_run(found),
+        // A dead container may be from before a reboot. A sidecar that is still starting hints at that.
+        found => !past_init.unwrap_or(found.is_some_and(|found| found.started == Some(true))),
+    };
+    match has_run_everything(spec, status, &statuses) && !spec.sidecars().any(holds_up) {
+        true => RUNNING,
+        false => PENDING,
+    }
+}
+
+/// How the pod ends once its sidecars have stopped, if nothing else is left to run.
+pub(crate) fn outcome(spec: &Spec, status: &PodStatus, terminating: bool) -> Option<&'static str> {
+    let statuses = Statuses::of(status);
+    if init_has_failed(spec, &statuses) {
+        return Some(FAILED);
+    }
+    // One that has no status may be running.
+    let knows_sidecars = spec.sidecars().all(|one| statuses.get(Kind::Init, &one.name).is_some());
+    if !knows_sidecars || !has_run_everything(spec, status, &statuses) {
+        return None;
+    }
+    if !terminating && restarts_all(spec, &statuses) {
+        return None;
+    }
+    let mut phase = SUCCEEDED;
+    for container in &spec.containers {
+        let found = statuses.get(Kind::Regular, &container.name)?;
+        if is_running(found) || !(terminating || is_over(spec, container, found)) {
+            return None;
+        }
+        if !has_succeeded(found) {
+            phase = FAILED;
+        }
+    }
+    Some(phase)
+}
+
+/// Whether each plain init container has exited, and each regular one has been started.
+fn has_run_everything(spec: &Spec, status: &PodStatus, statuses: &Statuses<'_>) -> bool {
+    let any_has_run = containers::list(status, Kind::Regular).iter().any(has_run);
+    // An init container that was collected as garbage had done its work.
+    let has_exited = |container: &ContainerSpec| {
+        let found = statuses.get(Kind::Init, &container.name);
+        found.map_or(any_has_run, |found| last_exit(found).is_some())
+    };
+    let was_started = |container: &ContainerSpec| {
+        statuses.get(Kind::Regular, &container.name).is_some_and(has_run)
+    };
+    any_has_run
+        && !spec.containers.is_empty()
+        && spec.plain_init_containers().all(has_exited)
+        && spec.containers.iter().all(was_started)
+}
+
+fn init_has_failed(spec: &Spec, statuses: &Statuses<'_>) -> bool {
+    let has_failed = |container: &ContainerSpec| {
+        statuses.get(Kind::Init, &container.name).is_some_and(|found| {
+            last_exit(found).is_some_and(|exit| exit.exit_code != 0)
+                && is_over(spec, container, found)
+        })
+    };
+    spec.plain_init_containers().any(has_failed) && !restarts_all(spec, statuses)
+}
+
+/// Whether it has exited, and will not be started again.
+fn is_over(spec: &Spec, container: &ContainerSpec, found: &ContainerStatus) -> bool {
+    last_exit(found).is_some_and(|exit| !spec.restarts(Some(container), exit.exit_code))
+        && !awaits_restart_of_all(found)
+}
+
+/// Whether it was stopped only so that the whole pod could start again.
+pub(crate) fn awaits_restart_of_all(found: &ContainerStatus) -> bool {
+    last_exit(found).is_some_and(|exit| exit.reason.as_deref() == Some("RestartingAllContainers"))
+}
+
+/// Whether a container has exited in a way that restarts the whole pod.
+pub(crate) fn restarts_all(spec: &Spec, statuses: &Statuses<'_>) -> bool {
+    spec.permanent().any(|(kind, container)| {
+        let exit = statuses.get(kind, &container.name).and_then(terminated);
+        exit.is_some_and(|exit| container.restarts_all(exit.exit_code))
+    })
+}

@@ -1,0 +1,17 @@
+//! The kubelet's rules, as pure functions: what a pod's containers imply, which changes the API
+//! server allows, and how a status is tidied before it is written.
+
+pub(crate) mod derive;
+pub(crate) mod ending;
+pub(crate) mod gates;
+pub(crate) mod implied_conditions;
+pub(crate) mod implied_phase;
+pub(crate) mod normalise;
+pub(crate) mod readiness;
+pub(crate) mod steps;
+pub(crate) mod termination;
+
+pub use derive::{conditions, derive, phase};
+pub(crate) use ending::claims_readiness;
+pub(crate) use normalise::prepare;
+pub use termination::{TerminationSources, termination_message};

@@ -1,0 +1,135 @@
+//! Which status of a container may follow which.
+
+use crate::pod::model::Refusal;
+use crate::pod::model::by_name::{Specs, Statuses};
+use crate::pod::model::containers::{self, earlier_exit, has_succeeded, is_new_run, terminated};
+use crate::pod::model::spec::Kind;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodStatus};
+
+/// Whether `next` may follow `previous` as the status of one container.
+pub(crate) fn check(
+    specs: &Specs<'_>,
+    kind: Kind,
+    previous: &ContainerStatus,
+    next: &ContainerStatus,
+) -> Result<(), Refusal> {
+    if is_revival(specs, kind, previous, next) {
+        return Err(Refusal::ContainerRevived { container: next.name.clone() });
+    }
+    check_failure_stands(specs, kind, previous, next)
+}
+
+/// The API server's own rule: it answers such a step with 422.
+fn is_revival(
+    specs: &Specs<'_>,
+    kind: Kind,
+    previous: &ContainerStatus,
+    next: &ContainerStatus,
+) -> bool {
+    let is_for_good =
+        |exit: &ContainerStateTerminated| !specs.may_restart(kind, &next.name, exit.exit_code);
+    terminated(next).is_none() && terminated(previous).is_some_and(is_for_good)
+}
+
+/// A new sandbox runs its init containers again whatever the policy, which no status may show.
+pub(crate) fn is_init_rerun(
+    kind: Kind,
+    previous: &ContainerStatus,
+    next: &ContainerStatus,
+) -> bool {
+    let starts_anew = is_new_run(previous, next) || containers::is_waiting(next);
+    kind == Kind::Init && has_succeeded(previous) && terminated(next).is_none() && starts_anew
+}
+
+/// The failure by which a container that the server has as completed came to run again. The server
+/// takes the new run only if it is shown that failure first.
+pub(crate) fn failure_between(
+    specs: &Specs<'_>,
+    kind: Kind,
+    stored: &ContainerStatus,
+    next: &ContainerStatus,
+    remembered: Option<&ContainerStatus>,
+) -> Option<ContainerStatus> {
+    let from_last_state = || {
+        let is_news =
+            is_init_rerun(kind, stored, next) && earlier_exit(next) != earlier_exit(stored);
+        let exit = earlier_exit(next).filter(|_| is_news)?;
+        Some(ContainerStatus {
+            container_id: exit.container_id.clone(),
+            state: Some(containers::ended_in(exit.clone())),
+            last_state: None,
+            ready: false,
+            started: Some(false),
+            ..next.clone()
+        })
+    };
+    let failure = remembered.cloned().or_else(from_last_state)?;
+    // A failure from before the success did not come between.
+    let ended = |container| terminated(container).and_then(|exit| exit.finished_at.as_ref());
+    let is_earlier = ended(&failure).zip(ended(stored)).is_some_and(|(failed, done)| failed < done);
+    let is_needed = has_succeeded(stored) && is_revival(specs, kind, stored, next) && !is_earlier;
+    (is_needed && !is_revival(specs, kind, &failure, next)).then_some(failure)
+}
+
+/// Refuses a success only where it is plainly about the run that failed. A real node loses
+/// containers, resets restart counts and skips states, so anything less is no evidence.
+pub(crate) fn check_failure_stands(
+    specs: &Specs<'_>,
+    kind: Kind,
+    previous: &ContainerStatus,
+    next: &ContainerStatus,
+) -> Result<(), Refusal> {
+    let Some(success) = terminated(next).filter(|exit| exit.exit_code == 0) else {
+        return Ok(());
+    };
+    let is_undone = match terminated(previous) {
+        Some(exit) => {
+            let starts_later = exit.started_at.is_some() && exit.started_at < success.started_at;
+            let restarted = is_new_run(previous, next) || starts_later;
+            exit.exit_code != 0
+                && !(restarted && specs.may_restart(kind, &next.name, exit.exit_code))
+        }
+        None => earlier_exit(previous).is_some_and(|exit| {
+            let same_id = exit.container_id.is_some() && exit.container_id == next.container_id;
+            let same_start = exit.started_at.is_some() && exit.started_at == success.started_at;
+            exit.exit_code != 0 && same_id && same_start && !is_new_run(previous, next)
+        }),
+    };
+    match is_undone {
+        true => Err(Refusal::FailureUndone { container: next.name.clone() }),
+        false => Ok(()),
+    }
+}
+
+/// Failures that the accepted status no longer shows, and that still matter: at most one for each
+/// container that is not terminated.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct PastFailures(Box<[(Kind, ContainerStatus)]>);
+
+impl PastFailures {
+    /// Those to remember once `next` has followed `previous`. Refuses it if it undoes one.
+    pub(crate) fn after(
+        &self,
+        previous: &PodStatus,
+        next: &Statuses<'_>,
+        specs: &Specs<'_>,
+    ) -> Result<Self, Refusal> {
+        let has_failed = |old| terminated(old).is_some_and(|exit| exit.exit_code != 0);
+        let shown = containers::all(previous).filter(|(_, old)| has_failed(old));
+        let mut kept = Vec::new();
+        for (kind, failed) in self.iter().chain(shown) {
+            let Some(new) = next.get(kind, &failed.name) else { continue };
+            check_failure_stands(specs, kind, failed, new)?;
+            // The server may still hold a success from before, and then needs to see the failure.
+            let may_be_needed = !specs.may_restart(kind, &new.name, 0);
+            if terminated(new).is_none() && (may_be_needed || !is_new_run(failed, new)) {
+                kept.push((kind, failed.clone()));
+            }
+        }
+        Ok(Self(kept.into()))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Kind, &ContainerStatus)> {
+        self.0.iter().map(|(kind, failed)| (*kind, failed))
+    }
+}

@@ -1,0 +1,86 @@
+//! The list of a pod's conditions.
+
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
+use std::borrow::Cow;
+
+pub(crate) const INITIALIZED: &str = "Initialized";
+pub(crate) const READY: &str = "Ready";
+pub(crate) const CONTAINERS_READY: &str = "ContainersReady";
+pub(crate) const SANDBOX_READY: &str = "PodReadyToStartContainers";
+pub(crate) const ALL_RESTARTING: &str = "AllContainersRestarting";
+pub(crate) const POD_SCHEDULED: &str = "PodScheduled";
+pub(crate) const DISRUPTION_TARGET: &str = "DisruptionTarget";
+pub(crate) const RESIZE_PENDING: &str = "PodResizePending";
+pub(crate) const RESIZE_IN_PROGRESS: &str = "PodResizeInProgress";
+
+/// Those that follow from the containers alone.
+pub(crate) const DERIVED: [&str; 3] = [INITIALIZED, READY, CONTAINERS_READY];
+pub(crate) const READINESS: [&str; 2] = [READY, CONTAINERS_READY];
+pub(crate) const RESIZE: [&str; 2] = [RESIZE_PENDING, RESIZE_IN_PROGRESS];
+
+pub(crate) fn list(status: &PodStatus) -> &[PodCondition] {
+    status.conditions.as_deref().unwrap_or_default()
+}
+
+pub(crate) fn list_mut(status: &mut PodStatus) -> &mut [PodCondition] {
+    status.conditions.as_deref_mut().unwrap_or_default()
+}
+
+pub(crate) fn get<'a>(status: &'a PodStatus, type_: &str) -> Option<&'a PodCondition> {
+    list(status).iter().find(|condition| condition.type_ == type_)
+}
+
+pub(crate) fn get_mut<'a>(status: &'a mut PodStatus, type_: &str) -> Option<&'a mut PodCondition> {
+    list_mut(status).iter_mut().find(|condition| condition.type_ == type_)
+}
+
+pub(crate) fn is_true(status: &PodStatus, type_: &str) -> bool {
+    get(status, type_).is_some_and(|condition| condition.status == "True")
+}
+
+/// Replaces the condition of that type, or adds it.
+pub(crate) fn put(status: &mut PodStatus, condition: PodCondition) {
+    match get_mut(status, &condition.type_) {
+        Some(old) => *old = condition,
+        None => status.conditions.get_or_insert_default().push(condition),
+    }
+}
+
+pub(crate) fn remove(status: &mut PodStatus, type_: &str) {
+    if let Some(conditions) = &mut status.conditions {
+        conditions.retain(|condition| condition.type_ != type_);
+    }
+}
+
+pub(crate) fn new(
+    type_: &str,
+    holds: bool,
+    reason: Option<&str>,
+    message: Option<String>,
+) -> PodCondition {
+    PodCondition {
+        type_: type_.to_owned(),
+        status: if holds { "True" } else { "False" }.to_owned(),
+        reason: reason.map(str::to_owned),
+        message,
+        ..PodCondition::default()
+    }
+}
+
+/// Gives `condition` the value and wording of `source`, and keeps the rest.
+pub(crate) fn restate(condition: &mut PodCondition, source: PodCondition) {
+    condition.status = source.status;
+    condition.reason = source.reason;
+    condition.message = source.message;
+}
+
+/// What must change for a transition. The resize conditions are only ever True, so for them the
+/// kubelet goes by the reason.
+pub(crate) fn value(condition: &PodCondition) -> Cow<'_, str> {
+    match condition.reason.as_deref() {
+        Some(reason) if !reason.is_empty() && RESIZE.contains(&&*condition.type_) => {
+            format!("{} {reason}", condition.status).into()
+        }
+        _ => condition.status.as_str().into(),
+    }
+}

@@ -1,0 +1,56 @@
+//! A pod's phase.
+
+use k8s_openapi::api::core::v1::PodStatus;
+use serde::Deserialize;
+
+pub(crate) const PENDING: &str = "Pending";
+pub(crate) const RUNNING: &str = "Running";
+pub(crate) const SUCCEEDED: &str = "Succeeded";
+pub(crate) const FAILED: &str = "Failed";
+
+/// A phase with its reason and message, which are fixed and held back together.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Phase {
+    pub(crate) phase: Option<String>,
+    pub(crate) reason: Option<String>,
+    pub(crate) message: Option<String>,
+}
+
+impl Phase {
+    pub(crate) fn of(status: &PodStatus) -> Self {
+        Self {
+            phase: status.phase.clone(),
+            reason: status.reason.clone(),
+            message: status.message.clone(),
+        }
+    }
+
+    pub(crate) fn impose(&self, status: &mut PodStatus) {
+        status.phase.clone_from(&self.phase);
+        status.reason.clone_from(&self.reason);
+        status.message.clone_from(&self.message);
+    }
+
+    /// Lends its reason and message to a status in the same phase that lacks them.
+    pub(crate) fn explain(&self, status: &mut PodStatus) {
+        let texts = [(&mut status.reason, &self.reason), (&mut status.message, &self.message)];
+        for (text, known) in texts.into_iter().filter(|_| status.phase == self.phase) {
+            if text.as_deref().is_none_or(str::is_empty) {
+                text.clone_from(known);
+            }
+        }
+    }
+
+    pub(crate) fn is_terminal(&self) -> bool {
+        matches!(self.phase.as_deref(), Some(SUCCEEDED | FAILED))
+    }
+}
+
+pub(crate) fn is_terminal(status: &PodStatus) -> bool {
+    terminal_phase(status).is_some()
+}
+
+pub(crate) fn terminal_phase(status: &PodStatus) -> Option<&'static str> {
+    [SUCCEEDED, FAILED].into_iter().find(|phase| status.phase.as_deref() == Some(phase))
+}

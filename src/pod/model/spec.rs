@@ -1,0 +1,234 @@
+//! The little of a pod's spec that the rules need.
+
+use k8s_openapi::api::core::v1::{Container, Pod};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
+
+pub(crate) fn is_mirror(pod: &Pod) -> bool {
+    let annotations = pod.metadata.annotations.as_ref();
+    annotations.is_some_and(|all| all.contains_key("kubernetes.io/config.mirror"))
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Spec {
+    pub(crate) node_name: Option<String>,
+    pub(crate) priority: Option<i32>,
+    restart_policy: Option<Policy>,
+    pub(crate) containers: Box<[ContainerSpec]>,
+    pub(crate) init_containers: Box<[ContainerSpec]>,
+    pub(crate) ephemeral_containers: Box<[ContainerSpec]>,
+    pub(crate) readiness_gates: Box<[Gate]>,
+    /// `None` unless this is the server's copy.
+    #[serde(skip)]
+    pub(crate) revision: Option<Revision>,
+}
+
+/// What the metadata says of a spec.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Revision {
+    /// Servers before 1.33 give pods none.
+    pub(crate) generation: Option<i64>,
+    pub(crate) deleting: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ContainerSpec {
+    pub(crate) name: String,
+    pub(crate) image: Option<String>,
+    restart_policy: Option<Policy>,
+    restart_policy_rules: Box<[RestartRule]>,
+    #[serde(rename = "readinessProbe", deserialize_with = "is_present")]
+    pub(crate) has_readiness_probe: bool,
+    #[serde(rename = "startupProbe", deserialize_with = "is_present")]
+    pub(crate) has_startup_probe: bool,
+}
+
+fn is_present<'de, D: Deserializer<'de>>(field: D) -> Result<bool, D::Error> {
+    Ok(Option::<IgnoredAny>::deserialize(field)?.is_some())
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Gate {
+    pub(crate) condition_type: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(from = "String")]
+enum Policy {
+    Always,
+    OnFailure,
+    Never,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RestartRule {
+    action: String,
+    exit_codes: Option<ExitCodes>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct ExitCodes {
+    operator: String,
+    values: Vec<i32>,
+}
+
+/// Which of a pod's three container lists.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Init,
+    Regular,
+    Ephemeral,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Kind; 3] = [Kind::Init, Kind::Regular, Kind::Ephemeral];
+}
+
+impl Spec {
+    pub(crate) fn of(pod: &Pod) -> Self {
+        let Some(spec) = &pod.spec else {
+            return Self::default();
+        };
+        let ephemeral = spec.ephemeral_containers.iter().flatten().map(|container| ContainerSpec {
+            name: container.name.clone(),
+            image: container.image.clone(),
+            ..ContainerSpec::default()
+        });
+        let gates = spec.readiness_gates.iter().flatten();
+        Self {
+            node_name: spec.node_name.clone(),
+            priority: spec.priority,
+            restart_policy: spec.restart_policy.clone().map(Policy::from),
+            containers: spec.containers.iter().map(ContainerSpec::of).collect(),
+            init_containers: spec.init_containers.iter().flatten().map(ContainerSpec::of).collect(),
+            ephemeral_containers: ephemeral.collect(),
+            readiness_gates: gates
+                .map(|gate| Gate { condition_type: gate.condition_type.clone() })
+                .collect(),
+            revision: None,
+        }
+    }
+
+    /// Marks this as the spec that the server holds.
+    pub(crate) fn stored(self, generation: Option<i64>, deleting: bool) -> Self {
+        let generation = generation.filter(|generation| *generation > 0);
+        Self { revision: Some(Revision { generation, deleting }), ..self }
+    }
+
+    pub(crate) fn list(&self, kind: Kind) -> &[ContainerSpec] {
+        match kind {
+            Kind::Init => &self.init_containers,
+            Kind::Regular => &self.containers,
+            Kind::Ephemeral => &self.ephemeral_containers,
+        }
+    }
+
+    pub(crate) fn container_count(&self) -> usize {
+        Kind::ALL.iter().map(|&kind| self.list(kind).len()).sum()
+    }
+
+    pub(crate) fn sidecars(&self) -> impl Iterator<Item = &ContainerSpec> {
+        self.init_containers.iter().filter(|container| container.is_sidecar())
+    }
+
+    pub(crate) fn plain_init_containers(&self) -> impl Iterator<Item = &ContainerSpec> {
+        self.init_containers.iter().filter(|container| !container.is_sidecar())
+    }
+
+    /// The init and regular containers: those that every status should have.
+    pub(crate) fn permanent(&self) -> impl Iterator<Item = (Kind, &ContainerSpec)> {
+        let init = self.init_containers.iter().map(|container| (Kind::Init, container));
+        init.chain(self.containers.iter().map(|container| (Kind::Regular, container)))
+    }
+
+    /// Whether an init or regular container would be started again after exiting with `exit_code`.
+    pub(crate) fn restarts(&self, container: Option<&ContainerSpec>, exit_code: i32) -> bool {
+        let rules = container.map_or(&[][..], |container| &container.restart_policy_rules);
+        let own_policy = container.and_then(|container| container.restart_policy);
+        rules.iter().any(|rule| rule.matches(exit_code))
+            || match own_policy.or(self.restart_policy).unwrap_or(Policy::Always) {
+                Policy::Always => true,
+                Policy::OnFailure => exit_code != 0,
+                Policy::Never => false,
+            }
+    }
+
+    /// Whether one container's exit can restart all the others too.
+    pub(crate) fn may_restart_all(&self) -> bool {
+        let mut rules = self.permanent().flat_map(|(_, found)| &found.restart_policy_rules);
+        rules.any(RestartRule::restarts_all)
+    }
+}
+
+impl ContainerSpec {
+    fn of(container: &Container) -> Self {
+        Self {
+            name: container.name.clone(),
+            image: container.image.clone(),
+            restart_policy: container.restart_policy.clone().map(Policy::from),
+            restart_policy_rules: restart_rules(container),
+            has_readiness_probe: container.readiness_probe.is_some(),
+            has_startup_probe: container.startup_probe.is_some(),
+        }
+    }
+
+    /// Whether its exit with `exit_code` restarts the whole pod. The first rule that matches counts.
+    pub(crate) fn restarts_all(&self, exit_code: i32) -> bool {
+        let rule = self.restart_policy_rules.iter().find(|rule| rule.matches(exit_code));
+        rule.is_some_and(RestartRule::restarts_all)
+    }
+
+    /// For an init container.
+    pub(crate) fn is_sidecar(&self) -> bool {
+        self.restart_policy == Some(Policy::Always)
+    }
+}
+
+k8s_openapi::k8s_if_ge_1_34! {
+    fn restart_rules(container: &Container) -> Box<[RestartRule]> {
+        let rules = container.restart_policy_rules.iter().flatten().cloned();
+        let convert = |rule: k8s_openapi::api::core::v1::ContainerRestartRule| RestartRule {
+            action: rule.action,
+            exit_codes: rule.exit_codes.map(|codes| ExitCodes {
+                operator: codes.operator,
+                values: codes.values.unwrap_or_default(),
+            }),
+        };
+        rules.map(convert).collect()
+    }
+}
+
+k8s_openapi::k8s_if_le_1_33! {
+    fn restart_rules(_: &Container) -> Box<[RestartRule]> {
+        Box::default()
+    }
+}
+
+impl RestartRule {
+    fn restarts_all(&self) -> bool {
+        self.action == "RestartAllContainers"
+    }
+
+    fn matches(&self, exit_code: i32) -> bool {
+        self.exit_codes.as_ref().is_some_and(|codes| match codes.operator.as_str() {
+            "In" => codes.values.contains(&exit_code),
+            "NotIn" => !codes.values.contains(&exit_code),
+            _ => false,
+        })
+    }
+}
+
+impl From<String> for Policy {
+    fn from(text: String) -> Self {
+        match text.as_str() {
+            "Never" => Policy::Never,
+            "OnFailure" => Policy::OnFailure,
+            _ => Policy::Always,
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Pure rules on a `PodStatus`: helpers that derive a status as the kubelet does, and the types
+//! that describe a change or a refusal.
+//!
+//! ```
+//! use podstatus::k8s_openapi::api::core::v1::{Pod, PodStatus};
+//! use serde_json::{from_value, json};
+//!
+//! let pod: Pod = from_value(json!({"spec": {"containers": [{"name": "app"}]}}))?;
+//! let seen: PodStatus = from_value(json!({
+//!     "containerStatuses": [{"name": "app", "ready": true, "state": {"running": {}}}]
+//! }))?;
+//!
+//! let status = podstatus::status::derive(&pod, seen);
+//! assert_eq!(status.phase.as_deref(), Some("Running"));
+//! assert!(status.conditions.unwrap().iter().all(|condition| condition.status == "True"));
+//! # Ok::<(), serde_json::Error>(())
+//! ```
+
+pub use crate::pod::compose::HeldPhase;
+pub use crate::pod::kubelet::{TerminationSources, conditions, derive, phase, termination_message};
+pub use crate::pod::model::{Change, MAX_STATUS_BYTES, Refusal, Report, Sandbox};
