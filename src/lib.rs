@@ -34,6 +34,8 @@ pub mod status;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(feature = "pods")]
+mod transport;
+#[cfg(feature = "pods")]
 mod writer;
 
 pub use coalesce::Level;
@@ -42,9 +44,10 @@ pub use engine::{Budget, ConfigError};
 pub use kube;
 #[cfg(feature = "pods")]
 pub use {
-    api::{Obstacle, Transport},
+    api::Obstacle,
     k8s_openapi,
     status::Refusal,
+    transport::Transport,
     writer::{
         Config, Error, Event, EventKind, Explanation, Feed, FeedHealth, Node, NodeConfig, PodEvent,
         PodEvents, PodHandle, PodId, Requests, ResizePending, Stats, Ticket, Unconfirmed,

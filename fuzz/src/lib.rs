@@ -18,6 +18,9 @@ mod pod {
     pub(crate) mod kubelet;
     pub(crate) mod model;
 }
+#[path = "../../src/transport/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the writer is not compiled here")]
+mod transport;
 
 use podstatus::Level;
 

@@ -1,9 +1,9 @@
 //! What each failed request means. This is the only place that decides.
 
-use super::Obstacle;
 use super::skew::{Path, undeclared_fields, unknown_fields};
-use super::transport::BoxError;
+use super::{Obstacle, Resource, Verb};
 use crate::pod::model::Refusal;
+use crate::transport::BoxError;
 use serde::Deserialize;
 use std::{error::Error, fmt::Display, time::Duration};
 
@@ -20,49 +20,33 @@ const HOPELESS: [&str; 6] = [
     "field not declared in schema",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Verb {
-    Apply,
-    /// A strategic merge patch.
-    MergePatch,
-    JsonPatch,
-    Get,
-    List,
-    Watch,
-    Delete,
-}
-
-impl Verb {
-    fn permission(self) -> &'static str {
-        match self {
-            Verb::Apply | Verb::MergePatch | Verb::JsonPatch => "patch pods/status",
-            Verb::Get => "get pods",
-            Verb::List => "list pods",
-            Verb::Watch => "watch pods",
-            Verb::Delete => "delete pods",
-        }
-    }
-}
-
 #[derive(Debug, PartialEq)]
 pub(crate) enum Fault {
     /// Try again later. After `Unavailable`, a write may or may not have been stored.
     Obstacle(Obstacle),
-    /// A webhook could not be called, or admission turned away something other than a status. The
-    /// server is up, nothing was stored, and the trouble is this pod's.
+    /// A webhook could not be called, or admission turned the request away whatever its body. The
+    /// server is up, and nothing was stored.
     PodObstacle(Obstacle),
-    /// The pod changed since the version that the write was computed from. For a list or a watch:
-    /// the server cannot start from the version that was asked for.
+    /// The object changed since the version that the write was computed from. For a create: it
+    /// exists. For a list or a watch: the server cannot start from the version that was asked for.
     Conflict,
-    /// No pod of that name and UID is on this node.
+    /// There is no object of that name and UID, or for a pod, none on this node.
     Gone,
-    /// A node may not GET a pod that is missing, or so new that the authorizer has not seen it.
+    /// A node may not get or delete a pod that the server's caches do not show as its own. The pod
+    /// is gone, or those caches are behind.
     Hidden,
-    /// The server cannot apply anything to this pod, but a patch may work.
+    /// The server cannot apply anything to this object, but a patch may work.
     CannotApply,
     /// The status has fields that this server does not know.
     UnknownFields(Vec<Path>, Refusal),
+    /// These fields fail validation, so the same body always will. There is at least one, and each
+    /// is as the server names it, such as `status.containerStatuses[0].user.linux.uid`.
+    Invalid(Vec<String>, Refusal),
+    /// The same body will always be refused, and the server names no field.
     Refused(Refusal),
+    /// A webhook or an admission policy turned this body away. That depends on the state of the
+    /// cluster, so the same body may be stored later.
+    Denied(Refusal),
 }
 
 impl From<Obstacle> for Fault {
@@ -118,6 +102,11 @@ impl Status {
         self.details.causes.iter().any(|cause| cause.field == field)
     }
 
+    fn blamed_fields(&self) -> Vec<String> {
+        let fields = self.details.causes.iter().map(|cause| &cause.field);
+        fields.filter(|field| !field.is_empty()).cloned().collect()
+    }
+
     fn misses(&self, kind: &str) -> bool {
         self.reason == "NotFound" && self.details.kind == kind
     }
@@ -125,13 +114,20 @@ impl Status {
     /// A webhook or a policy chooses the code, the reason and the details, so only these words,
     /// which the server puts before its own, tell that it spoke.
     fn is_denial(&self) -> bool {
-        (self.says("admission webhook \"") && self.says("\" denied the request"))
-            || (self.says("AdmissionPolicy '") && self.says("' denied request"))
+        const WORDS: [(&str, &str); 4] = [
+            ("admission webhook \"", "\" denied the request"),
+            ("AdmissionPolicy '", "' denied request"),
+            // A MutatingAdmissionPolicy, with a binding and without.
+            ("policy '", "' denied request"),
+            ("policy \"", "\" denied request"),
+        ];
+        WORDS.iter().any(|(speaker, verdict)| self.says(speaker) && self.says(verdict))
     }
 
     /// The authorizer's words, for the verb itself or for impersonation.
     fn lacks_permission(&self) -> bool {
-        ["patch", "delete", "impersonate"].iter().any(|verb| self.says(&format!("cannot {verb} ")))
+        let verbs = ["get", "create", "update", "patch", "delete", "impersonate"];
+        verbs.iter().any(|verb| self.says(&format!("\" cannot {verb} resource \"")))
     }
 
     /// The server checks a delete's UID in two places, each with its own words.
@@ -144,20 +140,23 @@ impl Status {
 #[derive(Clone, Copy)]
 pub(super) struct Asked<'a> {
     pub(super) verb: Verb,
-    /// The node that the pod is known to be bound to.
+    pub(super) resource: &'static Resource,
+    pub(super) is_status: bool,
+    /// For a pod, the node that it is known to be bound to.
     pub(super) node: Option<&'a str>,
 }
 
-impl From<Verb> for Asked<'_> {
-    fn from(verb: Verb) -> Self {
-        Self { verb, node: None }
+impl Asked<'_> {
+    /// A list or a watch.
+    pub(super) fn for_many(verb: Verb, resource: &'static Resource) -> Self {
+        Self { verb, resource, is_status: false, node: None }
     }
 }
 
 /// Interprets an answer whose code is not a success. The first row that fits decides.
 pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body: &[u8]) -> Fault {
-    let Asked { verb, node } = asked;
-    // Anything else came from something in between, and says nothing about the pod.
+    let Asked { verb, resource, is_status, node } = asked;
+    // Anything else came from something in between, and says nothing about the object.
     let status =
         serde_json::from_slice(body).ok().filter(|status: &Status| status.kind == "Status");
     let from_api = status.is_some();
@@ -173,18 +172,21 @@ pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body
         paths => Fault::UnknownFields(paths, refusal()),
     };
     let denied = || Fault::PodObstacle(Obstacle::Denied { message: message.clone() });
-    let not_permitted =
-        || Obstacle::NotPermitted { permission: verb.permission(), message: message.clone() };
-    let unavailable = || Obstacle::unavailable(format_args!("{code}: {message}"));
-    let writes = matches!(verb, Verb::Apply | Verb::MergePatch | Verb::JsonPatch);
+    let permission = (resource.permission)(verb, is_status);
+    let not_permitted = || Obstacle::NotPermitted { permission, message: message.clone() };
+    let writes = verb.writes();
     let follows = matches!(verb, Verb::List | Verb::Watch);
     let is_denial = from_api && status.is_denial();
     let asked_to_wait = retry_after
         .and_then(parse_retry_after)
         .or(status.details.retry_after_seconds.map(Duration::from_secs));
+    let unavailable = || Obstacle::Unavailable {
+        message: format!("{code}: {message}"),
+        retry_after: asked_to_wait.filter(|_| code >= 500),
+    };
 
     match code {
-        _ if is_denial && writes => Fault::Refused(refusal()),
+        _ if is_denial && writes => Fault::Denied(refusal()),
         _ if is_denial => denied(),
         429 => {
             Obstacle::Throttled { retry_after: asked_to_wait.unwrap_or(DEFAULT_RETRY_AFTER) }.into()
@@ -199,13 +201,17 @@ pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body
         _ if follows => unavailable().into(),
 
         500 if says("failed calling webhook") => Fault::PodObstacle(unavailable()),
-        404 if status.misses("pods") => Fault::Gone,
-        // Admission says this of a pod that has outlived its namespace.
+        404 if status.misses(resource.plural) => Fault::Gone,
+        // Admission says this of an object whose namespace is gone.
         404 if status.misses("namespaces") => denied(),
-        403 if verb == Verb::Get => Fault::Hidden,
+        403 if verb == Verb::Get && resource.plural == "pods" => Fault::Hidden,
         // A pod never changes its node. So if we speak as that node, another pod has the name.
+        // But a delete is checked against a cache, which may still hold an earlier pod.
         403 if says("with spec.nodeName set to itself") => match node {
-            Some(node) if says(&format!("node {node:?} can only")) => Fault::Gone,
+            Some(node) if says(&format!("node {node:?} can only")) => match verb {
+                Verb::Delete => Fault::Hidden,
+                _ => Fault::Gone,
+            },
             _ => not_permitted().into(),
         },
         403 if status.lacks_permission() => not_permitted().into(),
@@ -225,8 +231,11 @@ pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body
         500 if HOPELESS.iter().any(|words| says(words)) => lacking(undeclared_fields),
         // NodeRestriction, about a field that a node may not change.
         403 if says("forbidden: node \"") => Fault::Refused(refusal()),
-        // Admission also answers 403 for troubles of its own, so the status is kept.
+        // Admission also answers 403 for troubles of its own, so this is no verdict on the body.
         403 => denied(),
+        422 if !status.blamed_fields().is_empty() => {
+            Fault::Invalid(status.blamed_fields(), refusal())
+        }
         400 | 422 => Fault::Refused(refusal()),
         _ => unavailable().into(),
     }
@@ -243,7 +252,7 @@ pub(super) fn broken(error: BoxError) -> Fault {
     Obstacle::unavailable(innermost.unwrap_or(outermost)).into()
 }
 
-/// Keeps both ends: the server may quote the whole pod before it gives its reason.
+/// Keeps both ends: the server may quote the whole object before it gives its reason.
 fn shorten(message: &str) -> String {
     if message.len() <= MAX_MESSAGE_BYTES {
         return message.to_owned();

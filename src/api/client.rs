@@ -2,64 +2,68 @@
 
 use super::answer::{Asked, broken, interpret, unreadable};
 use super::listing::read_list;
+use super::object::MAX_OBJECT_BYTES;
 use super::patience::{LONG, Patience};
 use super::position::Change;
-use super::transport::{Body, next_chunk};
-use super::view::MAX_POD_BYTES;
+use super::target::{list_uri, watch_uri};
 use super::watch::Watch;
-use super::{Fault, Obstacle, Transport, Verb, View};
+use super::{Fault, Fields, Object, Obstacle, Target, Verb, View};
 use crate::lock;
+use crate::transport::{Body, Transport, next_chunk};
+use http::Request;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
-use http::{Method, Request};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex};
-use std::{fmt::Display, time::Duration};
+use std::{marker::PhantomData, time::Duration};
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 const AGENT: &str = concat!("podstatus/", env!("CARGO_PKG_VERSION"));
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-/// One node's client for the pod API.
-pub(crate) struct Api {
-    pub(super) transport: tokio::sync::watch::Sender<Transport>,
-    field_manager: String,
+/// One node's client for one kind of object.
+pub(crate) struct Api<K = View> {
+    pub(super) transport: watch::Sender<Transport>,
+    pub(super) server_is_back: Arc<Notify>,
+    field_manager: Arc<str>,
     timeout: Duration,
     patience: Mutex<Patience>,
-    /// The newest change in any answer about one pod. A list must be no older.
+    /// The newest change in any answer about one object. A list must be no older.
     pub(super) newest_answer: Mutex<Change>,
+    kind: PhantomData<fn() -> K>,
 }
 
-fn escape(text: &str) -> impl Display {
-    utf8_percent_encode(text, RESERVED)
-}
-
-fn pod_path(namespace: &str, name: &str) -> String {
-    format!("/api/v1/namespaces/{}/pods/{}", escape(namespace), escape(name))
-}
-
-fn selector(fields: &[(&str, &str)]) -> String {
-    let terms: Vec<_> = fields.iter().map(|(field, name)| format!("{field}={name}")).collect();
-    format!("fieldSelector={}", escape(&terms.join(",")))
-}
-
-/// Without a version, the server proves that its answer is current, if need be by reading every
-/// pod of the cluster from etcd. With one, it answers from its cache.
-fn not_older_than(version: Option<&str>) -> String {
-    let term =
-        |version| format!("&resourceVersion={}&resourceVersionMatch=NotOlderThan", escape(version));
-    version.map(term).unwrap_or_default()
-}
-
-impl Api {
+impl<K: Object> Api<K> {
     pub(crate) fn new(transport: Transport, field_manager: String, timeout: Duration) -> Self {
         Self {
-            transport: tokio::sync::watch::Sender::new(transport),
-            field_manager,
+            transport: watch::Sender::new(transport),
+            server_is_back: Arc::default(),
+            field_manager: field_manager.into(),
             timeout,
             patience: Mutex::default(),
             newest_answer: Mutex::default(),
+            kind: PhantomData,
         }
+    }
+
+    /// A client for another kind, which shares this one's transport and any that replaces it.
+    #[allow(dead_code, reason = "only pods are written")]
+    pub(crate) fn for_kind<L: Object>(&self) -> Api<L> {
+        Api {
+            transport: self.transport.clone(),
+            server_is_back: self.server_is_back.clone(),
+            field_manager: self.field_manager.clone(),
+            timeout: self.timeout,
+            patience: Mutex::default(),
+            newest_answer: Mutex::default(),
+            kind: PhantomData,
+        }
+    }
+
+    /// Ends the backoff of this node's broken watches, of every kind. Open ones are left alone, and
+    /// a `Retry-After` still stands.
+    #[allow(dead_code, reason = "only pods are written")]
+    pub(crate) fn retry_watches_now(&self) {
+        self.server_is_back.notify_waiters();
     }
 
     /// Later requests take this transport, and the watch is opened again on it.
@@ -71,111 +75,86 @@ impl Api {
         self.transport.borrow().default_namespace.clone()
     }
 
-    /// Sends an apply or a patch to the pod's status.
-    pub(crate) async fn write(&self, verb: Verb, pod: &View, body: Vec<u8>) -> Result<View, Fault> {
-        let option = match verb {
-            Verb::Apply => "&force=true",
-            // So that a server names the fields that it lacks, as it does for an apply.
-            Verb::MergePatch => "&fieldValidation=Strict",
-            _ => "",
-        };
-        let path = pod_path(&pod.namespace, &pod.name);
-        let uri = format!("{path}/status?fieldManager={}{option}", escape(&self.field_manager));
-        let stored = self.parse_pod(&self.change(verb, pod, uri, body).await?)?;
-        match stored.uid == pod.uid {
-            true => Ok(stored),
-            false => Err(unreadable("it is about another pod")),
-        }
-    }
-
-    pub(crate) async fn get(&self, namespace: &str, name: &str) -> Result<View, Fault> {
-        let answer = self.call(Verb::Get.into(), pod_path(namespace, name), Vec::new());
-        let pod = self.parse_pod(&self.within(self.timeout, answer).await?)?;
-        // The caller takes another UID as proof that its pod was replaced.
-        match pod.namespace == namespace && pod.name == name {
-            true => Ok(pod),
-            false => Err(unreadable("it is about another pod")),
-        }
-    }
-
-    /// As `get`, by a list, which a node may make whether or not the pod exists.
-    pub(crate) async fn find(
+    /// Gets, creates, replaces or patches one object, and returns it as the server then holds it.
+    pub(crate) async fn request(
         &self,
-        namespace: &str,
-        name: &str,
-        node: Option<&str>,
-    ) -> Result<View, Fault> {
-        let pod = self.list_one(namespace, name, node, None).await?.ok_or(Fault::Gone)?;
-        lock(&self.newest_answer).saw(&pod);
-        Ok(pod)
+        verb: Verb,
+        target: Target<'_>,
+        body: Vec<u8>,
+    ) -> Result<K, Fault> {
+        let answer = self.exchange(verb, target, body).await?;
+        let object: K = serde_json::from_slice(&answer).map_err(unreadable)?;
+        if !target.is_answered_by(&object) {
+            return Err(unreadable("it is about another object"));
+        }
+        lock(&self.newest_answer).saw(&object);
+        Ok(object)
     }
 
-    /// Deletes the pod at once, unless another has taken its name. Returns whether it is gone, and
-    /// not held by a finalizer.
-    pub(crate) async fn delete(&self, pod: &View) -> Result<bool, Fault> {
+    /// Deletes the object at once, unless another has taken its name. Returns whether it is gone,
+    /// and not held by a finalizer.
+    pub(crate) async fn delete(&self, object: &K) -> Result<bool, Fault> {
+        let uid = object.uid();
         let options = json!({
             "apiVersion": "v1", "kind": "DeleteOptions",
-            "gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid},
+            "gracePeriodSeconds": 0, "preconditions": {"uid": uid},
         });
-        let uri = pod_path(&pod.namespace, &pod.name);
-        let answer = self.change(Verb::Delete, pod, uri, options.to_string().into()).await?;
-        let answer: Value = serde_json::from_slice(&answer).map_err(unreadable)?;
+        let answer = self.exchange(Verb::Delete, Target::of(object), options.to_string().into());
+        let answer: Value = serde_json::from_slice(&answer.await?).map_err(unreadable)?;
         let metadata = &answer["metadata"];
-        // The answer is the pod, or a `Status` that names it.
-        if metadata["uid"] != pod.uid && answer["details"]["uid"] != pod.uid {
-            return Err(unreadable("it is not about this pod"));
+        // The answer is the object, or a `Status` that names it.
+        if metadata["uid"] != uid && answer["details"]["uid"] != uid {
+            return Err(unreadable("it is about another object"));
         }
         let version = metadata["resourceVersion"].as_str().unwrap_or_default();
         lock(&self.newest_answer).saw_deletion(version);
         Ok(metadata["finalizers"].as_array().is_none_or(Vec::is_empty))
     }
 
-    /// Shows each of the node's pods as it arrives, and returns the list's version.
+    /// Shows each selected object as it arrives, and returns the list's version. An empty
+    /// `namespace` means all of them.
     pub(super) async fn list(
         &self,
-        node: &str,
+        namespace: &str,
+        fields: &Fields<'_>,
         oldest: Option<&str>,
-        show: impl FnMut(View, &str),
+        show: impl FnMut(K, &str),
     ) -> Result<String, Fault> {
-        let on_node = selector(&[("spec.nodeName", node)]);
-        self.list_at(format!("/api/v1/pods?{on_node}{}", not_older_than(oldest)), show).await
+        let uri = list_uri(K::RESOURCE, namespace, fields, oldest);
+        let sent = self.send(Asked::for_many(Verb::List, K::RESOURCE), uri, Vec::new());
+        let exchange = async { read_list(sent.await?, show).await };
+        self.within(self.timeout.saturating_mul(LONG), exchange).await
     }
 
+    /// The object of this name, if `fields` select it.
     pub(super) async fn list_one(
         &self,
         namespace: &str,
         name: &str,
-        node: Option<&str>,
+        fields: &Fields<'_>,
         oldest: Option<&str>,
-    ) -> Result<Option<View>, Fault> {
-        let mut fields = vec![("metadata.name", name)];
-        fields.extend(node.map(|node| ("spec.nodeName", node)));
-        let query = selector(&fields) + &not_older_than(oldest);
-        let uri = format!("/api/v1/namespaces/{}/pods?{query}", escape(namespace));
+    ) -> Result<Option<K>, Fault> {
+        let mut narrowed = vec![("metadata.name", name)];
+        narrowed.extend(fields.iter().filter(|term| **term != ("metadata.name", name)));
         let mut found = None;
-        let keep = |pod: View, _: &str| {
-            if pod.name == name {
-                found = Some(pod);
+        let keep = |object: K, _: &str| {
+            if object.name() == name {
+                found = Some(object);
             }
         };
-        self.list_at(uri, keep).await?;
+        self.list(namespace, &narrowed, oldest, keep).await?;
         Ok(found)
     }
 
     /// Opens a watch that the server is to end after `length`. The caller sets the deadline.
     pub(super) async fn watch(
         &self,
-        node: &str,
+        fields: &Fields<'_>,
         version: &str,
         length: Duration,
     ) -> Result<Watch, Fault> {
-        let uri = format!(
-            "/api/v1/pods?{}&watch=true&allowWatchBookmarks=true&resourceVersion={}&timeoutSeconds={}",
-            selector(&[("spec.nodeName", node)]),
-            escape(version),
-            length.as_secs(),
-        );
-        self.send(Verb::Watch.into(), uri, Vec::new()).await.map(Watch::new)
+        let uri = watch_uri(K::RESOURCE, fields, version, length);
+        self.send(Asked::for_many(Verb::Watch, K::RESOURCE), uri, Vec::new()).await.map(Watch::new)
     }
 
     /// Gives `exchange` up after `timeout`, and tells the transport so.
@@ -192,35 +171,34 @@ impl Api {
         })
     }
 
-    async fn list_at(&self, uri: String, show: impl FnMut(View, &str)) -> Result<String, Fault> {
-        let exchange =
-            async { read_list(self.send(Verb::List.into(), uri, Vec::new()).await?, show).await };
-        self.within(self.timeout.saturating_mul(LONG), exchange).await
-    }
-
-    /// A request that goes through admission, where a webhook may take its time.
-    async fn change(
+    /// A request about one object, up to the end of its answer.
+    async fn exchange(
         &self,
         verb: Verb,
-        pod: &View,
-        uri: String,
+        target: Target<'_>,
         body: Vec<u8>,
     ) -> Result<Vec<u8>, Fault> {
-        let asked = Asked { verb, node: pod.spec.node_name.as_deref() };
-        let timeout = lock(&self.patience).timeout(&pod.uid, self.timeout);
+        let asked =
+            Asked { verb, resource: K::RESOURCE, is_status: target.is_status, node: target.node };
+        let uri = target.uri(K::RESOURCE, verb, &self.field_manager);
+        // A change goes through admission, where a webhook may take its time.
+        let may_be_slow = target.uid.filter(|_| verb != Verb::Get && target.timeout.is_none());
+        let timeout = match may_be_slow {
+            Some(uid) => lock(&self.patience).timeout(uid, self.timeout),
+            None => target.timeout.unwrap_or(self.timeout),
+        };
         let began = Instant::now();
-        let answer = self.within(timeout, self.call(asked, uri, body)).await;
-        lock(&self.patience).record(&pod.uid, self.timeout, began, Instant::now());
+        let answer = async { read(self.send(asked, uri, body).await?).await };
+        let answer = self.within(timeout, answer).await;
+        if let Some(uid) = may_be_slow {
+            lock(&self.patience).record(uid, self.timeout, began, Instant::now());
+        }
         answer
-    }
-
-    async fn call(&self, asked: Asked<'_>, uri: String, body: Vec<u8>) -> Result<Vec<u8>, Fault> {
-        read(self.send(asked, uri, body).await?).await
     }
 
     async fn send(&self, asked: Asked<'_>, uri: String, body: Vec<u8>) -> Result<Body, Fault> {
         let carrier = self.transport.borrow().carrier.clone();
-        let sent = carrier.send(request(asked.verb, uri, body)?);
+        let sent = carrier.send(http_request(asked.verb, uri, body)?);
         let (head, body) = sent.await.map_err(broken)?.into_parts();
         if head.status.is_success() {
             return Ok(body);
@@ -230,22 +208,10 @@ impl Api {
         let body = read(body).await.unwrap_or_default();
         Err(interpret(asked, head.status.as_u16(), retry_after, &body))
     }
-
-    fn parse_pod(&self, answer: &[u8]) -> Result<View, Fault> {
-        let pod: View = serde_json::from_slice(answer).map_err(unreadable)?;
-        lock(&self.newest_answer).saw(&pod);
-        Ok(pod)
-    }
 }
 
-fn request(verb: Verb, uri: String, body: Vec<u8>) -> Result<Request<Vec<u8>>, Fault> {
-    let (method, content_type) = match verb {
-        Verb::Apply => (Method::PATCH, Some("application/apply-patch+yaml")),
-        Verb::MergePatch => (Method::PATCH, Some("application/strategic-merge-patch+json")),
-        Verb::JsonPatch => (Method::PATCH, Some("application/json-patch+json")),
-        Verb::Delete => (Method::DELETE, Some("application/json")),
-        Verb::Get | Verb::List | Verb::Watch => (Method::GET, None),
-    };
+fn http_request(verb: Verb, uri: String, body: Vec<u8>) -> Result<Request<Vec<u8>>, Fault> {
+    let (method, content_type) = verb.method_and_content_type();
     let mut request = Request::builder()
         .method(method)
         .uri(uri)
@@ -260,7 +226,7 @@ fn request(verb: Verb, uri: String, body: Vec<u8>) -> Result<Request<Vec<u8>>, F
 async fn read(mut body: Body) -> Result<Vec<u8>, Fault> {
     let mut whole = Vec::new();
     while let Some(chunk) = next_chunk(&mut body).await.map_err(broken)? {
-        if whole.len() + chunk.len() > MAX_POD_BYTES {
+        if whole.len() + chunk.len() > MAX_OBJECT_BYTES {
             return Err(unreadable("it has no end"));
         }
         whole.extend_from_slice(&chunk);

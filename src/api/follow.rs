@@ -1,13 +1,13 @@
-//! Follows one node's pods for good: lists them, watches them, and gets over every break.
+//! Follows the objects that a field selector picks, for good: lists them, watches them, and gets over every break.
 
 use super::position::{Change, Position};
 use super::watch::WatchEvent;
-use super::{Api, Fault, Obstacle, Verb, View};
+use super::{Api, Fault, Fields, Object, Obstacle, Verb};
 use crate::lock;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use std::{panic::AssertUnwindSafe, pin::pin, time::Duration};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// Short, since no status is written before the first list.
@@ -21,18 +21,18 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(5);
 /// A break this short leaves no time for both a write and a restore that loses it.
 const BRIEF_BREAK: Duration = Duration::from_secs(2);
 
-/// Whoever the pods are followed for. `json` is the whole pod, as the server sent it.
-pub(crate) trait Follower: Send {
+/// Whoever the objects are followed for. `json` is the whole object, as the server sent it.
+pub(crate) trait Follower<K>: Send {
     /// Awaited before each request, which is a `Verb::List` or a `Verb::Watch`.
     fn before_request(&mut self, verb: Verb) -> impl Future<Output = ()> + Send;
     /// A list is about to be requested. It will be no older than anything that this `Api` has
     /// shown or answered by now, unless etcd was restored. If it fails, it has no end.
     fn list_begins(&mut self);
-    fn listed(&mut self, pod: View, json: &str);
+    fn listed(&mut self, object: K, json: &str);
     /// The list was whole, so what it left out is gone.
     fn list_ends(&mut self);
-    fn changed(&mut self, pod: View, json: &str);
-    fn deleted(&mut self, pod: View, json: &str);
+    fn changed(&mut self, object: K, json: &str);
+    fn deleted(&mut self, object: K, json: &str);
     /// A watch is open: a new one, or the next after one that ran its time.
     fn connected(&mut self);
     /// A list or a watch failed. It is tried again.
@@ -40,11 +40,20 @@ pub(crate) trait Follower: Send {
 }
 
 /// Runs until it is dropped. A watch that goes silent is noticed within `watch_timeout`.
-pub(crate) async fn follow(api: &Api, node: &str, watch_timeout: Duration, owner: impl Follower) {
+///
+/// `node` names the follower in the log. All that `api` is asked about must be within `fields`.
+pub(crate) async fn follow<K: Object>(
+    api: &Api<K>,
+    node: &str,
+    fields: &Fields<'_>,
+    watch_timeout: Duration,
+    owner: impl Follower<K>,
+) {
     let mut replaced = api.transport.subscribe();
     let mut state = Following {
         api,
         node,
+        fields,
         watch_timeout,
         owner,
         position: Position::default(),
@@ -78,9 +87,10 @@ enum Step {
     Watch,
 }
 
-struct Following<'a, F> {
-    api: &'a Api,
+struct Following<'a, K, F> {
+    api: &'a Api<K>,
     node: &'a str,
+    fields: &'a Fields<'a>,
     watch_timeout: Duration,
     owner: F,
     position: Position,
@@ -94,7 +104,7 @@ struct Following<'a, F> {
     random: fastrand::Rng,
 }
 
-impl<F: Follower> Following<'_, F> {
+impl<K: Object, F: Follower<K>> Following<'_, K, F> {
     /// Makes at most one request, and waits if it failed.
     async fn step(&mut self) {
         if self.next == Step::Resume && self.witness().is_none() {
@@ -120,7 +130,11 @@ impl<F: Follower> Following<'_, F> {
         }
         match outcome {
             Ok(next) => self.next = next,
-            Err(fault) => sleep(self.on_failure(fault, took)).await,
+            Err(fault) => {
+                let (asked_for, backoff) = self.on_failure(fault, took);
+                sleep(asked_for).await;
+                _ = timeout(backoff, self.api.server_is_back.notified()).await;
+            }
         }
     }
 
@@ -138,11 +152,11 @@ impl<F: Follower> Following<'_, F> {
             }
         };
         self.position.before_list();
-        let show = |pod: View, json: &str| {
-            self.position.saw(&pod);
-            self.owner.listed(pod, json);
+        let show = |object: K, json: &str| {
+            self.position.last_change.saw(&object);
+            self.owner.listed(object, json);
         };
-        self.position.version = self.api.list(self.node, floor.as_deref(), show).await?;
+        self.position.version = self.api.list("", self.fields, floor.as_deref(), show).await?;
         self.owner.list_ends();
         Ok(Step::Watch)
     }
@@ -151,8 +165,8 @@ impl<F: Follower> Following<'_, F> {
         self.position.witness(&lock(&self.api.newest_answer))
     }
 
-    /// A watch that was silent first may have been dead for long, with a restore before the answers
-    /// that are ahead of it.
+    /// Remembers the change to look for before resuming. An answer that is ahead of a silent watch
+    /// will not do: that watch may have died before a restore of etcd, and the answer come after.
     fn note_break(&mut self) {
         let was_alive = self.heard_at.elapsed() < BRIEF_BREAK;
         let witness = self
@@ -161,7 +175,8 @@ impl<F: Follower> Following<'_, F> {
         self.at_break = witness.map(|change| (change, Instant::now()));
     }
 
-    /// It is from before the break, since a later one may be from after a restore.
+    /// The change noted at the break, unless a long break has brought a newer one. A restore of
+    /// etcd could have lost that one and kept this.
     fn witness(&self) -> Option<Change> {
         let (change, broke_at) = self.at_break.clone()?;
         let is_still_the_newest = || self.newest_change().as_ref() == Some(&change);
@@ -169,12 +184,12 @@ impl<F: Follower> Following<'_, F> {
     }
 
     async fn resume(&mut self) -> Result<Step, Fault> {
-        let Some(Change { version, pod: Some((namespace, name)) }) = self.witness() else {
+        let Some(Change { version, object: Some((namespace, name)) }) = self.witness() else {
             return Ok(Step::ListFromCache);
         };
         let oldest = self.position.floor(&version);
-        Ok(match self.api.list_one(&namespace, &name, Some(self.node), Some(&oldest)).await? {
-            Some(pod) if pod.version == version => Step::Watch,
+        Ok(match self.api.list_one(&namespace, &name, self.fields, Some(&oldest)).await? {
+            Some(object) if object.version() == version => Step::Watch,
             _ => Step::ListFromCache,
         })
     }
@@ -192,29 +207,29 @@ impl<F: Follower> Following<'_, F> {
 
     async fn read_events(&mut self, length: Duration) -> Result<(), Fault> {
         let mut events =
-            Box::pin(self.api.watch(self.node, &self.position.version, length)).await?;
+            Box::pin(self.api.watch(self.fields, &self.position.version, length)).await?;
         self.owner.connected();
-        while let Some(event) = events.next().await? {
+        while let Some(event) = events.next::<K>().await? {
             self.heard_at = Instant::now();
             match event {
                 WatchEvent::Bookmark(version) => self.position.version = version,
-                WatchEvent::Changed(pod, json) => {
-                    self.position.version.clone_from(&pod.version);
-                    self.position.saw(&pod);
-                    self.owner.changed(pod, json);
+                WatchEvent::Changed(object, json) => {
+                    object.version().clone_into(&mut self.position.version);
+                    self.position.last_change.saw(&object);
+                    self.owner.changed(object, json);
                 }
-                WatchEvent::Deleted(pod, json) => {
-                    self.position.version.clone_from(&pod.version);
-                    self.position.saw_deletion(&pod.version);
-                    self.owner.deleted(pod, json);
+                WatchEvent::Deleted(object, json) => {
+                    object.version().clone_into(&mut self.position.version);
+                    self.position.last_change.saw_deletion(object.version());
+                    self.owner.deleted(object, json);
                 }
             }
         }
         Ok(())
     }
 
-    /// Chooses the next step, and returns how long to wait before it.
-    fn on_failure(&mut self, fault: Fault, took: Duration) -> Duration {
+    /// Chooses the next step, and returns the waits before it: the server's, and then our own.
+    fn on_failure(&mut self, fault: Fault, took: Duration) -> (Duration, Duration) {
         self.failures = self.failures.saturating_add(1);
         if self.next == Step::Watch {
             self.note_break();
@@ -230,16 +245,17 @@ impl<F: Follower> Following<'_, F> {
             Fault::Conflict => Obstacle::unavailable("it cannot go on from the last version seen"),
             fault => fault.into_obstacle(),
         };
-        let wait = retry_wait(self.failures, cap, &obstacle, &mut self.random);
+        let asked_for = obstacle.retry_after().unwrap_or_default().min(MAX_RETRY_AFTER);
+        let (node, kind) = (self.node, K::RESOURCE.plural);
         match self.failures {
             // A watch that breaks once is routine.
             2 => {
-                tracing::warn!(node = self.node, %obstacle, "cannot follow the node's pods; trying on")
+                tracing::warn!(node, %obstacle, "cannot follow the node's {kind}; trying on")
             }
-            _ => tracing::debug!(node = self.node, %obstacle, "lost the watch"),
+            _ => tracing::debug!(node, %obstacle, "lost the watch of {kind}"),
         }
         self.owner.failed(obstacle);
-        wait
+        (asked_for, backoff(self.failures, cap, &mut self.random))
     }
 }
 
@@ -264,16 +280,7 @@ fn watch_length(timeout: Duration, random: &mut fastrand::Rng) -> Duration {
 }
 
 /// Spread widely, since what broke one node's watch has broken them all.
-fn retry_wait(
-    failures: u32,
-    cap: Duration,
-    obstacle: &Obstacle,
-    random: &mut fastrand::Rng,
-) -> Duration {
+fn backoff(failures: u32, cap: Duration, random: &mut fastrand::Rng) -> Duration {
     let doubled = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(failures - 1)).min(cap);
-    let backoff = doubled.mul_f64(0.25 + 0.75 * random.f64());
-    match obstacle {
-        Obstacle::Throttled { retry_after } => backoff + MAX_RETRY_AFTER.min(*retry_after),
-        _ => backoff,
-    }
+    doubled.mul_f64(0.25 + 0.75 * random.f64())
 }

@@ -1,25 +1,25 @@
-//! Reads a list as it arrives, holding one pod at a time.
+//! Reads a list as it arrives, holding one item at a time.
 //!
 //! Pages would not do: the server's cache ignores `limit`, or leaves such a list to etcd. And
 //! serde_json cannot stop in the middle of a value to wait for more of it.
 
 use super::answer::{broken, unreadable};
-use super::transport::{Body, next_chunk};
-use super::view::MAX_POD_BYTES;
-use super::{Fault, View};
+use super::object::MAX_OBJECT_BYTES;
+use super::{Fault, Object};
+use crate::transport::{Body, next_chunk};
 use serde::{Deserialize, de::IgnoredAny};
 
 /// Only counted, never held.
 const MAX_LIST_BYTES: usize = 1 << 30;
-/// For all of a list that is not a pod.
+/// For all of a list that is not an item.
 const MAX_ENVELOPE_BYTES: usize = 1 << 20;
-/// A pod is inside the list's object and its array of items.
-const POD_DEPTH: u32 = 2;
+/// An item is inside the list's object and its array of items.
+const ITEM_DEPTH: u32 = 2;
 
-/// Shows each pod with its JSON, and returns the list's version if the list is whole.
-pub(super) async fn read_list(
+/// Shows each item with its JSON, and returns the list's version if the list is whole.
+pub(super) async fn read_list<K: Object>(
     mut body: Body,
-    mut show: impl FnMut(View, &str),
+    mut show: impl FnMut(K, &str),
 ) -> Result<String, Fault> {
     let mut splitter = Splitter::default();
     let mut length = 0;
@@ -29,8 +29,8 @@ pub(super) async fn read_list(
             return Err(unreadable("the list has no end"));
         }
         let mut rest = &chunk[..];
-        while let Some(pod) = splitter.next_pod(&mut rest)? {
-            let json = str::from_utf8(&pod).map_err(unreadable)?;
+        while let Some(item) = splitter.next_item(&mut rest)? {
+            let json = str::from_utf8(&item).map_err(unreadable)?;
             show(serde_json::from_str(json).map_err(unreadable)?, json);
             tokio::task::coop::consume_budget().await;
         }
@@ -38,14 +38,14 @@ pub(super) async fn read_list(
     splitter.finish()
 }
 
-/// Parts the pods of a list from the envelope around them. It only finds where each starts and
+/// Parts the items of a list from the envelope around them. It only finds where each starts and
 /// ends; serde_json checks both parts.
 #[derive(Default)]
 struct Splitter {
     /// The list so far, with its array of items left empty.
     envelope: Vec<u8>,
-    pod: Vec<u8>,
-    /// Commas and spaces since the last pod.
+    item: Vec<u8>,
+    /// Commas and spaces since the last item.
     skipped: usize,
     depth: u32,
     in_items: bool,
@@ -54,25 +54,25 @@ struct Splitter {
 }
 
 impl Splitter {
-    /// Consumes `input` up to the end of a pod, or all of it.
-    fn next_pod(&mut self, input: &mut &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+    /// Consumes `input` up to the end of an item, or all of it.
+    fn next_item(&mut self, input: &mut &[u8]) -> Result<Option<Vec<u8>>, Fault> {
         while let Some(&byte) = input.split_off_first() {
             let before = self.depth;
             self.track_nesting(byte);
-            if self.in_items && before.max(self.depth) > POD_DEPTH {
-                self.pod.push(byte);
-                if self.depth == POD_DEPTH {
+            if self.in_items && before.max(self.depth) > ITEM_DEPTH {
+                self.item.push(byte);
+                if self.depth == ITEM_DEPTH {
                     self.skipped = 0;
-                    return Ok(Some(std::mem::take(&mut self.pod)));
+                    return Ok(Some(std::mem::take(&mut self.item)));
                 }
             } else if self.in_items && (byte == b',' || byte.is_ascii_whitespace()) {
                 self.skipped += 1;
             } else {
-                let opens_array = byte == b'[' && (before, self.depth) == (1, POD_DEPTH);
+                let opens_array = byte == b'[' && (before, self.depth) == (1, ITEM_DEPTH);
                 self.in_items = opens_array && self.is_at_items();
                 self.envelope.push(byte);
             }
-            if self.pod.len() > MAX_POD_BYTES
+            if self.item.len() > MAX_OBJECT_BYTES
                 || self.envelope.len() + self.skipped > MAX_ENVELOPE_BYTES
             {
                 return Err(unreadable("a part of the list has no end"));
@@ -130,24 +130,24 @@ mod tests {
 
     fn split(text: &str, chunk_bytes: usize) -> Result<(Vec<Value>, String), Fault> {
         let mut splitter = Splitter::default();
-        let mut pods = Vec::new();
+        let mut items = Vec::new();
         for mut chunk in text.as_bytes().chunks(chunk_bytes) {
-            while let Some(pod) = splitter.next_pod(&mut chunk)? {
-                pods.push(serde_json::from_slice(&pod).unwrap());
+            while let Some(item) = splitter.next_item(&mut chunk)? {
+                items.push(serde_json::from_slice(&item).unwrap());
             }
         }
-        Ok((pods, splitter.finish()?))
+        Ok((items, splitter.finish()?))
     }
 
     #[test]
-    fn the_pods_are_the_same_wherever_the_chunks_end() {
-        let pods =
+    fn the_items_are_the_same_wherever_the_chunks_end() {
+        let items =
             vec![json!({"a": "}]\\\"", "items": [{}]}), json!({"b": ["\\", "é{"]}), json!({})];
         let list =
-            json!({"a": [{}], "items": pods, "metadata": {"resourceVersion": "7"}, "z": "["});
+            json!({"a": [{}], "items": items, "metadata": {"resourceVersion": "7"}, "z": "["});
         for text in [format!("{list}"), format!("{list:#}")] {
             for chunk_bytes in 1..=text.len() {
-                assert_eq!(split(&text, chunk_bytes), Ok((pods.clone(), "7".to_owned())));
+                assert_eq!(split(&text, chunk_bytes), Ok((items.clone(), "7".to_owned())));
             }
         }
     }
@@ -174,10 +174,10 @@ mod tests {
         for (start, limit) in [
             ("", MAX_ENVELOPE_BYTES),
             (r#"{"items":["#, MAX_ENVELOPE_BYTES),
-            (r#"{"items":[{"a":""#, MAX_POD_BYTES),
+            (r#"{"items":[{"a":""#, MAX_OBJECT_BYTES),
         ] {
             let text = start.to_owned() + &" ".repeat(limit + 1);
-            assert!(Splitter::default().next_pod(&mut text.as_bytes()).is_err(), "{start}");
+            assert!(Splitter::default().next_item(&mut text.as_bytes()).is_err(), "{start}");
         }
     }
 }

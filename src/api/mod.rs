@@ -1,31 +1,32 @@
-//! The pod API: what is sent, what each answer means, and the seam that requests leave by.
+//! The Kubernetes API, for any kind of object: where requests go, what each answer means, and the
+//! list and watch. What is particular to pods is in `pod`.
 
 mod answer;
-mod body;
 mod client;
-#[cfg(feature = "kube")]
-mod connect;
 mod follow;
 mod listing;
-mod merge;
 mod name;
+mod object;
 mod obstacle;
 mod patience;
+mod pod;
 mod position;
 mod skew;
-mod stored_status;
-mod transport;
-mod view;
+mod target;
+mod verb;
 mod watch;
 
-pub(crate) use answer::{Fault, Verb};
-pub(crate) use body::{Guard, apply_body, json_patch_body};
+pub(crate) use answer::Fault;
 pub(crate) use client::Api;
 pub(crate) use follow::{Follower, follow};
-pub(crate) use merge::{is_beyond_merge, merge_body};
 pub(crate) use name::is_name;
+pub(crate) use object::{Object, Resource, compare_versions};
 pub use obstacle::Obstacle;
+#[cfg(test)]
+pub(crate) use pod::StoredStatus;
+pub(crate) use pod::{
+    Guard, View, apply_body, is_beyond_merge, json_patch_body, merge_body, on_node,
+};
 pub(crate) use skew::{Skew, UnknownFields};
-pub(crate) use stored_status::StoredStatus;
-pub use transport::Transport;
-pub(crate) use view::View;
+pub(crate) use target::{Fields, Target};
+pub(crate) use verb::Verb;

@@ -1,4 +1,4 @@
-/// Whether `text` can name a pod, a namespace or a node. Escaping alone would not keep any other
+/// Whether `text` can name an object or a namespace. Escaping alone would not keep any other
 /// text to one segment of a path or one term of a selector, since the server decodes first.
 pub(crate) fn is_name(text: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);

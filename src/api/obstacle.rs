@@ -10,6 +10,8 @@ pub enum Obstacle {
     Unavailable {
         /// What happened.
         message: String,
+        /// How long the server asked to be left before the next try, if it did.
+        retry_after: Option<Duration>,
     },
     /// The server asked for a pause.
     #[error("the API server asked for a pause of {retry_after:?}")]
@@ -45,6 +47,15 @@ pub enum Obstacle {
 
 impl Obstacle {
     pub(crate) fn unavailable(message: impl ToString) -> Self {
-        Self::Unavailable { message: message.to_string() }
+        Self::Unavailable { message: message.to_string(), retry_after: None }
+    }
+
+    /// The least time before the next try, if the server named one.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Unavailable { retry_after, .. } => *retry_after,
+            Self::Throttled { retry_after } => Some(*retry_after),
+            _ => None,
+        }
     }
 }

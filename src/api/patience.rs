@@ -1,7 +1,7 @@
 //! How long a write may take.
 //!
 //! A short deadline gets past a lost request quickly. But the server lets its webhooks take up to
-//! 34 s, and under a short deadline alone such a pod would never be stored. So a pod whose write
+//! 34 s, and under a short deadline alone such an object would never be stored. So one whose write
 //! was given up gets a long one next, and keeps it for as long as that is what it takes.
 
 use std::{collections::BTreeMap, time::Duration};
@@ -9,12 +9,12 @@ use tokio::time::Instant;
 
 /// The long deadline, and that of a list, as a multiple of the short one.
 pub(super) const LONG: u32 = 3;
-/// A pod that has not been written for this long may be gone, and is forgotten.
+/// An object that has not been written for this long may be gone, and is forgotten.
 const MEMORY: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(super) struct Patience {
-    /// By UID, when each slow pod's last write ended.
+    /// By UID, when each slow object's last write ended.
     slow: BTreeMap<Box<str>, Instant>,
     swept: Option<Instant>,
 }
@@ -45,7 +45,7 @@ mod tests {
     const SHORT: Duration = Duration::from_secs(15);
 
     #[test]
-    fn a_pod_has_the_long_deadline_only_while_that_may_help() {
+    fn an_object_has_the_long_deadline_only_while_that_may_help() {
         let mut patience = Patience::default();
         let began = Instant::now();
         for (took, next) in [(1, 15), (15, 45), (30, 45), (45, 15), (15, 45), (1, 15)] {
@@ -56,7 +56,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_that_is_written_no_more_is_forgotten() {
+    fn an_object_that_is_written_no_more_is_forgotten() {
         let mut patience = Patience::default();
         let began = Instant::now();
         patience.record("gone", SHORT, began, began + SHORT);

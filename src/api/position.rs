@@ -4,13 +4,14 @@
 //! nothing of what went back. So a broken watch resumes only if the server still has the last
 //! change that the watch or an answer showed: a restore that lost any known change lost that one.
 
-use super::View;
+use super::{Object, compare_versions};
 
 #[derive(Default)]
 pub(super) struct Position {
     /// Empty before the first list.
     pub(super) version: String,
-    last_change: Change,
+    /// The newest that a list or the watch has shown.
+    pub(super) last_change: Change,
     /// What lists that broke half-way have shown. The next must not be older.
     half_listed: String,
 }
@@ -19,45 +20,36 @@ pub(super) struct Position {
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Change {
     pub(super) version: String,
-    /// The pod's namespace and name. `None` for a deletion, which leaves nothing to look for.
-    pub(super) pod: Option<(String, String)>,
+    /// The object's namespace and name. `None` for a deletion, which leaves nothing to look for.
+    pub(super) object: Option<(String, String)>,
 }
 
 impl Change {
-    pub(super) fn saw(&mut self, pod: &View) {
-        if self.is_before(&pod.version) {
-            self.version.clone_from(&pod.version);
-            self.pod = Some((pod.namespace.clone(), pod.name.clone()));
+    pub(super) fn saw(&mut self, object: &impl Object) {
+        if self.is_before(object.version()) {
+            object.version().clone_into(&mut self.version);
+            self.object = Some((object.namespace().to_owned(), object.name().to_owned()));
         }
     }
 
     pub(super) fn saw_deletion(&mut self, version: &str) {
         if self.is_before(version) {
-            *self = Self { version: version.to_owned(), pod: None };
+            *self = Self { version: version.to_owned(), object: None };
         }
     }
 
     fn is_before(&self, version: &str) -> bool {
-        View::compare_versions(&self.version, version).is_lt()
+        compare_versions(&self.version, version).is_lt()
     }
 }
 
 impl Position {
-    /// A list or the watch shows this pod.
-    pub(super) fn saw(&mut self, pod: &View) {
-        self.last_change.saw(pod);
-    }
-
-    pub(super) fn saw_deletion(&mut self, version: &str) {
-        self.last_change = Change { version: version.to_owned(), pod: None };
-    }
-
-    /// A list will show every pod again, and may leave out the one that changed last.
+    /// A list will show every object again, and may leave out the one that changed last.
     pub(super) fn before_list(&mut self) {
-        if View::compare_versions(&self.last_change.version, &self.half_listed).is_gt() {
+        if compare_versions(&self.last_change.version, &self.half_listed).is_gt() {
             self.half_listed.clone_from(&self.last_change.version);
         }
-        if self.last_change.pod.is_some() {
+        if self.last_change.object.is_some() {
             self.last_change = Change::default();
         }
     }
@@ -68,24 +60,26 @@ impl Position {
     }
 
     pub(super) fn has_reached(&self, version: &str) -> bool {
-        View::compare_versions(&self.version, version).is_ge()
+        compare_versions(&self.version, version).is_ge()
     }
 
-    /// The change to look for, if there is one that can prove resuming safe. In a burst of writes
-    /// the answers are ahead of the watch, and that is just when a server ends a watch as too slow.
+    /// The newest known change, unless it is a deletion. If the server still has it, resuming is safe.
+    ///
+    /// Answers count too: in a burst of writes they are ahead of the watch, and that is just when
+    /// a server ends a watch as too slow.
     pub(super) fn witness(&self, newest_answer: &Change) -> Option<Change> {
         let newest = if self.has_reached(&newest_answer.version) {
             &self.last_change
         } else {
             newest_answer
         };
-        newest.pod.is_some().then(|| newest.clone())
+        newest.object.is_some().then(|| newest.clone())
     }
 
     /// The version that a list must reach, so as to undo nothing that is known.
     pub(super) fn floor(&self, newest_answer: &str) -> String {
         let known = [&self.version, &self.last_change.version, &self.half_listed, newest_answer];
-        known.into_iter().max_by(|a, b| View::compare_versions(a, b)).unwrap_or_default().into()
+        known.into_iter().max_by(|a, b| compare_versions(a, b)).unwrap_or_default().into()
     }
 }
 
@@ -98,7 +92,7 @@ mod tests {
         let pod =
             r#"{"metadata": {"uid": "u", "namespace": "a", "name": "b", "resourceVersion": "95"}}"#;
         let mut position = Position { version: "80".into(), ..Position::default() };
-        position.saw(&serde_json::from_str(pod).unwrap());
+        position.last_change.saw(&serde_json::from_str::<crate::api::View>(pod).unwrap());
         (0..2).for_each(|_| position.before_list());
         assert_eq!(position.floor(""), "95");
         position.forget_changes();

@@ -3,17 +3,17 @@
 //! kube's watcher is not used here: it hides `Retry-After`, drops the JSON that a guarded patch
 //! tests against, and takes minutes to notice a silent connection.
 
-use super::answer::{broken, interpret, unreadable};
-use super::transport::{Body, next_chunk};
-use super::view::MAX_POD_BYTES;
-use super::{Fault, Verb, View};
+use super::answer::{Asked, broken, interpret, unreadable};
+use super::object::MAX_OBJECT_BYTES;
+use super::{Fault, Object, Verb};
+use crate::transport::{Body, next_chunk};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-/// A pod comes with the JSON of all of it.
-pub(super) enum WatchEvent<'a> {
-    Changed(View, &'a str),
-    Deleted(View, &'a str),
+/// An object comes with the JSON of all of it.
+pub(super) enum WatchEvent<'a, K> {
+    Changed(K, &'a str),
+    Deleted(K, &'a str),
     /// Nothing has changed up to this version.
     Bookmark(String),
 }
@@ -32,7 +32,7 @@ impl Watch {
     }
 
     /// `None` when the server ends the watch.
-    pub(super) async fn next(&mut self) -> Result<Option<WatchEvent<'_>>, Fault> {
+    pub(super) async fn next<K: Object>(&mut self) -> Result<Option<WatchEvent<'_, K>>, Fault> {
         loop {
             tokio::task::coop::consume_budget().await;
             let unsearched = &self.buffer[self.searched..];
@@ -48,9 +48,9 @@ impl Watch {
             self.buffer.drain(..std::mem::take(&mut self.start));
             self.searched = self.buffer.len();
             match self.buffer.len() {
-                // An idle watch holds no memory, however large its last pod was.
+                // An idle watch holds no memory, however large its last event was.
                 0 => self.buffer = Vec::new(),
-                1..=MAX_POD_BYTES => {}
+                1..=MAX_OBJECT_BYTES => {}
                 _ => return Err(unreadable("a watch event has no end")),
             }
             match next_chunk(&mut self.body).await.map_err(broken)? {
@@ -61,7 +61,7 @@ impl Watch {
     }
 }
 
-fn parse(line: &[u8]) -> Result<WatchEvent<'_>, Fault> {
+fn parse<K: Object>(line: &[u8]) -> Result<WatchEvent<'_, K>, Fault> {
     #[derive(Deserialize)]
     struct Line<'a> {
         r#type: &'a str,
@@ -86,14 +86,19 @@ fn parse(line: &[u8]) -> Result<WatchEvent<'_>, Fault> {
     let object = line.object.get();
     let event = match line.r#type {
         "ADDED" | "MODIFIED" => {
-            serde_json::from_str(object).map(|pod| WatchEvent::Changed(pod, object))
+            serde_json::from_str(object).map(|new| WatchEvent::Changed(new, object))
         }
-        "DELETED" => serde_json::from_str(object).map(|pod| WatchEvent::Deleted(pod, object)),
+        "DELETED" => serde_json::from_str(object).map(|old| WatchEvent::Deleted(old, object)),
         "BOOKMARK" => serde_json::from_str(object)
             .map(|mark: Bookmark| WatchEvent::Bookmark(mark.metadata.resource_version)),
         _ => {
             let Failure { code } = serde_json::from_str(object).map_err(unreadable)?;
-            return Err(interpret(Verb::Watch.into(), code, None, object.as_bytes()));
+            return Err(interpret(
+                Asked::for_many(Verb::Watch, K::RESOURCE),
+                code,
+                None,
+                object.as_bytes(),
+            ));
         }
     };
     event.map_err(unreadable)

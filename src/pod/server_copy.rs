@@ -1,7 +1,7 @@
 //! The newest version of the pod that is known to be stored, and when to read a newer one.
 
 use super::identity::Identity;
-use crate::api::View;
+use crate::api::{View, compare_versions};
 use crate::pod::compose::Context;
 use crate::pod::model::{Ownership, Phase, Spec};
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
@@ -175,7 +175,7 @@ impl ServerCopy {
     pub(super) fn learn(&mut self, view: View, origin: Origin, moment: Moment) -> Learned {
         let order = self
             .view()
-            .map_or(Ordering::Greater, |old| View::compare_versions(&view.version, &old.version));
+            .map_or(Ordering::Greater, |old| compare_versions(&view.version, &old.version));
         let outranks = matches!(origin, Origin::Answer(asked) if asked > self.learned_at);
         let ends_wait = match self.freshness {
             Freshness::Good => false,

@@ -3,9 +3,9 @@
 use super::feed_health::Feeds;
 use super::timeline::{LastTime, Timeline};
 use super::{Config, Event, EventKind, Stats, WatchHealth};
-use crate::api::{Api, Fault, Skew, Transport, UnknownFields};
+use crate::api::{Api, Fault, Skew, UnknownFields};
 use crate::pod::PodId;
-use crate::{Obstacle, lock};
+use crate::{Obstacle, Transport, lock};
 use crossbeam_utils::CachePadded;
 use serde_json::{Value, json};
 use std::sync::atomic::Ordering::Relaxed;

@@ -5,7 +5,7 @@ use super::pod_events::Audience;
 use super::source::Source;
 use super::tracked::Group;
 use super::{PodId, WatchHealth};
-use crate::api::{Follower, Verb, View, follow};
+use crate::api::{Follower, Verb, View, follow, on_node};
 use crate::{Level, Obstacle};
 use futures_util::future::select;
 use std::{pin::pin, sync::Arc};
@@ -22,8 +22,9 @@ impl OwnWatch {
     /// Runs until aborted.
     pub(super) async fn run(mut self, node: String) {
         let (link, audience) = (self.link.clone(), self.audience.clone());
+        let fields = [on_node(&node)];
         loop {
-            let following = follow(&link.api, &node, link.config.watch_timeout, &mut self);
+            let following = follow(&link.api, &node, &fields, link.config.watch_timeout, &mut self);
             select(pin!(audience.wants_list.notified()), pin!(following)).await;
         }
     }
@@ -60,7 +61,7 @@ impl Drop for OwnWatch {
     }
 }
 
-impl Follower for &mut OwnWatch {
+impl Follower<View> for &mut OwnWatch {
     async fn before_request(&mut self, verb: Verb) {
         if verb == Verb::List && self.link.added_name().is_some() {
             // Nodes whose lists keep failing must not take the budget from routine writes.

@@ -5,7 +5,7 @@
 use super::index::Index;
 use super::source::verify;
 use super::tracked::PodKey;
-use crate::api::View;
+use crate::api::{View, compare_versions};
 use crate::pod::{Answer, Moment};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -43,8 +43,7 @@ impl Before {
 
     fn is_ahead_of(&self, answer: &View) -> bool {
         self.view.as_ref().is_some_and(|known| {
-            known.uid == answer.uid
-                && View::compare_versions(&answer.version, &known.version).is_lt()
+            known.uid == answer.uid && compare_versions(&answer.version, &known.version).is_lt()
         })
     }
 }

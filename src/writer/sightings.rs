@@ -1,7 +1,7 @@
 //! The pods that the watches have shown, tracked or not.
 
 use super::timeline::Stamp;
-use crate::api::View;
+use crate::api::{View, compare_versions};
 use crate::pod::Moment;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -76,7 +76,7 @@ impl Sightings {
         let from_first = self.mirrors.range((name.into(), Arc::default())..);
         let uids = from_first.take_while(|(found, _)| **found == *name).map(|(_, uid)| uid);
         let versions = uids.filter_map(|uid| Some((uid, &self.by_uid.get(uid)?.version)));
-        let (uid, _) = versions.max_by(|(_, a), (_, b)| View::compare_versions(a, b))?;
+        let (uid, _) = versions.max_by(|(_, a), (_, b)| compare_versions(a, b))?;
         self.by_uid.get_mut(uid)
     }
 }

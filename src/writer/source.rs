@@ -4,7 +4,7 @@ use super::index::{Index, name_key};
 use super::sightings::{Sighting, SourceId};
 use super::timeline::Timeline;
 use super::tracked::{Handle, Removal, review};
-use crate::api::View;
+use crate::api::{View, compare_versions};
 use crate::pod::{Moment, Origin, Vanished};
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
@@ -167,7 +167,7 @@ impl Source {
 }
 
 fn is_behind(view: &View, version: &str) -> bool {
-    View::compare_versions(&view.version, version).is_lt()
+    compare_versions(&view.version, version).is_lt()
 }
 
 /// Has the pod read, whatever the watches show.

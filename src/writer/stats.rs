@@ -168,9 +168,10 @@ impl Requests {
             (_, None) => &mut self.read,
             (_, Some(Fault::Conflict)) => &mut self.conflicts,
             (_, Some(Fault::Gone | Fault::Hidden)) => &mut self.gone,
-            (_, Some(Fault::Refused(_) | Fault::UnknownFields(..) | Fault::CannotApply)) => {
+            (_, Some(Fault::Refused(_) | Fault::Denied(_) | Fault::Invalid(..))) => {
                 &mut self.refused
             }
+            (_, Some(Fault::UnknownFields(..) | Fault::CannotApply)) => &mut self.refused,
             (_, Some(Fault::Obstacle(Obstacle::NotPermitted { .. }))) => &mut self.not_permitted,
             (_, Some(Fault::Obstacle(Obstacle::Throttled { .. }))) => &mut self.throttled,
             (_, Some(Fault::Obstacle(_) | Fault::PodObstacle(_))) => &mut self.failed,

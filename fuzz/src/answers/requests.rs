@@ -1,9 +1,10 @@
 //! One answer to one request.
 
 use super::{Answer, NODE};
-use crate::api::{Api, Fault, Follower, Guard, Obstacle, Skew, Transport, Verb, View};
-use crate::api::{follow, json_patch_body};
+use crate::api::{Api, Fault, Follower, Guard, Obstacle, Skew, Verb, View};
+use crate::api::{follow, json_patch_body, on_node};
 use crate::pod::model::Meaning;
+use crate::transport::Transport;
 use http::Response;
 use kube::client::Body;
 use serde_json::json;
@@ -39,7 +40,7 @@ async fn request(answer: &Answer) -> Result<(), Fault> {
         serde_json::from_str(&json!({"metadata": metadata}).to_string()).expect("a pod");
 
     match answer.verb {
-        Verb::Apply | Verb::MergePatch | Verb::JsonPatch => {
+        Verb::Apply | Verb::MergePatch | Verb::JsonPatch | Verb::Create | Verb::Put => {
             read(&api.write(answer.verb, &pod, Vec::new()).await?)
         }
         Verb::Get => read(&api.get(&pod.namespace, &pod.name).await?),
@@ -66,7 +67,8 @@ async fn check_following(answer: &Answer) {
         }
     });
     let reader = Reader { is_noise: answer.is_noise() && answer.verb == Verb::List, requests: 0 };
-    let following = follow(&api, NODE, Duration::from_secs(45), reader);
+    let fields = [on_node(NODE)];
+    let following = follow(&api, NODE, &fields, Duration::from_secs(45), reader);
     _ = tokio::time::timeout(Duration::from_secs(60), following).await;
 }
 
@@ -75,7 +77,7 @@ struct Reader {
     requests: u32,
 }
 
-impl Follower for Reader {
+impl Follower<View> for Reader {
     async fn before_request(&mut self, _: Verb) {
         self.requests += 1;
         assert!(self.requests < 60, "one answer causes a flood of requests");

@@ -1,9 +1,13 @@
 use super::*;
 use serde_json::{Value, json};
 
+fn about_a_pod(verb: Verb) -> Asked<'static> {
+    Asked { verb, resource: &Resource::PODS, is_status: verb.writes(), node: None }
+}
+
 fn meaning(verb: Verb, code: u16, message: &str) -> Fault {
     let status = json!({"kind": "Status", "message": message, "reason": "NotFound"});
-    interpret(verb.into(), code, None, status.to_string().as_bytes())
+    interpret(about_a_pod(verb), code, None, status.to_string().as_bytes())
 }
 
 fn is_retried(fault: Fault) -> bool {
@@ -14,7 +18,7 @@ fn is_retried(fault: Fault) -> bool {
 fn a_proxy_cannot_declare_a_pod_gone_or_a_status_refused() {
     for code in [400, 403, 404, 409, 422, 502] {
         assert!(
-            is_retried(interpret(Verb::Apply.into(), code, None, b"<html>no</html>")),
+            is_retried(interpret(about_a_pod(Verb::Apply), code, None, b"<html>no</html>")),
             "{code}"
         );
     }
@@ -41,10 +45,10 @@ fn a_webhook_that_cannot_be_called_is_told_from_a_server_that_is_down() {
 }
 
 #[test]
-fn a_webhook_denial_is_a_refusal_and_not_a_missing_permission() {
+fn a_webhook_denial_is_not_a_missing_permission() {
     for (verb, code) in [(Verb::Apply, 403), (Verb::Apply, 400), (Verb::JsonPatch, 422)] {
         let fault = meaning(verb, code, "admission webhook \"a\" denied the request");
-        assert!(matches!(fault, Fault::Refused(_)), "{fault:?}");
+        assert!(matches!(fault, Fault::Denied(_)), "{fault:?}");
     }
 }
 
@@ -55,7 +59,7 @@ fn an_unreadable_retry_after_means_one_second() {
     {
         let retry_after = Duration::from_secs(seconds);
         assert_eq!(
-            interpret(Verb::List.into(), 429, header, b"slow down"),
+            interpret(about_a_pod(Verb::List), 429, header, b"slow down"),
             Obstacle::Throttled { retry_after }.into()
         );
     }
@@ -70,9 +74,12 @@ const VERBS: [Verb; 7] = [
     Verb::Watch,
     Verb::Delete,
 ];
-const DENIALS: [&str; 2] = [
+const DENIALS: [&str; 5] = [
     "admission webhook \"a\" denied the request",
     "pods \"web\" is forbidden: ValidatingAdmissionPolicy 'a' with binding 'b' denied request",
+    "ValidatingAdmissionPolicy 'a' denied request: failed to configure policy",
+    "policy 'a' with binding 'b' denied request",
+    "policy \"a\" denied request",
 ];
 const OTHER_UID: &str = "the UID in the precondition (1) does not match the UID in record (2)";
 
@@ -85,7 +92,12 @@ fn elsewhere(identity: &str) -> String {
 fn about_a_pod_of_node_1(verb: Verb, code: u16, message: &str, details: &Value) -> Fault {
     let status =
         json!({"kind": "Status", "message": message, "reason": "NotFound", "details": details});
-    interpret(Asked { verb, node: Some("node-1") }, code, None, status.to_string().as_bytes())
+    interpret(
+        Asked { node: Some("node-1"), ..about_a_pod(verb) },
+        code,
+        None,
+        status.to_string().as_bytes(),
+    )
 }
 
 #[test]
@@ -104,7 +116,7 @@ fn a_pod_is_gone_only_on_proof() {
             let is_proof = match (verb, code) {
                 (Verb::List | Verb::Watch, _) => false,
                 (_, 404) => *details == missing,
-                (Verb::Apply | Verb::MergePatch | Verb::JsonPatch | Verb::Delete, 403) => {
+                (Verb::Apply | Verb::MergePatch | Verb::JsonPatch, 403) => {
                     *words == elsewhere("node-1")
                 }
                 (Verb::Apply | Verb::MergePatch | Verb::JsonPatch, 422) => *details == new_uid,
@@ -124,7 +136,7 @@ fn a_denial_is_a_denial_whatever_its_code() {
     for (code, denial) in (400..600).flat_map(|code| DENIALS.map(|denial| (code, denial))) {
         let message = format!("{denial}: failed calling webhook, or cannot patch resource");
         for verb in [Verb::Apply, Verb::MergePatch, Verb::JsonPatch] {
-            assert!(matches!(meaning(verb, code, &message), Fault::Refused(_)), "{code} {message}");
+            assert!(matches!(meaning(verb, code, &message), Fault::Denied(_)), "{code} {message}");
         }
         let on_delete = meaning(Verb::Delete, code, &message);
         assert_eq!(on_delete, Fault::PodObstacle(Obstacle::Denied { message }));
@@ -148,4 +160,51 @@ fn a_403_that_is_not_about_the_status_is_retried() {
     assert!(matches!(unknown, Fault::PodObstacle(Obstacle::Denied { .. })), "{unknown:?}");
     let restricted = "is forbidden: node \"a\" cannot update resource claim statues";
     assert!(matches!(meaning(Verb::Apply, 403, restricted), Fault::Refused(_)));
+}
+
+#[test]
+fn a_failed_validation_names_its_fields() {
+    let fields = ["status.containerStatuses[0].user.linux.uid", "status.podIPs"];
+    let details = json!({"causes": [{"field": fields[0]}, {"message": "a"}, {"field": fields[1]}]});
+    for verb in [Verb::Apply, Verb::MergePatch, Verb::JsonPatch, Verb::Put, Verb::Create] {
+        let fault = about_a_pod_of_node_1(verb, 422, "is invalid", &details);
+        assert!(matches!(&fault, Fault::Invalid(named, _) if *named == fields), "{fault:?}");
+    }
+    assert!(matches!(meaning(Verb::Apply, 422, "is invalid"), Fault::Refused(_)));
+}
+
+#[test]
+fn a_delete_that_a_cache_turns_away_proves_nothing() {
+    let fault = about_a_pod_of_node_1(Verb::Delete, 403, &elsewhere("node-1"), &json!({}));
+    assert_eq!(fault, Fault::Hidden);
+}
+
+#[test]
+fn a_5xx_keeps_its_retry_after_whoever_sent_it() {
+    let timeout = br#"{"kind": "Status", "details": {"retryAfterSeconds": 7}}"#;
+    for (verb, code) in VERBS.into_iter().flat_map(|verb| [500, 503, 504].map(|code| (verb, code)))
+    {
+        for (header, body) in [(Some("7"), &b"shutting down"[..]), (None, timeout)] {
+            let obstacle = interpret(about_a_pod(verb), code, header, body).into_obstacle();
+            assert_eq!(obstacle.retry_after(), Some(Duration::from_secs(7)), "{verb:?} {code}");
+        }
+    }
+}
+
+#[test]
+fn other_kinds_have_their_own_absence_and_permissions() {
+    let about_a_lease = |verb, code, status: Value| {
+        let asked = Asked { resource: &Resource::LEASES, is_status: false, ..about_a_pod(verb) };
+        interpret(asked, code, None, status.to_string().as_bytes())
+    };
+    let missing = |kind| json!({"kind": "Status", "reason": "NotFound", "details": {"kind": kind}});
+    assert_eq!(about_a_lease(Verb::Get, 404, missing("leases")), Fault::Gone);
+    assert!(is_retried(about_a_lease(Verb::Get, 404, missing("pods"))));
+    assert_eq!(about_a_lease(Verb::Create, 409, json!({"kind": "Status"})), Fault::Conflict);
+    for (verb, name) in [(Verb::Get, "get"), (Verb::Create, "create"), (Verb::Put, "update")] {
+        let message = format!("User \"a\" cannot {name} resource \"leases\" in API group");
+        let fault = about_a_lease(verb, 403, json!({"kind": "Status", "message": message}));
+        let Obstacle::NotPermitted { permission, .. } = fault.into_obstacle() else { panic!() };
+        assert_eq!(permission, format!("{name} leases"));
+    }
 }

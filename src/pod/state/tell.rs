@@ -161,7 +161,7 @@ impl PodState {
             // The next turn's inputs name these fields, and its draft leaves them out.
             Fault::UnknownFields(..) => Verdict::Again,
             // The next turn finds the refusal, and tries a part of the status or fails the tickets.
-            Fault::Refused(refusal) => {
+            Fault::Refused(refusal) | Fault::Denied(refusal) | Fault::Invalid(_, refusal) => {
                 self.forced_done = inputs.accepted.forced;
                 self.dealings.attempts.start_afresh();
                 self.tell_of(&refusal, notices);

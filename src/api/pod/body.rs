@@ -1,6 +1,7 @@
 //! The bodies of status writes.
 
-use super::{UnknownFields, View};
+use super::View;
+use crate::api::UnknownFields;
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use serde_json::{Value, json};
 use std::{borrow::Cow, fmt::Write};

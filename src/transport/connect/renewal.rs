@@ -4,8 +4,8 @@
 //! under way end on the old one.
 
 use super::redact::without_plugin_output;
-use crate::api::transport::{Answer, BoxError, Carrier};
 use crate::lock;
+use crate::transport::{Answer, BoxError, Carrier};
 use futures_util::future::BoxFuture;
 use http::{Request, StatusCode};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -245,7 +245,7 @@ fn digest_files(config: &kube::Config) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::connect::plain;
+    use crate::transport::connect::plain;
     use futures_util::future::join_all;
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
     use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -1,6 +1,6 @@
 //! Keeps an exec plugin's output, which may be a credential, out of errors and so out of logs.
 
-use crate::api::transport::BoxError;
+use crate::transport::BoxError;
 use kube::client::AuthError;
 use std::error::Error;
 

@@ -1,4 +1,7 @@
-//! The one seam between the writer and the network.
+//! How a request reaches the server: connections, credentials and proxies. It knows no kind of object.
+
+#[cfg(feature = "kube")]
+mod connect;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -7,22 +10,22 @@ use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use std::{error::Error, fmt, sync::Arc};
 use tokio::time::Instant;
 
-pub(super) type BoxError = Box<dyn Error + Send + Sync>;
-pub(super) type Body = UnsyncBoxBody<Bytes, BoxError>;
-pub(super) type Answer = Result<Response<Body>, BoxError>;
+pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
+pub(crate) type Body = UnsyncBoxBody<Bytes, BoxError>;
+pub(crate) type Answer = Result<Response<Body>, BoxError>;
 
 /// The way to an API server, with the credentials to use there.
 ///
 /// Clones share their connections, so several writers or nodes can use one.
 #[derive(Clone)]
 pub struct Transport {
-    pub(super) carrier: Arc<dyn Carrier>,
+    pub(crate) carrier: Arc<dyn Carrier>,
     /// For a pod that names none.
-    pub(super) default_namespace: Arc<str>,
+    pub(crate) default_namespace: Arc<str>,
 }
 
 /// What is behind a [`Transport`].
-pub(super) trait Carrier: Send + Sync {
+pub(crate) trait Carrier: Send + Sync {
     fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer>;
 
     /// A request that began at this time was given up, so connections as old as that may be dead.
@@ -77,7 +80,7 @@ where
     }
 }
 
-pub(super) fn box_body<B>(response: Response<B>) -> Response<Body>
+fn box_body<B>(response: Response<B>) -> Response<Body>
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
@@ -85,7 +88,7 @@ where
 }
 
 /// The next piece of a body, or `None` at its end.
-pub(super) async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, BoxError> {
+pub(crate) async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, BoxError> {
     // A body that is always ready must not keep the task from its deadline.
     tokio::task::coop::consume_budget().await;
     let frame = body.frame().await.transpose()?;

@@ -17,8 +17,7 @@ use layers::build;
 #[cfg(not(feature = "http2"))]
 use plain::build;
 
-use super::Transport;
-use super::transport::{Answer, BoxError, Carrier, box_body};
+use super::{Answer, BoxError, Carrier, Transport, box_body};
 use crate::ConfigError;
 use futures_util::future::BoxFuture;
 use http::Request;

@@ -1,6 +1,6 @@
 //! Opens one connection to the server: TCP, a proxy if there is one, and TLS.
 
-use crate::api::transport::BoxError;
+use crate::transport::BoxError;
 use futures_util::FutureExt;
 use http::Uri;
 use hyper::rt::{Read, Write};

@@ -4,8 +4,8 @@
 //! no connection open, and never opens a second one, so watches can take every stream.
 
 use super::dial::{Dialer, Socket};
-use crate::api::transport::{Answer, BoxError, box_body};
 use crate::lock;
+use crate::transport::{Answer, BoxError, box_body};
 use bytes::Bytes;
 use http::{Request, Uri};
 use http_body_util::{BodyExt, Full};

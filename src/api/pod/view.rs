@@ -1,16 +1,14 @@
 //! One version of a pod as the server holds it, cut down to what the writer needs.
 
-use super::{StoredStatus, is_name};
+use super::StoredStatus;
+use crate::api::{Object, Resource, is_name};
 use crate::pod::model::{Spec, is_mirror};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
-use std::{cmp::Ordering, sync::Arc};
-
-/// Several times the largest pod that a server stores, escapes included.
-pub(super) const MAX_POD_BYTES: usize = 16 << 20;
+use std::sync::Arc;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Wire")]
@@ -21,6 +19,11 @@ pub(crate) struct View {
     pub(crate) version: String,
     pub(crate) created: Option<Timestamp>,
     pub(crate) deleting: bool,
+    /// Its `deletionGracePeriodSeconds`.
+    #[allow(dead_code, reason = "the delete does not depend on it")]
+    pub(crate) grace_seconds: Option<i64>,
+    #[allow(dead_code, reason = "the delete does not depend on it")]
+    pub(crate) has_finalizers: bool,
     pub(crate) is_mirror: bool,
     pub(crate) spec: Arc<Spec>,
     pub(crate) status: StoredStatus,
@@ -44,6 +47,8 @@ struct Metadata {
     generation: Option<i64>,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<IgnoredAny>,
+    deletion_grace_period_seconds: Option<i64>,
+    finalizers: Option<Vec<IgnoredAny>>,
     annotations: Option<Annotations>,
 }
 
@@ -62,6 +67,8 @@ impl From<Wire> for View {
             version: metadata.resource_version,
             created: metadata.creation_timestamp,
             deleting: metadata.deletion_timestamp.is_some(),
+            grace_seconds: metadata.deletion_grace_period_seconds,
+            has_finalizers: metadata.finalizers.as_ref().is_some_and(|all| !all.is_empty()),
             is_mirror: metadata.annotations.is_some_and(|annotations| annotations.mirror.is_some()),
             spec: Arc::new(spec.stored(metadata.generation, metadata.deletion_timestamp.is_some())),
             status: StoredStatus::from_json(status.unwrap_or_default()),
@@ -80,6 +87,8 @@ impl View {
             version: metadata.resource_version.clone()?,
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             deleting: metadata.deletion_timestamp.is_some(),
+            grace_seconds: metadata.deletion_grace_period_seconds,
+            has_finalizers: metadata.finalizers.as_ref().is_some_and(|all| !all.is_empty()),
             is_mirror: is_mirror(pod),
             spec: Arc::new(
                 Spec::of(pod).stored(metadata.generation, metadata.deletion_timestamp.is_some()),
@@ -87,9 +96,28 @@ impl View {
             status: StoredStatus::from_typed(pod.status.as_ref().unwrap_or(&PodStatus::default())),
         })
     }
+}
 
-    /// Orders resource versions, which the API server gives as decimal numbers of any length.
-    pub(crate) fn compare_versions(a: &str, b: &str) -> Ordering {
-        a.len().cmp(&b.len()).then_with(|| a.cmp(b))
+impl Object for View {
+    const RESOURCE: &'static Resource = &Resource::PODS;
+
+    fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    fn version(&self) -> &str {
+        &self.version
+    }
+
+    fn node(&self) -> Option<&str> {
+        self.spec.node_name.as_deref()
     }
 }

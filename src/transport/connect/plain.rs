@@ -1,7 +1,7 @@
 //! kube's own client: HTTP/1.1, on whichever TLS backend the application chose.
 
 use super::renewal::Built;
-use crate::api::transport::BoxError;
+use crate::transport::BoxError;
 use std::sync::Arc;
 
 pub(super) fn build(config: &kube::Config) -> Result<Built, BoxError> {

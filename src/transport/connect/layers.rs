@@ -1,7 +1,7 @@
 //! kube's layers for the address, the credentials and impersonation, over a pool of our own.
 
 use super::{dial::dialer, pool::Pool, renewal::Built};
-use crate::api::transport::{Answer, Body, BoxError, Carrier};
+use crate::transport::{Answer, Body, BoxError, Carrier};
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use http_body_util::Full;

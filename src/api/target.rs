@@ -1,0 +1,137 @@
+//! Which objects a request is about, and the URI that says so.
+
+use super::{Object, Resource, Verb};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use std::{fmt::Display, time::Duration};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// A field selector: each of these fields has this value. The values must pass `is_name`.
+pub(crate) type Fields<'a> = [(&'a str, &'a str)];
+
+/// The one object that a request is about. Its name and namespace must pass `is_name`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Target<'a> {
+    pub(super) namespace: &'a str,
+    pub(super) name: &'a str,
+    /// Set if the request is about one known object, and not whichever has the name.
+    pub(super) uid: Option<&'a str>,
+    pub(super) node: Option<&'a str>,
+    pub(super) is_status: bool,
+    pub(super) timeout: Option<Duration>,
+}
+
+impl<'a> Target<'a> {
+    /// `namespace` is empty for a kind that has none.
+    pub(crate) fn named(namespace: &'a str, name: &'a str) -> Self {
+        Self { namespace, name, ..Self::default() }
+    }
+
+    /// An answer about another object of the same name counts as a failure.
+    pub(crate) fn of(object: &'a impl Object) -> Self {
+        let named = Self::named(object.namespace(), object.name());
+        Self { uid: Some(object.uid()), node: object.node(), ..named }
+    }
+
+    /// Its subresource `status`.
+    pub(crate) fn status(self) -> Self {
+        Self { is_status: true, ..self }
+    }
+
+    /// Gives the request up after exactly this long, in place of the client's own timeout.
+    #[allow(dead_code, reason = "pods take the client's timeout")]
+    pub(crate) fn within(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    pub(super) fn is_answered_by(&self, object: &impl Object) -> bool {
+        match self.uid {
+            Some(uid) => object.uid() == uid,
+            None => object.namespace() == self.namespace && object.name() == self.name,
+        }
+    }
+
+    pub(super) fn uri(&self, resource: &Resource, verb: Verb, field_manager: &str) -> String {
+        let mut uri = collection(resource, self.namespace);
+        if verb != Verb::Create {
+            let part = if self.is_status { "/status" } else { "" };
+            uri = format!("{uri}/{}{part}", escape(self.name));
+        }
+        let option = match verb {
+            _ if !verb.writes() => return uri,
+            Verb::Apply => "&force=true",
+            // So that a server names the status fields that it lacks, as it does for an apply.
+            Verb::MergePatch if self.is_status => "&fieldValidation=Strict",
+            _ => "",
+        };
+        format!("{uri}?fieldManager={}{option}", escape(field_manager))
+    }
+}
+
+/// With no `oldest` version, the server proves that its list is current, if need be by reading every
+/// such object of the cluster from etcd. With one, it answers from its cache.
+pub(super) fn list_uri(
+    resource: &Resource,
+    namespace: &str,
+    fields: &Fields,
+    oldest: Option<&str>,
+) -> String {
+    let terms: Vec<_> = fields.iter().map(|(field, value)| format!("{field}={value}")).collect();
+    let uri =
+        format!("{}?fieldSelector={}", collection(resource, namespace), escape(&terms.join(",")));
+    match oldest.map(escape) {
+        Some(oldest) => format!("{uri}&resourceVersion={oldest}&resourceVersionMatch=NotOlderThan"),
+        None => uri,
+    }
+}
+
+/// A watch of all namespaces, which the server is to end after `length`.
+pub(super) fn watch_uri(
+    resource: &Resource,
+    fields: &Fields,
+    version: &str,
+    length: Duration,
+) -> String {
+    format!(
+        "{}&watch=true&allowWatchBookmarks=true&resourceVersion={}&timeoutSeconds={}",
+        list_uri(resource, "", fields, None),
+        escape(version),
+        length.as_secs(),
+    )
+}
+
+fn collection(Resource { root, plural, .. }: &Resource, namespace: &str) -> String {
+    match namespace {
+        "" => format!("{root}/{plural}"),
+        _ => format!("{root}/namespaces/{}/{plural}", escape(namespace)),
+    }
+}
+
+fn escape(text: &str) -> impl Display {
+    utf8_percent_encode(text, RESERVED)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_has_its_own_path() {
+        let leases = "/apis/coordination.k8s.io/v1/namespaces/ns/leases";
+        let (lease, node) = (Target::named("ns", "n"), Target::named("", "n"));
+        for (target, resource, verb, uri) in [
+            (lease, Resource::LEASES, Verb::Get, format!("{leases}/n")),
+            (lease, Resource::LEASES, Verb::Create, format!("{leases}?fieldManager=a%26b")),
+            (lease, Resource::LEASES, Verb::Put, format!("{leases}/n?fieldManager=a%26b")),
+            (node, Resource::NODES, Verb::Delete, "/api/v1/nodes/n".into()),
+            (
+                node.status(),
+                Resource::NODES,
+                Verb::Apply,
+                "/api/v1/nodes/n/status?fieldManager=a%26b&force=true".into(),
+            ),
+        ] {
+            assert_eq!(target.uri(&resource, verb, "a&b"), uri);
+        }
+    }
+}

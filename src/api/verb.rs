@@ -1,0 +1,38 @@
+use http::Method;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Verb {
+    /// A server-side apply, which takes its fields from other managers by force.
+    Apply,
+    /// A strategic merge patch.
+    MergePatch,
+    JsonPatch,
+    #[allow(dead_code, reason = "pods are never created")]
+    Create,
+    /// Replaces the object, if it is still at the version that the body names.
+    #[allow(dead_code, reason = "pods are never replaced")]
+    Put,
+    Get,
+    List,
+    Watch,
+    Delete,
+}
+
+impl Verb {
+    /// Whether the body is an object, or a change to one, that the server may refuse.
+    pub(super) fn writes(self) -> bool {
+        !matches!(self, Verb::Get | Verb::List | Verb::Watch | Verb::Delete)
+    }
+
+    pub(super) fn method_and_content_type(self) -> (Method, Option<&'static str>) {
+        match self {
+            Verb::Apply => (Method::PATCH, Some("application/apply-patch+yaml")),
+            Verb::MergePatch => (Method::PATCH, Some("application/strategic-merge-patch+json")),
+            Verb::JsonPatch => (Method::PATCH, Some("application/json-patch+json")),
+            Verb::Create => (Method::POST, Some("application/json")),
+            Verb::Put => (Method::PUT, Some("application/json")),
+            Verb::Delete => (Method::DELETE, Some("application/json")),
+            Verb::Get | Verb::List | Verb::Watch => (Method::GET, None),
+        }
+    }
+}
