@@ -6,12 +6,15 @@ use http::{HeaderName, HeaderValue};
 use serde_json::Value;
 
 use super::{
-    json::text,
-    pod::{Draft, PodKey, StoredPod},
+    node::restricted_label_changes,
+    object::{Draft, Key, Stored},
     refusal::Refusal,
-    request::{Request, Resource, Selectable, Verb},
+    request::{Part, Request, Selectable, Verb},
+    resource::Resource,
     store::Store,
 };
+
+const ONLY_ITS_LEASE: &str = "can only access node lease with the same name as the requesting node";
 
 #[derive(Clone, Debug)]
 pub(super) enum Identity {
@@ -29,33 +32,44 @@ impl Identity {
 
     pub(super) fn authorize(&self, request: &Request, store: &Store) -> Result<(), Refusal> {
         let Self::Node(node) = self else { return Ok(()) };
-        let deny = |name: &str, why: &str| Err(denial(node, request, name, why));
-        let require_own_pod = |key: &PodKey| match store.get(key) {
-            Ok(pod) if pod.node() == &**node => Ok(()),
-            _ => deny(
-                &key.name,
-                &format!(": no relationship found between node '{node}' and this object"),
-            ),
-        };
-        match (request.verb, request.resource) {
-            (Verb::Update | Verb::Patch, Resource::Status)
-            | (Verb::Create | Verb::Delete, Resource::Pod) => Ok(()),
-            (Verb::Get, Resource::Pod) => require_own_pod(&request.key),
-            (Verb::List | Verb::Watch, _) => {
-                let selector = request.selector()?;
-                if selector.required_value(Selectable::Node) == Some(node) {
-                    Ok(())
-                } else if let Some(name) = selector.required_value(Selectable::Name) {
-                    require_own_pod(&PodKey::new(&request.key.namespace, name))
-                } else {
-                    deny("", ": can only list/watch pods with spec.nodeName field selector")
-                }
+        match request.key.resource {
+            Resource::Pod => authorize_pod(node, request, store),
+            Resource::Node => authorize_node(node, request),
+            Resource::Lease => authorize_lease(node, request),
+            Resource::Event
+                if matches!(request.verb, Verb::Create | Verb::Update | Verb::Patch) =>
+            {
+                Ok(())
             }
-            _ => deny(&request.key.name, ""),
+            Resource::Event => deny(node, request, &request.key.name, ""),
         }
     }
 
-    pub(super) fn admit_create(&self, metadata: &Value) -> Result<(), Refusal> {
+    /// Admits a Node, a Lease or an Event. A new one has no `old`.
+    pub(super) fn admit_plain(
+        &self,
+        key: &Key,
+        old: Option<&Value>,
+        new: &Value,
+    ) -> Result<(), Refusal> {
+        let Self::Node(node) = self else { return Ok(()) };
+        let changes = |path| old.is_some_and(|old| old.pointer(path) != new.pointer(path));
+        let labels = restricted_label_changes(old.unwrap_or(&Value::Null), new).join(", ");
+        let may_not = |what: &str| format!("node {node:?} is not allowed to {what}");
+        let why = match key.resource {
+            Resource::Lease if key.name != **node => ONLY_ITS_LEASE.to_owned(),
+            Resource::Pod | Resource::Lease | Resource::Event => return Ok(()),
+            _ if key.name != **node => may_not(&format!("modify node {:?}", key.name)),
+            _ if changes("/spec/taints") => may_not("modify taints"),
+            _ if changes("/metadata/ownerReferences") => may_not("modify ownerReferences"),
+            _ if labels.is_empty() => return Ok(()),
+            _ if old.is_some() => format!("is not allowed to modify labels: {labels}"),
+            _ => may_not(&format!("set the following labels: {labels}")),
+        };
+        Err(Refusal::forbidden(key, why))
+    }
+
+    pub(super) fn admit_create(&self, key: &Key, metadata: &Value) -> Result<(), Refusal> {
         const MIRROR: &str = "kubernetes.io/config.mirror";
         let Self::Node(node) = self else { return Ok(()) };
         if !metadata["annotations"][MIRROR].is_null() {
@@ -64,21 +78,21 @@ impl Identity {
         let why = format!(
             "pod does not have {MIRROR:?} annotation, node {node:?} can only create mirror pods"
         );
-        Err(Refusal::forbidden(text(&metadata["name"]), why))
+        Err(Refusal::forbidden(key, why))
     }
 
-    pub(super) fn admit_delete(&self, pod: &StoredPod) -> Result<(), Refusal> {
+    pub(super) fn admit_delete(&self, pod: &Stored) -> Result<(), Refusal> {
         match self {
             Self::Node(node) if pod.node() != &**node => {
                 let why =
                     format!("node {node:?} can only delete pods with spec.nodeName set to itself");
-                Err(Refusal::forbidden(&pod.key().name, why))
+                Err(Refusal::forbidden(pod.key(), why))
             }
             _ => Ok(()),
         }
     }
 
-    pub(super) fn admit_update(&self, old: &StoredPod, new: &Draft) -> Result<(), Refusal> {
+    pub(super) fn admit_update(&self, old: &Stored, new: &Draft) -> Result<(), Refusal> {
         let Self::Node(node) = self else { return Ok(()) };
         let changes = |field: &str| old.status[field] != new.status[field];
         let why = if old.node() != &**node {
@@ -93,20 +107,84 @@ impl Identity {
         } else {
             return Ok(());
         };
-        Err(Refusal::forbidden(&old.key().name, format!("node {node:?} {why}")))
+        Err(Refusal::forbidden(old.key(), format!("node {node:?} {why}")))
     }
 }
 
-fn denial(node: &str, request: &Request, name: &str, why: &str) -> Refusal {
+fn authorize_pod(node: &str, request: &Request, store: &Store) -> Result<(), Refusal> {
+    let require_own = |name: &str| match store.get(&request.key.named(name)) {
+        Ok(pod) if pod.node() == node => Ok(()),
+        _ => deny(
+            node,
+            request,
+            name,
+            &format!("no relationship found between node '{node}' and this object"),
+        ),
+    };
+    match (request.verb, request.part) {
+        (Verb::Update | Verb::Patch, Part::Status) | (Verb::Create | Verb::Delete, Part::Whole) => {
+            Ok(())
+        }
+        (Verb::Get, Part::Whole) => require_own(&request.key.name),
+        (Verb::List | Verb::Watch, _) => {
+            let selector = request.selector()?;
+            match selector.required_value(Selectable::Name) {
+                _ if selector.node() == Some(node) => Ok(()),
+                Some(name) => require_own(name),
+                None => deny(
+                    node,
+                    request,
+                    "",
+                    "can only list/watch pods with spec.nodeName field selector",
+                ),
+            }
+        }
+        _ => deny(node, request, &request.key.name, ""),
+    }
+}
+
+fn authorize_node(node: &str, request: &Request) -> Result<(), Refusal> {
+    let selector = request.selector()?;
+    let name = selector.node().unwrap_or(&request.key.name);
+    match (request.verb, request.part) {
+        (Verb::Create | Verb::Update | Verb::Patch, _) => Ok(()),
+        (Verb::Delete, _) | (_, Part::Status) => deny(node, request, name, ""),
+        _ if name == node => Ok(()),
+        _ => {
+            let what = if name.is_empty() { "all nodes".to_owned() } else { format!("'{name}'") };
+            deny(
+                node,
+                request,
+                name,
+                &format!("node '{node}' cannot read {what}, only its own Node object"),
+            )
+        }
+    }
+}
+
+fn authorize_lease(node: &str, request: &Request) -> Result<(), Refusal> {
+    let why = match request.verb {
+        Verb::List | Verb::Watch => "can only get, create, update, patch, or delete a node lease",
+        _ if request.key.namespace != "kube-node-lease" => {
+            "can only access leases in the \"kube-node-lease\" system namespace"
+        }
+        verb if verb != Verb::Create && request.key.name != node => ONLY_ITS_LEASE,
+        _ => return Ok(()),
+    };
+    deny(node, request, &request.key.name, why)
+}
+
+fn deny(node: &str, request: &Request, name: &str, why: &str) -> Result<(), Refusal> {
     let verb = format!("{:?}", request.verb).to_lowercase();
-    let resource = request.resource.name();
-    let scope = match request.key.namespace.as_str() {
+    let Key { resource, namespace, .. } = &request.key;
+    let (group, resource) = (resource.group(), [resource.plural(), request.part.suffix()].concat());
+    let scope = match namespace.as_str() {
         "" => "at the cluster scope".to_owned(),
         namespace => format!("in the namespace {namespace:?}"),
     };
     let user = format!("system:node:{node}");
-    Refusal::forbidden(
-        name,
-        format!("User {user:?} cannot {verb} resource {resource:?} in API group \"\" {scope}{why}"),
-    )
+    let message = format!(
+        "User {user:?} cannot {verb} resource {resource:?} in API group {group:?} {scope}: {why}"
+    );
+    Err(Refusal::forbidden(&request.key.named(name), message.trim_end_matches(": ")))
 }

@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 use super::{
     json::{items, text},
     mismatch::Mismatch,
+    object::Stored,
     ownership::{Field, Manager, Owners, list_key},
-    pod::StoredPod,
     refusal::Cause,
 };
 
@@ -17,7 +17,7 @@ pub(super) struct Applied {
     pub(super) conflicts: Vec<Cause>,
 }
 
-pub(super) fn apply(old: &StoredPod, applied: Value, manager: &str) -> Result<Applied, Mismatch> {
+pub(super) fn apply(old: &Stored, applied: Value, manager: &str) -> Result<Applied, Mismatch> {
     let manager = Manager::applying(manager);
     let applied_fields = Field::all_in(&applied);
     let mut status = merge(&old.status, applied)?;

@@ -45,6 +45,10 @@ pub(super) fn canonicalize_resources(resources: &mut Value) -> Result<(), Mismat
     RESOURCES.canonicalize(resources, UnknownFields::Drop)
 }
 
+pub(super) fn canonicalize_quantities(amounts: &mut Value) -> Result<(), Mismatch> {
+    Quantities.canonicalize(amounts, UnknownFields::Drop)
+}
+
 impl Shape {
     fn zero(&self) -> Value {
         match self {

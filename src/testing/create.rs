@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::{
     access::Identity,
     canonical::canonicalize_resources,
-    json::{items, items_mut, set, set_default, take, text},
+    json::{items, items_mut, set, set_default, set_or_omit, take, text},
+    object::{Definition, Draft, Key},
     ownership::Owners,
-    pod::{Definition, Draft, PodKey},
     quantity::Quantity,
     refusal::Refusal,
     request::Request,
@@ -33,37 +33,17 @@ pub(super) fn create(
     ObjectMeta::deserialize(&metadata).map_err(|error| undecodable(error.to_string()))?;
     default_spec(&mut spec).map_err(undecodable)?;
 
-    let namespace = request.key.namespace.as_str();
-    if !["", namespace].contains(&text(&metadata["namespace"])) {
-        return Err(Refusal::bad_request(
-            "the namespace of the provided object does not match the namespace sent on the request",
-        ));
-    }
-    identity.admit_create(&metadata)?;
-    let (serial, uid) = store.next_identity();
-    if let Some(name) =
-        metadata["generateName"].as_str().map(|prefix| format!("{prefix}{serial:05}"))
-    {
-        set_default(&mut metadata, "name", name);
-    }
-    let key = PodKey::new(namespace, text(&metadata["name"]));
-    validate::new_pod(&key.name, &spec)?;
+    let (key, uid) = identify(store, &request.key, &mut metadata)?;
+    identity.admit_create(&key, &metadata)?;
+    validate::new_pod(&key, &spec)?;
     if !text(&metadata["resourceVersion"]).is_empty() {
-        return Err(Refusal::internal(
-            "resourceVersion should not be set on objects to be created",
-        ));
+        return Err(Refusal::versioned_creation());
     }
     if store.get(&key).is_ok() {
-        return Err(Refusal::already_exists(&key.name));
+        return Err(Refusal::already_exists(&key));
     }
-
-    for field in ["deletionTimestamp", "deletionGracePeriodSeconds", "managedFields"] {
-        take(&mut metadata, field);
-    }
-    set(&mut metadata, "namespace", namespace);
-    set(&mut metadata, "uid", uid);
+    stamp(store, &key, uid, &mut metadata);
     set(&mut metadata, "generation", 1);
-    set(&mut metadata, "creationTimestamp", store.now().to_string());
     let status = json!({"phase": "Pending", "qosClass": qos_class(&spec)});
     store.put(Draft {
         definition: Definition::new(key, spec),
@@ -71,6 +51,37 @@ pub(super) fn create(
         status,
         owners: Owners::default(),
     })
+}
+
+/// The key and the UID of a new object of any kind, which gets its name if that is to be generated.
+pub(super) fn identify(
+    store: &mut Store,
+    place: &Key,
+    metadata: &mut Value,
+) -> Result<(Key, String), Refusal> {
+    let claimed = text(&metadata["namespace"]);
+    if !place.namespace.is_empty() && !["", &place.namespace].contains(&claimed) {
+        return Err(Refusal::bad_request(
+            "the namespace of the provided object does not match the namespace sent on the request",
+        ));
+    }
+    let (serial, uid) = store.next_identity();
+    if let Some(name) =
+        metadata["generateName"].as_str().map(|prefix| format!("{prefix}{serial:05}"))
+    {
+        set_default(metadata, "name", name);
+    }
+    Ok((place.named(text(&metadata["name"])), uid))
+}
+
+/// Sets the metadata that is the server's to set.
+pub(super) fn stamp(store: &mut Store, key: &Key, uid: String, metadata: &mut Value) {
+    for field in ["deletionTimestamp", "deletionGracePeriodSeconds", "managedFields"] {
+        take(metadata, field);
+    }
+    set_or_omit(metadata, "namespace", key.namespace.as_str().into());
+    set(metadata, "uid", uid);
+    set(metadata, "creationTimestamp", store.now().to_string());
 }
 
 /// Fills in the defaults that bear on a status, or says why this is no pod spec.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{
     access::Identity,
     json::{set, text},
-    pod::StoredPod,
+    object::Stored,
     refusal::Refusal,
     request::Request,
     store::{Store, add_seconds},
@@ -17,16 +17,11 @@ pub(super) fn delete(
     identity: &Identity,
     request: &Request,
 ) -> Result<Bytes, Refusal> {
-    let (options, requested_grace) = if request.body.is_empty() {
-        (Value::Null, request.number("gracePeriodSeconds")?)
-    } else {
-        let options = request.json_object()?;
-        let grace = options["gracePeriodSeconds"].as_i64();
-        (options, grace)
+    let options = options(request)?;
+    let requested_grace = match request.body.is_empty() {
+        true => request.number("gracePeriodSeconds")?,
+        false => options["gracePeriodSeconds"].as_i64(),
     };
-    if !options["dryRun"].is_null() {
-        return Err(Refusal::unsupported("dryRun"));
-    }
     let requested_grace = requested_grace.map(|seconds| if seconds < 0 { 1 } else { seconds });
     let pod = store.get(&request.key)?;
     check_preconditions(&pod, &options["preconditions"])?;
@@ -60,25 +55,33 @@ pub(super) fn delete(
     Ok(store.remove(last_state))
 }
 
-fn first_grace_period(pod: &StoredPod, requested: Option<i64>) -> i64 {
+pub(super) fn options(request: &Request) -> Result<Value, Refusal> {
+    let options = if request.body.is_empty() { Value::Null } else { request.json_object()? };
+    match options["dryRun"] {
+        Value::Null => Ok(options),
+        _ => Err(Refusal::unsupported("dryRun")),
+    }
+}
+
+fn first_grace_period(pod: &Stored, requested: Option<i64>) -> i64 {
     if pod.node().is_empty() || matches!(text(&pod.status["phase"]), "Succeeded" | "Failed") {
         return 0;
     }
     requested.or(pod.spec()["terminationGracePeriodSeconds"].as_i64()).unwrap_or_default().max(0)
 }
 
-fn check_preconditions(pod: &StoredPod, preconditions: &Value) -> Result<(), Refusal> {
+pub(super) fn check_preconditions(object: &Stored, preconditions: &Value) -> Result<(), Refusal> {
     for (field, label, guess) in [
         ("uid", "UID", "deleted and then recreated"),
         ("resourceVersion", "ResourceVersion", "modified"),
     ] {
-        let stored = text(&pod.metadata[field]);
+        let stored = text(&object.metadata[field]);
         if let Some(wanted) = preconditions[field].as_str().filter(|&wanted| wanted != stored) {
             let why = format!(
                 "the {label} in the precondition ({wanted}) does not match the {label} in record ({stored}). \
                  The object might have been {guess}"
             );
-            return Err(Refusal::conflict("Pod", &pod.key().name, why));
+            return Err(Refusal::conflict(object.key().resource.kind(), object.key(), why));
         }
     }
     Ok(())

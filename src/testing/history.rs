@@ -10,7 +10,7 @@ use std::{
 use bytes::Bytes;
 use tokio::{sync::watch, time::Instant};
 
-use super::{pod::Definition, refusal::Refusal};
+use super::{object::Definition, refusal::Refusal};
 
 const MAX_EVENTS: usize = 20_000;
 const MAX_BYTES: usize = 32 << 20;
@@ -18,11 +18,11 @@ const MAX_BYTES: usize = 32 << 20;
 pub(super) struct Event {
     pub(super) version: u64,
     pub(super) at: Instant,
-    pub(super) pod: Arc<Definition>,
+    pub(super) object: Arc<Definition>,
     pub(super) line: Bytes,
 }
 
-/// The events of all pods, or of one node's, oldest first.
+/// The events of all objects of a resource, or of one node's, oldest first.
 #[derive(Default)]
 struct Log {
     events: VecDeque<Arc<Event>>,
@@ -72,13 +72,13 @@ impl History {
     pub(super) fn record(&mut self, event: Event) {
         let event = Arc::new(event);
         self.bytes += event.line.len();
-        self.by_node.entry(event.pod.node.clone()).or_default().push(event.clone());
+        self.by_node.entry(event.object.node.clone()).or_default().push(event.clone());
         self.all.push(event);
         while (self.all.events.len() > MAX_EVENTS || self.bytes > MAX_BYTES)
             && let Some(oldest) = self.all.drop_oldest()
         {
             self.bytes -= oldest.line.len();
-            self.drop_oldest_of(&oldest.pod.node);
+            self.drop_oldest_of(&oldest.object.node);
         }
     }
 

@@ -1,4 +1,4 @@
-//! An in-process stand-in for the pod API, for tests and simulations that have no cluster,
+//! An in-process stand-in for the API server, for tests and simulations that have no cluster,
 //! and a proxy that injects faults in front of it.
 
 mod access;
@@ -9,13 +9,17 @@ mod delete;
 mod history;
 mod json;
 mod mismatch;
+mod network;
+mod node;
+mod object;
 mod ownership;
 mod patch;
-mod pod;
+mod plain;
 mod proxy;
 mod quantity;
 mod refusal;
 mod request;
+mod resource;
 mod schema;
 mod server;
 mod store;
@@ -29,13 +33,15 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Pod;
 
 pub use self::proxy::{Fault, Kind, Proxy, Sent};
-use self::{access::Identity, pod::PodKey, server::Server, store::Contents};
+pub use self::resource::Resource;
+use self::{access::Identity, object::Key, server::Server, store::Contents};
 use crate::Transport;
 
-/// The pod API of a Kubernetes 1.34 server, in memory, behind a real [`kube::Client`].
+/// The pods, Nodes, Leases and Events of a Kubernetes 1.34 server, in memory, behind a real
+/// [`kube::Client`].
 ///
 /// It uses no thread and no socket, and takes all its time from tokio, so it runs on a paused
-/// clock. Clones share the same pods. For faults and a log of requests, put a [`Proxy`] in front.
+/// clock. Clones share the same objects. For faults and a log of requests, put a [`Proxy`] in front.
 ///
 /// A write, a node's list and a watch event do no work for other nodes' pods or watches, and an
 /// idle watch does none at all.
@@ -68,20 +74,22 @@ use crate::Transport;
 ///
 /// # What it serves
 ///
-/// | Resource | Requests |
+/// | Part | Requests |
 /// |---|---|
 /// | `pods` | Create, get, delete; list and watch by `spec.nodeName`, `metadata.name` or `metadata.namespace`; patch labels, annotations and finalizers |
 /// | `pods/status` | Server-side apply with field ownership; JSON, merge and strategic merge patch; replace |
 /// | `pods/ephemeralcontainers`, `pods/resize` | Patch |
+/// | `nodes`, `nodes/status`, `leases`, core `events` | Create, get, replace, delete; JSON, merge and strategic merge patch; list and watch, Events also by `involvedObject` |
 ///
-/// Other paths get 404, or go to [a service of yours](Self::pass_other_paths_to). Other requests
-/// on pods, such as a label selector or a dry run, get a 400 that names the stand-in.
+/// Other paths get 404, or go to [a service of yours](Self::pass_other_paths_to). Other requests,
+/// such as a label selector or a dry run, get a 400 that names the stand-in.
 ///
 /// # Where it differs from a real server
 ///
 /// - Every namespace exists. A spec is barely validated, gets only the defaults that bear on a
 ///   status, and may give its own `priority`.
-/// - Ownership is tracked for the status only, and `metadata.managedFields` is not shown.
+/// - No controller runs: a Node keeps its `not-ready` taint, and what it owns outlives it.
+/// - Ownership is tracked for a pod's status only, and `metadata.managedFields` is not shown.
 /// - An apply must be JSON, though its text is treated as a YAML parser would treat it.
 /// - A JSON patch's `test` compares strings by value, and not with their escapes.
 /// - A list ignores `limit` and comes whole.
@@ -94,7 +102,7 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    /// A server with no pods.
+    /// A server with no objects.
     pub fn new() -> Self {
         Self::default()
     }
@@ -109,7 +117,8 @@ impl StandIn {
     }
 
     /// A client with the permissions of `node` under the Node authorizer and NodeRestriction: it
-    /// may read and delete the pods bound to that node, and write their statuses.
+    /// may read and delete the pods bound to that node, write their statuses, keep its own Node
+    /// and Lease, and write Events.
     ///
     /// # Panics
     ///
@@ -131,10 +140,11 @@ impl StandIn {
     /// Delays every request by half of `round_trip`, and every answer and watch event by the other
     /// half. The default is zero. A request that is dropped during its first half never arrives.
     pub fn set_round_trip(&self, round_trip: Duration) {
-        self.server.set_round_trip(round_trip);
+        self.server.network.set_round_trip(round_trip);
     }
 
-    /// Sends `service` every request for a path that the stand-in does not serve, such as a Lease's.
+    /// Sends `service` every request that is not about pods. The stand-in then serves no Nodes,
+    /// Leases or Events itself.
     ///
     /// They take the same [round trip](Self::set_round_trip), and are not authorized. One from a
     /// [node's client](Self::node_client) has the header `Impersonate-User: system:node:NAME`.
@@ -157,17 +167,17 @@ impl StandIn {
 
     /// The pod as it is stored now, without a request or a delay.
     pub fn pod(&self, namespace: &str, name: &str) -> Option<Pod> {
-        let key = PodKey::new(namespace, name);
+        let key = Key::new(Resource::Pod, namespace, name);
         let encoded = self.server.store().get(&key).ok()?.encoded();
         serde_json::from_slice(&encoded).ok()
     }
 
-    /// A backup of the pods, for [`restore`](Self::restore).
+    /// A backup of the objects, for [`restore`](Self::restore).
     pub fn snapshot(&self) -> Snapshot {
         Snapshot(self.server.store().contents().clone())
     }
 
-    /// Goes back to `snapshot`, as a restore of etcd does: the pods and the resourceVersion counter
+    /// Goes back to `snapshot`, as a restore of etcd does: the objects and the resourceVersion counter
     /// go back, the watch history is dropped and open watches break.
     ///
     /// As on a real server, a watch that resumes from a version now in the future gets no error. It
@@ -177,6 +187,6 @@ impl StandIn {
     }
 }
 
-/// The pods of a [`StandIn`] at one moment.
+/// The objects of a [`StandIn`] at one moment.
 #[derive(Clone, Debug)]
 pub struct Snapshot(Contents);

@@ -40,6 +40,8 @@ fn merge_key(list: &str) -> Option<&'static str> {
         "containers" | "initContainers" | "ephemeralContainers" => Some("name"),
         // Atomic to an apply, yet merged by a patch.
         "hostIPs" => Some("ip"),
+        "addresses" => Some("type"),
+        "ownerReferences" => Some("uid"),
         _ => list_key(list),
     }
 }
@@ -87,7 +89,10 @@ pub(super) fn strategic_merge(target: &mut Value, patch: Value) {
 
 /// Patched items take the patch's order, and new ones go first.
 fn merge_list(live: &[Value], patch: Vec<Value>, key: &str) -> Vec<Value> {
-    let live = if patch.iter().any(|item| item["$patch"] == "replace") { &[] } else { live };
+    // With nothing to merge into, even items that repeat a key are taken as they are.
+    if live.is_empty() || patch.iter().any(|item| item["$patch"] == "replace") {
+        return patch.into_iter().filter(|item| item["$patch"].is_null()).collect();
+    }
     let mut untouched: Vec<_> = live
         .iter()
         .enumerate()

@@ -1,4 +1,4 @@
-//! Resource quantities, and the one spelling that the server stores for each.
+//! Part quantities, and the one spelling that the server stores for each.
 
 use std::fmt;
 

@@ -5,7 +5,10 @@ use std::fmt::Display;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::json::{set, set_or_omit};
+use super::{
+    json::{set, set_or_omit},
+    object::Key,
+};
 
 #[derive(Debug)]
 pub(super) struct Refusal {
@@ -36,6 +39,10 @@ impl Cause {
         Self::new("FieldValueForbidden", field, format!("Forbidden: {why}"))
     }
 
+    pub(super) fn duplicate(field: impl Display, value: &Value) -> Self {
+        Self::new("FieldValueDuplicate", field, format!("Duplicate value: {value}"))
+    }
+
     pub(super) fn required(field: &str, why: Option<&str>) -> Self {
         let why = why.map(|why| format!(": {why}")).unwrap_or_default();
         Self::new("FieldValueRequired", field, format!("Required value{why}"))
@@ -51,10 +58,8 @@ impl Refusal {
         Self { code, reason, message: message.to_string(), details: Value::Null }
     }
 
-    fn about(mut self, kind: &str, name: &str) -> Self {
-        self.details = json!({"kind": kind});
-        set_or_omit(&mut self.details, "name", name.into());
-        self
+    fn about(self, kind: &str, key: &Key) -> Self {
+        self.with_details(details(kind, key))
     }
 
     fn with_details(self, details: Value) -> Self {
@@ -70,17 +75,19 @@ impl Refusal {
         Self::bad_request(format!("the stand-in does not support {what}"))
     }
 
-    pub(super) fn forbidden(name: &str, why: impl Display) -> Self {
-        let message = match name {
-            "" => format!("pods is forbidden: {why}"),
-            _ => format!("pods {name:?} is forbidden: {why}"),
+    pub(super) fn forbidden(key: &Key, why: impl Display) -> Self {
+        let plural = key.resource.plural();
+        let message = match key.name.as_str() {
+            "" => format!("{} is forbidden: {why}", key.resource.qualify(plural)),
+            _ => format!("{} is forbidden: {why}", subject(plural, key)),
         };
-        Self::new(StatusCode::FORBIDDEN, "Forbidden", message).about("pods", name)
+        Self::new(StatusCode::FORBIDDEN, "Forbidden", message).about(plural, key)
     }
 
-    pub(super) fn not_found(name: &str) -> Self {
-        Self::new(StatusCode::NOT_FOUND, "NotFound", format!("pods {name:?} not found"))
-            .about("pods", name)
+    pub(super) fn not_found(key: &Key) -> Self {
+        let plural = key.resource.plural();
+        let message = format!("{} not found", subject(plural, key));
+        Self::new(StatusCode::NOT_FOUND, "NotFound", message).about(plural, key)
     }
 
     pub(super) fn no_such_resource() -> Self {
@@ -94,14 +101,26 @@ impl Refusal {
             .with_details(json!({}))
     }
 
-    pub(super) fn already_exists(name: &str) -> Self {
-        let message = format!("pods {name:?} already exists");
-        Self::new(StatusCode::CONFLICT, "AlreadyExists", message).about("pods", name)
+    pub(super) fn already_exists(key: &Key) -> Self {
+        let plural = key.resource.plural();
+        let message = format!("{} already exists", subject(plural, key));
+        Self::new(StatusCode::CONFLICT, "AlreadyExists", message).about(plural, key)
     }
 
-    pub(super) fn conflict(kind: &str, name: &str, why: impl Display) -> Self {
-        let message = format!("Operation cannot be fulfilled on {kind} {name:?}: {why}");
-        Self::new(StatusCode::CONFLICT, "Conflict", message).about(kind, name)
+    pub(super) fn conflict(kind: &str, key: &Key, why: impl Display) -> Self {
+        let message = format!("Operation cannot be fulfilled on {}: {why}", subject(kind, key));
+        Self::new(StatusCode::CONFLICT, "Conflict", message).about(kind, key)
+    }
+
+    pub(super) fn versioned_creation() -> Self {
+        Self::internal("resourceVersion should not be set on objects to be created")
+    }
+
+    pub(super) fn unversioned_update(key: &Key) -> Self {
+        let why = "must be specified for an update";
+        let (plural, cause) =
+            (key.resource.plural(), Cause::invalid("metadata.resourceVersion", &0.into(), why));
+        Self::unprocessable(&subject(plural, key), &[cause], details(plural, key))
     }
 
     /// `conflicts` must be grouped by manager.
@@ -152,10 +171,9 @@ impl Refusal {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", message).with_details(details)
     }
 
-    pub(super) fn invalid_pod(name: &str, causes: &[Cause]) -> Self {
-        let mut details = json!({"kind": "Pod"});
-        set_or_omit(&mut details, "name", name.into());
-        Self::unprocessable(&format!("Pod {name:?}"), causes, details)
+    pub(super) fn invalid(key: &Key, causes: &[Cause]) -> Self {
+        let kind = key.resource.kind();
+        Self::unprocessable(&subject(kind, key), causes, details(kind, key))
     }
 
     pub(super) fn invalid_patch_options(cause: Cause) -> Self {
@@ -196,6 +214,18 @@ impl Refusal {
         }
         status.to_string()
     }
+}
+
+/// `kind` is the object's kind or its plural: the server uses both.
+fn subject(kind: &str, key: &Key) -> String {
+    format!("{} {:?}", key.resource.qualify(kind), key.name)
+}
+
+fn details(kind: &str, key: &Key) -> Value {
+    let mut details = json!({"kind": kind});
+    set_or_omit(&mut details, "name", key.name.as_str().into());
+    set_or_omit(&mut details, "group", key.resource.group().into());
+    details
 }
 
 fn encode_causes(causes: &[Cause], message_prefix: &str) -> Value {

@@ -7,7 +7,12 @@ use http::{HeaderName, Method, header, request::Parts};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::{pod::PodKey, refusal::Refusal};
+use super::{
+    json::text,
+    object::{Definition, Key},
+    refusal::Refusal,
+    resource::Resource,
+};
 
 const MAX_BODY_BYTES: usize = 3 << 20;
 
@@ -22,21 +27,22 @@ pub(super) enum Verb {
     Delete,
 }
 
+/// An object, or one of its subresources.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Resource {
-    Pod,
+pub(super) enum Part {
+    Whole,
     Status,
     EphemeralContainers,
     Resize,
 }
 
-impl Resource {
-    pub(super) fn name(self) -> &'static str {
+impl Part {
+    pub(super) fn suffix(self) -> &'static str {
         match self {
-            Self::Pod => "pods",
-            Self::Status => "pods/status",
-            Self::EphemeralContainers => "pods/ephemeralcontainers",
-            Self::Resize => "pods/resize",
+            Self::Whole => "",
+            Self::Status => "/status",
+            Self::EphemeralContainers => "/ephemeralcontainers",
+            Self::Resize => "/resize",
         }
     }
 }
@@ -44,9 +50,9 @@ impl Resource {
 #[derive(Debug)]
 pub(super) struct Request {
     pub(super) verb: Verb,
-    pub(super) resource: Resource,
-    /// A part that the path does not give is empty.
-    pub(super) key: PodKey,
+    pub(super) part: Part,
+    /// A name or a namespace that the path does not give is empty.
+    pub(super) key: Key,
     pub(super) body: Bytes,
     query: BTreeMap<String, String>,
     head: Parts,
@@ -55,10 +61,10 @@ pub(super) struct Request {
 impl Request {
     /// Also takes what the stand-in does not support.
     pub(super) fn identify(head: Parts, body: Bytes) -> Result<Self, Refusal> {
-        let (key, resource) = parse_path(head.uri.path()).ok_or_else(Refusal::no_such_resource)?;
+        let (key, part) = parse_path(head.uri.path()).ok_or_else(Refusal::no_such_resource)?;
         let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         let query = query.into_owned().filter(|(_, value)| !value.is_empty()).collect();
-        let mut request = Self { verb: Verb::Get, resource, key, body, query, head };
+        let mut request = Self { verb: Verb::Get, part, key, body, query, head };
         request.verb = request.parse_verb().ok_or_else(Refusal::method_not_allowed)?;
         Ok(request)
     }
@@ -77,15 +83,16 @@ impl Request {
     }
 
     fn parse_verb(&self) -> Option<Verb> {
-        let names_a_pod = !self.key.name.is_empty();
-        Some(match (&self.head.method, names_a_pod) {
+        let names_one = !self.key.name.is_empty();
+        let has_scope = !self.key.namespace.is_empty() || self.key.resource == Resource::Node;
+        Some(match (&self.head.method, names_one) {
             (&Method::GET, false) if self.flag("watch") => Verb::Watch,
             (&Method::GET, false) => Verb::List,
-            (&Method::POST, false) if !self.key.namespace.is_empty() => Verb::Create,
+            (&Method::POST, false) if has_scope => Verb::Create,
             (&Method::GET, true) => Verb::Get,
             (&Method::PUT, true) => Verb::Update,
             (&Method::PATCH, true) => Verb::Patch,
-            (&Method::DELETE, true) if self.resource == Resource::Pod => Verb::Delete,
+            (&Method::DELETE, true) if self.part == Part::Whole => Verb::Delete,
             _ => return None,
         })
     }
@@ -138,7 +145,7 @@ impl Request {
         let terms = self.parameter("fieldSelector").unwrap_or_default().split(',');
         let mut terms = terms
             .filter(|term| !term.is_empty())
-            .map(Term::parse)
+            .map(|term| Term::parse(self.key.resource, term))
             .collect::<Result<Vec<_>, _>>()?;
         if !self.key.namespace.is_empty() {
             terms.push(Term {
@@ -147,31 +154,38 @@ impl Request {
                 value: self.key.namespace.clone(),
             });
         }
-        Ok(Selector(terms))
+        Ok(Selector { resource: self.key.resource, terms })
     }
 }
 
-pub(super) fn is_served(path: &str) -> bool {
-    parse_path(path).is_some()
+pub(super) fn is_about_pods(path: &str) -> bool {
+    parse_path(path).is_some_and(|(key, _)| key.resource == Resource::Pod)
 }
 
-fn parse_path(path: &str) -> Option<(PodKey, Resource)> {
-    let segments: Vec<_> =
-        path.strip_prefix("/api/v1/")?.trim_end_matches('/').split('/').collect();
-    let (namespace, name, resource) = match *segments.as_slice() {
-        ["pods"] => ("", "", Resource::Pod),
-        ["namespaces", namespace, "pods"] => (namespace, "", Resource::Pod),
-        ["namespaces", namespace, "pods", name] => (namespace, name, Resource::Pod),
-        ["namespaces", namespace, "pods", name, subresource] => match subresource {
-            "status" => (namespace, name, Resource::Status),
-            "ephemeralcontainers" => (namespace, name, Resource::EphemeralContainers),
-            "resize" => (namespace, name, Resource::Resize),
-            _ => return None,
-        },
+fn parse_path(path: &str) -> Option<(Key, Part)> {
+    let (api, rest) =
+        path.strip_prefix("/api/").or(path.strip_prefix("/apis/"))?.split_once("v1/")?;
+    let segments: Vec<_> = rest.trim_end_matches('/').split('/').collect();
+    let (namespace, plural, rest) = match segments.as_slice() {
+        ["namespaces", namespace, plural, rest @ ..] if *plural != "nodes" => {
+            (*namespace, plural, rest)
+        }
+        [plural, rest @ ..] if *plural == "nodes" || rest.is_empty() => ("", plural, rest),
+        _ => return None,
+    };
+    let resource = Resource::ALL.into_iter().find(|resource| {
+        resource.plural() == *plural && resource.group() == api.trim_end_matches('/')
+    })?;
+    let (name, part) = match (resource, rest) {
+        (_, []) => ("", Part::Whole),
+        (_, [name]) => (*name, Part::Whole),
+        (Resource::Pod | Resource::Node, [name, "status"]) => (*name, Part::Status),
+        (Resource::Pod, [name, "ephemeralcontainers"]) => (*name, Part::EphemeralContainers),
+        (Resource::Pod, [name, "resize"]) => (*name, Part::Resize),
         _ => return None,
     };
     let decode = |segment| percent_decode_str(segment).decode_utf8_lossy();
-    Some((PodKey::new(&decode(namespace), &decode(name)), resource))
+    Some((Key::new(resource, &decode(namespace), &decode(name)), part))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -179,6 +193,8 @@ pub(super) enum Selectable {
     Name,
     Namespace,
     Node,
+    /// A field of an Event's `involvedObject`.
+    Involved(&'static str),
 }
 
 #[derive(Debug)]
@@ -189,16 +205,20 @@ struct Term {
 }
 
 impl Term {
-    fn parse(term: &str) -> Result<Self, Refusal> {
+    fn parse(resource: Resource, term: &str) -> Result<Self, Refusal> {
         let (field, value) = term.split_once('=').ok_or_else(|| {
             Refusal::bad_request(format!("invalid selector: '{term}'; can't understand '{term}'"))
         })?;
         let equal = !field.ends_with('!');
-        let field = match field.trim_end_matches('!') {
-            "metadata.name" => Selectable::Name,
-            "metadata.namespace" => Selectable::Namespace,
-            "spec.nodeName" => Selectable::Node,
-            other => {
+        let field = match (resource, field.trim_end_matches('!')) {
+            (_, "metadata.name") => Selectable::Name,
+            (_, "metadata.namespace") => Selectable::Namespace,
+            (Resource::Pod, "spec.nodeName") => Selectable::Node,
+            (Resource::Event, "involvedObject.kind") => Selectable::Involved("kind"),
+            (Resource::Event, "involvedObject.name") => Selectable::Involved("name"),
+            (Resource::Event, "involvedObject.namespace") => Selectable::Involved("namespace"),
+            (Resource::Event, "involvedObject.uid") => Selectable::Involved("uid"),
+            (_, other) => {
                 return Err(Refusal::bad_request(format!("field label not supported: {other}")));
             }
         };
@@ -206,23 +226,38 @@ impl Term {
     }
 }
 
-/// The pods that a list or a watch covers.
+/// The objects that a list or a watch covers.
 #[derive(Debug)]
-pub(super) struct Selector(Vec<Term>);
+pub(super) struct Selector {
+    pub(super) resource: Resource,
+    terms: Vec<Term>,
+}
 
 impl Selector {
-    pub(super) fn matches(&self, key: &PodKey, node: &str) -> bool {
-        self.0.iter().all(|term| {
+    pub(super) fn matches(&self, object: &Definition) -> bool {
+        self.terms.iter().all(|term| {
             let actual = match term.field {
-                Selectable::Name => &key.name,
-                Selectable::Namespace => &key.namespace,
-                Selectable::Node => node,
+                Selectable::Name => &object.key.name,
+                Selectable::Namespace => &object.key.namespace,
+                Selectable::Node => &object.node,
+                Selectable::Involved(field) => text(&object.spec["involvedObject"][field]),
             };
             (actual == term.value) == term.equal
         })
     }
 
     pub(super) fn required_value(&self, field: Selectable) -> Option<&str> {
-        self.0.iter().find(|term| term.field == field && term.equal).map(|term| term.value.as_str())
+        self.terms
+            .iter()
+            .find(|term| term.field == field && term.equal)
+            .map(|term| term.value.as_str())
+    }
+
+    /// The one node whose pods, or whose Node, it covers.
+    pub(super) fn node(&self) -> Option<&str> {
+        self.required_value(match self.resource {
+            Resource::Node => Selectable::Name,
+            _ => Selectable::Node,
+        })
     }
 }

@@ -1,37 +1,37 @@
 //! From an HTTP request to its answer.
 
 use std::{
-    fmt, io,
+    fmt,
     sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
 };
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body::Frame;
-use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
-use tokio::time::{Instant, sleep};
+use http_body_util::{BodyExt, StreamBody};
+use tokio::time::Instant;
 
 use super::{
     access::Identity,
     create::create,
     delete::delete,
-    pod::metadata_only,
+    network::{Body, Network, streamed, whole},
+    object::metadata_only,
+    plain,
     refusal::Refusal,
-    request::{Request, Verb, is_served},
+    request::{Request, Verb, is_about_pods},
+    resource::Resource,
     store::Store,
     update::update,
     watch::Watch,
 };
 use crate::{Transport, lock};
 
-pub(super) type Body = UnsyncBoxBody<Bytes, io::Error>;
-
 #[derive(Default)]
 pub(super) struct Server {
-    store: Mutex<Store>,
-    one_way_delay: Mutex<Duration>,
+    store: Arc<Mutex<Store>>,
+    pub(super) network: Arc<Network>,
     other_paths: Mutex<Option<kube::Client>>,
 }
 
@@ -46,24 +46,8 @@ impl Server {
         lock(&self.store)
     }
 
-    fn one_way_delay(&self) -> MutexGuard<'_, Duration> {
-        lock(&self.one_way_delay)
-    }
-
-    pub(super) fn set_round_trip(&self, round_trip: Duration) {
-        *self.one_way_delay() = round_trip / 2;
-    }
-
     pub(super) fn pass_other_paths_to(&self, service: kube::Client) {
         let _earlier = lock(&self.other_paths).replace(service);
-    }
-
-    /// Waits until something that was sent at `sent` has crossed the network.
-    pub(super) async fn travel(&self, sent: Instant) {
-        let remaining = self.one_way_delay().saturating_sub(sent.elapsed());
-        if !remaining.is_zero() {
-            sleep(remaining).await;
-        }
     }
 
     pub(super) fn client(self: &Arc<Self>, identity: Identity) -> kube::Client {
@@ -92,8 +76,8 @@ impl Server {
         head: http::request::Parts,
         body: Bytes,
     ) -> Result<Response<Body>, kube::Error> {
-        self.travel(Instant::now()).await;
-        let service = match is_served(head.uri.path()) {
+        self.network.travel(Instant::now()).await;
+        let service = match is_about_pods(head.uri.path()) {
             true => None,
             false => lock(&self.other_paths).clone(),
         };
@@ -107,25 +91,29 @@ impl Server {
                 .and_then(|request| self.answer(&identity, &request))
                 .unwrap_or_else(|refusal| respond(refusal.code, whole(refusal.encode().into()))),
         };
-        self.travel(Instant::now()).await;
+        self.network.travel(Instant::now()).await;
         Ok(response)
     }
 
-    fn answer(
-        self: &Arc<Self>,
-        identity: &Identity,
-        request: &Request,
-    ) -> Result<Response<Body>, Refusal> {
+    fn answer(&self, identity: &Identity, request: &Request) -> Result<Response<Body>, Refusal> {
         let mut store = self.store();
         identity.authorize(request, &store)?;
-        let (code, pod) = match request.verb {
+        let is_pod = request.key.resource == Resource::Pod;
+        let (code, object) = match request.verb {
+            Verb::Create if !is_pod => {
+                (StatusCode::CREATED, plain::create(&mut store, identity, request)?)
+            }
+            Verb::Update | Verb::Patch if !is_pod => plain::update(&mut store, identity, request)?,
+            Verb::Delete if !is_pod => (StatusCode::OK, plain::delete(&mut store, request)?),
             Verb::Create => (StatusCode::CREATED, create(&mut store, identity, request)?),
             Verb::Get => (StatusCode::OK, store.get(&request.key)?.encoded()),
             Verb::Update | Verb::Patch => (StatusCode::OK, update(&mut store, identity, request)?),
             Verb::Delete => (StatusCode::OK, delete(&mut store, identity, request)?),
             Verb::List => return Ok(respond(StatusCode::OK, whole(list(&store, request)?))),
             Verb::Watch => {
-                let events = Watch::open(Arc::clone(self), &mut store, request)?.into_stream();
+                drop(store);
+                let events =
+                    Watch::open(self.store.clone(), self.network.clone(), request)?.into_stream();
                 return Ok(respond(
                     StatusCode::OK,
                     StreamBody::new(events.map_ok(Frame::data)).boxed_unsync(),
@@ -134,7 +122,7 @@ impl Server {
         };
         Ok(respond(
             code,
-            whole(if request.wants_metadata_only() { metadata_only(&pod) } else { pod }),
+            whole(if request.wants_metadata_only() { metadata_only(&object) } else { object }),
         ))
     }
 }
@@ -146,32 +134,27 @@ fn list(store: &Store, request: &Request) -> Result<Bytes, Refusal> {
     {
         return Err(Refusal::future_version(wanted, version));
     }
-    let partial = request.wants_metadata_only();
-    let (kind, api) =
-        if partial { ("PartialObjectMetadataList", "meta.k8s.io/v1") } else { ("PodList", "v1") };
+    let (partial, resource) = (request.wants_metadata_only(), request.key.resource);
+    let (kind, api) = if partial {
+        ("PartialObjectMetadata", "meta.k8s.io/v1")
+    } else {
+        (resource.kind(), resource.api_version())
+    };
     let mut list =
-        format!(r#"{{"kind":"{kind}","apiVersion":"{api}","metadata":{{"resourceVersion":"{version}"}},"items":["#)
+        format!(r#"{{"kind":"{kind}List","apiVersion":"{api}","metadata":{{"resourceVersion":"{version}"}},"items":["#)
             .into_bytes();
-    for (index, pod) in store.select(&request.selector()?).into_iter().enumerate() {
+    for (index, object) in store.select(&request.selector()?).into_iter().enumerate() {
         if index > 0 {
             list.push(b',');
         }
         list.extend_from_slice(&if partial {
-            metadata_only(&pod.encoded())
+            metadata_only(&object.encoded())
         } else {
-            pod.encoded()
+            object.encoded()
         });
     }
     list.extend_from_slice(b"]}");
     Ok(list.into())
-}
-
-pub(super) fn streamed(body: kube::client::Body) -> Body {
-    body.map_err(io::Error::other).boxed_unsync()
-}
-
-pub(super) fn whole(bytes: Bytes) -> Body {
-    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
 }
 
 fn respond(code: StatusCode, body: Body) -> Response<Body> {

@@ -1,4 +1,4 @@
-//! The pods, their version counter and their recent history: the part that etcd plays.
+//! The objects, their version counter and their recent history: the part that etcd plays.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -12,9 +12,10 @@ use tokio::time::Instant;
 
 use super::{
     history::{Event, History},
-    pod::{Draft, PodKey, StoredPod},
+    object::{Draft, Key, Stored},
     refusal::Refusal,
     request::{Selectable, Selector},
+    resource::Resource,
 };
 
 const ETCD_REQUEST_BYTES: usize = 3 << 19;
@@ -23,32 +24,33 @@ const CALENDAR_START: Timestamp = Timestamp::constant(1_735_689_600, 0);
 
 #[derive(Clone)]
 pub(super) struct Contents {
-    pods: HashMap<PodKey, Arc<StoredPod>>,
-    /// The same pods, so that a node's list does not visit the others.
-    by_node: HashMap<String, BTreeMap<PodKey, Arc<StoredPod>>>,
+    objects: HashMap<Key, Arc<Stored>>,
+    /// The same objects, so that a node's list does not visit the others.
+    by_node: HashMap<(Resource, String), BTreeMap<Key, Arc<Stored>>>,
     version: u64,
 }
 
 impl Default for Contents {
     fn default() -> Self {
         // In a request, version 0 means "any".
-        Self { pods: HashMap::new(), by_node: HashMap::new(), version: 1 }
+        Self { objects: HashMap::new(), by_node: HashMap::new(), version: 1 }
     }
 }
 
 impl Contents {
-    fn insert(&mut self, pod: Arc<StoredPod>) {
-        let of_node = self.by_node.entry(pod.node().to_owned()).or_default();
-        of_node.insert(pod.key().clone(), pod.clone());
-        self.pods.insert(pod.key().clone(), pod);
+    fn insert(&mut self, object: Arc<Stored>) {
+        let of_node = self.by_node.entry((object.key().resource, object.node().to_owned()));
+        of_node.or_default().insert(object.key().clone(), object.clone());
+        self.objects.insert(object.key().clone(), object);
     }
 
-    fn remove(&mut self, pod: &StoredPod) {
-        self.pods.remove(pod.key());
-        let Some(of_node) = self.by_node.get_mut(pod.node()) else { return };
-        of_node.remove(pod.key());
+    fn remove(&mut self, object: &Stored) {
+        self.objects.remove(object.key());
+        let place = (object.key().resource, object.node().to_owned());
+        let Some(of_node) = self.by_node.get_mut(&place) else { return };
+        of_node.remove(object.key());
         if of_node.is_empty() {
-            self.by_node.remove(pod.node());
+            self.by_node.remove(&place);
         }
     }
 }
@@ -56,7 +58,7 @@ impl Contents {
 impl fmt::Debug for Contents {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Contents")
-            .field("pods", &self.pods.len())
+            .field("objects", &self.objects.len())
             .field("version", &self.version)
             .finish()
     }
@@ -64,17 +66,18 @@ impl fmt::Debug for Contents {
 
 pub(super) struct Store {
     contents: Contents,
-    pub(super) history: History,
+    /// One for each resource.
+    histories: [History; 4],
     first_write: Option<Instant>,
     /// Never restored, so that no UID is used twice.
-    pods_created: u64,
+    created: u64,
 }
 
 impl Default for Store {
     fn default() -> Self {
         let contents = Contents::default();
-        let history = History::after(contents.version);
-        Self { contents, history, first_write: None, pods_created: 0 }
+        let histories = Resource::ALL.map(|_| History::after(contents.version));
+        Self { contents, histories, first_write: None, created: 0 }
     }
 }
 
@@ -90,15 +93,19 @@ impl Store {
     }
 
     pub(super) fn restore(&mut self, contents: Contents) {
-        self.history = History::after(contents.version);
+        self.histories = Resource::ALL.map(|_| History::after(contents.version));
         self.contents = contents;
     }
 
-    /// A new pod's serial number and UID. The UID's random part keeps stand-ins apart, and follows
+    pub(super) fn history(&mut self, resource: Resource) -> &mut History {
+        &mut self.histories[resource as usize]
+    }
+
+    /// A new object's serial number and UID. The UID's random part keeps stand-ins apart, and follows
     /// `fastrand::seed`, so that a seeded test puts each pod on the same shard in every run.
     pub(super) fn next_identity(&mut self) -> (u64, String) {
-        self.pods_created += 1;
-        let serial = self.pods_created;
+        self.created += 1;
+        let serial = self.created;
         let (high, low) = (fastrand::u32(..), fastrand::u16(..));
         (serial, format!("{high:08x}-{low:04x}-4000-8000-{serial:012x}"))
     }
@@ -113,55 +120,60 @@ impl Store {
         add_seconds(CALENDAR_START, elapsed.as_secs().try_into().unwrap_or(i64::MAX))
     }
 
-    pub(super) fn get(&self, key: &PodKey) -> Result<Arc<StoredPod>, Refusal> {
-        self.contents.pods.get(key).cloned().ok_or_else(|| Refusal::not_found(&key.name))
+    pub(super) fn get(&self, key: &Key) -> Result<Arc<Stored>, Refusal> {
+        self.contents.objects.get(key).cloned().ok_or_else(|| Refusal::not_found(key))
     }
 
     /// In the order of their keys.
-    pub(super) fn select(&self, selector: &Selector) -> Vec<&Arc<StoredPod>> {
-        let Contents { pods, by_node, .. } = &self.contents;
+    pub(super) fn select(&self, selector: &Selector) -> Vec<&Arc<Stored>> {
+        let (Contents { objects, by_node, .. }, resource) = (&self.contents, selector.resource);
         let required = |field| selector.required_value(field);
         let key = required(Selectable::Namespace).zip(required(Selectable::Name));
-        let mut selected: Vec<_> = match (key, required(Selectable::Node)) {
+        let mut selected: Vec<_> = match (key, selector.node()) {
             (Some((namespace, name)), _) => {
-                pods.get(&PodKey::new(namespace, name)).into_iter().collect()
+                objects.get(&Key::new(resource, namespace, name)).into_iter().collect()
             }
-            (None, Some(node)) => {
-                by_node.get(node).into_iter().flat_map(BTreeMap::values).collect()
+            (None, Some(node)) => by_node
+                .get(&(resource, node.to_owned()))
+                .into_iter()
+                .flat_map(BTreeMap::values)
+                .collect(),
+            (None, None) => {
+                objects.values().filter(|object| object.key().resource == resource).collect()
             }
-            (None, None) => pods.values().collect(),
         };
-        selected.retain(|pod| selector.matches(pod.key(), pod.node()));
-        selected.sort_by_key(|pod| pod.key());
+        selected.retain(|object| selector.matches(&object.definition));
+        selected.sort_by_key(|object| object.key());
         selected
     }
 
     /// Stores a new version and returns it encoded.
     pub(super) fn put(&mut self, draft: Draft) -> Result<Bytes, Refusal> {
-        let exists = self.contents.pods.contains_key(&draft.definition.key);
-        let pod = draft.seal(self.version() + 1, if exists { "MODIFIED" } else { "ADDED" });
-        let encoded = pod.encoded();
+        let exists = self.contents.objects.contains_key(&draft.definition.key);
+        let object = draft.seal(self.version() + 1, if exists { "MODIFIED" } else { "ADDED" });
+        let encoded = object.encoded();
         check_size(encoded.len())?;
-        self.record(&pod);
-        self.contents.insert(Arc::new(pod));
+        self.record(&object);
+        self.contents.insert(Arc::new(object));
         Ok(encoded)
     }
 
-    /// Removes a pod and returns its last state encoded.
+    /// Removes an object and returns its last state encoded.
     pub(super) fn remove(&mut self, last_state: Draft) -> Bytes {
-        let pod = last_state.seal(self.version() + 1, "DELETED");
-        self.record(&pod);
-        self.contents.remove(&pod);
-        pod.encoded()
+        let object = last_state.seal(self.version() + 1, "DELETED");
+        self.record(&object);
+        self.contents.remove(&object);
+        object.encoded()
     }
 
-    fn record(&mut self, pod: &StoredPod) {
+    fn record(&mut self, object: &Stored) {
         self.contents.version += 1;
-        self.history.record(Event {
-            version: self.contents.version,
+        let version = self.contents.version;
+        self.history(object.key().resource).record(Event {
+            version,
             at: Instant::now(),
-            pod: Arc::clone(&pod.definition),
-            line: pod.event.clone(),
+            object: Arc::clone(&object.definition),
+            line: object.event.clone(),
         });
     }
 }

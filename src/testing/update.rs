@@ -13,19 +13,19 @@ use super::{
     create::{default_spec, qos_class},
     json::{is_empty, items, items_mut, set, set_default, set_or_omit, take, text},
     mismatch::Mismatch,
+    object::{Definition, Draft, Key, Stored},
     ownership::Manager,
     patch::{json_patch, strategic_merge},
-    pod::{Definition, Draft, StoredPod},
     refusal::{Cause, Refusal},
-    request::{Request, Resource, Verb},
+    request::{Part, Request, Verb},
     store::Store,
     validate, yaml,
 };
 
-const EDITABLE_METADATA: [&str; 3] = ["labels", "annotations", "finalizers"];
+pub(super) const EDITABLE_METADATA: [&str; 3] = ["labels", "annotations", "finalizers"];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Method {
+pub(super) enum Method {
     Replace,
     Apply,
     JsonPatch,
@@ -79,7 +79,7 @@ pub(super) fn update(
     }
 }
 
-fn method(request: &Request) -> Result<Method, Refusal> {
+pub(super) fn method(request: &Request) -> Result<Method, Refusal> {
     let method = match request.media_type() {
         _ if request.verb == Verb::Update => return Ok(Method::Replace),
         "application/apply-patch+yaml" => Method::Apply,
@@ -98,7 +98,7 @@ fn method(request: &Request) -> Result<Method, Refusal> {
     Err(Refusal::invalid_patch_options(cause))
 }
 
-fn patched(old: &StoredPod, request: &Request, method: Method) -> Result<Value, Refusal> {
+pub(super) fn patched(old: &Stored, request: &Request, method: Method) -> Result<Value, Refusal> {
     let mut document = old.document();
     match method {
         Method::JsonPatch => json_patch(&mut document, &request.body)?,
@@ -108,8 +108,8 @@ fn patched(old: &StoredPod, request: &Request, method: Method) -> Result<Value, 
     Ok(document)
 }
 
-fn propose_apply(old: &StoredPod, request: &Request) -> Result<Proposal, Refusal> {
-    if request.resource != Resource::Status {
+fn propose_apply(old: &Stored, request: &Request) -> Result<Proposal, Refusal> {
+    if request.part != Part::Status {
         return Err(Refusal::unsupported("apply, except to pods/status"));
     }
     let mut body = yaml::parse(&request.body)?;
@@ -139,15 +139,15 @@ fn propose_apply(old: &StoredPod, request: &Request) -> Result<Proposal, Refusal
     Ok(Proposal { draft, claimed_metadata })
 }
 
-/// Takes from a whole pod the parts that the request's resource covers.
+/// Takes from a whole pod the parts that the request covers.
 fn propose_document(
-    old: &StoredPod,
+    old: &Stored,
     request: &Request,
     mut document: Value,
     undecodable: fn(String) -> Refusal,
 ) -> Result<Proposal, Refusal> {
     let mut claimed_metadata = take(&mut document, "metadata");
-    let mut draft = if request.resource == Resource::Status {
+    let mut draft = if request.part == Part::Status {
         set_default(&mut document, "status", json!({}));
         let mut status = take(&mut document, "status");
         let is_strict = request.parameter("fieldValidation").is_some_and(|how| how == "Strict");
@@ -160,7 +160,7 @@ fn propose_document(
     } else {
         let mut proposed = take(&mut document, "spec");
         default_spec(&mut proposed).map_err(undecodable)?;
-        let spec = changed_spec(old, request.resource, proposed)?;
+        let spec = changed_spec(old, request.part, proposed)?;
         let mut draft = old.draft();
         if spec != *old.spec() {
             draft.definition = Definition::new(old.key().clone(), spec);
@@ -168,7 +168,7 @@ fn propose_document(
         }
         draft
     };
-    if matches!(request.resource, Resource::Pod | Resource::Status) {
+    if matches!(request.part, Part::Whole | Part::Status) {
         for field in EDITABLE_METADATA {
             set_or_omit(&mut draft.metadata, field, take(&mut claimed_metadata, field));
         }
@@ -176,21 +176,17 @@ fn propose_document(
     Ok(Proposal { draft, claimed_metadata })
 }
 
-fn changed_spec(
-    old: &StoredPod,
-    resource: Resource,
-    mut proposed: Value,
-) -> Result<Value, Refusal> {
+fn changed_spec(old: &Stored, part: Part, mut proposed: Value) -> Result<Value, Refusal> {
     let mut spec = old.spec().clone();
-    match resource {
-        Resource::EphemeralContainers => {
+    match part {
+        Part::EphemeralContainers => {
             set_or_omit(
                 &mut spec,
                 "ephemeralContainers",
                 take(&mut proposed, "ephemeralContainers"),
             );
         }
-        Resource::Resize => {
+        Part::Resize => {
             for list in ["initContainers", "containers"] {
                 for container in items_mut(&mut spec, list) {
                     let resized = items(&proposed[list])
@@ -204,7 +200,7 @@ fn changed_spec(
             if qos_class(&spec) != qos_class(old.spec()) {
                 let why = "Pod QOS Class may not change as a result of resizing";
                 let cause = Cause::invalid("spec", &old.status["qosClass"], why);
-                return Err(Refusal::invalid_pod(&old.key().name, &[cause]));
+                return Err(Refusal::invalid(old.key(), &[cause]));
             }
         }
         _ if proposed != spec => {
@@ -215,8 +211,8 @@ fn changed_spec(
     Ok(spec)
 }
 
-fn check_preconditions(
-    old: &StoredPod,
+pub(super) fn check_preconditions(
+    old: &Stored,
     claimed_metadata: &Value,
     method: Method,
 ) -> Result<(), Refusal> {
@@ -224,7 +220,7 @@ fn check_preconditions(
         let claimed = text(&claimed_metadata[field]);
         (!claimed.is_empty() && old.metadata[field] != claimed).then_some(claimed)
     };
-    let (namespace, name) = (&old.key().namespace, &old.key().name);
+    let (key, name) = (old.key(), &old.key().name);
     if let Some(claimed) = mismatch("name") {
         let why = format!(
             "the name of the object ({claimed}) does not match the name on the URL ({name})"
@@ -233,16 +229,20 @@ fn check_preconditions(
     }
     // For a patch the UID is no precondition, only a field that may not change.
     if let Some(claimed) = mismatch("uid").filter(|_| method == Method::Replace) {
-        let why = format!(
-            "StorageError: invalid object, Code: 4, Key: /registry/pods/{namespace}/{name}, ResourceVersion: 0, \
-             AdditionalErrorMsg: Precondition failed: UID in precondition: {claimed}, UID in object meta: {}",
-            text(&old.metadata["uid"]),
-        );
-        return Err(Refusal::conflict("pods", name, why));
+        return Err(uid_conflict(key, claimed, text(&old.metadata["uid"])));
     }
     if mismatch("resourceVersion").is_some() {
         let why = "the object has been modified; please apply your changes to the latest version and try again";
-        return Err(Refusal::conflict("pods", name, why));
+        return Err(Refusal::conflict(key.resource.plural(), key, why));
     }
     Ok(())
+}
+
+pub(super) fn uid_conflict(key: &Key, claimed: &str, stored: &str) -> Refusal {
+    let (plural, Key { namespace, name, .. }) = (key.resource.plural(), key);
+    let why = format!(
+        "StorageError: invalid object, Code: 4, Key: /registry/{plural}/{namespace}/{name}, ResourceVersion: 0, \
+         AdditionalErrorMsg: Precondition failed: UID in precondition: {claimed}, UID in object meta: {stored}",
+    );
+    Refusal::conflict(plural, key, why)
 }

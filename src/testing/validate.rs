@@ -6,36 +6,41 @@ use serde_json::{Value, json};
 
 use super::{
     json::{is_empty, items, text},
-    pod::{Draft, StoredPod},
+    object::{Draft, Key, Stored},
     refusal::{Cause, Refusal},
 };
 
 const IMMUTABLE: &str = "field is immutable";
-const BAD_POD_NAME: &str = "a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, \
+const BAD_NAME: &str = "a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, \
     '-' or '.', and must start and end with an alphanumeric character (e.g. 'example.com', regex used for validation \
     is '[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*')";
 const BAD_CONDITION_TYPE: &str = "name part must consist of alphanumeric characters, '-', '_' or '.', and must \
     start and end with an alphanumeric character (e.g. 'MyName',  or 'my.name',  or '123-abc', regex used for \
     validation is '([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]')";
 
-pub(super) fn new_pod(name: &str, spec: &Value) -> Result<(), Refusal> {
-    let mut causes = Vec::new();
-    if name.is_empty() {
-        causes.push(Cause::required("metadata.name", Some("name or generateName is required")));
-    } else if !is_subdomain(name) {
-        causes.push(Cause::invalid("metadata.name", &name.into(), BAD_POD_NAME));
+pub(super) fn name(name: &str) -> Option<Cause> {
+    match name {
+        "" => Some(Cause::required("metadata.name", Some("name or generateName is required"))),
+        _ if is_subdomain(name) => None,
+        _ => Some(Cause::invalid("metadata.name", &name.into(), BAD_NAME)),
     }
+}
+
+pub(super) fn uid(old: &Stored, claimed: &Value) -> Option<Cause> {
+    (!is_empty(claimed) && *claimed != old.metadata["uid"])
+        .then(|| Cause::invalid("metadata.uid", claimed, IMMUTABLE))
+}
+
+pub(super) fn new_pod(key: &Key, spec: &Value) -> Result<(), Refusal> {
+    let mut causes = Vec::from_iter(name(&key.name));
     if items(&spec["containers"]).is_empty() {
         causes.push(Cause::required("spec.containers", None));
     }
-    verdict(name, &causes)
+    verdict(key, &causes)
 }
 
-pub(super) fn update(old: &StoredPod, new: &Draft, claimed_uid: &Value) -> Result<(), Refusal> {
-    let mut causes = Vec::new();
-    if !is_empty(claimed_uid) && *claimed_uid != old.metadata["uid"] {
-        causes.push(Cause::invalid("metadata.uid", claimed_uid, IMMUTABLE));
-    }
+pub(super) fn update(old: &Stored, new: &Draft, claimed_uid: &Value) -> Result<(), Refusal> {
+    let mut causes = Vec::from_iter(uid(old, claimed_uid));
     check_finalizers(&old.metadata, &new.metadata, &mut causes);
     check_conditions(&new.status, &mut causes);
     check_observed_generation(&new.status, || "status".to_owned(), &mut causes);
@@ -53,11 +58,11 @@ pub(super) fn update(old: &StoredPod, new: &Draft, claimed_uid: &Value) -> Resul
         ));
     }
     check_addresses(&new.status, "hostIPs", &mut causes);
-    verdict(&old.key().name, &causes)
+    verdict(old.key(), &causes)
 }
 
-fn verdict(name: &str, causes: &[Cause]) -> Result<(), Refusal> {
-    if causes.is_empty() { Ok(()) } else { Err(Refusal::invalid_pod(name, causes)) }
+pub(super) fn verdict(key: &Key, causes: &[Cause]) -> Result<(), Refusal> {
+    if causes.is_empty() { Ok(()) } else { Err(Refusal::invalid(key, causes)) }
 }
 
 fn is_word(word: &str, inner_punctuation: &[u8]) -> bool {
@@ -118,7 +123,7 @@ fn check_observed_generation(parent: &Value, path: impl Fn() -> String, causes: 
     }
 }
 
-fn check_restarts(old: &StoredPod, new: &Value, causes: &mut Vec<Cause>) {
+fn check_restarts(old: &Stored, new: &Value, causes: &mut Vec<Cause>) {
     let is_sidecar = |name: &Value| {
         let init_containers = items(&old.spec()["initContainers"]);
         init_containers

@@ -1,6 +1,11 @@
 //! A watch: a cursor into the store's history, so a slow reader holds no queue of its own.
 
-use std::{collections::VecDeque, io, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    io,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures_util::{Stream, stream};
@@ -11,18 +16,20 @@ use tokio::{
 };
 
 use super::{
-    pod::{metadata_only, split_event, watch_event},
+    network::Network,
+    object::{metadata_only, split_event, watch_event},
     refusal::Refusal,
-    request::{Request, Selectable, Selector},
-    server::Server,
+    request::{Request, Selector},
     store::Store,
 };
+use crate::lock;
 
 pub(super) struct Watch {
-    server: Arc<Server>,
+    store: Arc<Mutex<Store>>,
+    network: Arc<Network>,
     selector: Selector,
     changes: watch::Receiver<()>,
-    /// The pods that existed at the start, for a watch that named no version.
+    /// The objects that existed at the start, for a watch that named no version.
     existing: VecDeque<Bytes>,
     seen_version: u64,
     /// Set if the history did not reach back to the version at the start.
@@ -48,23 +55,30 @@ impl Step {
 
 impl Watch {
     pub(super) fn open(
-        server: Arc<Server>,
-        store: &mut Store,
+        shared: Arc<Mutex<Store>>,
+        network: Arc<Network>,
         request: &Request,
     ) -> Result<Self, Refusal> {
         let selector = request.selector()?;
+        let mut store = lock(&shared);
         let (existing, seen_version) = match request.number("resourceVersion")? {
-            None | Some(0) => {
-                (store.select(&selector).iter().map(|pod| pod.encoded()).collect(), store.version())
-            }
+            None | Some(0) => (
+                store.select(&selector).iter().map(|object| object.encoded()).collect(),
+                store.version(),
+            ),
             Some(version) => (VecDeque::new(), version),
         };
         let timeout = request.number::<u32>("timeoutSeconds")?.filter(|&seconds| seconds > 0);
+        let history = store.history(selector.resource);
+        let (changes, expired) =
+            (history.subscribe(selector.node()), history.event_after(seen_version, None).err());
+        drop(store);
         Ok(Self {
-            server,
-            changes: store.history.subscribe(selector.required_value(Selectable::Node)),
+            store: shared,
+            network,
+            changes,
             selector,
-            expired: store.history.event_after(seen_version, None).err(),
+            expired,
             existing,
             seen_version,
             deadline: timeout.and_then(|seconds| {
@@ -81,17 +95,17 @@ impl Watch {
 
     /// The next event, and the watch if it goes on.
     async fn next(mut self) -> Option<(io::Result<Bytes>, Option<Self>)> {
-        if let Some(pod) = self.existing.pop_front() {
-            return Some((Ok(self.as_requested(watch_event("ADDED", &[&pod]))), Some(self)));
+        if let Some(object) = self.existing.pop_front() {
+            return Some((Ok(self.as_requested(watch_event("ADDED", &[&object]))), Some(self)));
         }
         loop {
             match self.step() {
                 Step::Send { at, event } => {
-                    self.server.travel(at).await;
+                    self.network.travel(at).await;
                     return Some((Ok(event), Some(self)));
                 }
                 Step::End { at, last_event } => {
-                    self.server.travel(at).await;
+                    self.network.travel(at).await;
                     return Some((Ok(last_event?), None));
                 }
                 Step::Break => return Some((Err(io::ErrorKind::ConnectionReset.into()), None)),
@@ -105,7 +119,7 @@ impl Watch {
     }
 
     fn step(&mut self) -> Step {
-        let store = self.server.store();
+        let mut store = lock(&self.store);
         if self.changes.has_changed().is_err() {
             return Step::Break;
         }
@@ -113,12 +127,12 @@ impl Watch {
         if let Some(expired) = &self.expired {
             return Step::error(expired);
         }
-        let node = self.selector.required_value(Selectable::Node);
+        let (node, newest) = (self.selector.node(), store.version());
         loop {
-            match store.history.event_after(self.seen_version, node) {
+            match store.history(self.selector.resource).event_after(self.seen_version, node) {
                 Ok(Some(event)) if self.deadline.is_none_or(|deadline| event.at <= deadline) => {
                     self.seen_version = event.version;
-                    if self.selector.matches(&event.pod.key, &event.pod.node) {
+                    if self.selector.matches(&event.object) {
                         return Step::Send {
                             at: event.at,
                             event: self.as_requested(event.line.clone()),
@@ -127,7 +141,7 @@ impl Watch {
                 }
                 Ok(too_late) => {
                     // Other nodes' events are passed over unread, and the bookmark goes past them.
-                    let passed = too_late.map_or(store.version(), |event| event.version - 1);
+                    let passed = too_late.map_or(newest, |event| event.version - 1);
                     self.seen_version = self.seen_version.max(passed);
                     break;
                 }
@@ -136,7 +150,7 @@ impl Watch {
         }
         match self.deadline {
             Some(deadline) if deadline <= Instant::now() => {
-                let is_due = self.allows_bookmarks && self.seen_version <= store.version();
+                let is_due = self.allows_bookmarks && self.seen_version <= newest;
                 Step::End { at: deadline, last_event: is_due.then(|| self.bookmark()) }
             }
             _ => Step::Wait,
@@ -144,9 +158,8 @@ impl Watch {
     }
 
     fn bookmark(&self) -> Bytes {
-        let version = self.seen_version.to_string();
-        let object =
-            json!({"kind": "Pod", "apiVersion": "v1", "metadata": {"resourceVersion": version}});
+        let (version, resource) = (self.seen_version.to_string(), self.selector.resource);
+        let object = json!({"kind": resource.kind(), "apiVersion": resource.api_version(), "metadata": {"resourceVersion": version}});
         self.as_requested(watch_event("BOOKMARK", &[object.to_string().as_bytes()]))
     }
 
@@ -154,7 +167,7 @@ impl Watch {
         if !self.wants_metadata_only {
             return event;
         }
-        let (event_type, pod) = split_event(&event);
-        watch_event(event_type, &[&metadata_only(&pod)])
+        let (event_type, object) = split_event(&event);
+        watch_event(event_type, &[&metadata_only(&object)])
     }
 }

@@ -1,7 +1,7 @@
 //! One request and what must come of it.
 //!
-//! A row is about the pod that the latest `create` row named. In a path, a body or an expected text, `$NAME` and
-//! `$NAMESPACE` stand for that pod's, `$UID` and `$VERSION` for what it has before the request, and `$CREATED` for
+//! A row is about the object that the latest `create` row named. In a path, a body or an expected text, `$NAME` and
+//! `$NAMESPACE` stand for that object's, `$UID` and `$VERSION` for what it has before the request, and `$CREATED` for
 //! the version at which it was created.
 
 use std::panic::Location;
@@ -12,7 +12,8 @@ pub(crate) const PODS: &str = "/api/v1/namespaces/$NAMESPACE/pods";
 
 pub(crate) struct Row {
     pub(crate) written_at: &'static Location<'static>,
-    pub(crate) new_subject: Option<&'static str>,
+    /// The path of its collection, and its name.
+    pub(crate) new_subject: Option<(&'static str, &'static str)>,
     pub(crate) first_minor: u32,
     pub(crate) from_node: bool,
     pub(crate) method: &'static str,
@@ -43,7 +44,7 @@ pub(crate) fn request(method: &'static str, path: &str, body: impl ToString) -> 
         first_minor: 0,
         from_node: false,
         method,
-        path: if path.starts_with("/api/") { path.into() } else { format!("{PODS}{path}") },
+        path: if path.starts_with("/api") { path.into() } else { format!("$ALL{path}") },
         content_type: "application/json".into(),
         accept: "application/json",
         body: body.to_string(),
@@ -98,7 +99,11 @@ impl Row {
     }
 
     pub(crate) fn about(self, pod: &'static str) -> Self {
-        Self { new_subject: Some(pod), ..self }
+        self.among(PODS, pod)
+    }
+
+    pub(crate) fn among(self, collection: &'static str, name: &'static str) -> Self {
+        Self { new_subject: Some((collection, name)), ..self }
     }
 
     /// Skipped on servers older than 1.`minor`.

@@ -15,10 +15,11 @@ pub(crate) struct Server {
 
 #[derive(Default)]
 struct Subject {
+    collection: &'static str,
     name: &'static str,
     created_version: String,
-    /// Null if there is no such pod.
-    pod: Value,
+    /// Null if there is no such object.
+    object: Value,
 }
 
 impl Server {
@@ -26,9 +27,9 @@ impl Server {
         let mut subject = Subject::default();
         let mut failures = Vec::new();
         for row in rows.iter().filter(|row| row.first_minor <= self.minor) {
-            if let Some(name) = row.new_subject {
-                subject.name = name;
-                subject.pod = self.read(&subject).await;
+            if let Some(place) = row.new_subject {
+                (subject.collection, subject.name) = place;
+                subject.object = self.read(&subject).await;
             }
             let (code, answer) = self.send(row, &subject).await;
             let after = self.read(&subject).await;
@@ -56,20 +57,20 @@ impl Server {
                 let expected = self.fill_in(&expected.to_string(), &subject).parse().unwrap();
                 expect(pointer, answer.pointer(pointer).unwrap_or_default(), &expected);
             }
-            let version = |pod: &Value| pod["metadata"]["resourceVersion"].clone();
+            let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
             match &row.effect {
-                Effect::Nothing => expect("the pod", &after, &subject.pod),
-                Effect::Removes => expect("the pod", &after, &Value::Null),
+                Effect::Nothing => expect("the object", &after, &subject.object),
+                Effect::Removes => expect("the object", &after, &Value::Null),
                 Effect::Stores(fields) => {
                     expect(
                         "the status",
-                        &after["status"],
-                        &replace_fields(&subject.pod["status"], fields),
+                        &replace_fields(&after["status"], &json!({})),
+                        &replace_fields(&subject.object["status"], fields),
                     );
                     expect("the answer", &answer, &after);
                     expect(
                         "'has a new version'",
-                        &(version(&after) != version(&subject.pod)).into(),
+                        &(version(&after) != version(&subject.object)).into(),
                         &true.into(),
                     );
                 }
@@ -78,14 +79,14 @@ impl Server {
             if code == 201 {
                 subject.created_version = version(&after).as_str().unwrap().into();
             }
-            subject.pod = after;
+            subject.object = after;
         }
         assert!(failures.is_empty(), "{}", failures.join("\n"));
     }
 
     async fn read(&self, subject: &Subject) -> Value {
         match self.send(&get("/$NAME"), subject).await {
-            (200, pod) => pod,
+            (200, object) => object,
             (404, _) => Value::Null,
             other => panic!("reading {}: {other:?}", subject.name),
         }
@@ -113,8 +114,9 @@ impl Server {
     }
 
     fn fill_in(&self, template: &str, subject: &Subject) -> String {
-        let metadata = |field: &str| subject.pod["metadata"][field].as_str().unwrap_or_default();
+        let metadata = |field: &str| subject.object["metadata"][field].as_str().unwrap_or_default();
         template
+            .replace("$ALL", subject.collection)
             .replace("$NAMESPACE", &self.namespace)
             .replace("$NAME", subject.name)
             .replace("$UID", metadata("uid"))

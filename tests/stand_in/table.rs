@@ -1,6 +1,7 @@
-//! The table. Each section starts with a pod of its own.
+//! The table. Each section starts with an object of its own.
 
 mod lifecycle;
+mod node;
 mod ownership;
 mod values;
 
@@ -26,6 +27,11 @@ pub(crate) fn rows() -> Vec<Row> {
         values::restarts,
         values::text,
         values::malformed,
+        node::registration,
+        node::status,
+        node::permissions,
+        node::leases,
+        node::events,
     ]
     .iter()
     .flat_map(|section| section())

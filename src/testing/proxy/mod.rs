@@ -15,7 +15,7 @@ use tokio::time::sleep;
 pub use self::fault::Fault;
 use self::relay::Relay;
 pub use self::sent::{Kind, Sent};
-use super::server::{Body, streamed, whole};
+use super::network::{Body, streamed, whole};
 use crate::lock;
 
 const DEFAULT_LOG_LIMIT: usize = 10_000;
@@ -26,7 +26,8 @@ type Rule = Arc<Mutex<Box<dyn FnMut(&Sent) -> Fault + Send>>>;
 /// Injects faults between a client and a [`StandIn`](super::StandIn), or a real server, and keeps
 /// a log of the requests. Clones share the rule and the log.
 ///
-/// It uses no socket and takes its time from tokio, so it runs on a paused clock.
+/// It uses no socket and takes its time from tokio, so it runs on a paused clock. The
+/// watches that it can delay and cut are those of a [`Resource`](super::Resource).
 ///
 /// ```
 /// use podstatus::testing::{Fault, Proxy, StandIn};
@@ -105,17 +106,17 @@ impl Proxy {
         self.replace_rule(None);
     }
 
-    /// Delays each event of a watch of pods by `lag`, from now on.
+    /// Delays each event of a watch by `lag`, from now on.
     pub fn lag_events(&self, lag: Duration) {
         self.0.relay.lag.send_replace(lag);
     }
 
-    /// While `held`, watches of pods stay open and say nothing. Their events follow afterwards.
+    /// While `held`, watches stay open and say nothing. Their events follow afterwards.
     pub fn hold_events(&self, held: bool) {
         self.0.relay.held.send_replace(held);
     }
 
-    /// Breaks the open watches of pods, losing the events that they had not delivered.
+    /// Breaks the open watches, losing the events that they had not delivered.
     pub fn cut_watches(&self) {
         self.0.relay.cuts.send_replace(());
     }
@@ -164,22 +165,22 @@ impl Proxy {
                     fault = *next;
                     continue;
                 }
-                Fault::None => self.forward(head, body, sent.kind).await,
-                Fault::Rewrite(body) => self.forward(head, body, sent.kind).await,
+                Fault::None => self.forward(head, body, sent.verb).await,
+                Fault::Rewrite(body) => self.forward(head, body, sent.verb).await,
                 Fault::RoundTrip(round_trip) => {
                     sleep(round_trip / 2).await;
-                    let answer = self.forward(head, body, sent.kind).await;
+                    let answer = self.forward(head, body, sent.verb).await;
                     sleep(round_trip / 2).await;
                     answer
                 }
                 Fault::Answer(answer) => Ok(answer.map(whole)),
                 Fault::LoseRequest => Err(reset()),
-                Fault::LoseAnswer => self.forward(head, body, sent.kind).await.and(Err(reset())),
+                Fault::LoseAnswer => self.forward(head, body, sent.verb).await.and(Err(reset())),
                 Fault::Stall => std::future::pending().await,
                 Fault::DeliverLate(due, done) => {
                     tokio::spawn(async move {
                         due.await;
-                        if let Ok(answer) = self.forward(head, body, sent.kind).await {
+                        if let Ok(answer) = self.forward(head, body, sent.verb).await {
                             done(answer.status().as_u16());
                         }
                     });
@@ -202,13 +203,13 @@ impl Proxy {
         &self,
         mut head: Parts,
         body: Bytes,
-        kind: Kind,
+        verb: Kind,
     ) -> io::Result<Response<Body>> {
         head.headers.remove(header::HOST);
         head.headers.remove(header::CONTENT_LENGTH);
         let answer = self.0.upstream.send(Request::from_parts(head, body.into())).await;
         let (head, body) = answer.map_err(io::Error::other)?.into_parts();
-        let body = match kind {
+        let body = match verb {
             Kind::Watch if head.status.is_success() => self.0.relay.pass_on(body),
             // It may be a stream, such as a watch of another resource.
             Kind::Other => streamed(body),

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::reset;
-use crate::testing::server::Body;
+use crate::testing::network::Body;
 
 /// Beyond this many undelivered frames, the server is kept waiting.
 const FRAMES_ON_THE_WAY: usize = 4096;

@@ -4,9 +4,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use crate::testing::Resource;
 use crate::testing::request::{Request, Verb};
 
-/// What a request asks of pods.
+/// What a request asks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Kind {
@@ -16,9 +17,9 @@ pub enum Kind {
     Patch,
     /// A `PUT`.
     Replace,
-    /// A new pod.
+    /// A new object.
     Create,
-    /// A read of one pod.
+    /// A read of one object.
     Get,
     /// A deletion.
     Delete,
@@ -26,7 +27,7 @@ pub enum Kind {
     List,
     /// A watch.
     Watch,
-    /// Anything else, such as a request about a Lease.
+    /// Anything else.
     Other,
 }
 
@@ -36,8 +37,12 @@ pub enum Kind {
 pub struct Sent {
     /// When, by tokio's clock.
     pub at: Instant,
-    /// What it asks.
+    /// What it asks of pods: [`Kind::Other`] if it is about anything else.
     pub kind: Kind,
+    /// What it is about, if the stand-in serves that.
+    pub resource: Option<Resource>,
+    /// What it asks of that resource.
+    pub verb: Kind,
     /// The HTTP method.
     pub method: http::Method,
     /// The namespace in a path about pods, or empty.
@@ -55,7 +60,7 @@ pub struct Sent {
 impl Sent {
     pub(super) fn describe(head: &Parts, body: Bytes) -> Self {
         let request = Request::identify(head.clone(), Bytes::new()).ok();
-        let kind = request.as_ref().map_or(Kind::Other, |request| match request.verb {
+        let verb = request.as_ref().map_or(Kind::Other, |request| match request.verb {
             Verb::Patch if request.media_type().contains("apply") => Kind::Apply,
             Verb::Patch => Kind::Patch,
             Verb::Update => Kind::Replace,
@@ -65,11 +70,16 @@ impl Sent {
             Verb::List => Kind::List,
             Verb::Watch => Kind::Watch,
         });
-        let (namespace, pod) =
-            request.map(|request| (request.key.namespace, request.key.name)).unwrap_or_default();
+        let resource = request.as_ref().map(|request| request.key.resource);
+        let (kind, namespace, pod) = match request.map(|request| request.key) {
+            Some(key) if key.resource == Resource::Pod => (verb, key.namespace, key.name),
+            _ => (Kind::Other, String::new(), String::new()),
+        };
         Self {
             at: Instant::now(),
             kind,
+            resource,
+            verb,
             method: head.method.clone(),
             namespace,
             pod,

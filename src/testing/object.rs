@@ -1,44 +1,55 @@
-//! A pod as it is stored, and as it goes over the wire.
+//! An object as it is stored, and as it goes over the wire.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, value::RawValue};
 
 use super::{
-    json::{items, set, text},
+    json::{items, set, take, text},
     ownership::Owners,
+    resource::Resource,
 };
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub(super) struct PodKey {
+pub(super) struct Key {
+    pub(super) resource: Resource,
     pub(super) namespace: String,
     pub(super) name: String,
 }
 
-impl PodKey {
-    pub(super) fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+impl Key {
+    pub(super) fn new(resource: Resource, namespace: &str, name: &str) -> Self {
+        Self { resource, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub(super) fn named(&self, name: &str) -> Self {
+        Self::new(self.resource, &self.namespace, name)
     }
 }
 
-/// The parts of a pod that a status write leaves alone, shared among its versions.
+/// The parts of an object that a status write leaves alone, shared among its versions.
 #[derive(Debug)]
 pub(super) struct Definition {
-    pub(super) key: PodKey,
+    pub(super) key: Key,
+    /// A pod's node, or a Node's own name.
     pub(super) node: String,
+    /// An Event has none, so these are its fields.
     pub(super) spec: Value,
     encoded_spec: Vec<u8>,
 }
 
 impl Definition {
-    pub(super) fn new(key: PodKey, spec: Value) -> Arc<Self> {
-        let node = text(&spec["nodeName"]).to_owned();
+    pub(super) fn new(key: Key, spec: Value) -> Arc<Self> {
+        let node = match key.resource {
+            Resource::Node => key.name.clone(),
+            _ => text(&spec["nodeName"]).to_owned(),
+        };
         Arc::new(Self { key, node, encoded_spec: encode(&spec), spec })
     }
 }
 
-/// A version of a pod that is not stored yet.
+/// A version of an object that is not stored yet.
 #[derive(Debug)]
 pub(super) struct Draft {
     pub(super) definition: Arc<Definition>,
@@ -48,6 +59,16 @@ pub(super) struct Draft {
 }
 
 impl Draft {
+    pub(super) fn of_document(key: Key, mut document: Value) -> Self {
+        let [_, _, metadata, status] =
+            ["kind", "apiVersion", "metadata", "status"].map(|field| take(&mut document, field));
+        let spec = match key.resource {
+            Resource::Event => document,
+            _ => take(&mut document, "spec"),
+        };
+        Self { definition: Definition::new(key, spec), metadata, status, owners: Owners::default() }
+    }
+
     pub(super) fn bump_generation(&mut self) {
         let generation = self.metadata["generation"].as_i64().unwrap_or_default();
         set(&mut self.metadata, "generation", generation.saturating_add(1));
@@ -59,27 +80,28 @@ impl Draft {
             && items(&self.metadata["finalizers"]).is_empty()
     }
 
-    pub(super) fn seal(mut self, version: u64, event_type: &str) -> StoredPod {
+    pub(super) fn seal(mut self, version: u64, event_type: &str) -> Stored {
         set(&mut self.metadata, "resourceVersion", version.to_string());
-        let event = watch_event(
-            event_type,
-            &[
-                br#"{"kind":"Pod","apiVersion":"v1","metadata":"#,
-                &encode(&self.metadata),
-                br#","spec":"#,
-                &self.definition.encoded_spec,
-                br#","status":"#,
-                &encode(&self.status),
-                b"}",
-            ],
-        );
+        let (resource, spec) = (self.definition.key.resource, &self.definition.encoded_spec[..]);
+        let (kind, api) = (resource.kind(), resource.api_version());
+        let head = format!(r#"{{"kind":"{kind}","apiVersion":"{api}","metadata":"#);
+        let (metadata, status) = (encode(&self.metadata), encode(&self.status));
+        let rest: &[&[u8]] = match resource {
+            Resource::Pod | Resource::Node => {
+                &[br#","spec":"#, spec, br#","status":"#, &status, b"}"]
+            }
+            Resource::Lease => &[br#","spec":"#, spec, b"}"],
+            // It always has a field, its `involvedObject`.
+            Resource::Event => &[b",", &spec[1..]],
+        };
+        let event = watch_event(event_type, &[&[head.as_bytes(), &metadata], rest].concat());
         let Self { definition, metadata, status, owners } = self;
-        StoredPod { definition, metadata, status, owners, event }
+        Stored { definition, metadata, status, owners, event }
     }
 }
 
 #[derive(Debug)]
-pub(super) struct StoredPod {
+pub(super) struct Stored {
     pub(super) definition: Arc<Definition>,
     pub(super) metadata: Value,
     pub(super) status: Value,
@@ -88,8 +110,8 @@ pub(super) struct StoredPod {
     pub(super) event: Bytes,
 }
 
-impl StoredPod {
-    pub(super) fn key(&self) -> &PodKey {
+impl Stored {
+    pub(super) fn key(&self) -> &Key {
         &self.definition.key
     }
 
@@ -119,11 +141,7 @@ impl StoredPod {
     }
 
     pub(super) fn document(&self) -> Value {
-        let mut document = json!({"kind": "Pod", "apiVersion": "v1"});
-        set(&mut document, "metadata", self.metadata.clone());
-        set(&mut document, "spec", self.spec().clone());
-        set(&mut document, "status", self.status.clone());
-        document
+        serde_json::from_slice(&self.encoded()).unwrap_or_default()
     }
 
     pub(super) fn is_same_as(&self, draft: &Draft) -> bool {
@@ -159,9 +177,9 @@ pub(super) fn split_event(event: &Bytes) -> (&str, Bytes) {
     (str::from_utf8(event_type).unwrap_or_default(), event.slice_ref(object))
 }
 
-/// An encoded pod as `PartialObjectMetadata`.
-pub(super) fn metadata_only(pod: &[u8]) -> Bytes {
-    let fields: BTreeMap<&str, &RawValue> = serde_json::from_slice(pod).unwrap_or_default();
+/// An encoded object as `PartialObjectMetadata`.
+pub(super) fn metadata_only(object: &[u8]) -> Bytes {
+    let fields: BTreeMap<&str, &RawValue> = serde_json::from_slice(object).unwrap_or_default();
     let metadata = fields.get("metadata").map_or("{}", |metadata| metadata.get());
     format!(
         r#"{{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/v1","metadata":{metadata}}}"#

@@ -1,0 +1,84 @@
+//! What the server does to a Node in particular: its defaults and its rules.
+
+use serde_json::{Value, json};
+
+use super::{
+    canonical::canonicalize_quantities,
+    json::{is_empty, items, set, set_default, text},
+    refusal::Cause,
+};
+
+const RESOURCE_LISTS: [&str; 2] = ["capacity", "allocatable"];
+
+/// `node` has the shape of a Node.
+pub(super) fn with_defaults(mut node: Value) -> Result<Value, String> {
+    set_default(&mut node, "spec", json!({}));
+    set_default(&mut node, "status", json!({}));
+    let status = &mut node["status"];
+    let capacity = status["capacity"].clone();
+    set_default(status, "allocatable", capacity);
+    for list in RESOURCE_LISTS {
+        canonicalize_quantities(&mut status[list]).map_err(|mismatch| mismatch.to_string())?;
+    }
+    if let Value::Object(fields) = status {
+        fields.retain(|_, value| !is_empty(value));
+    }
+    set_default(status, "daemonEndpoints", json!({"kubeletEndpoint": {"Port": 0}}));
+    let no_information = k8s_openapi::api::core::v1::NodeSystemInfo::default();
+    set_default(status, "nodeInfo", json!(no_information));
+    Ok(node)
+}
+
+/// As the admission plugin TaintNodesByCondition does. A controller takes it off again.
+pub(super) fn taint_as_not_ready(node: &mut Value) {
+    let taint = json!({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"});
+    let mut taints = items(&node["spec"]["taints"]).to_vec();
+    if !taints.contains(&taint) {
+        taints.push(taint);
+    }
+    set(&mut node["spec"], "taints", taints);
+}
+
+pub(super) fn check(node: &Value, causes: &mut Vec<Cause>) {
+    let status = &node["status"];
+    for list in RESOURCE_LISTS {
+        for (name, amount) in status[list].as_object().into_iter().flatten() {
+            if text(amount).starts_with('-') {
+                let why = "must be greater than or equal to 0";
+                causes.push(Cause::invalid(format!("status.{list}.{name}"), amount, why));
+            }
+        }
+    }
+    let addresses = items(&status["addresses"]);
+    for (index, address) in addresses.iter().enumerate() {
+        if addresses[..index].contains(address) {
+            causes.push(Cause::duplicate(format!("status.addresses[{index}]"), address));
+        }
+    }
+}
+
+/// The labels that differ between two Nodes and are not for a node to set, in order.
+pub(super) fn restricted_label_changes(old: &Value, new: &Value) -> Vec<String> {
+    let [old, new] = [old, new].map(|node| &node["metadata"]["labels"]);
+    let names =
+        [old, new].into_iter().filter_map(Value::as_object).flat_map(|labels| labels.keys());
+    let mut changed: Vec<_> =
+        names.filter(|name| old[name] != new[name] && is_restricted(name)).cloned().collect();
+    changed.sort();
+    changed.dedup();
+    changed
+}
+
+fn is_restricted(label: &str) -> bool {
+    let Some((prefix, name)) = label.split_once('/') else { return false };
+    let is_under = |domain: &str| prefix == domain || prefix.ends_with(&format!(".{domain}"));
+    let is_a_kubelets = match prefix {
+        "kubernetes.io" => matches!(name, "hostname" | "os" | "arch"),
+        "beta.kubernetes.io" => matches!(name, "instance-type" | "os" | "arch"),
+        "topology.kubernetes.io" | "failure-domain.beta.kubernetes.io" => {
+            matches!(name, "zone" | "region")
+        }
+        _ => is_under("kubelet.kubernetes.io") || is_under("node.kubernetes.io"),
+    };
+    (is_under("kubernetes.io") || is_under("k8s.io")) && !is_a_kubelets
+}
