@@ -17,5 +17,8 @@
 //! ```
 
 pub use crate::pod::compose::HeldPhase;
-pub use crate::pod::kubelet::{TerminationSources, conditions, derive, phase, termination_message};
+pub use crate::pod::kubelet::{
+    Action, TerminationSources, action_for, conditions, derive, phase, should_restart,
+    termination_message,
+};
 pub use crate::pod::model::{Change, MAX_STATUS_BYTES, Refusal, Report, Sandbox};

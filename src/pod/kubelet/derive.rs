@@ -63,7 +63,7 @@ fn settled_phase<'a>(pod: &'a Pod, status: &'a PodStatus) -> &'a str {
 }
 
 /// `status`, with the containers that only `pod` has. The writer keeps their last status too.
-fn completed<'a>(pod: &Pod, status: &'a PodStatus) -> Cow<'a, PodStatus> {
+pub(super) fn completed<'a>(pod: &Pod, status: &'a PodStatus) -> Cow<'a, PodStatus> {
     let given = Statuses::of(status);
     let mut whole = Cow::Borrowed(status);
     for (kind, old) in pod.status.iter().flat_map(containers::all) {

@@ -98,7 +98,7 @@ fn init_has_failed(spec: &Spec, statuses: &Statuses<'_>) -> bool {
 }
 
 /// Whether it has exited, and will not be started again.
-fn is_over(spec: &Spec, container: &ContainerSpec, found: &ContainerStatus) -> bool {
+pub(super) fn is_over(spec: &Spec, container: &ContainerSpec, found: &ContainerStatus) -> bool {
     last_exit(found).is_some_and(|exit| !spec.restarts(Some(container), exit.exit_code))
         && !awaits_restart_of_all(found)
 }

@@ -1,6 +1,7 @@
 //! The kubelet's rules, as pure functions: what a pod's containers imply, which changes the API
 //! server allows, and how a status is tidied before it is written.
 
+mod action;
 pub(crate) mod derive;
 pub(crate) mod ending;
 pub(crate) mod gates;
@@ -11,6 +12,7 @@ pub(crate) mod readiness;
 pub(crate) mod steps;
 pub(crate) mod termination;
 
+pub use action::{Action, action_for, should_restart};
 pub use derive::{conditions, derive, phase};
 pub(crate) use ending::claims_readiness;
 pub(crate) use normalise::prepare;

@@ -1,0 +1,76 @@
+//! What an agent is to do with a pod and its containers. The phase is derived by the same rules.
+
+use super::derive::completed;
+use super::implied_phase::{is_over, outcome, restarts_all};
+use crate::pod::model::by_name::{Specs, Statuses};
+use crate::pod::model::containers::last_exit;
+use crate::pod::model::phase::is_terminal;
+use crate::pod::model::spec::{Kind, Spec, is_mirror};
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+
+/// What an agent is to do with a pod of its node. See [`action_for`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Start its containers, or keep them running.
+    Run,
+    /// Start nothing. Stop whatever still runs, report the exits, and call `finish`.
+    Stop,
+    /// Neither start, stop nor report anything: it is only the mirror of a static pod.
+    Ignore,
+}
+
+/// Whether `pod` is to be run at all.
+///
+/// It is to be stopped if it is being deleted, has a terminal phase, or has nothing but sidecars
+/// left to run. A restarted agent is shown finished pods too, and must not run them again.
+///
+/// ```
+/// use podstatus::k8s_openapi::api::core::v1::Pod;
+/// use podstatus::status::{Action, action_for};
+///
+/// let done: Pod = serde_json::from_str(r#"{"status": {"phase": "Succeeded"}}"#)?;
+/// assert_eq!(action_for(&done), Action::Stop);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+pub fn action_for(pod: &Pod) -> Action {
+    if is_mirror(pod) {
+        Action::Ignore
+    } else if is_ending(pod, &Spec::of(pod), &PodStatus::default()) {
+        Action::Stop
+    } else {
+        Action::Run
+    }
+}
+
+/// Whether the container `name`, which has exited, is to be started again.
+///
+/// Report the exit first, and give `PodHandle::status` as `status`: unlike `pod`, it knows of the
+/// latest exits and of an eviction. A container that it leaves out counts as it is in `pod`.
+///
+/// The container's restart rules and policy decide, or else the pod's policy. Nothing restarts in
+/// a pod that is ending, and neither does an ephemeral container, or an init container that has
+/// completed. A `RestartAllContainers` rule restarts those init containers too, as does a new
+/// sandbox, which is the agent's to know. So is the back-off.
+pub fn should_restart(pod: &Pod, status: &PodStatus, name: &str) -> bool {
+    let spec = Spec::of(pod);
+    let whole = completed(pod, status);
+    let (specs, statuses) = (Specs::of(&spec), Statuses::of(&whole));
+    let Some(kind) = specs.kind_of(name).filter(|kind| *kind != Kind::Ephemeral) else {
+        return false;
+    };
+    let (Some(container), Some(found)) = (specs.get(kind, name), statuses.get(kind, name)) else {
+        return false;
+    };
+    let Some(exit) = last_exit(found).filter(|_| !is_mirror(pod) && !is_ending(pod, &spec, status))
+    else {
+        return false;
+    };
+    let has_completed = kind == Kind::Init && !container.is_sidecar() && exit.exit_code == 0;
+    restarts_all(&spec, &statuses) || !(has_completed || is_over(&spec, container, found))
+}
+
+fn is_ending(pod: &Pod, spec: &Spec, status: &PodStatus) -> bool {
+    pod.metadata.deletion_timestamp.is_some()
+        || pod.status.iter().chain([status]).any(is_terminal)
+        || outcome(spec, &completed(pod, status), false).is_some()
+}
