@@ -1,13 +1,17 @@
-//! Everything that a pod's caller has said so far.
+//! Everything that the agent has said of a pod so far, and each call that adds to it.
+//!
+//! A call returns a new value and changes none, so it can be run again if another comes between.
 
-use super::carry::Carried;
+use super::admission::Admission;
+use super::amend::{self, Amendment};
 use super::doubt::Doubt;
-use super::runtime_state::Reported;
+use super::published::{Published, restated};
+use super::runtime_state::RuntimeState;
+use super::{combine, publish, record_probe, refused};
 use crate::pod::kubelet::steps::PastFailures;
-use crate::pod::model::conditions;
-use crate::pod::model::phase::{Phase, is_terminal};
-use crate::pod::model::probe::PendingProbe;
-use crate::pod::model::stamps::{Stamp, Transition};
+use crate::pod::model::phase::{FAILED, Phase, check_phase, terminal_phase};
+use crate::pod::model::probe::{PendingProbe, Probe, ProbeKind};
+use crate::pod::model::{Ownership, Refusal, Sandbox, Transition, conditions, size};
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use k8s_openapi::jiff::Timestamp;
 use std::sync::Arc;
@@ -49,82 +53,157 @@ pub(crate) struct ConditionTypes {
     foreign: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Published<S = Arc<PodStatus>> {
-    pub(crate) status: S,
-    pub(crate) extent: Extent,
-    /// One for each of the status's conditions.
-    pub(crate) stamps: Box<[Stamp]>,
-    pub(crate) start_time: Timestamp,
-    pub(crate) carried: Carried,
-    /// Its readiness conditions come from a probe, and not from the caller.
-    pub(crate) probed: bool,
-    /// What to show while a terminal phase is held back.
-    pub(crate) before_end: Option<Arc<Phase>>,
-}
-
-/// How much of the pod's status the caller has given.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Extent {
-    /// By `publish`: what it lacks is cleared.
-    Whole,
-    /// By updates and setters alone: what it lacks is as the server has it.
-    Part,
-    /// By `report`: as `Part`, and the phase and the conditions are derived.
-    Reported(Arc<Reported>),
-}
-
-impl<S> Published<S> {
-    /// With the status in another form.
-    pub(crate) fn map<T>(self, convert: impl FnOnce(S) -> T) -> Published<T> {
-        let Self { status, extent, stamps, start_time, carried, probed, before_end } = self;
-        Published {
-            status: convert(status),
-            extent,
-            stamps,
-            start_time,
-            carried,
-            probed,
-            before_end,
-        }
-    }
-}
-
-impl Published {
-    pub(crate) fn reported(&self) -> Option<&Reported> {
-        match &self.extent {
-            Extent::Reported(reported) => Some(reported),
-            Extent::Whole | Extent::Part => None,
-        }
-    }
-
-    /// Whether its phase and readiness may turn out otherwise beside the server's copy.
-    pub(crate) fn is_incomplete(&self) -> bool {
-        match &self.extent {
-            Extent::Whole => false,
-            Extent::Part => true,
-            Extent::Reported(reported) => reported.is_incomplete,
-        }
-    }
-
-    pub(crate) fn last_live_phase(&self) -> Option<Arc<Phase>> {
-        let is_live =
-            self.status.phase.is_some() && !is_terminal(&self.status) && !self.is_incomplete();
-        self.before_end.clone().or_else(|| is_live.then(|| Arc::new(Phase::of(&self.status))))
-    }
-
-    pub(crate) fn stamped(&self, type_: &str) -> Option<(&PodCondition, Stamp)> {
-        let mut all = conditions::list(&self.status).iter().zip(self.stamps.iter().copied());
-        all.find(|(condition, _)| condition.type_ == type_)
-    }
-}
-
+/// The calls. A status that they are given has been through `prepare`.
 impl Accepted {
+    /// Takes `given` as the whole status.
+    pub(crate) fn publish(
+        &self,
+        given: &Arc<PodStatus>,
+        pod: &Admission<'_>,
+    ) -> Result<Self, Refusal> {
+        publish::publish(self, given, pod)
+    }
+
+    /// Takes what the runtime sees, and derives the rest.
+    pub(crate) fn report(
+        &self,
+        given: &PodStatus,
+        sandbox: Option<Sandbox>,
+        pod: &Admission<'_>,
+    ) -> Result<Self, Refusal> {
+        combine::report(self, given, sandbox, pod)
+    }
+
+    /// Changes a part of the status.
+    pub(crate) fn amend(
+        &self,
+        amendment: &Amendment,
+        ownership: &Ownership,
+        pod: &Admission<'_>,
+    ) -> Result<Self, Refusal> {
+        amend::amend(self, amendment, ownership, pod)
+    }
+
+    /// Records a probe's result. `None` if it changes nothing.
+    pub(crate) fn probe(
+        &self,
+        container_id: &str,
+        kind: ProbeKind,
+        passed: bool,
+        pod: &Admission<'_>,
+    ) -> Option<Self> {
+        record_probe::probe(self, container_id, Probe { kind, passed }, pod)
+    }
+
+    /// Keeps the bad news of a whole status that was refused. `None` if there is none that is new.
+    pub(crate) fn doubting(
+        &self,
+        refused: &PodStatus,
+        why: &Refusal,
+        pod: &Admission<'_>,
+    ) -> Option<Self> {
+        refused::with_doubt(self, Doubt::of_published(refused), refused, why, pod)
+    }
+
+    /// As `doubting`, for a report.
+    pub(crate) fn doubting_part(
+        &self,
+        refused: &PodStatus,
+        why: &Refusal,
+        pod: &Admission<'_>,
+    ) -> Option<Self> {
+        refused::with_doubt(self, refused::doubt_of_report(self, refused), refused, why, pod)
+    }
+
+    /// This status, no readier than `latest`. It is what may be said while `latest` is refused.
+    pub(crate) fn no_readier_than(self, latest: &Self) -> Self {
+        refused::no_readier_than(self, latest)
+    }
+
+    /// Fixes the outcome as Failed. The first reason stands.
+    pub(crate) fn fail(
+        &self,
+        reason: &str,
+        message: &str,
+        pod: &Admission<'_>,
+    ) -> Result<Self, Refusal> {
+        check_phase(self.final_phase(pod), Some(FAILED))?;
+        size::check(reason.len() + message.len())?;
+        let mut next = self.clone();
+        next.failure.get_or_insert_with(|| {
+            if let Some(published) = &mut next.published {
+                published.before_end = published.last_live_phase();
+            }
+            let [phase, reason, message] =
+                [FAILED, reason, message].map(|text| Some(text.to_owned()));
+            Arc::new(Phase { phase, reason, message })
+        });
+        Ok(next.ended(pod))
+    }
+
+    /// As `fail`, for a failure that is the node's doing.
+    pub(crate) fn evict(
+        &self,
+        reason: &str,
+        message: &str,
+        pod: &Admission<'_>,
+    ) -> Result<Self, Refusal> {
+        Ok(Self { disrupted: true, ..self.fail(reason, message, pod)? })
+    }
+
+    pub(crate) fn finish(&self, pod: &Admission<'_>) -> Self {
+        Self { finished: true, ..self.clone() }.ended(pod)
+    }
+
+    pub(crate) fn finish_with(
+        &self,
+        given: &Arc<PodStatus>,
+        pod: &Admission<'_>,
+    ) -> Result<Self, Refusal> {
+        // The last exits must not be lost to a phase that someone else chose. That phase stands,
+        // and an event tells of the clash.
+        let is_overruled = self.is_overruled(given, pod);
+        let pod = Admission { stored_end: pod.stored_end.filter(|_| !is_overruled), ..*pod };
+        Ok(Self { ends_with_a_status: !is_overruled, ..self.publish(given, &pod)?.finish(&pod) })
+    }
+
+    fn ended(mut self, pod: &Admission<'_>) -> Self {
+        self.ended_at.get_or_insert_with(pod.now);
+        self.ends_with_a_status = false;
+        restated(&self, pod)
+    }
+}
+
+/// What the calls add up to.
+impl Accepted {
+    /// Whether `given` clashes with a terminal phase on the server that did not come from here.
+    pub(crate) fn is_overruled(&self, given: &PodStatus, pod: &Admission<'_>) -> bool {
+        let stored = pod.stored_end.and_then(|end| end.phase.as_deref());
+        let own = self.final_phase(&Admission { stored_end: None, ..*pod });
+        own.is_none() && check_phase(stored, given.phase.as_deref()).is_err()
+    }
+
+    /// The terminal phase that stands, if there is one.
+    pub(crate) fn final_phase<'a>(&'a self, pod: &Admission<'a>) -> Option<&'a str> {
+        match pod.stored_end.or(self.failure.as_deref()) {
+            Some(end) => end.phase.as_deref(),
+            None => {
+                let by_finish = (self.finished && !pod.is_static).then_some(FAILED);
+                self.status().and_then(terminal_phase).or(by_finish)
+            }
+        }
+    }
+
+    pub(super) fn probed(mut self, probed: bool) -> Self {
+        self.published.iter_mut().for_each(|published| published.probed = probed);
+        self
+    }
+
     pub(crate) fn status(&self) -> Option<&PodStatus> {
         self.published.as_ref().map(|published| &*published.status)
     }
 
-    pub(crate) fn reported(&self) -> Option<&Reported> {
+    pub(crate) fn reported(&self) -> Option<&RuntimeState> {
         self.published.as_ref()?.reported()
     }
 

@@ -1,8 +1,10 @@
 //! Changes to a part of the status: an update, or one condition.
 
-use super::accepted::{Accepted, Extent};
+use super::accepted::Accepted;
+use super::admission::{Admission, base_for, check_steps};
 use super::carry::{self, Carried};
-use super::publish::Admission;
+use super::combine::combine;
+use super::published::{Extent, with_status};
 use crate::pod::kubelet::prepare;
 use crate::pod::kubelet::readiness::Readiness;
 use crate::pod::model::by_name::Statuses;
@@ -114,89 +116,85 @@ fn keep_addresses<T: PartialEq>(
     }
 }
 
-impl Accepted {
-    pub(crate) fn amend(
-        &self,
-        amendment: &Amendment,
-        ownership: &Ownership,
-        pod: &Admission<'_>,
-    ) -> Result<Self, Refusal> {
-        amendment.check(ownership, self.reported().is_some())?;
-        let mut changes = prepare(amendment.changes.clone(), pod.spec, ownership);
-        if self.reported().is_some() {
-            changes.phase = terminal_phase(&changes).map(str::to_owned);
+pub(super) fn amend(
+    accepted: &Accepted,
+    amendment: &Amendment,
+    ownership: &Ownership,
+    pod: &Admission<'_>,
+) -> Result<Accepted, Refusal> {
+    amendment.check(ownership, accepted.reported().is_some())?;
+    let mut changes = prepare(amendment.changes.clone(), pod.spec, ownership);
+    if accepted.reported().is_some() {
+        changes.phase = terminal_phase(&changes).map(str::to_owned);
+    }
+    let mut base = base_for(accepted, &changes, pod)?.into_owned();
+    let is_whole = matches!(base.published.as_ref().map(|old| &old.extent), Some(Extent::Whole));
+    for type_ in amendment.condition_types().filter(|type_| !DERIVED.contains(type_)) {
+        // Unless the status is whole, a removed condition would come back from the server.
+        if amendment.pins || !is_whole {
+            base.pin(type_);
         }
-        let mut base = self.base_for(&changes, pod)?.into_owned();
-        let is_whole =
-            matches!(base.published.as_ref().map(|old| &old.extent), Some(Extent::Whole));
-        for type_ in amendment.condition_types().filter(|type_| !DERIVED.contains(type_)) {
-            // Unless the status is whole, a removed condition would come back from the server.
-            if amendment.pins || !is_whole {
-                base.pin(type_);
+    }
+    remove_conditions(&mut base, &amendment.removed_conditions);
+    base.doubt = base.doubt.and_then(|doubt| doubt.after_changes(&changes).into_any());
+    match base.reported().cloned() {
+        Some(reported) => {
+            let mut results = std::collections::HashMap::<_, Vec<_>>::new();
+            for (name, probe) in &amendment.results {
+                results.entry(name.as_str()).or_default().push(*probe);
             }
+            let hear = |verdicts: Readiness, given: &ContainerStatus| {
+                let results = results.get(given.name.as_str()).into_iter().flatten();
+                results.fold(verdicts, |verdicts, probe| verdicts.after_probe(*probe))
+            };
+            combine(&base, changes, reported, false, hear, pod)
         }
-        base.remove_conditions(&amendment.removed_conditions);
-        base.doubt = base.doubt.and_then(|doubt| doubt.after_changes(&changes).into_any());
-        match base.reported().cloned() {
-            Some(reported) => {
-                let mut results = std::collections::HashMap::<_, Vec<_>>::new();
-                for (name, probe) in &amendment.results {
-                    results.entry(name.as_str()).or_default().push(*probe);
-                }
-                let hear = |verdicts: Readiness, given: &ContainerStatus| {
-                    let results = results.get(given.name.as_str()).into_iter().flatten();
-                    results.fold(verdicts, |verdicts, probe| verdicts.after_probe(*probe))
-                };
-                base.combine(changes, reported, false, hear, pod)
-            }
-            None => base.overlay(changes, amendment, pod),
-        }
+        None => overlay(&base, changes, amendment, pod),
     }
+}
 
-    fn remove_conditions(&mut self, types: &[String]) {
-        let Some(published) = self.published.as_mut().filter(|_| !types.is_empty()) else {
-            return;
-        };
-        let stamped = conditions::list(&published.status).iter().zip(&published.stamps);
-        let kept = stamped.filter(|(condition, _)| !types.contains(&condition.type_));
-        published.stamps = kept.map(|(_, stamp)| *stamp).collect();
-        types
-            .iter()
-            .for_each(|type_| conditions::remove(Arc::make_mut(&mut published.status), type_));
+fn remove_conditions(accepted: &mut Accepted, types: &[String]) {
+    let Some(published) = accepted.published.as_mut().filter(|_| !types.is_empty()) else {
+        return;
+    };
+    let stamped = conditions::list(&published.status).iter().zip(&published.stamps);
+    let kept = stamped.filter(|(condition, _)| !types.contains(&condition.type_));
+    published.stamps = kept.map(|(_, stamp)| *stamp).collect();
+    types.iter().for_each(|type_| conditions::remove(Arc::make_mut(&mut published.status), type_));
+}
+
+/// For a status of which nothing is derived.
+fn overlay(
+    accepted: &Accepted,
+    mut status: PodStatus,
+    amendment: &Amendment,
+    pod: &Admission<'_>,
+) -> Result<Accepted, Refusal> {
+    let mut carried = Carried::default();
+    if let Some(previous) = accepted.status() {
+        let changed = Statuses::of(&status);
+        let kept: Vec<_> = containers::all(previous)
+            .filter(|(kind, old)| changed.get(*kind, &old.name).is_none())
+            .map(|(kind, old)| (kind, old.clone()))
+            .collect();
+        containers::append(&mut status, kept);
+        carry::carry_text(previous, &mut status);
+        carry::carry_the_rest(previous, &mut status, |_| true);
     }
+    let mut status = Arc::new(status);
+    accepted
+        .status()
+        .into_iter()
+        .for_each(|old| carry::carry_fields(old, &mut status, &mut carried));
+    size::check(size::of(&status))?;
+    let past_failures = check_steps(accepted, &status, false, pod)?;
 
-    /// For a status of which nothing is derived.
-    fn overlay(
-        &self,
-        mut status: PodStatus,
-        amendment: &Amendment,
-        pod: &Admission<'_>,
-    ) -> Result<Self, Refusal> {
-        let mut carried = Carried::default();
-        if let Some(previous) = self.status() {
-            let changed = Statuses::of(&status);
-            let kept: Vec<_> = containers::all(previous)
-                .filter(|(kind, old)| changed.get(*kind, &old.name).is_none())
-                .map(|(kind, old)| (kind, old.clone()))
-                .collect();
-            containers::append(&mut status, kept);
-            carry::carry_text(previous, &mut status);
-            carry::carry_the_rest(previous, &mut status, |_| true);
-        }
-        let mut status = Arc::new(status);
-        self.status()
-            .into_iter()
-            .for_each(|old| carry::carry_fields(old, &mut status, &mut carried));
-        size::check(size::of(&status))?;
-        let past_failures = self.check_steps(&status, false, pod)?;
-
-        let previous = self.published.as_ref();
-        let extent = previous.map_or(Extent::Part, |old| old.extent.clone());
-        let gives_readiness = amendment.condition_types().any(|type_| READINESS.contains(&type_));
-        let probed = previous.is_some_and(|old| old.probed) && !gives_readiness;
-        let mut next = self.with_status(status, extent, carried, pod).probed(probed);
-        next.past_failures = past_failures;
-        next.ends_with_a_status = true;
-        Ok(next)
-    }
+    let previous = accepted.published.as_ref();
+    let extent = previous.map_or(Extent::Part, |old| old.extent.clone());
+    let gives_readiness = amendment.condition_types().any(|type_| READINESS.contains(&type_));
+    let probed = previous.is_some_and(|old| old.probed) && !gives_readiness;
+    let mut next = with_status(accepted, status, extent, carried, pod).probed(probed);
+    next.past_failures = past_failures;
+    next.ends_with_a_status = true;
+    Ok(next)
 }

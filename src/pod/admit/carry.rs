@@ -1,5 +1,6 @@
 //! The parts of a status that keep their last value when a call leaves them out.
 
+use crate::pod::model::Sandbox;
 use crate::pod::model::conditions::{self, DERIVED, SANDBOX_READY};
 use crate::pod::model::containers;
 use crate::pod::model::ownership::SHARED;
@@ -65,9 +66,8 @@ pub(crate) fn carry_fields(
 
 /// The kubelet leaves the addresses out once they have gone with the sandbox. They must not keep
 /// their last value then, since another pod may have them by now.
-pub(crate) fn release_addresses(status: &mut Arc<PodStatus>) {
-    let sandbox = conditions::get(status, SANDBOX_READY);
-    if status.pod_ips.is_none() && sandbox.is_some_and(|sandbox| sandbox.status == "False") {
+pub(crate) fn release_addresses(status: &mut Arc<PodStatus>, sandbox: Option<Sandbox>) {
+    if status.pod_ips.is_none() && sandbox == Some(Sandbox::NotReady) {
         Arc::make_mut(status).pod_ips = Some(Vec::new());
     }
 }

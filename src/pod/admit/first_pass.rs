@@ -5,9 +5,9 @@
 //! probe results from before the agent restarted.
 
 use super::accepted::Accepted;
+use super::admission::Admission;
 use super::carry;
-use super::publish::Admission;
-use super::runtime_state::Reported;
+use super::runtime_state::RuntimeState;
 use crate::pod::kubelet::ending::{self, has_running_container};
 use crate::pod::kubelet::implied_conditions;
 use crate::pod::kubelet::implied_phase::{self, Circumstances};
@@ -18,63 +18,62 @@ use crate::pod::model::phase::{FAILED, terminal_phase};
 use crate::pod::model::spec::Spec;
 use k8s_openapi::api::core::v1::PodStatus;
 
-impl Reported {
-    pub(crate) fn derive_at_admission(
-        &self,
-        status: &mut PodStatus,
-        accepted: &Accepted,
-        pod: &Admission<'_>,
-    ) {
-        self.judge(status, &Specs::of(pod.spec), &Statuses::none());
-        let deleting = self.revision.is_some_and(|revision| revision.deleting);
-        let known = Circumstances { terminating: deleting, past_init: self.past_init };
-        derive_phase(status, accepted, pod.spec, known, pod.is_static);
-        if let Some(previous) = accepted.status().filter(|old| old.phase == status.phase) {
-            carry::carry_text(previous, status);
-        }
-        let fixed = pod.stored_end.or(accepted.failure.as_deref());
-        self.derive_conditions(
-            status,
-            accepted,
-            pod.spec,
-            fixed.and_then(|end| end.phase.as_deref()),
-        );
+pub(super) fn derive(
+    reported: &RuntimeState,
+    status: &mut PodStatus,
+    accepted: &Accepted,
+    pod: &Admission<'_>,
+) {
+    reported.judge(status, &Specs::of(pod.spec), &Statuses::none());
+    let deleting = reported.revision.is_some_and(|revision| revision.deleting);
+    let known = Circumstances { terminating: deleting, past_init: reported.past_init };
+    derive_phase(status, accepted, pod.spec, known, pod.is_static);
+    if let Some(previous) = accepted.status().filter(|old| old.phase == status.phase) {
+        carry::carry_text(previous, status);
     }
+    let fixed = pod.stored_end.or(accepted.failure.as_deref());
+    derive_conditions(
+        reported,
+        status,
+        accepted,
+        pod.spec,
+        fixed.and_then(|end| end.phase.as_deref()),
+    );
+}
 
-    /// `fixed` is a terminal phase that stands over the status's own.
-    pub(crate) fn derive_conditions(
-        &self,
-        status: &mut PodStatus,
-        accepted: &Accepted,
-        spec: &Spec,
-        fixed: Option<&str>,
-    ) {
-        let own = terminal_phase(status).or(accepted.finished.then_some(FAILED));
-        let ended_in = fixed.or(own);
-        let phase = ended_in.unwrap_or_default();
-        let runs = has_running_container(status);
-        let sandbox_is_ready = match self.sandbox {
-            _ if accepted.finished => false,
-            Some(sandbox) => sandbox != Sandbox::NotReady,
-            None => runs || (ended_in.is_none() && conditions::is_true(status, SANDBOX_READY)),
-        };
-        let all_restarting =
-            spec.may_restart_all().then(|| implied_conditions::all_restarting(spec, status, phase));
-        let derived = [conditions::new(SANDBOX_READY, sandbox_is_ready, None, None)]
-            .into_iter()
-            .chain(implied_conditions::all(spec, status, phase))
-            .chain([conditions::new(POD_SCHEDULED, true, None, None)])
-            .chain(all_restarting);
-        for mut condition in derived {
-            let is_optional = [SANDBOX_READY, ALL_RESTARTING].contains(&&*condition.type_);
-            if !(is_optional && accepted.is_pinned(&condition.type_)) {
-                condition.observed_generation = status.observed_generation;
-                conditions::put(status, condition);
-            }
+/// `fixed` is a terminal phase that stands over the status's own.
+pub(crate) fn derive_conditions(
+    reported: &RuntimeState,
+    status: &mut PodStatus,
+    accepted: &Accepted,
+    spec: &Spec,
+    fixed: Option<&str>,
+) {
+    let own = terminal_phase(status).or(accepted.finished.then_some(FAILED));
+    let ended_in = fixed.or(own);
+    let phase = ended_in.unwrap_or_default();
+    let runs = has_running_container(status);
+    let sandbox_is_ready = match reported.sandbox {
+        _ if accepted.finished => false,
+        Some(sandbox) => sandbox != Sandbox::NotReady,
+        None => runs || (ended_in.is_none() && conditions::is_true(status, SANDBOX_READY)),
+    };
+    let all_restarting =
+        spec.may_restart_all().then(|| implied_conditions::all_restarting(spec, status, phase));
+    let derived = [conditions::new(SANDBOX_READY, sandbox_is_ready, None, None)]
+        .into_iter()
+        .chain(implied_conditions::all(spec, status, phase))
+        .chain([conditions::new(POD_SCHEDULED, true, None, None)])
+        .chain(all_restarting);
+    for mut condition in derived {
+        let is_optional = [SANDBOX_READY, ALL_RESTARTING].contains(&&*condition.type_);
+        if !(is_optional && accepted.is_pinned(&condition.type_)) {
+            condition.observed_generation = status.observed_generation;
+            conditions::put(status, condition);
         }
-        if ended_in.is_some() && !runs {
-            ending::give_up_resizing(status);
-        }
+    }
+    if ended_in.is_some() && !runs {
+        ending::give_up_resizing(status);
     }
 }
 

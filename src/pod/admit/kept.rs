@@ -1,6 +1,8 @@
 //! The value in a pod's slot.
 
-use super::accepted::{Accepted, Published};
+use super::accepted::Accepted;
+use super::published::Published;
+use super::record_probe::{doubt_lessened_by, effect_of};
 use crate::pod::model::packed::PackedStatus;
 use crate::pod::model::probe::{Probe, ProbeKind, Probed};
 use crate::pod::model::spec::Spec;
@@ -46,7 +48,7 @@ impl Kept {
         let probe = Probe { kind, passed };
         let published =
             self.published.as_deref().map(|packed| (&packed.published.extent, &*packed.containers));
-        self.rest.effect_of(probe, id, published, spec).is_none()
-            && self.rest.doubt_lessened_by(probe, id).is_none()
+        effect_of(&self.rest, probe, id, published, spec).is_none()
+            && doubt_lessened_by(&self.rest, probe, id).is_none()
     }
 }

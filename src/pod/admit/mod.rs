@@ -4,18 +4,20 @@
 //! coalesce. The rules that need the server's status wait for `compose`.
 
 pub(crate) mod accepted;
-pub(crate) mod amend;
+mod admission;
+mod amend;
 pub(crate) mod carry;
-pub(crate) mod combine;
+mod combine;
 pub(crate) mod doubt;
 pub(crate) mod first_pass;
-pub(crate) mod kept;
-pub(crate) mod publish;
+mod kept;
+mod publish;
+pub(crate) mod published;
 pub(crate) mod record_probe;
-pub(crate) mod refused;
+mod refused;
 pub(crate) mod runtime_state;
 
 pub(crate) use accepted::Accepted;
+pub(crate) use admission::Admission;
 pub(crate) use amend::Amendment;
 pub(crate) use kept::Kept;
-pub(crate) use publish::Admission;

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 /// What the reports have said, beyond the status itself.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Reported {
+pub(crate) struct RuntimeState {
     /// One for each container of the status, in the order of `containers::all`.
     pub(crate) verdicts: Box<[Readiness]>,
     /// The server's generation and deletion mark at the last report, if they were known.
@@ -29,7 +29,7 @@ pub(crate) struct Reported {
     pub(crate) is_incomplete: bool,
 }
 
-impl Reported {
+impl RuntimeState {
     pub(crate) fn follow_sandbox(
         &mut self,
         said: Option<Sandbox>,

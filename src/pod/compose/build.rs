@@ -4,15 +4,17 @@ use super::context::{Basis, Context};
 use super::hold::{Outlook, is_held};
 use super::merge::{Merged, merge};
 use super::second_pass;
-use crate::pod::admit::accepted::{Accepted, Extent};
+use crate::pod::admit::accepted::Accepted;
 use crate::pod::admit::doubt;
-use crate::pod::admit::publish::check_phase;
+use crate::pod::admit::first_pass::derive_conditions;
+use crate::pod::admit::published::Extent;
+use crate::pod::admit::record_probe::apply_pending_probes;
 use crate::pod::kubelet::ending::{self};
 use crate::pod::kubelet::gates::{self, Gates};
 use crate::pod::kubelet::implied_conditions;
 use crate::pod::kubelet::normalise::normalise;
 use crate::pod::model::conditions::{self, CONTAINERS_READY, DISRUPTION_TARGET, READY};
-use crate::pod::model::phase::{FAILED, Phase, is_terminal, terminal_phase};
+use crate::pod::model::phase::{FAILED, Phase, check_phase, is_terminal, terminal_phase};
 use crate::pod::model::spec::Spec;
 use crate::pod::model::stamps::{self, Origin, Stamp};
 use crate::pod::model::{Refusal, containers};
@@ -62,7 +64,7 @@ fn phase_before_the_end(accepted: &Accepted, pod: &Context<'_>) -> Phase {
 fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Merged {
     let mut merged = merge(accepted, pod, basis);
     let Merged { status, refusal, doubt, .. } = &mut merged;
-    let (probe_stamp, readiness_is_outdated) = accepted.apply_pending_probes(status);
+    let (probe_stamp, readiness_is_outdated) = apply_pending_probes(accepted, status);
     let doubts = accepted.doubt.as_deref().into_iter().chain(doubt.as_ref());
     let is_doubted = doubts.fold(false, |any, doubt| doubt.apply(status, pod.spec) | any);
 
@@ -71,7 +73,7 @@ fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Merged {
     }
     end(accepted, status, pod, refusal);
     match accepted.reported() {
-        Some(reported) => reported.derive_conditions(status, accepted, pod.spec, None),
+        Some(reported) => derive_conditions(reported, status, accepted, pod.spec, None),
         None if readiness_is_outdated => implied_conditions::derive_readiness(status, pod.spec),
         None => {}
     }

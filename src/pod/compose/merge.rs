@@ -2,9 +2,10 @@
 
 use super::context::{Basis, Context};
 use super::second_pass;
-use crate::pod::admit::accepted::{Accepted, Extent, Published};
+use crate::pod::admit::accepted::Accepted;
 use crate::pod::admit::carry::{self, Carried};
 use crate::pod::admit::doubt::Doubt;
+use crate::pod::admit::published::{Extent, Published};
 use crate::pod::admit::runtime_state;
 use crate::pod::kubelet::ending::{self};
 use crate::pod::kubelet::normalise::normalise;

@@ -1,8 +1,9 @@
 //! Goes over a report again at the write, with what only the server's copy can tell.
 
 use super::context::Context;
-use crate::pod::admit::accepted::{Accepted, Published};
-use crate::pod::admit::runtime_state::{self, Reported};
+use crate::pod::admit::accepted::Accepted;
+use crate::pod::admit::published::Published;
+use crate::pod::admit::runtime_state::{self, RuntimeState};
 use crate::pod::admit::{carry, first_pass};
 use crate::pod::kubelet::implied_phase::Circumstances;
 use crate::pod::model::by_name::{Specs, Statuses};
@@ -38,7 +39,7 @@ pub(super) fn own_status(published: &Published, is_finished: bool, pod: &Context
 /// With no word of the sandbox and nothing running, the server may know better than a new agent.
 fn keep_stored_sandbox(
     status: &mut PodStatus,
-    reported: &Reported,
+    reported: &RuntimeState,
     published: &Published,
     pod: &Context<'_>,
 ) {
@@ -54,7 +55,7 @@ fn keep_stored_sandbox(
 
 /// A later change of the spec is not observed until the agent reports again.
 pub(super) fn derive_phase(
-    reported: &Reported,
+    reported: &RuntimeState,
     status: &mut PodStatus,
     accepted: &Accepted,
     pod: &Context<'_>,

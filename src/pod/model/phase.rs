@@ -1,5 +1,6 @@
 //! A pod's phase.
 
+use super::Refusal;
 use k8s_openapi::api::core::v1::PodStatus;
 use serde::Deserialize;
 
@@ -53,4 +54,15 @@ pub(crate) fn is_terminal(status: &PodStatus) -> bool {
 
 pub(crate) fn terminal_phase(status: &PodStatus) -> Option<&'static str> {
     [SUCCEEDED, FAILED].into_iter().find(|phase| status.phase.as_deref() == Some(phase))
+}
+
+/// Refuses a `published` phase that would undo the `terminal` one.
+pub(crate) fn check_phase(terminal: Option<&str>, published: Option<&str>) -> Result<(), Refusal> {
+    match (terminal, published) {
+        (Some(terminal), Some(published)) if terminal != published => Err(Refusal::PhaseIsFinal {
+            terminal: terminal.to_owned(),
+            published: published.to_owned(),
+        }),
+        _ => Ok(()),
+    }
 }

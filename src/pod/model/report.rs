@@ -33,6 +33,14 @@ pub enum Sandbox {
     New,
 }
 
+impl Sandbox {
+    /// What the condition PodReadyToStartContainers says, if `status` has it.
+    pub(crate) fn of(status: &PodStatus) -> Option<Self> {
+        let found = conditions::get(status, SANDBOX_READY)?;
+        Some(if found.status == "True" { Self::Ready } else { Self::NotReady })
+    }
+}
+
 impl Report {
     /// Init, regular and ephemeral containers, in any order. The spec tells which is which, and a
     /// name that it lacks is taken for an ephemeral container that has just been added.
@@ -87,8 +95,6 @@ impl<const N: usize> From<[ContainerStatus; N]> for Report {
 /// derived anew. PodReadyToStartContainers gives the [`Sandbox`].
 impl From<PodStatus> for Report {
     fn from(status: PodStatus) -> Self {
-        let sandbox = conditions::get(&status, SANDBOX_READY)
-            .map(|found| if found.status == "True" { Sandbox::Ready } else { Sandbox::NotReady });
-        Self { status, sandbox }
+        Self { sandbox: Sandbox::of(&status), status }
     }
 }

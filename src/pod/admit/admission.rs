@@ -1,0 +1,76 @@
+//! What a call is judged by, and the checks that every kind of call shares.
+
+use super::accepted::Accepted;
+use crate::pod::kubelet::ending;
+use crate::pod::kubelet::steps::{self, PastFailures};
+use crate::pod::model::by_name::{Specs, Statuses};
+use crate::pod::model::containers::{self, KILLED, terminated};
+use crate::pod::model::phase::{FAILED, Phase, check_phase, is_terminal};
+use crate::pod::model::{Refusal, Spec, size};
+use k8s_openapi::api::core::v1::PodStatus;
+use k8s_openapi::jiff::Timestamp;
+use std::borrow::Cow;
+
+/// What admission knows of the pod.
+pub(crate) struct Admission<'a> {
+    pub(crate) spec: &'a Spec,
+    /// The first terminal phase seen on the server.
+    pub(crate) stored_end: Option<&'a Phase>,
+    pub(crate) tracked_at: Timestamp,
+    pub(crate) is_static: bool,
+    pub(crate) now: &'a dyn Fn() -> Timestamp,
+}
+
+/// What `given` builds on, unless its size or its phase rules it out.
+pub(super) fn base_for<'a>(
+    accepted: &'a Accepted,
+    given: &PodStatus,
+    pod: &Admission<'_>,
+) -> Result<Cow<'a, Accepted>, Refusal> {
+    size::check(size::of(given))?;
+    let mut base = Cow::Borrowed(accepted);
+    let is_alive = || containers::all(given).any(|(_, found)| terminated(found).is_none());
+    if pod.is_static && accepted.finished && !is_terminal(given) && is_alive() {
+        // Its manifest was put back. The UID is the same, and the life is a new one.
+        let Accepted { forced, serial, .. } = *accepted;
+        let fresh = Accepted { forced, serial, ..Accepted::default() };
+        base = Cow::Owned(fresh.noting_foreign(accepted.foreign_conditions()));
+    }
+    if base.failure.is_some() && base.final_phase(pod) != Some(FAILED) {
+        // The server turned out to have succeeded already, so `fail` never held.
+        base.to_mut().failure = None;
+        base.to_mut().disrupted = false;
+    }
+    if base.failure.is_none() {
+        check_phase(base.final_phase(pod), given.phase.as_deref())?;
+    }
+    Ok(base)
+}
+
+/// Refuses `next` if a container of it may not follow what was accepted.
+pub(super) fn check_steps(
+    accepted: &Accepted,
+    next: &PodStatus,
+    is_report: bool,
+    pod: &Admission<'_>,
+) -> Result<PastFailures, Refusal> {
+    let Some(previous) = accepted.status() else {
+        return Ok(PastFailures::default());
+    };
+    let specs = Specs::of(pod.spec);
+    let next = Statuses::of(next);
+    let are_lost = accepted.finished && ending::assumed_exit_code(accepted.final_phase(pod)) != 0;
+    for (kind, old) in containers::all(previous) {
+        let Some(new) = next.get(kind, &old.name) else { continue };
+        if is_report && steps::is_init_rerun(kind, old, new) {
+            continue;
+        }
+        steps::check(&specs, kind, old, new)?;
+        if are_lost && terminated(old).is_none() {
+            let mut lost = old.clone();
+            ending::stop(&mut lost, KILLED);
+            steps::check_failure_stands(&specs, kind, &lost, new)?;
+        }
+    }
+    accepted.past_failures.after(previous, &next, &specs)
+}
