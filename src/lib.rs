@@ -28,6 +28,8 @@ mod api;
 #[cfg(feature = "pods")]
 pub mod interop;
 #[cfg(feature = "pods")]
+mod object;
+#[cfg(feature = "pods")]
 mod pod;
 #[cfg(feature = "pods")]
 pub mod status;

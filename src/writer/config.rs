@@ -1,20 +1,14 @@
-use super::Event;
-use crate::Level;
-use crate::api::is_name;
+use crate::api::{Api, is_name};
 use crate::engine::{self, Budget, ConfigError};
-use crate::pod::model::{Change, Ownership, whole_seconds};
-use crate::pod::{Rules, WriteStrategy};
-use k8s_openapi::jiff::Timestamp;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use crate::pod::model::Change;
+use crate::pod::{Event, Settings, WriteStrategy};
+use crate::{Level, Transport};
 use std::time::{Duration, SystemTime};
 use std::{fmt, sync::Arc};
 
 /// Stored in users' clusters as the owner of their pods' status fields. Never change it.
 const DEFAULT_FIELD_MANAGER: &str = "podstatus";
 const HOUR: Duration = Duration::from_secs(3600);
-
-type Classifier = dyn Fn(&Change<'_>) -> Level + Send + Sync;
-type OnEvent = dyn Fn(Event) + Send + Sync;
 
 /// How a [`Writer`](super::Writer) behaves. The defaults suit a node agent.
 ///
@@ -33,14 +27,9 @@ pub struct Config {
     /// The default cap of a node: half of the writer's.
     pub(super) node_max_in_flight: usize,
     pub(super) field_manager: String,
-    pub(super) rules: Rules,
-    pub(super) acknowledge_after: Duration,
+    pub(super) pods: Settings,
     pub(super) request_timeout: Duration,
     pub(super) watch_timeout: Duration,
-    pub(super) suppress_unchanged: bool,
-    classifier: Option<Arc<Classifier>>,
-    clock: Option<Arc<dyn Fn() -> SystemTime + Send + Sync>>,
-    on_event: Option<Arc<OnEvent>>,
 }
 
 impl Config {
@@ -58,19 +47,9 @@ impl Config {
             engine: engine::Config::default(),
             node_max_in_flight: 32,
             field_manager: DEFAULT_FIELD_MANAGER.to_owned(),
-            rules: Rules {
-                ownership: Ownership::default(),
-                strategy: WriteStrategy::default(),
-                guard_writes: true,
-                delete_finished: true,
-            },
-            acknowledge_after: Duration::from_millis(200),
+            pods: Settings::default(),
             request_timeout: Duration::from_secs(15),
             watch_timeout: Duration::from_secs(45),
-            suppress_unchanged: true,
-            classifier: None,
-            clock: None,
-            on_event: None,
         }
     }
 
@@ -105,14 +84,14 @@ impl Config {
     /// from the server when a published status lacks it, unless
     /// [`set_condition`](super::PodHandle::set_condition) set it. Other types are never sent.
     pub fn own_condition(mut self, condition_type: impl Into<String>) -> Self {
-        self.rules.ownership.extra_conditions.push(condition_type.into());
+        self.pods.options.ownership.extra_conditions.push(condition_type.into());
         self
     }
 
     /// How long a new pod's `startTime` waits for a first status, to share its write. Default:
     /// 200 ms.
     pub fn acknowledge_after(mut self, wait: Duration) -> Self {
-        self.acknowledge_after = wait;
+        self.pods.acknowledge_after = wait;
         self
     }
 
@@ -132,7 +111,7 @@ impl Config {
 
     /// The form of the writes. Default: [`WriteStrategy::Apply`].
     pub fn write_strategy(mut self, strategy: WriteStrategy) -> Self {
-        self.rules.strategy = strategy;
+        self.pods.options.strategy = strategy;
         self
     }
 
@@ -140,20 +119,20 @@ impl Config {
     /// that was given up can overwrite a newer status until the watch shows that. A patch is
     /// always guarded. Default: true.
     pub fn guard_writes(mut self, guard: bool) -> Self {
-        self.rules.guard_writes = guard;
+        self.pods.options.guard_writes = guard;
         self
     }
 
     /// Whether a published status that the server already holds costs no request. Default: true.
     pub fn suppress_unchanged(mut self, suppress: bool) -> Self {
-        self.suppress_unchanged = suppress;
+        self.pods.suppress_unchanged = suppress;
         self
     }
 
     /// Whether to delete a pod that has a deletion timestamp, once it is
     /// [finished](super::PodHandle::finish) and its terminal phase is stored. Default: true.
     pub fn delete_finished(mut self, delete: bool) -> Self {
-        self.rules.delete_finished = delete;
+        self.pods.options.delete_finished = delete;
         self
     }
 
@@ -164,13 +143,13 @@ impl Config {
         mut self,
         classifier: impl Fn(&Change<'_>) -> Level + Send + Sync + 'static,
     ) -> Self {
-        self.classifier = Some(Arc::new(classifier));
+        self.pods.classifier = Some(Arc::new(classifier));
         self
     }
 
     /// The wall clock for `startTime` and transition times. Default: the system's.
     pub fn clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
-        self.clock = Some(Arc::new(clock));
+        self.pods.clock = Some(Arc::new(clock));
         self
     }
 
@@ -178,8 +157,12 @@ impl Config {
     /// or in a call of `track` or on a [`Feed`](super::Feed), so it must not block.
     /// It may use the writer.
     pub fn on_event(mut self, callback: impl Fn(Event) + Send + Sync + 'static) -> Self {
-        self.on_event = Some(Arc::new(callback));
+        self.pods.on_event = Some(Arc::new(callback));
         self
+    }
+
+    pub(super) fn api(&self, transport: Transport) -> Api {
+        Api::new(transport, self.field_manager.clone(), self.request_timeout)
     }
 
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
@@ -193,9 +176,9 @@ impl Config {
             "field_manager",
             "1 to 128 printable bytes",
         )?;
-        let conditions = &self.rules.ownership.extra_conditions;
+        let conditions = &self.pods.options.ownership.extra_conditions;
         check(!conditions.iter().any(String::is_empty), "own_condition", "a condition type")?;
-        check(self.acknowledge_after <= HOUR, "acknowledge_after", "at most an hour")?;
+        check(self.pods.acknowledge_after <= HOUR, "acknowledge_after", "at most an hour")?;
         check(
             (Duration::from_millis(1)..=HOUR).contains(&self.request_timeout),
             "request_timeout",
@@ -207,32 +190,6 @@ impl Config {
             "from 2 s to an hour",
         )
     }
-
-    pub(super) fn now(&self) -> Timestamp {
-        let theirs = self.clock.as_ref().and_then(|clock| contained(|| clock()));
-        timestamp(theirs.unwrap_or_else(SystemTime::now))
-    }
-
-    pub(super) fn classify(&self, change: &Change<'_>) -> Level {
-        let theirs = self.classifier.as_ref().and_then(|classify| contained(|| classify(change)));
-        theirs.unwrap_or_else(|| change.default_level())
-    }
-
-    pub(super) fn notify(&self, event: Event) {
-        if let Some(callback) = &self.on_event {
-            contained(|| callback(event));
-        }
-    }
-}
-
-/// In whole seconds, and within what the server can store.
-pub(super) fn timestamp(time: SystemTime) -> Timestamp {
-    whole_seconds(time.max(SystemTime::UNIX_EPOCH).try_into().unwrap_or(Timestamp::MAX))
-}
-
-/// Runs a caller's code, whose panic the panic hook has already reported.
-fn contained<T>(call: impl FnOnce() -> T) -> Option<T> {
-    catch_unwind(AssertUnwindSafe(call)).ok()
 }
 
 impl fmt::Debug for Config {

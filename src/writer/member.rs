@@ -2,15 +2,12 @@
 //!
 //! A writer's own client is a member too, for the pods that are on no added node.
 
-use super::index::Index;
-use super::link::Link;
 use super::own_watch::OwnWatch;
-use super::pod_events::{Audience, PodEvents};
-use super::source::Source;
-use super::tracked::{Group, Handle, PodKey, Removal};
-use super::tracking::{Tracking, track};
 use super::{Error, Feed, PodHandle, Unconfirmed};
 use crate::engine::{self, ConfigError};
+use crate::pod::tracking::{
+    Audience, Group, Index, Link, PodEvents, PodKey, PodSlot, Removal, Source, Tracking, track,
+};
 use k8s_openapi::api::core::v1::Pod;
 use std::{collections::HashSet, sync::Arc, time::Duration};
 use tokio::{runtime::Handle as Runtime, task::AbortHandle};
@@ -24,7 +21,13 @@ pub(super) struct Member {
 
 impl Member {
     /// Opens the watch, if the link is to have one.
-    pub(super) fn start(link: Link, group: Group, index: Arc<Index>, runtime: &Runtime) -> Self {
+    pub(super) fn start(
+        link: Link,
+        group: Group,
+        index: Arc<Index>,
+        watch_timeout: Duration,
+        runtime: &Runtime,
+    ) -> Self {
         let link = Arc::new(link);
         let watch = link.watched_node().map(str::to_owned).map(|node| {
             group.hold(true);
@@ -35,7 +38,7 @@ impl Member {
                 group: group.clone(),
                 audience: audience.clone(),
             };
-            (runtime.spawn(watch.run(node)).abort_handle(), audience)
+            (runtime.spawn(watch.run(node, watch_timeout)).abort_handle(), audience)
         });
         Self { link, group, index, watch }
     }
@@ -45,11 +48,11 @@ impl Member {
         Ok(self.pod_handle(handle).found_by_pod(pod))
     }
 
-    pub(super) fn pod_handle(&self, handle: Handle) -> PodHandle {
+    pub(super) fn pod_handle(&self, handle: PodSlot) -> PodHandle {
         PodHandle::new(handle, Arc::downgrade(&self.index))
     }
 
-    pub(super) fn tracked_among(&self, handles: Vec<Handle>) -> Vec<PodHandle> {
+    pub(super) fn tracked_among(&self, handles: Vec<PodSlot>) -> Vec<PodHandle> {
         handles
             .into_iter()
             .map(|handle| self.pod_handle(handle))
@@ -64,7 +67,7 @@ impl Member {
         uids: impl IntoIterator<Item = S>,
     ) {
         let listed = uids.into_iter().filter_map(|uid| self.index.get(uid.as_ref()));
-        let kept: HashSet<_> = listed.map(|handle| handle.key().identity.id.uid.clone()).collect();
+        let kept: HashSet<_> = listed.map(|handle| handle.pod().identity.id.uid.clone()).collect();
         pods.iter().filter(|pod| !kept.contains(&pod.id().uid)).for_each(PodHandle::forget);
     }
 
@@ -96,7 +99,7 @@ impl Member {
             let _tables = self.index.tables();
             self.link.close();
         }
-        let handles = self.group.handles();
+        let handles = PodSlot::among(self.group.handles());
         let unconfirmed = explain(self.group.shutdown(deadline).await);
         self.stop_watch();
         handles.iter().for_each(|handle| self.index.remove(handle, Removal::ShutDown));

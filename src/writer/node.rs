@@ -2,8 +2,8 @@
 
 use super::member::{Member, explain};
 use super::roster::Roster;
-use super::tracking::{Tracking, track_in_order};
 use super::{Error, Feed, PodEvents, PodHandle, Stats, Unconfirmed};
+use crate::pod::tracking::{PodSlot, Tracking, track_in_order};
 use crate::{ConfigError, Level, Transport};
 use k8s_openapi::api::core::v1::Pod;
 use std::sync::{Arc, Weak};
@@ -72,7 +72,7 @@ impl Node {
 
     /// The handles of the node's tracked pods.
     pub fn pods(&self) -> Vec<PodHandle> {
-        self.member.tracked_among(self.member.group.handles())
+        self.member.tracked_among(PodSlot::among(self.member.group.handles()))
     }
 
     /// As [`Writer::keep_only`](super::Writer::keep_only), among this node's pods.
@@ -115,7 +115,7 @@ impl Node {
 
     /// A snapshot of this node. It visits the node's pods, and no others.
     pub fn stats(&self) -> Stats {
-        self.member.link.own_stats().with_engine(self.member.group.stats())
+        Stats::of(&self.member.link).with_engine(self.member.group.stats())
     }
 
     /// As [`Writer::flush`](super::Writer::flush), for this node's pods.

@@ -1,14 +1,11 @@
 //! Passes the writer's own list and watch of its node's pods to the index, and then to the agent.
 
-use super::link::Link;
-use super::pod_events::Audience;
-use super::source::Source;
-use super::tracked::Group;
 use super::{PodId, WatchHealth};
 use crate::api::{Follower, Verb, View, follow, on_node};
+use crate::pod::tracking::{Audience, Group, Link, Source};
 use crate::{Level, Obstacle};
 use futures_util::future::select;
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 pub(super) struct OwnWatch {
     pub(super) link: Arc<Link>,
@@ -20,11 +17,11 @@ pub(super) struct OwnWatch {
 
 impl OwnWatch {
     /// Runs until aborted.
-    pub(super) async fn run(mut self, node: String) {
+    pub(super) async fn run(mut self, node: String, timeout: Duration) {
         let (link, audience) = (self.link.clone(), self.audience.clone());
         let fields = [on_node(&node)];
         loop {
-            let following = follow(&link.api, &node, &fields, link.config.watch_timeout, &mut self);
+            let following = follow(&link.api, &node, &fields, timeout, &mut self);
             select(pin!(audience.wants_list.notified()), pin!(following)).await;
         }
     }

@@ -1,17 +1,13 @@
 //! The writer as its owner sees it: start, track, flush, stop.
 
-use super::config::timestamp;
-use super::driver::Driver;
-use super::index::Index;
-use super::link::{Link, Role};
 use super::member::{Member, explain};
 use super::roster::Roster;
-use super::timeline::Timeline;
-use super::tracked::PodKey;
-use super::tracking::{Tracking, track_in_order};
 use super::{Config, Error, Feed, Node, NodeConfig, PodEvents, PodHandle, Stats, Unconfirmed};
-use crate::engine::{Budget, ConfigError, Engine, GroupConfig};
-use crate::pod::admit::Kept;
+use crate::engine::{Budget, ConfigError, GroupConfig};
+use crate::pod::timestamp;
+use crate::pod::tracking::{
+    Driver, Engine, Index, Link, PodSlot, Role, Timeline, Tracking, track_in_order,
+};
 use crate::{Level, Transport};
 use k8s_openapi::api::core::v1::Pod;
 use std::fmt;
@@ -39,7 +35,8 @@ use tokio::runtime::Handle as Runtime;
 /// # }
 /// ```
 pub struct Writer {
-    engine: Engine<PodKey, Kept>,
+    engine: Engine,
+    config: Config,
     index: Arc<Index>,
     /// For the pods that are on no added node.
     own: Member,
@@ -97,15 +94,15 @@ impl Writer {
         config.validate()?;
         let index = Arc::<Index>::default();
         // Only its guard keeps a write that was dropped from landing on top of a later one.
-        let pacing = config.engine.clone().may_abandon_writes(config.rules.guard_writes);
+        let pacing = config.engine.clone().may_abandon_writes(config.pods.options.guard_writes);
         let engine = Engine::start(Driver(index.clone()), pacing)?;
         let runtime = Runtime::try_current().map_err(|_| ConfigError::NoRuntime)?;
         let node = config.node.clone();
         let group = engine.add_group(GroupConfig::named(node.as_deref().unwrap_or("feeds")))?;
-        let link =
-            Link::new(node, Role::Own, transport, Arc::new(config), Arc::new(Timeline::start()));
-        let own = Member::start(link, group, index.clone(), &runtime);
-        Ok(Self { engine, index, own, roster: Arc::default(), runtime })
+        let (settings, timeline) = (Arc::new(config.pods.clone()), Arc::new(Timeline::start()));
+        let link = Link::new(node, Role::Own, transport, |it| config.api(it), settings, timeline);
+        let own = Member::start(link, group, index.clone(), config.watch_timeout, &runtime);
+        Ok(Self { engine, config, index, own, roster: Arc::default(), runtime })
     }
 
     /// Serves one more node, through `transport` and within the writer's budget.
@@ -125,13 +122,19 @@ impl Writer {
         let node = node.into();
         node.validate()?;
         let NodeConfig { name, has_own_watch, max_in_flight } = node;
-        let Link { config, timeline, .. } = &*self.own.link;
+        let (config, Link { settings, timeline, .. }) = (&self.config, &*self.own.link);
         if config.node.as_ref() == Some(&name) {
             return Err(ConfigError::NodeExists { node: name });
         }
         let role = if has_own_watch { Role::WatchedNode } else { Role::FedNode };
-        let link =
-            Link::new(Some(name.clone()), role, Some(transport), config.clone(), timeline.clone());
+        let link = Link::new(
+            Some(name.clone()),
+            role,
+            Some(transport),
+            |it| config.api(it),
+            settings.clone(),
+            timeline.clone(),
+        );
         let group = GroupConfig::named(&name)
             .max_in_flight(max_in_flight.unwrap_or(config.node_max_in_flight));
         let start = || {
@@ -139,6 +142,7 @@ impl Writer {
                 link,
                 self.engine.add_group(group)?,
                 self.index.clone(),
+                config.watch_timeout,
                 &self.runtime,
             ))
         };
@@ -217,7 +221,7 @@ impl Writer {
 
     /// The handles of all tracked pods.
     pub fn pods(&self) -> Vec<PodHandle> {
-        self.own.tracked_among(self.engine.handles())
+        self.own.tracked_among(PodSlot::among(self.engine.handles()))
     }
 
     /// [Forgets](PodHandle::forget) every pod but those with these UIDs, and the static pods of
@@ -274,7 +278,7 @@ impl Writer {
 
     /// A snapshot of the writer. It visits every pod.
     pub fn stats(&self) -> Stats {
-        let mut stats = self.own.link.own_stats();
+        let mut stats = Stats::of(&self.own.link);
         self.roster.add_to(&mut stats);
         stats.with_engine(self.engine.stats())
     }
@@ -324,6 +328,6 @@ impl Drop for Writer {
 
 impl fmt::Debug for Writer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Writer").field("config", &self.own.link.config).finish_non_exhaustive()
+        f.debug_struct("Writer").field("config", &self.config).finish_non_exhaustive()
     }
 }

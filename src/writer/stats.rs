@@ -1,9 +1,7 @@
 //! Plain numbers about a writer.
 
-use super::FeedHealth;
-use crate::Obstacle;
-use crate::api::{Fault, Verb};
 use crate::engine::{self, ByLevel, Histogram};
+use crate::pod::tracking::{Counters, FeedHealth, Link, Requests, WatchHealth};
 use std::time::Duration;
 
 /// A snapshot of a [`Writer`](super::Writer), with all its nodes, or of one [`Node`](super::Node).
@@ -48,6 +46,25 @@ pub struct Stats {
 }
 
 impl Stats {
+    /// All but the engine's figures.
+    pub(super) fn of(link: &Link) -> Self {
+        let Counters { pods, held, publishes, coalesced, suppressed, repairs, requests, watch } =
+            link.count();
+        let feeds = link.feeds.health(link.timeline.now());
+        Self {
+            pods,
+            held,
+            publishes,
+            coalesced,
+            suppressed,
+            repairs,
+            requests,
+            watch,
+            feeds,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn with_engine(self, engine: engine::Stats) -> Self {
         Self {
             // The engine is the last to drop a pod that is removed, and the first at a shutdown.
@@ -80,115 +97,4 @@ impl Stats {
         self.nodes_disconnected += usize::from(node.watch.is_some_and(|watch| !watch.connected));
         self.feeds.extend(node.feeds);
     }
-}
-
-/// Requests about single pods, by outcome.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Requests {
-    /// Applies that succeeded.
-    pub applied: u64,
-    /// Guarded patches that succeeded.
-    pub patched: u64,
-    /// Reads that succeeded.
-    pub read: u64,
-    /// Deletes that succeeded.
-    pub deleted: u64,
-    /// Writes that found the pod changed.
-    pub conflicts: u64,
-    /// Writes that the server would not take.
-    pub refused: u64,
-    /// Requests that did not find the pod.
-    pub gone: u64,
-    /// Requests that lacked a permission.
-    pub not_permitted: u64,
-    /// Requests answered with 429.
-    pub throttled: u64,
-    /// Requests that failed in any other way.
-    pub failed: u64,
-}
-
-impl Requests {
-    /// Each outcome's name, for a metric's label, with its count.
-    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-        [
-            ("applied", self.applied),
-            ("patched", self.patched),
-            ("read", self.read),
-            ("deleted", self.deleted),
-            ("conflict", self.conflicts),
-            ("refused", self.refused),
-            ("gone", self.gone),
-            ("not_permitted", self.not_permitted),
-            ("throttled", self.throttled),
-            ("failed", self.failed),
-        ]
-        .into_iter()
-    }
-
-    /// All of them.
-    pub fn total(&self) -> u64 {
-        self.iter().map(|(_, count)| count).sum()
-    }
-
-    fn add(&mut self, other: &Self) {
-        // Taken apart, so that a new outcome cannot be left out here.
-        let Self {
-            applied,
-            patched,
-            read,
-            deleted,
-            conflicts,
-            refused,
-            gone,
-            not_permitted,
-            throttled,
-            failed,
-        } = self;
-        let ours = [
-            applied,
-            patched,
-            read,
-            deleted,
-            conflicts,
-            refused,
-            gone,
-            not_permitted,
-            throttled,
-            failed,
-        ];
-        ours.into_iter().zip(other.iter()).for_each(|(count, (_, more))| *count += more);
-    }
-
-    pub(super) fn record(&mut self, verb: Verb, fault: Option<&Fault>) {
-        *match (verb, fault) {
-            (Verb::Apply, None) => &mut self.applied,
-            (Verb::MergePatch | Verb::JsonPatch, None) => &mut self.patched,
-            (Verb::Delete, None) => &mut self.deleted,
-            (_, None) => &mut self.read,
-            (_, Some(Fault::Conflict)) => &mut self.conflicts,
-            (_, Some(Fault::Gone | Fault::Hidden)) => &mut self.gone,
-            (_, Some(Fault::Refused(_) | Fault::Denied(_) | Fault::Invalid(..))) => {
-                &mut self.refused
-            }
-            (_, Some(Fault::UnknownFields(..) | Fault::CannotApply)) => &mut self.refused,
-            (_, Some(Fault::Obstacle(Obstacle::NotPermitted { .. }))) => &mut self.not_permitted,
-            (_, Some(Fault::Obstacle(Obstacle::Throttled { .. }))) => &mut self.throttled,
-            (_, Some(Fault::Obstacle(_) | Fault::PodObstacle(_))) => &mut self.failed,
-        } += 1;
-    }
-}
-
-/// The state of the writer's own list and watch.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct WatchHealth {
-    /// Whether a watch is open now.
-    pub connected: bool,
-    /// Lists that succeeded. No status is written before the first.
-    pub lists: u64,
-    /// Lists and watches that failed or went silent.
-    pub failures: u64,
-    /// The latest failure, until a watch is open again.
-    pub last_error: Option<Obstacle>,
 }

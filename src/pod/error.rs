@@ -1,0 +1,83 @@
+//! Why a call failed, or a status is not stored.
+
+use super::event::write_about;
+use super::machine::PodId;
+use crate::{Obstacle, Refusal, engine};
+use std::fmt;
+
+/// Why a pod was not tracked, or a status not stored.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The pod cannot be tracked.
+    #[error("the pod's {field} is missing or not valid; pass the pod as the API server gave it")]
+    #[non_exhaustive]
+    InvalidPod {
+        /// The field at fault.
+        field: &'static str,
+    },
+    /// The pod is bound to a node that this writer, or this node of it, does not serve.
+    #[error("the pod is on node {node:?}; add that node, or use a writer or a feed for it")]
+    #[non_exhaustive]
+    OtherNode {
+        /// The pod's node.
+        node: String,
+    },
+    /// This status will not be stored. A later one can be.
+    #[error("status refused: {0}")]
+    Refused(Refusal),
+    /// The pod was deleted or replaced.
+    #[error("the pod is gone; stop running it")]
+    Gone,
+    /// The pod was [forgotten](crate::PodHandle::forget).
+    #[error("the pod was forgotten; track it again to publish")]
+    Forgotten,
+    /// The writer was shut down or dropped, or the pod's node was shut down.
+    #[error("the writer is shut down")]
+    ShutDown,
+    /// The status is not stored yet, with what was last in its way, if anything but its turn.
+    #[error("not stored yet{}", .0.as_ref().map(|obstacle| format!(": {obstacle}")).unwrap_or_default())]
+    Pending(Option<Obstacle>),
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl Error {
+    pub(crate) fn from_engine(error: engine::Error) -> Self {
+        let obstacle = |cause: engine::Cause| {
+            cause.downcast_ref().cloned().unwrap_or_else(|| Obstacle::unavailable(cause))
+        };
+        match error {
+            engine::Error::Refused(cause) => match cause.downcast_ref::<Refusal>() {
+                Some(refusal) => Self::Refused(refusal.clone()),
+                None => Self::Pending(Some(obstacle(cause))),
+            },
+            engine::Error::Gone(_) => Self::Gone,
+            engine::Error::Removed => Self::Forgotten,
+            engine::Error::ShutDown => Self::ShutDown,
+            engine::Error::Pending(cause) => Self::Pending(cause.map(obstacle)),
+        }
+    }
+}
+
+/// A pod whose latest status is not stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unconfirmed {
+    /// The pod.
+    pub pod: PodId,
+    /// Its node, if that was [added](crate::Writer::add_node) to the writer.
+    pub node: Option<String>,
+    /// Why not.
+    pub error: Error,
+}
+
+impl fmt::Display for Unconfirmed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_about(f, &self.pod, self.node.as_deref(), &self.error)
+    }
+}

@@ -1,0 +1,69 @@
+//! Says why one pod's status is not on the server yet.
+
+use super::PodHandle;
+use crate::{Error, Level, engine::Delay};
+use std::{fmt, time::Duration};
+
+/// Where a pod's latest status stands. See [`PodHandle::explain`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// As from [`PodHandle::confirmed`]: `None` if the status is stored, and else the last thing
+    /// that went wrong.
+    pub error: Option<Error>,
+    /// The level at which the pod waits, if it does.
+    pub level: Option<Level>,
+    /// What it waits for. [`Delay::Held`] is the first list of its node. [`Delay::Deferred`] is the
+    /// watch, a mirror pod, or a first status to send the start time with.
+    pub delay: Option<Delay>,
+    /// How long ago the writer last heard from the server about this pod, or from its own watch of
+    /// the pod's node. `None` if it has no copy of the pod.
+    pub view_age: Option<Duration>,
+}
+
+impl Explanation {
+    pub(super) fn of(handle: &PodHandle) -> Self {
+        let (level, delay) = handle.slot.delay().unzip();
+        Self { error: handle.confirmed().err(), level, delay, view_age: view_age(handle) }
+    }
+}
+
+fn view_age(handle: &PodHandle) -> Option<Duration> {
+    let pod = handle.slot.pod();
+    let view = pod.known.load().view.clone()?;
+    let shown = handle.index.upgrade().and_then(|index| index.last_shown(&view.uid));
+    let is_watched =
+        pod.link.watched_node().is_some_and(|node| view.spec.node_name.as_deref() == Some(node));
+    let watched = is_watched.then(|| pod.link.watch_heard.get());
+    let heard = pod.answered.get().max(shown.max(watched).unwrap_or_default());
+    Some(pod.link.timeline.now().saturating_sub(heard.into()))
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.error {
+            Some(error) => write!(f, "{error}")?,
+            None => f.write_str("stored")?,
+        }
+        if let Some((level, delay)) = self.level.zip(self.delay) {
+            write!(f, "; at level {}, it waits for {}", level.name(), awaited(delay))?;
+        }
+        match self.view_age {
+            Some(age) => write!(f, "; the server's copy is {:.1} s old", age.as_secs_f64()),
+            None => f.write_str("; the server's copy is not known"),
+        }
+    }
+}
+
+fn awaited(delay: Delay) -> &'static str {
+    match delay {
+        Delay::InFlight => "an answer",
+        Delay::Budget => "its turn in the budget",
+        Delay::MaxInFlight => "a place in flight",
+        Delay::Backoff => "its backoff",
+        Delay::Paused => "the end of a pause",
+        Delay::Outage => "the end of an outage",
+        Delay::Held => "the first list",
+        Delay::Deferred => "the watch, a mirror or a first status",
+    }
+}

@@ -1,0 +1,431 @@
+//! A tracked pod as the agent sees it. This file is the interface, and `calls` does the work.
+
+mod calls;
+mod explain;
+mod ticket;
+
+pub use explain::Explanation;
+pub use ticket::Ticket;
+
+use super::admit::{Accepted, Amendment};
+use super::compose::HeldPhase;
+use super::model::{ProbeKind, RESIZE_IN_PROGRESS, RESIZE_PENDING, Refusal, Report, new_condition};
+use super::tracking::{Index, PodSlot, Removal};
+use super::{Error, PodId};
+use calls::Calls;
+use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use std::sync::{Arc, Weak};
+use std::{cell::RefCell, fmt};
+
+/// Publishes one pod's status. Clones share the pod, and dropping one changes nothing.
+///
+/// The calls that change the status return at once, from any thread, and take no lock. One makes a
+/// second pass only if another call on the same pod came between.
+///
+/// ```
+/// # use podstatus::k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+/// # async fn run(writer: podstatus::Writer, pod: Pod, [running, exited]: [ContainerStatus; 2]) -> Result<(), podstatus::Error> {
+/// let handle = writer.track(&pod)?;
+/// handle.report([running])?;
+/// handle.set_container_ready("containerd://5f3a", true);
+/// handle.report([exited])?;
+/// handle.finish().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct PodHandle {
+    slot: PodSlot,
+    /// Weak, so that a handle that outlives the writer keeps no other pod alive.
+    index: Weak<Index>,
+    mirror: Option<Arc<FoundByMirror>>,
+}
+
+/// The mirror by which a static pod's handle was found.
+#[derive(Debug)]
+pub(super) struct FoundByMirror {
+    uid: Box<str>,
+    was_deleting: bool,
+}
+
+/// Why a resize has not begun. See [`PodHandle::set_resize_pending`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ResizePending {
+    /// The node has no room for it now.
+    Deferred,
+    /// The node will never have room for it.
+    Infeasible,
+}
+
+impl PodHandle {
+    pub(crate) fn new(slot: PodSlot, index: Weak<Index>) -> Self {
+        Self { slot, index, mirror: None }
+    }
+
+    /// The pod's namespace, name and UID.
+    pub fn id(&self) -> &PodId {
+        &self.slot.pod().identity.id
+    }
+
+    /// The pod's node, as its spec or the writer names it.
+    pub fn node(&self) -> Option<&str> {
+        Some(&*self.slot.pod().node).filter(|node| !node.is_empty())
+    }
+
+    /// Says what the runtime sees, and leaves the rest to the writer.
+    ///
+    /// It combines the containers with those of earlier reports, the probes' results and the
+    /// server's copy, and derives the phase, the conditions and `observedGeneration` as the kubelet
+    /// does. A container or field that a report leaves out keeps its last value. A container that
+    /// it names is replaced whole.
+    ///
+    /// Give each container's name, image, state, ID and restart count. A running container is
+    /// started and ready unless its spec has such a probe or the report says `started: false`.
+    /// With a probe, [`set_container_started`] and
+    /// [`set_container_ready`] decide, until it runs anew; failing those, `started` and `ready` in
+    /// the report do, and failing those, the server's copy.
+    ///
+    /// ```
+    /// # use podstatus::k8s_openapi::api::core::v1::ContainerStatus;
+    /// # fn run(handle: podstatus::PodHandle, [running, exited]: [ContainerStatus; 2]) -> Result<(), podstatus::Error> {
+    /// use podstatus::status::{Report, Sandbox};
+    ///
+    /// handle.report(Report::new([running]).sandbox(Sandbox::Ready).pod_ips(["10.244.0.7"]))?;
+    /// handle.report([exited])?;
+    /// handle.finish();
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`publish`](Self::publish). A derived phase is never refused: a terminal one stands.
+    ///
+    /// [`set_container_started`]: Self::set_container_started
+    /// [`set_container_ready`]: Self::set_container_ready
+    pub fn report(&self, seen: impl Into<Report>) -> Result<Ticket, Error> {
+        let Report { status, sandbox } = seen.into();
+        let foreign = self.calls().settings().options.ownership.foreign_conditions(&status);
+        let given = self.calls().prepare(status);
+        self.calls().call_or_doubt(
+            |accepted, pod| Ok(accepted.report(&given, sandbox, pod)?.noting_foreign(&foreign)),
+            |accepted, why, pod| accepted.doubting_part(&given, why, pod),
+        )
+    }
+
+    /// Has `status` written, in place of any that is still waiting.
+    ///
+    /// Give the whole status each time. A container, the IPs or the phase keep their last value if
+    /// left out, as does the reason of a terminal phase; most other fields are cleared. The writer
+    /// stamps the transition times, and derives nothing: for that, use [`report`](Self::report).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] if it may not follow the previous status, which then stands, but no
+    /// readier than the refused one. Or the pod is gone or forgotten, or the writer shut down.
+    pub fn publish(&self, status: PodStatus) -> Result<Ticket, Error> {
+        self.calls().call_with_status(status, Accepted::publish)
+    }
+
+    /// Changes a part of the status, and loses no call that comes between the read and the write.
+    ///
+    /// `edit` gets what [`status`](Self::status) returns. Only what it changes is taken, so the
+    /// rest stays as it is even if the server's copy has not been read yet. It runs again if
+    /// another call on this pod came between, so it should do nothing but edit, and must not call
+    /// this handle. A container cannot be removed. After [`report`](Self::report), the phase and
+    /// the conditions follow from the edited containers.
+    ///
+    /// ```
+    /// # fn run(handle: podstatus::PodHandle) -> Result<(), podstatus::Error> {
+    /// handle.update(|status| status.message = Some("pulling the image".into()))?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`publish`](Self::publish) and [`set_condition`](Self::set_condition).
+    pub fn update(&self, edit: impl FnMut(&mut PodStatus)) -> Result<Ticket, Error> {
+        let edit = RefCell::new(edit);
+        let amendment = RefCell::new(Amendment::default());
+        self.calls().call_or_doubt(
+            |accepted, pod| {
+                // If this is later than `accepted`, the call makes another pass anyway.
+                let before = self.status();
+                let mut after = before.clone();
+                edit.borrow_mut()(&mut after);
+                amendment.replace(Amendment::between(&before, after));
+                accepted.amend(&amendment.borrow(), &self.calls().settings().options.ownership, pod)
+            },
+            |accepted, why, pod| accepted.doubting(&amendment.borrow().changes, why, pod),
+        )
+    }
+
+    /// Sets one condition. The writer stamps its transition time.
+    ///
+    /// It stands through later reports, and through publishes that leave it out, unless it is
+    /// Initialized, Ready or ContainersReady.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] if the condition is not [the writer's own](crate::Config::own_condition),
+    /// or is one of those three and is derived from reports. Otherwise as [`publish`](Self::publish).
+    pub fn set_condition(&self, condition: PodCondition) -> Result<Ticket, Error> {
+        self.calls().amend(&Amendment::setting(condition))
+    }
+
+    /// Removes one condition, whoever wrote it.
+    ///
+    /// # Errors
+    ///
+    /// As [`set_condition`](Self::set_condition).
+    pub fn remove_condition(&self, type_: &str) -> Result<Ticket, Error> {
+        self.calls().amend(&Amendment::removing(type_))
+    }
+
+    /// Sets PodResizePending, for the resize that the pod's `generation` asks for.
+    ///
+    /// # Errors
+    ///
+    /// As [`publish`](Self::publish).
+    pub fn set_resize_pending(
+        &self,
+        generation: i64,
+        why: ResizePending,
+        message: &str,
+    ) -> Result<Ticket, Error> {
+        let reason = match why {
+            ResizePending::Deferred => "Deferred",
+            ResizePending::Infeasible => "Infeasible",
+        };
+        self.set_resize(RESIZE_PENDING, generation, Some(reason), Some(message))
+    }
+
+    /// Sets PodResizeInProgress, for the resize that the pod's `generation` asks for. `error` is
+    /// why the last attempt failed, if it did.
+    ///
+    /// # Errors
+    ///
+    /// As [`publish`](Self::publish).
+    pub fn set_resize_in_progress(
+        &self,
+        generation: i64,
+        error: Option<&str>,
+    ) -> Result<Ticket, Error> {
+        self.set_resize(RESIZE_IN_PROGRESS, generation, error.map(|_| "Error"), error)
+    }
+
+    /// Removes PodResizePending.
+    ///
+    /// # Errors
+    ///
+    /// As [`publish`](Self::publish).
+    pub fn clear_resize_pending(&self) -> Result<Ticket, Error> {
+        self.remove_condition(RESIZE_PENDING)
+    }
+
+    /// Removes PodResizeInProgress.
+    ///
+    /// # Errors
+    ///
+    /// As [`publish`](Self::publish).
+    pub fn clear_resize_in_progress(&self) -> Result<Ticket, Error> {
+        self.remove_condition(RESIZE_IN_PROGRESS)
+    }
+
+    /// Records a readiness probe's result, and works out Ready and ContainersReady again.
+    ///
+    /// A result for an ID that the status does not have, such as an earlier container's, is dropped.
+    /// After a [`report`](Self::report), it is kept until the next one, which may bring that ID.
+    pub fn set_container_ready(&self, container_id: &str, ready: bool) -> Ticket {
+        self.calls().probe(container_id, ProbeKind::Readiness, ready)
+    }
+
+    /// Records a startup probe's result. It sets `started`, and only after a
+    /// [`report`](Self::report) anything that follows from that.
+    pub fn set_container_started(&self, container_id: &str, started: bool) -> Ticket {
+        self.calls().probe(container_id, ProbeKind::Startup, started)
+    }
+
+    /// Fixes the outcome as Failed, as for a deadline. For the node's own doing, see
+    /// [`evict`](Self::evict).
+    ///
+    /// Later publishes update the containers, but not the phase, reason or message. The phase is
+    /// held back until no container is running, or until [`finish`](Self::finish).
+    ///
+    /// # Errors
+    ///
+    /// As [`publish`](Self::publish): it is refused if the pod has succeeded.
+    pub fn fail(&self, reason: &str, message: &str) -> Result<Ticket, Error> {
+        self.calls().call(|accepted, pod| Ok(accepted.fail(reason, message, pod)?))
+    }
+
+    /// As [`fail`](Self::fail), where the node is to blame and not the pod: it is short of
+    /// resources, is shutting down, or needs the room. The kubelet's reasons for those are
+    /// `Evicted`, `Terminated` and `Preempting`.
+    ///
+    /// The terminal write carries the condition DisruptionTarget, which a Job's `podFailurePolicy`
+    /// can go by. Call this before stopping the containers, so that their exits cannot end the pod
+    /// first.
+    ///
+    /// # Errors
+    ///
+    /// As `fail`.
+    pub fn evict(&self, reason: &str, message: &str) -> Result<Ticket, Error> {
+        self.calls().call(|accepted, pod| Ok(accepted.evict(reason, message, pod)?))
+    }
+
+    /// The terminal phase that is held back, if one is. It is written once no container is
+    /// reported as running, or at [`finish`](Self::finish).
+    pub fn held_phase(&self) -> Option<HeldPhase> {
+        self.calls().outlook().held
+    }
+
+    /// The sidecars that keep the pod from ending, in the order in which to stop them.
+    ///
+    /// It is empty while any other init or regular container runs, or is still to run.
+    pub fn sidecars_to_stop(&self) -> Vec<String> {
+        self.calls().outlook().idle_sidecars
+    }
+
+    /// Says that nothing of the pod runs any more.
+    ///
+    /// [Report](Self::report) the containers' exits first: they then decide the phase, whatever the
+    /// restart policy. Otherwise a phase that is not terminal becomes Failed, and containers with no
+    /// reported end get exit code 137, or 0 in a pod that has succeeded.
+    ///
+    /// If the pod is being deleted, now or later, the writer completes the deletion. The ticket
+    /// waits for a deletion that is due already.
+    pub fn finish(&self) -> Ticket {
+        if self.stands_for_a_lost_mirror() {
+            return self.ticket_for_nothing();
+        }
+        self.calls().call(|accepted, pod| Ok(accepted.finish(pod))).unwrap_or_else(Ticket::failed)
+    }
+
+    /// [`publish`](Self::publish) and [`finish`](Self::finish) in one step, and so in one write.
+    ///
+    /// # Errors
+    ///
+    /// As `publish`. If the status is refused, the pod is still finished, with the previous one.
+    /// A terminal phase that another client has set is no error: it stands beside these exits.
+    pub fn finish_with(&self, status: PodStatus) -> Result<Ticket, Error> {
+        if self.stands_for_a_lost_mirror() {
+            return Err(Refusal::OnlyTheMirrorEnds.into());
+        }
+        self.calls()
+            .call_with_status(status, Accepted::finish_with)
+            .inspect_err(|_| drop(self.finish()))
+    }
+
+    /// Has the status written once more, even if the server is thought to hold it.
+    pub fn force(&self) -> Ticket {
+        self.calls()
+            .call(|accepted, _| Ok(accepted.clone().forced()))
+            .unwrap_or_else(Ticket::failed)
+    }
+
+    /// Stops tracking the pod, and drops what is not written yet. It can be tracked again.
+    pub fn forget(&self) {
+        if self.stands_for_a_lost_mirror() {
+            return;
+        }
+        if let Some(index) = self.index.upgrade() {
+            index.remove(&self.slot, Removal::Forgotten);
+        }
+    }
+
+    /// The accepted status, written or not, with a terminal phase that is held back shown. Before
+    /// the first publish it is the server's. Conditions and fields of other owners are left out.
+    pub fn status(&self) -> PodStatus {
+        self.calls().status()
+    }
+
+    /// False once the pod is gone or forgotten, or the writer has stopped.
+    pub fn is_tracked(&self) -> bool {
+        self.slot.pod().removal.get().is_none() && self.slot.is_registered()
+    }
+
+    /// Whether the server holds all of the latest status that may be sent.
+    ///
+    /// # Errors
+    ///
+    /// Why it does not: [`Error::Pending`], with the last obstacle, while the writer keeps trying;
+    /// or what a ticket would say.
+    pub fn confirmed(&self) -> Result<(), Error> {
+        self.slot.confirmed().map_err(|error| self.slot.pod().explain(error))
+    }
+
+    /// Why the latest status is not on the server yet, for a log line or a debugging page.
+    ///
+    /// It takes short locks, and makes no request. The fields are read one after the other.
+    pub fn explain(&self) -> Explanation {
+        Explanation::of(self)
+    }
+
+    /// Whether this is a [static pod](crate::Writer::track_static), even if it was found by its
+    /// mirror. A mirror's deletion is no reason to stop it.
+    ///
+    /// On a handle that was found by a mirror which is going or gone, [`finish`](Self::finish) and
+    /// [`forget`](Self::forget) are taken to be about that mirror, and do nothing. The agent must
+    /// still not start or stop containers for the mirror.
+    pub fn is_static(&self) -> bool {
+        self.slot.pod().identity.is_static
+    }
+
+    /// Notes the UID that led to this handle, and whether that pod was being deleted.
+    pub(crate) fn found_by(self, uid: &str, was_deleting: bool) -> Self {
+        let is_a_mirror = self.is_static() && uid != self.id().uid;
+        Self {
+            mirror: is_a_mirror.then(|| Arc::new(FoundByMirror { uid: uid.into(), was_deleting })),
+            ..self
+        }
+    }
+
+    pub(crate) fn found_by_pod(self, Pod { metadata, .. }: &Pod) -> Self {
+        match &metadata.uid {
+            Some(uid) if !uid.is_empty() => {
+                self.found_by(uid, metadata.deletion_timestamp.is_some())
+            }
+            _ => self,
+        }
+    }
+
+    fn stands_for_a_lost_mirror(&self) -> bool {
+        self.mirror.as_ref().is_some_and(|mirror| {
+            let known = self.slot.pod().known.load();
+            let lives =
+                known.view.as_ref().is_some_and(|view| *view.uid == *mirror.uid && !view.deleting);
+            mirror.was_deleting || !lives
+        })
+    }
+
+    fn ticket_for_nothing(&self) -> Ticket {
+        Ticket(Ok(self.slot.ticket(self.slot.stored_version())))
+    }
+
+    fn set_resize(
+        &self,
+        type_: &str,
+        generation: i64,
+        reason: Option<&str>,
+        message: Option<&str>,
+    ) -> Result<Ticket, Error> {
+        let mut condition = new_condition(type_, true, reason, message.map(str::to_owned));
+        condition.observed_generation = Some(generation);
+        condition.last_probe_time = Some(Time(self.calls().settings().now()));
+        self.set_condition(condition)
+    }
+
+    fn calls(&self) -> Calls<'_> {
+        Calls(&self.slot)
+    }
+}
+
+impl fmt::Debug for PodHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PodHandle").field(self.id()).finish()
+    }
+}

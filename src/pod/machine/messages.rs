@@ -1,0 +1,114 @@
+//! What goes in and out of the state machine.
+
+use super::draft::Draft;
+use crate::api::{Fault, Obstacle, Verb, View};
+use crate::pod::compose::HeldPhase;
+use crate::pod::model::{Change, Refusal};
+use std::{sync::Arc, time::Duration};
+
+/// How a turn begins.
+pub(crate) enum Next {
+    Send(Request),
+    /// It needs no request.
+    Done(Conclusion),
+}
+
+pub(crate) enum Request {
+    Get {
+        namespace: String,
+        name: String,
+    },
+    /// As `Get`, by a list. A node may make one whether or not the pod exists.
+    Find {
+        namespace: String,
+        name: String,
+        node: Option<String>,
+    },
+    Write {
+        verb: Verb,
+        onto: Arc<View>,
+        body: Vec<u8>,
+        draft: Box<Draft>,
+    },
+    Delete(Arc<View>),
+}
+
+pub(crate) enum Answer {
+    Read(Result<View, Fault>),
+    /// With the parts of the request that are needed again.
+    Written {
+        verb: Verb,
+        onto: Arc<View>,
+        draft: Box<Draft>,
+        result: Result<View, Fault>,
+    },
+    /// Whether the pod is gone, and not held by a finalizer.
+    Deleted(Result<bool, Fault>),
+}
+
+/// How a turn ends.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Conclusion {
+    /// The server holds all that may be sent.
+    Stored,
+    Refused(Refusal),
+    /// The pod needs another turn.
+    Again,
+    /// Until this time, or until something is published or shown.
+    Wait(Option<Duration>),
+    /// The server may be down.
+    Failed(Obstacle),
+    /// The server is up, and the trouble is this pod's.
+    FailedAlone(Obstacle),
+    /// Someone else deleted or replaced the pod.
+    Gone,
+    /// Our delete went through. `stored`: so did the last status, before it.
+    Deleted {
+        stored: bool,
+    },
+}
+
+/// Something for the agent's events or for the statistics.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Notice {
+    Refused(Refusal),
+    NotPermitted(Obstacle),
+    Diverged,
+    PhaseHeld(HeldPhase),
+    PhaseReleased,
+    OnlySidecarsRun(Vec<String>),
+    ConditionIgnored(String),
+    /// The server knows `observedGeneration`, and has it switched off.
+    GenerationDropped,
+    /// This many calls were replaced by a later one before their turn.
+    Coalesced(u64),
+    /// A call needed no request.
+    Suppressed,
+    /// A write was made that no call caused.
+    Repaired,
+}
+
+/// What a watch's report that the server's pod is gone means for the tracked one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Vanished {
+    Gone,
+    Deleted,
+    /// It stays tracked: it waits for another mirror, or its own turn will see it off.
+    Stays,
+}
+
+/// A pod that needs a turn.
+pub(crate) struct Due {
+    /// Set if the turn will write or delete.
+    pub(super) draft: Option<Box<Draft>>,
+    pub(super) ends: bool,
+}
+
+impl Due {
+    /// What the turn would change on the server, from which its urgency follows.
+    pub(crate) fn change(&self) -> Option<Change<'_>> {
+        let Draft { stored, wanted, .. } = self.draft.as_deref()?;
+        let change = Change::new(&stored.typed, &wanted.typed);
+        Some(change.acknowledging(stored.typed.start_time.is_none()).or_ending(self.ends))
+    }
+}

@@ -1,0 +1,226 @@
+//! The end of a turn: what each answer does to the state.
+
+use super::deletion::Deletion;
+use super::draft::Draft;
+use super::inputs::Inputs;
+use super::messages::{Answer, Conclusion, Notice};
+use super::state::{PodState, Turn};
+use crate::api::{Fault, Obstacle, Verb, View};
+use crate::object::{AfterConflict, Moment, Origin};
+use k8s_openapi::api::core::v1::PodStatus;
+use serde_json::Value;
+
+pub(super) struct Tell<'a> {
+    pub(super) state: &'a mut PodState,
+    pub(super) inputs: &'a Inputs<'a>,
+    pub(super) notices: &'a mut Vec<Notice>,
+    /// When the request was made, and when its answer came.
+    pub(super) asked: Moment,
+    pub(super) moment: Moment,
+}
+
+impl Tell<'_> {
+    pub(super) fn conclude(mut self, answer: Answer) -> Conclusion {
+        match answer {
+            Answer::Read(result) => self.on_read(result),
+            Answer::Written { verb, draft, result: Ok(view), .. } => {
+                let stored = self.learn_from_write(verb, view);
+                self.on_stored(verb, &draft, stored)
+            }
+            Answer::Written { onto, draft, result: Err(fault), .. } => {
+                self.on_not_stored(fault, &onto, &draft)
+            }
+            Answer::Deleted(result) => self.on_delete(result),
+        }
+    }
+
+    /// Returns the status that the write left.
+    fn learn_from_write(&mut self, verb: Verb, mut view: View) -> PodStatus {
+        let (state, version) = (&mut *self.state, view.version.clone());
+        let copy = &state.copy.server;
+        let stored = match copy.get() {
+            // The watch showed this write first, so it is parsed already.
+            Some(shown) if copy.is_at(&version) && !copy.was_known_before(self.asked) => {
+                shown.status.typed()
+            }
+            _ => view.status.parse(),
+        };
+        state.show(view, Origin::Answer(self.asked), self.moment);
+        if !state.copy.server.is_at(&version) {
+            // A later version may have undone this write, and so looked like no change.
+            state.note_news();
+        } else if self.inputs.options.guard_the_version_of(verb) {
+            // The write was made on the version before, so it is all that has happened.
+            state.turn = Turn::InFlight { asked: self.asked, has_news: false };
+        }
+        stored.unwrap_or_default()
+    }
+
+    fn on_read(&mut self, result: Result<View, Fault>) -> Conclusion {
+        let pod = self.inputs.pod;
+        let is_ours =
+            |view: &View| if pod.is_static { view.is_mirror } else { view.uid == pod.id.uid };
+        match result {
+            Ok(view) if is_ours(&view) => {
+                self.state.show(view, Origin::Answer(self.asked), self.moment);
+                self.state.mirror.read_found_one();
+                // If a feed overtook the read with another status, the read was in vain.
+                if self.state.copy.view().is_some() && self.state.copy.json().is_none() {
+                    self.state.dealings.attempts.conflicts.add();
+                    return self.again_unless_contended();
+                }
+                Conclusion::Again
+            }
+            // A node may list only by node name, which a static pod's manifest need not give.
+            Err(Fault::Hidden) if !pod.is_static || self.state.node(self.inputs).is_some() => {
+                self.state.copy.reads_by_list = true;
+                Conclusion::Again
+            }
+            Ok(_) | Err(Fault::Gone | Fault::Hidden) if pod.is_static => {
+                // A mirror that the watch showed during the read is newer than the read.
+                if self.state.copy.view().is_none()
+                    || self.state.copy.server.was_known_before(self.asked)
+                {
+                    self.state
+                        .mirror
+                        .read_found_none(self.state.copy.view().map(|view| view.uid.as_str()));
+                    self.state.lose_mirror();
+                }
+                Conclusion::Again
+            }
+            Ok(_) | Err(Fault::Gone) => Conclusion::Gone,
+            Err(fault) => self.failed(fault),
+        }
+    }
+
+    fn on_stored(&mut self, verb: Verb, draft: &Draft, stored: PodStatus) -> Conclusion {
+        let wanted = &draft.wanted;
+        let stored = wanted.counterpart_in(stored, &self.inputs.options.ownership);
+        let differs = !stored.means_the_same_as(wanted);
+        self.state.forced_done = self.inputs.accepted.forced;
+        self.state.dealings.attempts.stored(verb, draft);
+        if verb == Verb::Apply && differs && stored.meaning().exceeds(wanted.meaning()) {
+            // Another manager owns what is left over, and only a patch removes that.
+            self.state
+                .dealings
+                .agreement
+                .on_times(&wanted.typed, draft.composed_from(self.inputs.accepted));
+            self.state.dealings.attempts.rule_out_apply();
+            return Conclusion::Again;
+        }
+        if draft.is_interim && !differs {
+            self.state
+                .dealings
+                .agreement
+                .on_times(&wanted.typed, draft.composed_from(self.inputs.accepted));
+            return Conclusion::Again;
+        }
+        self.notices.extend(
+            self.state.dealings.agreement.covers(self.inputs.accepted).then_some(Notice::Repaired),
+        );
+        self.state.agree(draft, self.inputs);
+        let divergence = differs.then(|| (wanted.digest(), stored.digest()));
+        let begins_to_diverge = self.state.dealings.agreement.set_divergence(divergence);
+        let has_generation = |status: Value| status["observedGeneration"].as_i64() > Some(0);
+        if differs && has_generation(wanted.json()) && !has_generation(stored.json()) {
+            self.notices.push(Notice::GenerationDropped);
+        } else if begins_to_diverge {
+            self.notices.push(Notice::Diverged);
+        }
+        // The next turn sends the delete or the status that an interim one led to, or says
+        // what was refused.
+        let deletes = self
+            .state
+            .copy
+            .view()
+            .is_some_and(|view| self.state.dealings.deletion.is_due(view, self.inputs));
+        let is_done = !deletes && !draft.is_interim && draft.refusal.is_none();
+        if is_done { Conclusion::Stored } else { Conclusion::Again }
+    }
+
+    fn on_not_stored(&mut self, fault: Fault, onto: &View, draft: &Draft) -> Conclusion {
+        if !fault.leaves_outcome_open() {
+            self.state.dealings.attempts.unanswered.not_stored();
+        }
+        match fault {
+            Fault::Conflict => {
+                match self.state.dealings.attempts.conflicts.add() {
+                    AfterConflict::AwaitWatch if self.state.copy.server.is_at(&onto.version) => {
+                        self.state.copy.server.await_watch(self.inputs.now);
+                    }
+                    AfterConflict::AwaitWatch | AfterConflict::Patch => {}
+                    AfterConflict::Read => self.state.copy.server.demand_read(),
+                }
+                self.again_unless_contended()
+            }
+            Fault::CannotApply => {
+                self.state.dealings.attempts.rule_out_apply();
+                Conclusion::Again
+            }
+            // The next turn's inputs name these fields, and its draft leaves them out.
+            Fault::UnknownFields(..) => Conclusion::Again,
+            // The next turn finds the refusal, and tries a part of the status or fails the tickets.
+            Fault::Refused(refusal) | Fault::Denied(refusal) | Fault::Invalid(_, refusal) => {
+                self.state.forced_done = self.inputs.accepted.forced;
+                self.state.dealings.attempts.start_afresh();
+                self.state.tell_of(&refusal, self.notices);
+                self.state.dealings.refusals.add(draft.wanted.digest(), refusal, self.inputs.now);
+                Conclusion::Again
+            }
+            Fault::Gone if self.inputs.pod.is_static => self.on_mirror_missed(&onto.uid),
+            Fault::Gone => Conclusion::Gone,
+            fault => self.failed(fault),
+        }
+    }
+
+    fn on_mirror_missed(&mut self, uid: &str) -> Conclusion {
+        let after = self.state.mirror.missed(uid);
+        if after.looks_for_another && self.state.copy.view().is_some_and(|mirror| mirror.uid == uid)
+        {
+            self.state.lose_mirror();
+            self.state.copy.server.demand_read();
+        }
+        match after.backs_off {
+            true => Conclusion::FailedAlone(Obstacle::Denied {
+                message: "a read finds the mirror pod, and a write does not".to_owned(),
+            }),
+            false => Conclusion::Again,
+        }
+    }
+
+    fn on_delete(&mut self, result: Result<bool, Fault>) -> Conclusion {
+        match result {
+            Ok(true) | Err(Fault::Gone) => {
+                return self.state.deleted(self.inputs.accepted.serial, self.inputs);
+            }
+            Ok(false) => self.state.dealings.deletion.held(),
+            Err(ref fault) if fault.leaves_outcome_open() => {}
+            Err(_) => self.state.dealings.deletion.turned_away(),
+        }
+        match (self.state.dealings.deletion, result) {
+            (Deletion::SeenToGo { serial }, _) => self.state.deleted(serial, self.inputs),
+            (_, Ok(_)) => Conclusion::Again,
+            (_, Err(fault)) => self.failed(fault),
+        }
+    }
+
+    fn again_unless_contended(&self) -> Conclusion {
+        match self.state.dealings.attempts.conflicts.call_for_a_backoff() {
+            true => Conclusion::FailedAlone(Obstacle::Contended),
+            false => Conclusion::Again,
+        }
+    }
+
+    fn failed(&mut self, fault: Fault) -> Conclusion {
+        if let Fault::PodObstacle(obstacle) = fault {
+            return Conclusion::FailedAlone(obstacle);
+        }
+        let obstacle = fault.into_obstacle();
+        if matches!(obstacle, Obstacle::NotPermitted { .. })
+            && self.state.dealings.attempts.missing_permission_is_news()
+        {
+            self.notices.push(Notice::NotPermitted(obstacle.clone()));
+        }
+        Conclusion::Failed(obstacle)
+    }
+}

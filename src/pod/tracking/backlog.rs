@@ -1,0 +1,187 @@
+//! What one reader of a watch has yet to read: at most one event a pod, however slow it is.
+
+use crate::Obstacle;
+use crate::pod::PodId;
+use std::{collections::BTreeMap, sync::Arc};
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Waiting {
+    /// With the pod's JSON.
+    Changed(PodId, Arc<str>),
+    Gone(PodId),
+    Listed,
+    Trouble(Obstacle),
+}
+
+/// A pod that exists.
+struct Existing {
+    id: PodId,
+    version: Box<str>,
+    /// The key of its event in the queue.
+    queued_at: Option<u64>,
+    was_read: bool,
+    /// It has not been shown since the last list began.
+    is_missing: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    /// By UID.
+    pods: BTreeMap<Box<str>, Existing>,
+    queue: BTreeMap<u64, Waiting>,
+    last_key: u64,
+    listed_at: Option<u64>,
+    trouble_at: Option<u64>,
+    /// It has seen the present list from its beginning.
+    is_listing: bool,
+}
+
+impl Backlog {
+    pub(super) fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Waiting> {
+        let (_, waiting) = self.queue.pop_first()?;
+        if let Waiting::Changed(id, _) = &waiting
+            && let Some(known) = self.pods.get_mut(id.uid.as_str())
+        {
+            known.queued_at = None;
+            known.was_read = true;
+        }
+        Some(waiting)
+    }
+
+    pub(super) fn list_begins(&mut self) {
+        self.is_listing = true;
+        self.pods.values_mut().for_each(|known| known.is_missing = true);
+    }
+
+    /// A pod that changes again keeps its place, so that one that keeps changing is still read.
+    pub(super) fn changed(&mut self, id: &PodId, version: &str, json: &Arc<str>) {
+        if self.listed_at.is_some() && self.is_listing && !self.pods.contains_key(id.uid.as_str()) {
+            // It may have replaced a pod while the watch was broken. That one must go first.
+            let has_its_name =
+                |old: &&Existing| old.id.name == id.name && old.id.namespace == id.namespace;
+            let replaced = self.pods.values().find(has_its_name).map(|old| old.id.uid.clone());
+            replaced.iter().for_each(|uid| self.gone(uid));
+        }
+        let known = self.pods.entry(id.uid.as_str().into()).or_insert_with(|| Existing {
+            id: id.clone(),
+            version: Box::default(),
+            queued_at: None,
+            was_read: false,
+            is_missing: false,
+        });
+        known.is_missing = false;
+        if *known.version != *version {
+            known.version = version.into();
+            self.last_key += 1;
+            let key = *known.queued_at.get_or_insert(self.last_key);
+            self.queue.insert(key, Waiting::Changed(id.clone(), json.clone()));
+        }
+    }
+
+    pub(super) fn gone(&mut self, uid: &str) {
+        let Some(known) = self.pods.remove(uid) else { return };
+        if let Some(key) = known.queued_at {
+            self.queue.remove(&key);
+        }
+        if known.was_read {
+            self.push(Waiting::Gone(known.id));
+        }
+    }
+
+    pub(super) fn list_ends(&mut self) {
+        if !std::mem::take(&mut self.is_listing) {
+            return;
+        }
+        let missing = self.pods.iter().filter(|(_, known)| known.is_missing);
+        let missing: Vec<_> = missing.map(|(uid, _)| uid.clone()).collect();
+        missing.iter().for_each(|uid| self.gone(uid));
+        self.listed_at = Some(self.move_to_end(self.listed_at, Waiting::Listed));
+    }
+
+    pub(super) fn trouble(&mut self, obstacle: &Obstacle) {
+        self.trouble_at =
+            Some(self.move_to_end(self.trouble_at, Waiting::Trouble(obstacle.clone())));
+    }
+
+    fn move_to_end(&mut self, earlier: Option<u64>, waiting: Waiting) -> u64 {
+        earlier.iter().for_each(|key| _ = self.queue.remove(key));
+        self.push(waiting)
+    }
+
+    fn push(&mut self, waiting: Waiting) -> u64 {
+        self.last_key += 1;
+        self.queue.insert(self.last_key, waiting);
+        self.last_key
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(uid: &str) -> PodId {
+        PodId {
+            namespace: "ns".into(),
+            name: uid.trim_end_matches("-again").into(),
+            uid: uid.into(),
+        }
+    }
+
+    fn show(backlog: &mut Backlog, uid: &str, version: &str) {
+        backlog.changed(&id(uid), version, &version.into());
+    }
+
+    fn read(backlog: &mut Backlog) -> Vec<Waiting> {
+        std::iter::from_fn(|| backlog.pop()).collect()
+    }
+
+    #[test]
+    fn a_slow_reader_gets_the_latest_of_each_pod_and_nothing_of_those_that_came_and_went() {
+        let mut backlog = Backlog::default();
+        for round in 0..1000 {
+            let (version, brief) = (round.to_string(), format!("brief-{round}"));
+            backlog.list_begins();
+            ["a", &brief, "b"].iter().for_each(|uid| show(&mut backlog, uid, &version));
+            backlog.gone(&brief);
+            backlog.list_ends();
+        }
+        let latest = |uid| Waiting::Changed(id(uid), "999".into());
+        assert_eq!(read(&mut backlog), [latest("a"), latest("b"), Waiting::Listed]);
+    }
+
+    #[test]
+    fn a_list_repeats_no_version_and_retires_what_it_leaves_out() {
+        let mut backlog = Backlog::default();
+        ["a", "b"].iter().for_each(|uid| show(&mut backlog, uid, "1"));
+        read(&mut backlog);
+        backlog.list_begins();
+        show(&mut backlog, "a", "1");
+        backlog.list_ends();
+        assert_eq!(read(&mut backlog), [Waiting::Gone(id("b")), Waiting::Listed]);
+    }
+
+    #[test]
+    fn a_pod_that_was_replaced_between_two_lists_goes_before_its_successor_comes() {
+        let mut backlog = Backlog::default();
+        let mut list = |uid| {
+            backlog.list_begins();
+            show(&mut backlog, uid, "1");
+            backlog.list_ends();
+            read(&mut backlog)
+        };
+        list("a");
+        let successor = Waiting::Changed(id("a-again"), "1".into());
+        assert_eq!(list("a-again"), [Waiting::Gone(id("a")), successor, Waiting::Listed]);
+    }
+
+    #[test]
+    fn a_list_that_began_before_the_reader_came_is_not_taken_for_whole() {
+        let mut backlog = Backlog::default();
+        backlog.list_ends();
+        assert!(backlog.is_empty());
+    }
+}

@@ -1,0 +1,128 @@
+//! What is counted about the pods of one node.
+
+use crate::Obstacle;
+use crate::api::{Fault, Verb};
+
+/// `Stats` documents each.
+#[derive(Clone, Default)]
+pub(crate) struct Counters {
+    pub(crate) pods: usize,
+    pub(crate) held: usize,
+    pub(crate) publishes: u64,
+    pub(crate) coalesced: u64,
+    pub(crate) suppressed: u64,
+    pub(crate) repairs: u64,
+    pub(crate) requests: Requests,
+    pub(crate) watch: Option<WatchHealth>,
+}
+
+/// Requests about single pods, by outcome.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Requests {
+    /// Applies that succeeded.
+    pub applied: u64,
+    /// Guarded patches that succeeded.
+    pub patched: u64,
+    /// Reads that succeeded.
+    pub read: u64,
+    /// Deletes that succeeded.
+    pub deleted: u64,
+    /// Writes that found the pod changed.
+    pub conflicts: u64,
+    /// Writes that the server would not take.
+    pub refused: u64,
+    /// Requests that did not find the pod.
+    pub gone: u64,
+    /// Requests that lacked a permission.
+    pub not_permitted: u64,
+    /// Requests answered with 429.
+    pub throttled: u64,
+    /// Requests that failed in any other way.
+    pub failed: u64,
+}
+
+impl Requests {
+    /// Each outcome's name, for a metric's label, with its count.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        [
+            ("applied", self.applied),
+            ("patched", self.patched),
+            ("read", self.read),
+            ("deleted", self.deleted),
+            ("conflict", self.conflicts),
+            ("refused", self.refused),
+            ("gone", self.gone),
+            ("not_permitted", self.not_permitted),
+            ("throttled", self.throttled),
+            ("failed", self.failed),
+        ]
+        .into_iter()
+    }
+
+    /// All of them.
+    pub fn total(&self) -> u64 {
+        self.iter().map(|(_, count)| count).sum()
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        // Taken apart, so that a new outcome cannot be left out here.
+        let Self {
+            applied,
+            patched,
+            read,
+            deleted,
+            conflicts,
+            refused,
+            gone,
+            not_permitted,
+            throttled,
+            failed,
+        } = self;
+        let ours = [
+            applied,
+            patched,
+            read,
+            deleted,
+            conflicts,
+            refused,
+            gone,
+            not_permitted,
+            throttled,
+            failed,
+        ];
+        ours.into_iter().zip(other.iter()).for_each(|(count, (_, more))| *count += more);
+    }
+
+    pub(super) fn record(&mut self, verb: Verb, fault: Option<&Fault>) {
+        *match (verb, fault) {
+            (Verb::Apply, None) => &mut self.applied,
+            (Verb::MergePatch | Verb::JsonPatch, None) => &mut self.patched,
+            (Verb::Delete, None) => &mut self.deleted,
+            (_, None) => &mut self.read,
+            (_, Some(Fault::Conflict)) => &mut self.conflicts,
+            (_, Some(Fault::Gone | Fault::Hidden)) => &mut self.gone,
+            (_, Some(Fault::Refused(_) | Fault::Denied(_) | Fault::Invalid(..))) => {
+                &mut self.refused
+            }
+            (_, Some(Fault::UnknownFields(..) | Fault::CannotApply)) => &mut self.refused,
+            (_, Some(Fault::Obstacle(Obstacle::NotPermitted { .. }))) => &mut self.not_permitted,
+            (_, Some(Fault::Obstacle(Obstacle::Throttled { .. }))) => &mut self.throttled,
+            (_, Some(Fault::Obstacle(_) | Fault::PodObstacle(_))) => &mut self.failed,
+        } += 1;
+    }
+}
+
+/// The state of the writer's own list and watch.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct WatchHealth {
+    /// Whether a watch is open now.
+    pub connected: bool,
+    /// Lists that succeeded. No status is written before the first.
+    pub lists: u64,
+    /// Lists and watches that failed or went silent.
+    pub failures: u64,
+    /// The latest failure, until a watch is open again.
+    pub last_error: Option<Obstacle>,
+}

@@ -1,0 +1,129 @@
+//! Runs one turn of one pod: asks its state machine, sends the request, and tells it the answer.
+
+use super::index::Index;
+use super::restore::Before;
+use super::tracked::{PodKey, Removal};
+use crate::Obstacle;
+use crate::api::{Fault, Verb};
+use crate::engine::Outcome;
+use crate::pod::admit::Kept;
+use crate::pod::machine::{Answer, Conclusion, Inputs, Next, Notice, Request};
+use crate::pod::{Error, EventKind};
+use std::{sync::Arc, time::Duration};
+
+pub(crate) struct Driver(pub(crate) Arc<Index>);
+
+impl Driver {
+    pub(crate) async fn turn(&self, pod: &PodKey, kept: &Kept) -> Outcome {
+        let timeline = &pod.link.timeline;
+        let mut notices = Vec::new();
+
+        let accepted = kept.unpack();
+        let inputs = pod.inputs(&accepted, kept);
+        let next =
+            pod.with_state(|state| state.begin_turn(&inputs, timeline.moment(), &mut notices));
+        pass_on(pod, &mut notices);
+        let request = match next {
+            Next::Send(request) => request,
+            Next::Done(conclusion) => return self.outcome(pod, conclusion).without_request(),
+        };
+
+        let before = Before::request(pod);
+        let answer = send(pod, request).await;
+        before.check(&answer, pod, &self.0);
+
+        let inputs = Inputs { now: timeline.now(), ..inputs };
+        let (conclusion, has_news) = pod
+            .with_state(|state| state.end_turn(answer, &inputs, timeline.moment(), &mut notices));
+        pass_on(pod, &mut notices);
+        let outcome = self.outcome(pod, conclusion);
+        match has_news.then(|| pod.due_level(&inputs)).flatten() {
+            Some(level) => outcome.and_touch(level),
+            None => outcome,
+        }
+    }
+
+    fn outcome(&self, pod: &PodKey, conclusion: Conclusion) -> Outcome {
+        match conclusion {
+            Conclusion::Stored => Outcome::stored(),
+            Conclusion::Refused(refusal) => Outcome::refused(refusal),
+            Conclusion::Again => Outcome::deferred(Duration::ZERO),
+            Conclusion::Wait(None) => Outcome::deferred(Duration::MAX),
+            Conclusion::Wait(Some(until)) => {
+                Outcome::deferred(until.saturating_sub(pod.link.timeline.now()))
+            }
+            Conclusion::Failed(obstacle @ Obstacle::Throttled { retry_after }) => {
+                Outcome::throttled(retry_after, obstacle)
+            }
+            Conclusion::Failed(obstacle) => Outcome::failed(obstacle),
+            Conclusion::FailedAlone(obstacle) => Outcome::failed_alone(obstacle),
+            Conclusion::Gone => {
+                self.0.retire(pod, Removal::Gone);
+                Outcome::gone(Error::Gone)
+            }
+            Conclusion::Deleted { stored } => {
+                self.0.retire(pod, Removal::Deleted);
+                if stored {
+                    Outcome::stored_and_gone(Error::Gone)
+                } else {
+                    Outcome::gone(Error::Gone)
+                }
+            }
+        }
+    }
+}
+
+async fn send(pod: &PodKey, request: Request) -> Answer {
+    let link = &*pod.link;
+    match request {
+        Request::Get { namespace, name } => {
+            Answer::Read(counted(pod, Verb::Get, link.api.get(&namespace, &name).await))
+        }
+        Request::Find { namespace, name, node } => {
+            let found = link.api.find(&namespace, &name, node.as_deref()).await;
+            Answer::Read(counted(pod, Verb::Get, found))
+        }
+        Request::Write { verb, onto, body, draft } => {
+            let result = counted(pod, verb, link.api.write(verb, &onto, body).await);
+            let result =
+                result.map_err(|fault| link.learn_skew(&pod.node, fault, || draft.wanted_json()));
+            Answer::Written { verb, onto, draft, result }
+        }
+        Request::Delete(view) => {
+            Answer::Deleted(counted(pod, Verb::Delete, link.api.delete(&view).await))
+        }
+    }
+}
+
+fn counted<T>(pod: &PodKey, verb: Verb, result: Result<T, Fault>) -> Result<T, Fault> {
+    let (id, fault) = (&pod.identity.id, result.as_ref().err());
+    tracing::debug!(node = &*pod.node, pod = %id, uid = id.uid, ?verb, ?fault, "request answered");
+    pod.link.counters().requests.record(verb, fault);
+    if fault.is_none() {
+        pod.answered.set(pod.link.timeline.stamp());
+    }
+    result
+}
+
+fn pass_on(pod: &PodKey, notices: &mut Vec<Notice>) {
+    let link = &pod.link;
+    let report = |kind| link.report(&pod.node, &pod.identity.id, kind);
+    for notice in notices.drain(..) {
+        match notice {
+            Notice::Refused(refusal) => report(EventKind::Refused(refusal)),
+            Notice::NotPermitted(obstacle) => report(EventKind::NotPermitted(obstacle)),
+            Notice::Diverged => report(EventKind::Diverged),
+            Notice::PhaseHeld(held) => {
+                pod.count_as_held(true);
+                report(EventKind::PhaseHeld(held));
+            }
+            Notice::PhaseReleased => pod.count_as_held(false),
+            Notice::OnlySidecarsRun(names) => report(EventKind::OnlySidecarsRun(names)),
+            Notice::ConditionIgnored(type_) => report(EventKind::ConditionIgnored(type_)),
+            Notice::GenerationDropped => link.leave_out_generations(),
+            Notice::Coalesced(calls) => link.counters().coalesced += calls,
+            Notice::Suppressed => link.counters().suppressed += 1,
+            Notice::Repaired => link.counters().repairs += 1,
+        }
+    }
+}

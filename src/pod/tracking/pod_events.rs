@@ -1,0 +1,200 @@
+//! The events of the writer's own watch, for the agent.
+
+use super::backlog::{Backlog, Waiting};
+use crate::pod::PodId;
+use crate::{Obstacle, lock};
+use futures_util::Stream;
+use k8s_openapi::api::core::v1::Pod;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, Weak};
+use std::task::{Context, Poll, Waker};
+use std::{fmt, future::poll_fn, pin::Pin};
+use tokio::sync::Notify;
+
+/// What happened to the pods of a node. See [`PodEvents`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum PodEvent {
+    /// The pod is new or has changed, by the writer's own writes too.
+    Changed(Box<Pod>),
+    /// A pod that was shown before no longer exists.
+    Gone(PodId),
+    /// The node's pods were listed. Every pod that exists has been shown, so any other that the
+    /// agent runs, except a static pod, is an orphan.
+    Listed,
+    /// The list or the watch failed, or a pod could not be read. The writer keeps trying.
+    Trouble(Obstacle),
+}
+
+/// The pods of one node, from the watch that the writer has anyway.
+///
+/// It begins with every pod that exists. The writer has taken in each event before it shows here.
+/// A reader that falls behind holds up nothing: it gets only the latest version of each pod, and
+/// hears nothing of a pod that came and went meanwhile. It ends when its node or writer stops.
+///
+/// ```
+/// use podstatus::{PodEvent, Writer};
+///
+/// # async fn run(writer: Writer) -> Result<(), Box<dyn std::error::Error>> {
+/// let mut events = writer.pod_events()?;
+/// while let Some(event) = events.next().await {
+///     if let PodEvent::Changed(pod) = event {
+///         writer.track(&pod)?;
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
+pub struct PodEvents(Arc<Mutex<Reader>>);
+
+#[derive(Default)]
+struct Reader {
+    backlog: Backlog,
+    waker: Option<Waker>,
+    has_ended: bool,
+}
+
+impl PodEvents {
+    /// The next event, or `None` at the end. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Option<PodEvent> {
+        poll_fn(|context| Pin::new(&mut *self).poll_next(context)).await
+    }
+}
+
+impl Stream for PodEvents {
+    type Item = PodEvent;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<PodEvent>> {
+        // Cloning and dropping a waker are the caller's code, so both stay outside the lock.
+        let mut waker = Some(context.waker().clone());
+        let mut reader = lock(&self.0);
+        if reader.has_ended {
+            return Poll::Ready(None);
+        }
+        let Some(waiting) = reader.backlog.pop() else {
+            std::mem::swap(&mut reader.waker, &mut waker);
+            return Poll::Pending;
+        };
+        drop(reader);
+        // Parsed here, so that the reader pays for it, and only for the versions that it reads.
+        Poll::Ready(Some(match waiting {
+            Waiting::Changed(id, json) => parse(&id, &json),
+            Waiting::Gone(id) => PodEvent::Gone(id),
+            Waiting::Listed => PodEvent::Listed,
+            Waiting::Trouble(obstacle) => PodEvent::Trouble(obstacle),
+        }))
+    }
+}
+
+/// Another client can store a status that our types cannot hold. The pod must still be run.
+fn parse(id: &PodId, json: &str) -> PodEvent {
+    let without_status = |_| {
+        let mut pod: serde_json::Map<_, _> = serde_json::from_str(json)?;
+        pod.remove("status");
+        serde_json::from_value(pod.into())
+    };
+    match serde_json::from_str(json).or_else(without_status) {
+        Ok(pod) => PodEvent::Changed(pod),
+        Err(error) => {
+            PodEvent::Trouble(Obstacle::unavailable(format_args!("cannot read {id}: {error}")))
+        }
+    }
+}
+
+impl fmt::Debug for PodEvents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PodEvents").finish_non_exhaustive()
+    }
+}
+
+/// The watch's end of all its [`PodEvents`].
+#[derive(Default)]
+pub(crate) struct Audience {
+    state: Mutex<AudienceState>,
+    /// The writer keeps no whole pods, so a reader that comes late needs a new list.
+    pub(crate) wants_list: Notify,
+}
+
+#[derive(Default)]
+struct AudienceState {
+    readers: Vec<Weak<Mutex<Reader>>>,
+    has_shown_pods: bool,
+    trouble: Option<Obstacle>,
+    has_ended: bool,
+}
+
+impl Audience {
+    pub(crate) fn join(&self) -> PodEvents {
+        let mut state = lock(&self.state);
+        let is_late = state.has_shown_pods;
+        let mut backlog = Backlog::default();
+        if !is_late {
+            // It has missed nothing of a list that may be under way.
+            backlog.list_begins();
+        }
+        state.trouble.iter().for_each(|obstacle| backlog.trouble(obstacle));
+        let reader =
+            Arc::new(Mutex::new(Reader { backlog, waker: None, has_ended: state.has_ended }));
+        state.readers.retain(|reader| reader.strong_count() > 0);
+        state.readers.push(Arc::downgrade(&reader));
+        drop(state);
+        if is_late {
+            self.wants_list.notify_one();
+        }
+        PodEvents(reader)
+    }
+
+    pub(crate) fn list_begins(&self) {
+        self.tell(|_| (), |reader| reader.backlog.list_begins());
+    }
+
+    pub(crate) fn changed(&self, id: &PodId, version: &str, json: &str) {
+        let mut shared = None;
+        self.tell(
+            |state| state.has_shown_pods = true,
+            |reader| reader.backlog.changed(id, version, shared.get_or_insert_with(|| json.into())),
+        );
+    }
+
+    pub(crate) fn gone(&self, uid: &str) {
+        self.tell(|_| (), |reader| reader.backlog.gone(uid));
+    }
+
+    pub(crate) fn list_ends(&self) {
+        self.tell(|state| state.has_shown_pods = true, |reader| reader.backlog.list_ends());
+    }
+
+    /// `None` once the trouble is over.
+    pub(crate) fn trouble(&self, obstacle: Option<&Obstacle>) {
+        self.tell(
+            |state| state.trouble = obstacle.cloned(),
+            |reader| obstacle.into_iter().for_each(|obstacle| reader.backlog.trouble(obstacle)),
+        );
+    }
+
+    pub(crate) fn end(&self) {
+        self.tell(
+            |state| state.has_ended = true,
+            |reader| {
+                reader.has_ended = true;
+                reader.backlog = Backlog::default();
+            },
+        );
+    }
+
+    fn tell(&self, note: impl FnOnce(&mut AudienceState), mut tell: impl FnMut(&mut Reader)) {
+        let mut state = lock(&self.state);
+        note(&mut state);
+        let readers: Vec<_> = state.readers.iter().filter_map(Weak::upgrade).collect();
+        drop(state);
+        for reader in readers {
+            let mut reader = lock(&reader);
+            tell(&mut reader);
+            let has_news = reader.has_ended || !reader.backlog.is_empty();
+            let waker = reader.waker.take_if(|_| has_news);
+            drop(reader);
+            // A broken waker must not end the watch.
+            _ = catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake)));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The pods that the watches have shown, tracked or not.
+
+use super::timeline::Stamp;
+use crate::api::{View, compare_versions};
+use crate::object::Moment;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+/// Names a watch or a feed, by the moment it was made.
+pub(super) type SourceId = Moment;
+
+pub(super) struct Sighting {
+    /// `None` while the pod is tracked, which then holds the view itself. Also after that, as the
+    /// watch may not have shown our last write yet.
+    pub(super) view: Option<Box<View>>,
+    pub(super) version: Box<str>,
+    pub(super) source: SourceId,
+    pub(super) shown_at: Moment,
+    pub(super) time: Stamp,
+    /// `namespace/name`, for a mirror pod.
+    pub(super) mirror_name: Option<Box<str>>,
+}
+
+#[derive(Default)]
+pub(super) struct Sightings {
+    by_uid: BTreeMap<Arc<str>, Sighting>,
+    /// These two let one source or one name be looked up without a visit to every pod.
+    by_source: BTreeSet<(SourceId, Arc<str>)>,
+    mirrors: BTreeSet<(Box<str>, Arc<str>)>,
+}
+
+impl Sightings {
+    pub(super) fn get(&self, uid: &str) -> Option<&Sighting> {
+        self.by_uid.get(uid)
+    }
+
+    pub(super) fn get_mut(&mut self, uid: &str) -> Option<&mut Sighting> {
+        self.by_uid.get_mut(uid)
+    }
+
+    pub(super) fn put(&mut self, uid: &str, new: Sighting) {
+        match self.by_uid.get_mut(uid) {
+            Some(old) if old.source == new.source && old.mirror_name == new.mirror_name => {
+                *old = new
+            }
+            _ => {
+                self.remove(uid);
+                let uid = Arc::<str>::from(uid);
+                self.by_source.insert((new.source, uid.clone()));
+                self.mirrors.extend(new.mirror_name.clone().map(|name| (name, uid.clone())));
+                self.by_uid.insert(uid, new);
+            }
+        }
+    }
+
+    pub(super) fn remove(&mut self, uid: &str) -> Option<Sighting> {
+        let (uid, sighting) = self.by_uid.remove_entry(uid)?;
+        if let Some(name) = &sighting.mirror_name {
+            self.mirrors.remove(&(name.clone(), uid.clone()));
+        }
+        self.by_source.remove(&(sighting.source, uid));
+        Some(sighting)
+    }
+
+    pub(super) fn of_source(
+        &self,
+        source: SourceId,
+    ) -> impl Iterator<Item = (&Arc<str>, &Sighting)> {
+        let from_first = self.by_source.range((source, Arc::default())..);
+        let own = from_first.take_while(move |(found, _)| *found == source);
+        own.filter_map(|(_, uid)| Some((uid, self.by_uid.get(uid)?)))
+    }
+
+    /// During a list, a mirror and the one that replaced it can both be here.
+    pub(super) fn newest_mirror(&mut self, name: &str) -> Option<&mut Sighting> {
+        let from_first = self.mirrors.range((name.into(), Arc::default())..);
+        let uids = from_first.take_while(|(found, _)| **found == *name).map(|(_, uid)| uid);
+        let versions = uids.filter_map(|uid| Some((uid, &self.by_uid.get(uid)?.version)));
+        let (uid, _) = versions.max_by(|(_, a), (_, b)| compare_versions(a, b))?;
+        self.by_uid.get_mut(uid)
+    }
+}

@@ -1,0 +1,207 @@
+//! Starts tracking a pod.
+
+use super::index::{Index, Tables, name_key};
+use super::link::Link;
+use super::slot::{Group, PodSlot};
+use super::tracked::{PodKey, Removal, Tracked, review};
+use crate::Level;
+use crate::api::is_name;
+use crate::engine::Placement;
+use crate::object::Origin;
+use crate::pod::Error;
+use crate::pod::machine::{Identity, PodId};
+use crate::pod::model::{Spec, is_mirror};
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
+
+const MAX_UID_BYTES: usize = 253;
+
+/// Labels that differ within one workload, and so say nothing of what its pods have in common.
+const PER_POD_LABELS: [&str; 3] = [
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/job-completion-index",
+    "statefulset.kubernetes.io/pod-name",
+];
+
+#[derive(Clone, Copy)]
+pub(crate) struct Tracking {
+    pub(crate) is_static: bool,
+    pub(crate) first_seen: Timestamp,
+    pub(crate) placement: Placement,
+}
+
+impl Tracking {
+    /// For an ordinary pod that is first seen now.
+    pub(crate) fn now(link: &Link) -> Self {
+        Self { is_static: false, first_seen: link.settings.now(), placement: Placement::default() }
+    }
+}
+
+/// Has `track` take the pods by priority and then by creation time, and places their first writes
+/// in that order. The results are in the order given.
+pub(crate) fn track_in_order<'a, T>(
+    pods: impl IntoIterator<Item = &'a Pod>,
+    link: &Link,
+    track: impl Fn(&Pod, Tracking) -> T,
+) -> Vec<T> {
+    let (tracking, now) = (Tracking::now(link), link.timeline.now());
+    let priority =
+        |pod: &Pod| Reverse(pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or(0));
+    let mut pods: Vec<_> = pods.into_iter().enumerate().collect();
+    pods.sort_by_key(|(_, pod)| (priority(pod), &pod.metadata.creation_timestamp));
+    let track = |((position, pod), place)| {
+        let placement = Placement::default().first_wait_from(now + Duration::from_micros(place));
+        (position, track(pod, Tracking { placement, ..tracking }))
+    };
+    let mut results: Vec<_> = pods.into_iter().zip(0..).map(track).collect();
+    results.sort_by_key(|(position, _)| *position);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+pub(crate) fn track(
+    index: &Index,
+    link: &Arc<Link>,
+    group: &Group,
+    pod: &Pod,
+    tracking: Tracking,
+) -> Result<PodSlot, Error> {
+    let id = identify(pod, link, tracking.is_static)?;
+    loop {
+        let mut tables = index.tables();
+        if let Some(slot) = already_tracked(&tables, &id, pod, tracking)? {
+            // Another node's slot would write with that node's credentials, or to its mirror.
+            let is_elsewhere = link.added_name().is_some_and(|node| *slot.pod().node != *node);
+            return match is_elsewhere {
+                true => Err(Error::OtherNode { node: slot.pod().node.to_string() }),
+                false => Ok(slot),
+            };
+        }
+        let spec = Spec::of(pod);
+        check_node(link, &spec, &tables)?;
+        let placement = tracking.placement.priority(spec.priority.unwrap_or(0));
+        let identity = Identity {
+            id: id.clone(),
+            is_static: tracking.is_static,
+            created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
+            tracked_at: tracking.first_seen,
+            acknowledge_at: link.timeline.now() + link.settings.acknowledge_after,
+        };
+        let key = PodKey(Arc::new(Tracked::new(identity, is_mirror(pod), spec, link.clone())));
+        let slot = PodSlot::register(group, key.clone(), placement).map_err(Error::from_engine)?;
+        if slot.pod().is(&key) {
+            admit(&mut tables, &slot);
+            drop(tables);
+            return announce(slot, pod);
+        }
+        // Another pod writes to the same mirror, or is half-way through its removal.
+        drop(tables);
+        index.remove(&slot, displacement(&slot.pod().identity, &key.identity)?);
+    }
+}
+
+fn identify(pod: &Pod, link: &Link, is_static: bool) -> Result<PodId, Error> {
+    let metadata = &pod.metadata;
+    let segment = |text: Option<&str>, field| {
+        text.filter(|text| is_name(text)).map(str::to_owned).ok_or(Error::InvalidPod { field })
+    };
+    let given = metadata.uid.clone().filter(|uid| !uid.is_empty());
+    let uid = given.or_else(|| is_static.then(|| uid_from_content(pod)));
+    let uid = uid.filter(|uid| uid.len() <= MAX_UID_BYTES);
+    let default_namespace = link.api.default_namespace();
+    let namespace = metadata.namespace.as_deref().unwrap_or(&default_namespace);
+    Ok(PodId {
+        name: segment(metadata.name.as_deref(), "metadata.name")?,
+        namespace: segment(Some(namespace), "metadata.namespace")?,
+        uid: uid.ok_or(Error::InvalidPod { field: "metadata.uid" })?,
+    })
+}
+
+/// Whether the pod may be written through this link.
+fn check_node(link: &Link, spec: &Spec, tables: &Tables) -> Result<(), Error> {
+    if link.is_closed() {
+        return Err(Error::ShutDown);
+    }
+    let node = spec.node_name.as_deref().unwrap_or_default();
+    let is_ours = link.node.as_deref().is_none_or(|ours| node == ours || node.is_empty());
+    // With a feed, a writer's own client may serve any node.
+    let may_be_fed = link.added_name().is_none() && tables.has_feeds;
+    match link.has_transport() && (is_ours || may_be_fed) {
+        true => Ok(()),
+        false => Err(Error::OtherNode { node: node.to_owned() }),
+    }
+}
+
+/// As the kubelet does for a static pod. It never leaves this process.
+fn uid_from_content(manifest: &Pod) -> String {
+    let content = serde_json::to_vec(&(&manifest.metadata, &manifest.spec)).unwrap_or_default();
+    format!("static-{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(content))
+}
+
+fn already_tracked(
+    tables: &Tables,
+    id: &PodId,
+    pod: &Pod,
+    tracking: Tracking,
+) -> Result<Option<PodSlot>, Error> {
+    let is_from_server = !tracking.is_static;
+    let its_static_pod = || {
+        let mirror_name =
+            (is_from_server && is_mirror(pod)).then(|| name_key(&id.namespace, &id.name))?;
+        tables.static_pod(&mirror_name)
+    };
+    if is_from_server && tables.with_uid(&id.uid).is_none() && tables.gone.contains(&id.uid) {
+        return Err(Error::Gone);
+    }
+    match its_static_pod().or_else(|| tables.with_uid(&id.uid)) {
+        Some(slot) if !slot.is_registered() => Err(Error::ShutDown),
+        found => Ok(found.cloned()),
+    }
+}
+
+/// What becomes of the pod that writes to a mirror, when another is tracked for the same name.
+fn displacement(old: &Identity, new: &Identity) -> Result<Removal, Error> {
+    match old.created.zip(new.created).filter(|_| !old.is_static && !new.is_static) {
+        // Two mirrors cannot have one name, so the older of them no longer exists.
+        Some((old, new)) if new < old => Err(Error::Gone),
+        Some((old, new)) if old < new => Ok(Removal::Gone),
+        _ => Ok(Removal::Forgotten),
+    }
+}
+
+/// Lists the pod, and gives it what the watches have shown of it.
+fn admit(tables: &mut Tables, slot: &PodSlot) {
+    let pod = slot.pod();
+    let id = &pod.identity.id;
+    tables.list(slot);
+    let sighting = match pod.identity.is_static {
+        true => tables.sightings.newest_mirror(&name_key(&id.namespace, &id.name)),
+        false => tables.sightings.get_mut(&id.uid),
+    };
+    let view = sighting.map(|sighting| sighting.view.take());
+    if view.is_none() {
+        tables.unshown.insert(slot);
+    }
+    let was_tracked_before = matches!(view, Some(None)) || tables.forgotten.contains(&id.uid);
+    pod.with_state(|state| {
+        if was_tracked_before {
+            // The watch may lag behind the writes of that time.
+            state.demand_read();
+        }
+        if let Some(view) = view.flatten() {
+            state.show(*view, Origin::Event, pod.link.timeline.moment());
+        }
+    });
+}
+
+/// Gives the pod its first turn, in which it is acknowledged if nothing is published.
+fn announce(slot: PodSlot, pod: &Pod) -> Result<PodSlot, Error> {
+    // A webhook selects pods by namespace or by label.
+    let labels = pod.metadata.labels.iter().flatten();
+    let shared: Vec<_> =
+        labels.filter(|(name, _)| !PER_POD_LABELS.contains(&name.as_str())).collect();
+    slot.set_traits(&slot.pod().identity.id.namespace, shared);
+    slot.change(|current| Ok((current.clone(), Level::Normal))).map_err(Error::from_engine)?;
+    review(&slot);
+    Ok(slot)
+}
