@@ -314,3 +314,25 @@ async fn a_status_lands_when_published_again_after_a_denial_ends() {
     sleep(Duration::from_secs(31)).await;
     assert_eq!(pod.finish().await, Ok(()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_warning_of_the_server_is_logged_once() {
+    let (text, _guard) = capture_warnings();
+    let world = World::stand_in();
+    let client = world.proxy.client();
+    let transport = podstatus::Transport::new(move |request: http::Request<Vec<u8>>| {
+        let client = client.clone();
+        async move {
+            let mut answer = client.send(request.map(Into::into)).await?;
+            for warning in [r#"299 - "one is deprecated""#, r#"299 - "two is too""#] {
+                answer.headers_mut().append(http::header::WARNING, warning.parse().unwrap());
+            }
+            Ok::<_, kube::Error>(answer)
+        }
+    });
+    let writer = podstatus::Writer::with_transport(transport, world.config()).unwrap();
+    let pod = writer.track(&world.create("pod", json!({})).await).unwrap();
+    pod.publish(running(true)).unwrap().await.unwrap();
+    assert_eq!(line_count(&text), 2);
+    assert!(String::from_utf8_lossy(&text.lock().unwrap()).contains("two is too"));
+}

@@ -1,10 +1,11 @@
 //! Answers that look like something else than they are.
 
-use super::{burst, impersonating};
+use super::{burst, control, impersonating};
 use crate::support::*;
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher::Event;
 use podstatus::{Error, EventKind, Obstacle, PodHandle, Writer};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::time::Duration;
 
 scenarios![
@@ -152,4 +153,47 @@ async fn another_nodes_identity_is_not_permitted_and_the_pod_is_not_gone() {
         until(async || matches!(obstacle(&pod), Some(Obstacle::NotPermitted { .. }))).await;
         assert!(pod.is_tracked());
     }
+}
+
+/// Creates a policy for the status writes of the test's namespace, and its binding.
+async fn install_policy(world: &World, (version, kind): (&str, &str), spec: Value, binding: Value) {
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods/status"]});
+    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": world.namespace}});
+    let constraints = json!({"resourceRules": [rule], "namespaceSelector": here});
+    let policy = merged(json!({"matchConstraints": constraints}), spec);
+    let binding = merged(json!({"policyName": world.namespace}), binding);
+    let bindings = format!("{kind}Binding");
+    for (kind, spec) in [(kind, policy), (&bindings, binding)] {
+        let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", version, kind);
+        let resource = ApiResource::from_gvk(&kind);
+        let object = DynamicObject::new(&world.namespace, &resource).data(json!({"spec": spec}));
+        let api = Api::<DynamicObject>::all_with(world.admin.clone(), &resource);
+        api.create(&Default::default(), &object).await.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn a_mutating_policy_that_fails_is_a_denial() {
+    let world = World::real_and_alone().await;
+    if world.minor < 34 {
+        return;
+    }
+    let beta = "--runtime-config=admissionregistration.k8s.io/v1beta1=true";
+    control(&["restart", "--feature-gates=MutatingAdmissionPolicy=true", beta]).await;
+    let (_writer, pod) = world.published(json!({}), running(true)).await;
+    let patch = "[JSONPatch{op: 'add', path: '/status/reason', value: object.spec.hostname}]";
+    let mutation = json!({"patchType": "JSONPatch", "jsonPatch": {"expression": patch}});
+    let spec = json!({"mutations": [mutation], "reinvocationPolicy": "Never"});
+    install_policy(&world, ("v1beta1", "MutatingAdmissionPolicy"), spec, json!({})).await;
+    let (mut round, mut outcome) = (0, Ok(()));
+    until(async || {
+        round += 1;
+        outcome = pod.publish(running(true).saying(round)).unwrap().await;
+        outcome.is_err()
+    })
+    .await;
+    control(&["restart"]).await;
+    let Err(Error::Refused(why)) = outcome else { panic!("{outcome:?}") };
+    assert!(why.to_string().contains("' denied request"), "{why}");
 }

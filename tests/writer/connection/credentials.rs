@@ -1,6 +1,6 @@
 //! Credentials that change under a running writer.
 
-use super::{burst, track_new};
+use super::{burst, run_again, track_new};
 use crate::support::*;
 use k8s_openapi::api::flowcontrol::v1::PriorityLevelConfiguration;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -178,6 +178,48 @@ async fn a_certificate_and_its_key_may_be_replaced_apart() {
     until(async || failures() >= before + 2).await;
     vault.put("client.key", &next.key);
     burst(&track_new(&world, &writer, 1).await, "renewed").await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn a_kubeconfigs_authority_file_is_taken_up_when_it_is_replaced() {
+    if let Ok(path) = std::env::var("PODSTATUS_CHILD_AUTHORITY") {
+        let cluster = kube::Config::infer().await.unwrap();
+        let client = Transport::from_kube_config(cluster).unwrap().kube_client();
+        assert!(client.apiserver_version().await.is_err(), "it trusts another authority");
+        fs::copy(cluster_setting("PODSTATUS_CERTIFICATES") + "/ca.crt", path).unwrap();
+        return until(async || client.apiserver_version().await.is_ok()).await;
+    }
+    let world = World::real().await;
+    let vault = Vault::new(&world).await;
+    vault.put("ca.crt", vault.issue(3600).pem);
+    let server = vault.anonymous.cluster_url.to_string();
+    let kubeconfig = json!({
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+        "clusters": [{"name": "a", "cluster": {"server": server, "certificate-authority": "ca.crt"}}],
+        "users": [{"name": "a", "user": {"token": vault.token}}],
+    });
+    vault.put("kubeconfig", kubeconfig);
+    let (kubeconfig, authority) = (vault.path("kubeconfig"), vault.path("ca.crt"));
+    let variables = [("KUBECONFIG", &*kubeconfig), ("PODSTATUS_CHILD_AUTHORITY", &authority)];
+    run_again("a_kubeconfigs_authority_file", &variables).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn pem_files_are_read_as_windows_saves_them() {
+    let world = World::real().await;
+    let vault = Vault::new(&world).await;
+    let Certificate { pem, key, .. } = vault.issue(3600);
+    let authority = fs::read_to_string(vault.path("../ca.crt")).unwrap();
+    for (name, text) in [("client.crt", pem), ("client.key", key), ("ca.crt", authority)] {
+        vault.put(name, format!("\u{feff}{}", text.trim().replace('\n', "\r\n")));
+    }
+    let mut cluster = vault.with_certificate_files();
+    (cluster.root_cert, cluster.root_cert_file) = (None, Some(vault.path("ca.crt").into()));
+    let writer = Writer::start(cluster, world.config()).unwrap();
+    burst(&track_new(&world, &writer, 1).await, "as the node").await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

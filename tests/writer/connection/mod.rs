@@ -7,6 +7,7 @@ mod proxies;
 mod relay;
 mod restart;
 mod restore;
+mod tokens;
 mod watch;
 
 use crate::support::*;
@@ -29,6 +30,15 @@ fn impersonating(node: &str) -> kube::Config {
     config.auth_info.impersonate = Some(format!("system:node:{node}"));
     config.auth_info.impersonate_groups = Some(vec!["system:nodes".into()]);
     config
+}
+
+/// A process has one environment, so a test that needs another runs itself again in it.
+async fn run_again(test: &str, variables: &[(&str, &str)]) {
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.args(["--ignored", test]).envs(variables.iter().copied());
+    let output = tokio::task::spawn_blocking(move || child.output()).await.unwrap().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(text.contains("ok. 1 passed"), "{text}");
 }
 
 async fn track_new(world: &World, writer: &Writer, count: usize) -> Vec<PodHandle> {

@@ -83,3 +83,23 @@ async fn goaways_and_a_low_limit_on_streams_fail_no_write() {
     control(&["restart"]).await;
     assert_eq!(requests.failed, 0, "{requests:?}");
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn streams_that_nobody_reads_hold_up_no_write() {
+    let world = World::real().await;
+    let transport = Transport::from_kube_config(world.direct_config().await).unwrap();
+    let writer = Writer::with_transport(transport.clone(), world.config()).unwrap();
+    let pods = track_new(&world, &writer, 1).await;
+    let watch = format!("/api/v1/pods?watch=true&fieldSelector=spec.nodeName%3D{}", world.node);
+    let (client, mut unread) = (transport.kube_client(), Vec::new());
+    for _ in 0..8 {
+        let request = http::Request::get(&watch).body(Vec::new().into()).unwrap();
+        unread.push(client.send(request).await.unwrap());
+    }
+    // 12 MB in all, where hyper's own window for a connection is 5 MB.
+    for round in 0..5 {
+        burst(&pods, round.to_string().repeat(300_000)).await;
+    }
+    assert_eq!(writer.stats().requests.failed, 0);
+}

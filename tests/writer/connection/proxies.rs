@@ -1,10 +1,9 @@
 //! What else a kubeconfig or the environment can say about the way to the server.
 
 use super::relay::{Greeting, Relay};
-use super::{burst, impersonating, track_new};
+use super::{burst, impersonating, run_again, track_new};
 use crate::support::*;
 use podstatus::{ConfigError, Obstacle, Transport, Writer};
-use std::process::Command;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs scripts/cluster"]
@@ -36,30 +35,29 @@ async fn a_proxy_of_an_unknown_kind_is_an_error_that_hides_its_password() {
     assert!(!format!("{error} {error:?}").contains("secret"));
 }
 
-/// A process has one environment, so this runs itself in another.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs scripts/cluster"]
-async fn no_proxy_decides_whether_the_environments_proxy_is_used() {
-    if let Ok(node) = std::env::var("PODSTATUS_CHILD_NODE") {
-        let cluster = kube::Config::infer().await.unwrap();
-        let writer = Writer::start(cluster, podstatus::Config::for_node(node)).unwrap();
-        return until(async || writer.stats().watch.unwrap().connected).await;
+async fn the_environments_proxy_is_used_for_any_server_but_one_on_loopback() {
+    if let Ok(server) = std::env::var("PODSTATUS_CHILD_SERVER") {
+        let mut cluster = kube::Config::infer().await.unwrap();
+        cluster.cluster_url = server.parse().unwrap();
+        cluster.tls_server_name = Some("localhost".into());
+        let client = Transport::from_kube_config(cluster).unwrap().kube_client();
+        client.apiserver_version().await.unwrap();
+        return;
     }
     let world = World::real().await;
     let server = world.direct_config().await.cluster_url;
-    for (no_proxy, connections) in [("a.test,127.0.0.0/8", 0), ("a.test", 1)] {
+    for (url, connections) in [(&*server.to_string(), 0), ("https://behind-the-proxy.test", 1)] {
         let proxy = Relay::start(&server, Greeting::Connect, false).await;
-        let mut child = Command::new(std::env::current_exe().unwrap());
-        child
-            .args(["--ignored", "no_proxy_decides_whether"])
-            .env("PODSTATUS_CHILD_NODE", &world.node)
-            .env("KUBECONFIG", world.node_kubeconfig())
-            .env("HTTPS_PROXY", proxy.url("http").to_string())
-            .env("NO_PROXY", no_proxy);
-        let output = tokio::task::spawn_blocking(move || child.output()).await.unwrap().unwrap();
-        let text = String::from_utf8_lossy(&output.stdout);
-        assert!(text.contains("ok. 1 passed"), "{text}");
-        assert_eq!(proxy.accepted(), connections, "{no_proxy}");
+        let variables = [
+            ("PODSTATUS_CHILD_SERVER", url),
+            ("KUBECONFIG", &world.node_kubeconfig()),
+            ("HTTPS_PROXY", &proxy.address),
+            ("NO_PROXY", "other.test"),
+        ];
+        run_again("the_environments_proxy_is_used", &variables).await;
+        assert_eq!(proxy.accepted(), connections, "{url}");
     }
 }
 

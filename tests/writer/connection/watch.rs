@@ -3,10 +3,10 @@
 use super::{burst, track_new};
 use crate::support::*;
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http_body::Frame;
 use http_body_util::StreamBody;
-use podstatus::{Config, Transport, Writer};
+use podstatus::{Config, PodEvent, PodEvents, Transport, Writer};
 use serde_json::json;
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -174,4 +174,76 @@ async fn a_list_that_never_ends_is_given_up_before_much_is_held() {
         until(async || writer.stats().watch.unwrap().failures > 0).await;
         assert!(sent.load(Relaxed) < limit, "{start}");
     }
+}
+
+fn troubles(events: &mut PodEvents) -> usize {
+    let ready = std::iter::from_fn(|| events.next().now_or_never().flatten());
+    ready.filter(|event| matches!(event, PodEvent::Trouble(_))).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_the_next_try_mends_is_no_trouble() {
+    let world = World::stand_in();
+    let writer = following(&world).await;
+    let mut events = writer.pod_events().unwrap();
+    let expired = json!({"type": "ERROR", "object": {"kind": "Status", "code": 410}});
+    for (body, times, is_trouble) in
+        [(String::new(), 1, false), (format!("{expired}\n"), 1, false), (String::new(), 2, true)]
+    {
+        let mut ends = std::iter::repeat_n(body, times).map(|body| Fault::answer(200, body));
+        world.proxy.set(move |sent| match sent.kind {
+            Kind::Watch => ends.next().unwrap_or(Fault::None),
+            _ => Fault::None,
+        });
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!(troubles(&mut events) > 0, is_trouble, "{times}");
+    }
+    world.proxy.cut_watches();
+    sleep(Duration::from_secs(2)).await;
+    assert_eq!(troubles(&mut events), 0);
+    assert_eq!(writer.stats().watch.unwrap().failures, 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_ends_every_watch_after_one_event_is_followed_with_no_trouble() {
+    let world = World::stand_in();
+    let writer = following(&world).await;
+    let mut events = writer.pod_events().unwrap();
+    let mut version = 1000;
+    world.proxy.set(move |sent| {
+        if sent.kind != Kind::Watch {
+            let pod = json!({"namespace": "default", "name": "pod-0", "uid": "u", "resourceVersion": "999"});
+            let list = json!({"metadata": {"resourceVersion": "999"}, "items": [{"metadata": pod}]});
+            return Fault::answer(200, list.to_string());
+        }
+        version += 1;
+        let mark = json!({"metadata": {"resourceVersion": version.to_string()}});
+        Fault::answer(200, format!("{}\n", json!({"type": "BOOKMARK", "object": mark})))
+    });
+    world.proxy.cut_watches();
+    sleep(Duration::from_secs(20)).await;
+    assert_eq!(troubles(&mut events), 0);
+    assert!(world.proxy.log().iter().filter(|sent| sent.kind == Kind::Watch).count() >= 18);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_first_waits_in_the_servers_queue_is_not_taken_for_dead() {
+    let world = World::stand_in();
+    world.proxy.set(|sent| match sent.kind {
+        Kind::Watch => Fault::After(Duration::from_secs(15), Box::new(Fault::None)),
+        _ => Fault::None,
+    });
+    let writer = world.writer();
+    sleep(Duration::from_secs(1800)).await;
+    let watch = writer.stats().watch.unwrap();
+    assert_eq!((watch.failures, watch.lists), (0, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_heeds_the_retry_after_of_a_5xx() {
+    let world = World::stand_in();
+    world.proxy.set(|_| Fault::code(503).retry_after(30));
+    let _writer = world.writer();
+    sleep(Duration::from_secs(45)).await;
+    assert_eq!(lists(&world).len(), 2);
 }
