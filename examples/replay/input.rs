@@ -1,17 +1,18 @@
 //! Turns standard input into commands, each as soon as its last byte is there.
 
-use crate::limits::{MAX_LIST_ITEMS, exceeded};
-use crate::{text::for_each_value, typed};
+use crate::text::for_each_value;
 use podstatus::k8s_openapi::api::core::v1::Pod;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
 use std::io::Read;
 
 /// Of more problems than this in a row, the rest are only counted.
 const PROBLEMS_SHOWN: usize = 5;
 /// A message may quote the input.
 const MESSAGE_BYTES: usize = 500;
-/// A list is passed on in parts of about this size, since its pods take more room typed than as values.
-const BATCH_BYTES: usize = 32 << 20;
+const MAX_LIST_ITEMS: usize = 50_000;
+/// What one pod, or one part of a list, may take by [`parsed_size`].
+const MAX_PARSED_MIB: usize = 64;
 
 pub(crate) enum Command {
     Publish(Vec<Pod>),
@@ -27,10 +28,9 @@ pub(crate) enum Command {
 pub(crate) fn read(input: impl Read, act: impl FnMut(Result<Command, String>)) {
     let mut output = Output { act, problems_in_a_row: 0 };
     let mut number = 1;
-    let end = for_each_value(input, |value, line| {
+    let end = for_each_value(input, |value| {
         for_each_command(value, |command| {
-            let locate = |why| format!("input value {number}, which ends at line {line}: {why}");
-            output.pass_on(command.map_err(locate));
+            output.pass_on(command.map_err(|why| format!("input value {number}: {why}")));
         });
         number += 1;
     });
@@ -75,7 +75,24 @@ fn shorten(message: String) -> String {
     format!("{head} … {tail}")
 }
 
-fn for_each_command(mut value: Value, mut act: impl FnMut(Result<Command, String>)) {
+fn for_each_command(value: &RawValue, mut act: impl FnMut(Result<Command, String>)) {
+    #[derive(Deserialize)]
+    struct List<'a> {
+        #[serde(borrow)]
+        items: &'a RawValue,
+    }
+
+    let list = match serde_json::from_str(value.get()) {
+        Ok(List { items }) if value.get().starts_with('{') => items,
+        _ => value,
+    };
+    match list.get().strip_prefix('[') {
+        Some(items) => for_each_batch(items, act),
+        None => act(parse(value).and_then(command)),
+    }
+}
+
+fn command(mut value: Value) -> Result<Command, String> {
     let calls = [
         ("report", Command::Report as fn(_) -> _),
         ("fail", Command::Fail),
@@ -83,36 +100,34 @@ fn for_each_command(mut value: Value, mut act: impl FnMut(Result<Command, String
         ("force", Command::Force),
         ("forget", Command::Forget),
     ];
-    if let Some((name, call)) = calls.into_iter().find(|(name, _)| value.get(name).is_some()) {
-        if value.as_object().is_some_and(|fields| fields.len() > 1) {
-            return act(Err(format!("{name:?} must be the only field of its object")));
-        }
-        let mut argument = value[name].take();
-        if !["report", "fail"].contains(&name) {
-            argument.as_object_mut().map(|fields| fields.remove("status"));
-        }
-        return act(pod(argument).map(|(pod, _)| call(pod)));
+    let Some((name, call)) = calls.into_iter().find(|(name, _)| value.get(name).is_some()) else {
+        return pod(value).map(|pod| Command::Publish(vec![pod]));
+    };
+    if value.as_object().is_some_and(|fields| fields.len() > 1) {
+        return Err(format!("{name:?} must be the only field of its object"));
     }
-    match value.get_mut("items").map(Value::take).unwrap_or(value) {
-        Value::Array(items) => for_each_batch(items, act),
-        single => act(pod(single).map(|(pod, _)| Command::Publish(vec![pod]))),
+    let mut argument = value[name].take();
+    if !["report", "fail"].contains(&name) {
+        argument.as_object_mut().map(|fields| fields.remove("status"));
     }
+    pod(argument).map(call)
 }
 
-fn for_each_batch(items: Vec<Value>, mut act: impl FnMut(Result<Command, String>)) {
-    if items.len() > MAX_LIST_ITEMS {
-        return act(Err(exceeded(MAX_LIST_ITEMS, "items in a list")));
+/// `items` is a valid JSON array, less its opening bracket.
+fn for_each_batch(items: &str, mut act: impl FnMut(Result<Command, String>)) {
+    if split(items).nth(MAX_LIST_ITEMS).is_some() {
+        return act(Err(format!("it is over the limit of {MAX_LIST_ITEMS} items in a list")));
     }
     let (mut batch, mut batch_bytes) = (Vec::new(), 0);
-    for (item, number) in items.into_iter().zip(1..) {
-        match pod(item) {
-            Ok((pod, bytes)) => {
+    for (item, number) in split(items).zip(1..) {
+        match parse(item).and_then(pod) {
+            Ok(pod) => {
                 batch.push(pod);
-                batch_bytes += bytes;
+                batch_bytes += parsed_size(item);
             }
             Err(problem) => act(Err(format!("item {number}: {problem}"))),
         }
-        if batch_bytes >= BATCH_BYTES {
+        if batch_bytes >= MAX_PARSED_MIB << 20 {
             act(Ok(Command::Publish(std::mem::take(&mut batch))));
             batch_bytes = 0;
         }
@@ -120,8 +135,34 @@ fn for_each_batch(items: Vec<Value>, mut act: impl FnMut(Result<Command, String>
     act(Ok(Command::Publish(batch)));
 }
 
-/// Returns its size too.
-fn pod(value: Value) -> Result<(Pod, usize), String> {
+fn split(mut items: &str) -> impl Iterator<Item = &RawValue> {
+    std::iter::from_fn(move || {
+        let mut rest = serde_json::Deserializer::from_str(items).into_iter();
+        let item = rest.next()?.ok()?;
+        // Past the comma, or the closing bracket.
+        items = items[rest.byte_offset()..].trim_start().get(1..)?;
+        Some(item)
+    })
+}
+
+/// A guess. Text is no measure: a struct has room for all its fields, so as a container `{}` takes 2 KB.
+fn parsed_size(value: &RawValue) -> usize {
+    let size = |byte| match byte {
+        b'{' => 2048,
+        b'[' | b',' => 64,
+        _ => 1,
+    };
+    value.get().bytes().map(size).sum()
+}
+
+fn parse(value: &RawValue) -> Result<Value, String> {
+    if parsed_size(value) > MAX_PARSED_MIB << 20 {
+        return Err(format!("it is over the limit of {MAX_PARSED_MIB} MiB of memory for a pod"));
+    }
+    serde_json::from_str(value.get()).map_err(|error| error.to_string())
+}
+
+fn pod(value: Value) -> Result<Pod, String> {
     if !value["metadata"].is_object() {
         return Err("expected a Pod with its metadata, a list of Pods, or report, fail, finish, force or forget with a Pod".into());
     }
@@ -133,5 +174,5 @@ fn pod(value: Value) -> Result<(Pod, usize), String> {
         return Err(format!("a Pod has no field {field:?}"));
     }
     let name = value["metadata"]["name"].to_string();
-    typed::pod(value).map_err(|error| format!("{name} cannot be read as a Pod: {error}"))
+    serde_json::from_value(value).map_err(|error| format!("{name} cannot be read as a Pod: {error}"))
 }

@@ -2,9 +2,7 @@
 
 mod input;
 mod ledger;
-mod limits;
 mod text;
-mod typed;
 #[path = "../options/write.rs"]
 mod write;
 

@@ -168,17 +168,16 @@ async fn yaml_that_could_be_misread_is_refused_with_its_line() {
 async fn an_endless_value_is_refused_at_a_limit_and_what_came_before_is_written() {
     let replay = Replay::new().await;
     let pod = replay.world.create("pod", json!({})).await;
-    let json = |limit| wanting(&pod, running(true).saying(limit)).to_string();
-    for (opening, filler, limit) in [
-        (json("16 MiB") + "{\"a\": \"", "x", "16 MiB"),
-        (json("3000000 fields") + "[", "0,", "3000000 fields"),
-        (json("500000 objects") + "[", "{},", "500000 objects"),
-        (yaml(&pod, "128 MiB") + "---\na: ", "x", "128 MiB"),
+    let json = |mark| wanting(&pod, running(true).saying(mark)).to_string();
+    for (opening, filler, mark) in [
+        (json("string") + "{\"a\": \"", "x", "string"),
+        (json("objects") + "[", "{\"a\":0},", "objects"),
+        (yaml(&pod, "yaml") + "---\na: ", "x", "yaml"),
     ] {
         let (code, messages) = replay.run_with(&opening, filler).await;
         assert_eq!(code, 1);
-        assert!(messages.contains(&format!("over the limit of {limit}")), "{messages}");
-        assert_eq!(replay.world.status("pod").await["message"], limit);
+        assert!(messages.contains("over the limit of 64 MiB"), "{messages}");
+        assert_eq!(replay.world.status("pod").await["message"], mark);
     }
 }
 
@@ -196,7 +195,7 @@ async fn short_text_that_is_huge_as_a_pod_is_refused_and_reading_goes_on() {
         let good = wanting(&pod, running(true).saying(list));
         let (code, messages) = replay.run(&format!("{bad}{good}")).await;
         assert_eq!(code, 1);
-        assert!(messages.contains("over the limit of 16 MiB of memory for a pod"), "{messages}");
+        assert!(messages.contains("over the limit of 64 MiB of memory for a pod"), "{messages}");
         assert_eq!(replay.world.status("pod").await["message"], list);
     }
 }
