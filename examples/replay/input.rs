@@ -174,5 +174,6 @@ fn pod(value: Value) -> Result<Pod, String> {
         return Err(format!("a Pod has no field {field:?}"));
     }
     let name = value["metadata"]["name"].to_string();
-    serde_json::from_value(value).map_err(|error| format!("{name} cannot be read as a Pod: {error}"))
+    serde_json::from_value(value)
+        .map_err(|error| format!("{name} cannot be read as a Pod: {error}"))
 }

@@ -119,13 +119,14 @@ fn parse_yaml(document: &[u8], lines_before: usize) -> Result<Option<Box<RawValu
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
-    let value: Value = serde_saphyr::from_slice_with_options(document, options).map_err(|error| {
-        let line = error.location().map_or(0, |location| location.line() as usize);
-        let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        let in_the_input = format!("line {},", lines_before + line);
-        let message = message.replace(&format!("line {line},"), &in_the_input);
-        format!("cannot be read as YAML: {message}")
-    })?;
+    let value: Value =
+        serde_saphyr::from_slice_with_options(document, options).map_err(|error| {
+            let line = error.location().map_or(0, |location| location.line() as usize);
+            let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            let in_the_input = format!("line {},", lines_before + line);
+            let message = message.replace(&format!("line {line},"), &in_the_input);
+            format!("cannot be read as YAML: {message}")
+        })?;
     if has_lost_text(&value) {
         return Err("has a number that is out of range; quote it if it is text".into());
     }

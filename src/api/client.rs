@@ -6,6 +6,7 @@ use super::object::MAX_OBJECT_BYTES;
 use super::patience::{LONG, Patience};
 use super::position::Change;
 use super::target::{list_uri, watch_uri};
+use super::warnings::Warnings;
 use super::watch::Watch;
 use super::{Fault, Fields, Object, Obstacle, Target, Verb, View};
 use crate::lock;
@@ -27,6 +28,7 @@ pub(crate) struct Api<K = View> {
     field_manager: Arc<str>,
     timeout: Duration,
     patience: Mutex<Patience>,
+    warnings: Warnings,
     /// The newest change in any answer about one object. A list must be no older.
     pub(super) newest_answer: Mutex<Change>,
     kind: PhantomData<fn() -> K>,
@@ -40,6 +42,7 @@ impl<K: Object> Api<K> {
             field_manager: field_manager.into(),
             timeout,
             patience: Mutex::default(),
+            warnings: Warnings::default(),
             newest_answer: Mutex::default(),
             kind: PhantomData,
         }
@@ -54,6 +57,7 @@ impl<K: Object> Api<K> {
             field_manager: self.field_manager.clone(),
             timeout: self.timeout,
             patience: Mutex::default(),
+            warnings: Warnings::default(),
             newest_answer: Mutex::default(),
             kind: PhantomData,
         }
@@ -200,6 +204,7 @@ impl<K: Object> Api<K> {
         let carrier = self.transport.borrow().carrier.clone();
         let sent = carrier.send(http_request(asked.verb, uri, body)?);
         let (head, body) = sent.await.map_err(broken)?.into_parts();
+        self.warnings.log(&head.headers);
         if head.status.is_success() {
             return Ok(body);
         }

@@ -1,7 +1,7 @@
 //! Follows the objects that a field selector picks, for good: lists them, watches them, and gets over every break.
 
 use super::position::{Change, Position};
-use super::watch::WatchEvent;
+use super::watch::{Watch, WatchEvent};
 use super::{Api, Fault, Fields, Object, Obstacle, Verb};
 use crate::lock;
 use futures_util::FutureExt;
@@ -35,6 +35,8 @@ pub(crate) trait Follower<K>: Send {
     fn deleted(&mut self, object: K, json: &str);
     /// A watch is open: a new one, or the next after one that ran its time.
     fn connected(&mut self);
+    /// An open watch broke, as one does now and then. If the next try fails too, `failed` follows.
+    fn interrupted(&mut self, _obstacle: Obstacle) {}
     /// A list or a watch failed. It is tried again.
     fn failed(&mut self, obstacle: Obstacle);
 }
@@ -59,6 +61,7 @@ pub(crate) async fn follow<K: Object>(
         position: Position::default(),
         next: Step::ListCurrent,
         at_break: None,
+        opened_at: None,
         heard_at: Instant::now(),
         failures: 0,
         random: fastrand::Rng::new(),
@@ -97,6 +100,8 @@ struct Following<'a, K, F> {
     next: Step,
     /// The newest known change when the watch last broke, and when that was.
     at_break: Option<(Change, Instant)>,
+    /// When the server accepted the watch, if that is the request under way.
+    opened_at: Option<Instant>,
     /// When the watch last showed anything.
     heard_at: Instant,
     /// Since the last watch that worked.
@@ -113,6 +118,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         let step = self.next;
         self.owner.before_request(if step == Step::Watch { Verb::Watch } else { Verb::List }).await;
         let began = Instant::now();
+        self.opened_at = None;
         let request = async {
             match step {
                 // Boxed, so that a node that only watches does not keep room for these.
@@ -124,8 +130,8 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         // The transport is the application's code, and runs in this task.
         let panicked = |_| Err(Obstacle::unavailable("the client panicked").into());
         let outcome = AssertUnwindSafe(request).catch_unwind().await.unwrap_or_else(panicked);
-        let took = began.elapsed();
-        if step == Step::Watch && (outcome.is_ok() || took >= HEALTHY_AFTER) {
+        let took = self.opened_at.unwrap_or(began).elapsed();
+        if self.opened_at.is_some() && (outcome.is_ok() || took >= HEALTHY_AFTER) {
             self.failures = 0;
         }
         match outcome {
@@ -198,17 +204,24 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
     async fn watch(&mut self) -> Result<Step, Fault> {
         let length = watch_length(self.watch_timeout, &mut self.random);
         let began = Instant::now();
-        self.api.within(self.watch_timeout, self.read_events(length)).await?;
-        match began.elapsed() >= length * 9 / 10 {
-            true => Ok(Step::Watch),
-            false => Err(Obstacle::unavailable("the watch was closed early").into()),
+        // A busy server queues the request first, and counts the watch's time only from then.
+        let opening = Box::pin(self.api.watch(self.fields, &self.position.version, length));
+        let events = self.api.within(self.watch_timeout, opening).await?;
+        self.owner.connected();
+        self.opened_at = Some(Instant::now());
+        let from = self.position.version.clone();
+        self.api.within(self.watch_timeout, self.read_events(events)).await?;
+        if began.elapsed() >= length * 9 / 10 {
+            return Ok(Step::Watch);
         }
+        // A server ends a watch that falls behind, and in a long burst it does so again and again.
+        if self.position.version != from {
+            self.failures = 0;
+        }
+        Err(Obstacle::unavailable("the watch was closed early").into())
     }
 
-    async fn read_events(&mut self, length: Duration) -> Result<(), Fault> {
-        let mut events =
-            Box::pin(self.api.watch(self.fields, &self.position.version, length)).await?;
-        self.owner.connected();
+    async fn read_events(&mut self, mut events: Watch) -> Result<(), Fault> {
         while let Some(event) = events.next::<K>().await? {
             self.heard_at = Instant::now();
             match event {
@@ -248,13 +261,15 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         let asked_for = obstacle.retry_after().unwrap_or_default().min(MAX_RETRY_AFTER);
         let (node, kind) = (self.node, K::RESOURCE.plural);
         match self.failures {
-            // A watch that breaks once is routine.
             2 => {
                 tracing::warn!(node, %obstacle, "cannot follow the node's {kind}; trying on")
             }
             _ => tracing::debug!(node, %obstacle, "lost the watch of {kind}"),
         }
-        self.owner.failed(obstacle);
+        match is_brief && self.opened_at.is_some() {
+            true => self.owner.interrupted(obstacle),
+            false => self.owner.failed(obstacle),
+        }
         (asked_for, backoff(self.failures, cap, &mut self.random))
     }
 }

@@ -14,6 +14,7 @@ mod position;
 mod skew;
 mod target;
 mod verb;
+mod warnings;
 mod watch;
 
 pub(crate) use answer::Fault;

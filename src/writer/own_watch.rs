@@ -118,12 +118,16 @@ impl Follower<View> for &mut OwnWatch {
         });
     }
 
-    fn failed(&mut self, obstacle: Obstacle) {
+    fn interrupted(&mut self, obstacle: Obstacle) {
         self.update_health(|health| {
             health.connected = false;
-            health.last_error = Some(obstacle.clone());
+            health.last_error = Some(obstacle);
             health.failures += 1;
         });
+    }
+
+    fn failed(&mut self, obstacle: Obstacle) {
+        self.interrupted(obstacle.clone());
         self.audience.trouble(Some(&obstacle));
     }
 }

@@ -19,17 +19,6 @@ pub(super) fn build(config: &kube::Config) -> Result<Built, BoxError> {
     install_kubes_crypto_provider(config);
     let auth = config.auth_layer()?;
     let tls = config.rustls_client_config()?;
-    let mut expires = None;
-    if auth.is_none() && config.auth_info.exec.is_some() {
-        // kube tells a certificate's expiry only through a client.
-        let mut direct = config.clone();
-        direct.proxy_url = None;
-        expires = kube::Client::try_from(direct)?.valid_until().map(Into::into);
-        // kube passes over a plugin's failure here, which would leave us anonymous.
-        if !tls.client_auth_cert_resolver.has_certs() {
-            return Err("the exec plugin gave neither a token nor a certificate".into());
-        }
-    }
     let pool = Arc::new(Pool::new(dialer(config, tls)?, config.cluster_url.clone()));
     let sender = pool.clone();
     let service = ServiceBuilder::new()
@@ -38,7 +27,7 @@ pub(super) fn build(config: &kube::Config) -> Result<Built, BoxError> {
         .layer(config.extra_headers_layer()?)
         .service_fn(move |request| sender.clone().send(request));
     let carrier = Arc::new(Layered { service: BoxCloneSyncService::new(service), pool });
-    Ok(Built { carrier, expires, heals: true })
+    Ok(Built { carrier, heals: true })
 }
 
 /// With both of rustls's providers compiled in, kube picks one when it first builds a client.

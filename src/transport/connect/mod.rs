@@ -1,11 +1,13 @@
 //! Transports made of kube's configuration, or of its client.
 
+mod credentials;
 #[cfg(feature = "http2")]
 mod dial;
 #[cfg(feature = "http2")]
 mod layers;
 #[cfg(any(test, not(feature = "http2")))]
 mod plain;
+mod plugin;
 #[cfg(feature = "http2")]
 mod pool;
 mod proxy;
@@ -40,7 +42,8 @@ impl Transport {
         tokio::runtime::Handle::try_current().map_err(|_| ConfigError::NoRuntime)?;
         // Otherwise kube resends an old status for minutes, outside the budget and unseen.
         config.default_retry = false;
-        proxy::heed_no_proxy(&mut config);
+        proxy::heed_environment(&mut config);
+        credentials::choose_sources(&mut config);
         let default_namespace = config.default_namespace.as_str().into();
         let renewing = Renewing::new(config, build_contained)
             .map_err(|error| ConfigError::Client(error.into()))?;

@@ -5,10 +5,5 @@ use crate::transport::BoxError;
 use std::sync::Arc;
 
 pub(super) fn build(config: &kube::Config) -> Result<Built, BoxError> {
-    let client = kube::Client::try_from(config.clone())?;
-    Ok(Built {
-        expires: client.valid_until().map(Into::into),
-        carrier: Arc::new(client),
-        heals: false,
-    })
+    Ok(Built { carrier: Arc::new(kube::Client::try_from(config.clone())?), heals: false })
 }

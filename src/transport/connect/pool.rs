@@ -23,6 +23,10 @@ const PING_TIME: Duration = Duration::from_secs(5);
 const SPARE_TIME: Duration = Duration::from_secs(90);
 /// How often a request is sent, while the server says that it has not looked at it.
 const MAX_SENDS: usize = 3;
+/// How much one stream may send that nobody has read yet.
+const STREAM_WINDOW: u32 = 1 << 20;
+/// The most that HTTP/2 allows, so that streams which nobody reads cannot hold up the others.
+const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
 
 type Driver = http2::Connection<Box<dyn Socket>, Full<Bytes>, TokioExecutor>;
 type Http1 = legacy::Client<Dialer, Full<Bytes>>;
@@ -43,7 +47,7 @@ enum Connections {
 /// One HTTP/2 connection. Dropping it closes the socket once the open streams have ended.
 struct Shared {
     sender: SendRequest<Full<Bytes>>,
-    /// Only it knows the server's limit on streams. `None` once it has ended.
+    /// Shared with the task that polls it, to read the server's limit on streams. `None` once ended.
     driver: Arc<Mutex<Option<Driver>>>,
     /// Each open stream holds a clone.
     streams: Arc<()>,
@@ -90,7 +94,7 @@ impl Pool {
         }
     }
 
-    /// HTTP/1.1 has no pings, so one dead connection puts all of its age in doubt.
+    /// HTTP/1.1 has no pings, so after one timeout all connections from before it may be dead.
     pub(super) fn timed_out(&self, began: Instant) {
         let mut connections = lock(&self.connections);
         if matches!(*connections, Connections::Http1 { since, .. } if since <= began) {
@@ -136,6 +140,8 @@ impl Connections {
             .timer(TokioTimer::new())
             .http2_keep_alive_interval(PING_TIME)
             .http2_keep_alive_timeout(PING_TIME)
+            .http2_initial_stream_window_size(STREAM_WINDOW)
+            .http2_initial_connection_window_size(CONNECTION_WINDOW)
             .build(dialer.clone());
         Self::Http1 { client: Box::new(client), since: Instant::now() }
     }
@@ -160,6 +166,8 @@ impl Shared {
             .keep_alive_interval(PING_TIME)
             .keep_alive_timeout(PING_TIME)
             .keep_alive_while_idle(true)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
             .handshake(socket)
             .await?;
         let driver = Arc::new(Mutex::new(Some(driver)));

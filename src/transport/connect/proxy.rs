@@ -1,34 +1,31 @@
-//! `NO_PROXY`, which kube heeds only with one of its proxy features.
+//! Whether the proxy that the environment names is used, by Go's rules.
 
 use http::Uri;
-use hyper_util::client::proxy::matcher::Matcher;
+use proxyvars::NoProxy;
+use std::net::Ipv6Addr;
 
-/// Drops a proxy that came from the environment, if the environment exempts the server. As in
-/// client-go, one that the kubeconfig names is always used.
-pub(super) fn heed_no_proxy(config: &mut kube::Config) {
-    let from_environment = variable("HTTPS_PROXY").and_then(|proxy| proxy.parse().ok());
-    if config.proxy_url == from_environment
-        && variable("NO_PROXY").is_some_and(|list| exempts(&list, &config.cluster_url))
+/// kube takes `HTTPS_PROXY` for any server. As in client-go, a kubeconfig's own proxy always stays.
+pub(super) fn heed_environment(config: &mut kube::Config) {
+    let Some(proxy) = proxyvars::https() else { return };
+    if config.proxy_url.as_ref().is_some_and(|url| proxy.parse::<Uri>().is_ok_and(|of| of == *url))
     {
-        config.proxy_url = None;
+        let mut lists = ["NO_PROXY", "no_proxy"].into_iter().flat_map(std::env::var);
+        let no_proxy = lists.find(|list| !list.is_empty()).unwrap_or_default();
+        config.proxy_url = proxy_for(&config.cluster_url, &proxy, &no_proxy);
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    let read = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    read(name).or_else(|| read(&name.to_lowercase()))
-}
-
-/// hyper matches names, addresses and networks. Go also takes ports and wildcards.
-fn exempts(list: &str, server: &Uri) -> bool {
-    let usual_port = if server.scheme_str() == Some("http") { 80 } else { 443 };
-    let port = format!(":{}", server.port_u16().unwrap_or(usual_port));
-    list.split(',').map(str::trim).any(|entry| {
-        let host = entry.strip_suffix(&port).filter(|host| !host.ends_with(':')).unwrap_or(entry);
-        let host = host.trim_start_matches('*').trim_matches(['[', ']']);
-        let matcher = Matcher::builder().all("http://proxy.invalid").no(host).build();
-        entry == "*" || matcher.intercept(server).is_none()
-    })
+fn proxy_for(server: &Uri, proxy: &str, no_proxy: &str) -> Option<Uri> {
+    // The matcher exempts loopback addresses itself. It needs lower case, and IPv6 in brackets.
+    let entries = no_proxy.split(',').map(str::trim).chain(["localhost"]).map(|entry| {
+        entry.parse::<Ipv6Addr>().map_or_else(|_| entry.to_lowercase(), |ip| format!("[{ip}]"))
+    });
+    let exempt = NoProxy::from(Vec::from_iter(entries).join(","));
+    if server.scheme_str() != Some("https") || exempt.matches(&server.to_string().to_lowercase()) {
+        return None;
+    }
+    let scheme = if proxy.contains("://") { "" } else { "http://" };
+    format!("{scheme}{proxy}").parse().ok()
 }
 
 #[cfg(test)]
@@ -36,20 +33,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_proxy_takes_names_addresses_networks_ports_and_wildcards() {
+    fn a_server_is_exempt_where_go_exempts_it() {
         for (list, server, is_exempt) in [
+            ("", "https://127.0.0.2:6443", true),
+            ("", "https://[::1]:6443", true),
+            ("", "https://localhost:6443", true),
+            ("", "http://api.b.test", true),
             ("*", "https://10.0.0.1", true),
             ("a.test, 10.0.0.0/8,", "https://10.0.0.1:6443", true),
             ("10.0.0.1:6443", "https://10.0.0.1:6443", true),
             ("10.0.0.1:443", "https://10.0.0.1:6443", false),
-            ("[::1]:443", "https://[::1]", true),
-            ("::1", "https://[::1]:1", true),
-            ("b.test", "https://api.b.test", true),
+            ("[fd00::1]:443", "https://[fd00::1]", true),
+            ("fd00::1", "https://[fd00::1]:1", true),
+            ("fd00::/8", "https://[fd00::1]:1", true),
+            ("B.test", "https://api.b.TEST", true),
             ("*.b.test", "https://api.b.test", true),
+            (".b.test", "https://b.test", false),
             ("b.test", "https://ab.test", false),
-            (",", "https://api.b.test", false),
+            (", ,/", "https://api.b.test", false),
         ] {
-            assert_eq!(exempts(list, &server.parse().unwrap()), is_exempt, "{list} {server}");
+            let proxy = proxy_for(&server.parse().unwrap(), "proxy.test:3128", list);
+            let expected = (!is_exempt).then(|| Uri::from_static("http://proxy.test:3128"));
+            assert_eq!(proxy, expected, "{list} {server}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps an exec plugin's output, which may be a credential, out of errors and so out of logs.
+//! Keeps what a command that kube ran printed, which may be a credential, out of errors and logs.
 
 use crate::transport::BoxError;
 use kube::client::AuthError;
@@ -21,16 +21,15 @@ mod tests {
     use serde_json::json;
 
     #[tokio::test]
-    async fn what_a_failing_plugin_printed_is_in_no_error() {
-        for script in ["echo $0$0; exit 1", "echo \"status: [$0$0\""] {
-            let mut config = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
-            config.root_cert = Some(Vec::new());
-            let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script, "hush"], "interactiveMode": "Never"});
-            config.auth_info.exec = serde_json::from_value(exec).unwrap();
-            let error = crate::Transport::from_kube_config(config).unwrap_err();
-            let text = format!("{error} {error:?}");
-            assert!(text.contains("exec plugin"), "{text}");
-            assert!(!text.contains("hushhush"), "{text}");
-        }
+    async fn what_a_failing_provider_printed_is_in_no_error() {
+        let mut config = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
+        config.root_cert = Some(Vec::new());
+        // It prints its argument, and fails at the format.
+        let command = json!({"cmd-path": "printf", "cmd-args": "hush%"});
+        config.auth_info.auth_provider =
+            serde_json::from_value(json!({"name": "gcp", "config": command})).unwrap();
+        let error = crate::Transport::from_kube_config(config).unwrap_err();
+        let text = format!("{error} {error:?}");
+        assert!(text.contains("exec plugin") && !text.contains("hush"), "{text}");
     }
 }

@@ -3,6 +3,7 @@
 //! A certificate belongs to a connection, so new credentials mean a new client. Requests that are
 //! under way end on the old one.
 
+use super::credentials::{Loaded, files_of, load};
 use super::redact::without_plugin_output;
 use crate::lock;
 use crate::transport::{Answer, BoxError, Carrier};
@@ -22,13 +23,11 @@ const FILE_CHECK_GAP: Duration = Duration::from_secs(1);
 const BUILD_GAP: Duration = Duration::from_secs(2);
 /// How long a request waits for a renewal. A plugin may hang while the old credentials still work.
 const RENEWAL_PATIENCE: Duration = Duration::from_secs(5);
-/// A plugin is asked again when this part of its certificate's time has passed.
+/// A plugin is asked again when this part of its credentials' time has passed.
 const RENEW_AT: f64 = 0.8;
 
 pub(super) struct Built {
     pub(super) carrier: Arc<dyn Carrier>,
-    /// When an exec plugin's certificate runs out.
-    pub(super) expires: Option<SystemTime>,
     /// Whether it leaves dead connections by itself.
     pub(super) heals: bool,
 }
@@ -40,7 +39,7 @@ pub(super) struct Renewing(Arc<Inner>);
 struct Inner {
     config: kube::Config,
     build: Build,
-    /// The one that it was made in, which says whose it is.
+    /// The span that it was made in, so that the log of a renewal names the node.
     span: tracing::Span,
     state: Mutex<State>,
     /// Held by the one renewal that is under way, even if the request that began it is given up.
@@ -61,10 +60,12 @@ struct Client {
     since: Instant,
     /// A digest of the files, read before the build.
     files: u64,
+    /// When an exec plugin's credentials run out, and when to ask it for the next.
+    expires: Option<SystemTime>,
     renew_at: Option<SystemTime>,
-    /// Its connections may be dead, so it must be replaced whatever the files hold.
+    /// A request timed out and it cannot tell which connections are dead, so it must be replaced.
     is_spoilt: bool,
-    /// So must it while its last answer was a 401, if a plugin may have better credentials.
+    /// Its last answer was a 401, and a plugin may have better credentials.
     was_turned_down: bool,
 }
 
@@ -82,7 +83,7 @@ impl Renewing {
         let now = Instant::now();
         let files = digest_files(&config);
         let state = State {
-            client: Client::new(build(&config)?, files),
+            client: Client::new(&config, build, files)?,
             check_files_at: files_of(&config).next().map(|_| now + FILE_CHECK_GAP),
             no_build_before: now,
             is_failing: false,
@@ -112,7 +113,7 @@ impl Renewing {
         }
     }
 
-    /// The server answered the client of that time.
+    /// `since` names the client that got the answer, which may have been replaced by now.
     fn on_answer(&self, status: StatusCode, since: Instant) {
         let auth = &self.0.config.auth_info;
         let has_plugin = auth.exec.is_some()
@@ -170,7 +171,7 @@ impl Inner {
             files != state.client.files
                 || state.build_due(Instant::now(), SystemTime::now()) != Due::Never
         };
-        let outcome = is_needed.then(|| (self.build)(&self.config));
+        let outcome = is_needed.then(|| Client::new(&self.config, self.build, files));
 
         let now = Instant::now();
         let mut state = lock(&self.state);
@@ -178,7 +179,7 @@ impl Inner {
         let Some(outcome) = outcome else { return };
         state.no_build_before = now + BUILD_GAP;
         let was_failing = std::mem::replace(&mut state.is_failing, outcome.is_err());
-        let outcome = outcome.map(|built| state.client = Client::new(built, files));
+        let outcome = outcome.map(|client| state.client = client);
         drop(state);
         match outcome {
             Ok(()) => tracing::debug!("renewed the client and its credentials"),
@@ -196,7 +197,7 @@ impl State {
             Due::Never
         } else if self.client.is_spoilt
             || self.client.was_turned_down
-            || has_passed(self.client.built.expires)
+            || has_passed(self.client.expires)
         {
             Due::BeforeSending
         } else if has_passed(self.client.renew_at) {
@@ -208,20 +209,22 @@ impl State {
 }
 
 impl Client {
-    fn new(built: Built, files: u64) -> Self {
+    fn new(config: &kube::Config, build: Build, files: u64) -> Result<Self, BoxError> {
+        let Loaded { config, expires } = load(config)?;
+        let built = build(&config)?;
         let wall = SystemTime::now();
         let renew_at = |expires: SystemTime| {
             wall + expires.duration_since(wall).unwrap_or_default().mul_f64(RENEW_AT)
         };
-        let renew_at = built.expires.map(renew_at);
-        Self {
+        Ok(Self {
             built,
             since: Instant::now(),
             files,
-            renew_at,
+            expires,
+            renew_at: expires.map(renew_at),
             is_spoilt: false,
             was_turned_down: false,
-        }
+        })
     }
 }
 
@@ -230,12 +233,7 @@ fn keeps_a_refresh_token(config: &kube::Config) -> bool {
     config.auth_info.auth_provider.as_ref().is_some_and(|provider| provider.name == "oidc")
 }
 
-fn files_of(config: &kube::Config) -> impl Iterator<Item = &String> {
-    let auth = &config.auth_info;
-    [&auth.client_certificate, &auth.client_key, &auth.token_file].into_iter().flatten()
-}
-
-/// Of their contents, since a rotation may swap a link and keep the size and the time.
+/// It reads their contents, since a rotation may swap a link and keep the size and the time.
 fn digest_files(config: &kube::Config) -> u64 {
     let mut hasher = DefaultHasher::new();
     files_of(config).for_each(|path| std::fs::read(path).ok().hash(&mut hasher));
@@ -318,13 +316,18 @@ mod tests {
         assert_eq!(answer.unwrap().unwrap().status(), StatusCode::NO_CONTENT);
     }
 
+    #[cfg(unix)]
     #[tokio::test]
-    async fn a_certificate_is_renewed_in_the_background_while_it_is_good() {
+    async fn credentials_are_renewed_in_the_background_while_they_are_good() {
         let wall = SystemTime::now();
         let after = |minutes: u64| wall + Duration::from_secs(60 * minutes);
-        let built = Built { expires: Some(after(100)), ..plain::build(&server().await.0).unwrap() };
+        let expires = jiff::Timestamp::try_from(after(100)).unwrap();
+        let issued = serde_json::json!({"status": {"token": "a", "expirationTimestamp": expires}});
+        let plugin = serde_json::json!({"command": "echo", "args": [issued.to_string()]});
+        let (mut config, _) = server().await;
+        config.auth_info.exec = serde_json::from_value(plugin).unwrap();
         let now = Instant::now();
-        let client = Client::new(built, 0);
+        let client = Client::new(&config, plain::build, 0).unwrap();
         let state = State { client, check_files_at: None, no_build_before: now, is_failing: false };
         for (minutes, due) in [(79, Due::Never), (81, Due::InBackground), (100, Due::BeforeSending)]
         {

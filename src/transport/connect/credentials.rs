@@ -1,0 +1,151 @@
+//! Finds the credentials that a configuration names, by client-go's rules where kube's differ.
+//!
+//! Files are read and plugins are run here, so that kube is handed only plain values.
+
+use super::plugin;
+use crate::transport::BoxError;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kube::config::{AuthInfo, Kubeconfig};
+use secrecy::ExposeSecret;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+/// Long enough for a person to log in. Without a limit, one hang would stop every later renewal.
+const PLUGIN_TIME: Duration = Duration::from_secs(120);
+
+/// A configuration that names no file and no exec plugin.
+pub(super) struct Loaded {
+    pub(super) config: kube::Config,
+    /// When a plugin's credentials run out.
+    pub(super) expires: Option<SystemTime>,
+}
+
+/// Leaves in `config` only the sources of credentials that count.
+pub(super) fn choose_sources(config: &mut kube::Config) {
+    let user = &mut config.auth_info;
+    for text in [
+        &mut user.username,
+        &mut user.token_file,
+        &mut user.client_certificate,
+        &mut user.client_certificate_data,
+        &mut user.client_key,
+        &mut user.impersonate,
+        &mut user.impersonate_uid,
+    ] {
+        text.take_if(|text| text.is_empty());
+    }
+    for secret in [&mut user.token, &mut user.client_key_data] {
+        secret.take_if(|secret| secret.expose_secret().is_empty());
+    }
+    // A token in the kubeconfig only stands in for a file that has never been read.
+    if user.token_file.as_ref().is_some_and(|path| read_token(path).is_ok()) {
+        user.token = None;
+    }
+    let certificate = user.client_certificate.as_ref().or(user.client_certificate_data.as_ref());
+    if user.token.is_some()
+        || user.auth_provider.is_some()
+        || certificate.or(user.token_file.as_ref()).or(user.username.as_ref()).is_some()
+    {
+        user.exec = None;
+    }
+    if config.accept_invalid_certs {
+        config.root_cert_file = None;
+    } else if config.root_cert_file.is_none() {
+        config.root_cert_file = authority_file(config);
+    }
+}
+
+/// kube keeps what a kubeconfig's `certificate-authority` held, and drops its path. This finds the
+/// path again, if the usual kubeconfig has that server with those very certificates.
+fn authority_file(config: &kube::Config) -> Option<PathBuf> {
+    let trusted = config.root_cert.as_ref()?;
+    let clusters = Kubeconfig::read().ok()?.clusters.into_iter().filter_map(|named| named.cluster);
+    clusters
+        .filter(|cluster| cluster.certificate_authority_data.is_none())
+        .filter(|cluster| cluster.server.as_ref().is_some_and(|url| config.cluster_url == **url))
+        .filter_map(|cluster| cluster.certificate_authority.map(PathBuf::from))
+        .find(|path| read_authorities(path).is_ok_and(|found| found == *trusted))
+}
+
+/// All that [`load`] reads.
+pub(super) fn files_of(config: &kube::Config) -> impl Iterator<Item = &Path> {
+    let user = &config.auth_info;
+    let own = [&user.client_certificate, &user.client_key, &user.token_file].into_iter().flatten();
+    own.map(Path::new).chain(config.root_cert_file.as_deref())
+}
+
+/// Blocks.
+pub(super) fn load(config: &kube::Config) -> Result<Loaded, BoxError> {
+    let mut config = config.clone();
+    if let Some(path) = config.root_cert_file.take() {
+        config.root_cert = Some(read_authorities(&path)?);
+    }
+    let user = &mut config.auth_info;
+    read_files(user)?;
+    let mut expires = None;
+    if let Some(plugin) = user.exec.take() {
+        let issued = plugin::run(&plugin, PLUGIN_TIME)?;
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        user.token = given(issued.token).map(Into::into);
+        user.client_certificate_data = given(issued.client_certificate_data).map(base64);
+        user.client_key_data = given(issued.client_key_data).map(|key| base64(key).into());
+        if user.token.is_none() && user.client_certificate_data.is_none() {
+            return Err("the exec plugin gave neither a token nor a certificate".into());
+        }
+        expires = issued.expiration_timestamp.map(Into::into);
+    }
+    if let Some(token) = &mut user.token {
+        *token = tidy_token(token.expose_secret())?.into();
+    }
+    Ok(Loaded { config, expires })
+}
+
+fn read_files(user: &mut AuthInfo) -> Result<(), BoxError> {
+    match user.token_file.take().map(|path| read_token(&path)) {
+        Some(Ok(token)) => user.token = Some(token.into()),
+        Some(Err(error)) if user.token.is_none() => return Err(error),
+        _ => {}
+    }
+    if let (Some(path), None) = (user.client_certificate.take(), &user.client_certificate_data) {
+        user.client_certificate_data = Some(base64(read_text(path.as_ref())?));
+    }
+    if let (Some(path), None) = (user.client_key.take(), &user.client_key_data) {
+        user.client_key_data = Some(base64(read_text(path.as_ref())?).into());
+    }
+    Ok(())
+}
+
+fn read_token(path: &str) -> Result<String, BoxError> {
+    let text = read_text(path.as_ref())?;
+    Ok(tidy_token(&text).map_err(|why| format!("{path}: {why}"))?.to_owned())
+}
+
+/// kube would panic at a token that no header can hold.
+fn tidy_token(token: &str) -> Result<&str, &'static str> {
+    match token.trim() {
+        "" => Err("the token is empty"),
+        token if token.contains(char::is_control) => Err("the token is not one line of text"),
+        token => Ok(token),
+    }
+}
+
+fn read_authorities(path: &Path) -> Result<Vec<Vec<u8>>, BoxError> {
+    let blocks = pem::parse_many(read_text(path)?).unwrap_or_default().into_iter();
+    let certificates = blocks.filter(|block| block.tag() == "CERTIFICATE");
+    match Vec::from_iter(certificates.map(pem::Pem::into_contents)) {
+        none if none.is_empty() => {
+            Err(format!("{} holds no PEM certificate", path.display()).into())
+        }
+        certificates => Ok(certificates),
+    }
+}
+
+fn read_text(path: &Path) -> Result<String, BoxError> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn base64(text: String) -> String {
+    BASE64_STANDARD.encode(text)
+}

@@ -1,0 +1,112 @@
+//! Runs a kubeconfig's exec plugin, as client-go does.
+//!
+//! kube can run one, but does so several times for one client, and then before every request of a
+//! token's last minute. What a plugin prints may be a secret, so no error quotes it.
+
+use crate::transport::BoxError;
+use jiff::Timestamp;
+use kube::config::{ExecConfig, ExecInteractiveMode};
+use serde::Deserialize;
+use serde_json::json;
+use std::io::{self, IsTerminal, Read};
+use std::process::{Command, Stdio};
+use std::{sync::mpsc, thread, time::Duration};
+
+const MAX_OUTPUT_BYTES: u64 = 1 << 20;
+
+/// The `status` of an `ExecCredential`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Issued {
+    pub(super) token: Option<String>,
+    pub(super) client_certificate_data: Option<String>,
+    pub(super) client_key_data: Option<String>,
+    pub(super) expiration_timestamp: Option<Timestamp>,
+}
+
+/// Blocks, and kills a plugin that takes longer than `limit`.
+pub(super) fn run(plugin: &ExecConfig, limit: Duration) -> Result<Issued, BoxError> {
+    #[derive(Deserialize)]
+    struct ExecCredential {
+        status: Issued,
+    }
+
+    let mut child = command(plugin)?.spawn().map_err(|error| {
+        let program = plugin.command.as_deref().unwrap_or_default();
+        let hint = plugin.install_hint.as_deref().unwrap_or_default();
+        format!("cannot run the exec plugin {program:?}: {error}\n{hint}").trim_end().to_owned()
+    })?;
+    let mut output = child.stdout.take().ok_or("no pipe")?.take(MAX_OUTPUT_BYTES);
+    let (sender, printed) = mpsc::channel();
+    thread::Builder::new().spawn(move || sender.send(io::read_to_string(&mut output)))?;
+    let Ok(printed) = printed.recv_timeout(limit) else {
+        _ = child.kill().and_then(|()| child.wait());
+        return Err(format!("the exec plugin did not end within {limit:?}").into());
+    };
+    let status = child.wait()?;
+    if !status.success() {
+        return Err(format!("the exec plugin failed with {status}").into());
+    }
+    // Some plugins print YAML, which client-go takes too.
+    let credential = serde_saphyr::from_str::<ExecCredential>(&printed.unwrap_or_default());
+    Ok(credential.map_err(|_| "the exec plugin did not print a credential")?.status)
+}
+
+fn command(plugin: &ExecConfig) -> Result<Command, BoxError> {
+    let is_interactive =
+        plugin.interactive_mode != Some(ExecInteractiveMode::Never) && io::stdin().is_terminal();
+    if plugin.interactive_mode == Some(ExecInteractiveMode::Always) && !is_interactive {
+        return Err("the exec plugin needs a terminal, and standard input is none".into());
+    }
+    let mut spec = json!({"interactive": is_interactive});
+    if plugin.provide_cluster_info {
+        spec["cluster"] = json!(plugin.cluster);
+    }
+    let info = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec});
+    let variables = plugin.env.iter().flatten();
+
+    let mut command =
+        Command::new(plugin.command.as_ref().ok_or("the exec plugin has no command")?);
+    command
+        .args(plugin.args.iter().flatten())
+        .envs(variables.filter_map(|variable| variable.get("name").zip(variable.get("value"))))
+        .env("KUBERNETES_EXEC_INFO", info.to_string())
+        .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
+        .stdout(Stdio::piped());
+    plugin.drop_env.iter().flatten().for_each(|name| _ = command.env_remove(name));
+    Ok(command)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    fn run_script(script: &str, limit: Duration) -> Result<Issued, BoxError> {
+        let env = json!([{"name": "SECRET", "value": "hush"}]);
+        let plugin = json!({"command": "sh", "args": ["-c", script], "env": env});
+        run(&serde_json::from_value(plugin).unwrap(), limit)
+    }
+
+    #[test]
+    fn a_plugin_may_print_yaml() {
+        let script = "echo \"status: {token: $SECRET, expirationTimestamp: 2030-01-01T00:00:00Z}\"";
+        let issued = run_script(script, Duration::MAX).unwrap();
+        assert_eq!(issued.token.as_deref(), Some("hush"));
+        assert_eq!(issued.expiration_timestamp, "2030-01-01T00:00:00Z".parse().ok());
+    }
+
+    #[test]
+    fn what_a_failing_plugin_printed_is_in_no_error() {
+        for script in ["echo $SECRET; exit 1", "echo \"status: [$SECRET\""] {
+            let error = run_script(script, Duration::MAX).err().unwrap();
+            let text = format!("{error} {error:?}");
+            assert!(text.contains("exec plugin") && !text.contains("hush"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_plugin_that_hangs_is_ended() {
+        let error = run_script("exec sleep 600", Duration::from_millis(10)).err().unwrap();
+        assert!(error.to_string().contains("did not end"), "{error}");
+    }
+}
