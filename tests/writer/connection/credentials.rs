@@ -2,7 +2,7 @@
 
 use super::{burst, run_again, track_new};
 use crate::support::*;
-use k8s_openapi::api::flowcontrol::v1::PriorityLevelConfiguration;
+use k8s_openapi::api::flowcontrol::v1::{FlowSchema, PriorityLevelConfiguration};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use podstatus::{Error, PodHandle, Transport, Writer};
 use serde_json::{Value, json};
@@ -270,9 +270,11 @@ async fn credentials_that_are_in_no_file_are_replaced_with_the_transport() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs scripts/cluster"]
-async fn each_identity_writes_at_the_priority_level_that_the_manual_names() {
+async fn each_identity_writes_at_the_priority_level_and_in_the_flow_that_the_manual_names() {
     let world = World::real().await;
     let levels = kube::Api::<PriorityLevelConfiguration>::all(world.admin.clone());
+    let schemas = kube::Api::<FlowSchema>::all(world.admin.clone());
+    let schemas = schemas.list(&Default::default()).await.unwrap().items;
     for (user, group, level) in [
         ("system:node:a", "system:nodes", "system"),
         ("system:serviceaccount:kube-system:agent", "system:serviceaccounts", "workload-high"),
@@ -286,5 +288,9 @@ async fn each_identity_writes_at_the_priority_level_that_the_manual_names() {
         let answer = client.send(write.body(Vec::new().into()).unwrap()).await.unwrap();
         let wanted = levels.get(level).await.unwrap().metadata.uid.unwrap();
         assert_eq!(answer.headers()["x-kubernetes-pf-prioritylevel-uid"], wanted, "{user}");
+        let uid = answer.headers()["x-kubernetes-pf-flowschema-uid"].to_str().ok();
+        let schema = schemas.iter().find(|schema| schema.metadata.uid.as_deref() == uid);
+        let flow = if user.contains("kube-system") { "ByNamespace" } else { "ByUser" };
+        assert_eq!(untyped(&schema)["spec"]["distinguisherMethod"]["type"], flow, "{user}");
     }
 }
