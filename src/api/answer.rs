@@ -166,7 +166,7 @@ pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body
     });
     let says = |words: &str| status.says(words);
     let message = shorten(status.message.trim());
-    let refusal = || Refusal::ByServer { code, message: message.clone() };
+    let refusal = || Refusal::ByServer { code, message: message.clone(), left_out: Vec::new() };
     let lacking = |fields_in: fn(&str) -> Vec<Path>| match fields_in(&status.message) {
         paths if paths.is_empty() => Fault::Refused(refusal()),
         paths => Fault::UnknownFields(paths, refusal()),

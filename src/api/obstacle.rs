@@ -29,7 +29,7 @@ pub enum Obstacle {
         /// The server's words.
         message: String,
     },
-    /// Other clients change the pod's status faster than a write can get through.
+    /// Other clients change the pod's status faster than a write can get through, or keep undoing it.
     #[error("other clients keep changing the pod's status")]
     Contended,
     /// A static pod has no mirror pod to write to.

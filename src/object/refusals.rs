@@ -1,66 +1,109 @@
-//! The statuses that the server would not take, and what the agent has been told of them.
+//! The writes that the server would not take, and when to try them again.
+//!
+//! A write is known by a digest of what it says. One that is *invalid* would be refused again, so
+//! it is not retried. One that a webhook or a policy *denied* is, since the cluster changes: soon
+//! at first, and in the end once a minute.
+//!
+//! While a write is denied, a lesser one may be tried in its place. Whatever denies one write often
+//! denies all, so each try of the real write allows only one *stand-by* to be denied.
 
-use crate::pod::model::Refusal;
 use std::time::Duration;
 
-/// As many as there are ways to compose a status.
-const KEPT: usize = 8;
-/// A status that is published again this long after its refusal is sent again: a webhook or a
-/// policy may have changed its mind.
-const REMEMBERED_FOR: Duration = Duration::from_secs(30);
+/// More than there are stand-bys for one write.
+const KEPT: usize = 16;
+/// An invalid write is sent again if it is asked for again after this long.
+const INVALID_FOR: Duration = Duration::from_secs(30);
+const STAND_BY_DENIED_FOR: Duration = Duration::from_secs(300);
+/// In seconds. The last one repeats.
+const WAITS_AFTER_DENIAL: [u64; 4] = [4, 20, 40, 56];
 
-#[derive(Default)]
-pub(crate) struct Refusals {
-    by_server: Vec<Refused>,
-    /// Why the server's status falls short of the accepted one, as of the last turn.
-    current: Option<Box<Refusal>>,
-    reported: Option<Box<Refusal>>,
+/// Counts denials in a row, to tell how long to wait after each.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Denials(u8);
+
+impl Denials {
+    /// The wait is up to a quarter longer at random, as one webhook denies many objects at once.
+    pub(crate) fn add(&mut self) -> Duration {
+        let step = usize::from(self.0).min(WAITS_AFTER_DENIAL.len() - 1);
+        self.0 = self.0.saturating_add(1);
+        Duration::from_secs(WAITS_AFTER_DENIAL[step]).mul_f64(1.01 + 0.24 * fastrand::f64())
+    }
 }
 
-struct Refused {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Grounds {
+    Invalid,
+    Denied,
+    /// Denied too, when it was sent in place of a denied write.
+    DeniedAsStandBy,
+}
+
+pub(crate) struct Refused<Why> {
     digest: u64,
-    why: Refusal,
     at: Duration,
+    pub(crate) grounds: Grounds,
+    pub(crate) why: Why,
 }
 
-impl Refusals {
-    pub(crate) fn current(&self) -> Option<&Refusal> {
-        self.current.as_deref()
-    }
+pub(crate) struct Refusals<Why> {
+    /// Oldest first.
+    writes: Vec<Refused<Why>>,
+    retry_at: Option<Duration>,
+    denials: Denials,
+    has_spent_stand_by: bool,
+}
 
-    pub(crate) fn set_current(&mut self, refusal: Option<Refusal>) {
-        self.current = refusal.map(Box::new);
+impl<Why> Default for Refusals<Why> {
+    fn default() -> Self {
+        let denials = Denials::default();
+        Self { writes: Vec::new(), retry_at: None, denials, has_spent_stand_by: false }
     }
+}
 
+impl<Why> Refusals<Why> {
     /// The digest is costly, and is worked out only if the server has refused something.
-    pub(crate) fn of(&self, digest: impl FnOnce() -> u64) -> Option<&Refusal> {
-        let digest = (!self.by_server.is_empty()).then(digest)?;
-        self.by_server.iter().find(|refused| refused.digest == digest).map(|refused| &refused.why)
+    pub(crate) fn of(&self, digest: impl FnOnce() -> u64) -> Option<&Refused<Why>> {
+        let digest = (!self.writes.is_empty()).then(digest)?;
+        self.writes.iter().find(|refused| refused.digest == digest)
     }
 
-    pub(crate) fn add(&mut self, digest: u64, why: Refusal, now: Duration) {
-        self.by_server.retain(|refused| refused.digest != digest);
-        if self.by_server.len() == KEPT {
-            self.by_server.remove(0);
+    pub(crate) fn add(&mut self, digest: u64, grounds: Grounds, why: Why, now: Duration) {
+        self.writes.retain(|refused| refused.digest != digest);
+        if self.writes.len() == KEPT {
+            self.writes.remove(0);
         }
-        self.by_server.push(Refused { digest, why, at: now });
-    }
-
-    pub(crate) fn forget_old(&mut self, now: Duration) {
-        self.by_server.retain(|refused| now < refused.at + REMEMBERED_FOR);
-    }
-
-    /// Another spec may make any status valid.
-    pub(crate) fn forget_verdicts(&mut self) {
-        self.by_server = Vec::new();
-    }
-
-    /// Returns whether the agent has yet to be told of this one.
-    pub(crate) fn is_news(&mut self, refusal: &Refusal) -> bool {
-        let is_news = self.reported.as_deref() != Some(refusal);
-        if is_news {
-            self.reported = Some(Box::new(refusal.clone()));
+        self.writes.push(Refused { digest, at: now, grounds, why });
+        if grounds != Grounds::Invalid {
+            self.retry_at = Some(now + self.denials.add());
+            self.has_spent_stand_by = grounds == Grounds::DeniedAsStandBy;
         }
-        is_news
+    }
+
+    pub(crate) fn allow_a_stand_by(&self) -> bool {
+        !self.has_spent_stand_by
+    }
+
+    /// When the object needs a turn, even if nothing else happens.
+    pub(crate) fn retry_at(&self) -> Option<Duration> {
+        self.retry_at
+    }
+
+    /// Forgets the refusals that are due for another try. Call it as each turn begins.
+    /// `was_asked`: the agent has made a call since the last turn.
+    pub(crate) fn expire(&mut self, now: Duration, was_asked: bool) {
+        let retries = self.retry_at.take_if(|time| *time <= now).is_some();
+        self.has_spent_stand_by &= !retries;
+        self.writes.retain(|refused| match refused.grounds {
+            Grounds::Invalid => !was_asked || now < refused.at + INVALID_FOR,
+            Grounds::Denied => !retries,
+            Grounds::DeniedAsStandBy => !retries || now < refused.at + STAND_BY_DENIED_FOR,
+        });
+    }
+
+    /// The server holds a write that stood in for no denied one.
+    pub(crate) fn end_denial(&mut self) {
+        let mut writes = std::mem::take(&mut self.writes);
+        writes.retain(|refused| refused.grounds == Grounds::Invalid);
+        *self = Self { writes, ..Self::default() };
     }
 }

@@ -1,5 +1,6 @@
 //! Why a call failed, or a status is not stored.
 
+use super::compose::HeldPhase;
 use super::event::write_about;
 use super::machine::PodId;
 use crate::{Obstacle, Refusal, engine};
@@ -23,9 +24,13 @@ pub enum Error {
         /// The pod's node.
         node: String,
     },
-    /// This status will not be stored. A later one can be.
+    /// This status is not stored, or not in full. A later one can be.
     #[error("status refused: {0}")]
     Refused(Refusal),
+    /// The writer was shut down before the pod's terminal phase could be written. The next agent
+    /// must [fail](crate::PodHandle::fail) or [evict](crate::PodHandle::evict) it again.
+    #[error("{0}")]
+    PhaseHeld(HeldPhase),
     /// The pod was deleted or replaced.
     #[error("the pod is gone; stop running it")]
     Gone,

@@ -21,7 +21,8 @@ pub struct Event {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EventKind {
-    /// An accepted status cannot be stored. A refusal that `publish` itself returns is no event.
+    /// An accepted status is not stored, or not in full. A refusal that `publish` itself returns is
+    /// no event.
     Refused(Refusal),
     /// Someone else deleted or replaced the pod. It is no longer tracked.
     Gone,
@@ -32,6 +33,13 @@ pub enum EventKind {
     /// The server stored something other than what was sent, as a webhook or a feature gate can
     /// make it. The writer does not try again.
     Diverged,
+    /// Another client keeps undoing the pod's status. Repairs slow down to three a minute, and new
+    /// statuses go as ever.
+    #[non_exhaustive]
+    Contested {
+        /// The fields of the status that it changed.
+        fields: Vec<String>,
+    },
     /// A terminal phase is not written yet, because containers are still reported as running. See
     /// [`PodHandle::held_phase`](crate::PodHandle::held_phase).
     PhaseHeld(HeldPhase),
@@ -74,6 +82,9 @@ impl fmt::Display for EventKind {
             }
             Self::ConditionIgnored(type_) => {
                 write!(f, "condition {type_:?} is not this writer's own, and is not sent")
+            }
+            Self::Contested { fields } => {
+                write!(f, "another client keeps changing {}; repairs slow down", fields.join(", "))
             }
             Self::Diverged => f.write_str("the server stored another status than the one sent"),
         }

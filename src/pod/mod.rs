@@ -23,6 +23,7 @@ pub(crate) mod tracking;
 
 pub use error::{Error, Unconfirmed};
 pub use event::{Event, EventKind};
+pub(crate) use handle::add_held;
 pub use handle::{Explanation, PodHandle, ResizePending, Ticket};
 pub use machine::{PodId, WriteStrategy};
 pub(crate) use settings::{Settings, timestamp};

@@ -58,6 +58,7 @@ pub(super) fn update(old: &Stored, new: &Draft, claimed_uid: &Value) -> Result<(
         ));
     }
     check_addresses(&new.status, "hostIPs", &mut causes);
+    check_users(&new.status, &mut causes);
     verdict(old.key(), &causes)
 }
 
@@ -152,6 +153,21 @@ fn check_restarts(old: &Stored, new: &Value, causes: &mut Vec<Cause>) {
                     field,
                     "may not be transitioned to non-terminated state",
                 ));
+            }
+        }
+    }
+}
+
+fn check_users(status: &Value, causes: &mut Vec<Cause>) {
+    for list in ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"] {
+        for (index, container) in items(&status[list]).iter().enumerate() {
+            for name in ["uid", "gid"] {
+                let id = &container["user"]["linux"][name];
+                if id.as_i64().is_some_and(|id| !(0..=i32::MAX.into()).contains(&id)) {
+                    let field = format!("status.{list}[{index}].user.linux.{name}");
+                    let why = "must be between 0 and 2147483647, inclusive";
+                    causes.push(Cause::invalid(field, id, why));
+                }
             }
         }
     }

@@ -5,6 +5,7 @@
 use super::own_watch::OwnWatch;
 use super::{Error, Feed, PodHandle, Unconfirmed};
 use crate::engine::{self, ConfigError};
+use crate::pod::add_held;
 use crate::pod::tracking::{
     Audience, Group, Index, Link, PodEvents, PodKey, PodSlot, Removal, Source, Tracking, track,
 };
@@ -100,7 +101,8 @@ impl Member {
             self.link.close();
         }
         let handles = PodSlot::among(self.group.handles());
-        let unconfirmed = explain(self.group.shutdown(deadline).await);
+        let mut unconfirmed = explain(self.group.shutdown(deadline).await);
+        add_held(&mut unconfirmed, &handles);
         self.stop_watch();
         handles.iter().for_each(|handle| self.index.remove(handle, Removal::ShutDown));
         unconfirmed

@@ -4,10 +4,10 @@ use super::member::{Member, explain};
 use super::roster::Roster;
 use super::{Config, Error, Feed, Node, NodeConfig, PodEvents, PodHandle, Stats, Unconfirmed};
 use crate::engine::{Budget, ConfigError, GroupConfig};
-use crate::pod::timestamp;
 use crate::pod::tracking::{
     Driver, Engine, Index, Link, PodSlot, Role, Timeline, Tracking, track_in_order,
 };
+use crate::pod::{add_held, timestamp};
 use crate::{Level, Transport};
 use k8s_openapi::api::core::v1::Pod;
 use std::fmt;
@@ -295,9 +295,11 @@ impl Writer {
     /// Refuses new statuses, [flushes](Self::flush), and stops.
     ///
     /// A terminal phase that is [held back](PodHandle::held_phase) is not written, and its pod is
-    /// not listed. A publish on another thread at that very moment may fail, and yet be written.
+    /// listed too. A publish on another thread at that very moment may fail, and yet be written.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        let unconfirmed = explain(self.engine.shutdown(deadline).await);
+        let mut unconfirmed = explain(self.engine.shutdown(deadline).await);
+        let pods = self.index.tables().slots();
+        add_held(&mut unconfirmed, &pods);
         self.stop();
         unconfirmed
     }

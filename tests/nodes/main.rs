@@ -5,3 +5,4 @@ mod events;
 mod fleet;
 mod isolation;
 mod membership;
+mod rejoining;

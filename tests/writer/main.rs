@@ -11,6 +11,7 @@ mod connection;
 mod controllers;
 mod examples;
 mod explaining;
+mod fights;
 mod fleet;
 mod helpers;
 mod isolation;

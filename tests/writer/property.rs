@@ -35,7 +35,9 @@ fn any_sequence_of_calls_ends_where_the_model_does() {
         model.check(&status).unwrap();
         assert!(condition_of(&status, "PodResizePending").is_null());
         let mut events = world.events();
-        events.retain(|event| !matches!(event, EventKind::PhaseHeld(_)));
+        events.retain(|event| {
+            !matches!(event, EventKind::PhaseHeld(_) | EventKind::Contested { .. })
+        });
         assert_eq!((pod.confirmed(), events), (Ok(()), vec![]));
         assert_eq!(writer.stats().held, usize::from(pod.held_phase().is_some()));
     });

@@ -20,9 +20,7 @@ pub(crate) struct View {
     pub(crate) created: Option<Timestamp>,
     pub(crate) deleting: bool,
     /// Its `deletionGracePeriodSeconds`.
-    #[allow(dead_code, reason = "the delete does not depend on it")]
     pub(crate) grace_seconds: Option<i64>,
-    #[allow(dead_code, reason = "the delete does not depend on it")]
     pub(crate) has_finalizers: bool,
     pub(crate) is_mirror: bool,
     pub(crate) spec: Arc<Spec>,

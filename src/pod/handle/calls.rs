@@ -1,6 +1,7 @@
 //! What every call on a pod goes through: it is combined with the earlier ones, given a level and
 //! put in the pod's slot, all with no lock.
 
+use super::edit;
 use super::ticket::Ticket;
 use crate::pod::admit::{Accepted, Admission, Amendment, Kept};
 use crate::pod::compose::{Context, Outlook, read_back};
@@ -11,8 +12,9 @@ use crate::pod::tracking::PodSlot;
 use crate::pod::{Error, Settings};
 use crate::{Level, engine};
 use k8s_openapi::api::core::v1::PodStatus;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::{cell::Cell, sync::Arc};
 
 pub(super) struct Calls<'a>(pub(super) &'a PodSlot);
 
@@ -44,12 +46,24 @@ impl Calls<'_> {
     }
 
     pub(super) fn status(&self) -> PodStatus {
-        self.status_after(&self.accepted())
+        let (accepted, known) = (self.accepted(), self.0.pod().known.load_full());
+        self.shown(&accepted, &known, &known.stored_status())
     }
 
-    pub(super) fn status_after(&self, accepted: &Accepted) -> PodStatus {
-        let known = self.0.pod().known.load_full();
-        self.shown(accepted, &known, &known.stored_status())
+    pub(super) fn update(&self, edit: impl FnMut(&mut PodStatus)) -> Result<Ticket, Error> {
+        let (edit, amendment) = (RefCell::new(edit), RefCell::new(Amendment::default()));
+        let ownership = &self.settings().options.ownership;
+        self.call_or_doubt(
+            |accepted, pod| {
+                let known = self.0.pod().known.load_full();
+                let shown = self.shown(accepted, &known, &known.stored_status());
+                let (made, refusal) =
+                    edit::amendment(&mut *edit.borrow_mut(), shown, accepted, &known, ownership);
+                amendment.replace(made);
+                refusal.map_or_else(|| accepted.amend(&amendment.borrow(), ownership, pod), Err)
+            },
+            |accepted, why, pod| accepted.doubting(&amendment.borrow().changes, why, pod),
+        )
     }
 
     pub(super) fn prepare(&self, status: PodStatus) -> Arc<PodStatus> {

@@ -1,10 +1,13 @@
 //! A tracked pod as the agent sees it. This file is the interface, and `calls` does the work.
 
 mod calls;
+mod edit;
 mod explain;
+mod held;
 mod ticket;
 
 pub use explain::Explanation;
+pub(crate) use held::add_held;
 pub use ticket::Ticket;
 
 use super::admit::{Accepted, Amendment};
@@ -15,8 +18,8 @@ use super::{Error, PodId};
 use calls::Calls;
 use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use std::fmt;
 use std::sync::{Arc, Weak};
-use std::{cell::RefCell, fmt};
 
 /// Publishes one pod's status. Clones share the pod, and dropping one changes nothing.
 ///
@@ -131,11 +134,14 @@ impl PodHandle {
 
     /// Changes a part of the status, and loses no call that comes between the read and the write.
     ///
-    /// `edit` gets what [`status`](Self::status) returns. Only what it changes is taken, so the
-    /// rest stays as it is even if the server's copy has not been read yet. It runs again if
-    /// another call on this pod came between, so it should do nothing but edit, and must not call
-    /// this handle. A container cannot be removed. After [`report`](Self::report), the phase and
-    /// the conditions follow from the edited containers.
+    /// `edit` gets what [`status`](Self::status) returns. What it sets is taken, and repaired from
+    /// then on. The rest stays as it is, even if the server's copy has not been read yet. A
+    /// container cannot be removed. After [`report`](Self::report), the phase and the conditions
+    /// follow from the edited containers.
+    ///
+    /// `edit` should do nothing but edit, and must not call this handle. It runs again if another
+    /// call on this pod came between. Unless the status was [published](Self::publish), it also runs
+    /// on made-up values, which shows the fields that it sets to what they were.
     ///
     /// ```
     /// # fn run(handle: podstatus::PodHandle) -> Result<(), podstatus::Error> {
@@ -146,21 +152,10 @@ impl PodHandle {
     ///
     /// # Errors
     ///
-    /// As [`publish`](Self::publish) and [`set_condition`](Self::set_condition).
+    /// As [`publish`](Self::publish) and [`set_condition`](Self::set_condition); and
+    /// [`Refusal::ContainerNotRead`].
     pub fn update(&self, edit: impl FnMut(&mut PodStatus)) -> Result<Ticket, Error> {
-        let edit = RefCell::new(edit);
-        let amendment = RefCell::new(Amendment::default());
-        self.calls().call_or_doubt(
-            |accepted, pod| {
-                // If this is later than `accepted`, the call makes another pass anyway.
-                let before = self.status();
-                let mut after = before.clone();
-                edit.borrow_mut()(&mut after);
-                amendment.replace(Amendment::between(&before, after));
-                accepted.amend(&amendment.borrow(), &self.calls().settings().options.ownership, pod)
-            },
-            |accepted, why, pod| accepted.doubting(&amendment.borrow().changes, why, pod),
-        )
+        self.calls().update(edit)
     }
 
     /// Sets one condition. The writer stamps its transition time.

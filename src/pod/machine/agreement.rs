@@ -1,7 +1,9 @@
 //! What the writer and the server last agreed on.
 
+use super::draft::Draft;
 use crate::pod::admit::{Accepted, Kept};
 use crate::pod::model::Transition;
+use crate::pod::model::conditions::{READY, is_true};
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
 
 #[derive(Default)]
@@ -10,9 +12,11 @@ pub(super) struct Agreement {
     serial: Option<u64>,
     /// The conditions' transition times, so that a repair can put them back.
     transitions: Box<[Transition]>,
-    /// The last status that the server took in full. It is kept up while a later one is refused.
+    /// The last status that the server took, if only without some fields. It is
+    /// kept up while a later one is refused.
     last_good: Option<Kept>,
     start_time: Option<Timestamp>,
+    is_ready: bool,
     /// The digests of a status that was sent, and of the other one that the server made of it.
     divergence: Option<(u64, u64)>,
 }
@@ -38,8 +42,18 @@ impl Agreement {
         self.start_time
     }
 
-    pub(super) fn divergence(&self) -> Option<(u64, u64)> {
-        self.divergence
+    /// Whether the server holds the wanted status, or what it is known to make of it.
+    pub(super) fn is_in_step(&self, Draft { wanted, stored, .. }: &Draft) -> bool {
+        wanted.means_the_same_as(stored)
+            || self.divergence.is_some_and(|pair| pair == (wanted.digest(), stored.digest()))
+    }
+
+    /// Whether writing `draft` would only undo another client's change. Neither a new status from
+    /// the agent does, nor a change of Ready that a readiness gate calls for.
+    pub(super) fn is_restored_by(&self, draft: &Draft, accepted: &Accepted) -> bool {
+        let is_repeat = |last| Accepted { serial: accepted.serial, ..last } == *accepted;
+        self.is_ready == is_true(&draft.wanted.typed, READY)
+            && (self.covers(accepted) || self.last_good().is_some_and(is_repeat))
     }
 
     /// The server took the times of `status`, which was composed from `source`.
@@ -48,9 +62,10 @@ impl Agreement {
     }
 
     /// The server holds `status`, which is as much of `accepted` as it takes.
-    pub(super) fn on_status(&mut self, status: &PodStatus, accepted: &Kept, is_whole: bool) {
+    pub(super) fn on_status(&mut self, status: &PodStatus, accepted: &Kept, is_the_latest: bool) {
         self.serial = Some(accepted.serial());
-        if is_whole {
+        self.is_ready = is_true(status, READY);
+        if is_the_latest {
             self.last_good = Some(accepted.clone());
             self.start_time = status.start_time.as_ref().map(|time| time.0);
         }

@@ -38,6 +38,14 @@ impl Ask<'_> {
             (Step::Rest, _) => Next::Done(Conclusion::Stored),
             (Step::Refuse(refusal), _) => Next::Done(Conclusion::Refused(refusal)),
             (Step::Wait(until), _) => Next::Done(Conclusion::Wait(until)),
+            (Step::BackOff(until), comparison) => {
+                if let Comparison::Differs(draft) = comparison
+                    && self.state.dealings.repairs.wait_is_news()
+                {
+                    self.notices.push(Notice::Contested(draft.changed_fields()));
+                }
+                Next::Done(Conclusion::Wait(Some(until)))
+            }
             (Step::Fail(obstacle), _) => Next::Done(Conclusion::FailedAlone(obstacle)),
             (Step::Deleted(serial), _) => Next::Done(self.state.deleted(serial, self.inputs)),
         }
@@ -47,18 +55,18 @@ impl Ask<'_> {
         let Self { state, inputs, notices } = self;
         let calls = inputs.accepted.serial.saturating_sub(state.serial_seen);
         state.serial_seen = inputs.accepted.serial;
-        if calls > 0 {
-            state.dealings.refusals.forget_old(inputs.now);
-        }
+        state.dealings.refusals.expire(inputs.now, calls > 0);
         notices.extend((calls > 1).then(|| Notice::Coalesced(calls - 1)));
     }
 
     fn take_in(&mut self, comparison: &Comparison) {
         let Self { state, inputs, notices } = self;
         if !matches!(comparison, Comparison::NotMade) {
-            state.dealings.refusals.set_current(comparison.refusal().cloned());
+            state.dealings.shortfall = comparison.refusal().cloned().map(Box::new);
         }
-        if let Some(refusal) = comparison.refusal() {
+        // That only some fields are left out is true once the rest is stored.
+        let is_early = matches!(comparison, Comparison::Differs(draft) if draft.is_the_latest());
+        if let Some(refusal) = comparison.refusal().filter(|_| !is_early) {
             state.tell_of(refusal, notices);
         }
         state.told.tell_foreign_conditions(inputs.accepted, notices);

@@ -1,34 +1,26 @@
 //! Decides what a pod needs next. It changes nothing, so a turn and a watch event can both ask.
 
-use super::agreement::Agreement;
-use super::attempts::Attempts;
+use super::choose::best_draft;
+use super::dealings::Dealings;
 use super::deletion::Deletion;
 use super::draft::{Draft, DraftedFrom};
 use super::inputs::Inputs;
 use super::pod_copy::PodCopy;
 use crate::api::{Obstacle, Verb, View};
-use crate::object::{Freshness, Refusals};
+use crate::object::Freshness;
 use crate::pod::compose::Outlook;
 use crate::pod::model::Refusal;
 use std::{sync::Arc, time::Duration};
 
-/// What has passed between the writer and one pod on the server. A static pod starts these anew
-/// with each mirror.
-#[derive(Default)]
-pub(super) struct Dealings {
-    pub(super) agreement: Agreement,
-    pub(super) attempts: Attempts,
-    pub(super) refusals: Refusals,
-    pub(super) deletion: Deletion,
-}
-
 pub(super) enum Step {
     /// Nothing: the server holds all that may be sent.
     Rest,
-    /// Nothing, but the last status that the agent gave will not be stored.
+    /// Nothing, but the last status that the agent gave is not stored.
     Refuse(Refusal),
     /// Until this time, or for a static pod's next mirror.
     Wait(Option<Duration>),
+    /// Another client keeps undoing the status, so its repair waits until this time.
+    BackOff(Duration),
     Fail(Obstacle),
     Read,
     Write(Verb, Arc<View>),
@@ -85,7 +77,7 @@ pub(super) fn decide(
     LastCall { is_forced, finish_is_mirrored }: LastCall,
     inputs: &Inputs<'_>,
 ) -> Decision {
-    let Dealings { agreement, attempts, refusals, deletion } = dealings;
+    let Dealings { agreement, attempts, refusals, repairs, deletion, .. } = dealings;
     let Inputs { pod, accepted, now, .. } = *inputs;
     let at_once = |step| Decision { step, comparison: Comparison::NotMade };
     let has_said_nothing = accepted.serial == 0;
@@ -119,8 +111,7 @@ pub(super) fn decide(
     };
 
     // 3. There may be nothing that the rules and the server allow.
-    let refusals = Some(refusals).filter(|_| !is_forced);
-    let draft = Draft::compose(copy.known(), stored, agreement, refusals, inputs);
+    let draft = best_draft(copy.known(), stored, dealings, is_forced, inputs);
     let refusal = draft.as_ref().map_or_else(Some, |draft| draft.refusal.as_ref());
     if pod.is_static && matches!(refusal, Some(Refusal::PhaseIsFinal { .. })) {
         // The server takes no new run for the containers that ended on this mirror.
@@ -137,7 +128,7 @@ pub(super) fn decide(
     };
 
     // 4. The server holds the draft already, so only the delete may be left.
-    if !is_forced && !attempts.unanswered.may_have_landed() && draft.is_in_step(agreement) {
+    if !is_forced && !attempts.unanswered.may_have_landed() && agreement.is_in_step(&draft) {
         // If the agent's last call was `fail` or `finish` with no status, it asked only for the
         // terminal phase, so a refusal of the rest does not fail its ticket.
         let misses_a_status =
@@ -150,13 +141,18 @@ pub(super) fn decide(
         return Decision { step, comparison: Comparison::InStep(draft) };
     }
 
-    // 5. A write is due.
+    // 5. A write is due, though not always yet.
     let only_acknowledges = has_said_nothing && draft.stored.typed.start_time.is_none();
-    let step = match attempts.verb_for(&draft, inputs.options.strategy) {
+    let must_back_off = now < repairs.next_at() && agreement.is_restored_by(&draft, accepted);
+    let step = match (attempts.verb_for(&draft, inputs.options.strategy), &draft.refusal) {
+        (_, Some(denial)) if draft.is_stand_by && !refusals.allow_a_stand_by() => {
+            Step::Refuse(denial.clone())
+        }
+        _ if must_back_off => Step::BackOff(repairs.next_at()),
         _ if only_acknowledges && now < pod.acknowledge_at => Step::Wait(Some(pod.acknowledge_at)),
         // A JSON patch quotes the server's own JSON.
-        Verb::JsonPatch if copy.json().is_none() => Step::Read,
-        verb => Step::Write(verb, view),
+        (Verb::JsonPatch, _) if copy.json().is_none() => Step::Read,
+        (verb, _) => Step::Write(verb, view),
     };
     Decision { step, comparison: Comparison::Differs(draft) }
 }

@@ -3,12 +3,35 @@
 use super::inputs::Inputs;
 use super::messages::Vanished;
 use crate::api::View;
+use std::time::Duration;
+
+/// The server marks a pod and then removes it. If it dies in between, the pod stays.
+const SERVER_PATIENCE: Duration = Duration::from_secs(10);
+
+fn may_go(view: &View, Inputs { pod, accepted, options, .. }: &Inputs<'_>) -> bool {
+    options.delete_finished
+        && accepted.is_finished()
+        && !pod.is_static
+        && view.deleting
+        && !view.is_mirror
+        && view.status.terminal_phase().is_some()
+}
+
+/// Our delete only cuts the grace period to nothing. A pod that was deleted when it had ended
+/// has none, and the server removes it as soon as it has no finalizer.
+fn is_released(view: &View) -> bool {
+    view.grace_seconds == Some(0)
+}
 
 /// `serial` counts the calls of the agent that were stored before the first delete was sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Deletion {
     #[default]
     NotSent,
+    /// The server is removing it. One is sent only if it is still there at this time.
+    LeftToServer {
+        until: Duration,
+    },
     /// It is under way, or its answer was lost. `again`: so was the answer to an earlier one.
     Sent {
         serial: u64,
@@ -22,23 +45,40 @@ pub(super) enum Deletion {
 }
 
 impl Deletion {
-    pub(super) fn is_due(
-        self,
-        view: &View,
-        Inputs { pod, accepted, options, .. }: &Inputs<'_>,
-    ) -> bool {
-        options.delete_finished
-            && accepted.is_finished()
-            && !pod.is_static
-            && self != Self::HeldByFinalizer
-            && view.deleting
-            && !view.is_mirror
-            && view.status.terminal_phase().is_some()
+    pub(super) fn is_due(self, view: &View, inputs: &Inputs<'_>) -> bool {
+        may_go(view, inputs)
+            && match self {
+                Self::HeldByFinalizer => false,
+                _ if !is_released(view) => true,
+                _ if view.has_finalizers => false,
+                Self::NotSent => false,
+                Self::LeftToServer { until } => inputs.now >= until,
+                Self::Sent { .. } | Self::SeenToGo { .. } => true,
+            }
+    }
+
+    /// The same, or `LeftToServer` if the server has begun to remove the pod.
+    pub(super) fn beside(self, view: &View, inputs: &Inputs<'_>) -> Self {
+        let is_going = is_released(view) && !view.has_finalizers && may_go(view, inputs);
+        match self {
+            Self::NotSent if is_going => Self::LeftToServer { until: inputs.now + SERVER_PATIENCE },
+            _ => self,
+        }
+    }
+
+    /// When the pod needs a turn, even if nothing else happens.
+    pub(super) fn check_at(self, now: Duration) -> Option<Duration> {
+        match self {
+            Self::LeftToServer { until } if now < until => Some(until),
+            _ => None,
+        }
     }
 
     pub(super) fn sent(&mut self, serial: u64) {
         match self {
-            Self::NotSent => *self = Self::Sent { serial, again: false },
+            Self::NotSent | Self::LeftToServer { .. } => {
+                *self = Self::Sent { serial, again: false }
+            }
             Self::Sent { again, .. } => *again = true,
             Self::SeenToGo { .. } | Self::HeldByFinalizer => {}
         }
@@ -59,7 +99,7 @@ impl Deletion {
 
     pub(super) fn pod_vanished(&mut self) -> Vanished {
         match *self {
-            Self::NotSent => Vanished::Gone,
+            Self::NotSent | Self::LeftToServer { .. } => Vanished::Gone,
             Self::HeldByFinalizer => Vanished::Deleted,
             // A ticket waits for this delete, and only a turn can resolve it.
             Self::Sent { serial, .. } | Self::SeenToGo { serial } => {

@@ -1,17 +1,13 @@
 //! The status that a pod should have on the server, beside the one that it has.
 
-use super::agreement::Agreement;
-use super::inputs::Inputs;
-use super::pod_copy::Known;
+use super::omissions::Place;
 use crate::api::UnknownFields;
-use crate::object::Refusals;
 use crate::pod::admit::Accepted;
-use crate::pod::compose::{Basis, Composed, Context, Outlook, compose};
-use crate::pod::kubelet::claims_readiness;
+use crate::pod::compose::Outlook;
 use crate::pod::model::{Meaning, Ownership, Refusal, plainly_differs, respell_like};
 use k8s_openapi::api::core::v1::PodStatus;
-use serde_json::Value;
-use std::sync::OnceLock;
+use serde_json::{Map, Value, json};
+use std::{collections::BTreeSet, sync::OnceLock};
 
 pub(crate) struct Draft {
     pub(super) wanted: Forms,
@@ -20,6 +16,10 @@ pub(crate) struct Draft {
     pub(super) from: DraftedFrom,
     /// Why `wanted` falls short of the last published status, if it does.
     pub(super) refusal: Option<Refusal>,
+    /// The fields that `wanted` does without, since the server refuses them.
+    pub(super) left_out: Vec<Place>,
+    /// It takes the place of a status that a webhook or a policy denied.
+    pub(super) is_stand_by: bool,
     /// `wanted` is only a step on the way, and another write follows it.
     pub(super) is_interim: bool,
     pub(super) outlook: Outlook,
@@ -29,70 +29,15 @@ pub(crate) struct Draft {
 pub(super) enum DraftedFrom {
     /// All that was accepted.
     All,
-    /// A part of it, since the whole is refused.
+    /// That, less what only earlier publishes gave, since the whole is refused.
+    LastPublish,
+    /// Only how it ends.
     Part,
     /// The last status that stood, since no part of the latest will do.
     Earlier(Box<Accepted>),
 }
 
 impl Draft {
-    /// The best status that neither the rules nor the server have refused.
-    ///
-    /// `refusals` is `None` for a forced write, which is sent whatever the server said before.
-    pub(super) fn compose(
-        known: &Known,
-        stored: PodStatus,
-        agreement: &Agreement,
-        refusals: Option<&Refusals>,
-        inputs: &Inputs<'_>,
-    ) -> Result<Box<Self>, Refusal> {
-        let Inputs { pod, accepted, options, wall, .. } = *inputs;
-        let context = Context {
-            agreed: agreement.transitions(),
-            start_time: agreement.start_time(),
-            ..known.context(pod, &options.ownership, &stored, wall)
-        };
-        let attempt = |source: &Accepted, basis| {
-            let Composed { status, broken_rule, is_interim, outlook } =
-                compose(source, &context, basis);
-            let wanted = Forms::new(status, inputs.unknown_fields.clone());
-            match (refusals.and_then(|refusals| refusals.of(|| wanted.digest())), broken_rule) {
-                (Some(refusal), _) => Err(refusal.clone()),
-                // A finished pod must be able to end, so it is written even if it breaks a rule.
-                // `compose` has kept the server's value for the fields at fault.
-                (None, Some(broken_rule)) if !source.is_finished() => Err(broken_rule),
-                (None, broken_rule) => Ok(((wanted, is_interim, outlook), broken_rule)),
-            }
-        };
-        let part = |refusal: &Refusal| {
-            let mut lesser = Basis::for_(accepted).skip(1);
-            lesser.find_map(|basis| match (basis, attempt(accepted, basis).ok()?) {
-                // This one leaves out only what earlier publishes said.
-                (Basis::LastPublishAlone, (wanted, broken_rule)) => {
-                    Some((wanted, DraftedFrom::Part, broken_rule))
-                }
-                (_, (wanted, _)) => Some((wanted, DraftedFrom::Part, Some(refusal.clone()))),
-            })
-        };
-        // The previous status stands, so it is still repaired and follows the gates.
-        let earlier = |refusal: &Refusal| {
-            let needs_care = stored.start_time.is_some() || claims_readiness(&stored);
-            let never_written = || needs_care.then(Accepted::default);
-            let last_good = agreement.last_good().or_else(never_written)?;
-            let last_good = last_good.no_readier_than(accepted);
-            let (wanted, _) =
-                Basis::for_(&last_good).find_map(|basis| attempt(&last_good, basis).ok())?;
-            Some((wanted, DraftedFrom::Earlier(Box::new(last_good)), Some(refusal.clone())))
-        };
-
-        let ((wanted, is_interim, outlook), from, refusal) = match attempt(accepted, Basis::All) {
-            Ok((wanted, broken_rule)) => (wanted, DraftedFrom::All, broken_rule),
-            Err(refusal) => part(&refusal).or_else(|| earlier(&refusal)).ok_or(refusal)?,
-        };
-        let stored = wanted.counterpart_in(stored, &options.ownership);
-        Ok(Box::new(Self { wanted, stored, from, refusal, is_interim, outlook }))
-    }
-
     /// The wanted status as it is sent.
     pub(crate) fn wanted_json(&self) -> Value {
         self.wanted.json()
@@ -101,15 +46,23 @@ impl Draft {
     pub(super) fn composed_from<'a>(&'a self, accepted: &'a Accepted) -> &'a Accepted {
         match &self.from {
             DraftedFrom::Earlier(earlier) => earlier,
-            DraftedFrom::All | DraftedFrom::Part => accepted,
+            DraftedFrom::All | DraftedFrom::LastPublish | DraftedFrom::Part => accepted,
         }
     }
 
-    /// Whether the server holds the wanted status, or what it is known to make of it.
-    pub(super) fn is_in_step(&self, agreement: &Agreement) -> bool {
-        let digests = || (self.wanted.digest(), self.stored.digest());
-        self.wanted.means_the_same_as(&self.stored)
-            || agreement.divergence().is_some_and(|pair| pair == digests())
+    /// Whether it has all that the agent last gave, but for single fields.
+    pub(super) fn is_the_latest(&self) -> bool {
+        matches!(self.from, DraftedFrom::All | DraftedFrom::LastPublish)
+            && (self.refusal.is_none() || !self.left_out.is_empty())
+    }
+
+    /// The names of the fields of the status that the write would change.
+    pub(super) fn changed_fields(&self) -> Vec<String> {
+        let [wanted, stored] = [&self.wanted, &self.stored].map(Forms::json);
+        let all = [&wanted, &stored].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
+        let meaning = |status: &Value, field: &String| Meaning::of(&json!({field: status[field]}));
+        let changed = all.filter(|field| meaning(&wanted, field) != meaning(&stored, field));
+        BTreeSet::from_iter(changed).into_iter().cloned().collect()
     }
 }
 
@@ -121,7 +74,7 @@ pub(super) struct Forms {
 }
 
 impl Forms {
-    fn new(typed: PodStatus, unknown: UnknownFields) -> Self {
+    pub(super) fn new(typed: PodStatus, unknown: UnknownFields) -> Self {
         Self { typed, unknown, meaning: OnceLock::new() }
     }
 

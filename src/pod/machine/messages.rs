@@ -60,6 +60,8 @@ pub(crate) enum Conclusion {
     Failed(Obstacle),
     /// The server is up, and the trouble is this pod's.
     FailedAlone(Obstacle),
+    /// A webhook or a policy denied the delete. It is sent again after this long.
+    Denied(Obstacle, Duration),
     /// Someone else deleted or replaced the pod.
     Gone,
     /// Our delete went through. `stored`: so did the last status, before it.
@@ -74,6 +76,8 @@ pub(crate) enum Notice {
     Refused(Refusal),
     NotPermitted(Obstacle),
     Diverged,
+    /// Another client keeps changing these fields.
+    Contested(Vec<String>),
     PhaseHeld(HeldPhase),
     PhaseReleased,
     OnlySidecarsRun(Vec<String>),

@@ -10,6 +10,8 @@
 //! | `state` | The machine, and all that can happen to it |
 //! | `ask`, `tell` | The beginning and the end of a turn |
 //! | `draft` | The status to write, beside the one that is stored |
+//! | `choose`, `omissions` | Which status that is, and which fields it lacks, when the server refuses some |
+//! | `dealings` | All that has passed between the writer and the pod |
 //! | `pod_copy` | The newest version known to be stored, and what is kept beside it |
 //! | `agreement` | What the writer and the server last agreed on |
 //! | `attempts`, `strategy` | Conflicts, lost answers and the agent's choice, and so the form of a write |
@@ -20,6 +22,8 @@
 mod agreement;
 mod ask;
 mod attempts;
+mod choose;
+mod dealings;
 mod decide;
 mod deletion;
 mod draft;
@@ -27,6 +31,7 @@ mod identity;
 mod inputs;
 mod messages;
 mod mirror;
+mod omissions;
 mod pod_copy;
 mod state;
 mod strategy;

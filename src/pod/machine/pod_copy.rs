@@ -135,11 +135,12 @@ impl PodCopy {
         let is_another_pod = old.as_ref().is_some_and(|old| old.uid != view.uid);
         let has_same_status = old.as_ref().is_some_and(|old| old.status.reads_like(&view.status));
         self.json = json.or(self.json.take().filter(|_| has_same_status));
+        let deletion_of = |it: &View| it.deleting.then_some((it.grace_seconds, it.has_finalizers));
         let has_new_spec = view.spec != known.spec;
         let matters = !has_same_status
             || is_another_pod
             || has_new_spec
-            || old.is_some_and(|old| old.deleting != view.deleting);
+            || old.is_some_and(|old| deletion_of(&old) != deletion_of(&view));
         if has_new_spec {
             known.spec = view.spec.clone();
         } else {

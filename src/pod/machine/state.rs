@@ -1,7 +1,9 @@
 //! The state machine, and all that can happen to it.
 
 use super::ask::Ask;
-use super::decide::{Comparison, Dealings, Decision, LastCall, Step, decide};
+use super::dealings::Dealings;
+use super::decide::{Comparison, Decision, LastCall, Step, decide};
+use super::deletion::Deletion;
 use super::draft::{Draft, DraftedFrom};
 use super::identity::Identity;
 use super::inputs::Inputs;
@@ -11,7 +13,7 @@ use super::pod_copy::{Known, PodCopy};
 use super::tell::Tell;
 use super::told::Told;
 use crate::api::{View, is_name};
-use crate::object::{Moment, Origin, Refusals};
+use crate::object::{Freshness, Moment, Origin};
 use crate::pod::model::{Refusal, Spec};
 use std::{sync::Arc, time::Duration};
 
@@ -76,7 +78,8 @@ impl PodState {
         if learned.is_another_pod {
             self.dealings = Dealings::default();
         } else if learned.has_new_spec {
-            self.dealings.refusals.forget_verdicts();
+            // Another spec may make any status valid.
+            self.dealings.forget_what_was_refused();
         }
         if learned.matters {
             self.note_news();
@@ -112,8 +115,10 @@ impl PodState {
         let Decision { step, comparison } = self.decide(inputs);
         let is_as_before = match (&step, self.turn) {
             (Step::Wait(until), Turn::Waiting(earlier)) => *until == earlier,
+            (Step::BackOff(until), Turn::Waiting(earlier)) => Some(*until) == earlier,
             (Step::Rest | Step::Refuse(_), Turn::Resting) => {
-                comparison.refusal() == self.dealings.refusals.current()
+                comparison.refusal() == self.dealings.shortfall.as_deref()
+                    && self.deletion(inputs) == self.dealings.deletion
                     && comparison.outlook().is_none_or(|outlook| self.told.covers(outlook))
             }
             _ => false,
@@ -136,6 +141,7 @@ impl PodState {
         moment: Moment,
         notices: &mut Vec<Notice>,
     ) -> Next {
+        self.dealings.deletion = self.deletion(inputs);
         let next = Ask { state: self, inputs, notices }.next();
         self.set_turn(match &next {
             Next::Send(_) => Turn::InFlight { asked: moment, has_news: false },
@@ -158,9 +164,33 @@ impl PodState {
             return (Conclusion::Again, true);
         };
         let conclusion = Tell { state: self, inputs, notices, asked, moment }.conclude(answer);
+        self.dealings.deletion = self.deletion(inputs);
         let has_news = matches!(self.turn, Turn::InFlight { has_news: true, .. });
         self.set_turn(Turn::after(&conclusion));
         (conclusion, has_news)
+    }
+
+    /// When a pod at rest needs a turn, even if nothing else happens.
+    pub(crate) fn next_turn_at(&self, now: Duration) -> Option<Duration> {
+        let Dealings { refusals, deletion, .. } = &self.dealings;
+        refusals.retry_at().into_iter().chain(deletion.check_at(now)).min()
+    }
+
+    /// Whether a repair is waiting, because another client keeps undoing them.
+    pub(crate) fn is_contested(&self) -> bool {
+        self.turn == Turn::Waiting(Some(self.dealings.repairs.next_at()))
+    }
+
+    /// The version of the server's pod, unless a write of ours may have made a later one.
+    pub(crate) fn settled_version(&self) -> Option<&str> {
+        let is_settled = !self.dealings.attempts.unanswered.may_have_landed()
+            && self.copy.server.freshness() == Freshness::Good;
+        self.copy.view().filter(|_| is_settled).map(|view| view.version.as_str())
+    }
+
+    fn deletion(&self, inputs: &Inputs<'_>) -> Deletion {
+        let deletion = self.dealings.deletion;
+        self.copy.view().map_or(deletion, |view| deletion.beside(view, inputs))
     }
 
     pub(super) fn decide(&self, inputs: &Inputs<'_>) -> Decision {
@@ -201,25 +231,28 @@ impl PodState {
         let is_over = inputs.pod.is_static && inputs.accepted.is_finished();
         self.finish_mirrored = is_over.then_some(inputs.accepted.serial);
         let Dealings { agreement, attempts, refusals, .. } = &mut self.dealings;
-        let is_whole = draft.refusal.is_none();
         agreement.on_times(&draft.wanted.typed, draft.composed_from(inputs.accepted));
-        agreement.on_status(&draft.wanted.typed, inputs.kept, is_whole);
+        agreement.on_status(&draft.wanted.typed, inputs.kept, draft.is_the_latest());
         attempts.start_afresh();
-        if is_whole && matches!(draft.from, DraftedFrom::All) {
-            *refusals = Refusals::default();
+        if !draft.is_stand_by {
+            refusals.end_denial();
+        }
+        if draft.refusal.is_none() && matches!(draft.from, DraftedFrom::All) {
+            self.dealings.forget_what_was_refused();
+            (self.dealings.shortfall, self.dealings.refusal_told) = (None, None);
         }
     }
 
     pub(super) fn tell_of(&mut self, refusal: &Refusal, notices: &mut Vec<Notice>) {
-        if self.dealings.refusals.is_news(refusal) {
+        if self.dealings.refusal_told.as_deref() != Some(refusal) {
+            self.dealings.refusal_told = Some(Box::new(refusal.clone()));
             notices.push(Notice::Refused(refusal.clone()));
         }
     }
 
     /// `serial` counts the agent's calls that are known to be stored.
     pub(super) fn deleted(&self, serial: u64, Inputs { accepted, .. }: &Inputs<'_>) -> Conclusion {
-        let falls_short =
-            accepted.ends_with_a_status() && self.dealings.refusals.current().is_some();
+        let falls_short = accepted.ends_with_a_status() && self.dealings.shortfall.is_some();
         Conclusion::Deleted { stored: serial == accepted.serial && !falls_short }
     }
 }
@@ -227,9 +260,10 @@ impl PodState {
 impl Turn {
     fn after(conclusion: &Conclusion) -> Self {
         match conclusion {
-            Conclusion::Again | Conclusion::Failed(_) | Conclusion::FailedAlone(_) => {
-                Self::Expected
-            }
+            Conclusion::Again
+            | Conclusion::Failed(_)
+            | Conclusion::FailedAlone(_)
+            | Conclusion::Denied(..) => Self::Expected,
             Conclusion::Wait(until) => Self::Waiting(*until),
             Conclusion::Stored
             | Conclusion::Refused(_)

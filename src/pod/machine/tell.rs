@@ -1,12 +1,15 @@
 //! The end of a turn: what each answer does to the state.
 
+use super::dealings::Dealings;
 use super::deletion::Deletion;
 use super::draft::Draft;
 use super::inputs::Inputs;
 use super::messages::{Answer, Conclusion, Notice};
+use super::omissions::Place;
 use super::state::{PodState, Turn};
 use crate::api::{Fault, Obstacle, Verb, View};
-use crate::object::{AfterConflict, Moment, Origin};
+use crate::object::{AfterConflict, Grounds, Moment, Origin};
+use crate::pod::model::Refusal;
 use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::Value;
 
@@ -88,52 +91,54 @@ impl Tell<'_> {
                 }
                 Conclusion::Again
             }
-            Ok(_) | Err(Fault::Gone) => Conclusion::Gone,
+            Ok(_) | Err(Fault::Gone) => match self.state.dealings.deletion {
+                Deletion::Sent { serial, .. } | Deletion::SeenToGo { serial } => {
+                    self.state.deleted(serial, self.inputs)
+                }
+                _ => Conclusion::Gone,
+            },
             Err(fault) => self.failed(fault),
         }
     }
 
     fn on_stored(&mut self, verb: Verb, draft: &Draft, stored: PodStatus) -> Conclusion {
+        let Self { state, inputs, notices, .. } = self;
+        let Inputs { accepted, options, now, .. } = **inputs;
+        let Dealings { agreement, attempts, repairs, .. } = &mut state.dealings;
         let wanted = &draft.wanted;
-        let stored = wanted.counterpart_in(stored, &self.inputs.options.ownership);
+        let stored = wanted.counterpart_in(stored, &options.ownership);
         let differs = !stored.means_the_same_as(wanted);
-        self.state.forced_done = self.inputs.accepted.forced;
-        self.state.dealings.attempts.stored(verb, draft);
+        state.forced_done = accepted.forced;
+        attempts.stored(verb, draft);
         if verb == Verb::Apply && differs && stored.meaning().exceeds(wanted.meaning()) {
             // Another manager owns what is left over, and only a patch removes that.
-            self.state
-                .dealings
-                .agreement
-                .on_times(&wanted.typed, draft.composed_from(self.inputs.accepted));
-            self.state.dealings.attempts.rule_out_apply();
+            agreement.on_times(&wanted.typed, draft.composed_from(accepted));
+            attempts.rule_out_apply();
             return Conclusion::Again;
         }
         if draft.is_interim && !differs {
-            self.state
-                .dealings
-                .agreement
-                .on_times(&wanted.typed, draft.composed_from(self.inputs.accepted));
+            agreement.on_times(&wanted.typed, draft.composed_from(accepted));
             return Conclusion::Again;
         }
-        self.notices.extend(
-            self.state.dealings.agreement.covers(self.inputs.accepted).then_some(Notice::Repaired),
-        );
-        self.state.agree(draft, self.inputs);
+        let had_no_call = agreement.covers(accepted);
+        notices.extend(had_no_call.then_some(Notice::Repaired));
+        // Telling a repeated call from a new one takes a comparison, which most writes are spared.
+        if (had_no_call || repairs.are_recent(now)) && agreement.is_restored_by(draft, accepted) {
+            repairs.add(now);
+        }
         let divergence = differs.then(|| (wanted.digest(), stored.digest()));
-        let begins_to_diverge = self.state.dealings.agreement.set_divergence(divergence);
+        let begins_to_diverge = agreement.set_divergence(divergence);
         let has_generation = |status: Value| status["observedGeneration"].as_i64() > Some(0);
         if differs && has_generation(wanted.json()) && !has_generation(stored.json()) {
-            self.notices.push(Notice::GenerationDropped);
+            notices.push(Notice::GenerationDropped);
         } else if begins_to_diverge {
-            self.notices.push(Notice::Diverged);
+            notices.push(Notice::Diverged);
         }
+        state.agree(draft, inputs);
         // The next turn sends the delete or the status that an interim one led to, or says
         // what was refused.
-        let deletes = self
-            .state
-            .copy
-            .view()
-            .is_some_and(|view| self.state.dealings.deletion.is_due(view, self.inputs));
+        let deletes =
+            state.copy.view().is_some_and(|it| state.dealings.deletion.is_due(it, inputs));
         let is_done = !deletes && !draft.is_interim && draft.refusal.is_none();
         if is_done { Conclusion::Stored } else { Conclusion::Again }
     }
@@ -159,18 +164,39 @@ impl Tell<'_> {
             }
             // The next turn's inputs name these fields, and its draft leaves them out.
             Fault::UnknownFields(..) => Conclusion::Again,
-            // The next turn finds the refusal, and tries a part of the status or fails the tickets.
-            Fault::Refused(refusal) | Fault::Denied(refusal) | Fault::Invalid(_, refusal) => {
-                self.state.forced_done = self.inputs.accepted.forced;
-                self.state.dealings.attempts.start_afresh();
-                self.state.tell_of(&refusal, self.notices);
-                self.state.dealings.refusals.add(draft.wanted.digest(), refusal, self.inputs.now);
-                Conclusion::Again
+            Fault::Invalid(paths, why) => self.on_refused(draft, Grounds::Invalid, &paths, why),
+            Fault::Refused(why) => self.on_refused(draft, Grounds::Invalid, &[], why),
+            Fault::Denied(why) if draft.is_stand_by => {
+                self.on_refused(draft, Grounds::DeniedAsStandBy, &[], why)
             }
+            Fault::Denied(why) => self.on_refused(draft, Grounds::Denied, &[], why),
             Fault::Gone if self.inputs.pod.is_static => self.on_mirror_missed(&onto.uid),
             Fault::Gone => Conclusion::Gone,
             fault => self.failed(fault),
         }
+    }
+
+    /// The next turn tries the status with less in it, or fails the tickets.
+    fn on_refused(
+        &mut self,
+        draft: &Draft,
+        grounds: Grounds,
+        paths: &[String],
+        why: Refusal,
+    ) -> Conclusion {
+        self.state.forced_done = self.inputs.accepted.forced;
+        self.state.dealings.attempts.start_afresh();
+        let sent = draft.wanted.json();
+        if !self.state.dealings.omissions.learn(paths, &why, &sent, &draft.left_out) {
+            // If the details are to blame, the event waits, so that it can name them.
+            let may_be_a_detail =
+                grounds == Grounds::Invalid && !Place::details_of(&sent).is_empty();
+            if !may_be_a_detail && !draft.is_stand_by {
+                self.state.tell_of(&why, self.notices);
+            }
+            self.state.dealings.refusals.add(draft.wanted.digest(), grounds, why, self.inputs.now);
+        }
+        Conclusion::Again
     }
 
     fn on_mirror_missed(&mut self, uid: &str) -> Conclusion {
@@ -189,17 +215,29 @@ impl Tell<'_> {
     }
 
     fn on_delete(&mut self, result: Result<bool, Fault>) -> Conclusion {
+        let Dealings { deletion, denied_deletes, .. } = &mut self.state.dealings;
         match result {
             Ok(true) | Err(Fault::Gone) => {
                 return self.state.deleted(self.inputs.accepted.serial, self.inputs);
             }
-            Ok(false) => self.state.dealings.deletion.held(),
+            Ok(false) => deletion.held(),
+            Err(Fault::Hidden) => {}
             Err(ref fault) if fault.leaves_outcome_open() => {}
-            Err(_) => self.state.dealings.deletion.turned_away(),
+            Err(_) => deletion.turned_away(),
         }
-        match (self.state.dealings.deletion, result) {
+        match (*deletion, result) {
             (Deletion::SeenToGo { serial }, _) => self.state.deleted(serial, self.inputs),
             (_, Ok(_)) => Conclusion::Again,
+            (_, Err(Fault::PodObstacle(denial @ Obstacle::Denied { .. }))) => {
+                Conclusion::Denied(denial, denied_deletes.add())
+            }
+            // Either the name is another node's pod's by now, or the server's cache is behind.
+            (_, Err(Fault::Hidden)) => {
+                self.state.copy.server.demand_read();
+                self.state.copy.reads_by_list = true;
+                let message = "the server does not take the pod for this node's".to_owned();
+                Conclusion::FailedAlone(Obstacle::Denied { message })
+            }
             (_, Err(fault)) => self.failed(fault),
         }
     }

@@ -29,6 +29,11 @@ impl Ownership {
             && (OURS.contains(&type_) || self.extra_conditions.iter().any(|extra| extra == type_))
     }
 
+    pub(crate) fn owned_types(&self) -> impl Iterator<Item = &str> {
+        let extra = self.extra_conditions.iter().map(String::as_str);
+        OURS.into_iter().chain(extra.filter(|type_| self.owns(type_)))
+    }
+
     pub(crate) fn may_send(&self, type_: &str) -> bool {
         self.owns(type_) || SHARED.contains(&type_)
     }

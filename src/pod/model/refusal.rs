@@ -57,13 +57,31 @@ pub enum Refusal {
     /// A last status was given for a deleted mirror, whose static pod lives on.
     #[error("only the mirror is deleted; to end its static pod, use the handle from track_static")]
     OnlyTheMirrorEnds,
-    /// The API server will not take it.
-    #[error("the API server answered {code}: {message}")]
+    /// An [update](crate::PodHandle::update) edits a container that only the server knows of, before
+    /// the writer has read the pod.
+    #[error("container {container:?} has not been read yet; report it, or update it after a flush")]
+    #[non_exhaustive]
+    ContainerNotRead {
+        /// Its name.
+        container: String,
+    },
+    /// The API server did not take it. If a webhook or a policy denied it, it is tried again.
+    #[error("the API server answered {code}: {message}{}", all_but(left_out))]
     #[non_exhaustive]
     ByServer {
         /// The HTTP status code.
         code: u16,
         /// The server's reason.
         message: String,
+        /// If there are any, the status is stored but for these fields, each named like
+        /// `containerStatuses[app].user`.
+        left_out: Vec<String>,
     },
+}
+
+fn all_but(left_out: &[String]) -> String {
+    match left_out {
+        [] => String::new(),
+        fields => format!("; it is stored without {}", fields.join(", ")),
+    }
 }

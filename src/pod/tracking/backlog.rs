@@ -1,8 +1,10 @@
 //! What one reader of a watch has yet to read: at most one event a pod, however slow it is.
 
+use super::index::name_key;
 use crate::Obstacle;
 use crate::pod::PodId;
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Waiting {
@@ -34,6 +36,8 @@ pub(super) struct Backlog {
     trouble_at: Option<u64>,
     /// It has seen the present list from its beginning.
     is_listing: bool,
+    /// The UID of the pod that had each name when that list began.
+    names_before_list: HashMap<Box<str>, Box<str>>,
 }
 
 impl Backlog {
@@ -55,16 +59,21 @@ impl Backlog {
     pub(super) fn list_begins(&mut self) {
         self.is_listing = true;
         self.pods.values_mut().for_each(|known| known.is_missing = true);
+        let named = |(uid, Existing { id, .. }): (&Box<str>, &Existing)| {
+            (name_key(&id.namespace, &id.name), uid.clone())
+        };
+        self.names_before_list = self.pods.iter().map(named).collect();
     }
 
     /// A pod that changes again keeps its place, so that one that keeps changing is still read.
-    pub(super) fn changed(&mut self, id: &PodId, version: &str, json: &Arc<str>) {
-        if self.listed_at.is_some() && self.is_listing && !self.pods.contains_key(id.uid.as_str()) {
-            // It may have replaced a pod while the watch was broken. That one must go first.
-            let has_its_name =
-                |old: &&Existing| old.id.name == id.name && old.id.namespace == id.namespace;
-            let replaced = self.pods.values().find(has_its_name).map(|old| old.id.uid.clone());
-            replaced.iter().for_each(|uid| self.gone(uid));
+    pub(super) fn changed(&mut self, id: &PodId, version: &str, json: impl FnOnce() -> Arc<str>) {
+        // It may have replaced a pod while the watch was broken. That one must go first.
+        if !self.names_before_list.is_empty()
+            && !self.pods.contains_key(id.uid.as_str())
+            && let Some(replaced) =
+                self.names_before_list.remove(&name_key(&id.namespace, &id.name))
+        {
+            self.gone(&replaced);
         }
         let known = self.pods.entry(id.uid.as_str().into()).or_insert_with(|| Existing {
             id: id.clone(),
@@ -78,7 +87,7 @@ impl Backlog {
             known.version = version.into();
             self.last_key += 1;
             let key = *known.queued_at.get_or_insert(self.last_key);
-            self.queue.insert(key, Waiting::Changed(id.clone(), json.clone()));
+            self.queue.insert(key, Waiting::Changed(id.clone(), json()));
         }
     }
 
@@ -96,6 +105,7 @@ impl Backlog {
         if !std::mem::take(&mut self.is_listing) {
             return;
         }
+        self.names_before_list = HashMap::new();
         let missing = self.pods.iter().filter(|(_, known)| known.is_missing);
         let missing: Vec<_> = missing.map(|(uid, _)| uid.clone()).collect();
         missing.iter().for_each(|uid| self.gone(uid));
@@ -132,7 +142,7 @@ mod tests {
     }
 
     fn show(backlog: &mut Backlog, uid: &str, version: &str) {
-        backlog.changed(&id(uid), version, &version.into());
+        backlog.changed(&id(uid), version, || version.into());
     }
 
     fn read(backlog: &mut Backlog) -> Vec<Waiting> {

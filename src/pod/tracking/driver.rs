@@ -57,6 +57,7 @@ impl Driver {
             }
             Conclusion::Failed(obstacle) => Outcome::failed(obstacle),
             Conclusion::FailedAlone(obstacle) => Outcome::failed_alone(obstacle),
+            Conclusion::Denied(obstacle, _wait) => Outcome::failed_alone(obstacle),
             Conclusion::Gone => {
                 self.0.retire(pod, Removal::Gone);
                 Outcome::gone(Error::Gone)
@@ -112,6 +113,7 @@ fn pass_on(pod: &PodKey, notices: &mut Vec<Notice>) {
         match notice {
             Notice::Refused(refusal) => report(EventKind::Refused(refusal)),
             Notice::NotPermitted(obstacle) => report(EventKind::NotPermitted(obstacle)),
+            Notice::Contested(fields) => report(EventKind::Contested { fields }),
             Notice::Diverged => report(EventKind::Diverged),
             Notice::PhaseHeld(held) => {
                 pod.count_as_held(true);

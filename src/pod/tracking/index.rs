@@ -22,9 +22,11 @@ pub(crate) struct Tables {
     by_name: BTreeMap<Box<str>, PodSlot>,
     pub(super) sightings: Sightings,
     pub(super) unshown: Unshown,
-    pub(super) gone: Tombstones,
-    /// The watch may lag behind our writes to these.
-    pub(super) forgotten: Tombstones,
+    /// With the moment at which each went.
+    pub(super) gone: Tombstones<Moment>,
+    /// A watch may lag behind our writes to these. Each has the version that covers them all, if
+    /// that is known.
+    pub(super) forgotten: Tombstones<Option<u64>>,
     /// The writer itself has been asked for a feed, so its own client may serve any node.
     pub(crate) has_feeds: bool,
     /// When a restore of etcd last had every pod read.
@@ -79,7 +81,8 @@ impl Index {
             Removal::Gone => EventKind::Gone,
             Removal::Deleted => EventKind::Deleted,
             Removal::Forgotten | Removal::ShutDown => {
-                tables.forgotten.add(&id.uid, moment);
+                let version = pod.with_state(|state| state.settled_version()?.parse().ok());
+                tables.forgotten.add(&id.uid, version);
                 return why;
             }
         };
@@ -104,7 +107,7 @@ impl Tables {
         self.by_uid.get(uid)
     }
 
-    pub(super) fn slots(&self) -> Vec<PodSlot> {
+    pub(crate) fn slots(&self) -> Vec<PodSlot> {
         self.by_uid.values().cloned().collect()
     }
 

@@ -184,7 +184,7 @@ impl Link {
     /// Logs an event, and calls the agent's callback. The caller holds no lock.
     pub(crate) fn report(&self, node: &str, pod: &PodId, kind: EventKind) {
         let is_warning = match kind {
-            EventKind::Refused(_) => true,
+            EventKind::Refused(_) | EventKind::Contested { .. } => true,
             EventKind::Diverged => !self.warned.diverged.swap(true, Relaxed),
             EventKind::NotPermitted(_) => !self.warned.denied.swap(true, Relaxed),
             EventKind::ConditionIgnored(_) => !self.warned.ignored.swap(true, Relaxed),

@@ -39,7 +39,8 @@ pub enum PodEvent {
 /// let mut events = writer.pod_events()?;
 /// while let Some(event) = events.next().await {
 ///     if let PodEvent::Changed(pod) = event {
-///         writer.track(&pod)?;
+///         let Ok(handle) = writer.track(&pod) else { continue }; // it is gone already
+///         println!("{}", handle.id());
 ///     }
 /// }
 /// # Ok(())
@@ -149,10 +150,14 @@ impl Audience {
     }
 
     pub(crate) fn changed(&self, id: &PodId, version: &str, json: &str) {
-        let mut shared = None;
+        let mut shared = None::<Arc<str>>;
         self.tell(
             |state| state.has_shown_pods = true,
-            |reader| reader.backlog.changed(id, version, shared.get_or_insert_with(|| json.into())),
+            |reader| {
+                reader
+                    .backlog
+                    .changed(id, version, || shared.get_or_insert_with(|| json.into()).clone())
+            },
         );
     }
 

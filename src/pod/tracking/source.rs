@@ -86,7 +86,8 @@ impl Source {
         let earlier = tables.sightings.get(&view.uid);
         let went_back = earlier
             .is_some_and(|earlier| earlier.source == self.id && is_behind(&view, &earlier.version));
-        let was_tracked = earlier.is_some_and(|earlier| earlier.view.is_none());
+        let was_tracked =
+            earlier.is_some_and(|earlier| earlier.source == self.id && earlier.view.is_none());
         let is_first = earlier.is_none();
         if is_first {
             if let Origin::Answer(asked) = origin {

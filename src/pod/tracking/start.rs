@@ -182,10 +182,14 @@ fn admit(tables: &mut Tables, slot: &PodSlot) {
     if view.is_none() {
         tables.unshown.insert(slot);
     }
-    let was_tracked_before = matches!(view, Some(None)) || tables.forgotten.contains(&id.uid);
+    // If it was tracked before, the watch may lag behind the writes of that time.
+    let may_lag = match (&view, tables.forgotten.get(&id.uid)) {
+        (Some(Some(shown)), Some(Some(last))) => shown.version.parse().ok() < Some(*last),
+        (Some(None), _) | (_, Some(_)) => true,
+        (_, None) => false,
+    };
     pod.with_state(|state| {
-        if was_tracked_before {
-            // The watch may lag behind the writes of that time.
+        if may_lag {
             state.demand_read();
         }
         if let Some(view) = view.flatten() {

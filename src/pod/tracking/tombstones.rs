@@ -7,31 +7,37 @@ use std::hash::{BuildHasher, RandomState};
 /// A pod that went longer ago than this many others is found gone by one request.
 const CAPACITY: usize = 4096;
 
-pub(super) struct Tombstones {
+pub(super) struct Tombstones<T> {
     hasher: RandomState,
-    /// The UID's hash, and the moment at which the pod went.
-    stones: VecDeque<(u64, Moment)>,
+    /// The UID's hash, and what is noted of the pod. Newest first.
+    stones: VecDeque<(u64, T)>,
 }
 
-impl Default for Tombstones {
+impl<T> Default for Tombstones<T> {
     fn default() -> Self {
         Self { hasher: RandomState::new(), stones: VecDeque::with_capacity(CAPACITY) }
     }
 }
 
-impl Tombstones {
-    pub(super) fn add(&mut self, uid: &str, went: Moment) {
+impl<T> Tombstones<T> {
+    pub(super) fn add(&mut self, uid: &str, note: T) {
         if self.stones.len() == CAPACITY {
             self.stones.pop_back();
         }
-        self.stones.push_front((self.hasher.hash_one(uid), went));
+        self.stones.push_front((self.hasher.hash_one(uid), note));
+    }
+
+    pub(super) fn get(&self, uid: &str) -> Option<&T> {
+        let hash = self.hasher.hash_one(uid);
+        self.stones.iter().find(|(stone, _)| *stone == hash).map(|(_, note)| note)
     }
 
     pub(super) fn contains(&self, uid: &str) -> bool {
-        let hash = self.hasher.hash_one(uid);
-        self.stones.iter().any(|(stone, _)| *stone == hash)
+        self.get(uid).is_some()
     }
+}
 
+impl Tombstones<Moment> {
     /// For a pod that a request made at `asked` found alive: a restore has brought it back.
     pub(super) fn revive(&mut self, uid: &str, asked: Moment) {
         let hash = self.hasher.hash_one(uid);

@@ -74,7 +74,7 @@ impl Tracked {
         }
     }
 
-    /// The only way to the state machine. No call on a `PodHandle` comes this way.
+    /// The only way to the state machine. No call that changes a status comes this way.
     pub(crate) fn with_state<T>(&self, change: impl FnOnce(&mut PodState) -> T) -> T {
         let mut state = lock(&self.state);
         let result = change(&mut state);
@@ -90,6 +90,10 @@ impl Tracked {
         let is_held = is_held && self.removal.get().is_none();
         counters.held -= usize::from(self.is_held.swap(is_held, Relaxed));
         counters.held += usize::from(is_held);
+    }
+
+    pub(crate) fn counts_as_held(&self) -> bool {
+        self.is_held.load(Relaxed)
     }
 
     /// It calls the agent's clock, so the caller holds no lock.
@@ -122,7 +126,9 @@ impl Tracked {
         match Error::from_engine(error) {
             Error::Pending(None) => {
                 let no_mirror = || lacks_mirror().then_some(Obstacle::NoMirror);
-                Error::Pending(self.link.list_obstacle().or_else(no_mirror))
+                let contested =
+                    || self.with_state(|it| it.is_contested()).then_some(Obstacle::Contended);
+                Error::Pending(self.link.list_obstacle().or_else(no_mirror).or_else(contested))
             }
             error => error,
         }

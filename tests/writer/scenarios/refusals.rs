@@ -18,16 +18,21 @@ scenarios![
     odd_statuses_are_stored_or_refused,
 ];
 
-fn bad_address() -> PodStatus {
-    with_bad_ip(running(true))
+/// Has the server refuse `status`, with no word of which field is at fault.
+fn unreadable(world: &World, status: PodStatus) -> PodStatus {
+    world.proxy.set(|sent| match String::from_utf8_lossy(&sent.body).contains("nonsense") {
+        true => Fault::status(400, "cannot decode nonsense"),
+        false => Fault::None,
+    });
+    status.with(json!({"podIP": "nonsense"}))
 }
 
 async fn a_refused_status_is_reported_once_and_the_next_one_lands(world: World) {
     let (writer, pod) = world.published(json!({}), running(false)).await;
     for _ in 0..3 {
-        let error = pod.publish(bad_address()).unwrap().await.unwrap_err();
+        let error = pod.publish(unreadable(&world, running(true))).unwrap().await.unwrap_err();
         assert!(
-            matches!(&error, Error::Refused(Refusal::ByServer { code: 422, message, .. }) if message.contains("nonsense"))
+            matches!(&error, Error::Refused(Refusal::ByServer { code: 400, message, .. }) if message.contains("nonsense"))
         );
         assert_eq!(writer.flush(PATIENCE).await[0].error, error);
     }
@@ -41,7 +46,7 @@ async fn a_refused_status_is_reported_once_and_the_next_one_lands(world: World) 
 
 async fn a_refused_status_keeps_neither_a_partial_one_nor_finish_from_landing(world: World) {
     let (writer, pod) = world.published(never(), running(false)).await;
-    pod.publish(bad_address()).unwrap();
+    pod.publish(unreadable(&world, running(true))).unwrap();
     pod.publish(running(true).saying("no address given")).unwrap().await.unwrap();
     assert_eq!(world.status("pod").await["message"], "no address given");
 
@@ -56,16 +61,12 @@ async fn a_refused_status_keeps_neither_a_partial_one_nor_finish_from_landing(wo
     assert!(!is_ready(&status));
 }
 
-fn with_bad_ip(status: PodStatus) -> PodStatus {
-    status.with(json!({"podIP": "nonsense"}))
-}
-
 async fn a_gate_is_followed_while_a_status_is_refused(world: World) {
     let gated = json!({"spec": {"readinessGates": [{"conditionType": GATE}]}});
     let (writer, pod) = world.published(gated, running(true)).await;
     world.patch_status("pod", json!({"conditions": [condition(GATE, true)]})).await;
     until(async || is_ready(&world.status("pod").await)).await;
-    assert!(pod.publish(with_bad_ip(running(true))).unwrap().await.is_err());
+    assert!(pod.publish(unreadable(&world, running(true))).unwrap().await.is_err());
     world.patch_status("pod", json!({"conditions": [condition(GATE, false)]})).await;
     world.settle(&writer).await;
     assert!(!is_ready(&world.status("pod").await), "Ready behind a closed gate");
@@ -73,14 +74,14 @@ async fn a_gate_is_followed_while_a_status_is_refused(world: World) {
 
 async fn a_failed_probe_lands_while_a_status_is_refused(world: World) {
     let (_writer, pod) = world.published(json!({}), running(true)).await;
-    assert!(pod.publish(with_bad_ip(running(true))).unwrap().await.is_err());
+    assert!(pod.publish(unreadable(&world, running(true))).unwrap().await.is_err());
     let outcome = pod.set_container_ready(APP_ID, false).await;
     assert!(!is_ready(&world.status("pod").await), "still Ready: {outcome:?}");
 }
 
 async fn drift_is_repaired_while_a_status_is_refused(world: World) {
     let (writer, pod) = world.published(json!({}), running(true)).await;
-    assert!(pod.publish(with_bad_ip(running(true))).unwrap().await.is_err());
+    assert!(pod.publish(unreadable(&world, running(true))).unwrap().await.is_err());
     world.patch_status("pod", json!({"conditions": [condition("Ready", false)]})).await;
     world.settle(&writer).await;
     assert!(is_ready(&world.status("pod").await), "not repaired");
@@ -89,7 +90,7 @@ async fn drift_is_repaired_while_a_status_is_refused(world: World) {
 async fn a_refused_status_after_fail_fails_its_ticket(world: World) {
     let (writer, pod) = world.published(json!({}), running(true)).await;
     pod.fail("Evicted", "bye").unwrap().await.unwrap();
-    let outcome = pod.publish(with_bad_ip(running(false))).unwrap().await;
+    let outcome = pod.publish(unreadable(&world, running(false))).unwrap().await;
     let left = writer.flush(PATIENCE).await;
     assert!(outcome.is_err(), "ticket {outcome:?}, flush {left:?}, {}", world.status("pod").await);
 }
@@ -157,7 +158,7 @@ async fn odd_statuses_are_stored_or_refused(world: World) {
             let ticket = pod.publish(running(true).with(case.clone())).unwrap();
             let outcome = ticket.await;
             assert!(matches!(outcome, Ok(()) | Err(Error::Refused(_))), "{case}: {outcome:?}");
-            assert!(world.kinds().iter().filter(|kind| **kind != Kind::Get).count() <= 2, "{case}");
+            assert!(world.kinds().iter().filter(|kind| **kind != Kind::Get).count() <= 3, "{case}");
             assert!(!format!("{outcome:?}").contains("duplicate entries"), "{outcome:?}");
         }
     }

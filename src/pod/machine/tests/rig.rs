@@ -28,7 +28,7 @@ pub(super) fn changed(version: u32, message: &str, changes: Value) -> View {
 }
 
 pub(super) fn refusal() -> Refusal {
-    Refusal::ByServer { code: 422, message: "no".into() }
+    Refusal::ByServer { code: 422, message: "no".into(), left_out: Vec::new() }
 }
 
 pub(super) struct Rig {

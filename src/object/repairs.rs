@@ -1,0 +1,37 @@
+//! Limits how often an object is put right after another client changes it.
+//!
+//! Two clients that each undo the other's write would go on as fast as the server lets them. So
+//! repairs draw on a token bucket: a few go at once, and after that three a minute.
+
+use std::time::Duration;
+
+const BURST: u32 = 3;
+const ONE_EVERY: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub(crate) struct Repairs {
+    /// When the bucket is full again.
+    full_at: Duration,
+    was_told: bool,
+}
+
+impl Repairs {
+    /// The earliest time for the next.
+    pub(crate) fn next_at(&self) -> Duration {
+        self.full_at.saturating_sub(ONE_EVERY * (BURST - 1))
+    }
+
+    pub(crate) fn are_recent(&self, now: Duration) -> bool {
+        now < self.full_at
+    }
+
+    pub(crate) fn add(&mut self, now: Duration) {
+        self.was_told &= self.are_recent(now);
+        self.full_at = self.full_at.max(now) + ONE_EVERY;
+    }
+
+    /// A repair has to wait. Returns whether it is the first since the bucket was full.
+    pub(crate) fn wait_is_news(&mut self) -> bool {
+        !std::mem::replace(&mut self.was_told, true)
+    }
+}

@@ -1,0 +1,82 @@
+//! The final delete is sent only where the server waits for it, and is believed only when seen.
+
+use crate::support::*;
+use podstatus::EventKind;
+use serde_json::json;
+
+scenarios![
+    a_finished_pod_that_the_server_removes_costs_no_request,
+    a_finished_pod_that_only_a_finalizer_holds_costs_no_request,
+    a_delete_that_is_forbidden_does_not_count_while_the_pod_is_there,
+    a_delete_that_is_forbidden_counts_once_a_read_finds_no_pod,
+];
+
+async fn a_finished_pod_that_the_server_removes_costs_no_request(world: World) {
+    let (writer, pod) = world.published(never(), running(true)).await;
+    pod.finish_with(exited(0)).unwrap().await.unwrap();
+    let finished = world.pods.get("pod").await.unwrap();
+    world.proxy.clear_log();
+
+    // The server marks the pod and then removes it. The writer has a turn between the two events.
+    world.proxy.hold_events(true);
+    let marked = world.pods.delete("pod", &Default::default()).await.unwrap().left().unwrap();
+    assert_eq!(marked.metadata.uid, finished.metadata.uid);
+    let mut feed = writer.feed();
+    feed.apply(&marked);
+    assert_eq!(writer.flush(PATIENCE).await, []);
+    world.proxy.hold_events(false);
+    until(async || !pod.is_tracked()).await;
+    assert_eq!((world.kinds(), world.events()), (vec![], vec![EventKind::Gone]));
+}
+
+async fn a_finished_pod_that_only_a_finalizer_holds_costs_no_request(world: World) {
+    let held = merged(never(), json!({"metadata": {"finalizers": ["example.com/f"]}}));
+    let (writer, pod) = world.published(held, exited(0)).await;
+    pod.finish().await.unwrap();
+    world.proxy.clear_log();
+    world.delete("pod", 30).await;
+    world.settle(&writer).await;
+    if world.stand_in.is_some() {
+        tokio::time::sleep(seconds(100)).await;
+    }
+    world.patch_metadata("pod", json!({"finalizers": null})).await;
+    until(async || !pod.is_tracked()).await;
+    assert_eq!(world.kinds(), []);
+}
+
+/// What admission says while its cache still has an earlier pod of that name, on another node.
+fn forbid_deletes(world: &World) {
+    let words = "can only delete pods with spec.nodeName set to itself";
+    let message = format!("pods \"pod\" is forbidden: node {:?} {words}", world.node);
+    world.proxy.set(move |sent| match sent.kind {
+        Kind::Delete => Fault::status(403, &message),
+        _ => Fault::None,
+    });
+}
+
+async fn a_delete_that_is_forbidden_does_not_count_while_the_pod_is_there(world: World) {
+    let (writer, pod) = world.published(json!({}), running(true)).await;
+    world.delete("pod", 30).await;
+    world.settle(&writer).await;
+    forbid_deletes(&world);
+    let ticket = pod.finish();
+    let deletes = || world.kinds().iter().filter(|kind| **kind == Kind::Delete).count();
+    until(async || deletes() >= 2 || !pod.is_tracked()).await;
+    assert_eq!((pod.is_tracked(), world.events()), (true, vec![]));
+    world.proxy.heal();
+    ticket.await.unwrap();
+    assert!(world.status("pod").await.is_null());
+    assert_eq!(world.events(), [EventKind::Deleted]);
+}
+
+async fn a_delete_that_is_forbidden_counts_once_a_read_finds_no_pod(world: World) {
+    let (writer, pod) = world.published(json!({}), running(true)).await;
+    world.delete("pod", 30).await;
+    pod.publish(exited(0)).unwrap();
+    world.settle(&writer).await;
+    world.proxy.hold_events(true);
+    world.delete("pod", 0).await;
+    forbid_deletes(&world);
+    pod.finish().await.unwrap();
+    assert_eq!(world.events(), [EventKind::Deleted]);
+}
