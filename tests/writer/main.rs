@@ -24,4 +24,5 @@ mod runtimes;
 mod scenarios;
 mod simulation;
 mod stand_in_only;
+mod takeover;
 mod webhook_answers;
