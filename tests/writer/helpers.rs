@@ -1,9 +1,9 @@
 //! The public helpers of `status`, where the kubelet's traces do not reach.
 
 use crate::support::*;
-use k8s_openapi::api::core::v1::PodStatus;
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use podstatus::Level;
-use podstatus::status::{self, Change, TerminationSources, termination_message};
+use podstatus::status::{self, Action, Change, TerminationSources, termination_message};
 use serde_json::{Value, json};
 
 fn derived(spec: Value, status: Value) -> Value {
@@ -143,4 +143,59 @@ fn the_built_in_classifier_gives_the_documented_levels() {
     for (number, (previous, next, level)) in cases.iter().enumerate() {
         assert_eq!(Change::new(previous, next).default_level(), *level, "case {number}");
     }
+}
+
+#[test]
+fn a_pod_is_run_until_it_is_deleted_or_has_nothing_left_to_do() {
+    let done = json!({"containerStatuses": [container("app", exit(0), false)]});
+    let mirror = json!({"annotations": {"kubernetes.io/config.mirror": "hash"}});
+    for (changes, action) in [
+        (json!({}), Action::Run),
+        (json!({"status": done}), Action::Run),
+        (merged(never(), json!({"status": done})), Action::Stop),
+        (json!({"status": {"phase": "Failed"}}), Action::Stop),
+        (json!({"metadata": {"deletionTimestamp": "2020-01-01T00:00:00Z"}}), Action::Stop),
+        (json!({"metadata": mirror, "status": {"phase": "Failed"}}), Action::Ignore),
+    ] {
+        assert_eq!(
+            status::action_for(&typed(pod_json("pod", changes.clone()))),
+            action,
+            "{changes}"
+        );
+    }
+}
+
+#[test]
+fn a_container_restarts_by_its_own_rules_and_then_by_the_pods_policy() {
+    let on = |code, action| json!([{"action": action, "exitCodes": {"operator": "In", "values": [code]}}]);
+    let own = |name, policy, rules| {
+        merged(spec_of(name), json!({"restartPolicy": policy, "restartPolicyRules": rules}))
+    };
+    let spec = json!({
+        "restartPolicy": "OnFailure",
+        "initContainers": [spec_of("init"), own("side", "Always", Value::Null)],
+        "containers": [spec_of("app"), own("ruled", "Never", on(7, "Restart")), own("all", "Never", on(8, "RestartAllContainers")), spec_of("busy")],
+        "ephemeralContainers": [spec_of("debug")],
+    });
+    let pod: Pod = typed(pod_json("pod", json!({"spec": spec})));
+    let after = |code| -> PodStatus {
+        let exited = |name| container(name, exit(code), false);
+        typed(json!({
+            "initContainerStatuses": [container("init", exit(0), true), exited("side")],
+            "containerStatuses": [exited("app"), exited("ruled"), exited("all"), container("busy", up(), true)],
+            "ephemeralContainerStatuses": [exited("debug")],
+        }))
+    };
+    let restarted = |pod: &Pod, status: PodStatus| {
+        let names = ["init", "side", "app", "ruled", "all", "busy", "debug", "unknown"];
+        Vec::from_iter(names.into_iter().filter(|name| status::should_restart(pod, &status, name)))
+    };
+    assert_eq!(restarted(&pod, after(0)), ["side"]);
+    assert_eq!(restarted(&pod, after(1)), ["side", "app"]);
+    assert_eq!(restarted(&pod, after(7)), ["side", "app", "ruled"]);
+    assert_eq!(restarted(&pod, after(8)), ["init", "side", "app", "ruled", "all"]);
+
+    assert_eq!(restarted(&pod, after(1).with(json!({"phase": "Failed"}))), [""; 0]);
+    let deleted = json!({"metadata": {"deletionTimestamp": "2020-01-01T00:00:00Z"}});
+    assert_eq!(restarted(&typed(merged(untyped(&pod), deleted)), after(1)), [""; 0]);
 }

@@ -18,6 +18,7 @@ mod isolation;
 mod lifecycles;
 mod model;
 mod property;
+mod readme;
 mod real_only;
 mod replay_input;
 mod runtimes;

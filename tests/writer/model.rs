@@ -53,6 +53,10 @@ pub(crate) struct Model {
     live_phase: &'static str,
     outcome: Option<&'static str>,
     evicted: bool,
+    /// The eviction came before any other ending, so its reason shows.
+    ended_by_eviction: bool,
+    /// The exit codes that were published, or assumed for a running container.
+    exits: Vec<i64>,
     /// The restart count of the last run that failed.
     failed_run: Option<i32>,
     /// The container exited in a way that its policy does not restart.
@@ -82,6 +86,8 @@ impl Model {
             live_phase: "Pending",
             outcome: None,
             evicted: false,
+            ended_by_eviction: false,
+            exits: Vec::new(),
             failed_run: None,
             is_over: false,
             was_over: false,
@@ -139,11 +145,14 @@ impl Model {
         self.doubt = Doubt::None;
         let Some(last) = &self.last else { return };
         let mut calls = vec![];
+        if self.ended_by_eviction {
+            calls.push(pod.fail("Evicted", "evicted"));
+        }
+        let phase = self.outcome.filter(|_| !self.ended_by_eviction).unwrap_or(last.phase);
+        calls.push(pod.publish(Report { phase, ..last.clone() }.status()));
         if self.evicted {
             calls.push(pod.fail("Evicted", "evicted"));
         }
-        let phase = self.outcome.filter(|_| !self.evicted).unwrap_or(last.phase);
-        calls.push(pod.publish(Report { phase, ..last.clone() }.status()));
         // The new writer may have learned that `finish` ended the container, which then stands.
         assert!(
             self.finished || calls.iter().all(|call| matches!(call, Ok(_) | Err(Error::Gone))),
@@ -223,11 +232,16 @@ impl Model {
     }
 
     fn note_failure(&mut self) {
+        match self.last.as_ref().map(|last| last.state) {
+            Some(State::Exited(code)) => self.exits.push(code),
+            Some(State::Running) if self.finished => self.exits.push(self.assumed_exit()),
+            _ => {}
+        }
         let failed = |last: &&Report| {
             if let State::Exited(code) = last.state {
                 code != 0
             } else {
-                self.finished && self.assumed_exit() != 0
+                self.finished && last.state == State::Running && self.assumed_exit() != 0
             }
         };
         self.failed_run =
@@ -250,6 +264,7 @@ impl Model {
     }
 
     fn evict(&mut self) -> bool {
+        self.ended_by_eviction |= self.outcome.is_none();
         self.evicted = *self.outcome.get_or_insert("Failed") == "Failed";
         self.evicted
     }
@@ -293,12 +308,15 @@ impl Model {
         };
         let expected = Summary {
             phase: shown.unwrap_or(live_phase).into(),
-            reason: (self.evicted && shown.is_some()).then(|| "Evicted".into()),
+            reason: (self.ended_by_eviction && shown.is_some()).then(|| "Evicted".into()),
             state: self.last.as_ref().map(|last| match last.state {
-                State::Waiting | State::Running if keeps_its_failure(last) => State::Exited(1),
-                State::Waiting | State::Running if self.finished => {
-                    State::Exited(self.assumed_exit())
-                }
+                State::Running if keeps_its_failure(last) => State::Exited(1),
+                State::Running if self.finished => State::Exited(self.assumed_exit()),
+                // Whether the writer still knows of an earlier exit depends on the writes too.
+                State::Waiting if self.finished => match found.state {
+                    Some(State::Exited(code)) if self.exits.contains(&code) => State::Exited(code),
+                    _ => State::Waiting,
+                },
                 state => state,
             }),
             ready: self.last.as_ref().is_some_and(|last| last.ready)

@@ -13,7 +13,7 @@ const RECORDED: &str = include_str!("../data/earlier-releases/42c7eea.jsonl");
 const MINE: &str = "example.com/mine";
 
 /// The pods whose recorded status is wrong, and so gets one write.
-const CORRECTED: [&str; 0] = [];
+const CORRECTED: [&str; 1] = ["exit-with-no-reason"];
 
 /// A pod's name, what it has beside one container, and the calls that tell its present state.
 type Case = (&'static str, Value, fn(&PodHandle));

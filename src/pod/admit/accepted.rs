@@ -9,7 +9,7 @@ use super::published::{Published, restated};
 use super::runtime_state::RuntimeState;
 use super::{combine, publish, record_probe, refused};
 use crate::pod::kubelet::steps::PastFailures;
-use crate::pod::model::phase::{FAILED, Phase, check_phase, terminal_phase};
+use crate::pod::model::phase::{FAILED, Phase, check_phase, is_terminal, terminal_phase};
 use crate::pod::model::probe::{PendingProbe, Probe, ProbeKind};
 use crate::pod::model::{Ownership, Refusal, Sandbox, Transition, conditions, size};
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
@@ -23,19 +23,22 @@ const TYPE_BYTES: usize = 316;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Accepted {
     pub(crate) published: Option<Published>,
+    /// The ending that `fail` fixed, which later statuses cannot change.
     pub(crate) failure: Option<Arc<Phase>>,
     /// The failure is the node's doing, and not the pod's.
     pub(crate) disrupted: bool,
     pub(crate) finished: bool,
-    /// No bare `fail` or `finish` has come since the last status.
+    /// The last call gave a status, and was not a mere `fail` or `finish`.
     pub(crate) ends_with_a_status: bool,
     /// When `fail` or `finish` was first called.
     pub(crate) ended_at: Option<Timestamp>,
+    /// Results for container IDs that the status does not have.
     pub(crate) probes: Vec<PendingProbe>,
     pub(crate) past_failures: PastFailures,
     /// The bad news in the statuses that were refused since the last accepted one.
     pub(crate) doubt: Option<Arc<Doubt>>,
-    /// It stands in for a refused status, so where it clashes with the server's, it gives way.
+    /// This is an earlier value, written while the latest is refused. Where it clashes with the
+    /// server's status, that wins and nobody is told.
     pub(crate) is_fallback: bool,
     pub(crate) types: Option<Arc<ConditionTypes>>,
     /// Counts the calls that asked for a write whatever the server holds.
@@ -44,7 +47,7 @@ pub(crate) struct Accepted {
     pub(crate) serial: u64,
 }
 
-/// Few pods have any, so these are kept apart.
+/// Condition types that need special care. Few pods have any, so they are kept apart.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ConditionTypes {
     /// Set or removed by a call of their own, which stands when a later status leaves them out.
@@ -120,23 +123,28 @@ impl Accepted {
         refused::no_readier_than(self, latest)
     }
 
-    /// Fixes the outcome as Failed. The first reason stands.
+    /// Fixes the outcome as Failed. An ending that the pod already has stands as it is.
     pub(crate) fn fail(
         &self,
         reason: &str,
         message: &str,
         pod: &Admission<'_>,
     ) -> Result<Self, Refusal> {
-        check_phase(self.final_phase(pod), Some(FAILED))?;
+        let earlier = self.final_phase(pod);
+        check_phase(earlier, Some(FAILED))?;
         size::check(reason.len() + message.len())?;
         let mut next = self.clone();
         next.failure.get_or_insert_with(|| {
             if let Some(published) = &mut next.published {
                 published.before_end = published.last_live_phase();
             }
-            let [phase, reason, message] =
-                [FAILED, reason, message].map(|text| Some(text.to_owned()));
-            Arc::new(Phase { phase, reason, message })
+            let texts = match (earlier, self.status().filter(|own| is_terminal(own))) {
+                (None, _) => [reason, message].map(|text| Some(text.to_owned())),
+                (Some(_), Some(own)) => [own.reason.clone(), own.message.clone()],
+                (Some(_), None) => [None, None],
+            };
+            let [reason, message] = texts;
+            Arc::new(Phase { phase: Some(FAILED.to_owned()), reason, message })
         });
         Ok(next.ended(pod))
     }
@@ -148,7 +156,8 @@ impl Accepted {
         message: &str,
         pod: &Admission<'_>,
     ) -> Result<Self, Refusal> {
-        Ok(Self { disrupted: true, ..self.fail(reason, message, pod)? })
+        let disrupted = self.disrupted || self.final_phase(pod).is_none();
+        Ok(Self { disrupted, ..self.fail(reason, message, pod)? })
     }
 
     pub(crate) fn finish(&self, pod: &Admission<'_>) -> Self {
@@ -207,7 +216,7 @@ impl Accepted {
         self.published.as_ref()?.reported()
     }
 
-    /// For a `status` that was composed from this, and that the server now holds.
+    /// The conditions' values and times in a stored `status` that was composed from this.
     pub(crate) fn transitions_in(&self, status: &PodStatus) -> Box<[Transition]> {
         let transition = |condition: &PodCondition| {
             let published = self.published.as_ref()?.stamped(&condition.type_);

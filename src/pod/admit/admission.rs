@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::PodStatus;
 use k8s_openapi::jiff::Timestamp;
 use std::borrow::Cow;
 
-/// What admission knows of the pod.
+/// What is known of the pod when a call comes.
 pub(crate) struct Admission<'a> {
     pub(crate) spec: &'a Spec,
     /// The first terminal phase seen on the server.
@@ -21,7 +21,7 @@ pub(crate) struct Admission<'a> {
     pub(crate) now: &'a dyn Fn() -> Timestamp,
 }
 
-/// What `given` builds on, unless its size or its phase rules it out.
+/// The accepted value that `given` is to be added to. Refuses it for its size or its phase.
 pub(super) fn base_for<'a>(
     accepted: &'a Accepted,
     given: &PodStatus,
@@ -59,18 +59,17 @@ pub(super) fn check_steps(
     };
     let specs = Specs::of(pod.spec);
     let next = Statuses::of(next);
-    let are_lost = accepted.finished && ending::assumed_exit_code(accepted.final_phase(pod)) != 0;
     for (kind, old) in containers::all(previous) {
         let Some(new) = next.get(kind, &old.name) else { continue };
         if is_report && steps::is_init_rerun(kind, old, new) {
             continue;
         }
         steps::check(&specs, kind, old, new)?;
-        if are_lost && terminated(old).is_none() {
-            let mut lost = old.clone();
-            ending::stop(&mut lost, KILLED);
-            steps::check_failure_stands(&specs, kind, &lost, new)?;
-        }
     }
-    accepted.past_failures.after(previous, &next, &specs)
+    // What `finish` made of a container may have been written, so it counts as if it was said.
+    let mut previous = Cow::Borrowed(previous);
+    if accepted.finished && ending::assumed_exit_code(accepted.final_phase(pod)) == KILLED {
+        containers::all_mut(previous.to_mut()).for_each(|(_, old)| ending::stop(old, KILLED));
+    }
+    accepted.past_failures.after(&previous, &next, &specs)
 }

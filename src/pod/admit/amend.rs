@@ -23,7 +23,7 @@ pub(crate) struct Amendment {
     removed_conditions: Vec<String>,
     /// The changes to a container's `ready` and `started`, by its name.
     results: Vec<(String, Probe)>,
-    /// Its conditions stand until they are given again.
+    /// Its conditions outlast a later status that leaves them out.
     pins: bool,
 }
 
@@ -143,9 +143,9 @@ pub(super) fn amend(
             for (name, probe) in &amendment.results {
                 results.entry(name.as_str()).or_default().push(*probe);
             }
-            let hear = |verdicts: Readiness, given: &ContainerStatus| {
+            let hear = |readiness: Readiness, given: &ContainerStatus| {
                 let results = results.get(given.name.as_str()).into_iter().flatten();
-                results.fold(verdicts, |verdicts, probe| verdicts.after_probe(*probe))
+                results.fold(readiness, |readiness, probe| readiness.after_probe(*probe))
             };
             combine(&base, changes, reported, false, hear, pod)
         }
@@ -163,7 +163,7 @@ fn remove_conditions(accepted: &mut Accepted, types: &[String]) {
     types.iter().for_each(|type_| conditions::remove(Arc::make_mut(&mut published.status), type_));
 }
 
-/// For a status of which nothing is derived.
+/// Puts the changes over a status that was published, from which nothing is derived.
 fn overlay(
     accepted: &Accepted,
     mut status: PodStatus,

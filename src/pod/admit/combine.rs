@@ -5,9 +5,10 @@ use super::admission::{Admission, base_for, check_steps};
 use super::carry::{self, Carried};
 use super::published::{Extent, with_status};
 use super::record_probe::probes_left_open_by;
-use super::runtime_state::{RuntimeState, recall_last_run, sort_into_lists, without_its_sandbox};
+use super::runtime_state::{RuntimeState, sort_into_lists};
 use crate::pod::kubelet::normalise::normalise;
 use crate::pod::kubelet::readiness::Readiness;
+use crate::pod::kubelet::runs::{fill_in_defaults, recall_last_run, without_its_sandbox};
 use crate::pod::model::by_name::{Specs, Statuses};
 use crate::pod::model::conditions::SANDBOX_READY;
 use crate::pod::model::containers::{self, is_running, still_runs};
@@ -64,7 +65,10 @@ pub(super) fn combine(
 
     let mut status = given.clone();
     for (_, container) in containers::all_mut(&mut status) {
-        earlier.named(&container.name).into_iter().for_each(|old| recall_last_run(container, old));
+        fill_in_defaults(container, pod.spec);
+        if let Some(old) = earlier.named(&container.name) {
+            recall_last_run(container, old);
+        }
     }
     for (kind, old) in containers::all(previous) {
         let kind = specs.kind_of(&old.name).or(specs.are_unknown().then_some(kind));
@@ -84,18 +88,18 @@ pub(super) fn combine(
     let past_failures = check_steps(accepted, &status, true, pod)?;
 
     let pending = Pending::of(&accepted.probes);
-    let verdicts_of = |(kind, container): (Kind, &ContainerStatus)| {
-        let mut verdicts = verdicts_so_far(accepted, kind, container, &earlier, &specs);
+    let readiness_of = |(kind, container): (Kind, &ContainerStatus)| {
+        let mut readiness = readiness_so_far(accepted, kind, container, &earlier, &specs);
         for result in pending.about(container).into_iter().flatten() {
-            verdicts = verdicts.after_probe(result.probe);
+            readiness = readiness.after_probe(result.probe);
         }
         match fresh.named(&container.name) {
             _ if !is_running(container) => Readiness::default(),
-            Some(given) => hear(verdicts, given),
-            None => verdicts,
+            Some(given) => hear(readiness, given),
+            None => readiness,
         }
     };
-    reported.verdicts = containers::all(&status).map(verdicts_of).collect();
+    reported.readiness = containers::all(&status).map(readiness_of).collect();
 
     let probes = probes_left_open_by(accepted, &status, pod.spec);
     let extent = Extent::Reported(reported.beside(&status, pod.spec));
@@ -106,7 +110,7 @@ pub(super) fn combine(
     Ok(next.probed(false))
 }
 
-fn verdicts_so_far(
+fn readiness_so_far(
     accepted: &Accepted,
     kind: Kind,
     container: &ContainerStatus,
@@ -121,7 +125,7 @@ fn verdicts_so_far(
     };
     match published.reported() {
         _ if !still_runs(old, container) => Readiness::default(),
-        Some(reported) => reported.verdicts[at],
+        Some(reported) => reported.readiness[at],
         None => Readiness::of_published(old, own, published.probed),
     }
 }

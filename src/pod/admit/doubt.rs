@@ -1,7 +1,7 @@
 //! What is kept of a refused status: its bad news.
 //!
-//! A refusal must not leave the cluster with a rosier story than the agent told. So the status
-//! that stands is written no readier than the refused one, until another is accepted.
+//! Traffic must not go to a container that the agent has reported dead, even in a status that was
+//! refused. So the earlier status is written no readier than that one, until another is accepted.
 
 use crate::pod::kubelet::{gates, implied_conditions, steps};
 use crate::pod::model::by_name::Specs;
@@ -68,7 +68,7 @@ impl Doubt {
         }
     }
 
-    /// Names that the pod does not have would otherwise pile up.
+    /// Forgets the names that the pod does not have, which would otherwise pile up.
     pub(crate) fn drop_strangers_to(&mut self, spec: &Spec) {
         let specs = Specs::of(spec);
         self.containers.retain(|name, _| specs.are_unknown() || specs.kind_of(name).is_some());
@@ -92,7 +92,7 @@ impl Doubt {
         self
     }
 
-    /// Whether it has a later word on this container than the accepted status: its exit.
+    /// Whether it holds an exit of this container, which the accepted status lacks.
     pub(crate) fn has_exit_of(&self, name: &str) -> bool {
         self.containers.get(name).is_some_and(Trouble::is_an_exit)
     }
@@ -125,7 +125,7 @@ impl Doubt {
         left
     }
 
-    /// Marks the containers. Returns whether the pod is unready.
+    /// Makes the troubled containers unready, or exited. Returns whether the pod is unready.
     pub(crate) fn apply(&self, status: &mut PodStatus, spec: &Spec) -> bool {
         let specs = Specs::of(spec);
         for (kind, container) in containers::all_mut(status) {

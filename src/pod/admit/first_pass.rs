@@ -24,7 +24,7 @@ pub(super) fn derive(
     accepted: &Accepted,
     pod: &Admission<'_>,
 ) {
-    reported.judge(status, &Specs::of(pod.spec), &Statuses::none());
+    reported.judge(status, &Specs::of(pod.spec), &Statuses::none(), false);
     let deleting = reported.revision.is_some_and(|revision| revision.deleting);
     let known = Circumstances { terminating: deleting, past_init: reported.past_init };
     derive_phase(status, accepted, pod.spec, known, pod.is_static);
@@ -60,7 +60,15 @@ pub(crate) fn derive_conditions(
     };
     let all_restarting =
         spec.may_restart_all().then(|| implied_conditions::all_restarting(spec, status, phase));
-    let derived = [conditions::new(SANDBOX_READY, sandbox_is_ready, None, None)]
+    let mut sandbox = conditions::new(SANDBOX_READY, sandbox_is_ready, None, None);
+    // Only the agent knows why, and what it said lasts as long as the value.
+    if let Some(said) = conditions::get(status, SANDBOX_READY)
+        .filter(|said| (said.status == "True") == sandbox_is_ready)
+    {
+        sandbox.reason.clone_from(&said.reason);
+        sandbox.message.clone_from(&said.message);
+    }
+    let derived = [sandbox]
         .into_iter()
         .chain(implied_conditions::all(spec, status, phase))
         .chain([conditions::new(POD_SCHEDULED, true, None, None)])

@@ -1,4 +1,4 @@
-//! The value in a pod's slot.
+//! What the agent has said of a pod, in the form that is kept between calls.
 
 use super::accepted::Accepted;
 use super::published::Published;

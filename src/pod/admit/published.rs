@@ -62,7 +62,7 @@ impl Published {
         }
     }
 
-    /// Whether its phase and readiness may turn out otherwise beside the server's copy.
+    /// Whether the server's copy may still change its phase or its readiness.
     pub(crate) fn is_incomplete(&self) -> bool {
         match &self.extent {
             Extent::Whole => false,
@@ -105,7 +105,8 @@ pub(super) fn with_status(
     if let Extent::Reported(reported) = &extent {
         first_pass::derive(reported, Arc::make_mut(&mut status), accepted, pod);
     }
-    // The gates are judged at the write, so the caller's view of them must stamp no change.
+    // Readiness gates are applied at the write. Here they count as open, or the caller's outdated
+    // view of them would give Ready a new transition time.
     if let Some(open) = gates::ready_if_open(pod.spec, &status)
         && let Some(ready) = conditions::get_mut(Arc::make_mut(&mut status), READY)
     {
@@ -119,7 +120,7 @@ pub(super) fn with_status(
     let ends_now = accepted.failure.is_none() && is_terminal(&status);
     let before_end = previous
         .and_then(|old| if ends_now { old.last_live_phase() } else { old.before_end.clone() });
-    // A setter that came first says nothing of the start.
+    // If only setters have been called so far, this status may still give the start time.
     let is_open = |old: &Published| old.extent == Extent::Part && old.start_time == pod.tracked_at;
     let earlier_start = previous.filter(|old| !is_open(old)).map(|old| old.start_time);
     let given_start = status.start_time.as_ref().map(|time| time.0);

@@ -17,8 +17,8 @@ const SPARE_PROBES: usize = 16;
 
 /// Where a result that changes something goes.
 pub(crate) enum Effect {
-    /// Into the verdicts of the reported container at this position.
-    Verdict(usize),
+    /// Into what is known of the reported container at this position.
+    Readiness(usize),
     /// Into the published status.
     Status,
     /// Its container may be in the server's status, or in the next report.
@@ -49,8 +49,8 @@ pub(super) fn doubt_lessened_by(accepted: &Accepted, probe: Probe, id: &str) -> 
     accepted.doubt.as_ref().filter(|_| is_ready)?.after_pass_of(id)
 }
 
-/// `None` if the result changes nothing. It goes by `published` and not by its own, which may
-/// be packed away.
+/// `None` if the result changes nothing. `published` is passed apart, so that a caller need not
+/// unpack the status.
 pub(super) fn effect_of(
     accepted: &Accepted,
     probe: Probe,
@@ -69,9 +69,9 @@ pub(super) fn effect_of(
     let has_id = |container: &Probed| container.id.as_deref() == Some(id);
     match (containers.iter().position(has_id), extent) {
         (Some(at), Extent::Reported(reported)) => {
-            let known = reported.verdicts[at];
+            let known = reported.readiness[at];
             let is_news = containers[at].state.is_running && known.after_probe(probe) != known;
-            is_news.then_some(Effect::Verdict(at))
+            is_news.then_some(Effect::Readiness(at))
         }
         (Some(_), _) => {
             let changes = |container| has_id(container) && probe.changes(container.state);
@@ -87,7 +87,7 @@ fn record(accepted: &Accepted, id: &str, probe: Probe, pod: &Admission<'_>) -> O
     let containers = published.map(|published| Probed::all(&published.status));
     let extent = published.map(|published| &published.extent);
     Some(match effect_of(accepted, probe, id, extent.zip(containers.as_deref()), pod.spec)? {
-        Effect::Verdict(at) => {
+        Effect::Readiness(at) => {
             let Published { status, carried, .. } = published?;
             let extent =
                 Extent::Reported(accepted.reported()?.with_probe(status, at, probe, pod.spec));

@@ -1,12 +1,10 @@
-//! What a pod's reports have said, and how a container follows from its earlier self.
+//! What is remembered of a pod's reports that a `PodStatus` has no place for.
 
 use super::doubt::Doubt;
 use crate::pod::kubelet::readiness::Readiness;
 use crate::pod::model::Sandbox;
 use crate::pod::model::by_name::{Specs, Statuses};
-use crate::pod::model::containers::{
-    self, KILLED, has_run, is_running, is_waiting, last_exit, still_runs,
-};
+use crate::pod::model::containers::{self, is_running, still_runs};
 use crate::pod::model::probe::Probe;
 use crate::pod::model::spec::{Kind, Revision, Spec};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
@@ -16,16 +14,18 @@ use std::sync::Arc;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct RuntimeState {
     /// One for each container of the status, in the order of `containers::all`.
-    pub(crate) verdicts: Box<[Readiness]>,
+    pub(crate) readiness: Box<[Readiness]>,
     /// The server's generation and deletion mark at the last report, if they were known.
     pub(crate) revision: Option<Revision>,
     /// As the last report gave it.
     pub(crate) sandbox: Option<Sandbox>,
+    /// Whether any report has spoken of the sandbox.
     pub(crate) has_named_sandbox: bool,
     /// Whether a regular container has started in the present sandbox, if the reports show that.
     pub(crate) past_init: Option<bool>,
-    /// Whatever only the server has running was lost with an earlier sandbox.
+    /// If so, a container that runs only in the server's copy was lost with the old sandbox.
     pub(crate) sandbox_was_replaced: bool,
+    /// Whether a container, or a probe's result, must come from the server's copy.
     pub(crate) is_incomplete: bool,
 }
 
@@ -67,34 +67,46 @@ impl RuntimeState {
         spec: &Spec,
     ) -> Arc<Self> {
         let mut next = self.clone();
-        next.verdicts[at] = self.verdicts[at].after_probe(probe);
+        next.readiness[at] = self.readiness[at].after_probe(probe);
         next.beside(status, spec)
     }
 
-    /// Ready to be kept with `status`.
+    /// Notes whether `status` and this are enough to derive from, without the server's copy.
     pub(crate) fn beside(mut self, status: &PodStatus, spec: &Spec) -> Arc<Self> {
         let statuses = Statuses::of(status);
         self.is_incomplete = spec.containers.is_empty()
             || spec.permanent().any(|(kind, own)| statuses.get(kind, &own.name).is_none())
-            || self.verdicts.iter().any(|verdicts| verdicts.need_the_server());
+            || self.readiness.iter().any(|readiness| readiness.need_the_server());
         Arc::new(self)
     }
 
     /// The bad news in `status`, for when the server refuses it.
     pub(crate) fn doubt(&self, status: &PodStatus) -> Doubt {
         let statuses = Statuses::of(status);
-        let is_known = |at: usize| !self.verdicts[at].need_the_server();
+        let is_known = |at: usize| !self.readiness[at].need_the_server();
         Doubt::of(status, |found| {
             !found.ready && statuses.position(&found.name).is_some_and(is_known)
         })
     }
 
-    /// Sets each container's `started` and `ready`.
-    pub(crate) fn judge(&self, status: &mut PodStatus, specs: &Specs<'_>, stored: &Statuses<'_>) {
-        for ((kind, container), verdicts) in containers::all_mut(status).zip(&self.verdicts) {
+    /// Sets each container's `started` and `ready`. `is_withdrawn`: a stored `ready` does not count.
+    pub(crate) fn judge(
+        &self,
+        status: &mut PodStatus,
+        specs: &Specs<'_>,
+        stored: &Statuses<'_>,
+        is_withdrawn: bool,
+    ) {
+        for ((kind, container), readiness) in containers::all_mut(status).zip(&self.readiness) {
             let kind = specs.kind_of(&container.name).unwrap_or(kind);
             let same_run = stored.named(&container.name).filter(|old| still_runs(old, container));
-            verdicts.apply(kind, container, specs.get(kind, &container.name), same_run);
+            readiness.apply(
+                kind,
+                container,
+                specs.get(kind, &container.name),
+                same_run,
+                is_withdrawn,
+            );
         }
     }
 }
@@ -108,30 +120,4 @@ pub(crate) fn sort_into_lists(status: &mut PodStatus, specs: &Specs<'_>) {
     let lists = Kind::ALL.map(|kind| containers::list_mut(status, kind).take());
     let all = lists.into_iter().flatten().flatten();
     containers::append(status, all.map(|found| (kind_of(&found), found)));
-}
-
-/// A container that waits after it has run says how that run ended, or the pod would fall back to
-/// Pending.
-pub(crate) fn recall_last_run(container: &mut ContainerStatus, earlier: &ContainerStatus) {
-    if is_waiting(container) && !has_run(container) {
-        let lost = || containers::unknown_exit(earlier, KILLED, "The runtime lost this container");
-        let exit = last_exit(earlier).cloned().map(containers::ended_in);
-        if let Some(end) = exit.or_else(|| is_running(earlier).then(lost)) {
-            container.last_state = Some(end);
-        }
-    }
-}
-
-/// What becomes of a container that was left in an earlier sandbox.
-pub(crate) fn without_its_sandbox(earlier: &ContainerStatus, spec: &Spec) -> ContainerStatus {
-    let mut container = earlier.clone();
-    if is_running(earlier) {
-        container.state = Some(containers::not_created(spec));
-        container.last_state = None;
-        container.container_id = None;
-        container.ready = false;
-        container.started = Some(false);
-        recall_last_run(&mut container, earlier);
-    }
-    container
 }

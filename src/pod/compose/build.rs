@@ -24,7 +24,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 pub(crate) struct Composed {
     /// The writer's whole part of the status, as it may be sent now.
     pub(crate) status: PodStatus,
-    /// The rule broken, where the accepted status clashes with the server's, whose story then stands.
+    /// Set if the accepted status may not follow the server's. `status` has the server's values there.
     pub(crate) broken_rule: Option<Refusal>,
     /// It is a step that the server must be shown before it takes the accepted status.
     pub(crate) is_interim: bool,
@@ -42,6 +42,10 @@ pub(crate) fn compose(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> C
         normalise(&mut status, pod.spec);
     }
     share_disruption_target(&mut status, pod.stored);
+    if accepted.published.is_some() && pod.stored.nominated_node_name.is_some() {
+        // The scheduler leaves it behind, and the kubelet clears it. An apply does so only by "".
+        status.nominated_node_name = Some(String::new());
+    }
     Composed { status, broken_rule: refusal.filter(|_| !accepted.is_fallback), is_interim, outlook }
 }
 
@@ -70,6 +74,7 @@ fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Merged {
 
     if let Some(reported) = accepted.reported() {
         second_pass::derive_phase(reported, status, accepted, pod);
+        second_pass::add_what_the_spec_implies(status, pod);
     }
     end(accepted, status, pod, refusal);
     match accepted.reported() {
@@ -130,7 +135,7 @@ fn count_generations_as_the_mirror_does(status: &mut PodStatus, spec: &Spec) {
     }
 }
 
-/// `None` for a condition that is simply the server's.
+/// Where a condition's transition time comes from. `None` if it is simply the server's condition.
 fn origin(
     condition: &PodCondition,
     accepted: &Accepted,
@@ -185,6 +190,14 @@ fn end(
         }
         stored_end.impose(status);
     }
+    // The server may have held an ending before the agent's, which the agent had not yet seen.
+    let ended_otherwise = accepted
+        .failure
+        .as_ref()
+        .and_then(|own| pod.binding_end().filter(|end| !end.agrees_with(own)));
+    if let Some(stored_end) = ended_otherwise {
+        stored_end.impose(status);
+    }
     if pod.is_static && refusal.is_some() && is_terminal(pod.stored) && !accepted.finished {
         // Its containers are over for good, so the writer is to wait for the next mirror.
         let clash = check_phase(pod.stored.phase.as_deref(), status.phase.as_deref());
@@ -202,7 +215,7 @@ fn end(
     if is_terminal(status) && has_spoken(accepted) {
         pod.binding_end().cloned().unwrap_or_else(|| Phase::of(pod.stored)).explain(status);
     }
-    if accepted.disrupted && terminal_phase(status) == Some(FAILED) {
+    if accepted.disrupted && ended_otherwise.is_none() && terminal_phase(status) == Some(FAILED) {
         let message = status.message.clone();
         let mut target =
             conditions::new(DISRUPTION_TARGET, true, Some("TerminationByKubelet"), message);

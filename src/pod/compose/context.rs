@@ -15,6 +15,7 @@ pub(crate) struct Context<'a> {
     pub(crate) stored: &'a PodStatus,
     /// The first terminal phase seen on the server.
     pub(crate) stored_end: Option<&'a Phase>,
+    /// The conditions' values and times when the server last held this writer's status.
     pub(crate) agreed: &'a [Transition],
     /// As last agreed with the server.
     pub(crate) start_time: Option<Timestamp>,

@@ -1,4 +1,4 @@
-//! What keeps a pod that is over from showing it.
+//! Holds a terminal phase back while containers still run, and names those containers.
 
 use super::context::Context;
 use crate::pod::admit::accepted::Accepted;

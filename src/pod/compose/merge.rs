@@ -6,9 +6,8 @@ use crate::pod::admit::accepted::Accepted;
 use crate::pod::admit::carry::{self, Carried};
 use crate::pod::admit::doubt::Doubt;
 use crate::pod::admit::published::{Extent, Published};
-use crate::pod::admit::runtime_state;
-use crate::pod::kubelet::ending::{self};
 use crate::pod::kubelet::normalise::normalise;
+use crate::pod::kubelet::runs;
 use crate::pod::kubelet::steps;
 use crate::pod::model::Refusal;
 use crate::pod::model::by_name::{Specs, Statuses};
@@ -22,7 +21,7 @@ use std::sync::Arc;
 #[derive(Default)]
 pub(super) struct Merged {
     pub(super) status: PodStatus,
-    /// Where the accepted status clashes with the server's, whose story then stands.
+    /// Set if a container may not follow the server's status of it, which is then kept.
     pub(super) refusal: Option<Refusal>,
     /// What to write for containers whose true status the server would not take now.
     pub(super) stand_ins: Vec<(Kind, ContainerStatus)>,
@@ -36,7 +35,7 @@ pub(super) fn merge(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Mer
     let Some(published) = &accepted.published else {
         return Merged { status: baseline(pod), ..Merged::default() };
     };
-    let mut merged = Merged::from(published, accepted.finished, pod, basis);
+    let mut merged = Merged::from(published, pod, basis);
     merged.add_stored_containers(accepted, published, pod);
 
     let status = &mut merged.status;
@@ -47,7 +46,10 @@ pub(super) fn merge(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Mer
     match &published.extent {
         Extent::Whole => {}
         Extent::Part => carry::carry_text(pod.stored, status),
-        Extent::Reported(_) => ending::add_missing_containers(status, pod.spec),
+        Extent::Reported(_) if pod.binding_end().is_some() => {}
+        Extent::Reported(_) => {
+            containers::add_missing(status, pod.spec, &[Kind::Init, Kind::Regular])
+        }
     }
     let mut status = Arc::new(merged.status);
     carry::carry_fields(pod.stored, &mut status, &mut Carried::default());
@@ -64,8 +66,8 @@ fn baseline(pod: &Context<'_>) -> PodStatus {
 }
 
 impl Merged {
-    fn from(published: &Published, is_finished: bool, pod: &Context<'_>, basis: Basis) -> Self {
-        let mut status = second_pass::own_status(published, is_finished, pod);
+    fn from(published: &Published, pod: &Context<'_>, basis: Basis) -> Self {
+        let mut status = second_pass::own_status(published, pod);
         let mut doubt = None;
         match basis {
             Basis::All => {}
@@ -91,7 +93,8 @@ impl Merged {
         Self { status, doubt, ..Self::default() }
     }
 
-    /// Adds the containers that only the server has, and those of which its story must stand.
+    /// Adds the containers that only the server has, and keeps its status of those for which it
+    /// would not take ours.
     fn add_stored_containers(
         &mut self,
         accepted: &Accepted,
@@ -108,7 +111,7 @@ impl Merged {
         for (kind, stored) in containers::all(pod.stored) {
             let Some(own) = ours.get(kind, &stored.name) else {
                 let container = match reported.is_some_and(|found| found.sandbox_was_replaced) {
-                    true => runtime_state::without_its_sandbox(stored, pod.spec),
+                    true => runs::without_its_sandbox(stored, pod.spec),
                     false => stored.clone(),
                 };
                 kept.extend(specs.get(kind, &stored.name).map(|_| (kind, container)));

@@ -1,34 +1,38 @@
-//! Goes over a report again at the write, with what only the server's copy can tell.
+//! Derives a reported pod's status again at the write, with what only the server's copy can tell.
 
 use super::context::Context;
 use crate::pod::admit::accepted::Accepted;
 use crate::pod::admit::published::Published;
 use crate::pod::admit::runtime_state::{self, RuntimeState};
 use crate::pod::admit::{carry, first_pass};
-use crate::pod::kubelet::implied_phase::Circumstances;
+use crate::pod::kubelet::implied_phase::{Circumstances, past_init_as_stored};
+use crate::pod::kubelet::normalise::normalise;
+use crate::pod::kubelet::{addresses, gates, runs};
 use crate::pod::model::by_name::{Specs, Statuses};
-use crate::pod::model::conditions;
-use crate::pod::model::containers::{self, has_run, is_new_run};
-use crate::pod::model::phase::{PENDING, is_terminal};
+use crate::pod::model::conditions::{self, READY};
+use crate::pod::model::containers::{self};
+use crate::pod::model::phase::is_terminal;
 use crate::pod::model::spec::Kind;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
 /// The published status, with what only the server's copy can tell about its containers.
-pub(super) fn own_status(published: &Published, is_finished: bool, pod: &Context<'_>) -> PodStatus {
+pub(super) fn own_status(published: &Published, pod: &Context<'_>) -> PodStatus {
     let mut status = PodStatus::clone(&published.status);
     if let Some(reported) = published.reported() {
         let specs = Specs::of(pod.spec);
         let stored = Statuses::of(pod.stored);
-        reported.judge(&mut status, &specs, &stored);
+        reported.judge(&mut status, &specs, &stored, readiness_was_withdrawn(&specs, pod));
         runtime_state::sort_into_lists(&mut status, &specs);
         for (kind, container) in containers::all_mut(&mut status) {
-            match stored.get(kind, &container.name) {
-                // That exit is the one that `finish` made up for this very wait.
-                Some(old) if is_finished && containers::has_unknown_exit(old) => {
-                    container.last_state = container.last_state.take().or(old.last_state.clone());
-                }
-                Some(old) => runtime_state::recall_last_run(container, old),
-                None => {}
+            let Some(old) = stored.get(kind, &container.name) else { continue };
+            if pod.binding_end().is_some()
+                && containers::has_unknown_exit(old)
+                && containers::is_waiting(container)
+            {
+                // The pod was finished with this exit, and nothing better is known now.
+                container.clone_from(old);
+            } else {
+                runs::recall_last_run(container, old);
             }
         }
         keep_stored_sandbox(&mut status, reported, published, pod);
@@ -36,7 +40,34 @@ pub(super) fn own_status(published: &Published, is_finished: bool, pod: &Context
     status
 }
 
-/// With no word of the sandbox and nothing running, the server may know better than a new agent.
+/// Whether another client made the pod unready before this writer took it over, as the node
+/// controller does when a node falls silent. The stored results of its probes are then too old.
+fn readiness_was_withdrawn(specs: &Specs<'_>, pod: &Context<'_>) -> bool {
+    let is_unready =
+        conditions::get(pod.stored, READY).is_some_and(|ready| !gates::holds_but_for_gates(ready));
+    let explains_it = |(kind, found): (Kind, &ContainerStatus)| {
+        !found.ready && specs.decides_readiness(kind, &found.name)
+    };
+    is_unready
+        && !is_terminal(pod.stored)
+        && !containers::all(pod.stored).any(explains_it)
+        && !pod.agreed.iter().any(|agreed| agreed.is_true(READY))
+}
+
+/// Adds what the kubelet takes from the spec. `status` has its `observedGeneration` by now.
+pub(super) fn add_what_the_spec_implies(status: &mut PodStatus, pod: &Context<'_>) {
+    if pod.binding_end().is_some() {
+        return;
+    }
+    addresses::share_the_hosts(status, pod.spec);
+    let generation = pod.spec.revision.and_then(|revision| revision.generation);
+    if !pod.spec.ephemeral_containers.is_empty() && status.observed_generation >= generation {
+        containers::add_missing(status, pod.spec, &[Kind::Ephemeral]);
+        normalise(status, pod.spec);
+    }
+}
+
+/// Keeps the stored PodReadyToStartContainers while the reports show nothing either way.
 fn keep_stored_sandbox(
     status: &mut PodStatus,
     reported: &RuntimeState,
@@ -53,7 +84,8 @@ fn keep_stored_sandbox(
     }
 }
 
-/// A later change of the spec is not observed until the agent reports again.
+/// Sets the phase and `observedGeneration`. A change of the spec, a deletion included, counts only
+/// once the agent has reported after it.
 pub(super) fn derive_phase(
     reported: &RuntimeState,
     status: &mut PodStatus,
@@ -70,9 +102,14 @@ pub(super) fn derive_phase(
     let current = pod.spec.revision.unwrap_or_default();
     let given = accepted.status().and_then(|own| own.observed_generation);
     let is_up_to_date = given.is_some() && given >= current.generation;
+    // An agent that speaks of sandboxes would have said if this one were new.
+    let same_sandbox =
+        reported.has_named_sandbox && accepted.status().is_some_and(|own| own.pod_ip.is_some());
     let known = Circumstances {
         terminating: seen.deleting || (current.deleting && is_up_to_date),
-        past_init: reported.past_init.or_else(|| past_init_as_stored(status, accepted, pod)),
+        past_init: reported
+            .past_init
+            .or_else(|| past_init_as_stored(status, pod.stored, same_sandbox)),
     };
     if pod.is_static && accepted.finished && !is_terminal(status) && pod.stored.phase.is_some() {
         // The exits that `finish` makes up must not move its phase.
@@ -82,22 +119,5 @@ pub(super) fn derive_phase(
     }
     if status.phase == pod.stored.phase && !is_terminal(status) {
         carry::carry_text(pod.stored, status);
-    }
-}
-
-/// Whether the stored phase shows that init is over, if no regular container has started since.
-fn past_init_as_stored(status: &PodStatus, accepted: &Accepted, pod: &Context<'_>) -> Option<bool> {
-    let stored = Statuses::of(pod.stored);
-    let is_as_stored = |own: &ContainerStatus| {
-        stored.named(&own.name).is_some_and(|old| has_run(old) && !is_new_run(old, own))
-    };
-    if !containers::list(status, Kind::Regular).iter().all(is_as_stored) {
-        return None;
-    }
-    let address = accepted.status().and_then(|own| own.pod_ip.as_ref());
-    let is_same_sandbox = address.is_some() && address == pod.stored.pod_ip.as_ref();
-    match pod.stored.phase.as_deref() {
-        Some(PENDING) => Some(false),
-        _ => (is_same_sandbox && accepted.reported()?.has_named_sandbox).then_some(true),
     }
 }

@@ -248,7 +248,8 @@ impl PodHandle {
     /// [`evict`](Self::evict).
     ///
     /// Later publishes update the containers, but not the phase, reason or message. The phase is
-    /// held back until no container is running, or until [`finish`](Self::finish).
+    /// held back until no container is running, or until [`finish`](Self::finish). A pod that has
+    /// failed already keeps its own reason and message.
     ///
     /// # Errors
     ///
@@ -288,8 +289,9 @@ impl PodHandle {
     /// Says that nothing of the pod runs any more.
     ///
     /// [Report](Self::report) the containers' exits first: they then decide the phase, whatever the
-    /// restart policy. Otherwise a phase that is not terminal becomes Failed, and containers with no
-    /// reported end get exit code 137, or 0 in a pod that has succeeded.
+    /// restart policy. Otherwise a phase that is not terminal becomes Failed. A container that was
+    /// last seen running gets exit code 137, or 0 in a pod that has succeeded. One that waits to run
+    /// again gets its last exit, and one that never ran gets none.
     ///
     /// If the pod is being deleted, now or later, the writer completes the deletion. The ticket
     /// waits for a deletion that is due already.

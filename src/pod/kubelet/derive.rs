@@ -1,6 +1,6 @@
 //! The public helpers that derive a phase and conditions from a copy of the pod.
 
-use super::implied_phase::Circumstances;
+use super::implied_phase::{Circumstances, past_init_as_stored};
 use super::{gates, implied_conditions};
 use crate::pod::model::by_name::Statuses;
 use crate::pod::model::conditions::{self, POD_SCHEDULED};
@@ -16,8 +16,10 @@ use std::borrow::Cow;
 /// is terminal once its containers have all run and stopped, whatever its restart policy.
 pub fn phase(pod: &Pod, status: &PodStatus) -> &'static str {
     let terminating = pod.metadata.deletion_timestamp.is_some();
-    let known = Circumstances { terminating, past_init: None };
-    super::implied_phase::derive(&Spec::of(pod), &completed(pod, status), known)
+    let status = completed(pod, status);
+    let past_init =
+        pod.status.as_ref().and_then(|stored| past_init_as_stored(&status, stored, false));
+    super::implied_phase::derive(&Spec::of(pod), &status, Circumstances { terminating, past_init })
 }
 
 /// The Initialized, Ready and ContainersReady conditions that `status` implies for `pod`.

@@ -1,11 +1,11 @@
-//! What `finish` makes of containers that never reported an end.
+//! What the end of a pod means for its conditions and its containers.
 
 use super::{implied_conditions, steps};
-use crate::pod::model::by_name::{Specs, Statuses};
+use crate::pod::model::by_name::Specs;
 use crate::pod::model::conditions::{self, ALL_RESTARTING, READINESS, RESIZE};
-use crate::pod::model::containers::{self, KILLED, has_run, is_running, terminated};
+use crate::pod::model::containers::{self, KILLED, is_running, last_exit, terminated};
 use crate::pod::model::phase::SUCCEEDED;
-use crate::pod::model::spec::{ContainerSpec, Kind, Spec};
+use crate::pod::model::spec::{Kind, Spec};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 use std::collections::HashMap;
 
@@ -35,67 +35,49 @@ pub(crate) fn give_up_resizing(status: &mut PodStatus) {
     RESIZE.iter().for_each(|type_| conditions::remove(status, type_));
 }
 
-/// The exit code that `finish` gives a container with no end. It never contradicts the phase.
+/// The exit code of a container that was last seen running. It never contradicts the phase.
 pub(crate) fn assumed_exit_code(phase: Option<&str>) -> i32 {
     if phase == Some(SUCCEEDED) { 0 } else { KILLED }
 }
 
-/// Gives an end to every container that may have been started, and a status to every container.
+/// Gives an end to every container that has run.
 ///
-/// `earlier` are statuses from before, so that a run that was seen to fail is not made a success.
+/// `earlier` are statuses from before, so that a failure is neither forgotten nor made a success.
 pub(crate) fn stop_containers<'a>(
     status: &mut PodStatus,
     spec: &Spec,
     earlier: impl Iterator<Item = (Kind, &'a ContainerStatus)>,
 ) {
     let exit_code = assumed_exit_code(status.phase.as_deref());
-    let statuses = Statuses::of(status);
-    let init = |container: &ContainerSpec| statuses.get(Kind::Init, &container.name);
-    let is_done = |one: &ContainerSpec| {
-        init(one).is_some_and(|found| implied_conditions::is_done(one, found))
-    };
-    let initialised = exit_code == 0
-        || containers::list(status, Kind::Regular).iter().any(has_run)
-        || spec.init_containers.iter().all(is_done);
-    let last_attempted =
-        spec.init_containers.iter().rposition(|one| init(one).is_some_and(has_run));
-
-    add_missing_containers(status, spec);
     let specs = Specs::of(spec);
-    let exits = earlier.filter(|(_, old)| {
-        exit_code == 0 && terminated(old).is_some() && !containers::has_succeeded(old)
-    });
-    let exits: HashMap<_, _> = exits.map(|(_, old)| (old.name.as_str(), old)).collect();
+    let failures =
+        earlier.filter(|(_, old)| terminated(old).is_some() && !containers::has_succeeded(old));
+    let failures: HashMap<_, _> = failures.map(|(_, old)| (old.name.as_str(), old)).collect();
     for (kind, container) in containers::all_mut(status) {
-        let attempted = match kind {
-            Kind::Init => {
-                initialised || specs.position(kind, &container.name) <= last_attempted.or(Some(0))
-            }
-            Kind::Regular => initialised,
-            Kind::Ephemeral => true,
-        };
-        if attempted && terminated(container).is_none() {
-            stop(container, exit_code);
-            if let Some(failed) = exits.get(container.name.as_str())
-                && steps::check_failure_stands(&specs, kind, failed, container).is_err()
-            {
-                container.state.clone_from(&failed.state);
-            }
+        if terminated(container).is_some() {
+            continue;
+        }
+        stop(container, exit_code);
+        if let Some(failed) = failures.get(container.name.as_str())
+            && (terminated(container).is_none()
+                || steps::check_failure_stands(&specs, kind, failed, container).is_err())
+        {
+            container.state.clone_from(&failed.state);
         }
     }
 }
 
-pub(crate) fn add_missing_containers(status: &mut PodStatus, spec: &Spec) {
-    let statuses = Statuses::of(status);
-    let missing = spec.permanent().filter(|(kind, one)| statuses.get(*kind, &one.name).is_none());
-    let missing: Vec<_> =
-        missing.map(|(kind, one)| (kind, containers::never_started(one, spec))).collect();
-    containers::append(status, missing);
-}
-
+/// A running container gets `exit_code`, and one that waits to run again gets its last exit.
+///
+/// One that never ran goes on waiting. The kubelet gives it exit code 137, but a Job's failure
+/// policy would take that for a fact.
 pub(crate) fn stop(container: &mut ContainerStatus, exit_code: i32) {
     let why = "The pod ended before this container's exit was reported";
-    container.state = Some(containers::unknown_exit(container, exit_code, why));
-    container.ready = false;
-    container.started = Some(false);
+    let assumed = || containers::unknown_exit(container, exit_code, why);
+    let known = last_exit(container).cloned().map(containers::ended_in);
+    if let Some(end) = known.or_else(|| is_running(container).then(assumed)) {
+        container.state = Some(end);
+        container.ready = false;
+        container.started = Some(false);
+    }
 }

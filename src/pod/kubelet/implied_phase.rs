@@ -2,7 +2,7 @@
 
 use crate::pod::model::by_name::Statuses;
 use crate::pod::model::containers::{
-    self, has_run, has_succeeded, is_running, is_stopped, last_exit, terminated,
+    self, earlier_exit, has_run, is_new_run, is_running, is_stopped, last_exit, terminated,
 };
 use crate::pod::model::phase::{FAILED, PENDING, RUNNING, SUCCEEDED};
 use crate::pod::model::spec::{ContainerSpec, Kind, Spec};
@@ -34,12 +34,55 @@ pub(crate) fn derive(spec: &Spec, status: &PodStatus, known: Circumstances) -> &
     };
     let holds_up = |sidecar: &ContainerSpec| match init(sidecar) {
         Some(found) if is_stopped(found) => !has_run(found),
-        // A dead container may be from before a reboot. A sidecar that is still starting hints at that.
-        found => !past_init.unwrap_or(found.is_some_and(|found| found.started == Some(true))),
+        found => !past_init.unwrap_or_else(|| found.is_some_and(|it| seems_past_init(it, regular))),
     };
     match has_run_everything(spec, status, &statuses) && !spec.sidecars().any(holds_up) {
         true => RUNNING,
         false => PENDING,
+    }
+}
+
+/// What the `stored` status tells of [`Circumstances::past_init`], if no regular container has
+/// started since. `same_sandbox`: the agent vouches for that, unless the address has changed.
+pub(crate) fn past_init_as_stored(
+    status: &PodStatus,
+    stored: &PodStatus,
+    same_sandbox: bool,
+) -> Option<bool> {
+    let earlier = Statuses::of(stored);
+    let is_as_stored = |own: &ContainerStatus| {
+        earlier.named(&own.name).is_some_and(|old| has_run(old) && !is_new_run(old, own))
+    };
+    if !containers::list(status, Kind::Regular).iter().all(is_as_stored) {
+        return None;
+    }
+    let has_moved = status.pod_ip.is_some() && status.pod_ip != stored.pod_ip;
+    let starts_afresh = has_moved || stored.phase.as_deref() == Some(PENDING);
+    if starts_afresh { Some(false) } else { same_sandbox.then_some(true) }
+}
+
+/// Whether the `regular` containers, of which none runs, ran in this running sidecar's sandbox.
+///
+/// If not, the pod is initialising again, as after a reboot. The kubelet asks its runtime, and
+/// `Report::sandbox` tells us as much. Failing that, the order of the starts and exits does.
+fn seems_past_init(sidecar: &ContainerStatus, regular: &[ContainerStatus]) -> bool {
+    let running = sidecar.state.as_ref().and_then(|state| state.running.as_ref());
+    let started_at = running.and_then(|running| running.started_at.as_ref());
+    let last_end = regular.iter().filter_map(|one| last_exit(one)?.finished_at.as_ref()).max();
+    let ran_beside_it = last_end.zip(started_at).map(|(end, start)| end >= start);
+    let has_started = sidecar.started == Some(true);
+    let is_being_restarted =
+        |one: &ContainerStatus| containers::is_waiting(one) && one.container_id.is_some();
+    if ran_beside_it == Some(true) || regular.iter().any(is_being_restarted) {
+        return true;
+    }
+    match earlier_exit(sidecar) {
+        // A sandbox that goes stops its sidecars last, or all containers at once.
+        Some(exit) => {
+            has_started
+                || exit.finished_at.as_ref().zip(last_end).is_none_or(|(its, theirs)| its < theirs)
+        }
+        None => has_started && ran_beside_it.is_none(),
     }
 }
 
@@ -63,7 +106,8 @@ pub(crate) fn outcome(spec: &Spec, status: &PodStatus, terminating: bool) -> Opt
         if is_running(found) || !(terminating || is_over(spec, container, found)) {
             return None;
         }
-        if !has_succeeded(found) {
+        // One that the runtime has lost may have run again since the exit that it shows.
+        if containers::is_not_created(found) || last_exit(found)?.exit_code != 0 {
             phase = FAILED;
         }
     }

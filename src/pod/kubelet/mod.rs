@@ -2,6 +2,7 @@
 //! server allows, and how a status is tidied before it is written.
 
 mod action;
+pub(crate) mod addresses;
 pub(crate) mod derive;
 pub(crate) mod ending;
 pub(crate) mod gates;
@@ -9,6 +10,7 @@ pub(crate) mod implied_conditions;
 pub(crate) mod implied_phase;
 pub(crate) mod normalise;
 pub(crate) mod readiness;
+pub(crate) mod runs;
 pub(crate) mod steps;
 pub(crate) mod termination;
 

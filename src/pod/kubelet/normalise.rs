@@ -1,10 +1,11 @@
 //! Puts a status in the one form that is sent. Looks at no other status.
 
+use super::addresses;
 use crate::pod::model::by_name::Specs;
 use crate::pod::model::containers::{self, list_mut};
 use crate::pod::model::spec::{Kind, Spec};
 use crate::pod::model::{Ownership, whole_seconds};
-use k8s_openapi::api::core::v1::{ContainerState, HostIP, PodIP, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerState, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 /// What all of a pod's termination messages may come to.
@@ -27,8 +28,7 @@ pub(crate) fn normalise(status: &mut PodStatus, spec: &Spec) {
     k8s_openapi::k8s_if_ge_1_37! {
         status.volume_health.iter_mut().for_each(|volumes| keep_last(volumes, |volume| &volume.name));
     }
-    pair(&mut status.pod_ip, &mut status.pod_ips, |address| &address.ip, |ip| PodIP { ip });
-    pair(&mut status.host_ip, &mut status.host_ips, |address| &address.ip, |ip| HostIP { ip });
+    addresses::tidy(status);
 
     for kind in Kind::ALL {
         if let Some(list) = list_mut(status, kind) {
@@ -55,9 +55,11 @@ pub(crate) fn normalise(status: &mut PodStatus, spec: &Spec) {
                 .for_each(|mounts| keep_last(mounts, |mount| &mount.mount_path));
             if let Some(statuses) = &mut container.allocated_resources_status {
                 keep_last(statuses, |status| &status.name);
+                statuses.sort_by(|a, b| a.name.cmp(&b.name));
                 for resources in statuses.iter_mut().filter_map(|status| status.resources.as_mut())
                 {
                     keep_last(resources, |resource| &resource.resource_id);
+                    resources.sort_by(|a, b| a.resource_id.cmp(&b.resource_id));
                 }
             }
             for state in container.state.iter_mut().chain(&mut container.last_state) {
@@ -85,35 +87,6 @@ fn normalise_state(state: &mut ContainerState, message_bytes: usize) {
 fn cut(time: &mut Option<Time>) {
     if let Some(time) = time {
         time.0 = whole_seconds(time.0);
-    }
-}
-
-/// Makes the single address the first of the list, as the server requires. An empty list with no
-/// single address stays, to say "clear them".
-fn pair<T>(
-    single: &mut Option<String>,
-    list: &mut Option<Vec<T>>,
-    ip: fn(&T) -> &String,
-    wrap: fn(String) -> T,
-) {
-    single.take_if(|single| single.is_empty());
-    if let Some(list) = list {
-        list.retain(|address| !ip(address).is_empty());
-    }
-    match (&*single, list.as_ref().and_then(|list| list.first())) {
-        (None, first) => *single = first.map(|first| ip(first).clone()),
-        (Some(single), Some(first)) if single == ip(first) => {}
-        (Some(single), _) => {
-            // The single address wins, as on the server: it displaces the others of its family.
-            let list = list.get_or_insert_default();
-            list.retain(|address| ip(address).contains(':') != single.contains(':'));
-            list.insert(0, wrap(single.clone()));
-        }
-    }
-    if let Some(list) = list {
-        list.reverse();
-        keep_last(list, ip);
-        list.reverse();
     }
 }
 

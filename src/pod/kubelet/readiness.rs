@@ -84,13 +84,15 @@ impl Readiness {
         self.ready == Evidence::AsStored || (self.started == Evidence::AsStored && !implies_a_start)
     }
 
-    /// Sets `started` and `ready` as the kubelet does. `stored` is the server's copy of this run.
+    /// Sets `started` and `ready` as the kubelet does. `stored` is the server's copy of this run,
+    /// whose `ready` does not count if it `is_withdrawn`.
     pub(crate) fn apply(
         self,
         kind: Kind,
         container: &mut ContainerStatus,
         spec: Option<&ContainerSpec>,
         stored: Option<&ContainerStatus>,
+        is_withdrawn: bool,
     ) {
         if kind == Kind::Ephemeral {
             return;
@@ -111,7 +113,7 @@ impl Readiness {
             Evidence::Probed(ready) => ready,
             _ if !has_readiness => true,
             Evidence::Given(ready) => ready,
-            Evidence::AsStored => stored.is_some_and(|old| old.ready),
+            Evidence::AsStored => stored.is_some_and(|old| old.ready) && !is_withdrawn,
             Evidence::Unknown => false,
         };
         let started = started && is_running(container);

@@ -31,7 +31,8 @@ fn is_revival(
     terminated(next).is_none() && terminated(previous).is_some_and(is_for_good)
 }
 
-/// A new sandbox runs its init containers again whatever the policy, which no status may show.
+/// Whether a completed init container runs again, as in a new sandbox. Unless the restart policy is
+/// Always, the server takes no status that shows this.
 pub(crate) fn is_init_rerun(
     kind: Kind,
     previous: &ContainerStatus,

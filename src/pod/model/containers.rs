@@ -1,5 +1,6 @@
 //! The three lists of container statuses, and what one status says.
 
+use super::by_name::Statuses;
 use super::spec::{ContainerSpec, Kind, Spec};
 use k8s_openapi::api::core::v1::{
     ContainerState, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, PodStatus,
@@ -142,4 +143,13 @@ pub(crate) fn never_started(container: &ContainerSpec, spec: &Spec) -> Container
         state: Some(not_created(spec)),
         ..ContainerStatus::default()
     }
+}
+
+/// Gives a waiting status to each container of these kinds that has none.
+pub(crate) fn add_missing(status: &mut PodStatus, spec: &Spec, kinds: &[Kind]) {
+    let statuses = Statuses::of(status);
+    let all = kinds.iter().flat_map(|&kind| spec.list(kind).iter().map(move |one| (kind, one)));
+    let missing = all.filter(|(kind, one)| statuses.get(*kind, &one.name).is_none());
+    let missing: Vec<_> = missing.map(|(kind, one)| (kind, never_started(one, spec))).collect();
+    append(status, missing);
 }

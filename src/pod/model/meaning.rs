@@ -132,7 +132,16 @@ fn reduce(name: &str, value: &Value) -> Option<Value> {
             (condition["type"].as_str().unwrap_or_default(), reduce("", condition))
         })),
         (_, Value::Array(items)) => {
-            Some(items.iter().map(|item| reduce("", item).unwrap_or_default()).collect())
+            let mut items: Vec<_> =
+                items.iter().map(|item| reduce("", item).unwrap_or_default()).collect();
+            // These lists are sets.
+            if matches!(
+                name,
+                "allocatedResourcesStatus" | "resources" | "volumeMounts" | "volumeHealth"
+            ) {
+                items.sort_by_cached_key(Value::to_string);
+            }
+            Some(items.into())
         }
         ("limits" | "requests" | "allocatedResources", Value::Object(amounts)) => {
             object(amounts.iter().map(|(resource, amount)| {

@@ -47,12 +47,14 @@ impl Ownership {
     /// Drops all that is never sent.
     pub(crate) fn keep_sendable(&self, status: &mut PodStatus) {
         keep(status, |condition| self.may_send(&condition.type_));
+        status.nominated_node_name = None;
     }
 
     /// The part of `stored` that writing `wanted` is to replace.
     pub(crate) fn part_to_replace(&self, mut stored: PodStatus, wanted: &PodStatus) -> PodStatus {
         let is_wanted = |type_: &str| conditions::get(wanted, type_).is_some();
         keep(&mut stored, |condition| self.owns(&condition.type_) || is_wanted(&condition.type_));
+        stored.nominated_node_name.take_if(|_| wanted.nominated_node_name.is_none());
         stored
     }
 }
@@ -62,7 +64,6 @@ fn keep(status: &mut PodStatus, condition: impl FnMut(&PodCondition) -> bool) {
         conditions.retain(condition);
     }
     status.qos_class = None;
-    status.nominated_node_name = None;
     status.resource_claim_statuses = None;
     k8s_openapi::k8s_if_ge_1_34! {
         status.extended_resource_claim_status = None;

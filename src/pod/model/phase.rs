@@ -43,6 +43,17 @@ impl Phase {
         }
     }
 
+    /// Whether the two say the same. An empty text is no text, as on the server.
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+        [
+            (&self.phase, &other.phase),
+            (&self.reason, &other.reason),
+            (&self.message, &other.message),
+        ]
+        .iter()
+        .all(|(a, b)| a.as_deref().unwrap_or_default() == b.as_deref().unwrap_or_default())
+    }
+
     pub(crate) fn is_terminal(&self) -> bool {
         matches!(self.phase.as_deref(), Some(SUCCEEDED | FAILED))
     }

@@ -18,7 +18,7 @@ pub(crate) struct Probe {
     pub(crate) passed: bool,
 }
 
-/// What a probe's result goes by, of one container.
+/// The little of a container's status that is needed to apply a probe's result.
 #[derive(Debug)]
 pub(crate) struct Probed {
     pub(crate) id: Option<Box<str>>,

@@ -92,7 +92,7 @@ impl<const N: usize> From<[ContainerStatus; N]> for Report {
 }
 
 /// A terminal phase is kept. Any other phase, and Initialized, Ready and ContainersReady, are
-/// derived anew. PodReadyToStartContainers gives the [`Sandbox`].
+/// derived anew. PodReadyToStartContainers gives the [`Sandbox`], and its reason and message are kept.
 impl From<PodStatus> for Report {
     fn from(status: PodStatus) -> Self {
         Self { sandbox: Sandbox::of(&status), status }

@@ -14,6 +14,7 @@ pub(crate) fn is_mirror(pod: &Pod) -> bool {
 pub(crate) struct Spec {
     pub(crate) node_name: Option<String>,
     pub(crate) priority: Option<i32>,
+    pub(crate) host_network: bool,
     restart_policy: Option<Policy>,
     pub(crate) containers: Box<[ContainerSpec]>,
     pub(crate) init_containers: Box<[ContainerSpec]>,
@@ -103,6 +104,7 @@ impl Spec {
         Self {
             node_name: spec.node_name.clone(),
             priority: spec.priority,
+            host_network: spec.host_network == Some(true),
             restart_policy: spec.restart_policy.clone().map(Policy::from),
             containers: spec.containers.iter().map(ContainerSpec::of).collect(),
             init_containers: spec.init_containers.iter().flatten().map(ContainerSpec::of).collect(),

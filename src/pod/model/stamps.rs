@@ -29,7 +29,7 @@ pub(crate) struct Stamp {
 }
 
 /// One stamp for each condition of `next`, in order. `earlier` finds the last accepted condition of
-/// a type. `is_unsure`: what was written may have had another readiness than that.
+/// a type. `is_unsure`: the readiness that was written may differ from the accepted one.
 pub(crate) fn follow<'a>(
     earlier: impl Fn(&str) -> Option<(&'a PodCondition, Stamp)>,
     is_unsure: bool,
@@ -65,6 +65,10 @@ pub(crate) struct Transition {
 }
 
 impl Transition {
+    pub(crate) fn is_true(&self, type_: &str) -> bool {
+        *self.type_ == *type_ && *self.status == *"True"
+    }
+
     pub(crate) fn of(condition: &PodCondition, flips: u32) -> Option<Self> {
         Some(Self {
             type_: condition.type_.as_str().into(),

@@ -20,7 +20,7 @@ pub(super) enum Exception {
     GenerationLags,
     /// No container shows that the kubelet forced the end after it had derived the conditions.
     EndForcedLate,
-    /// No container shows that the kubelet left `ready` on an init container that it failed to start.
+    /// No container shows that the kubelet left `ready` on one that it failed to start, or lost.
     ReadyLeftOver,
 }
 
@@ -81,19 +81,21 @@ impl Exception {
                     && status["observedGeneration"] != step.generation
             }
             EndForcedLate => {
-                let is_lost = |found: &Value| {
-                    found["state"]["terminated"]["reason"] == "ContainerStatusUnknown"
-                };
                 let is_of_finish = is_wording || place.ends_with(".state");
                 (is_forced(status) && is_of_finish)
                     || (containers(status).any(is_lost) && place.starts_with("Initialized."))
             }
             ReadyLeftOver => containers(status).any(|found| {
-                let is_here = place.strip_suffix(".ready") == found["name"].as_str();
-                is_here && found["ready"] == true && found["state"]["waiting"].is_object()
+                let field = place.strip_prefix(found["name"].as_str().unwrap());
+                let is_stopped = found["state"]["waiting"].is_object() || is_lost(found);
+                matches!(field, Some(".ready" | ".started")) && found["ready"] == true && is_stopped
             }),
         }
     }
+}
+
+fn is_lost(container: &Value) -> bool {
+    container["state"]["terminated"]["reason"] == "ContainerStatusUnknown"
 }
 
 /// The first terminal status, if the kubelet has since shown another phase or reason.

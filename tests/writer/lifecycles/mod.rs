@@ -3,6 +3,7 @@
 //! No status that it wrote may be refused, and the server must show what it wrote, but for the
 //! [`Exception`]s. The counts are of the lifecycles that need each one.
 
+mod derived;
 mod exceptions;
 mod play;
 mod recording;
@@ -36,20 +37,20 @@ fn random_step(lifecycle: &Lifecycle) -> Option<usize> {
 
 #[tokio::test(start_paused = true)]
 async fn as_published() {
-    check(|_| Way::default(), 334, &[(TerminalPhaseUndone, 25), (TerminalWhileRunning, 1)]).await;
+    check(|_| Way::default(), 441, &[(TerminalPhaseUndone, 38), (TerminalWhileRunning, 1)]).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn all_at_once() {
-    check(|_| Way { at_once: true, ..Way::default() }, 341, &[(TerminalPhaseUndone, 19)]).await;
+    check(|_| Way { at_once: true, ..Way::default() }, 450, &[(TerminalPhaseUndone, 30)]).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn with_the_agent_restarted() {
     check(
         |lifecycle| Way { restart_at: random_step(lifecycle), at_once: true, reports: false },
-        339,
-        &[(TerminalPhaseUndone, 21)],
+        448,
+        &[(TerminalPhaseUndone, 32)],
     )
     .await;
 }
@@ -60,15 +61,15 @@ async fn as_reported() {
     let way =
         |lifecycle: &_| Way { reports: true, restart_at: random_step(lifecycle), at_once: false };
     let excused = [
-        (TerminalPhaseUndone, 25),
+        (TerminalPhaseUndone, 38),
         (TerminalWhileRunning, 1),
-        (WaitsForTheSandbox, 155),
-        (HalfAppliedProbe, 46),
-        (GenerationLags, 6),
+        (WaitsForTheSandbox, 211),
+        (HalfAppliedProbe, 63),
+        (GenerationLags, 9),
         (EndForcedLate, 6),
-        (ReadyLeftOver, 1),
+        (ReadyLeftOver, 2),
     ];
-    check(way, 144, &excused).await;
+    check(way, 184, &excused).await;
 }
 
 /// Two, and those in which a completed init container runs again.
@@ -76,7 +77,7 @@ async fn as_reported() {
 #[ignore = "needs scripts/cluster"]
 async fn a_sample_holds_on_the_real_server() {
     let reruns = LIFECYCLES.iter().filter(|it| ["s6-10", "s10-9", "s10-27"].contains(&&*it.name));
-    let sample: Vec<_> = LIFECYCLES.iter().skip(1).step_by(180).chain(reruns).collect();
+    let sample: Vec<_> = LIFECYCLES.iter().skip(1).step_by(240).chain(reruns).collect();
     for reports in [false, true] {
         let world = World::real().await;
         for lifecycle in &sample {

@@ -52,25 +52,18 @@ async fn finish_with_nothing_published_fails_the_pod(world: World) {
     let (_writer, pod) = world.tracked(json!({})).await;
     pod.finish().await.unwrap();
     let status = world.status("pod").await;
-    assert_eq!(
-        (&status["phase"], exit_code(&status, "containerStatuses", 0)),
-        (&json!("Failed"), Some(137))
-    );
-    assert_eq!(
-        status["containerStatuses"][0]["state"]["terminated"]["reason"],
-        "ContainerStatusUnknown"
-    );
+    assert_eq!([&status["phase"], &status["containerStatuses"]], [&json!("Failed"), &json!(null)]);
     assert!(pod.publish(exited(0)).is_err());
 }
 
 async fn finish_leaves_unattempted_containers_waiting(world: World) {
     let cases = [
-        ([waiting(), waiting(), waiting()], [Some(137), None, None], None),
-        ([exit(0), up(), waiting()], [Some(0), Some(137), None], None),
-        ([exit(0), exit(0), exit(0)], [Some(0); 3], Some(137)),
+        ([waiting(), waiting(), waiting()], [None; 3]),
+        ([exit(0), up(), waiting()], [Some(0), Some(137), None]),
+        ([exit(0), exit(0), exit(0)], [Some(0); 3]),
     ];
     let writer = world.writer();
-    for (number, (states, init_codes, app_code)) in cases.into_iter().enumerate() {
+    for (number, (states, init_codes)) in cases.into_iter().enumerate() {
         let (name, inits) = (format!("pod-{number}"), ["a", "b", "c"]);
         let pod =
             world.create(&name, json!({"spec": {"initContainers": inits.map(spec_of)}})).await;
@@ -81,7 +74,7 @@ async fn finish_leaves_unattempted_containers_waiting(world: World) {
         writer.track(&pod).unwrap().finish_with(status).unwrap().await.unwrap();
         let stored = world.status(&name).await;
         assert_eq!([0, 1, 2].map(|at| exit_code(&stored, "initContainerStatuses", at)), init_codes);
-        assert_eq!(exit_code(&stored, "containerStatuses", 0), app_code);
+        assert_eq!(exit_code(&stored, "containerStatuses", 0), None);
     }
 }
 

@@ -111,7 +111,7 @@ async fn nothing_that_the_server_rejects_is_retried(world: World) {
         Some(Timestamp::MIN.into());
     let cases = [
         running(true).with(app(json!({"allocatedResources": {"cpu": "lots"}}))),
-        running(true).with(json!({"hostIPs": [{"ip": "10.1.0.1"}, {"ip": "10.1.0.2"}]})),
+        running(true).with(json!({"hostIPs": [{"ip": "nonsense"}]})),
         running(true).saying("\u{1}".repeat(900_000)),
         before_the_calendar,
     ];

@@ -24,10 +24,6 @@ scenarios![
     reports_from_two_threads_lose_nothing,
 ];
 
-fn seen(name: &str, state: Value) -> ContainerStatus {
-    typed(container(name, state, false))
-}
-
 fn again(name: &str, state: Value) -> ContainerStatus {
     ContainerStatus {
         container_id: Some("test://again".into()),

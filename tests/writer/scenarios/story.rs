@@ -1,7 +1,6 @@
 //! What a status that says little must not erase, invent or rewrite.
 
 use crate::support::*;
-use k8s_openapi::api::core::v1::PodStatus;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use podstatus::EventKind;
 use serde_json::{Value, json};
@@ -113,20 +112,16 @@ async fn a_probe_time_alone_is_no_change(world: World) {
 }
 
 async fn finish_gives_no_exit_code_that_contradicts_the_phase(world: World) {
-    let writer = world.writer();
-    for (name, earlier) in [("unseen", PodStatus::default()), ("running", running(true))] {
-        let spec = json!({"spec": {"restartPolicy": "Never", "initContainers": [spec_of("init")]}});
-        let pod = writer.track(&world.create(name, spec).await).unwrap();
-        pod.publish(earlier).unwrap().await.unwrap();
-        pod.publish(typed(json!({"phase": "Succeeded"}))).unwrap();
-        pod.finish().await.unwrap();
-        let stored = world.status(name).await;
-        assert_eq!(stored["phase"], "Succeeded");
-        for list in ["initContainerStatuses", "containerStatuses"] {
-            assert_eq!(exit_code(&stored, list, 0), Some(0));
-            assert_eq!(stored[list][0]["state"]["terminated"]["reason"], "ContainerStatusUnknown");
-        }
-    }
+    let (_writer, pod) = world.published(never(), running(true)).await;
+    pod.publish(typed(json!({"phase": "Succeeded"}))).unwrap();
+    pod.finish().await.unwrap();
+    let stored = world.status("pod").await;
+    assert_eq!(stored["phase"], "Succeeded");
+    assert_eq!(exit_code(&stored, "containerStatuses", 0), Some(0));
+    assert_eq!(
+        stored["containerStatuses"][0]["state"]["terminated"]["reason"],
+        "ContainerStatusUnknown"
+    );
 }
 
 async fn a_bare_failure_over_a_running_container_is_unready_and_shows_as_held(world: World) {

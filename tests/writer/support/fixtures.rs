@@ -1,4 +1,4 @@
-use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
 use serde_json::{Value, json};
 
 pub(crate) const APP_ID: &str = "test://app";
@@ -34,6 +34,11 @@ pub(crate) fn never() -> Value {
 pub(crate) fn container(name: &str, state: Value, ready: bool) -> Value {
     let id = format!("test://{name}");
     json!({"name": name, "image": "image", "imageID": "id", "containerID": id, "restartCount": 0, "ready": ready, "state": state})
+}
+
+/// As a runtime reports it.
+pub(crate) fn seen(name: &str, state: Value) -> ContainerStatus {
+    typed(container(name, state, false))
 }
 
 pub(crate) fn up() -> Value {

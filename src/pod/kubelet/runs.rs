@@ -1,0 +1,55 @@
+//! What a container's status takes from its earlier runs, so that an agent need not remember them.
+
+use crate::pod::model::Spec;
+use crate::pod::model::containers::{
+    self, KILLED, earlier_exit, has_run, has_unknown_exit, is_new_run, is_running, is_waiting,
+    last_exit, terminated,
+};
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus};
+
+/// Gives a container with no state the one that the kubelet would, and an exit with no reason the
+/// one that runtimes do.
+pub(crate) fn fill_in_defaults(container: &mut ContainerStatus, spec: &Spec) {
+    if container.state.as_ref().is_none_or(|state| *state == ContainerState::default()) {
+        container.state = Some(containers::not_created(spec));
+    }
+    let states = container.state.iter_mut().chain(&mut container.last_state);
+    for exit in states.filter_map(|state| state.terminated.as_mut()) {
+        if exit.reason.as_deref().is_none_or(str::is_empty) {
+            exit.reason = Some(if exit.exit_code == 0 { "Completed" } else { "Error" }.to_owned());
+        }
+    }
+}
+
+/// Fills in a `lastState` that was left out, from the `earlier` status of that container.
+pub(crate) fn recall_last_run(container: &mut ContainerStatus, earlier: &ContainerStatus) {
+    if is_waiting(container) && !has_run(container) {
+        // Even over an empty `lastState`, or the pod would fall back to Pending.
+        let lost = || containers::unknown_exit(earlier, KILLED, "The runtime lost this container");
+        let exit = last_exit(earlier).cloned().map(containers::ended_in);
+        if let Some(end) = exit.or_else(|| is_running(earlier).then(lost)) {
+            container.last_state = Some(end);
+        }
+    } else if container.last_state.is_none() {
+        // An exit that was only assumed may be about this very run.
+        let runs_again = is_running(container) && !has_unknown_exit(earlier);
+        let just_ended =
+            terminated(earlier).filter(|_| runs_again || is_new_run(earlier, container));
+        container.last_state =
+            just_ended.or(earlier_exit(earlier)).cloned().map(containers::ended_in);
+    }
+}
+
+/// What becomes of a container that was left in an earlier sandbox.
+pub(crate) fn without_its_sandbox(earlier: &ContainerStatus, spec: &Spec) -> ContainerStatus {
+    let mut container = earlier.clone();
+    if is_running(earlier) {
+        container.state = Some(containers::not_created(spec));
+        container.last_state = None;
+        container.container_id = None;
+        container.ready = false;
+        container.started = Some(false);
+        recall_last_run(&mut container, earlier);
+    }
+    container
+}
