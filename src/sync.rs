@@ -5,5 +5,5 @@
 pub(crate) use crate::lock;
 pub(crate) use arc_swap::ArcSwapOption;
 pub(crate) use crossbeam_utils::{CachePadded, atomic::AtomicCell};
-pub(crate) use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+pub(crate) use std::sync::atomic::{AtomicU8, AtomicU64};
 pub(crate) use std::sync::{Mutex, OnceLock};

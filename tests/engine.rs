@@ -1,6 +1,8 @@
 //! The generic engine, on a paused clock.
 
-use podstatus::engine::{Config, Engine, Error, Handle, Outcome, Placement, Sink};
+use podstatus::engine::{
+    Config, Delay, Engine, Error, GroupConfig, Handle, Outcome, Placement, Sink,
+};
 use podstatus::{Budget, Level};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -89,7 +91,7 @@ async fn permits_go_in_one_order_across_shards() {
 #[tokio::test(start_paused = true)]
 async fn writes_in_flight_are_capped() {
     let (engine, log) = start(unlimited().max_in_flight(10), SECOND, |_, _| Outcome::stored());
-    (0..25).for_each(|key| drop(publish(&engine, key, 0, Level::Normal)));
+    (0..25).for_each(|key| publish(&engine, key, 0, Level::Normal).set_flow(key, ()));
     sleep(SECOND / 2).await;
     assert_eq!((engine.stats().in_flight, engine.stats().waiting[Level::Normal]), (10, 15));
     engine.flush(HOUR).await;
@@ -239,7 +241,7 @@ async fn many_failing_keys_retry_seldom_even_after_a_stray_success() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_healthy_key_gets_a_probe_ahead_of_failing_keys_of_higher_priority() {
+async fn a_healthy_key_goes_ahead_of_failing_keys_of_higher_priority() {
     let (engine, _) = start(unlimited(), Duration::ZERO, |_, value| {
         if value == 1 { Outcome::stored() } else { Outcome::failed("bad") }
     });
@@ -254,4 +256,95 @@ async fn a_healthy_key_gets_a_probe_ahead_of_failing_keys_of_higher_priority() {
     let healthy = publish(&engine, 8, 1, Level::Critical);
     sleep(4 * SECOND).await;
     assert!(healthy.confirmed().is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_heeds_the_wait_that_the_sink_names_and_a_flush_does_too() {
+    let (engine, log) = start(unlimited(), Duration::ZERO, |writes, _| match writes {
+        1 => Outcome::failed("down").not_before(30 * SECOND),
+        _ => Outcome::stored(),
+    });
+    publish(&engine, 0, 0, Level::Normal);
+    sleep(SECOND).await;
+    publish(&engine, 1, 0, Level::Normal);
+    engine.flush(HOUR).await;
+    assert_eq!(column(&log, |write| (write.0.as_secs(), write.1)), [(0, 0), (1, 1), (30, 0)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_gets_the_later_turn_that_it_asks_for_unless_a_publish_comes_first() {
+    let (engine, log) = start(unlimited(), Duration::ZERO, |writes, _| match writes {
+        1 | 2 => Outcome::refused("not now").again_after(10 * SECOND),
+        _ => Outcome::stored(),
+    });
+    let handle = publish(&engine, 0, 0, Level::Normal);
+    assert!(matches!(handle.ticket(handle.version()).await, Err(Error::Refused(_))));
+    sleep(15 * SECOND).await;
+    handle.publish(1, Level::Normal).unwrap();
+    sleep(HOUR).await;
+    assert_eq!(column(&log, |write| write.0.as_secs()), [0, 10, 15]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn background_keys_get_only_what_the_budget_would_spill_and_the_oldest_are_dropped() {
+    let config = Config::default().max_background_waiting(500);
+    let (engine, log) = start(config, SECOND / 20, |_, _| Outcome::stored());
+    let background = engine.add_group(GroupConfig::named("events").background()).unwrap();
+    let record = |key| {
+        let handle = background.register(key, Placement::default()).unwrap();
+        handle.ticket(handle.publish(1, Level::Critical).unwrap())
+    };
+    let tickets: Vec<_> = (1000..1600).map(record).collect();
+    sleep(SECOND).await;
+    assert!((45..=51).contains(&log.lock().unwrap().len()));
+
+    // The whole burst is there for the others, and then every token.
+    log.lock().unwrap().clear();
+    (0..200).for_each(|key| drop(publish(&engine, key, 0, Level::Normal)));
+    sleep(2 * SECOND + SECOND / 20).await;
+    assert_eq!(column(&log, |write| write.2), [0; 200]);
+
+    let results = futures_util::future::join_all(tickets).await;
+    assert!(results[..100].iter().all(|result| matches!(result, Err(Error::Dropped))));
+    assert!(results[100..].iter().all(Result::is_ok));
+    assert_eq!((background.stats().dropped, background.stats().keys), (100, 500));
+}
+
+#[tokio::test(start_paused = true)]
+async fn background_writes_that_hang_take_no_place_from_the_others() {
+    let (engine, _) = start(unlimited(), HOUR, |_, _| Outcome::stored());
+    let background = engine.add_group(GroupConfig::named("events").background()).unwrap();
+    for key in 1000..1100 {
+        background.register(key, Placement::default()).unwrap().publish(0, Level::High).unwrap();
+    }
+    sleep(SECOND).await;
+    (0..100).for_each(|key| drop(publish(&engine, key, 0, Level::Normal)));
+    sleep(SECOND).await;
+    assert_eq!((background.stats().in_flight, engine.stats().in_flight), (11, 42));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_lingers_from_the_oldest_unless_it_is_critical_awaited_or_flushed() {
+    let (engine, log) = start(unlimited(), Duration::ZERO, |_, _| Outcome::stored());
+    let group = engine.add_group(GroupConfig::named("pods").linger(10 * SECOND)).unwrap();
+    let handles = [0, 1, 2, 3, 4].map(|key| group.register(key, Placement::default()).unwrap());
+    for value in 0..3 {
+        handles.iter().for_each(|handle| _ = handle.publish(value, Level::High).unwrap());
+        sleep(SECOND).await;
+    }
+    assert_eq!(handles[0].delay(), Some((Level::High, Delay::Linger)));
+    assert_eq!((engine.stats().lingering, engine.stats().waiting[Level::High]), (5, 0));
+    handles[1].publish(3, Level::Critical).unwrap();
+    sleep(SECOND).await;
+    handles[2].ticket(handles[2].version()).await.unwrap();
+    sleep(SECOND).await;
+    handles[2].publish(3, Level::Normal).unwrap();
+    sleep(6 * SECOND).await;
+    handles[3].publish(4, Level::Normal).unwrap();
+    assert!(engine.flush(HOUR).await.is_empty());
+    let mut writes = column(&log, |write| (write.0.as_secs(), write.1, write.2));
+    writes.sort();
+    let expected =
+        [(3, 1, 3), (4, 2, 2), (10, 0, 2), (10, 3, 2), (10, 4, 2), (11, 2, 3), (11, 3, 4)];
+    assert_eq!(writes, expected);
 }

@@ -1,4 +1,4 @@
-//! The generic engine's groups, permits and hanging writes, on a paused clock.
+//! The generic engine's groups, flows, permits and hanging writes, on a paused clock.
 
 use podstatus::engine::{Config, Delay, Engine, Error, Group, GroupConfig, Handle};
 use podstatus::engine::{Outcome, Placement, Sink};
@@ -19,7 +19,6 @@ type Key = (usize, usize);
 enum Fate {
     Stored,
     Failed,
-    FailsAlone,
     Throttled,
     Hangs,
     /// Stored after three seconds.
@@ -46,7 +45,6 @@ impl Sink<Key, Fate> for Destination {
         match fate {
             Fate::Stored | Fate::Slow => Outcome::stored(),
             Fate::Failed | Fate::Hangs => Outcome::failed("down"),
-            Fate::FailsAlone => Outcome::failed_alone("not this one"),
             Fate::Throttled => Outcome::throttled(PAUSE, "busy"),
         }
     }
@@ -71,6 +69,12 @@ impl Rig {
         let handle = self.groups[key.0].register(key, Placement::default()).unwrap();
         handle.publish(fate, Level::Critical).unwrap();
         handle
+    }
+
+    /// With a good value, in a flow of its own.
+    async fn wait_of_another_flow(&self, key: Key, scope: usize) -> Duration {
+        self.groups[key.0].register(key, Placement::default()).unwrap().set_flow(scope, key);
+        self.wait_of(key).await
     }
 
     fn publish_many(&self, group: usize, keys: usize, fate: Fate) {
@@ -114,39 +118,36 @@ async fn a_group_of_routine_changes_does_not_starve_beside_an_urgent_one() {
 async fn a_retry_gets_its_share_however_many_groups_are_busy() {
     const GROUPS: usize = 100;
     let rig = Rig::start(Config::default().budget(Budget::new(50.0, 1)), GROUPS + 1);
-    (0..10).for_each(|key| drop(rig.publish((GROUPS, key), Fate::FailsAlone)));
-    sleep(SECOND).await;
     (0..GROUPS).for_each(|group| rig.publish_many(group, 10, Fate::Stored));
-    rig.take_log();
-    for _ in 0..100 {
-        // So that a retry is always due.
-        rig.groups[GROUPS].retry_now();
-        sleep(SECOND / 5).await;
+    rig.publish_many(GROUPS, 1, Fate::Failed);
+    while !rig.take_log().contains(&(GROUPS, 0)) {
+        sleep(ROUND_TRIP / 5).await;
     }
-    let log = rig.take_log();
-    let longest_run = log.split(|(group, _)| *group == GROUPS).map(<[Key]>::len).max();
-    assert!(longest_run <= Some(5), "{longest_run:?}");
+    // Its answer, its first backoff, and eight grants.
+    assert!(rig.wait_of((GROUPS, 0)).await <= 2 * ROUND_TRIP + Duration::from_millis(360));
+    assert!(rig.engine.stats().waiting[Level::Critical] > 800);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_quiet_group_waits_a_few_round_trips_whatever_befalls_the_others() {
     for fate in [Fate::Stored, Fate::Failed, Fate::Throttled, Fate::Hangs] {
         for (groups, keys) in [(1, 3000), (11, 100)] {
-            let rig = Rig::start(Config::default().may_abandon_writes(true), groups + 1);
+            let rig = Rig::start(Config::default(), groups + 1);
             (1..=groups).for_each(|group| rig.publish_many(group, keys, fate));
             for (key, pause) in [60, 200, 1000, 5000, 70_000].into_iter().enumerate() {
                 sleep(Duration::from_millis(pause)).await;
-                // Writes count as hanging only after five round trips.
-                let limit = if fate == Fate::Hangs { 7 } else { 2 } * ROUND_TRIP;
                 let wait = rig.wait_of((0, key)).await;
-                assert!(wait <= limit, "{fate:?}, {groups} groups, after {pause} ms: {wait:?}");
+                assert!(
+                    wait <= 2 * ROUND_TRIP,
+                    "{fate:?}, {groups} groups, after {pause} ms: {wait:?}"
+                );
             }
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_outage_of_a_thousand_groups_costs_one_trickle_and_ends_for_all_at_once() {
+async fn an_outage_of_a_thousand_groups_costs_a_tenth_of_the_budget_and_ends_for_all_at_once() {
     for fate in [Fate::Failed, Fate::Throttled] {
         let rig = Rig::start(Config::default().budget(Budget::new(500.0, 1000)), 1000);
         *rig.destination.weather.lock().unwrap() = Some(fate);
@@ -154,7 +155,7 @@ async fn an_outage_of_a_thousand_groups_costs_one_trickle_and_ends_for_all_at_on
         sleep(MINUTE).await;
         rig.take_log();
         sleep(MINUTE).await;
-        assert!(rig.take_log().len() <= 60, "{fate:?}");
+        assert!(rig.take_log().len() <= 500 * 60 / 10, "{fate:?}");
         assert!(rig.engine.stats().in_outage);
 
         *rig.destination.weather.lock().unwrap() = None;
@@ -165,33 +166,49 @@ async fn an_outage_of_a_thousand_groups_costs_one_trickle_and_ends_for_all_at_on
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_groups_own_cap_holds_and_keeps_a_place_for_its_new_changes() {
+async fn a_groups_own_cap_holds_and_keeps_a_place_for_its_other_flows() {
     let mut rig = Rig::start(Config::default(), 0);
     rig.groups.push(rig.engine.add_group(GroupConfig::named("a").max_in_flight(16)).unwrap());
     rig.publish_many(0, 100, Fate::Stored);
     sleep(ROUND_TRIP / 2).await;
-    assert_eq!(rig.groups[0].stats().in_flight, 14);
+    assert_eq!(rig.groups[0].stats().in_flight, 11);
     assert!(rig.engine.add_group(GroupConfig::named("b").max_in_flight(0)).is_err());
 
     rig.groups[0].flush(MINUTE).await;
     rig.publish_many(0, 100, Fate::Hangs);
     sleep(SECOND).await;
     assert!(rig.groups[0].stats().in_flight <= 16);
-    assert_eq!(rig.wait_of((0, 100)).await, ROUND_TRIP);
+    assert_eq!(rig.wait_of_another_flow((0, 100), 0).await, ROUND_TRIP);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_change_gets_a_place_while_ever_more_writes_hang() {
-    for cap in [2, 8, 64] {
-        let rig = Rig::start(Config::default().max_in_flight(cap).may_abandon_writes(true), 1);
+async fn another_flow_gets_a_place_while_ever_more_writes_hang() {
+    for cap in [4, 8, 64] {
+        let rig = Rig::start(Config::default().max_in_flight(cap), 1);
         for key in 0..200 {
             rig.publish((0, key), Fate::Hangs);
             sleep(2 * ROUND_TRIP).await;
-            assert!(rig.engine.stats().in_flight <= cap);
+            assert!(rig.engine.stats().in_flight <= cap + 1, "the pool, and the group's own place");
             if key % 20 == 19 {
-                let wait = rig.wait_of((0, 1000 + key)).await;
-                assert!(wait <= 7 * ROUND_TRIP, "cap {cap}, after {key}: {wait:?}");
+                let wait = rig.wait_of_another_flow((0, 1000 + key), 0).await;
+                assert_eq!(wait, ROUND_TRIP, "cap {cap}, after {key}");
             }
+        }
+    }
+}
+
+/// Each group's own place is taken too, so only the thresholds across groups leave any.
+#[tokio::test(start_paused = true)]
+async fn a_workload_or_a_scope_that_hangs_in_every_group_leaves_places_for_the_rest() {
+    for (owners, healthy_scope) in [(1, 0_usize), (50, 1)] {
+        let rig = Rig::start(Config::default().budget(Budget::unlimited()), 200);
+        for key in (0..200).flat_map(|group| (0..5).map(move |key| (group, key))) {
+            rig.publish(key, Fate::Hangs).set_flow(0_usize, (key.0 + key.1) % owners);
+        }
+        for (key, pause) in [(10, SECOND), (11, 90 * SECOND), (12, 10 * MINUTE)] {
+            sleep(pause).await;
+            let wait = rig.wait_of_another_flow((199, key), healthy_scope).await;
+            assert_eq!(wait, ROUND_TRIP, "{owners} owners, after {pause:?}");
         }
     }
 }
@@ -199,7 +216,7 @@ async fn a_new_change_gets_a_place_while_ever_more_writes_hang() {
 #[tokio::test(start_paused = true)]
 async fn a_burst_at_a_slow_destination_costs_one_write_a_key() {
     for cap in [4, 64] {
-        let rig = Rig::start(Config::default().max_in_flight(cap).may_abandon_writes(true), 1);
+        let rig = Rig::start(Config::default().max_in_flight(cap), 1);
         rig.publish_many(0, 200, Fate::Slow);
         assert!(rig.engine.flush(60 * MINUTE).await.is_empty());
         assert_eq!(rig.take_log().len(), 200);
@@ -208,7 +225,7 @@ async fn a_burst_at_a_slow_destination_costs_one_write_a_key() {
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_destination_under_more_load_than_it_takes_keeps_the_order() {
-    let rig = Rig::start(Config::default().may_abandon_writes(true), 1);
+    let rig = Rig::start(Config::default(), 1);
     let mut urgent = Vec::new();
     for key in 0..3000 {
         let handle = rig.groups[0].register((0, key), Placement::default()).unwrap();
@@ -221,22 +238,18 @@ async fn a_slow_destination_under_more_load_than_it_takes_keeps_the_order() {
         if key % 500 == 499 {
             assert!(urgent.iter().all(|handle| handle.confirmed().is_ok()), "at {key}");
         }
-        if key == 500 {
-            // By now it has learned how long a write takes.
-            rig.take_log();
-        }
     }
     let log = rig.take_log();
     assert_eq!(log.iter().collect::<std::collections::HashSet<_>>().len(), log.len());
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_key_that_is_unlike_those_that_fail_is_found_in_their_midst() {
+async fn a_key_of_another_flow_is_found_in_the_midst_of_those_that_fail() {
     for fate in [Fate::Failed, Fate::Hangs] {
         let rig = Rig::start(Config::default(), 1);
         let publish = |key| {
             let handle = rig.publish((0, key), if key == 250 { Fate::Stored } else { fate });
-            handle.set_traits(key == 250, ());
+            handle.set_flow(key == 250, ());
             handle
         };
         let handles: Vec<_> = (0..500).map(publish).collect();
@@ -282,34 +295,81 @@ async fn a_destination_that_throttles_all_gets_nothing_in_the_first_pause_and_th
     rig.publish((0, 0), Fate::Throttled);
     sleep(2 * ROUND_TRIP).await;
     rig.take_log();
-    let mut new_keys = 1..;
+    let (mut new_keys, mut total) = (1.., 0);
     for pause in 0..20 {
         for key in new_keys.by_ref().take(49) {
             rig.publish((0, key), Fate::Throttled);
             sleep(PAUSE / 50).await;
         }
         let requests = rig.take_log().len();
-        assert!(requests <= if pause == 0 { 0 } else { 2 }, "{requests} in pause {pause}");
+        assert!(requests <= if pause == 0 { 0 } else { 3 }, "{requests} in pause {pause}");
+        total += requests;
     }
+    // The third in a pause is a retry, which has one grant in eight.
+    assert!(total <= 2 * 20, "{total}");
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pause_holds_its_own_groups_permits_and_no_others() {
+async fn a_pause_holds_its_own_scope_in_its_own_group_and_no_permit() {
     let rig = Rig::start(Config::default(), 2);
     let throttled = rig.publish((0, 0), Fate::Throttled);
     sleep(2 * ROUND_TRIP).await;
     assert_eq!(throttled.delay(), Some((Level::Critical, Delay::Paused)));
     let began = Instant::now();
-    rig.groups[1].permit(Level::Critical).await.unwrap();
+    rig.groups[0].permit(Level::Normal).await.unwrap();
     assert_eq!(began.elapsed(), Duration::ZERO);
-    let left = rig.groups[0].pause_left();
-    rig.groups[0].permit(Level::Critical).await.unwrap();
-    assert_eq!((began.elapsed(), left), (left, PAUSE - ROUND_TRIP));
+    assert_eq!(rig.wait_of((1, 0)).await, ROUND_TRIP);
+    assert_eq!(rig.wait_of_another_flow((0, 1), 7).await, ROUND_TRIP);
+    assert!(rig.wait_of((0, 2)).await >= PAUSE - 2 * ROUND_TRIP);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_success_from_before_a_pause_undoes_neither_the_pause_nor_the_narrow_window() {
+    let rig = Rig::start(Config::default(), 1);
+    rig.publish((0, 0), Fate::Slow);
+    rig.publish((0, 1), Fate::Throttled);
+    sleep(SECOND).await;
+    (2..50).for_each(|key| drop(rig.publish((0, key), Fate::Slow)));
+    rig.take_log();
+    sleep(PAUSE - SECOND).await;
+    assert_eq!(rig.take_log(), []);
+    sleep(SECOND).await;
+    assert_eq!(rig.take_log().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fixed_order_of_first_waits_holds_within_its_group_alone() {
+    let rig = Rig::start(Config::default().budget(Budget::new(10.0, 1)), 2);
+    sleep(60 * MINUTE).await;
+    for key in 0..50 {
+        let placement = Placement::default().first_wait_from(MINUTE - key as u32 * SECOND);
+        let handle = rig.groups[0].register((0, key), placement).unwrap();
+        handle.publish(Fate::Stored, Level::Critical).unwrap();
+    }
+    rig.publish_many(1, 50, Fate::Stored);
+    rig.engine.flush(MINUTE).await;
+    let in_turn: Vec<_> = (0..50).flat_map(|key| [(0, 49 - key), (1, key)]).collect();
+    assert_eq!(rig.take_log(), in_turn);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_loses_a_request_is_not_retried_behind_a_crowd_that_always_fails() {
+    for is_same_flow in [true, false] {
+        let rig = Rig::start(Config::default(), 1);
+        rig.publish_many(0, 300, Fate::Failed);
+        sleep(MINUTE).await;
+        let handle = rig.groups[0].register((0, 300), Placement::default()).unwrap();
+        (!is_same_flow).then(|| handle.set_flow(0, 1));
+        handle.publish(Fate::Failed, Level::Normal).unwrap();
+        sleep(2 * ROUND_TRIP).await;
+        let stored = handle.ticket(handle.publish(Fate::Stored, Level::Normal).unwrap());
+        tokio::time::timeout(3 * SECOND, stored).await.unwrap().unwrap();
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_group_that_is_shut_down_names_what_is_left_and_leaves_the_others_alone() {
-    let mut rig = Rig::start(Config::default().may_abandon_writes(true), 2);
+    let mut rig = Rig::start(Config::default(), 2);
     let (stuck, other) = (rig.publish((0, 0), Fate::Hangs), rig.publish((1, 0), Fate::Slow));
     rig.publish((0, 1), Fate::Stored);
     let old = rig.groups[0].clone();
@@ -318,9 +378,9 @@ async fn a_group_that_is_shut_down_names_what_is_left_and_leaves_the_others_alon
     assert!(matches!(stuck.confirmed(), Err(Error::ShutDown)));
     assert!(other.is_registered());
 
-    // The next group takes its number, and owes it nothing.
+    // The next group owes it nothing.
     rig.groups[0] = rig.engine.add_group(GroupConfig::named("next")).unwrap();
-    assert_eq!(rig.wait_of((0, 0)).await, ROUND_TRIP);
+    assert_eq!(rig.wait_of((0, 3)).await, ROUND_TRIP);
     assert!(matches!(old.permit(Level::High).await, Err(Error::ShutDown)));
     assert!(matches!(old.register((0, 2), Placement::default()), Err(Error::ShutDown)));
     assert_eq!((old.handles().len(), rig.groups[0].handles().len()), (0, 1));

@@ -18,16 +18,14 @@ mod key;
 mod permit;
 #[path = "../../src/engine/progress.rs"]
 mod progress;
-#[path = "../../src/engine/scheduler/mod.rs"]
-mod scheduler;
+#[path = "../../src/engine/schedule/mod.rs"]
+mod schedule;
 #[path = "../../src/engine/sink.rs"]
 mod sink;
 #[path = "../../src/engine/stats.rs"]
 mod stats;
 #[path = "../../src/engine/ticket.rs"]
 mod ticket;
-#[path = "../../src/engine/traits.rs"]
-mod traits;
 
 // Inside `engine`, since what they drive is private to it.
 mod hand_offs;
@@ -40,7 +38,7 @@ use budget::Budget;
 use config::{Config, GroupConfig};
 use config_error::ConfigError;
 use error::{Cause, Error};
-use key::{Claim, Key, Queue, Slot};
+use key::{Claim, Key, Slot};
 use sink::Outcome;
 use stats::{ByLevel, Delay, Histogram, Stats};
 use ticket::Ticket;

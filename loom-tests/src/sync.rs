@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex as Unseen};
 
 pub(crate) use crate::word::AtomicU64;
 pub(crate) use loom::sync::Mutex;
-pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU32};
+pub(crate) use loom::sync::atomic::AtomicU8;
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> loom::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap()

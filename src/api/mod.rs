@@ -3,7 +3,6 @@
 
 mod answer;
 mod client;
-mod echo;
 mod follow;
 mod listing;
 mod name;

@@ -5,10 +5,10 @@ use super::rank::{Rank, WaitStart, micros};
 use super::section::{Lane, Section};
 use super::{Cell, Claim, Level, Placement, Slot, Version};
 
-pub(super) struct Entry<V, T, C> {
-    pub(super) slot: Slot<V, T, C>,
-    /// The number of the section that it waits in.
-    pub(super) section: u32,
+pub(crate) struct Entry<V, T, C> {
+    pub(crate) slot: Slot<V, T, C>,
+    /// The consumer's number for the section that it waits in.
+    pub(crate) section: u32,
     claimed_version: Version,
     /// When the oldest change that is waiting was first seen.
     queued_since: u64,
@@ -52,17 +52,17 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
     }
 
     /// Acts on a ring of the slot's bell. `rung` is the level of a publish, or `None` if the ring
-    /// only asks for another look, as the end of a claim does.
-    pub(super) fn on_ring(&mut self, mut rung: Option<Level>, section: &mut Section, now: u64) {
+    /// only asks for another look, as the end of a claim does. Returns the lane that the slot
+    /// belongs in, if it has something to serve and is not claimed.
+    #[inline]
+    pub(crate) fn on_ring(&mut self, mut rung: Option<Level>, now: u64) -> Option<Lane> {
         let mut state = self.slot.0.state.load();
         // A publisher counts first and rings second, so a claim may have covered this publish
         // already. It then needs no new claim, but its level counts if that claim is retried.
         if state.version() == self.claimed_version {
             self.rung_late = self.rung_late.max(rung.take());
         }
-        let Some(mut level) = self.queued.max(rung).max(state.unfinished()) else {
-            return;
-        };
+        let mut level = self.queued.max(rung).max(state.unfinished())?;
         if self.queued.is_none() {
             self.queued_since = now;
         }
@@ -73,7 +73,7 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         }
         // The holder will find the mark when it ends the claim, and ring again.
         if state.is_claimed() {
-            return;
+            return None;
         }
         // The last claim came back unfinished, so its level and its wait carry over.
         if let Some(unfinished) = state.unfinished() {
@@ -82,45 +82,50 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
                 self.queued_since = self.claimed_since;
             }
         }
-        let lane = Lane::of(level, state.is_ending());
+        Some(Lane::of(level, state.is_ending()))
+    }
+
+    /// Has the slot wait in `lane`. If it does already, it keeps its rank.
+    #[inline]
+    pub(crate) fn file(&mut self, lane: Lane, section: &mut Section, now: u64) {
         if self.filed.is_none_or(|filed| filed.lane != lane) {
-            self.file(lane, section, now);
+            self.file_anew(lane, section, now);
         }
+    }
+
+    pub(crate) fn is_filed(&self) -> bool {
+        self.filed.is_some()
+    }
+
+    pub(crate) fn priority(&self) -> i32 {
+        self.priority
     }
 
     /// Moves a slot in the Critical lane that has flapped or begun to end since it was filed.
     /// Returns whether it moved.
-    pub(super) fn rerank(&mut self, section: &mut Section, now: u64) -> bool {
+    pub(crate) fn rerank(&mut self, section: &mut Section, now: u64) -> bool {
         let flaps = self.slot.take_flaps();
         let ending = self.slot.0.state.load().is_ending();
         let before = self.filed;
         if flaps > 0 || ending {
             self.activity.add(flaps.into(), now);
-            self.file(Lane::of(Level::Critical, ending), section, now);
+            self.file_anew(Lane::of(Level::Critical, ending), section, now);
         }
         self.filed != before
     }
 
-    fn file(&mut self, lane: Lane, section: &mut Section, now: u64) {
+    fn file_anew(&mut self, lane: Lane, section: &mut Section, now: u64) {
         self.unfile(section);
         let activity = self.activity.add(0.0, now);
         self.filed = Some(Filed { lane, activity });
         section.insert(lane, self.rank(activity));
     }
 
-    pub(super) fn unfile(&mut self, section: &mut Section) -> Option<Level> {
-        let filed = self.filed.take()?;
-        section.remove(filed.lane, self.rank(filed.activity));
-        Some(filed.lane.level())
-    }
-
-    /// Keeps the slot's rank, if it is waiting.
-    pub(super) fn move_to(&mut self, number: u32, sections: &mut [Section]) {
-        if let Some(Filed { lane, activity }) = self.filed {
-            sections[self.section as usize].remove(lane, self.rank(activity));
-            sections[number as usize].insert(lane, self.rank(activity));
+    #[inline]
+    pub(crate) fn unfile(&mut self, section: &mut Section) {
+        if let Some(filed) = self.filed.take() {
+            section.remove(filed.lane, self.rank(filed.activity));
         }
-        self.section = number;
     }
 
     fn rank(&self, activity: u8) -> Rank {
@@ -128,8 +133,10 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         Rank::new(self.priority, activity, since, self.slot.0.index)
     }
 
-    pub(super) fn claim(&mut self, section: &mut Section, now: u64) -> Option<Claim<V, T, C>> {
-        let level = self.unfile(section)?;
+    /// For a slot that [`on_ring`](Self::on_ring) gave a lane of this level.
+    #[inline]
+    pub(crate) fn claim(&mut self, level: Level, now: u64) -> Claim<V, T, C> {
+        debug_assert!(self.filed.is_none(), "a slot leaves its section before it is claimed");
         let claim = Claim::take(self.slot.clone(), level, self.queued_since, self.wait_start);
         self.claimed_version = claim.version();
         self.claimed_since = self.queued_since;
@@ -139,24 +146,32 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         self.activity.add(1.0 + f32::from(self.slot.take_flaps()), now);
         self.queued = None;
         self.rung_late = None;
-        Some(claim)
+        claim
+    }
+
+    /// Trades an unfinished claim for one on the latest value.
+    pub(crate) fn renew(&mut self, claim: Claim<V, T, C>, now: u64) -> Claim<V, T, C> {
+        let earlier = claim.level();
+        claim.defer();
+        let level = self.on_ring(None, now).map_or(earlier, Lane::level);
+        self.claim(level, now)
     }
 
     /// Has the claim that is out not count against the slot's rank.
-    pub(super) fn refund(&mut self, claim: &Claim<V, T, C>) {
+    pub(crate) fn refund(&mut self, claim: &Claim<V, T, C>) {
         self.activity.take_one_back();
         self.wait_start = claim.earlier_wait;
     }
 
-    /// The level of what is not yet served, and whether the slot is waiting in its section.
-    pub(super) fn unserved_level(&self) -> Option<(Level, bool)> {
+    /// The level of what is not yet served.
+    pub(crate) fn unserved_level(&self) -> Option<Level> {
         let state = self.slot.0.state.load();
         let claimed = state.is_claimed().then_some(self.claimed_level);
-        Some((self.queued.max(claimed).max(state.unfinished())?, self.filed.is_some()))
+        self.queued.max(claimed).max(state.unfinished())
     }
 
     /// When the oldest change that is not yet served was first seen.
-    pub(super) fn unserved_since(&self) -> Option<u64> {
+    pub(crate) fn unserved_since(&self) -> Option<u64> {
         let state = self.slot.0.state.load();
         if state.is_claimed() || state.unfinished().is_some() {
             return Some(self.claimed_since);

@@ -41,6 +41,7 @@ mod activity;
 mod bell;
 mod cell;
 mod claim;
+mod entries;
 mod entry;
 mod level;
 mod placement;
@@ -61,3 +62,9 @@ pub use queue::ReadyQueue;
 pub use slot::{Closed, Slot};
 pub use spare::Spare;
 pub use state::Version;
+
+// For the engine, which keeps many sections and chooses among them itself.
+pub(crate) use entries::Entries;
+pub(crate) use entry::Entry;
+pub(crate) use rank::{Rank, micros};
+pub(crate) use section::{FAIR_SHARE, Lane, Pick, Section, Turns};

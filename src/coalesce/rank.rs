@@ -6,30 +6,35 @@ const SINCE_BITS: u32 = 55;
 const SINCE_SHIFT: u32 = 33;
 const ACTIVITY_SHIFT: u32 = SINCE_BITS + SINCE_SHIFT;
 
-pub(super) fn micros(time: Duration) -> u64 {
+pub(crate) fn micros(time: Duration) -> u64 {
     let whole = time.as_secs().saturating_mul(1_000_000);
     whole.saturating_add(time.subsec_micros().into())
 }
 
 /// Least first: higher priority, less activity, longer wait, lower index. The lowest bit strikes
 /// the rank out.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rank(u128);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank(u128);
 
 impl Rank {
     #[inline]
-    pub(super) fn new(priority: i32, activity: u8, since: u64, index: u32) -> Self {
+    pub(crate) fn new(priority: i32, activity: u8, since: u64, index: u32) -> Self {
         let since = since.min((1 << SINCE_BITS) - 1);
         let high = u128::from(i32::MAX.abs_diff(priority)) << 8 | u128::from(activity);
         Self(high << ACTIVITY_SHIFT | u128::from(since) << SINCE_SHIFT | u128::from(index) << 1)
     }
 
-    pub(super) fn index(self) -> u32 {
+    pub(crate) fn index(self) -> u32 {
         (self.0 >> 1) as u32
     }
 
-    pub(super) fn since(self) -> Duration {
+    pub(crate) fn since(self) -> Duration {
         Duration::from_micros((self.by_wait_alone().0 >> SINCE_SHIFT) as u64)
+    }
+
+    /// The same slot's rank in an order where the shorter wait goes first, and nothing else counts.
+    pub(crate) fn newest_first(self) -> Self {
+        Self(self.by_wait_alone().0 ^ ((1 << ACTIVITY_SHIFT) - (1 << SINCE_SHIFT)))
     }
 
     pub(super) fn by_wait_alone(self) -> Self {

@@ -72,13 +72,8 @@ impl RankSet {
         }
     }
 
-    pub(super) fn last_first(&self) -> impl Iterator<Item = Rank> {
-        let mut run = self.run.iter().rev().filter(|rank| !rank.is_struck_out()).peekable();
-        let mut others = self.others.iter().rev().peekable();
-        std::iter::from_fn(move || match run.peek() > others.peek() {
-            true => run.next().copied(),
-            false => others.next().copied(),
-        })
+    pub(super) fn last(&self) -> Option<Rank> {
+        self.run.back().max(self.others.last()).copied()
     }
 
     #[inline]

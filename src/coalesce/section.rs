@@ -1,16 +1,13 @@
-//! A set of waiting slots, and the order in which they are served. Private to the consumer.
+//! A set of waiting slots, sorted in the ways that a consumer takes them.
 
 use super::Level;
 use super::rank::Rank;
 use super::rank_set::RankSet;
-use std::time::Duration;
-
-/// One claim in this many goes to the longest waiter of any level.
-const FAIR_SHARE: u8 = 8;
 
 /// A level, with Critical split in two halves that alternate.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Lane {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lane {
+    #[default]
     Critical,
     Ending,
     High,
@@ -18,7 +15,9 @@ pub(super) enum Lane {
 }
 
 impl Lane {
-    pub(super) fn of(level: Level, ending: bool) -> Self {
+    pub(crate) const ALL: [Lane; 4] = [Lane::Critical, Lane::Ending, Lane::High, Lane::Normal];
+
+    pub(crate) fn of(level: Level, ending: bool) -> Self {
         match level {
             Level::Critical if ending => Lane::Ending,
             Level::Critical => Lane::Critical,
@@ -27,7 +26,7 @@ impl Lane {
         }
     }
 
-    pub(super) fn level(self) -> Level {
+    pub(crate) fn level(self) -> Level {
         match self {
             Lane::Critical | Lane::Ending => Level::Critical,
             Lane::High => Level::High,
@@ -36,84 +35,106 @@ impl Lane {
     }
 }
 
-/// A part of a queue that is ordered by itself. Each waiting slot is in one lane, and in `by_wait`.
+/// Each waiting slot is in one lane, where it is sorted both by its rank and by its wait alone.
 #[derive(Default)]
 pub(crate) struct Section {
-    lanes: [RankSet; 4],
-    by_wait: RankSet,
-    claims_since_fair_share: u8,
-    endings_next: bool,
+    by_rank: [RankSet; 4],
+    by_wait: [RankSet; 4],
+    len: usize,
 }
 
 impl Section {
     #[inline]
-    pub(super) fn insert(&mut self, lane: Lane, rank: Rank) {
-        self.lanes[lane as usize].insert(rank);
-        self.by_wait.insert(rank.by_wait_alone());
+    pub(crate) fn insert(&mut self, lane: Lane, rank: Rank) {
+        self.by_rank[lane as usize].insert(rank);
+        self.by_wait[lane as usize].insert(rank.by_wait_alone());
+        self.len += 1;
     }
 
     #[inline]
     pub(super) fn remove(&mut self, lane: Lane, rank: Rank) {
-        self.lanes[lane as usize].remove(rank);
-        self.by_wait.remove(rank.by_wait_alone());
+        self.by_rank[lane as usize].remove(rank);
+        self.by_wait[lane as usize].remove(rank.by_wait_alone());
+        self.len -= 1;
     }
 
     #[inline]
-    pub(super) fn first(&self, lane: Lane) -> Option<Rank> {
-        self.lanes[lane as usize].first()
+    pub(crate) fn first(&self, lane: Lane) -> Option<Rank> {
+        self.by_rank[lane as usize].first()
     }
 
-    /// The index of the slot to serve now.
+    pub(crate) fn newest(&self, lane: Lane) -> Option<Rank> {
+        self.by_wait[lane as usize].last()
+    }
+
+    /// The slot that `pick` names, if there is one.
     #[inline]
-    pub(super) fn choose(&mut self) -> Option<u32> {
-        let rank = if self.is_fair_share_next() {
-            self.by_wait.first()?
-        } else {
-            let lanes = match self.endings_next {
-                true => [Lane::Ending, Lane::Critical, Lane::High, Lane::Normal],
-                false => [Lane::Critical, Lane::Ending, Lane::High, Lane::Normal],
-            };
-            let (lane, rank) =
-                lanes.into_iter().find_map(|lane| Some((lane, self.first(lane)?)))?;
-            if lane.level() == Level::Critical {
-                self.endings_next = lane == Lane::Critical;
+    pub(crate) fn head(&self, pick: Pick) -> Option<(Lane, Rank)> {
+        let first = |lane| Some((lane, self.first(lane)?));
+        match pick {
+            Pick::Urgent => [Lane::Critical, Lane::High, Lane::Normal].into_iter().find_map(first),
+            Pick::Ending => first(Lane::Ending),
+            Pick::Oldest => {
+                let oldest = |lane| Some((lane, self.by_wait[lane as usize].first()?));
+                Lane::ALL.into_iter().filter_map(oldest).min_by_key(|(_, rank)| *rank)
             }
-            rank
-        };
-        self.claims_since_fair_share = (self.claims_since_fair_share + 1) % FAIR_SHARE;
-        Some(rank.index())
-    }
-
-    pub(crate) fn is_fair_share_next(&self) -> bool {
-        self.claims_since_fair_share + 1 == FAIR_SHARE
-    }
-
-    /// Has the next seven claims go by level.
-    pub(super) fn postpone_fair_share(&mut self) {
-        self.claims_since_fair_share = 0;
-    }
-
-    /// Each waiting slot's index, with the start of its wait.
-    pub(crate) fn newest_first(&self) -> impl Iterator<Item = (u32, Duration)> {
-        self.by_wait.last_first().map(|rank| (rank.index(), rank.since()))
-    }
-
-    pub(crate) fn top_level(&self) -> Option<Level> {
-        let levels = if self.len() == 0 { &[] } else { Level::ALL };
-        levels.iter().copied().find(|&level| self.len_at(level) > 0)
+        }
     }
 
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.by_wait.len()
+        self.len
     }
 
+    pub(super) fn len_at(&self, level: Level) -> usize {
+        let lanes = Lane::ALL.into_iter().filter(|lane| lane.level() == level);
+        lanes.map(|lane| self.by_rank[lane as usize].len()).sum()
+    }
+}
+
+/// A way to choose among waiting slots.
+#[derive(Clone, Copy)]
+pub(crate) enum Pick {
+    /// By level and rank, apart from the ending lane.
+    Urgent,
+    /// By rank, in the ending lane.
+    Ending,
+    /// By wait alone.
+    Oldest,
+}
+
+/// One claim in this many goes to the longest waiter of any level.
+pub(crate) const FAIR_SHARE: u8 = 8;
+
+/// Which [`Pick`] has the next turn.
+#[derive(Default)]
+pub(crate) struct Turns {
+    since_fair_share: u8,
+    endings_next: bool,
+}
+
+impl Turns {
+    /// The next to serve, among the heads that `head` names.
     #[inline]
-    pub(crate) fn len_at(&self, level: Level) -> usize {
-        let len = |lane| self.lanes[lane as usize].len();
-        match level {
-            Level::Critical => len(Lane::Critical) + len(Lane::Ending),
-            _ => len(Lane::of(level, false)),
+    pub(crate) fn choose<T>(
+        &self,
+        mut head: impl FnMut(Pick) -> Option<(Lane, T)>,
+    ) -> Option<(Lane, T)> {
+        if self.since_fair_share + 1 == FAIR_SHARE {
+            return head(Pick::Oldest);
+        }
+        match head(Pick::Urgent) {
+            urgent @ Some((Lane::Critical, _)) if !self.endings_next => urgent,
+            urgent => head(Pick::Ending).or(urgent),
+        }
+    }
+
+    /// The slot that was chosen, from `lane`, was claimed.
+    #[inline]
+    pub(crate) fn served(&mut self, lane: Lane) {
+        self.since_fair_share = (self.since_fair_share + 1) % FAIR_SHARE;
+        if self.since_fair_share != 0 && lane.level() == Level::Critical {
+            self.endings_next = lane == Lane::Critical;
         }
     }
 }

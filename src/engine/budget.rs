@@ -45,8 +45,9 @@ impl Bucket {
         Self { budget, tokens: budget.burst.into(), as_of: Duration::ZERO }
     }
 
-    pub(super) fn burst(&self) -> u32 {
-        self.budget.burst
+    /// The time that one more token takes.
+    pub(super) fn token_gap(&self) -> Duration {
+        Duration::from_secs_f64(self.budget.per_second.recip())
     }
 
     pub(super) fn set_budget(&mut self, budget: Budget, now: Duration) {
@@ -55,9 +56,18 @@ impl Bucket {
         self.add(0.0);
     }
 
-    /// When it will hold this many tokens, at most its burst. That is `now` or earlier if it does.
+    /// When it will hold a token. That is `now` or earlier if it does.
     #[inline]
-    pub(super) fn time_with(&self, tokens: u32, now: Duration) -> Duration {
+    pub(super) fn time_with_one(&self, now: Duration) -> Duration {
+        self.time_with(1, now)
+    }
+
+    pub(super) fn time_when_full(&self, now: Duration) -> Duration {
+        self.time_with(self.budget.burst, now)
+    }
+
+    #[inline]
+    fn time_with(&self, tokens: u32, now: Duration) -> Duration {
         let missing = f64::from(tokens) - self.tokens;
         if missing <= 0.0 || self.budget.per_second.is_infinite() {
             return now;

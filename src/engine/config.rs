@@ -1,5 +1,5 @@
 use super::{Budget, ConfigError};
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 const MAX_SHARDS: usize = 256;
 
@@ -10,12 +10,17 @@ pub struct Config {
     pub(super) budget: Budget,
     pub(super) max_in_flight: usize,
     pub(super) shards: Option<usize>,
-    pub(super) may_abandon: bool,
+    pub(super) max_background_waiting: usize,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { budget: Budget::default(), max_in_flight: 64, shards: None, may_abandon: false }
+        Self {
+            budget: Budget::default(),
+            max_in_flight: 64,
+            shards: None,
+            max_background_waiting: 4096,
+        }
     }
 }
 
@@ -28,7 +33,9 @@ impl Config {
 
     /// The cap on writes in flight, across shards. Default: 64.
     ///
-    /// Of a cap of 16 or more, an eighth is kept for new changes while the other writes hang.
+    /// One [flow](super::Handle::set_flow) may hold two thirds of these places, so that writes
+    /// that hang leave room. Each [`Group`](super::Group) has one more place of its own, and the
+    /// [background](GroupConfig::background) groups share a quarter as many again.
     pub fn max_in_flight(mut self, writes: usize) -> Self {
         self.max_in_flight = writes;
         self
@@ -40,13 +47,10 @@ impl Config {
         self
     }
 
-    /// Whether the engine may drop a write that hangs, when a new change has no other place to
-    /// take, an outage has ended, or its group is shut down. The write counts as a failed attempt.
-    /// Default: false.
-    ///
-    /// Allow it only if a write that was dropped cannot land on top of a later one.
-    pub fn may_abandon_writes(mut self, may_abandon: bool) -> Self {
-        self.may_abandon = may_abandon;
+    /// How many [background](GroupConfig::background) keys may be unwritten. Past that, the one that
+    /// has waited longest is removed, with [`Error::Dropped`](super::Error::Dropped). Default: 4096.
+    pub fn max_background_waiting(mut self, keys: usize) -> Self {
+        self.max_background_waiting = keys;
         self
     }
 
@@ -64,17 +68,50 @@ impl Config {
 pub struct GroupConfig {
     pub(super) name: Arc<str>,
     pub(super) max_in_flight: usize,
+    pub(super) has_own_place: bool,
+    pub(super) is_background: bool,
+    pub(super) linger: Duration,
 }
 
 impl GroupConfig {
     /// `name` is for the log, and need not be unique.
     pub fn named(name: &str) -> Self {
-        Self { name: name.into(), max_in_flight: usize::MAX }
+        Self {
+            name: name.into(),
+            max_in_flight: usize::MAX,
+            has_own_place: true,
+            is_background: false,
+            linger: Duration::ZERO,
+        }
     }
 
     /// The group's own cap on writes in flight, within the engine's. Default: none.
     pub fn max_in_flight(mut self, writes: usize) -> Self {
         self.max_in_flight = writes;
+        self
+    }
+
+    /// Puts the group's keys below every [`Level`](crate::Level), for work that may be lost.
+    ///
+    /// They get only the part of the budget that nothing else wants, and take none of the other
+    /// keys' places in flight. If [too many](Config::max_background_waiting) wait, the oldest go.
+    pub fn background(mut self) -> Self {
+        self.is_background = true;
+        self.without_own_place()
+    }
+
+    /// Has a change below [`Level::Critical`](crate::Level::Critical) wait for later ones to share
+    /// its write, for this long from the key's oldest change that is not stored. Default: zero.
+    ///
+    /// A critical change, a [`Ticket`](super::Ticket) that is awaited, and a flush end the wait.
+    pub fn linger(mut self, time: Duration) -> Self {
+        self.linger = time;
+        self
+    }
+
+    /// Keeps all of the group's writes within the engine's cap.
+    pub(crate) fn without_own_place(mut self) -> Self {
+        self.has_own_place = false;
         self
     }
 

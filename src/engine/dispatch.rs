@@ -6,7 +6,7 @@
 
 use super::progress::Keyed;
 use super::runtime::Clock;
-use super::scheduler::{Action, Grant, GroupId, News, Scheduler};
+use super::schedule::{Action, Grant, GroupId, News, PermitId, Scheduler};
 use super::sink::Verdict;
 use super::{Config, Error, Key, Outcome, Slot};
 use crate::coalesce::{Cell, Placement, Version};
@@ -32,12 +32,10 @@ pub(super) struct Dispatch<K, V, C: Cell<V>> {
 pub(super) struct State<K, V, C: Cell<V>> {
     pub(super) scheduler: Scheduler<K, V, C>,
     /// The permits that are not yet picked up. `None` once one is granted.
-    pub(super) permits: BTreeMap<u64, Option<Waker>>,
+    pub(super) permits: BTreeMap<PermitId, Option<Waker>>,
     /// Removed keys whose last write is still in flight. If one is registered again it is blocked
     /// until then, or the key would have two writes at once.
     lingering: HashSet<K>,
-    /// For each shard, the writes that it is to drop.
-    abandoned: Box<[Vec<u64>]>,
     /// Threads read the clock before they take the lock, so their times can arrive out of order.
     latest: Duration,
     /// It takes no more keys or values.
@@ -50,13 +48,12 @@ pub(super) struct State<K, V, C: Cell<V>> {
 pub(super) struct Exchange<K, V, C: Cell<V>> {
     pub(super) ended: Vec<(Grant<K, V, C>, Outcome)>,
     pub(super) granted: Vec<Grant<K, V, C>>,
-    pub(super) abandoned: Vec<u64>,
     pub(super) news: Vec<News>,
 }
 
 impl<K, V, C: Cell<V>> Default for Exchange<K, V, C> {
     fn default() -> Self {
-        Self { ended: Vec::new(), granted: Vec::new(), abandoned: Vec::new(), news: Vec::new() }
+        Self { ended: Vec::new(), granted: Vec::new(), news: Vec::new() }
     }
 }
 
@@ -68,6 +65,12 @@ pub(super) enum Next {
 }
 
 impl<K, V, C: Cell<V>> State<K, V, C> {
+    /// The time to hand the scheduler, which must never see it go back.
+    pub(super) fn advance_to(&mut self, now: Duration) -> Duration {
+        self.latest = self.latest.max(now);
+        self.latest
+    }
+
     pub(super) fn is_stopped(&self, group: GroupId) -> bool {
         self.is_stopped || !self.scheduler.has_group(group)
     }
@@ -82,7 +85,6 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             scheduler: Scheduler::new(config, wake),
             permits: BTreeMap::new(),
             lingering: HashSet::new(),
-            abandoned: vec![Vec::new(); shards].into(),
             latest: Duration::ZERO,
             is_closed: false,
             is_stopped: false,
@@ -143,34 +145,28 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
     ) -> Next {
         let now = self.clock.now();
         self.locked(|state, wakers| {
-            state.latest = state.latest.max(now);
-            let now = state.latest;
+            let now = state.advance_to(now);
             state.scheduler.unpark();
             for (grant, outcome) in exchange.ended.drain(..) {
                 self.settle(state, grant, outcome, wakers, &mut exchange.news);
             }
             state.scheduler.collect(now);
+            while let Some(slot) = state.scheduler.next_to_drop() {
+                self.remove_locked(state, &slot, Error::Dropped, wakers);
+            }
             let wake_at = loop {
                 if exchange.granted.len() == batch {
                     self.wake_shard((shard + 1) % self.shard_wakers.len(), wakers);
                     break None;
                 }
-                match state.scheduler.next(shard, now) {
-                    Action::Write(grant) => {
-                        exchange.granted.push(grant);
-                        state.scheduler.continue_streak(&mut exchange.granted, batch, shard);
-                    }
+                match state.scheduler.next(now) {
+                    Action::Write(grant) => exchange.granted.push(grant),
                     Action::Permit(id) => {
                         wakers.extend(state.permits.get_mut(&id).and_then(Option::take))
-                    }
-                    Action::Abandon { shard, write } => {
-                        state.abandoned[shard].push(write);
-                        self.wake_shard(shard, wakers);
                     }
                     Action::Wait(until) => break until,
                 }
             };
-            exchange.abandoned.append(&mut state.abandoned[shard]);
             // A shard that has writes to start comes back, so it need not listen for publishes.
             let is_idle = exchange.granted.is_empty() && state.scheduler.park();
             if is_idle { Next::Sleep(wake_at) } else { Next::Step }
@@ -220,7 +216,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         key: K,
         placement: Placement,
     ) -> Result<Slot<K, V, C>, Error> {
-        let tag = Keyed::new(key.clone());
+        let tag = key.clone();
         self.locked(|state, _| {
             if state.is_closed || !state.scheduler.is_open(group) {
                 return Err(Error::ShutDown);
@@ -302,7 +298,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
                 None => state.permits.keys().copied().collect(),
             };
             wakers.extend(permits.iter().filter_map(|id| state.permits.remove(id).flatten()));
-            // Its writes are to be dropped, and other groups may have shared their trials with it.
+            // So that the scheduler frees what the keys have left behind.
             self.wake_first_shard(wakers);
             slots
         });

@@ -16,6 +16,10 @@ pub enum Error {
     /// The key was removed. Register it again to publish more.
     #[error("the key was removed")]
     Removed,
+    /// Too many [background](super::GroupConfig::background) keys were waiting, and this one had
+    /// waited longest. It was removed.
+    #[error("dropped, since too much background work was waiting")]
+    Dropped,
     /// The engine, or the key's group, was shut down or dropped.
     #[error("the engine is shut down")]
     ShutDown,
@@ -26,9 +30,5 @@ pub enum Error {
 
 /// The cause recorded for an attempt that the sink gave no outcome for.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum CutShort {
-    #[error("the sink panicked")]
-    Panicked,
-    #[error("the write hung, and gave its place to a newer change")]
-    Abandoned,
-}
+#[error("the sink panicked")]
+pub(super) struct Panicked;

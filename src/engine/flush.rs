@@ -1,7 +1,8 @@
 //! Waits for what was published to be stored.
 
 use super::dispatch::Dispatch;
-use super::scheduler::GroupId;
+use super::schedule::GroupId;
+use super::ticket::hurry;
 use super::{Error, Key, Ticket, runtime};
 use crate::coalesce::Cell;
 use std::time::Duration;
@@ -25,6 +26,7 @@ pub(super) async fn flush<K: Key, V: 'static, C: Cell<V>>(
     runtime: &tokio::runtime::Handle,
 ) -> Vec<Unconfirmed<K>> {
     let unstored = dispatch.unstored(only, stop);
+    unstored.iter().for_each(|(slot, version)| hurry(slot, *version));
     dispatch.adjust(|scheduler| scheduler.retry_now(only));
     let all_settled = async {
         for (slot, version) in &unstored {

@@ -3,7 +3,7 @@
 use super::dispatch::Dispatch;
 use super::flush::flush;
 use super::permit::Permit;
-use super::scheduler::{GroupId, Scheduler};
+use super::schedule::{GroupId, Scheduler};
 use super::{Error, Handle, Key, Placement, Stats, Unconfirmed};
 use crate::coalesce::{Cell, Level, ReadBack};
 use std::{fmt, sync::Weak, time::Duration};
@@ -11,8 +11,8 @@ use std::{fmt, sync::Weak, time::Duration};
 /// Keys that share a fate, such as those written with one set of credentials.
 ///
 /// [`Engine::add_group`](super::Engine::add_group) makes one. Within a level, groups take turns,
-/// so one with many changes does not hold up one with few. Each has its own outage, pause and cap
-/// on writes in flight, and all share the engine's budget.
+/// so one with many changes does not hold up one with few. Each has its own pauses, its own
+/// budget for retries, and one place in flight that no other can take. All share the engine's budget.
 ///
 /// Clones share the group, and dropping one changes nothing.
 pub struct Group<K, V, C: Cell<V> = ReadBack<V>> {
@@ -39,7 +39,7 @@ impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
         self.read(|scheduler, _| scheduler.slots(Some(self.id)).cloned().map(handle).collect())
     }
 
-    /// As [`Engine::permit`](super::Engine::permit), in the group's turn and held by its pause.
+    /// As [`Engine::permit`](super::Engine::permit), in the group's turn.
     ///
     /// # Errors
     ///
@@ -53,14 +53,10 @@ impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
         self.adjust(|scheduler| scheduler.hold(self.id, held));
     }
 
-    /// Ends each key's backoff once, for when the cause of the failures may be over.
+    /// Ends each key's backoff and allows one retry at once, for when the cause of the failures may
+    /// be over. If that retry succeeds, the others follow.
     pub fn retry_now(&self) {
         self.adjust(|scheduler| scheduler.retry_now(Some(self.id)));
-    }
-
-    /// What is left of a pause that the sink reported for this group.
-    pub fn pause_left(&self) -> Duration {
-        self.read(|scheduler, now| scheduler.paused_until(self.id).saturating_sub(now))
     }
 
     /// A snapshot of the group. It visits the group's keys, and no others.

@@ -1,11 +1,11 @@
 //! One key of an engine.
 
 use super::dispatch::Dispatch;
-use super::traits::Traits;
+use super::schedule::FlowName;
 use super::{Delay, Error, Key, Slot, Ticket};
 use crate::coalesce::{Cell, Closed, Level, ReadBack, Spare, TakeOnly, Version};
 use std::fmt;
-use std::hash::Hash;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Arc, Weak};
 
 /// Publishes the values of one key. Clones share the key, and dropping one changes nothing.
@@ -71,22 +71,30 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
         self.slot.tag().progress.check(self.slot.version())
     }
 
-    /// Says what the key has in common with others that one fault could hit together: something
-    /// `broad`, such as a tenant, and something `narrow`, such as a workload.
+    /// Says which keys of its group one fault could hit together with this one: those of a `scope`,
+    /// such as a tenant, and within that those of an `owner`, such as a workload. The two name a
+    /// *flow*. Keys that are given none are one flow.
     ///
-    /// While writes fail or hang, keys that are unlike those are tried first.
-    pub fn set_traits(&self, broad: impl Hash, narrow: impl Hash) {
-        self.slot.tag().set_traits(Traits::of(broad, narrow));
+    /// A flow that fails ranks below the others, one that hangs leaves them places in flight, and a
+    /// [pause](super::Outcome::throttled) holds for one scope. This takes the engine's lock.
+    pub fn set_flow(&self, scope: impl Hash, owner: impl Hash) {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let name = FlowName { scope: hasher.hash_one(scope), owner: hasher.hash_one(owner) };
+        if let Some(dispatch) = self.dispatch.upgrade() {
+            dispatch.adjust(|scheduler| scheduler.set_flow(&self.slot, name));
+        }
     }
 
     /// The level at which the latest value waits, and what for. `None` if nothing is waiting.
     pub fn delay(&self) -> Option<(Level, Delay)> {
         let dispatch = self.dispatch.upgrade()?;
         let now = dispatch.clock.now();
-        dispatch.adjust(|scheduler| {
+        dispatch.locked(|state, wakers| {
             // The shards may not have seen the latest publish yet.
-            scheduler.collect(now);
-            scheduler.delay(&self.slot, now)
+            let now = state.advance_to(now);
+            state.scheduler.collect(now);
+            dispatch.wake_first_shard(wakers);
+            state.scheduler.delay(&self.slot, now)
         })
     }
 

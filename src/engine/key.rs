@@ -10,4 +10,3 @@ impl<K: Clone + Eq + std::hash::Hash + Send + Sync + 'static> Key for K {}
 
 pub(super) type Slot<K, V, C> = coalesce::Slot<V, Keyed<K>, C>;
 pub(super) type Claim<K, V, C> = coalesce::Claim<V, Keyed<K>, C>;
-pub(super) type Queue<K, V, C> = coalesce::ReadyQueue<V, Keyed<K>, C>;

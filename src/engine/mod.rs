@@ -26,8 +26,9 @@
 //! # }
 //! ```
 //!
-//! A key that fails, hangs or is throttled slows as little else as the engine can tell: see
-//! [`Outcome`], and [`Group`] for keys that share a fate.
+//! A key that fails, hangs or is throttled does not hold up the others: see [`Outcome`], and
+//! [`Handle::set_flow`] and [`Group`] for keys that share a fate. For several kinds of object on
+//! one budget, make the key and the value enums, and give each kind its groups.
 //!
 //! Publishing takes no lock. Registering, removing, flushing and reading statistics take one that
 //! the shards hold only between writes. Keys and values may be dropped under it, so their `Drop`
@@ -47,12 +48,11 @@ mod owner;
 mod permit;
 mod progress;
 mod runtime;
-mod scheduler;
+mod schedule;
 mod shard;
 mod sink;
 mod stats;
 mod ticket;
-mod traits;
 
 pub use crate::coalesce::{Placement, Spare};
 pub(crate) use backoff::backoff;
@@ -64,7 +64,7 @@ pub use flush::Unconfirmed;
 pub use group::Group;
 pub use handle::Handle;
 pub use key::Key;
-use key::{Claim, Queue, Slot};
+use key::{Claim, Slot};
 pub use owner::Engine;
 pub use sink::{Outcome, Sink};
 pub use stats::{ByLevel, Delay, Histogram, Stats};

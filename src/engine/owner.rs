@@ -4,7 +4,7 @@ use super::dispatch::Dispatch;
 use super::flush::flush;
 use super::permit::Permit;
 use super::runtime;
-use super::scheduler::GroupId;
+use super::schedule::GroupId;
 use super::shard::Shard;
 use super::{Budget, Config, ConfigError, Error, Group, GroupConfig, Handle, Key};
 use super::{Placement, Sink, Slot, Stats, Unconfirmed};
@@ -106,8 +106,8 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
 
     /// Waits for one request's worth of the budget, for a request that the owner makes itself.
     ///
-    /// It goes ahead of the keys of its level, and takes no place among the writes in flight. It
-    /// is held by a pause of the keys that are in no group, or of many groups at once.
+    /// It goes ahead of the keys of its level, and takes no place among the writes in flight. No
+    /// failure or pause of any key holds it back.
     ///
     /// # Errors
     ///
@@ -141,8 +141,8 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
 
     /// Waits up to `deadline` for everything published so far, and returns what is not stored.
     ///
-    /// It ends each key's backoff once. The budget and a sink's pause still hold. Any executor may
-    /// await it.
+    /// It ends each key's lingering and backoff, and allows each group a retry at once. The budget
+    /// and a sink's pause still hold. Any executor may await it.
     pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed<K>> {
         flush(&self.dispatch, None, false, deadline, &self.runtime).await
     }

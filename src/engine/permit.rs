@@ -1,7 +1,7 @@
 //! A wait for one request's worth of the budget.
 
 use super::dispatch::Dispatch;
-use super::scheduler::GroupId;
+use super::schedule::{GroupId, PermitId};
 use super::{Error, Key};
 use crate::coalesce::{Cell, Level};
 use std::pin::Pin;
@@ -13,7 +13,7 @@ pub(super) struct Permit<K: Key, V, C: Cell<V>> {
     group: GroupId,
     level: Level,
     /// Set while the scheduler knows of it.
-    id: Option<u64>,
+    id: Option<PermitId>,
 }
 
 impl<K: Key, V, C: Cell<V>> Permit<K, V, C> {
@@ -58,7 +58,7 @@ impl<K: Key, V, C: Cell<V>> Drop for Permit<K, V, C> {
         if let Some((id, dispatch)) = self.id.zip(self.dispatch.upgrade()) {
             let _waker = dispatch.locked(|state, wakers| {
                 let waker = state.permits.remove(&id)?;
-                state.scheduler.cancel_permit(self.group, self.level, id, waker.is_none());
+                state.scheduler.cancel_permit(id, waker.is_none());
                 dispatch.wake_first_shard(wakers);
                 waker
             });

@@ -3,10 +3,9 @@
 //!
 //! A change returns the wakers that were waiting, for the caller to wake once it holds no lock.
 
-use super::traits::Traits;
 use super::{Cause, Error};
 use crate::coalesce::Version;
-use crate::sync::{AtomicU32, AtomicU64, Mutex, OnceLock, lock};
+use crate::sync::{AtomicU64, Mutex, OnceLock, lock};
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::task::{Poll, Waker};
@@ -18,23 +17,24 @@ const DETAILED: u64 = 1 << 63;
 pub(super) struct Keyed<K> {
     pub(super) key: K,
     pub(super) progress: Progress,
-    traits: AtomicU32,
+    /// The latest version that someone has waited for. A key that never lingers has the highest.
+    awaited: AtomicU64,
 }
 
 impl<K> Keyed<K> {
-    pub(super) fn new(key: K) -> Self {
+    pub(super) fn new(key: K, may_linger: bool) -> Self {
         let progress = Progress { stored: AtomicU64::new(0), detail: OnceLock::new() };
-        Self { key, progress, traits: AtomicU32::new(0) }
+        Self { key, progress, awaited: AtomicU64::new(if may_linger { 0 } else { u64::MAX }) }
     }
 
-    /// Relaxed, here and below: a hint for the order, which guards no data.
-    #[inline]
-    pub(super) fn traits(&self) -> Traits {
-        Traits(self.traits.load(Relaxed))
+    /// Returns whether that is news. Relaxed, here and below: the bell orders the two.
+    pub(super) fn mark_awaited(&self, version: Version) -> bool {
+        self.awaited.fetch_max(version.0, Relaxed) < version.0
     }
 
-    pub(super) fn set_traits(&self, traits: Traits) {
-        self.traits.store(traits.0, Relaxed);
+    /// Whether someone waits for a version that is not stored.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.awaited.load(Relaxed) > self.progress.stored_version().0
     }
 }
 

@@ -1,23 +1,18 @@
 //! A shard's task: runs its writes side by side, and sleeps when there is nothing to do.
 
 use super::dispatch::{Dispatch, Exchange, Next};
-use super::scheduler::{Grant, News};
+use super::schedule::{Grant, News};
 use super::sink::Verdict;
 use super::{Key, Outcome, Sink};
 use crate::coalesce::Cell;
-use crate::lock;
-use futures_util::future::{AbortHandle, Abortable, poll_immediate};
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::{collections::BTreeMap, future::poll_fn, panic::AssertUnwindSafe, time::Duration};
+use std::{future::poll_fn, panic::AssertUnwindSafe, time::Duration};
 
 /// Steps before the task yields to others on its thread.
 const STEPS: usize = 4;
-
-/// The means to drop each write that is waiting for its answer, by the write's id.
-type Droppers = Mutex<BTreeMap<u64, AbortHandle>>;
 
 pub(super) struct Shard<K: Key, V, C: Cell<V>> {
     pub(super) dispatch: Arc<Dispatch<K, V, C>>,
@@ -35,7 +30,6 @@ impl<K: Key, V, C: Cell<V>> Drop for Shard<K, V, C> {
 
 impl<K: Key, V, C: Cell<V>> Shard<K, V, C> {
     pub(super) async fn run(self, sink: Arc<impl Sink<K, V>>) {
-        let droppers = Droppers::default();
         let mut writes = FuturesUnordered::new();
         let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
         let mut exchange = Exchange::default();
@@ -49,12 +43,9 @@ impl<K: Key, V, C: Cell<V>> Shard<K, V, C> {
                 }
                 let next = self.dispatch.step(self.number, self.batch, &mut exchange);
                 exchange.news.drain(..).for_each(log);
-                for id in exchange.abandoned.drain(..) {
-                    lock(&droppers).get(&id).into_iter().for_each(AbortHandle::abort);
-                }
                 for grant in exchange.granted.drain(..) {
                     // A turn that ends at once, as one with nothing to send does, allocates nothing.
-                    let turn = turn(&*sink, grant, &droppers);
+                    let turn = turn(&*sink, grant);
                     let mut write = match spare_box.take() {
                         None => Box::pin(turn),
                         Some(mut write) => {
@@ -95,48 +86,25 @@ impl<K: Key, V, C: Cell<V>> Shard<K, V, C> {
 async fn turn<K: Key, V, C: Cell<V>>(
     sink: &impl Sink<K, V>,
     grant: Grant<K, V, C>,
-    droppers: &Droppers,
 ) -> (Grant<K, V, C>, Outcome) {
     let write = async {
-        let key = &grant.claim.slot().tag().key;
-        let mut write = pin!(match grant.claim.value() {
-            Some(value) => sink.write(key, value),
-            None => return Outcome::of(Verdict::AsBefore).without_request(),
-        });
-        if let Some(outcome) = poll_immediate(&mut write).await {
-            return outcome;
+        match grant.claim.value() {
+            Some(value) => sink.write(&grant.claim.slot().tag().key, value).await,
+            None => Outcome::of(Verdict::AsBefore).without_request(),
         }
-        let (dropper, registration) = AbortHandle::new_pair();
-        let _listed = Listed::new(droppers, grant.id, dropper);
-        Abortable::new(write, registration).await.unwrap_or_else(|_| Outcome::abandoned())
     };
     let outcome = AssertUnwindSafe(write).catch_unwind().await;
     (grant, outcome.unwrap_or_else(|_| Outcome::panicked()))
 }
 
-/// A write's entry among the droppers, for as long as this lives.
-struct Listed<'a>(&'a Droppers, u64);
-
-impl<'a> Listed<'a> {
-    fn new(droppers: &'a Droppers, id: u64, dropper: AbortHandle) -> Self {
-        lock(droppers).insert(id, dropper);
-        Self(droppers, id)
-    }
-}
-
-impl Drop for Listed<'_> {
-    fn drop(&mut self) {
-        lock(self.0).remove(&self.1);
-    }
-}
-
 fn log(news: News) {
     match news {
-        News::Outage(group, cause) => {
-            tracing::warn!(%group, %cause, "writes are failing; sending only trials")
+        News::Outage(group, cause, true) => {
+            tracing::warn!(%group, %cause, "writes are failing; retrying only a few")
         }
-        News::WideOutage(cause) => {
-            tracing::warn!(%cause, "writes are failing in many groups; they share their trials")
+        // When a thousand groups fail at once, one warning says it.
+        News::Outage(group, cause, false) => {
+            tracing::info!(%group, %cause, "writes are failing in this group too")
         }
         News::Recovered(group) => tracing::info!(%group, "writes are answered again"),
         News::Paused(group, pause) => {

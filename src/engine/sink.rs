@@ -1,7 +1,7 @@
 //! What the engine writes to, and what a write can come to.
 
 use super::Cause;
-use super::error::CutShort;
+use super::error::Panicked;
 use crate::Level;
 use std::{error::Error, sync::Arc, time::Duration};
 
@@ -10,8 +10,7 @@ pub trait Sink<K, V>: Send + Sync + 'static {
     /// Makes at most one request to store `value`, the key's latest.
     ///
     /// Calls for one key never overlap. The engine sets no deadline, so the sink should. A panic
-    /// counts as a failed attempt. The future is dropped if the engine stops, or if the write
-    /// hangs and [may be abandoned](super::Config::may_abandon_writes).
+    /// counts as a failed attempt. The future is dropped only if the engine stops.
     fn write(&self, key: &K, value: &V) -> impl Future<Output = Outcome> + Send;
 }
 
@@ -22,6 +21,8 @@ pub struct Outcome {
     pub(super) verdict: Verdict,
     pub(super) requested: bool,
     pub(super) again: Option<Level>,
+    pub(super) again_after: Option<Duration>,
+    pub(super) not_before: Duration,
 }
 
 #[derive(Debug)]
@@ -34,34 +35,30 @@ pub(super) enum Verdict {
         cause: Cause,
         stored: bool,
     },
-    Failed(Blame, Cause),
+    Failed(Failure, Cause),
     Deferred(Duration),
 }
 
-/// What a failure says about the other keys.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Blame {
-    /// The destination may be down.
-    Unknown,
-    /// The destination is up.
-    Key,
-    /// The destination asked for this pause.
-    Overload(Duration),
-    Panic,
-    Abandoned,
+pub(super) enum Failure {
+    Plain,
+    Throttled,
+    Panicked,
 }
 
 impl Outcome {
     pub(super) fn of(verdict: Verdict) -> Self {
-        Self { verdict, requested: true, again: None }
+        Self {
+            verdict,
+            requested: true,
+            again: None,
+            again_after: None,
+            not_before: Duration::ZERO,
+        }
     }
 
     pub(super) fn panicked() -> Self {
-        Self::of(Verdict::Failed(Blame::Panic, Arc::new(CutShort::Panicked)))
-    }
-
-    pub(super) fn abandoned() -> Self {
-        Self::of(Verdict::Failed(Blame::Abandoned, Arc::new(CutShort::Abandoned)))
+        Self::of(Verdict::Failed(Failure::Panicked, Arc::new(Panicked)))
     }
 
     /// The value is stored.
@@ -69,7 +66,7 @@ impl Outcome {
         Self::of(Verdict::Stored)
     }
 
-    /// The value will never be accepted. Its tickets fail, and it is not retried.
+    /// The value is not accepted. Its tickets fail, and it is not retried unless you [ask](Self::again_after).
     pub fn refused(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::of(Verdict::Refused(cause.into().into()))
     }
@@ -87,30 +84,35 @@ impl Outcome {
     }
 
     /// The attempt failed. The key is retried for ever with its newest value, after a jittered
-    /// wait that doubles from 0.2 s to 5 s, or up to a minute while many keys keep failing.
+    /// wait that doubles from 0.2 s to 5 s.
     ///
-    /// When four keys of a group fail with no success between, the engine takes it for an outage
-    /// and sends only single trial writes for that group until one succeeds.
+    /// A retry also spends from its group's budget, which successes fill. With none left, a group
+    /// gets a retry every 1 to 2 s, and all such groups together a tenth of the request budget.
     pub fn failed(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self::of(Verdict::Failed(Blame::Unknown, cause.into().into()))
+        Self::of(Verdict::Failed(Failure::Plain, cause.into().into()))
     }
 
-    /// As [`failed`](Self::failed), but the answer shows that the destination is up. However many
-    /// keys fail in this way, it is no outage.
-    pub fn failed_alone(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self::of(Verdict::Failed(Blame::Key, cause.into().into()))
-    }
-
-    /// The destination is overloaded. No key of the group is written for `pause`, and then the
-    /// rate comes back gradually.
+    /// As [`failed`](Self::failed), but the destination is overloaded, and asks for a `pause`.
     ///
-    /// If a write after the pause is throttled too, one new change may go during the next pause,
-    /// to learn whether it is meant for every key. More follow only while those succeed.
-    ///
-    /// Once it is plain that only some keys are throttled, only they wait: when the same key is
-    /// throttled again and no other is, or when others succeed in between.
+    /// After a key's first attempt, the pause holds for its [scope](super::Handle::set_flow) within
+    /// its group, which may then have half as many writes in flight until successes widen that
+    /// again. If one pause follows another, new changes go during it until one is throttled too.
+    /// After a retry, only that key waits.
     pub fn throttled(pause: Duration, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self::of(Verdict::Failed(Blame::Overload(pause), cause.into().into()))
+        Self::of(Verdict::Failed(Failure::Throttled, cause.into().into())).not_before(pause)
+    }
+
+    /// For a failed attempt: the key's retry waits at least this long, up to five minutes.
+    pub fn not_before(mut self, wait: Duration) -> Self {
+        self.not_before = wait;
+        self
+    }
+
+    /// For a value that is stored or refused: the key is [touched](super::Handle::touch) after
+    /// `wait`, unless it has had another turn by then.
+    pub fn again_after(mut self, wait: Duration) -> Self {
+        self.again_after = Some(wait);
+        self
     }
 
     /// The value needs another turn, after `wait` or at the key's next publish or touch. The key

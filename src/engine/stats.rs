@@ -15,34 +15,31 @@ const BOUNDS: [Duration; 17] = {
 };
 
 /// A snapshot of an [`Engine`](super::Engine) or of a [`Group`](super::Group). Counters run from
-/// its start.
+/// its start. An engine's has nothing of its background groups but `dropped`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
     /// Keys registered.
     pub keys: usize,
-    /// Keys waiting for their turn.
+    /// Keys waiting for a first attempt.
     pub waiting: ByLevel<usize>,
-    /// Keys waiting out the backoff after a failure.
+    /// Keys whose last attempt failed, and that wait for a retry.
     pub backing_off: usize,
+    /// Keys whose change [lingers](super::GroupConfig::linger).
+    pub lingering: usize,
+    /// [Background](super::GroupConfig::background) keys that were removed unwritten.
+    pub dropped: u64,
     /// Turns in progress.
     pub in_flight: usize,
     /// The age of the oldest change that is neither stored nor refused.
     pub oldest_unconfirmed: Option<Duration>,
-    /// Whether a group is sending only trial writes, since its writes fail.
+    /// Whether four keys of a group have begun to fail since its last success. It steers nothing.
     pub in_outage: bool,
     /// Attempts in which the sink panicked.
     pub panics: u64,
     /// For each write that was stored, the time from its key's first unconfirmed change. The
     /// clock starts when a shard sees the change.
     pub latency: ByLevel<Histogram>,
-}
-
-impl Stats {
-    pub(super) fn add_counts(&mut self, latency: &ByLevel<Histogram>, panics: u64) {
-        latency.iter().for_each(|(level, histogram)| self.latency.at(level).add(histogram));
-        self.panics += panics;
-    }
 }
 
 /// What a key's latest value is waiting for.
@@ -53,14 +50,18 @@ pub enum Delay {
     InFlight,
     /// Its turn within the budget.
     Budget,
-    /// A place under the cap on writes in flight.
+    /// A place in flight: under a cap, the share of its flow, or the window after a pause.
     MaxInFlight,
     /// The end of its backoff, after a failure.
     Backoff,
     /// The end of a pause that the destination asked for.
     Paused,
-    /// The end of an outage, or its turn as a trial write.
+    /// Its turn among the few retries of a group that has spent its budget for them.
+    RetryBudget,
+    /// The same, in a group that is in an [outage](Stats::in_outage).
     Outage,
+    /// Later changes to share its write, for as long as it may [linger](super::GroupConfig::linger).
+    Linger,
     /// The release of its group, which is [held](super::Group::hold).
     Held,
     /// What the sink [deferred](super::Outcome::deferred) it for.

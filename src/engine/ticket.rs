@@ -6,7 +6,7 @@ use std::{fmt, pin::Pin};
 
 /// Resolves when a published value, or a later one, is stored, or with the reason why not.
 ///
-/// Dropping it changes nothing.
+/// Awaiting it ends a [linger](super::GroupConfig::linger). Dropping it changes nothing.
 pub struct Ticket<K, V, C = ReadBack<V>> {
     slot: Slot<K, V, C>,
     waiter: Waiter,
@@ -23,7 +23,19 @@ impl<K: Key, V: 'static, C: Cell<V>> Future for Ticket<K, V, C> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { slot, waiter } = &mut *self;
-        slot.tag().progress.poll(waiter, context.waker())
+        let poll = slot.tag().progress.poll(waiter, context.waker());
+        if poll.is_pending() {
+            hurry(slot, waiter.version);
+        }
+        poll
+    }
+}
+
+/// Ends the key's lingering, since someone waits for `version`.
+pub(super) fn hurry<K, V, C>(slot: &Slot<K, V, C>, version: Version) {
+    // The ring comes second, so the shard that takes it sees the mark.
+    if slot.tag().mark_awaited(version) {
+        slot.resume();
     }
 }
 

@@ -62,7 +62,7 @@ impl Error {
                 None => Self::Pending(Some(obstacle(cause))),
             },
             engine::Error::Gone(_) => Self::Gone,
-            engine::Error::Removed => Self::Forgotten,
+            engine::Error::Removed | engine::Error::Dropped => Self::Forgotten,
             engine::Error::ShutDown => Self::ShutDown,
             engine::Error::Pending(cause) => Self::Pending(cause.map(obstacle)),
         }

@@ -68,11 +68,6 @@ impl Follower<View> for &mut OwnWatch {
                 std::future::pending::<()>().await;
             }
         }
-        while let left = self.group.pause_left()
-            && !left.is_zero()
-        {
-            tokio::time::sleep(left).await;
-        }
     }
 
     fn list_begins(&mut self) {

@@ -94,11 +94,13 @@ impl Writer {
         config.validate()?;
         let index = Arc::<Index>::default();
         // Only its guard keeps a write that was dropped from landing on top of a later one.
-        let pacing = config.engine.clone().may_abandon_writes(config.pods.options.guard_writes);
+        let pacing = config.engine.clone();
         let engine = Engine::start(Driver(index.clone()), pacing)?;
         let runtime = Runtime::try_current().map_err(|_| ConfigError::NoRuntime)?;
         let node = config.node.clone();
-        let group = engine.add_group(GroupConfig::named(node.as_deref().unwrap_or("feeds")))?;
+        let group = engine.add_group(
+            GroupConfig::named(node.as_deref().unwrap_or("feeds")).without_own_place(),
+        )?;
         let (settings, timeline) = (Arc::new(config.pods.clone()), Arc::new(Timeline::start()));
         let link = Link::new(node, Role::Own, transport, |it| config.api(it), settings, timeline);
         let own = Member::start(link, group, index.clone(), config.watch_timeout, &runtime);

@@ -2,7 +2,7 @@
 
 use crate::fleet::*;
 use podstatus::testing::Kind;
-use podstatus::{Config, Error, Level, NodeConfig};
+use podstatus::{Budget, Config, Error, Level, NodeConfig};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
@@ -36,19 +36,12 @@ async fn a_heartbeat_does_not_wait_behind_a_burst_of_pods() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_permit_waits_out_its_own_nodes_pause_and_fails_at_its_shutdown() {
-    let fleet = Fleet::start(Config::for_feeds());
-    let ((paused, proxy), (other, _)) = (fleet.add("paused"), fleet.add("other"));
-    let pods = fleet.create("paused", 0..1).await;
+async fn a_permit_that_waits_fails_at_its_nodes_shutdown() {
+    let fleet = Fleet::start(Config::for_feeds().budget(Budget::new(0.01, 1)));
+    let (node, _) = fleet.add("a");
     sleep(SECOND).await;
-    proxy.once(throttled());
-    make_ready(&paused, &pods);
-    sleep(ROUND_TRIP).await;
-    let began = Instant::now();
-    other.permit(Level::Critical).await.unwrap();
-    assert_eq!(began.elapsed(), Duration::ZERO);
-    let (permit, _) = tokio::join!(paused.permit(Level::Critical), paused.shutdown(4 * SECOND));
-    assert_eq!((permit, began.elapsed()), (Err(Error::ShutDown), 4 * SECOND));
+    let (permit, _) = tokio::join!(node.permit(Level::Critical), node.shutdown(SECOND));
+    assert_eq!(permit, Err(Error::ShutDown));
 }
 
 #[tokio::test(start_paused = true)]

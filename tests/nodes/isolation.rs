@@ -2,7 +2,7 @@
 
 use crate::fleet::*;
 use podstatus::testing::{Fault, Sent};
-use podstatus::{Budget, Config, Error, Obstacle};
+use podstatus::{Config, Error, Obstacle};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
@@ -51,8 +51,8 @@ async fn new_credentials_end_a_nodes_wait_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_server_that_is_down_gets_one_trickle_of_writes_from_all_nodes() {
-    let fleet = Fleet::start(Config::for_feeds().budget(Budget::new(500.0, 1000)));
+async fn a_server_that_is_down_gets_a_tenth_of_the_budget_from_all_nodes() {
+    let fleet = Fleet::start(Config::for_feeds());
     let mut nodes = Vec::new();
     for name in (0..50).map(|number| format!("n{number}")) {
         nodes.push((fleet.add(&name), fleet.create(&name, 0..5).await));
@@ -66,9 +66,10 @@ async fn a_server_that_is_down_gets_one_trickle_of_writes_from_all_nodes() {
     nodes.iter().for_each(|((_, proxy), _)| proxy.clear_log());
     sleep(60 * SECOND).await;
     let writes = nodes.iter().flat_map(|((_, proxy), _)| proxy.log()).filter(Sent::is_write);
-    assert!(writes.count() <= 60);
+    assert!(writes.count() <= 50 * 60 / 10);
 
     nodes.iter().for_each(|((_, proxy), _)| proxy.heal());
-    sleep(3 * SECOND).await;
+    // Three seconds, and as many for 250 writes at this budget.
+    sleep(6 * SECOND).await;
     assert_eq!(fleet.writer.stats().oldest_unconfirmed, None);
 }

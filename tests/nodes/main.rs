@@ -5,4 +5,6 @@ mod events;
 mod fleet;
 mod isolation;
 mod membership;
+mod overload;
 mod rejoining;
+mod shapes;

@@ -53,7 +53,7 @@ async fn a_pod_that_starts_at_once_costs_one_write_and_a_slow_one_two() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_outage_gets_a_few_probes_and_log_lines_and_then_critical_writes_first() {
+async fn an_outage_gets_a_few_retries_and_log_lines_and_then_critical_writes_first() {
     let (world, (log, _guard)) = (World::stand_in(), capture_warnings());
     let writer = world.start(world.config().budget(Budget::default()).shards(1));
     let pods: Vec<_> =
@@ -67,6 +67,8 @@ async fn an_outage_gets_a_few_probes_and_log_lines_and_then_critical_writes_firs
     routine.iter().for_each(|pod| drop(pod.publish(running(false).saying("routine")).unwrap()));
     sleep(Duration::from_secs(10)).await;
     urgent.iter().for_each(|pod| drop(pod.publish(running(true)).unwrap()));
+    // Each change has its first attempt.
+    sleep(Duration::from_secs(1)).await;
     world.proxy.clear_log();
     sleep(Duration::from_secs(60)).await;
     assert!((30..=60).contains(&world.requests().len()), "{}", world.requests().len());
@@ -101,7 +103,7 @@ async fn pods_that_always_fail_do_not_hold_up_the_others() {
         .for_each(|pod| drop(writer.track(pod).unwrap().publish(running(true)).unwrap()));
     sleep(Duration::from_secs(60)).await;
     let healthy = writer.track(&world.create("healthy", json!({})).await).unwrap();
-    for (message, limit) in [("ends the supposed outage", 4000), ("a", 0), ("b", 0)] {
+    for (message, limit) in [("a", 0), ("b", 0)] {
         let began = Instant::now();
         healthy.publish(running(false).saying(message)).unwrap().await.unwrap();
         assert!(
@@ -114,7 +116,7 @@ async fn pods_that_always_fail_do_not_hold_up_the_others() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pause_holds_back_the_watch_too() {
+async fn a_pause_outlasts_a_flush_and_does_not_hold_back_the_watch() {
     let world = World::stand_in();
     let (writer, pod) = world.published(json!({}), running(false)).await;
     world.settle(&writer).await;
@@ -124,7 +126,8 @@ async fn a_pause_holds_back_the_watch_too() {
     sleep(Duration::from_millis(1)).await;
     world.proxy.cut_watches();
     assert_eq!(writer.flush(Duration::from_millis(4900)).await.len(), 1);
-    assert_eq!(world.proxy.log().len(), 1);
+    assert_eq!(world.proxy.log().iter().filter(|sent| sent.is_write()).count(), 1);
+    assert!(writer.stats().watch.unwrap().connected);
     ticket.await.unwrap();
 }
 

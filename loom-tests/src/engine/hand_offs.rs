@@ -1,7 +1,7 @@
 //! No wake-up, place or token is lost between publishers, shards and permits.
 
 use super::permit::Permit;
-use super::scheduler::GroupId;
+use super::schedule::GroupId;
 use super::shards::{Engine, Shard, Woken, finish};
 use super::{Budget, Config};
 use crate::coalesce::Level;

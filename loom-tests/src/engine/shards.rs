@@ -4,7 +4,7 @@
 //! only the shards that were woken, so work that is left then shows a lost wake-up.
 
 use super::dispatch::{Dispatch, Exchange, Next};
-use super::scheduler::GroupId;
+use super::schedule::GroupId;
 use super::{Budget, Config, Outcome, Slot};
 use crate::coalesce::{Level, Placement, ReadBack};
 use loom::{cell::UnsafeCell, thread, thread::JoinHandle};

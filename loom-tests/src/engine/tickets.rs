@@ -1,7 +1,7 @@
 //! No ticket is left waiting, whatever ends its wait and whenever it begins.
 
 use super::dispatch::Dispatch;
-use super::scheduler::GroupId;
+use super::schedule::GroupId;
 use super::shards::{Cell, Engine, KeySlot, Shard, Woken};
 use super::{Error, Ticket};
 use crate::coalesce::{Level, Placement};

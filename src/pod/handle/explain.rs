@@ -62,7 +62,9 @@ fn awaited(delay: Delay) -> &'static str {
         Delay::MaxInFlight => "a place in flight",
         Delay::Backoff => "its backoff",
         Delay::Paused => "the end of a pause",
-        Delay::Outage => "the end of an outage",
+        Delay::RetryBudget => "its turn among its node's few retries",
+        Delay::Outage => "its turn among the few retries of an outage",
+        Delay::Linger => "later changes to share its write",
         Delay::Held => "the first list",
         Delay::Deferred => "the watch, a mirror or a first status",
     }

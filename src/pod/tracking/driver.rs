@@ -55,9 +55,11 @@ impl Driver {
             Conclusion::Failed(obstacle @ Obstacle::Throttled { retry_after }) => {
                 Outcome::throttled(retry_after, obstacle)
             }
-            Conclusion::Failed(obstacle) => Outcome::failed(obstacle),
-            Conclusion::FailedAlone(obstacle) => Outcome::failed_alone(obstacle),
-            Conclusion::Denied(obstacle, _wait) => Outcome::failed_alone(obstacle),
+            Conclusion::Denied(obstacle, wait) => Outcome::failed(obstacle).not_before(wait),
+            Conclusion::Failed(obstacle) | Conclusion::FailedAlone(obstacle) => {
+                let wait = obstacle.retry_after().unwrap_or_default();
+                Outcome::failed(obstacle).not_before(wait)
+            }
             Conclusion::Gone => {
                 self.0.retire(pod, Removal::Gone);
                 Outcome::gone(Error::Gone)

@@ -200,11 +200,13 @@ fn admit(tables: &mut Tables, slot: &PodSlot) {
 
 /// Gives the pod its first turn, in which it is acknowledged if nothing is published.
 fn announce(slot: PodSlot, pod: &Pod) -> Result<PodSlot, Error> {
-    // A webhook selects pods by namespace or by label.
-    let labels = pod.metadata.labels.iter().flatten();
-    let shared: Vec<_> =
+    // A fault tends to hit a workload whole. A pod that has none is known by its labels.
+    let mut owners = pod.metadata.owner_references.iter().flatten();
+    let owner = owners.find(|owner| owner.controller == Some(true)).map(|owner| &owner.uid);
+    let labels = pod.metadata.labels.iter().flatten().filter(|_| owner.is_none());
+    let labels: Vec<_> =
         labels.filter(|(name, _)| !PER_POD_LABELS.contains(&name.as_str())).collect();
-    slot.set_traits(&slot.pod().identity.id.namespace, shared);
+    slot.set_flow(&slot.pod().identity.id.namespace, (owner, labels));
     slot.change(|current| Ok((current.clone(), Level::Normal))).map_err(Error::from_engine)?;
     review(&slot);
     Ok(slot)

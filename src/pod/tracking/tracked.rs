@@ -138,7 +138,8 @@ impl Tracked {
 /// Queues the pod if what the server now holds calls for a turn. The caller holds no lock.
 pub(crate) fn review(slot: &PodSlot) {
     let pod = slot.pod();
-    if pod.known.load().view.as_ref().is_some_and(|view| view.deleting) {
+    // A static pod outlives its mirror.
+    if !pod.identity.is_static && pod.known.load().view.as_ref().is_some_and(|view| view.deleting) {
         slot.mark_ending();
     }
     let due = |kept: &Kept| pod.due_level(&pod.inputs(&kept.unpack(), kept));

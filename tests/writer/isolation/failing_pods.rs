@@ -113,7 +113,9 @@ async fn pods_get_429() {
 
 #[tokio::test(start_paused = true)]
 async fn pods_hang() {
-    check_each_moment(Trouble::Hang, &CROWDS).await;
+    // The pods of `default` are one flow, which may have all its places taken.
+    let [few, other, many] = CROWDS;
+    check_each_moment(Trouble::Hang, &[few, other, (many.0, REQUEST_TIMEOUT)]).await;
 }
 
 /// So the healthy pod's change is never the newest.
@@ -132,7 +134,8 @@ async fn failing_pods_keep_changing() {
             longest = longest.max(wait_for([pod.publish(running(true)).unwrap()]).await);
         }
         changes.abort();
-        bounds.at_most(format!("{trouble:?}, 80 pods that change each second"), longest, WAIT);
+        let limit = if trouble == Trouble::Hang { REQUEST_TIMEOUT } else { WAIT };
+        bounds.at_most(format!("{trouble:?}, 80 pods that change each second"), longest, limit);
     }
     bounds.check();
 }

@@ -9,7 +9,6 @@ use tokio::time::{Instant, sleep};
 const TRICKLE_A_MINUTE: usize = 120;
 /// The longest gap between probes, and the round trips of a probe and of a write.
 const RECOVERY: Duration = millis(2500);
-const REQUEST_TIMEOUT: Duration = seconds(15);
 
 #[derive(Clone, Copy, Debug)]
 struct Outage {
@@ -70,7 +69,9 @@ async fn measure(outage: Outage, bounds: &mut Bounds) {
     until(async || pods.iter().any(|pod| pod.confirmed().is_ok())).await;
     bounds.at_most("until the first is stored", healed.elapsed(), allowed);
     wait_for(tickets).await;
-    let all_allowed = allowed + budget_time(outage.pods);
+    // No write is dropped before its timeout, which is the long one for a pod that hung before.
+    let hanging = if outage.trouble == Trouble::Hang { LONGEST_REQUEST } else { allowed };
+    let all_allowed = hanging + budget_time(outage.pods);
     bounds.at_most("until all are stored", healed.elapsed(), all_allowed);
 }
 

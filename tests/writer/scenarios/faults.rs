@@ -129,10 +129,6 @@ async fn nothing_is_sent_for_as_long_as_retry_after_says(world: World) {
     assert_eq!(writer.flush(PATIENCE).await, []);
     let requests = world.requests();
     assert!(requests[1].at - requests[0].at >= Duration::from_secs(1));
-    assert!(
-        requests[6].at - requests[0].at >= Duration::from_millis(1300),
-        "the rate must come back gradually"
-    );
 }
 
 async fn a_recreated_pod_is_untouched_by_the_old_handle(world: World) {

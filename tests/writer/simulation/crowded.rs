@@ -96,7 +96,9 @@ impl CrowdedNode {
         self.node.spoil(trouble, move |sent| sent.is_write() && failing.contains(&sent.pod));
         let tickets: Vec<_> = crowd.iter().map(flip).collect();
         let case = format!("{trouble:?} for {} pods", crowd.len());
-        self.time_each(subjects, &case, WAIT_BESIDE_TROUBLE, [100, 1500, 30_000], rng).await;
+        // The pods of a namespace are one flow, which may have all its places taken.
+        let limit = if trouble == Trouble::Hang { REQUEST_TIMEOUT } else { WAIT_BESIDE_TROUBLE };
+        self.time_each(subjects, &case, limit, [100, 1500, 30_000], rng).await;
         self.node.world.proxy.heal();
         let limit = LONGEST_REQUEST + LONGEST_BACKOFF + budget_time(crowd.len());
         self.bounds.at_most(format!("catching up after {case}"), wait_for(tickets).await, limit);

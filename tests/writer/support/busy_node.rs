@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 pub(crate) const ROUND_TRIP: Duration = millis(50);
+pub(crate) const REQUEST_TIMEOUT: Duration = seconds(15);
 /// For how long a write that hangs is awaited, if the pod's write before it hung too.
 pub(crate) const LONGEST_REQUEST: Duration = seconds(45);
 pub(crate) const LONGEST_BACKOFF: Duration = seconds(60);

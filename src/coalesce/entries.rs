@@ -1,0 +1,84 @@
+//! All slots of one consumer, and the bell that they ring. It leaves their order to its user.
+
+use super::bell::Bell;
+use super::entry::Entry;
+use super::table::Table;
+use super::{Cell, Level, Placement, Slot};
+
+pub(crate) struct Entries<V, T, C> {
+    bell: Bell,
+    table: Table<Entry<V, T, C>>,
+}
+
+impl<V, T, C: Cell<V>> Entries<V, T, C> {
+    /// Producers call `wake` while the consumer is [parked](Self::park).
+    pub(crate) fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { bell: Bell::new(Box::new(wake)), table: Table::new() }
+    }
+
+    /// `section` is the user's own number for where the slot waits.
+    pub(crate) fn insert(&mut self, section: u32, tag: T, at: Placement) -> Slot<V, T, C> {
+        let make = |page, index| Entry::new(Slot::new(tag, page, index), section, at);
+        self.table.insert(&self.bell, make).slot.clone()
+    }
+
+    /// Closes the slot at `index`, which is not filed.
+    pub(crate) fn remove(&mut self, index: u32) {
+        if let Some(entry) = self.table.remove(index) {
+            entry.slot.close();
+        }
+    }
+
+    /// Clears the bell, and visits each entry that was rung, with the highest level rung.
+    pub(crate) fn take_rung(&mut self, visit: impl FnMut(&mut Entry<V, T, C>, Option<Level>)) {
+        self.table.take_rung(&mut self.bell, visit);
+    }
+
+    /// Returns false if there is a ring to take first.
+    pub(crate) fn park(&mut self) -> bool {
+        self.bell.park()
+    }
+
+    pub(crate) fn unpark(&mut self) {
+        self.bell.unpark();
+    }
+}
+
+impl<V, T, C> Entries<V, T, C> {
+    pub(crate) fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Entry<V, T, C>> {
+        self.table.iter()
+    }
+
+    #[inline]
+    pub(crate) fn at(&self, index: u32) -> Option<&Entry<V, T, C>> {
+        self.table.get(index)
+    }
+
+    #[inline]
+    pub(crate) fn at_mut(&mut self, index: u32) -> Option<&mut Entry<V, T, C>> {
+        self.table.get_mut(index)
+    }
+
+    /// `None` if the slot is not one of these: an index is reused, and means nothing elsewhere.
+    #[inline]
+    pub(crate) fn of(&self, slot: &Slot<V, T, C>) -> Option<&Entry<V, T, C>> {
+        self.at(slot.index()).filter(|entry| entry.slot.id() == slot.id())
+    }
+
+    #[inline]
+    pub(crate) fn of_mut(&mut self, slot: &Slot<V, T, C>) -> Option<&mut Entry<V, T, C>> {
+        self.at_mut(slot.index()).filter(|entry| entry.slot.id() == slot.id())
+    }
+}
+
+impl<V, T, C> Drop for Entries<V, T, C> {
+    fn drop(&mut self) {
+        for entry in self.table.iter() {
+            entry.slot.close();
+        }
+    }
+}

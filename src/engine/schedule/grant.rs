@@ -1,0 +1,260 @@
+//! Chooses the next grant: first the kind of work, then the group, and then its key.
+
+use super::group::Attempt;
+use super::order::{Head, Order};
+use super::places::{Admission, Place};
+use super::rotation::Standing;
+use super::shares::Work;
+use super::window::Sent;
+use super::{Branch, PermitId, Scheduler};
+use crate::coalesce::{Cell, FAIR_SHARE, Lane, Level, micros};
+use crate::engine::Claim;
+use std::time::Duration;
+
+const FOREGROUND: usize = 0;
+const BACKGROUND: usize = 1;
+
+/// What the scheduler's caller is to do.
+pub(in crate::engine) enum Action<K, V, C: Cell<V>> {
+    Write(Grant<K, V, C>),
+    /// Let this permit go.
+    Permit(PermitId),
+    /// Nothing, until a publish, the end of a write or this time.
+    Wait(Option<Duration>),
+}
+
+/// The right to make one request for a key. It holds a token and a place until it is settled.
+pub(in crate::engine) struct Grant<K, V, C: Cell<V>> {
+    pub(in crate::engine) claim: Claim<K, V, C>,
+    pub(super) sent: Sent,
+    pub(super) place: Place,
+}
+
+/// The earliest time that something waits for.
+struct Alarm {
+    now: Duration,
+    at: Option<Duration>,
+}
+
+impl Alarm {
+    fn is_past(&mut self, time: Duration) -> bool {
+        self.at = self.at.into_iter().chain((self.now < time).then_some(time)).min();
+        time <= self.now
+    }
+}
+
+impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
+    /// The next thing to do for what was collected.
+    #[inline]
+    pub(in crate::engine) fn next(&mut self, now: Duration) -> Action<K, V, C> {
+        match self.next_of_lone_flow(now) {
+            Some(grant) => Action::Write(grant),
+            None => self.next_of_all(now),
+        }
+    }
+
+    /// A short cut to the same grant, for when one healthy flow has the only work.
+    #[inline]
+    fn next_of_lone_flow(&mut self, now: Duration) -> Option<Grant<K, V, C>> {
+        let number = self.tree.lone_flow()?;
+        let (flow, group) = (&self.tree.flows[number as usize], self.tree.group_of(number));
+        let waiting = flow.waiting.as_ref().filter(|waiting| waiting.retries.is_empty())?;
+        let is_plain = !flow.record.is_failing
+            && !group.is_held
+            && group.tier() == FOREGROUND
+            && self.tree.scopes[flow.scope as usize].window.is_none()
+            && self.permits.levels().next().is_none()
+            && self.bucket.time_with_one(now) <= now;
+        let (lane, rank) =
+            group.turns.choose(|pick| waiting.first.head(pick).filter(|_| is_plain))?;
+        if !Admission::new(&self.tree, group, false).admits(number)
+            || self.rerank(lane, rank.index(), now)
+        {
+            return None;
+        }
+        self.shares.granted(Work::First(lane.level()), std::iter::empty());
+        self.grant_first(number, lane, rank.index(), now)
+    }
+
+    fn next_of_all(&mut self, now: Duration) -> Action<K, V, C> {
+        // Publishers could keep moving the keys, so they get as many passes as there are keys.
+        let mut reranks = self.entries.len();
+        loop {
+            self.tree.refresh(now);
+            self.recall_groups();
+            let timers = [self.waits.next_deadline(), self.reviews.next_deadline()];
+            let mut alarm = Alarm { now, at: timers.into_iter().flatten().min() };
+            let (first, retry) = self.offers(FOREGROUND, &mut alarm);
+            let keys = [first.map(Work::First), retry.map(|_| Work::Retry)];
+            let permits = self.permits.levels().map(Work::Permit);
+            let mut waiting = [None; 5];
+            waiting
+                .iter_mut()
+                .zip(permits.chain(keys.into_iter().flatten()))
+                .for_each(|(at, work)| *at = Some(work));
+            let waiting = || waiting.into_iter().flatten();
+
+            let work = self.shares.choose(waiting());
+            let action = match work {
+                Some(_) if !alarm.is_past(self.bucket.time_with_one(now)) => {
+                    return Action::Wait(alarm.at);
+                }
+                Some(Work::Permit(level)) => self.grant_permit(level, now).map(Action::Permit),
+                Some(work) => {
+                    let attempt = retry.filter(|_| work == Work::Retry).unwrap_or(Attempt::First);
+                    self.serve(FOREGROUND, attempt, &mut reranks, now).map(Action::Write)
+                }
+                None => {
+                    let (first, retry) = self.offers(BACKGROUND, &mut alarm);
+                    // Only a token that the bucket is about to spill is one that nobody else wants.
+                    let attempt = first.map(|_| Attempt::First).or(retry);
+                    match attempt.filter(|_| alarm.is_past(self.bucket.time_when_full(now))) {
+                        Some(attempt) => self.serve(BACKGROUND, attempt, &mut reranks, now),
+                        None => return Action::Wait(alarm.at),
+                    }
+                    .map(Action::Write)
+                }
+            };
+            if let Some(action) = action {
+                work.into_iter().for_each(|work| self.shares.granted(work, waiting()));
+                return action;
+            }
+        }
+    }
+
+    /// Brings back groups that were set aside for a place, now that there is one.
+    fn recall_groups(&mut self) {
+        for tier in &mut self.tree.tiers {
+            for (attempt, rotation) in tier.rotations.iter_mut().enumerate() {
+                for bid in rotation.reopened(|limit| tier.pool.allows(limit)) {
+                    let standing = &mut self.tree.groups[bid.group as usize].standings[attempt];
+                    rotation.set(standing, Standing::Ready(bid));
+                }
+            }
+        }
+    }
+
+    /// The highest level among a tier's first attempts, and the kind of retry that it would make.
+    fn offers(&self, tier: usize, alarm: &mut Alarm) -> (Option<Level>, Option<Attempt>) {
+        let tier = &self.tree.tiers[tier];
+        let [first, retry, trickle] = tier.rotations.each_ref().map(|all| all.most_urgent());
+        let may_trickle = trickle.is_some() && alarm.is_past(tier.trickle.opens_at());
+        let retry = match may_trickle && (tier.is_trickle_next || retry.is_none()) {
+            true => Some(Attempt::Trickle),
+            false => retry.map(|_| Attempt::Retry),
+        };
+        (first.map(|bid| Head::level_of(bid.urgency)), retry)
+    }
+
+    /// Grants a write to the next group in a rotation. Returns `None` if it changed the order
+    /// instead.
+    fn serve(
+        &mut self,
+        tier: usize,
+        attempt: Attempt,
+        reranks: &mut usize,
+        now: Duration,
+    ) -> Option<Grant<K, V, C>> {
+        let number = self.tree.tiers[tier].rotations[attempt as usize].next()?;
+        let group = &self.tree.groups[number as usize];
+        let mut admission = Admission::new(&self.tree, group, attempt != Attempt::First);
+        let mut first = |order| admission.first(order, now).map(|found| (found.0.lane, found));
+        let found = match attempt {
+            Attempt::First => group.turns.choose(|pick| first(Order::of(pick))),
+            Attempt::Retry if group.retry_turn + 1 < FAIR_SHARE => first(Order::UrgentRetry),
+            Attempt::Retry | Attempt::Trickle => first(Order::LikelyRetry),
+        };
+        let Some((lane, (head, flow))) = found else {
+            let closed = admission.closed;
+            let standing = &mut self.tree.groups[number as usize].standings[attempt as usize];
+            if let Standing::Ready(bid) = *standing {
+                let rotation = &mut self.tree.tiers[tier].rotations[attempt as usize];
+                rotation.set(standing, Standing::Aside(bid, closed));
+            }
+            return None;
+        };
+        if attempt != Attempt::First {
+            return self.grant_retry(flow, head.key(), attempt, now);
+        }
+        if *reranks > 0 && self.rerank(lane, head.key(), now) {
+            *reranks -= 1;
+            return None;
+        }
+        self.grant_first(flow, lane, head.key(), now)
+    }
+
+    /// A publish to a waiting key rings no bell, so its effect on the key's rank is found only when
+    /// the key is next. Returns whether the key moved.
+    #[inline]
+    fn rerank(&mut self, lane: Lane, key: u32, now: Duration) -> bool {
+        lane == Lane::Critical
+            && self.entries.at_mut(key).is_some_and(|entry| {
+                entry.rerank(&mut self.tree.waiting_mut(entry.section).first, micros(now))
+            })
+    }
+
+    #[inline]
+    fn grant_first(
+        &mut self,
+        flow: u32,
+        lane: Lane,
+        key: u32,
+        now: Duration,
+    ) -> Option<Grant<K, V, C>> {
+        let entry = self.entries.at_mut(key)?;
+        entry.unfile(&mut self.tree.waiting_mut(flow).first);
+        let claim = entry.claim(lane.level(), micros(now));
+        let group = self.tree.flows[flow as usize].group;
+        self.tree.groups[group as usize].turns.served(lane);
+        Some(self.grant(claim, flow, Attempt::First, now))
+    }
+
+    fn grant_retry(
+        &mut self,
+        flow: u32,
+        key: u32,
+        attempt: Attempt,
+        now: Duration,
+    ) -> Option<Grant<K, V, C>> {
+        self.unfile(key);
+        let number = self.tree.flows[flow as usize].group;
+        let earlier = self.failed.get_mut(&(number, key))?.claim.take()?;
+        let claim = self.entries.at_mut(key)?.renew(earlier, micros(now));
+
+        let group = &mut self.tree.groups[number as usize];
+        let tier = &mut self.tree.tiers[group.tier()];
+        group.retry_turn = (group.retry_turn + 1) % FAIR_SHARE;
+        group.retry_budget.spend(now, &mut self.random);
+        tier.is_trickle_next = attempt == Attempt::Retry;
+        if attempt == Attempt::Trickle {
+            tier.trickle.spend(self.bucket.token_gap(), now);
+            self.reviews.set(Branch::Group(number), group.retry_budget.next_trickle(), ());
+        }
+        let grant = self.grant(claim, flow, attempt, now);
+        self.tree.flow_mut(flow).record.last_retry = grant.sent.id;
+        Some(grant)
+    }
+
+    #[inline]
+    fn grant(
+        &mut self,
+        claim: Claim<K, V, C>,
+        flow: u32,
+        attempt: Attempt,
+        now: Duration,
+    ) -> Grant<K, V, C> {
+        let (id, is_retry) = (self.next_id(), attempt != Attempt::First);
+        self.bucket.take(now);
+        let group = &mut self.tree.groups[self.tree.flows[flow as usize].group as usize];
+        group.last_served[usize::from(is_retry)] = id;
+        self.tree.tiers[group.tier()].rotations[attempt as usize].served();
+        Grant { claim, sent: Sent { id, began: now }, place: self.tree.take_place(flow, is_retry) }
+    }
+
+    fn grant_permit(&mut self, level: Level, now: Duration) -> Option<PermitId> {
+        let id = self.permits.next(level)?;
+        self.permits.remove(id, &mut self.tree.groups[id.group as usize].permit_rounds);
+        self.bucket.take(now);
+        Some(id)
+    }
+}

@@ -1,0 +1,140 @@
+//! Retry budgets, as in Finagle and tower: retries are paid for by successes, so that a
+//! destination in trouble never gets more load for it.
+//!
+//! Each group has a [`RetryBudget`]. Once that is spent the group gets a trickle, by which it finds
+//! out that the trouble is over, and all such groups share one [`Trickle`].
+
+use fastrand::Rng;
+use std::time::Duration;
+
+/// What a group starts with, and what successful first attempts fill it up to.
+const RESERVE: f32 = 4.0;
+/// What a retry earns by succeeding. It is over one, so that a backlog drains ever faster.
+const EARNED: f32 = 2.0;
+/// So that one long recovery does not pay for a storm in the next outage.
+const MOST_SAVED: f32 = 32.0;
+/// Retries that earned nothing are one in this many of a group's successes, or of the budget.
+const ONE_IN: u32 = 10;
+/// A group with no budget waits from this long to twice as long between retries.
+const TRICKLE_GAP: Duration = Duration::from_secs(1);
+
+pub(super) struct RetryBudget {
+    tokens: f32,
+    next_trickle: Duration,
+}
+
+impl Default for RetryBudget {
+    fn default() -> Self {
+        Self { tokens: RESERVE, next_trickle: Duration::ZERO }
+    }
+}
+
+impl RetryBudget {
+    pub(super) fn is_spent(&self) -> bool {
+        self.tokens < 1.0
+    }
+
+    /// The earliest time for a retry while it is spent.
+    pub(super) fn next_trickle(&self) -> Duration {
+        self.next_trickle
+    }
+
+    pub(super) fn spend(&mut self, now: Duration, random: &mut Rng) {
+        if self.is_spent() {
+            self.next_trickle = now + TRICKLE_GAP.mul_f32(1.0 + random.f32());
+        } else {
+            self.tokens -= 1.0;
+        }
+    }
+
+    /// For a retry that made no request.
+    pub(super) fn refund(&mut self) {
+        self.tokens = (self.tokens + 1.0).min(MOST_SAVED);
+    }
+
+    /// Allows one retry at once, since the cause of the failures may be over.
+    pub(super) fn allow_one(&mut self) {
+        self.tokens = self.tokens.max(1.0);
+    }
+
+    pub(super) fn retry_succeeded(&mut self) {
+        self.tokens = (self.tokens + EARNED).min(MOST_SAVED);
+    }
+
+    #[inline]
+    pub(super) fn first_attempt_succeeded(&mut self) {
+        if self.tokens < RESERVE {
+            self.tokens += 1.0 / ONE_IN as f32;
+        }
+    }
+}
+
+/// The pace of the retries of all groups that have no budget left.
+#[derive(Default)]
+pub(super) struct Trickle {
+    /// One group's recovery suggests that others have recovered too.
+    earned: f32,
+    next: Duration,
+}
+
+impl Trickle {
+    pub(super) fn opens_at(&self) -> Duration {
+        if self.earned >= 1.0 { Duration::ZERO } else { self.next }
+    }
+
+    /// `token_gap` is the time that the request budget takes to allow one more request.
+    pub(super) fn spend(&mut self, token_gap: Duration, now: Duration) {
+        self.earned = (self.earned - 1.0).max(0.0);
+        self.next = now + token_gap * ONE_IN;
+    }
+
+    pub(super) fn retry_succeeded(&mut self) {
+        self.earned = (self.earned + EARNED).min(MOST_SAVED);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn spend_all(budget: &mut RetryBudget) -> usize {
+        let mut random = Rng::with_seed(1);
+        std::iter::from_fn(|| (!budget.is_spent()).then(|| budget.spend(SECOND, &mut random)))
+            .count()
+    }
+
+    #[test]
+    fn a_group_has_four_retries_and_then_one_in_one_to_two_seconds() {
+        let mut budget = RetryBudget::default();
+        assert_eq!((spend_all(&mut budget), budget.next_trickle()), (4, Duration::ZERO));
+        budget.spend(SECOND, &mut Rng::with_seed(1));
+        assert!((2 * SECOND..=3 * SECOND).contains(&budget.next_trickle()));
+    }
+
+    #[test]
+    fn successes_earn_retries_up_to_a_limit() {
+        let earned = |count, succeed: fn(&mut RetryBudget)| {
+            let mut budget = RetryBudget::default();
+            spend_all(&mut budget);
+            (0..count).for_each(|_| succeed(&mut budget));
+            spend_all(&mut budget)
+        };
+        assert_eq!([3, 1000].map(|count| earned(count, RetryBudget::retry_succeeded)), [6, 32]);
+        let first = RetryBudget::first_attempt_succeeded;
+        assert_eq!([9, 25, 1000].map(|count| earned(count, first)), [0, 2, 4]);
+    }
+
+    #[test]
+    fn the_shared_trickle_is_a_tenth_of_the_budget_and_what_successes_earned() {
+        let mut trickle = Trickle::default();
+        trickle.retry_succeeded();
+        let times = [(); 3].map(|()| {
+            let time = trickle.opens_at();
+            trickle.spend(SECOND / 50, time);
+            time
+        });
+        assert_eq!(times, [Duration::ZERO, Duration::ZERO, SECOND / 5]);
+    }
+}

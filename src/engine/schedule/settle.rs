@@ -1,0 +1,181 @@
+//! Tells the rules what came of a write, and ends or keeps its claim.
+
+use super::order::Heads;
+use super::places::Place;
+use super::window::{Sent, Signal, Window, bounded};
+use super::{Failed, Grant, Scheduler, Wait};
+use crate::coalesce::Cell;
+use crate::engine::sink::{Failure, Verdict};
+use crate::engine::{Cause, Claim, Outcome, backoff};
+use std::{sync::Arc, time::Duration};
+
+/// A key's wait after a failure doubles up to this.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// A closed slot takes no touch, so one that is deferred is looked at this often.
+const CLOSED_SLOT_POLL: Duration = Duration::from_millis(100);
+/// A group is reported as in an outage once this many keys fail with no success between.
+pub(super) const OUTAGE_KEYS: u32 = 4;
+
+/// A change in a group's health, for the log. The first field is the group's name.
+pub(in crate::engine) enum News {
+    /// The flag says that no other group is in an outage.
+    Outage(Arc<str>, Cause, bool),
+    Recovered(Arc<str>),
+    Paused(Arc<str>, Duration),
+}
+
+impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
+    #[inline]
+    pub(in crate::engine) fn settle(
+        &mut self,
+        Grant { claim, sent, place }: Grant<K, V, C>,
+        outcome: &Outcome,
+        now: Duration,
+        news: &mut Vec<News>,
+    ) {
+        let group = self.tree.flows[place.flow as usize].group;
+        let is_registered = self.contains(claim.slot());
+        match (&outcome.verdict, outcome.requested) {
+            (verdict, false) => self.refund(&claim, place, verdict),
+            (Verdict::Failed(failure, _), true) => {
+                self.tree.flow_mut(place.flow).record.is_failing = true;
+                // A retry was likely to be throttled again, so that says nothing of the other keys.
+                if *failure == Failure::Throttled && !place.is_retry {
+                    self.slow_down(place.flow, sent, bounded(outcome.not_before), now, news);
+                }
+            }
+            // The key has more to do, so it is too early to say.
+            (Verdict::Deferred(_), true) => {}
+            (_, true) => self.reward(place, sent, news),
+        }
+        self.tree.free_place(place);
+
+        match &outcome.verdict {
+            _ if !is_registered => claim.complete(),
+            Verdict::Failed(..) => self.back_off(claim, group, outcome, now, news),
+            Verdict::Deferred(wait) => self.defer(claim, *wait, now),
+            _ => self.complete(claim, group, outcome, now),
+        }
+    }
+
+    /// Gives back what a turn with no request had taken.
+    fn refund(&mut self, claim: &Claim<K, V, C>, place: Place, verdict: &Verdict) {
+        self.bucket.add(1.0);
+        self.entries.of_mut(claim.slot()).into_iter().for_each(|entry| entry.refund(claim));
+        // A deferred key comes back as a first attempt, which this retry has paid for.
+        if place.is_retry && !matches!(verdict, Verdict::Deferred(_)) {
+            let group = self.tree.flows[place.flow as usize].group;
+            self.tree.group_mut(group).retry_budget.refund();
+        }
+    }
+
+    #[inline]
+    fn reward(&mut self, place: Place, sent: Sent, news: &mut Vec<News>) {
+        let flow = &mut self.tree.flows[place.flow as usize];
+        let group = &mut self.tree.groups[flow.group as usize];
+        flow.record.is_failing = false;
+        if let Some(window) = &mut self.tree.scopes[flow.scope as usize].window {
+            window.succeeded(sent);
+        }
+        if place.is_retry {
+            group.retry_budget.retry_succeeded();
+            self.tree.tiers[group.tier()].trickle.retry_succeeded();
+        } else {
+            group.retry_budget.first_attempt_succeeded();
+        }
+        if std::mem::take(&mut group.newly_failing) >= OUTAGE_KEYS {
+            self.groups_in_outage -= 1;
+            news.push(News::Recovered(group.config.name.clone()));
+        }
+    }
+
+    fn slow_down(
+        &mut self,
+        flow: u32,
+        write: Sent,
+        pause: Duration,
+        now: Duration,
+        news: &mut Vec<News>,
+    ) {
+        let name = self.tree.group_of(flow).config.name.clone();
+        let number = self.tree.flows[flow as usize].scope;
+        let scope = self.tree.scope_mut(number);
+        let signal = Signal { write, pause, in_flight: scope.in_flight, latest_id: self.last_id };
+        if scope.window.replace(Window::cut(scope.window, &signal, now)).is_none() {
+            scope.users += 1;
+            news.push(News::Paused(name, pause));
+        }
+        self.review_window(number, now);
+    }
+
+    fn back_off(
+        &mut self,
+        claim: Claim<K, V, C>,
+        number: u32,
+        outcome: &Outcome,
+        now: Duration,
+        news: &mut Vec<News>,
+    ) {
+        let key = claim.slot().index();
+        let earlier = self.failed.get(&(number, key)).map_or(0, |failed| failed.failures);
+        let (failures, not_before) = (earlier.saturating_add(1), now + bounded(outcome.not_before));
+        let own_wait = backoff(failures.into(), LONGEST_BACKOFF, &mut self.random);
+        self.waits.set(key, not_before.max(now + own_wait), Wait::Backoff);
+        let not_before = if outcome.not_before.is_zero() { now } else { not_before };
+        let (claim, filed) = (Some(claim), Heads::default());
+        let failed = Failed { claim, failures, failed_at: now, not_before, filed };
+        self.failed.insert((number, key), failed);
+
+        let group = &mut self.tree.groups[number as usize];
+        if let Verdict::Failed(failure, cause) = &outcome.verdict {
+            group.counts.panics += u64::from(*failure == Failure::Panicked);
+            if earlier == 0 && outcome.requested && group.newly_failing < OUTAGE_KEYS {
+                group.newly_failing += 1;
+                if group.newly_failing == OUTAGE_KEYS {
+                    self.groups_in_outage += 1;
+                    let is_first = self.groups_in_outage == 1;
+                    news.push(News::Outage(group.config.name.clone(), cause.clone(), is_first));
+                }
+            }
+        }
+    }
+
+    fn defer(&mut self, claim: Claim<K, V, C>, wait: Duration, now: Duration) {
+        let wait = if claim.slot().is_closed() { wait.min(CLOSED_SLOT_POLL) } else { wait };
+        if wait.is_zero() {
+            return drop(claim);
+        }
+        if wait != Duration::MAX {
+            self.waits.set(claim.slot().index(), now.saturating_add(wait), Wait::Deferral);
+        }
+        claim.defer();
+    }
+
+    #[inline]
+    fn complete(&mut self, claim: Claim<K, V, C>, number: u32, outcome: &Outcome, now: Duration) {
+        let (key, group) = (claim.slot().index(), &mut self.tree.groups[number as usize]);
+        if outcome.requested && matches!(outcome.verdict, Verdict::Stored) {
+            group.counts.latency.at(claim.level()).record(now.saturating_sub(claim.since()));
+        }
+        if group.config.is_background {
+            self.background.take(key);
+        }
+        if let Some(wait) = outcome.again_after {
+            self.waits.set(key, now.saturating_add(wait), Wait::AnotherTurn(claim.level()));
+        }
+        if !self.failed.is_empty() {
+            self.forget_failures(number, key);
+        }
+        claim.complete();
+    }
+
+    /// For a key that is not filed.
+    pub(super) fn forget_failures(&mut self, number: u32, key: u32) {
+        let was_the_last = self.failed.remove(&(number, key)).is_some()
+            && self.failed.range((number, 0)..=(number, u32::MAX)).next().is_none();
+        let newly_failing = &mut self.tree.groups[number as usize].newly_failing;
+        if was_the_last && std::mem::take(newly_failing) >= OUTAGE_KEYS {
+            self.groups_in_outage -= 1;
+        }
+    }
+}

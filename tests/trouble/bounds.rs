@@ -1,0 +1,179 @@
+//! The bounds of `docs/guarantees.md`, on two plays of one plan.
+
+use crate::plan::{Kind, Plan, Pod, ROUND_TRIP, Step};
+use crate::play::{Played, Request};
+use std::collections::{HashMap, HashSet};
+use std::{ops::Range, time::Duration};
+
+const SLACK: Duration = Duration::from_secs(2);
+const MINUTE: Duration = Duration::from_secs(60);
+const TOKEN: Duration = Duration::from_millis(20);
+
+/// What the draws came to, for `--nocapture`.
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    draws: usize,
+    pub(crate) healthy_changes: usize,
+    pub(crate) failed_requests: usize,
+    /// The draws in which the worst healthy wait grew by more than 2 s, apart from its excuses.
+    draws_over_two_seconds: usize,
+    worst_growth: Duration,
+    worst_growth_of_a_permit: Duration,
+    most_unearned_retries_a_minute: usize,
+    worst_recovery_beyond_the_budget: Duration,
+}
+
+/// Returns the bounds that were broken.
+pub(crate) fn check(
+    plan: &Plan,
+    calm: &Played,
+    troubled: &Played,
+    tally: &mut Tally,
+) -> Vec<String> {
+    tally.draws += 1;
+    tally.failed_requests += troubled.requests.iter().filter(|one| one.met.is_some()).count();
+    let checks = [healthy_waits, permit_waits, retries, recovery];
+    checks.into_iter().filter_map(|check| check(plan, calm, troubled, tally).err()).collect()
+}
+
+fn length(times: &Range<Duration>) -> Duration {
+    times.end.saturating_sub(times.start)
+}
+
+fn at_most<T: PartialOrd + std::fmt::Debug>(what: &str, seen: T, limit: T) -> Result<(), String> {
+    if seen <= limit { Ok(()) } else { Err(format!("{what}: {seen:?}, over {limit:?}")) }
+}
+
+/// The times that the bound on a healthy pod's wait leaves out.
+struct Excuses<'a> {
+    plan: &'a Plan,
+    /// By node and namespace, each `Retry-After` that was given.
+    pauses: HashMap<(usize, usize), Vec<Range<Duration>>>,
+    /// The pods that hang, each with the start of a write.
+    hangs: Vec<(Pod, Duration)>,
+}
+
+impl<'a> Excuses<'a> {
+    fn new(plan: &'a Plan, played: &Played) -> Self {
+        let mut excuses = Self { plan, pauses: HashMap::new(), hangs: Vec::new() };
+        for &Request { at, pod, met } in &played.requests {
+            let pod = plan.pods[pod];
+            match met {
+                Some(Kind::Throttled { retry_after }) => {
+                    let pause = at..at + ROUND_TRIP + Duration::from_secs(retry_after.into());
+                    excuses.pauses.entry((pod.node, pod.namespace)).or_default().push(pause);
+                }
+                Some(Kind::Hang) => excuses.hangs.push((pod, at)),
+                _ => {}
+            }
+        }
+        excuses
+    }
+
+    /// Whether so much hangs at `time` that the thresholds cannot keep a place for this pod.
+    fn is_crowded_out(&self, pod: Pod, time: Duration, timeout: Duration) -> bool {
+        let hanging = self.hangs.iter().filter(|(_, at)| (*at..*at + timeout).contains(&time));
+        let hanging: Vec<_> = hanging.map(|(pod, _)| *pod).collect();
+        let namespaces: HashSet<_> = hanging.iter().map(|other| other.namespace).collect();
+        let workloads: HashSet<_> = hanging.iter().map(|other| other.workload).collect();
+        let on_its_node = hanging.iter().filter(|other| other.node == pod.node).count();
+        let is_much = hanging.len() >= 32 || (self.plan.nodes > 1 && on_its_node >= 16);
+        let is_narrow =
+            workloads.len() == 1 || (namespaces.len() == 1 && !namespaces.contains(&pod.namespace));
+        is_much && (!is_narrow || workloads.contains(&pod.workload))
+    }
+
+    fn time_within(&self, pod: Pod, wait: &Range<Duration>, timeout: Duration) -> Duration {
+        let pauses = self.pauses.get(&(pod.node, pod.namespace)).map_or(&[][..], Vec::as_slice);
+        let moments = (0..).map(|step| wait.start + ROUND_TRIP * step);
+        let excused = moments.take_while(|time| *time < wait.end).filter(|time| {
+            pauses.iter().any(|pause| pause.contains(time))
+                || self.is_crowded_out(pod, *time, timeout)
+        });
+        ROUND_TRIP * excused.count() as u32
+    }
+}
+
+fn healthy_waits(
+    plan: &Plan,
+    calm: &Played,
+    troubled: &Played,
+    tally: &mut Tally,
+) -> Result<(), String> {
+    let healthy = plan.steps.iter().enumerate().filter_map(|(number, (_, step))| match *step {
+        Step::Change { pod, .. } if plan.is_healthy(pod) => Some((number, plan.pods[pod])),
+        _ => None,
+    });
+    let mut healthy: Vec<_> = healthy.collect();
+    tally.healthy_changes += healthy.len();
+    let usual = healthy.iter().map(|(at, _)| length(&calm.waits[*at])).max().unwrap_or_default();
+    healthy.sort_by_key(|(at, _)| std::cmp::Reverse(length(&troubled.waits[*at])));
+    let (excuses, mut worst) = (Excuses::new(plan, troubled), Duration::ZERO);
+    for (at, pod) in healthy {
+        let wait = &troubled.waits[at];
+        if length(wait) > worst.max(usual) {
+            let excused = excuses.time_within(pod, wait, troubled.longest_request);
+            worst = worst.max(length(wait).saturating_sub(excused));
+        }
+    }
+    tally.worst_growth = tally.worst_growth.max(worst.saturating_sub(usual));
+    tally.draws_over_two_seconds += usize::from(worst > usual + SLACK);
+    at_most("the worst wait of a healthy pod", worst, (usual + SLACK) * 8 / 7)
+}
+
+fn permit_waits(
+    plan: &Plan,
+    calm: &Played,
+    troubled: &Played,
+    tally: &mut Tally,
+) -> Result<(), String> {
+    let permits =
+        (0..plan.steps.len()).filter(|at| matches!(plan.steps[*at].1, Step::Permit { .. }));
+    let growth = |at: usize| length(&troubled.waits[at]).saturating_sub(length(&calm.waits[at]));
+    let worst = permits.map(growth).max().unwrap_or_default();
+    tally.worst_growth_of_a_permit = tally.worst_growth_of_a_permit.max(worst);
+    at_most("the growth of a permit's wait", worst, SLACK)
+}
+
+/// In each minute, the retries less those that their node had in hand or that successes earned.
+fn retries(plan: &Plan, _: &Played, troubled: &Played, tally: &mut Tally) -> Result<(), String> {
+    let (mut failing, mut in_hand, mut shared) = (HashSet::new(), vec![4.0; plan.nodes], 0.0);
+    let mut unearned = Vec::new();
+    for &Request { at, pod, met } in &troubled.requests {
+        let is_retry = if met.is_some() { !failing.insert(pod) } else { failing.remove(&pod) };
+        let in_hand: &mut f64 = &mut in_hand[plan.pods[pod].node];
+        match is_retry {
+            true if *in_hand >= 1.0 => *in_hand -= 1.0,
+            true if shared >= 1.0 => shared -= 1.0,
+            true => unearned.push(at),
+            false => {}
+        }
+        match met {
+            None if is_retry => (*in_hand, shared) = (*in_hand + 2.0, shared + 2.0),
+            None if *in_hand < 4.0 => *in_hand += 0.1,
+            _ => {}
+        }
+    }
+    let in_a_minute = |(first, at): (usize, &Duration)| {
+        unearned.partition_point(|later| *later < *at + MINUTE) - first
+    };
+    let most = unearned.iter().enumerate().map(in_a_minute).max().unwrap_or(0);
+    tally.most_unearned_retries_a_minute = tally.most_unearned_retries_a_minute.max(most);
+    // A success counts here from when it is sent, which can move a few across the minute's edge.
+    at_most("unearned retries in a minute", most, 300 + 3)
+}
+
+/// Of the changes that were made before the last fault ended.
+fn recovery(plan: &Plan, _: &Played, troubled: &Played, tally: &mut Tally) -> Result<(), String> {
+    let healed = plan.faults.iter().map(|fault| fault.during.end).max().unwrap_or_default();
+    let earlier = troubled.waits.iter().filter(|wait| wait.start < healed);
+    let stored = earlier.map(|wait| wait.end).max().unwrap_or_default();
+    let requests = troubled.requests.iter().filter(|one| (healed..stored).contains(&one.at));
+    // A write that hangs is not dropped when its fault ends.
+    let hung = troubled.requests.iter().rfind(|one| one.met == Some(Kind::Hang));
+    let hanging =
+        hung.map_or(Duration::ZERO, |one| length(&(healed..one.at + troubled.longest_request)));
+    let beyond = length(&(healed..stored)).saturating_sub(TOKEN * requests.count() as u32);
+    tally.worst_recovery_beyond_the_budget = tally.worst_recovery_beyond_the_budget.max(beyond);
+    at_most("the recovery, less what the budget needs", beyond, Duration::from_secs(30) + hanging)
+}
