@@ -159,7 +159,7 @@ async fn an_outage_of_a_thousand_groups_costs_a_tenth_of_the_budget_and_ends_for
         assert!(rig.engine.stats().in_outage);
 
         *rig.destination.weather.lock().unwrap() = None;
-        // Two seconds for a trial, and four for 3,000 writes at this budget.
+        // Two seconds for a retry, and four for 3,000 writes at this budget.
         sleep(7 * SECOND).await;
         assert_eq!(rig.engine.stats().oldest_unconfirmed, None, "{fate:?}");
     }

@@ -29,6 +29,7 @@ mod ticket;
 
 // Inside `engine`, since what they drive is private to it.
 mod hand_offs;
+mod lingering;
 mod shards;
 mod tickets;
 mod writes;

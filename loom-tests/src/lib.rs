@@ -19,6 +19,7 @@
 //! | `bell` | No ring or wake-up is lost, and no publisher depends on another to finish |
 //! | `engine::writes` | A key never has two writes at once, across shards and across its removal |
 //! | `engine::hand_offs` | No wake-up, place or token is lost between publishers, shards and permits |
+//! | `engine::lingering` | A critical change or an awaited ticket always ends a key's lingering |
 //! | `engine::tickets` | No ticket is left waiting against a write's end, a removal or a shutdown |
 //!
 //! # What they do not show

@@ -42,6 +42,10 @@ impl AtomicU64 {
         self.access().fetch_and(value, ordering)
     }
 
+    pub(crate) fn fetch_max(&self, value: u64, ordering: Ordering) -> u64 {
+        self.access().fetch_max(value, ordering)
+    }
+
     pub(crate) fn fetch_or(&self, value: u64, ordering: Ordering) -> u64 {
         self.access().fetch_or(value, ordering)
     }

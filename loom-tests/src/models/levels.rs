@@ -22,7 +22,7 @@ fn a_promotion_neither_loses_nor_doubles_a_slot<C: Cell<u32>>() {
 
         queue.collect(NOW);
         queue.collect(NOW);
-        assert_eq!(queue.section(0).len(), 1);
+        assert_eq!(Level::ALL.iter().map(|level| queue.waiting(*level)).sum::<usize>(), 1);
         let mut served = Vec::from_iter(serve(&mut queue));
         publisher.join().unwrap();
         served.extend(serve_all(&mut queue));
