@@ -8,8 +8,8 @@ use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 const MAX_VALUE_MIB: usize = 64;
-/// Keys, values and collections: about 4,000 pods. The parser holds a whole document.
-const MAX_YAML_NODES: usize = 2_000_000;
+/// Keys, values and collections: about 3,000 pods. The parser holds a whole document.
+const MAX_YAML_NODES: usize = 1_500_000;
 
 /// Passes each value to `act` as JSON. Text that cannot be read ends the input.
 pub(crate) fn for_each_value(
