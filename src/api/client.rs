@@ -1,6 +1,7 @@
 //! The requests. Each has a deadline, and none is retried here.
 
 use super::answer::{Asked, broken, interpret, unreadable};
+use super::echo::Echoes;
 use super::listing::read_list;
 use super::object::MAX_OBJECT_BYTES;
 use super::patience::{LONG, Patience};
@@ -15,7 +16,7 @@ use http::Request;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex};
-use std::{marker::PhantomData, time::Duration};
+use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
@@ -31,7 +32,7 @@ pub(crate) struct Api<K = View> {
     warnings: Warnings,
     /// The newest change in any answer about one object. A list must be no older.
     pub(super) newest_answer: Mutex<Change>,
-    kind: PhantomData<fn() -> K>,
+    echoes: Echoes<K>,
 }
 
 impl<K: Object> Api<K> {
@@ -44,7 +45,7 @@ impl<K: Object> Api<K> {
             patience: Mutex::default(),
             warnings: Warnings::default(),
             newest_answer: Mutex::default(),
-            kind: PhantomData,
+            echoes: Echoes::new(),
         }
     }
 
@@ -59,7 +60,7 @@ impl<K: Object> Api<K> {
             patience: Mutex::default(),
             warnings: Warnings::default(),
             newest_answer: Mutex::default(),
-            kind: PhantomData,
+            echoes: Echoes::new(),
         }
     }
 
@@ -86,8 +87,11 @@ impl<K: Object> Api<K> {
         target: Target<'_>,
         body: Vec<u8>,
     ) -> Result<K, Fault> {
+        let echo = verb.writes().then(|| self.echoes.of_a_write());
         let answer = self.exchange(verb, target, body).await?;
-        let object: K = serde_json::from_slice(&answer).map_err(unreadable)?;
+        let json = str::from_utf8(&answer).map_err(unreadable)?.trim_ascii_end();
+        let object = echo.map_or_else(|| serde_json::from_str(json), |echo| echo.parse(json));
+        let object = object.map_err(unreadable)?;
         if !target.is_answered_by(&object) {
             return Err(unreadable("it is about another object"));
         }
@@ -156,9 +160,10 @@ impl<K: Object> Api<K> {
         fields: &Fields<'_>,
         version: &str,
         length: Duration,
-    ) -> Result<Watch, Fault> {
+    ) -> Result<Watch<'_, K>, Fault> {
         let uri = watch_uri(K::RESOURCE, fields, version, length);
-        self.send(Asked::for_many(Verb::Watch, K::RESOURCE), uri, Vec::new()).await.map(Watch::new)
+        let body = self.send(Asked::for_many(Verb::Watch, K::RESOURCE), uri, Vec::new()).await?;
+        Ok(Watch::new(body, self.echoes.of_the_watch()))
     }
 
     /// Gives `exchange` up after `timeout`, and tells the transport so.

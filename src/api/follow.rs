@@ -221,8 +221,8 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         Err(Obstacle::unavailable("the watch was closed early").into())
     }
 
-    async fn read_events(&mut self, mut events: Watch) -> Result<(), Fault> {
-        while let Some(event) = events.next::<K>().await? {
+    async fn read_events(&mut self, mut events: Watch<'_, K>) -> Result<(), Fault> {
+        while let Some(event) = events.next().await? {
             self.heard_at = Instant::now();
             match event {
                 WatchEvent::Bookmark(version) => self.position.version = version,

@@ -3,6 +3,7 @@
 
 mod answer;
 mod client;
+mod echo;
 mod follow;
 mod listing;
 mod name;

@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 /// An object as the server sends it, or those parts of it that the reader cares for.
-pub(crate) trait Object: DeserializeOwned + Send + Sync {
+pub(crate) trait Object: Clone + DeserializeOwned + Send + Sync {
     const RESOURCE: &'static Resource;
 
     /// Empty for a kind that has no namespaces.

@@ -26,6 +26,11 @@ impl UnknownFields {
         self.0.is_empty()
     }
 
+    /// Whether any is this field of the status, or a part of it.
+    pub(super) fn touch(&self, field: &str) -> bool {
+        self.0.iter().any(|path| path.first().is_some_and(|first| first == field))
+    }
+
     /// `status` as JSON, less these fields.
     pub(crate) fn strip(&self, status: &impl Serialize) -> Value {
         // A status has only string keys and times that format, so it always has a JSON form.

@@ -4,6 +4,7 @@
 //! tests against, and takes minutes to notice a silent connection.
 
 use super::answer::{Asked, broken, interpret, unreadable};
+use super::echo::Reader;
 use super::object::MAX_OBJECT_BYTES;
 use super::{Fault, Object, Verb};
 use crate::transport::{Body, next_chunk};
@@ -18,32 +19,34 @@ pub(super) enum WatchEvent<'a, K> {
     Bookmark(String),
 }
 
-pub(super) struct Watch {
+pub(super) struct Watch<'a, K> {
     body: Body,
+    echo: Reader<'a, K>,
     buffer: Vec<u8>,
     /// Where the unread part of `buffer` starts, and how far it is known to have no newline.
     start: usize,
     searched: usize,
 }
 
-impl Watch {
-    pub(super) fn new(body: Body) -> Self {
-        Self { body, buffer: Vec::new(), start: 0, searched: 0 }
+impl<'a, K: Object> Watch<'a, K> {
+    pub(super) fn new(body: Body, echo: Reader<'a, K>) -> Self {
+        Self { body, echo, buffer: Vec::new(), start: 0, searched: 0 }
     }
 
     /// `None` when the server ends the watch.
-    pub(super) async fn next<K: Object>(&mut self) -> Result<Option<WatchEvent<'_, K>>, Fault> {
+    pub(super) async fn next(&mut self) -> Result<Option<WatchEvent<'_, K>>, Fault> {
         loop {
             tokio::task::coop::consume_budget().await;
             let unsearched = &self.buffer[self.searched..];
-            if let Some(length) = unsearched.iter().position(|byte| *byte == b'\n') {
+            if let Some(length) = memchr::memchr(b'\n', unsearched) {
                 let line = self.start..self.searched + length;
                 self.searched += length + 1;
                 self.start = self.searched;
                 if self.buffer[line.clone()].trim_ascii().is_empty() {
                     continue;
                 }
-                return parse(&self.buffer[line]).map(Some);
+                let line = str::from_utf8(&self.buffer[line]).map_err(unreadable)?;
+                return modified(line, &self.echo).map_or_else(|| parse(line), Ok).map(Some);
             }
             self.buffer.drain(..std::mem::take(&mut self.start));
             self.searched = self.buffer.len();
@@ -61,7 +64,13 @@ impl Watch {
     }
 }
 
-fn parse<K: Object>(line: &[u8]) -> Result<WatchEvent<'_, K>, Fault> {
+/// The usual event, as the server spells it. `parse` would go over the object twice.
+fn modified<'a, K: Object>(line: &'a str, echo: &Reader<K>) -> Option<WatchEvent<'a, K>> {
+    let json = line.strip_prefix(r#"{"type":"MODIFIED","object":"#)?.strip_suffix('}')?;
+    Some(WatchEvent::Changed(echo.parse(json).ok()?, json))
+}
+
+fn parse<K: Object>(line: &str) -> Result<WatchEvent<'_, K>, Fault> {
     #[derive(Deserialize)]
     struct Line<'a> {
         r#type: &'a str,
@@ -82,7 +91,7 @@ fn parse<K: Object>(line: &[u8]) -> Result<WatchEvent<'_, K>, Fault> {
         code: u16,
     }
 
-    let line: Line<'_> = serde_json::from_slice(line).map_err(unreadable)?;
+    let line: Line<'_> = serde_json::from_str(line).map_err(unreadable)?;
     let object = line.object.get();
     let event = match line.r#type {
         "ADDED" | "MODIFIED" => {

@@ -133,7 +133,7 @@ fn yaml_safe(json: String) -> Vec<u8> {
             '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
         )
     };
-    if json.bytes().all(|byte| byte < 0x7f) {
+    if json.is_ascii() && !json.contains('\u{7f}') {
         return json.into_bytes();
     }
     // These can only be inside strings, where an escape means the same.

@@ -1,7 +1,9 @@
 //! The body of a strategic merge patch, which says only what changed.
 
 use super::View;
-use k8s_openapi::api::core::v1::PodStatus;
+use crate::api::UnknownFields;
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 /// The server merges these lists item by item, unless it is told to replace them.
@@ -10,7 +12,39 @@ const ADDRESS_LISTS: [&str; 2] = ["podIPs", "hostIPs"];
 /// A patch that turns `stored`, the writer's part of the view's status, into `wanted`.
 ///
 /// It is right only for the view's version, so it carries that, and gets 409 at any other.
-pub(crate) fn merge_body(view: &View, mut stored: Value, mut wanted: Value) -> Vec<u8> {
+/// The statuses are left as they were.
+pub(crate) fn merge_body(
+    view: &View,
+    stored: &mut PodStatus,
+    wanted: &mut PodStatus,
+    unknown: &UnknownFields,
+) -> Vec<u8> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Changes<'a> {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        container_statuses: Option<&'a Option<Vec<ContainerStatus>>>,
+        #[serde(flatten)]
+        rest: Map<String, Value>,
+    }
+
+    // The containers are most of a status, and are replaced whole. So they are set aside while the
+    // rest is compared as a `Value`, which is costly to make.
+    let aside = (!unknown.touch("containerStatuses"))
+        .then(|| (stored.container_statuses.take(), wanted.container_statuses.take()));
+    let changes = Changes {
+        container_statuses: aside.as_ref().and_then(|(old, new)| (old != new).then_some(new)),
+        rest: changed_status(unknown.strip(stored), unknown.strip(wanted)),
+    };
+    let status = serde_json::to_string(&changes).unwrap_or_default();
+    if let Some(lists) = aside {
+        (stored.container_statuses, wanted.container_statuses) = lists;
+    }
+    let metadata = json!({"uid": view.uid, "resourceVersion": view.version});
+    format!(r#"{{"metadata":{metadata},"status":{status}}}"#).into_bytes()
+}
+
+fn changed_status(mut stored: Value, mut wanted: Value) -> Map<String, Value> {
     let (old_conditions, new_conditions) =
         (take_conditions(&mut stored), take_conditions(&mut wanted));
     let mut status = changed_fields(&stored, wanted);
@@ -22,8 +56,7 @@ pub(crate) fn merge_body(view: &View, mut stored: Value, mut wanted: Value) -> V
         }
     }
     status.extend(changed_conditions(&old_conditions, new_conditions));
-    let metadata = json!({"uid": view.uid, "resourceVersion": view.version});
-    format!(r#"{{"metadata":{metadata},"status":{}}}"#, Value::Object(status)).into_bytes()
+    status
 }
 
 /// Whether no such patch is sure to turn `stored` into `wanted`.

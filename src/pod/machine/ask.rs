@@ -90,15 +90,17 @@ impl Ask<'_> {
         }
     }
 
-    fn write_request(&mut self, verb: Verb, onto: Arc<View>, draft: Box<Draft>) -> Request {
-        let Draft { stored, wanted, .. } = &*draft;
+    fn write_request(&mut self, verb: Verb, onto: Arc<View>, mut draft: Box<Draft>) -> Request {
+        let Draft { stored, wanted, .. } = &mut *draft;
         let attempts = &mut self.state.dealings.attempts;
         let body = match verb {
             Verb::Apply => {
                 let is_guarded = self.inputs.options.guard_writes;
                 apply_body(&onto, &stored.typed, &wanted.typed, &wanted.unknown, is_guarded)
             }
-            Verb::MergePatch => merge_body(&onto, stored.json(), wanted.json()),
+            Verb::MergePatch => {
+                merge_body(&onto, &mut stored.typed, &mut wanted.typed, &wanted.unknown)
+            }
             _ => {
                 let json = self.state.copy.json().unwrap_or_default();
                 let guard = attempts.conflicts.patch_guard();
