@@ -1,4 +1,4 @@
-//! Follows the objects that a field selector picks, for good: lists them, watches them, and gets over every break.
+//! Lists and watches the objects that a field selector picks, and starts again after every failure.
 
 use super::position::{Change, Position};
 use super::watch::{Watch, WatchEvent};
@@ -18,7 +18,7 @@ const WATCH_RETRY_CAP: Duration = Duration::from_secs(30);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// A watch that lasted this long was working, so the backoff starts over.
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
-/// A break this short leaves no time for both a write and a restore that loses it.
+/// Too short a time for a write, and then a restore of etcd that loses it.
 const BRIEF_BREAK: Duration = Duration::from_secs(2);
 
 /// Whoever the objects are followed for. `json` is the whole object, as the server sent it.
@@ -26,7 +26,7 @@ pub(crate) trait Follower<K>: Send {
     /// Awaited before each request, which is a `Verb::List` or a `Verb::Watch`.
     fn before_request(&mut self, verb: Verb) -> impl Future<Output = ()> + Send;
     /// A list is about to be requested. It will be no older than anything that this `Api` has
-    /// shown or answered by now, unless etcd was restored. If it fails, it has no end.
+    /// shown or answered by now, unless etcd was restored. If it fails, no `list_ends` follows.
     fn list_begins(&mut self);
     fn listed(&mut self, object: K, json: &str);
     /// The list was whole, so what it left out is gone.
@@ -104,7 +104,7 @@ struct Following<'a, K, F> {
     opened_at: Option<Instant>,
     /// When the watch last showed anything.
     heard_at: Instant,
-    /// Since the last watch that worked.
+    /// How many requests have failed since the last watch that worked.
     failures: u32,
     random: fastrand::Rng,
 }
@@ -151,7 +151,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
                 Some(self.position.floor(&lock(&self.api.newest_answer).version))
             }
             _ => {
-                // These may be versions that a restore has undone.
+                // These may be versions that a restore of etcd has undone.
                 *lock(&self.api.newest_answer) = Change::default();
                 self.position.forget_changes();
                 None
@@ -294,7 +294,7 @@ fn watch_length(timeout: Duration, random: &mut fastrand::Rng) -> Duration {
     Duration::from_secs(random.u64(seconds(5)..=seconds(7)))
 }
 
-/// Spread widely, since what broke one node's watch has broken them all.
+/// Mostly random, since every node's watch breaks at once and they must not return together.
 fn backoff(failures: u32, cap: Duration, random: &mut fastrand::Rng) -> Duration {
     let doubled = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(failures - 1)).min(cap);
     doubled.mul_f64(0.25 + 0.75 * random.f64())

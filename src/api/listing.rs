@@ -9,9 +9,9 @@ use super::{Fault, Object};
 use crate::transport::{Body, next_chunk};
 use serde::{Deserialize, de::IgnoredAny};
 
-/// Only counted, never held.
+/// Stops a list that never ends. That much is never in memory.
 const MAX_LIST_BYTES: usize = 1 << 30;
-/// For all of a list that is not an item.
+/// The envelope is all of a list but its items.
 const MAX_ENVELOPE_BYTES: usize = 1 << 20;
 /// An item is inside the list's object and its array of items.
 const ITEM_DEPTH: u32 = 2;
@@ -38,7 +38,7 @@ pub(super) async fn read_list<K: Object>(
     splitter.finish()
 }
 
-/// Parts the items of a list from the envelope around them. It only finds where each starts and
+/// Separates the items of a list from the envelope around them. It only finds where each starts and
 /// ends; serde_json checks both parts.
 #[derive(Default)]
 struct Splitter {

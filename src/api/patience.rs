@@ -25,7 +25,7 @@ impl Patience {
     }
 
     pub(super) fn record(&mut self, uid: &str, short: Duration, began: Instant, now: Instant) {
-        // If the long deadline passed too, no webhook explains it.
+        // No webhook takes as long as the long deadline, so missing that one means a lost request.
         if (short..short.saturating_mul(LONG)).contains(&(now - began)) {
             self.slow.insert(uid.into(), now);
         } else {

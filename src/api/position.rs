@@ -1,8 +1,8 @@
 //! How far the watch has come, and whether it can go on from there after a break.
 //!
-//! A server whose etcd was restored takes a watch from a version that it never had, and shows
-//! nothing of what went back. So a broken watch resumes only if the server still has the last
-//! change that the watch or an answer showed: a restore that lost any known change lost that one.
+//! After etcd is restored from a backup, the server accepts a watch from a version that it never
+//! had, and sends no event for what was lost. So a broken watch resumes only if the server still has
+//! the newest change that we know of, the *witness*: a restore that lost any change lost that one.
 
 use super::{Object, compare_versions};
 
@@ -12,11 +12,11 @@ pub(super) struct Position {
     pub(super) version: String,
     /// The newest that a list or the watch has shown.
     pub(super) last_change: Change,
-    /// What lists that broke half-way have shown. The next must not be older.
+    /// The newest version in any list that broke half-way. The next list must not be older.
     half_listed: String,
 }
 
-/// The newest of some changes.
+/// The newest of the changes that it has been shown.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Change {
     pub(super) version: String,
@@ -44,7 +44,7 @@ impl Change {
 }
 
 impl Position {
-    /// A list will show every object again, and may leave out the one that changed last.
+    /// Forgets the last change, since its object may be gone and the list will show a new one.
     pub(super) fn before_list(&mut self) {
         if compare_versions(&self.last_change.version, &self.half_listed).is_gt() {
             self.half_listed.clone_from(&self.last_change.version);

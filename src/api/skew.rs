@@ -5,7 +5,7 @@ use serde_json::Value;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 const UNDECLARED: &str = ": field not declared in schema";
-/// The server may have been upgraded since.
+/// Fields are then tried again, in case the server was upgraded.
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 const MAX_FIELDS: usize = 256;
 

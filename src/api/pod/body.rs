@@ -9,7 +9,7 @@ use std::{borrow::Cow, fmt::Write};
 const MAX_QUOTED_BYTES: usize = 256 << 10;
 
 /// A server-side apply of `wanted`, to replace `stored`. With `guard`, it fails unless the pod is
-/// still at the view's version.
+/// still at the version of `view`.
 pub(crate) fn apply_body(
     view: &View,
     stored: &PodStatus,
@@ -63,7 +63,7 @@ pub(crate) enum Guard {
     Version,
 }
 
-/// A JSON patch that turns `stored`, the writer's part of the view's status, into `wanted`.
+/// A JSON patch that turns `stored`, the writer's part of the pod's status, into `wanted`.
 /// `status` is all of it, as the server wrote it.
 ///
 /// What others wrote may be of any size, above all with the server's escapes, and a request is

@@ -9,9 +9,9 @@ use serde_json::{Map, Value, json};
 /// The server merges these lists item by item, unless it is told to replace them.
 const ADDRESS_LISTS: [&str; 2] = ["podIPs", "hostIPs"];
 
-/// A patch that turns `stored`, the writer's part of the view's status, into `wanted`.
+/// A patch that turns `stored`, the writer's part of the pod's status, into `wanted`.
 ///
-/// It is right only for the view's version, so it carries that, and gets 409 at any other.
+/// It is right only for the version of `view`, so it carries that, and gets 409 at any other.
 /// The statuses are left as they were.
 pub(crate) fn merge_body(
     view: &View,

@@ -1,4 +1,4 @@
-//! A status as the server holds it: JSON when it arrives, and packed once it has been parsed.
+//! A status as the server holds it: JSON when it arrives, and compact bytes once it has been parsed.
 
 use crate::pod::model::{PackedStatus, Phase};
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
@@ -35,7 +35,7 @@ impl StoredStatus {
         self.json.take()
     }
 
-    /// Spares the parsing. `earlier` had the same JSON.
+    /// Takes what was parsed for `earlier`, which had the same JSON.
     pub(crate) fn parse_as(&mut self, earlier: &Self) {
         self.parsed.clone_from(&earlier.parsed);
     }

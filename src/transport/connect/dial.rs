@@ -12,7 +12,7 @@ use rustls::{ClientConfig, pki_types::ServerName};
 use std::time::Duration;
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 
-/// Requests wait for one attempt together, so an attempt that is lost must not last long.
+/// All requests wait for the same attempt to connect, so one that hangs must end soon.
 const MAX_CONNECT_TIME: Duration = Duration::from_secs(10);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 

@@ -30,7 +30,8 @@ pub(super) fn build(config: &kube::Config) -> Result<Built, BoxError> {
     Ok(Built { carrier, heals: true })
 }
 
-/// With both of rustls's providers compiled in, kube picks one when it first builds a client.
+/// With both of rustls's crypto providers compiled in, kube picks one only when it builds a client
+/// of its own. So this builds one, and drops it.
 fn install_kubes_crypto_provider(config: &kube::Config) {
     if rustls::crypto::CryptoProvider::get_default().is_none() {
         let mut bare = kube::Config::new(config.cluster_url.clone());

@@ -31,7 +31,7 @@ use std::sync::Arc;
 impl Transport {
     /// The transport that [`Writer::start`](crate::Writer::start) uses.
     ///
-    /// It takes up new credentials by itself, leaves connections that have gone dead, and heeds
+    /// It takes up new credentials by itself, replaces connections that have gone dead, and heeds
     /// `NO_PROXY`. With the feature `http2` it uses one connection for everything. It connects at
     /// the first request, but runs the configuration's exec plugin at once.
     ///

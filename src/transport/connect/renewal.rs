@@ -28,7 +28,7 @@ const RENEW_AT: f64 = 0.8;
 
 pub(super) struct Built {
     pub(super) carrier: Arc<dyn Carrier>,
-    /// Whether it leaves dead connections by itself.
+    /// Whether it finds and replaces dead connections by itself.
     pub(super) heals: bool,
 }
 
@@ -228,7 +228,7 @@ impl Client {
     }
 }
 
-/// kube renews such a token in memory alone. A new client would begin with the one that is spent.
+/// kube keeps a renewed OIDC token only in memory, so a new client would begin with a used-up one.
 fn keeps_a_refresh_token(config: &kube::Config) -> bool {
     config.auth_info.auth_provider.as_ref().is_some_and(|provider| provider.name == "oidc")
 }
