@@ -9,6 +9,7 @@ mod support;
 mod conformance;
 mod connection;
 mod controllers;
+mod denials;
 mod examples;
 mod explaining;
 mod fights;

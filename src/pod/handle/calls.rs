@@ -1,5 +1,5 @@
-//! What every call on a pod goes through: it is combined with the earlier ones, given a level and
-//! put in the pod's slot, all with no lock.
+//! What every call on a pod goes through: it is combined with the earlier ones, judged for
+//! urgency and handed to the engine, all with no lock.
 
 use super::edit;
 use super::ticket::Ticket;
@@ -132,7 +132,7 @@ impl Calls<'_> {
         let version = match updated {
             Ok(version) => {
                 tracked.link.count_call(false);
-                // Release: whoever reads this serial also reads a version that covers it.
+                // Release: whoever reads this count also reads a version that covers it.
                 tracked.counted_serial.fetch_max(serial, AcqRel);
                 version
             }

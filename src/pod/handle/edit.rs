@@ -51,12 +51,14 @@ pub(super) fn amendment(
     let mut edited = shown.clone();
     edit(&mut edited);
     let mut refusal = None;
-    // After a `publish`, the agent has given every field.
-    if accepted.published.as_ref().is_none_or(|published| published.extent != Extent::Whole) {
-        let mut decoy = decoy(&shown, &edited, accepted, ownership);
-        if known.view.is_none() {
-            add_unread_containers(&mut decoy, &edited, known);
-        }
+    // After a `publish`, what the status is known to lack is cleared in any case.
+    let is_whole = accepted.published.as_ref().is_some_and(|it| it.extent == Extent::Whole);
+    let fills_gaps = !is_whole || known.view.is_none();
+    let mut decoy = decoy(&shown, &edited, accepted, ownership, fills_gaps);
+    if known.view.is_none() {
+        add_unread_containers(&mut decoy, &edited, known);
+    }
+    if decoy != shown {
         let mut edited_decoy = decoy.clone();
         if catch_unwind(AssertUnwindSafe(|| edit(&mut edited_decoy))).is_ok() {
             refusal = unread_container(&shown, &edited, &decoy, &edited_decoy);
@@ -72,13 +74,15 @@ fn decoy(
     edited: &PodStatus,
     accepted: &Accepted,
     ownership: &Ownership,
+    fills_gaps: bool,
 ) -> PodStatus {
     let nothing = PodStatus::default();
     let given = accepted.status().unwrap_or(&nothing);
     let mut decoy = shown.clone();
     macro_rules! replace {
         ($field:ident, $other:expr) => {
-            if given.$field.is_none() && edited.$field == shown.$field {
+            let is_wanted = fills_gaps || shown.$field.is_some();
+            if is_wanted && given.$field.is_none() && edited.$field == shown.$field {
                 decoy.$field = Some($other).filter(|other| shown.$field.as_ref() != Some(other));
             }
         };
@@ -95,7 +99,7 @@ fn decoy(
         condition.status = if condition.status == UNKNOWN { "True" } else { UNKNOWN }.into();
     }
     let absent = ownership.owned_types().filter(|type_| conditions::get(shown, type_).is_none());
-    for type_ in absent.filter(|type_| is_in_doubt(type_)) {
+    for type_ in absent.filter(|type_| fills_gaps && is_in_doubt(type_)) {
         conditions::put(&mut decoy, new_condition(type_, true, None, None));
     }
 

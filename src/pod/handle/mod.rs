@@ -140,8 +140,8 @@ impl PodHandle {
     /// follow from the edited containers.
     ///
     /// `edit` should do nothing but edit, and must not call this handle. It runs again if another
-    /// call on this pod came between. Unless the status was [published](Self::publish), it also runs
-    /// on made-up values, which shows the fields that it sets to what they were.
+    /// call on this pod came between. It may also run with made-up values in the fields that the
+    /// agent has not given, which shows those that it sets to what they were.
     ///
     /// ```
     /// # fn run(handle: podstatus::PodHandle) -> Result<(), podstatus::Error> {

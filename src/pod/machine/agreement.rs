@@ -17,8 +17,6 @@ pub(super) struct Agreement {
     last_good: Option<Kept>,
     start_time: Option<Timestamp>,
     is_ready: bool,
-    /// The digests of a status that was sent, and of the other one that the server made of it.
-    divergence: Option<(u64, u64)>,
 }
 
 impl Agreement {
@@ -42,12 +40,6 @@ impl Agreement {
         self.start_time
     }
 
-    /// Whether the server holds the wanted status, or what it is known to make of it.
-    pub(super) fn is_in_step(&self, Draft { wanted, stored, .. }: &Draft) -> bool {
-        wanted.means_the_same_as(stored)
-            || self.divergence.is_some_and(|pair| pair == (wanted.digest(), stored.digest()))
-    }
-
     /// Whether writing `draft` would only undo another client's change. Neither a new status from
     /// the agent does, nor a change of Ready that a readiness gate calls for.
     pub(super) fn is_restored_by(&self, draft: &Draft, accepted: &Accepted) -> bool {
@@ -69,10 +61,5 @@ impl Agreement {
             self.last_good = Some(accepted.clone());
             self.start_time = status.start_time.as_ref().map(|time| time.0);
         }
-    }
-
-    /// Returns whether a divergence begins with this write.
-    pub(super) fn set_divergence(&mut self, divergence: Option<(u64, u64)>) -> bool {
-        std::mem::replace(&mut self.divergence, divergence).is_none() && divergence.is_some()
     }
 }

@@ -46,7 +46,7 @@ impl Ask<'_> {
                 }
                 Next::Done(Conclusion::Wait(Some(until)))
             }
-            (Step::Fail(obstacle), _) => Next::Done(Conclusion::FailedAlone(obstacle)),
+            (Step::Fail(obstacle), _) => Next::Done(Conclusion::Failed(obstacle)),
             (Step::Deleted(serial), _) => Next::Done(self.state.deleted(serial, self.inputs)),
         }
     }
@@ -56,6 +56,7 @@ impl Ask<'_> {
         let calls = inputs.accepted.serial.saturating_sub(state.serial_seen);
         state.serial_seen = inputs.accepted.serial;
         state.dealings.refusals.expire(inputs.now, calls > 0);
+        state.dealings.divergence.iter_mut().for_each(|it| it.expire(inputs.now));
         notices.extend((calls > 1).then(|| Notice::Coalesced(calls - 1)));
     }
 

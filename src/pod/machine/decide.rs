@@ -128,7 +128,7 @@ pub(super) fn decide(
     };
 
     // 4. The server holds the draft already, so only the delete may be left.
-    if !is_forced && !attempts.unanswered.may_have_landed() && agreement.is_in_step(&draft) {
+    if !is_forced && !attempts.unanswered.may_have_landed() && dealings.are_in_step(&draft) {
         // If the agent's last call was `fail` or `finish` with no status, it asked only for the
         // terminal phase, so a refusal of the rest does not fail its ticket.
         let misses_a_status =
@@ -136,6 +136,7 @@ pub(super) fn decide(
         let step = match &draft.refusal {
             _ if deletion.is_due(&view, inputs) => Step::Delete(view),
             Some(refusal) if misses_a_status => Step::Refuse(refusal.clone()),
+            _ if dealings.have_altered(&draft) => Step::Refuse(Refusal::Altered),
             _ => Step::Rest,
         };
         return Decision { step, comparison: Comparison::InStep(draft) };

@@ -28,9 +28,10 @@ fn is_released(view: &View) -> bool {
 pub(super) enum Deletion {
     #[default]
     NotSent,
-    /// The server is removing it. One is sent only if it is still there at this time.
+    /// The server is removing it. One is sent only if it is still there at this time, and
+    /// `None` says that the time has come.
     LeftToServer {
-        until: Duration,
+        until: Option<Duration>,
     },
     /// It is under way, or its answer was lost. `again`: so was the answer to an earlier one.
     Sent {
@@ -52,24 +53,29 @@ impl Deletion {
                 _ if !is_released(view) => true,
                 _ if view.has_finalizers => false,
                 Self::NotSent => false,
-                Self::LeftToServer { until } => inputs.now >= until,
+                Self::LeftToServer { until } => until.is_none(),
                 Self::Sent { .. } | Self::SeenToGo { .. } => true,
             }
     }
 
-    /// The same, or `LeftToServer` if the server has begun to remove the pod.
+    /// Begins the wait for a server that is removing the pod, or ends it when its time is up.
     pub(super) fn beside(self, view: &View, inputs: &Inputs<'_>) -> Self {
         let is_going = is_released(view) && !view.has_finalizers && may_go(view, inputs);
         match self {
-            Self::NotSent if is_going => Self::LeftToServer { until: inputs.now + SERVER_PATIENCE },
+            Self::NotSent if is_going => {
+                Self::LeftToServer { until: Some(inputs.now + SERVER_PATIENCE) }
+            }
+            Self::LeftToServer { until } => {
+                Self::LeftToServer { until: until.filter(|time| inputs.now < *time) }
+            }
             _ => self,
         }
     }
 
     /// When the pod needs a turn, even if nothing else happens.
-    pub(super) fn check_at(self, now: Duration) -> Option<Duration> {
+    pub(super) fn check_at(self) -> Option<Duration> {
         match self {
-            Self::LeftToServer { until } if now < until => Some(until),
+            Self::LeftToServer { until } => until,
             _ => None,
         }
     }

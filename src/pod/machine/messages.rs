@@ -56,10 +56,8 @@ pub(crate) enum Conclusion {
     Again,
     /// Until this time, or until something is published or shown.
     Wait(Option<Duration>),
-    /// The server may be down.
+    /// It is tried again after a backoff.
     Failed(Obstacle),
-    /// The server is up, and the trouble is this pod's.
-    FailedAlone(Obstacle),
     /// A webhook or a policy denied the delete. It is sent again after this long.
     Denied(Obstacle, Duration),
     /// Someone else deleted or replaced the pod.
@@ -97,7 +95,7 @@ pub(crate) enum Notice {
 pub(crate) enum Vanished {
     Gone,
     Deleted,
-    /// It stays tracked: it waits for another mirror, or its own turn will see it off.
+    /// It stays tracked: it waits for another mirror, or its next turn ends the delete that we sent.
     Stays,
 }
 

@@ -13,7 +13,7 @@
 //! | `choose`, `omissions` | Which status that is, and which fields it lacks, when the server refuses some |
 //! | `dealings` | All that has passed between the writer and the pod |
 //! | `pod_copy` | The newest version known to be stored, and what is kept beside it |
-//! | `agreement` | What the writer and the server last agreed on |
+//! | `agreement`, `divergence` | What the writer and the server last agreed on, and what the server altered |
 //! | `attempts`, `strategy` | Conflicts, lost answers and the agent's choice, and so the form of a write |
 //! | `told` | What the agent has been told, so that each event comes once |
 //! | `deletion`, `mirror` | The end of a pod, and a static pod's mirror |
@@ -26,6 +26,7 @@ mod choose;
 mod dealings;
 mod decide;
 mod deletion;
+mod divergence;
 mod draft;
 mod identity;
 mod inputs;

@@ -171,9 +171,8 @@ impl PodState {
     }
 
     /// When a pod at rest needs a turn, even if nothing else happens.
-    pub(crate) fn next_turn_at(&self, now: Duration) -> Option<Duration> {
-        let Dealings { refusals, deletion, .. } = &self.dealings;
-        refusals.retry_at().into_iter().chain(deletion.check_at(now)).min()
+    pub(crate) fn next_turn_at(&self) -> Option<Duration> {
+        self.dealings.next_turn_at()
     }
 
     /// Whether a repair is waiting, because another client keeps undoing them.
@@ -260,10 +259,7 @@ impl PodState {
 impl Turn {
     fn after(conclusion: &Conclusion) -> Self {
         match conclusion {
-            Conclusion::Again
-            | Conclusion::Failed(_)
-            | Conclusion::FailedAlone(_)
-            | Conclusion::Denied(..) => Self::Expected,
+            Conclusion::Again | Conclusion::Failed(_) | Conclusion::Denied(..) => Self::Expected,
             Conclusion::Wait(until) => Self::Waiting(*until),
             Conclusion::Stored
             | Conclusion::Refused(_)

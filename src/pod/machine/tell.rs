@@ -2,6 +2,7 @@
 
 use super::dealings::Dealings;
 use super::deletion::Deletion;
+use super::divergence::Divergence;
 use super::draft::Draft;
 use super::inputs::Inputs;
 use super::messages::{Answer, Conclusion, Notice};
@@ -104,7 +105,7 @@ impl Tell<'_> {
     fn on_stored(&mut self, verb: Verb, draft: &Draft, stored: PodStatus) -> Conclusion {
         let Self { state, inputs, notices, .. } = self;
         let Inputs { accepted, options, now, .. } = **inputs;
-        let Dealings { agreement, attempts, repairs, .. } = &mut state.dealings;
+        let Dealings { agreement, attempts, repairs, divergence, .. } = &mut state.dealings;
         let wanted = &draft.wanted;
         let stored = wanted.counterpart_in(stored, &options.ownership);
         let differs = !stored.means_the_same_as(wanted);
@@ -126,8 +127,10 @@ impl Tell<'_> {
         if (had_no_call || repairs.are_recent(now)) && agreement.is_restored_by(draft, accepted) {
             repairs.add(now);
         }
-        let divergence = differs.then(|| (wanted.digest(), stored.digest()));
-        let begins_to_diverge = agreement.set_divergence(divergence);
+        let begins_to_diverge = differs && divergence.is_none();
+        *divergence =
+            differs.then(|| Divergence::of(wanted, &stored, divergence.as_deref(), now).into());
+        let is_altered = divergence.as_ref().is_some_and(|it| it.retry_at().is_some());
         let has_generation = |status: Value| status["observedGeneration"].as_i64() > Some(0);
         if differs && has_generation(wanted.json()) && !has_generation(stored.json()) {
             notices.push(Notice::GenerationDropped);
@@ -139,7 +142,7 @@ impl Tell<'_> {
         // what was refused.
         let deletes =
             state.copy.view().is_some_and(|it| state.dealings.deletion.is_due(it, inputs));
-        let is_done = !deletes && !draft.is_interim && draft.refusal.is_none();
+        let is_done = !deletes && !draft.is_interim && draft.refusal.is_none() && !is_altered;
         if is_done { Conclusion::Stored } else { Conclusion::Again }
     }
 
@@ -207,7 +210,7 @@ impl Tell<'_> {
             self.state.copy.server.demand_read();
         }
         match after.backs_off {
-            true => Conclusion::FailedAlone(Obstacle::Denied {
+            true => Conclusion::Failed(Obstacle::Denied {
                 message: "a read finds the mirror pod, and a write does not".to_owned(),
             }),
             false => Conclusion::Again,
@@ -236,7 +239,7 @@ impl Tell<'_> {
                 self.state.copy.server.demand_read();
                 self.state.copy.reads_by_list = true;
                 let message = "the server does not take the pod for this node's".to_owned();
-                Conclusion::FailedAlone(Obstacle::Denied { message })
+                Conclusion::Failed(Obstacle::Denied { message })
             }
             (_, Err(fault)) => self.failed(fault),
         }
@@ -244,15 +247,12 @@ impl Tell<'_> {
 
     fn again_unless_contended(&self) -> Conclusion {
         match self.state.dealings.attempts.conflicts.call_for_a_backoff() {
-            true => Conclusion::FailedAlone(Obstacle::Contended),
+            true => Conclusion::Failed(Obstacle::Contended),
             false => Conclusion::Again,
         }
     }
 
     fn failed(&mut self, fault: Fault) -> Conclusion {
-        if let Fault::PodObstacle(obstacle) = fault {
-            return Conclusion::FailedAlone(obstacle);
-        }
         let obstacle = fault.into_obstacle();
         if matches!(obstacle, Obstacle::NotPermitted { .. })
             && self.state.dealings.attempts.missing_permission_is_news()

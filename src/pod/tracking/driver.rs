@@ -1,4 +1,5 @@
-//! Runs one turn of one pod: asks its state machine, sends the request, and tells it the answer.
+//! Runs when the engine picks a pod: asks its state machine for a request, sends that, and tells
+//! it the answer.
 
 use super::index::Index;
 use super::restore::Before;
@@ -45,8 +46,8 @@ impl Driver {
 
     fn outcome(&self, pod: &PodKey, conclusion: Conclusion) -> Outcome {
         match conclusion {
-            Conclusion::Stored => Outcome::stored(),
-            Conclusion::Refused(refusal) => Outcome::refused(refusal),
+            Conclusion::Stored => at_rest(pod, Outcome::stored()),
+            Conclusion::Refused(refusal) => at_rest(pod, Outcome::refused(refusal)),
             Conclusion::Again => Outcome::deferred(Duration::ZERO),
             Conclusion::Wait(None) => Outcome::deferred(Duration::MAX),
             Conclusion::Wait(Some(until)) => {
@@ -56,7 +57,7 @@ impl Driver {
                 Outcome::throttled(retry_after, obstacle)
             }
             Conclusion::Denied(obstacle, wait) => Outcome::failed(obstacle).not_before(wait),
-            Conclusion::Failed(obstacle) | Conclusion::FailedAlone(obstacle) => {
+            Conclusion::Failed(obstacle) => {
                 let wait = obstacle.retry_after().unwrap_or_default();
                 Outcome::failed(obstacle).not_before(wait)
             }
@@ -73,6 +74,15 @@ impl Driver {
                 }
             }
         }
+    }
+}
+
+/// A pod that rests may still have a denied write to try again, or a removal to check on.
+fn at_rest(pod: &PodKey, outcome: Outcome) -> Outcome {
+    let now = pod.link.timeline.now();
+    match pod.with_state(|state| state.next_turn_at()) {
+        Some(time) => outcome.again_after(time.saturating_sub(now)),
+        None => outcome,
     }
 }
 

@@ -3,7 +3,7 @@
 use super::sightings::Sightings;
 use super::slot::PodSlot;
 use super::timeline::Stamp;
-use super::tombstones::Tombstones;
+use super::tombstones::{Departure, Tombstones};
 use super::tracked::{PodKey, Removal};
 use super::unshown::Unshown;
 use crate::lock;
@@ -22,8 +22,7 @@ pub(crate) struct Tables {
     by_name: BTreeMap<Box<str>, PodSlot>,
     pub(super) sightings: Sightings,
     pub(super) unshown: Unshown,
-    /// With the moment at which each went.
-    pub(super) gone: Tombstones<Moment>,
+    pub(super) gone: Tombstones<Departure>,
     /// A watch may lag behind our writes to these. Each has the version that covers them all, if
     /// that is known.
     pub(super) forgotten: Tombstones<Option<u64>>,
@@ -86,7 +85,7 @@ impl Index {
                 return why;
             }
         };
-        tables.bury(&id.uid, moment);
+        tables.bury(&id.uid, Departure { at: moment, shown_by: None });
         drop(tables);
         pod.link.report(&pod.node, id, kind);
         why
@@ -148,10 +147,11 @@ impl Tables {
     }
 
     /// Records that the server's pod is gone. Returns its name, if it was seen to be a mirror.
-    pub(super) fn bury(&mut self, uid: &str, moment: Moment) -> Option<Box<str>> {
+    pub(super) fn bury(&mut self, uid: &str, departure: Departure) -> Option<Box<str>> {
         let sighting = self.sightings.remove(uid);
-        if sighting.is_some() || !self.gone.contains(uid) {
-            self.gone.add(uid, moment);
+        match self.gone.get_mut(uid) {
+            Some(known) => known.shown_by = departure.shown_by.or(known.shown_by),
+            None => self.gone.add(uid, departure),
         }
         sighting?.mirror_name
     }

@@ -6,12 +6,12 @@ use crate::object::Moment;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-/// Names a watch or a feed, by the moment it was made.
+/// Names a watch or a feed, by when it was made.
 pub(super) type SourceId = Moment;
 
 pub(super) struct Sighting {
-    /// `None` while the pod is tracked, which then holds the view itself. Also after that, as the
-    /// watch may not have shown our last write yet.
+    /// The pod as it was shown, kept until it is tracked. It stays `None` if the pod is then
+    /// forgotten, as the watch may not have shown our last write yet.
     pub(super) view: Option<Box<View>>,
     pub(super) version: Box<str>,
     pub(super) source: SourceId,
@@ -24,7 +24,7 @@ pub(super) struct Sighting {
 #[derive(Default)]
 pub(super) struct Sightings {
     by_uid: BTreeMap<Arc<str>, Sighting>,
-    /// These two let one source or one name be looked up without a visit to every pod.
+    /// These two find one watch's pods, and one name's mirrors, without a visit to every pod.
     by_source: BTreeSet<(SourceId, Arc<str>)>,
     mirrors: BTreeSet<(Box<str>, Arc<str>)>,
 }

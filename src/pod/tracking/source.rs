@@ -4,6 +4,7 @@ use super::index::{Index, name_key};
 use super::sightings::{Sighting, SourceId};
 use super::slot::PodSlot;
 use super::timeline::Timeline;
+use super::tombstones::Departure;
 use super::tracked::{Removal, review};
 use crate::api::{View, compare_versions};
 use crate::object::{Moment, Origin};
@@ -89,13 +90,12 @@ impl Source {
         let was_tracked =
             earlier.is_some_and(|earlier| earlier.source == self.id && earlier.view.is_none());
         let is_first = earlier.is_none();
-        if is_first {
-            if let Origin::Answer(asked) = origin {
-                tables.gone.revive(&view.uid, asked);
-            }
-            if tables.gone.contains(&view.uid) {
+        if is_first && let Some(departure) = tables.gone.get(&view.uid) {
+            if !(is_listed && self.list_is_newer_than(departure)) {
                 return;
             }
+            // A restore of etcd has brought it back.
+            tables.gone.remove(&view.uid);
         }
 
         let mirror_name = view.is_mirror.then(|| name_key(&view.namespace, &view.name));
@@ -131,11 +131,18 @@ impl Source {
         }
     }
 
+    /// A feed's list may be of any age, but it is no older than that feed's earlier events.
+    fn list_is_newer_than(&self, departure: &Departure) -> bool {
+        self.list_began.is_some_and(|began| departure.at <= began)
+            && (self.kind == WatchKind::OwnWatch || departure.shown_by == Some(self.id))
+    }
+
     /// `mirror` is the pod's namespace and name, if it is known to be a mirror.
     pub(crate) fn deleted(&self, uid: &str, mirror: Option<(&str, &str)>) {
         let Some(index) = self.index.upgrade() else { return };
         let mut tables = index.tables();
-        let seen_as = tables.bury(uid, self.timeline.moment());
+        let seen_as =
+            tables.bury(uid, Departure { at: self.timeline.moment(), shown_by: Some(self.id) });
         let mirror_name = mirror.map(|(namespace, name)| name_key(namespace, name)).or(seen_as);
         let Some(slot) = tables.writer_of(uid, mirror_name.as_deref()) else { return };
         let pod = slot.pod();
@@ -152,7 +159,7 @@ impl Source {
         }
     }
 
-    /// The list is complete, so what it left out is gone. This visits no other source's pods.
+    /// The list is complete, so what it left out is gone. This visits no other watch's pods.
     pub(crate) fn list_ends(&mut self) {
         let Some((index, began)) = self.index.upgrade().zip(self.list_began.take()) else { return };
         let mut tables = index.tables();
@@ -179,7 +186,7 @@ pub(crate) fn verify(slot: &PodSlot) {
     review(slot);
 }
 
-/// Its pods stay tracked.
+/// The pods that it showed stay tracked.
 impl Drop for Source {
     fn drop(&mut self) {
         let Some(index) = self.index.upgrade() else { return };

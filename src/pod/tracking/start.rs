@@ -70,7 +70,7 @@ pub(crate) fn track(
     loop {
         let mut tables = index.tables();
         if let Some(slot) = already_tracked(&tables, &id, pod, tracking)? {
-            // Another node's slot would write with that node's credentials, or to its mirror.
+            // A handle of another node would write with that node's credentials, or to its mirror.
             let is_elsewhere = link.added_name().is_some_and(|node| *slot.pod().node != *node);
             return match is_elsewhere {
                 true => Err(Error::OtherNode { node: slot.pod().node.to_string() }),
@@ -117,7 +117,7 @@ fn identify(pod: &Pod, link: &Link, is_static: bool) -> Result<PodId, Error> {
     })
 }
 
-/// Whether the pod may be written through this link.
+/// Whether the pod may be written with this node's client.
 fn check_node(link: &Link, spec: &Spec, tables: &Tables) -> Result<(), Error> {
     if link.is_closed() {
         return Err(Error::ShutDown);
@@ -198,7 +198,7 @@ fn admit(tables: &mut Tables, slot: &PodSlot) {
     });
 }
 
-/// Gives the pod its first turn, in which it is acknowledged if nothing is published.
+/// Queues the pod, so that its `startTime` is written even if the agent says nothing.
 fn announce(slot: PodSlot, pod: &Pod) -> Result<PodSlot, Error> {
     // A fault tends to hit a workload whole. A pod that has none is known by its labels.
     let mut owners = pod.metadata.owner_references.iter().flatten();

@@ -1,5 +1,6 @@
 //! The UIDs of the pods that went most recently, in fixed memory.
 
+use super::sightings::SourceId;
 use crate::object::Moment;
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -35,12 +36,21 @@ impl<T> Tombstones<T> {
     pub(super) fn contains(&self, uid: &str) -> bool {
         self.get(uid).is_some()
     }
+
+    pub(super) fn get_mut(&mut self, uid: &str) -> Option<&mut T> {
+        let hash = self.hasher.hash_one(uid);
+        self.stones.iter_mut().find(|(stone, _)| *stone == hash).map(|(_, note)| note)
+    }
+
+    pub(super) fn remove(&mut self, uid: &str) {
+        let hash = self.hasher.hash_one(uid);
+        self.stones.retain(|(stone, _)| *stone != hash);
+    }
 }
 
-impl Tombstones<Moment> {
-    /// For a pod that a request made at `asked` found alive: a restore has brought it back.
-    pub(super) fn revive(&mut self, uid: &str, asked: Moment) {
-        let hash = self.hasher.hash_one(uid);
-        self.stones.retain(|(stone, went)| *stone != hash || *went > asked);
-    }
+/// How the writer learned that a pod is gone.
+pub(super) struct Departure {
+    pub(super) at: Moment,
+    /// The last watch that showed it go, if one has.
+    pub(super) shown_by: Option<SourceId>,
 }

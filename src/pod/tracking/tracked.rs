@@ -110,7 +110,7 @@ impl Tracked {
         }
     }
 
-    /// The level of the turn that the pod needs, if it needs one. The caller holds no lock.
+    /// How urgently the pod needs to be queued, if it does. The caller holds no lock.
     pub(crate) fn due_level(&self, inputs: &Inputs<'_>) -> Option<Level> {
         let due = self.with_state(|state| state.due(inputs))?;
         Some(due.change().map_or(Level::Normal, |change| self.link.settings.classify(&change)))

@@ -10,6 +10,7 @@ scenarios![
     an_update_clears_what_arrives_while_it_edits,
     an_update_of_a_container_that_is_not_read_yet_is_refused,
     what_an_update_set_is_repaired_even_if_the_server_had_it_already,
+    an_update_after_a_publish_takes_what_the_status_only_happened_to_show,
     what_an_update_left_alone_is_not_repaired,
     shutdown_names_a_pod_whose_phase_is_held,
 ];
@@ -109,6 +110,16 @@ async fn what_an_update_set_is_repaired_even_if_the_server_had_it_already(world:
         assert_eq!(after[field], before[field], "{field}");
     }
     assert_eq!(condition_of(&after, "PodResizePending")["status"], "True");
+}
+
+async fn an_update_after_a_publish_takes_what_the_status_only_happened_to_show(world: World) {
+    let (writer, pod) = world.published(json!({}), running(true)).await;
+    world.patch_status("pod", json!({"podIP": "10.0.0.1"})).await;
+    world.settle(&writer).await;
+    pod.update(|status| status.pod_ip = Some("10.0.0.1".into())).unwrap().await.unwrap();
+    world.patch_status("pod", json!({"podIP": null, "podIPs": null})).await;
+    world.settle(&writer).await;
+    assert_eq!(world.status("pod").await["podIP"], "10.0.0.1");
 }
 
 async fn what_an_update_left_alone_is_not_repaired(world: World) {

@@ -44,6 +44,23 @@ async fn a_finished_pod_that_only_a_finalizer_holds_costs_no_request(world: Worl
     assert_eq!(world.kinds(), []);
 }
 
+/// As when the server that was removing it died between its two steps.
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_the_server_marks_and_fails_to_remove_is_deleted_in_the_end() {
+    let world = World::stand_in();
+    let (writer, pod) = world.published(never(), exited(0)).await;
+    pod.finish().await.unwrap();
+    let marks = json!({
+        "deletionTimestamp": "2020-01-01T00:00:00Z", "deletionGracePeriodSeconds": 0,
+        "resourceVersion": "999999",
+    });
+    let marked = merged(untyped(&world.pods.get("pod").await.unwrap()), json!({"metadata": marks}));
+    let mut feed = writer.feed();
+    feed.apply(&typed(marked));
+    until(async || world.events() == [EventKind::Deleted]).await;
+    assert!(world.status("pod").await.is_null());
+}
+
 /// What admission says while its cache still has an earlier pod of that name, on another node.
 fn forbid_deletes(world: &World) {
     let words = "can only delete pods with spec.nodeName set to itself";
@@ -79,4 +96,22 @@ async fn a_delete_that_is_forbidden_counts_once_a_read_finds_no_pod(world: World
     forbid_deletes(&world);
     pod.finish().await.unwrap();
     assert_eq!(world.events(), [EventKind::Deleted]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_a_restore_brings_back_can_be_tracked_once_its_feed_lists_it() {
+    let world = World::stand_in();
+    let (writer, pod) = (world.fed_writer(), world.create("pod", json!({})).await);
+    let (mut feed, mut stalled) = (writer.feed(), writer.feed());
+    let list = |feed: &mut podstatus::Feed| {
+        feed.begin_list();
+        feed.apply(&pod);
+        feed.end_list();
+    };
+    list(&mut feed);
+    feed.delete(&pod);
+    list(&mut stalled);
+    assert!(writer.track(&pod).is_err());
+    list(&mut feed);
+    writer.track(&pod).unwrap().publish(running(true)).unwrap().await.unwrap();
 }

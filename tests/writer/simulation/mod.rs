@@ -2,6 +2,8 @@
 //! `docs/guarantees.md`. A seed fixes the whole run.
 
 mod crowded;
+mod life;
+mod lives;
 mod node;
 mod observer;
 mod weather;
@@ -59,6 +61,11 @@ fn a_large_node_keeps_the_promises() {
 #[test]
 fn crowded_nodes_keep_the_bounds() {
     for_each_seed(quick_or_thorough(4, 20), crowded::simulate);
+}
+
+#[test]
+fn no_life_loses_a_status_or_gains_an_exit() {
+    for_each_seed(quick_or_thorough(60, 500), lives::simulate);
 }
 
 #[test]

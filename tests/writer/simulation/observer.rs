@@ -18,6 +18,8 @@ pub(super) struct Observer {
 struct Seen {
     /// By UID, kept after the pod is gone.
     statuses: HashMap<String, Value>,
+    /// Every exit that was ever stored, by UID and container.
+    exits: HashMap<(String, String), Vec<Value>>,
     wrongs: Vec<String>,
 }
 
@@ -42,6 +44,11 @@ impl Observer {
         self.seen.lock().unwrap().statuses[uid].clone()
     }
 
+    pub(super) fn exits(&self, uid: &str, container: &str) -> Vec<Value> {
+        let exits = &self.seen.lock().unwrap().exits;
+        exits.get(&(uid.to_owned(), container.to_owned())).cloned().unwrap_or_default()
+    }
+
     pub(super) fn check(&self) {
         assert!(!self.task.is_finished(), "the observer's own watch broke");
         assert_eq!(self.seen.lock().unwrap().wrongs, Vec::<String>::new());
@@ -55,6 +62,11 @@ impl Seen {
         let previous = self.statuses.get(&uid).unwrap_or(&Value::Null);
         if let Some(wrong) = wrong_step(&uid, previous, &next) {
             self.wrongs.push(format!("{wrong}: from {previous} to {next}"));
+        }
+        for container in next["containerStatuses"].as_array().into_iter().flatten() {
+            let exits = ["state", "lastState"].map(|state| container[state]["terminated"].clone());
+            let key = (uid.clone(), container["name"].as_str().unwrap().to_owned());
+            self.exits.entry(key).or_default().extend(exits.into_iter().filter(Value::is_object));
         }
         self.statuses.insert(uid, next);
     }

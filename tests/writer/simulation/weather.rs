@@ -41,6 +41,19 @@ pub(super) fn change(proxy: &Proxy, rng: &mut Rng) {
     }
 }
 
+/// A webhook denies every change, some at random, or those that say a certain thing.
+pub(super) fn deny(proxy: &Proxy, rng: &mut Rng) {
+    let (mut dice, share) = (rng.fork(), [1.0, 0.5][rng.usize(..2)]);
+    let word = ["", "", "resize", "terminated"][rng.usize(..4)];
+    proxy.set(move |sent| {
+        let says_it = !sent.body.is_empty() && String::from_utf8_lossy(&sent.body).contains(word);
+        match says_it && dice.f64() < share {
+            true => Fault::status(400, "admission webhook \"a.example.com\" denied the request"),
+            false => Fault::None,
+        }
+    });
+}
+
 pub(super) fn clear(proxy: &Proxy) {
     proxy.heal();
     proxy.lag_events(Duration::ZERO);

@@ -232,6 +232,12 @@ impl World {
         self.requests().iter().map(|sent| sent.kind).collect()
     }
 
+    pub(crate) fn events_of(&self, pod: &Pod) -> Vec<EventKind> {
+        let events = self.events.lock().unwrap();
+        let its_own = events.iter().filter(|event| event.pod.name == name(pod));
+        its_own.map(|event| event.kind.clone()).collect()
+    }
+
     pub(crate) fn events(&self) -> Vec<EventKind> {
         self.events.lock().unwrap().iter().map(|event| event.kind.clone()).collect()
     }

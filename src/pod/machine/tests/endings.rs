@@ -114,10 +114,7 @@ fn a_mirror_that_reads_find_and_writes_miss_backs_off() {
     assert_eq!(rig.sends(), Verb::Get);
     rig.answer(Ok(mirror("first", 1, "")));
     assert_eq!(rig.sends(), Verb::Apply);
-    assert!(matches!(
-        rig.answer(Err(Fault::Gone)),
-        Conclusion::FailedAlone(Obstacle::Denied { .. })
-    ));
+    assert!(matches!(rig.answer(Err(Fault::Gone)), Conclusion::Failed(Obstacle::Denied { .. })));
 }
 
 #[test]

@@ -44,9 +44,9 @@ fn after_a_write_with_no_answer_the_copy_proves_nothing() {
 }
 
 #[test]
-fn a_webhook_that_is_down_fails_this_pod_alone_and_has_stored_nothing() {
+fn a_webhook_that_is_down_has_stored_nothing() {
     let (mut rig, down) = (Rig::writing(), Obstacle::unavailable("webhook"));
-    assert_eq!(rig.answer(Err(Fault::PodObstacle(down.clone()))), Conclusion::FailedAlone(down));
+    assert_eq!(rig.answer(Err(Fault::PodObstacle(down.clone()))), Conclusion::Failed(down));
     rig.publish("a");
     assert_eq!(rig.done(), Conclusion::Stored);
 }
@@ -66,7 +66,7 @@ fn conflicts_lead_to_a_wait_then_a_patch_then_reads_and_then_backoff() {
         rig.answer(Ok(stored(2, "a")));
     }
     rig.sends();
-    assert_eq!(rig.answer(Err(Fault::Conflict)), Conclusion::FailedAlone(Obstacle::Contended));
+    assert_eq!(rig.answer(Err(Fault::Conflict)), Conclusion::Failed(Obstacle::Contended));
 }
 
 #[test]
