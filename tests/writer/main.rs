@@ -19,6 +19,7 @@ mod isolation;
 mod lifecycles;
 mod model;
 mod property;
+mod random_runs;
 mod readme;
 mod real_only;
 mod replay_input;

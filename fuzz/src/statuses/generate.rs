@@ -12,7 +12,8 @@ pub(super) const CONTAINERS: &[&str] = &["app", "proxy", "setup", "sidecar", "de
 
 const PHASES: &[&str] = &["Pending", "Running", "Succeeded", "Failed", "Unknown", ""];
 const POLICIES: &[&str] = &["Always", "OnFailure", "Never"];
-const ADDRESSES: &[&str] = &["10.0.0.1", "10.0.0.2", "fd00::1", "fd00::2", ""];
+const ADDRESSES: &[&str] =
+    &["10.0.0.1", "10.0.0.2", "fd00::1", "FD00::02", "", "010.0.0.1", "none"];
 const CONDITIONS: &[&str] = &[
     "Ready",
     "ContainersReady",
@@ -81,6 +82,7 @@ pub(super) fn pod(input: Input) -> Result<Pod> {
             "initContainers": init[..input.int_in_range(0..=2)?],
             "ephemeralContainers": maybe(input, |_| Ok(json!([{"name": "debug"}])))?,
             "readinessGates": gates[..input.int_in_range(0..=2)?],
+            "hostNetwork": input.arbitrary::<bool>()?,
         },
     });
     Ok(serde_json::from_value(pod).expect("it is a pod"))

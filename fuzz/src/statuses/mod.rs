@@ -64,8 +64,10 @@ impl Story {
             stored_end: None,
             agreed: Box::default(),
         };
-        let earlier = if input.arbitrary()? { Some(story.prepared(input)?) } else { None };
-        story.store(&earlier.unwrap_or_default());
+        let mut earlier =
+            if input.arbitrary()? { story.prepared(input)? } else { PodStatus::default() };
+        earlier.nominated_node_name = input.arbitrary::<bool>()?.then(|| "node".to_owned());
+        story.store(&earlier);
         Ok(story)
     }
 
@@ -99,7 +101,7 @@ impl Story {
         let accepted = &self.accepted;
         Ok(match input.int_in_range(0..=6_u8)? {
             0 => Some(accepted.finish(&pod)),
-            1 => accepted.fail("Evicted", &generate::text(input)?, &pod).ok(),
+            1 => accepted.evict("Evicted", &generate::text(input)?, &pod).ok(),
             2 | 3 => {
                 let kind = *input.choose(&[ProbeKind::Readiness, ProbeKind::Startup])?;
                 let (id, passed) = (input.choose(CONTAINERS)?, input.arbitrary()?);
@@ -153,6 +155,7 @@ impl Story {
         encoding::check(&self.view(), &replaced, &wanted);
 
         let mut stored = wanted.clone();
+        stored.nominated_node_name.take_if(|node| node.is_empty());
         let was_replaced =
             |old: &&PodCondition| replaced.conditions.iter().flatten().any(|it| it == *old);
         let theirs = self.stored().conditions.iter().flatten().filter(|old| !was_replaced(old));

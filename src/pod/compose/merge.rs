@@ -46,7 +46,8 @@ pub(super) fn merge(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Mer
     match &published.extent {
         Extent::Whole => {}
         Extent::Part => carry::carry_text(pod.stored, status),
-        Extent::Reported(_) if pod.binding_end().is_some() => {}
+        // They will never start, and `kubectl get` would show their wait in place of the pod's reason.
+        Extent::Reported(_) if accepted.failure.is_some() || pod.binding_end().is_some() => {}
         Extent::Reported(_) => {
             containers::add_missing(status, pod.spec, &[Kind::Init, Kind::Regular])
         }

@@ -56,12 +56,10 @@ fn readiness_was_withdrawn(specs: &Specs<'_>, pod: &Context<'_>) -> bool {
 
 /// Adds what the kubelet takes from the spec. `status` has its `observedGeneration` by now.
 pub(super) fn add_what_the_spec_implies(status: &mut PodStatus, pod: &Context<'_>) {
-    if pod.binding_end().is_some() {
-        return;
-    }
     addresses::share_the_hosts(status, pod.spec);
     let generation = pod.spec.revision.and_then(|revision| revision.generation);
-    if !pod.spec.ephemeral_containers.is_empty() && status.observed_generation >= generation {
+    let may_start = !pod.spec.ephemeral_containers.is_empty() && pod.binding_end().is_none();
+    if may_start && status.observed_generation >= generation {
         containers::add_missing(status, pod.spec, &[Kind::Ephemeral]);
         normalise(status, pod.spec);
     }

@@ -32,7 +32,7 @@ pub(crate) fn recall_last_run(container: &mut ContainerStatus, earlier: &Contain
         }
     } else if container.last_state.is_none() {
         // An exit that was only assumed may be about this very run.
-        let runs_again = is_running(container) && !has_unknown_exit(earlier);
+        let runs_again = terminated(container).is_none() && !has_unknown_exit(earlier);
         let just_ended =
             terminated(earlier).filter(|_| runs_again || is_new_run(earlier, container));
         container.last_state =

@@ -85,6 +85,10 @@ async fn a_pod_that_was_not_admitted_has_no_exit(world: World) {
     let (writer, pod) = world.tracked(never()).await;
     pod.fail("OutOfcpu", "no room").unwrap();
     pod.finish().await.unwrap();
+    let other = writer.track(&world.create("other", never()).await).unwrap();
+    other.fail("OutOfcpu", "no room").unwrap();
+    other.report(Report::default()).unwrap().await.unwrap();
+    assert!(world.status("other").await["containerStatuses"].is_null());
     let stored = world.status("pod").await;
     assert_eq!([&stored["phase"], &stored["reason"]], ["Failed", "OutOfcpu"]);
     // `kubectl get` would show a waiting container's reason in place of the pod's.

@@ -4,7 +4,6 @@ use crate::support::*;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use kube::api::{Patch, PatchParams};
 use podstatus::status::{Report, Sandbox};
-use podstatus::{PodHandle, Writer};
 use serde_json::{Value, json};
 
 scenarios![
@@ -28,13 +27,6 @@ fn probed(name: &str) -> Value {
     merged(spec_of(name), json!({"readinessProbe": {"tcpSocket": {"port": 80}}}))
 }
 
-async fn next_agent(world: &World) -> (Writer, PodHandle) {
-    let writer = world.start(world.config().acknowledge_after(PATIENCE));
-    let pod = writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
-    world.proxy.clear_log();
-    (writer, pod)
-}
-
 async fn app(world: &World) -> Value {
     world.status("pod").await["containerStatuses"][0].take()
 }
@@ -50,12 +42,12 @@ async fn the_last_exit_is_the_next_runs_last_state(world: World) {
     }
     drop(writer);
 
-    let (_writer, pod) = next_agent(&world).await;
+    let (_writer, pod) = world.next_agent().await;
     pod.report([run(1, failed.clone())]).unwrap().await.unwrap();
     assert_eq!(world.kinds(), []);
     drop(_writer);
 
-    let (_writer, pod) = next_agent(&world).await;
+    let (_writer, pod) = world.next_agent().await;
     for _ in 0..2 {
         pod.report([run(2, up())]).unwrap().await.unwrap();
         assert_eq!(app(&world).await["lastState"], failed);
@@ -109,7 +101,7 @@ async fn an_ephemeral_container_waits_once_its_generation_is_observed(world: Wor
 async fn a_nomination_is_cleared(world: World) {
     world.create("pod", json!({})).await;
     world.patch_status("pod", json!({"nominatedNodeName": world.node})).await;
-    let (writer, pod) = next_agent(&world).await;
+    let (writer, pod) = world.next_agent().await;
     for ready in [false, true] {
         pod.publish(running(ready)).unwrap().await.unwrap();
         assert_eq!(world.status("pod").await["nominatedNodeName"], Value::Null);
@@ -126,7 +118,7 @@ async fn readiness_that_was_withdrawn_while_the_agent_was_down_needs_a_probe(wor
     drop(writer);
     withdraw().await;
 
-    let (writer, pod) = next_agent(&world).await;
+    let (writer, pod) = world.next_agent().await;
     for _ in 0..2 {
         pod.report([seen("app", up())]).unwrap().await.unwrap();
         assert!(!is_ready(&world.status("pod").await));
@@ -136,7 +128,7 @@ async fn readiness_that_was_withdrawn_while_the_agent_was_down_needs_a_probe(wor
     drop(writer);
 
     // While the agent is up, it is one more change to repair.
-    let (writer, pod) = next_agent(&world).await;
+    let (writer, pod) = world.next_agent().await;
     pod.report([seen("app", up())]).unwrap().await.unwrap();
     withdraw().await;
     world.settle(&writer).await;
@@ -151,7 +143,7 @@ async fn readiness_that_the_pod_itself_withholds_is_not_withdrawn(world: World) 
     // First the other container keeps the pod unready, and then the gate.
     for id in [APP_ID, "test://slow"] {
         pod.set_container_ready(id, true).await.unwrap();
-        (_writer, pod) = next_agent(&world).await;
+        (_writer, pod) = world.next_agent().await;
         pod.report(both()).unwrap().await.unwrap();
         assert_eq!(world.kinds(), []);
     }

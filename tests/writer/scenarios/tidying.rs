@@ -1,7 +1,7 @@
 //! What the kubelet tidies before it writes.
 
 use crate::support::*;
-use podstatus::status::Report;
+use podstatus::status::{Report, Sandbox};
 use serde_json::{Value, json};
 
 scenarios![
@@ -43,12 +43,17 @@ async fn the_first_address_of_each_family_is_written_in_canonical_form(world: Wo
 }
 
 async fn a_pod_on_the_hosts_network_has_the_hosts_addresses(world: World) {
-    let (_writer, pod) = world.tracked(json!({"spec": {"hostNetwork": true}})).await;
+    let (writer, pod) = world.tracked(json!({"spec": {"hostNetwork": true}})).await;
     for addresses in [&["10.1.0.1"][..], &["10.1.0.1", "fd01::1"]] {
         let report = Report::new([seen("app", up())]).host_ips(addresses.to_vec());
         pod.report(report).unwrap().await.unwrap();
         assert_eq!(world.status("pod").await["podIPs"], listed(addresses));
     }
+    // They were never the sandbox's, so they do not go with it.
+    pod.report(Report::new([seen("app", exit(0))]).sandbox(Sandbox::NotReady)).unwrap();
+    pod.finish().await.unwrap();
+    world.settle(&writer).await;
+    assert_eq!(world.status("pod").await["podIP"], "10.1.0.1");
 }
 
 async fn the_order_of_devices_is_no_change(world: World) {

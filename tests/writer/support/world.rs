@@ -149,6 +149,14 @@ impl World {
         (writer, handle)
     }
 
+    /// A new writer that tracks `pod` as after a restart, with the log cleared. It deletes nothing.
+    pub(crate) async fn next_agent(&self) -> (Writer, PodHandle) {
+        let writer = self.start(self.config().acknowledge_after(PATIENCE).delete_finished(false));
+        let pod = writer.track(&self.pods.get("pod").await.unwrap()).unwrap();
+        self.proxy.clear_log();
+        (writer, pod)
+    }
+
     /// As `tracked`, with `status` stored and the log cleared.
     pub(crate) async fn published(&self, changes: Value, status: PodStatus) -> (Writer, PodHandle) {
         let (writer, handle) = self.tracked(changes).await;
