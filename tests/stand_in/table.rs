@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::row::{Row, request};
 
-pub(crate) const NODE: &str = "node-255";
+pub(crate) const NODE: &str = "node-511";
 
 pub(crate) fn rows() -> Vec<Row> {
     [

@@ -113,7 +113,7 @@ pub(super) fn preconditions() -> Vec<Row> {
         delete(json!({"gracePeriodSeconds": 0, "preconditions": {"uid": "$UID"}})).by_node().removes(),
         apply(running()).with(claiming(json!({"uid": "old"}))).refused(404, "NotFound", "pods \"guarded\" not found"),
         delete(json!({})).by_node().refused(404, "NotFound", "pods \"guarded\" not found"),
-        get("/$NAME").by_node().since(34).forbidden("no relationship found between node 'node-255' and this object"),
+        get("/$NAME").by_node().since(34).forbidden("no relationship found between node 'node-511' and this object"),
     ]
 }
 
@@ -122,7 +122,7 @@ pub(super) fn node_permissions() -> Vec<Row> {
         get("/new").about("new").by_node().shows("/metadata/uid", "$UID"),
         get(&format!("/api/v1/pods?fieldSelector=spec.nodeName={NODE}")).by_node().shows("/kind", "PodList"),
         get("").by_node().since(34).forbidden(
-            "pods is forbidden: User \"system:node:node-255\" cannot list resource \"pods\" in API group \"\" in the \
+            "pods is forbidden: User \"system:node:node-511\" cannot list resource \"pods\" in API group \"\" in the \
              namespace \"$NAMESPACE\": can only list/watch pods with spec.nodeName field selector",
         ),
         get("/api/v1/pods?watch=true&fieldSelector=spec.nodeName=other")
@@ -133,12 +133,12 @@ pub(super) fn node_permissions() -> Vec<Row> {
         patch("merge-patch+json", "", "{}").by_node().forbidden("cannot patch resource \"pods\""),
         apply(json!({})).with(json!({"metadata": {"labels": {"a": "b"}}})).forbidden("cannot update labels through pod status"),
         apply(json!({"resourceClaimStatuses": [{"name": "gpu"}]})).forbidden("cannot update resource claim statues"),
-        create("by-node").by_node().forbidden("node \"node-255\" can only create mirror pods"),
+        create("by-node").by_node().forbidden("node \"node-511\" can only create mirror pods"),
         create("elsewhere").with(json!({"spec": {"nodeName": "other"}})),
         get("/$NAME").by_node().since(34).forbidden("no relationship found"),
         apply(json!({}))
             .with(json!({"metadata": {"uid": "old", "resourceVersion": "1"}}))
-            .forbidden("node \"node-255\" can only update pod status for pods with spec.nodeName set to itself")
+            .forbidden("node \"node-511\" can only update pod status for pods with spec.nodeName set to itself")
             .shows("/details", json!({"name": "elsewhere", "kind": "pods"})),
         delete(json!({})).by_node().forbidden("can only delete pods with spec.nodeName set to itself"),
         delete(json!({"preconditions": {"uid": "old"}})).by_node().refused(409, "Conflict", "UID in the precondition"),

@@ -35,7 +35,7 @@ pub(super) fn registration() -> Vec<Row> {
     let no_information = json!(k8s_openapi::api::core::v1::NodeSystemInfo::default());
     vec![
         create(NODES, "another", json!({}))
-            .forbidden("node \"node-255\" is not allowed to modify node \"another\""),
+            .forbidden("node \"node-511\" is not allowed to modify node \"another\""),
         create(NODES, NODE, labelled("node-role.kubernetes.io/worker")).forbidden(
             "is not allowed to set the following labels: node-role.kubernetes.io/worker",
         ),
@@ -46,9 +46,9 @@ pub(super) fn registration() -> Vec<Row> {
         ),
         get("/$NAME")
             .by_node()
-            .refused(404, "NotFound", "nodes \"node-255\" not found")
+            .refused(404, "NotFound", "nodes \"node-511\" not found")
             .shows("/details/kind", "nodes"),
-        other_writes(json!({})).by_node().refused(404, "NotFound", "nodes \"node-255\" not found"),
+        other_writes(json!({})).by_node().refused(404, "NotFound", "nodes \"node-511\" not found"),
         create(NODES, NODE, labelled("topology.kubernetes.io/zone"))
             .with(json!({"spec": {"taints": [{"key": "mine", "effect": "NoSchedule"}]}}))
             .with(json!({"status": {"capacity": {"cpu": "0.5", "memory": "1024Mi"}}}))
@@ -64,7 +64,7 @@ pub(super) fn registration() -> Vec<Row> {
         create(NODES, NODE, json!({})).refused(
             409,
             "AlreadyExists",
-            "nodes \"node-255\" already exists",
+            "nodes \"node-511\" already exists",
         ),
     ]
 }
@@ -105,9 +105,9 @@ pub(super) fn status() -> Vec<Row> {
         claiming(json!({"resourceVersion": "1"})).refused(
             409,
             "Conflict",
-            "on nodes \"node-255\": the object has been modified",
+            "on nodes \"node-511\": the object has been modified",
         ),
-        claiming(json!({"uid": "old"})).invalid("Node \"node-255\" is invalid: metadata.uid"),
+        claiming(json!({"uid": "old"})).invalid("Node \"node-511\" is invalid: metadata.uid"),
         other_writes(json!({}))
             .with(json!({"spec": {"unschedulable": true}}))
             .shows("/spec/unschedulable", ()),
@@ -129,17 +129,17 @@ pub(super) fn permissions() -> Vec<Row> {
         get("")
             .by_node()
             .since(34)
-            .forbidden("node 'node-255' cannot read all nodes, only its own Node object"),
+            .forbidden("node 'node-511' cannot read all nodes, only its own Node object"),
         get("/another")
             .by_node()
             .since(34)
-            .forbidden("node 'node-255' cannot read 'another', only its own Node object"),
+            .forbidden("node 'node-511' cannot read 'another', only its own Node object"),
         label("kubernetes.io/os").keeps_status().shows("/metadata/labels/kubernetes.io~1os", "y"),
         label("kubernetes.io/role")
             .forbidden("is not allowed to modify labels: kubernetes.io/role"),
         edit(json!({"spec": {"taints": null}}))
             .by_node()
-            .forbidden("node \"node-255\" is not allowed to modify taints"),
+            .forbidden("node \"node-511\" is not allowed to modify taints"),
         delete(json!({}))
             .by_node()
             .forbidden("cannot delete resource \"nodes\" in API group \"\" at the cluster scope"),
@@ -164,14 +164,14 @@ pub(super) fn leases() -> Vec<Row> {
             .forbidden("cannot get resource \"leases\" in API group \"coordination.k8s.io\""),
         get("").by_node().forbidden("can only get, create, update, patch, or delete a node lease"),
         create(LEASES, NODE, json!({"spec": {"leaseDurationSeconds": 0}})).invalid(
-            "Lease.coordination.k8s.io \"node-255\" is invalid: spec.leaseDurationSeconds",
+            "Lease.coordination.k8s.io \"node-511\" is invalid: spec.leaseDurationSeconds",
         ),
         get("/apis/coordination.k8s.io/v1/namespaces/default/leases/$NAME")
             .by_node()
             .forbidden("system namespace"),
         get("/$NAME")
             .by_node()
-            .refused(404, "NotFound", "leases.coordination.k8s.io \"node-255\" not found")
+            .refused(404, "NotFound", "leases.coordination.k8s.io \"node-511\" not found")
             .shows(
                 "/details",
                 json!({"name": NODE, "group": "coordination.k8s.io", "kind": "leases"}),
