@@ -1,10 +1,10 @@
 //! Serves a writer's statistics to Prometheus: `metrics [ADDRESS]`, then fetch `/metrics`.
 //!
-//! The writer runs on the in-process stand-in, with one pod that flaps. `WriterMetrics` is the part
-//! to take into an agent.
+//! The writer runs on the in-process stand-in, with one node and one pod that flaps. `WriterMetrics`
+//! is the part to take into an agent.
 
 use hyper::{Response, header::CONTENT_TYPE, server::conn::http1, service::service_fn};
-use podstatus::{Config, Writer, kube, testing::StandIn};
+use podstatus::{Config, EventType, Writer, kube, testing::StandIn};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
@@ -25,12 +25,19 @@ impl Collector for WriterMetrics {
             ("pods", "Pods tracked", stats.pods as f64),
             ("pods_held", "Pods whose terminal phase waits for containers", stats.held as f64),
             ("pods_backing_off", "Pods waiting after a failure", stats.backing_off as f64),
+            ("pods_lingering", "Pods whose change waits for company", stats.lingering as f64),
             ("requests_in_flight", "Turns in progress", stats.in_flight as f64),
             (
                 "oldest_unconfirmed_seconds",
                 "Age of the oldest unconfirmed change",
                 oldest.as_secs_f64(),
             ),
+            (
+                "lease_age_seconds",
+                "Longest time since a node's last renewal",
+                stats.leases.oldest.unwrap_or_default().as_secs_f64(),
+            ),
+            ("events_waiting", "Events not written yet", stats.events.waiting as f64),
             ("feed_silent_seconds", "Longest silence of a feed", silence.as_secs_f64()),
             ("outage", "1 while only trials are sent", u8::from(stats.in_outage).into()),
             (
@@ -46,6 +53,7 @@ impl Collector for WriterMetrics {
             ("coalesced", "Publishes replaced before their turn", stats.coalesced),
             ("suppressed", "Publishes that the server held already", stats.suppressed),
             ("repairs", "Writes that no publish caused", stats.repairs),
+            ("events_recorded", "Events that the agent recorded", stats.events.recorded),
             ("lists", "Lists of the node's pods", watch.lists),
             ("watch_failures", "Lists and watches that failed", watch.failures),
         ] {
@@ -53,12 +61,18 @@ impl Collector for WriterMetrics {
                 .encode_counter::<NoLabelSet, _, u64>(&value, None)?;
         }
 
-        let mut requests =
-            out.encode_descriptor("requests", "Requests by outcome", None, Counter)?;
-        for (outcome, count) in stats.requests.iter() {
-            requests
-                .encode_family(&[("outcome", outcome)])?
-                .encode_counter::<NoLabelSet, _, u64>(&count, None)?;
+        for (name, help, outcomes) in [
+            ("requests", "Requests about pods", Vec::from_iter(stats.requests.iter())),
+            ("node_requests", "Requests about Nodes", stats.node_requests.iter().collect()),
+            ("lease_renewals", "Attempts to renew a Lease", stats.leases.iter().collect()),
+            ("events", "What became of Events", stats.events.iter().collect()),
+        ] {
+            let mut family = out.encode_descriptor(name, help, None, Counter)?;
+            for (outcome, count) in outcomes {
+                family
+                    .encode_family(&[("outcome", outcome)])?
+                    .encode_counter::<NoLabelSet, _, u64>(&count, None)?;
+            }
         }
         let mut waiting =
             out.encode_descriptor("pods_waiting", "Pods waiting for a turn", None, Gauge)?;
@@ -124,7 +138,9 @@ async fn busy_writer() -> Result<Arc<Writer>, Box<dyn Error>> {
 
     let writer =
         Arc::new(Writer::with_client(server.node_client("node-a"), Config::for_node("node-a"))?);
+    writer.register(Default::default())?.stored().await?;
     let handle = writer.track(&pod)?;
+    handle.event(EventType::Normal, "Started", "Started container app");
     let running = json!({"name": "app", "containerID": "pretend://app", "state": {"running": {}}});
     handle
         .publish(from_value(json!({"phase": "Running", "containerStatuses": [running]}))?)?

@@ -3,7 +3,7 @@
 //!
 #![cfg_attr(
     feature = "pods",
-    doc = "Start with [`Writer`] and [`PodHandle`]. [`status`] derives a phase and conditions from what a runtime sees."
+    doc = "Start with [`Writer`] and [`PodHandle`]. [`status`] derives a phase and conditions from what a runtime sees. [`Writer::register`] also keeps the Node and its Lease."
 )]
 //! The layers below the pod writer, [`coalesce`] and [`engine`], know nothing of Kubernetes and
 //! build with `default-features = false`.
@@ -14,7 +14,7 @@
 //! | `k8s-latest` | Chooses k8s-openapi's version, for an application that does not depend on it. |
 //! | `kube` (default) | The pod writer on kube's configuration, client and watcher. The application chooses kube's TLS features and k8s-openapi's version. |
 //! | `http2` | One HTTP/2 connection with pings for `Writer::start`, on rustls. |
-//! | `testing` | An in-process stand-in for the pod API. |
+//! | `testing` | An in-process stand-in for the API server. |
 //!
 //! The manual is in the package's `docs` folder.
 #![forbid(unsafe_code)]
@@ -26,7 +26,13 @@ mod sync;
 #[cfg(feature = "pods")]
 mod api;
 #[cfg(feature = "pods")]
+mod events;
+#[cfg(feature = "pods")]
 pub mod interop;
+#[cfg(feature = "pods")]
+mod lease;
+#[cfg(feature = "pods")]
+mod node;
 #[cfg(feature = "pods")]
 mod object;
 #[cfg(feature = "pods")]
@@ -47,7 +53,9 @@ pub use kube;
 #[cfg(feature = "pods")]
 pub use {
     api::Obstacle,
+    events::{EventStats, EventType},
     k8s_openapi,
+    node::{LeaseStats, NodeChange, NodeChanges, NodeHandle},
     status::Refusal,
     transport::Transport,
     writer::{

@@ -1,4 +1,4 @@
-//! Pods, statuses and runtimes for all the parts.
+//! Pods, statuses, runtimes and meters for all the parts.
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
@@ -40,4 +40,17 @@ pub(crate) fn running(ready: bool) -> PodStatus {
         json!({"phase": "Running", "conditions": [condition], "containerStatuses": [container]}),
     )
     .unwrap()
+}
+
+/// It leaves out the time in which other processes had the core.
+pub(crate) fn thread_cpu() -> Duration {
+    // The kernel brings the count up to date when the thread gives way.
+    std::thread::sleep(Duration::from_nanos(1));
+    let counts = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap();
+    Duration::from_nanos(counts.split(' ').next().unwrap().parse().unwrap())
+}
+
+pub(crate) fn live_bytes() -> usize {
+    let stats = crate::ALLOCATOR.stats();
+    stats.bytes_allocated - stats.bytes_deallocated
 }

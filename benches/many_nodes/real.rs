@@ -16,7 +16,7 @@ pub(crate) async fn report() {
     sleep(Duration::from_secs(1)).await;
     let sockets_before = open_sockets();
 
-    let writer = Writer::for_nodes(Config::for_feeds().budget(Budget::new(500.0, 1000))).unwrap();
+    let writer = Writer::for_nodes(Config::for_nodes().budget(Budget::new(500.0, 1000))).unwrap();
     for name in (0..NODES).map(node_name) {
         let config =
             read(format!("{}/{name}.kubeconfig", setting("PODSTATUS_NODE_KUBECONFIGS"))).await;

@@ -1,7 +1,7 @@
 //! The cost of a write, a list and a node, as the fleet grows tenfold. The stand-in runs on the
 //! same thread and the same heap, so each figure includes its share.
 
-use crate::fleet::{HOUR, create, node_name, on_paused_clock, running};
+use crate::fleet::{HOUR, create, live_bytes, node_name, on_paused_clock, running, thread_cpu};
 use podstatus::{Budget, Config, Node, Writer, testing::StandIn};
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
@@ -43,7 +43,7 @@ pub(crate) fn report() {
 
 async fn measure(count: usize) -> Costs {
     let server = StandIn::new();
-    let writer = Writer::for_nodes(Config::for_feeds().budget(Budget::unlimited())).unwrap();
+    let writer = Writer::for_nodes(Config::for_nodes().budget(Budget::unlimited())).unwrap();
     let add = |number| {
         writer.add_node(node_name(number), server.node_transport(&node_name(number))).unwrap()
     };
@@ -106,17 +106,4 @@ async fn median_cost(operations: usize, round: impl Fn(usize)) -> Duration {
 /// On the paused clock, this returns once no task has anything left to do.
 async fn settle() {
     sleep(Duration::from_millis(10)).await;
-}
-
-/// It leaves out the time in which other processes had the core.
-fn thread_cpu() -> Duration {
-    // The kernel brings the count up to date when the thread gives way.
-    std::thread::sleep(Duration::from_nanos(1));
-    let counts = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap();
-    Duration::from_nanos(counts.split(' ').next().unwrap().parse().unwrap())
-}
-
-fn live_bytes() -> usize {
-    let stats = crate::ALLOCATOR.stats();
-    stats.bytes_allocated - stats.bytes_deallocated
 }

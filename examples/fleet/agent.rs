@@ -1,27 +1,28 @@
 //! One node's agent. A pod runs and is ready at once, until it is deleted or is given the
 //! annotation `pretend/exit: "CODE"`.
 
-use crate::{Failure, lease};
+use crate::Failure;
 use podstatus::k8s_openapi::api::core::v1::{Container, ContainerState, ContainerStatus, Pod};
 use podstatus::k8s_openapi::api::core::v1::{ContainerStateRunning, ContainerStateTerminated};
 use podstatus::kube::ResourceExt;
-use podstatus::status::Report;
-use podstatus::{Error, Node, PodEvent, PodEvents, Transport, Writer};
+use podstatus::status::{Action, Report, action_for};
+use podstatus::{Error, EventType, Node, PodEvent, PodEvents, Transport, Writer};
+use serde_json::{from_value, json};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::{net::Ipv4Addr, time::Duration};
+use std::net::Ipv4Addr;
 
 pub(crate) const EXIT_ANNOTATION: &str = "pretend/exit";
 
-/// Adds the node, and runs its pods and its heartbeat until the writer stops.
-pub(crate) fn start(
-    writer: &Writer,
-    name: &str,
-    transport: Transport,
-    lease_interval: Duration,
-) -> Result<(), Failure> {
-    let node = writer.add_node(name, transport.clone())?;
+/// Adds and registers the node, and runs its pods until the writer stops.
+pub(crate) fn start(writer: &Writer, name: &str, transport: Transport) -> Result<(), Failure> {
+    let node = writer.add_node(name, transport)?;
     tokio::spawn(run_pods(node.clone(), node.pod_events()?));
-    tokio::spawn(lease::keep(node, transport.kube_client(), lease_interval));
+    let room = json!({"cpu": "32", "memory": "128Gi", "pods": "250"});
+    // The writer's log tells of any trouble with the Node or its Lease.
+    node.register(from_value(json!({
+        "metadata": {"labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}},
+        "status": {"capacity": room, "allocatable": room},
+    }))?)?;
     Ok(())
 }
 
@@ -44,22 +45,33 @@ async fn run_pods(node: Node, mut events: PodEvents) {
 }
 
 fn sync(node: &Node, pod: &Pod) -> Result<(), Error> {
+    let action = action_for(pod);
+    let Some(spec) = pod.spec.as_ref().filter(|_| action != Action::Ignore) else { return Ok(()) };
     let handle = node.track(pod)?;
-    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    if matches!(phase, Some("Succeeded" | "Failed")) {
-        // It ended, perhaps under an earlier process. This completes its deletion, when that comes.
-        handle.finish();
-        return Ok(());
-    }
     let asked = pod.annotations().get(EXIT_ANNOTATION).and_then(|code| code.parse().ok());
-    let exit = asked.or(pod.metadata.deletion_timestamp.as_ref().map(|_| 0));
-    let Some(spec) = &pod.spec else { return Ok(()) };
+    let exit = asked.or((action == Action::Stop).then_some(0));
+    // The writer's status stands in for the runtime's memory, which outlives this process.
+    let status = handle.status();
+    let known =
+        || status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
     let init = spec.init_containers.iter().flatten().map(|container| {
         let is_sidecar = container.restart_policy.as_deref() == Some("Always");
-        status_of(pod, container, if is_sidecar { exit } else { Some(0) })
+        (container, if is_sidecar { exit } else { Some(0) })
     });
-    let regular = spec.containers.iter().map(|container| status_of(pod, container, exit));
-    handle.report(Report::new(init.chain(regular)).pod_ips([address_of(pod).to_string()]))?;
+    let mut seen = Vec::new();
+    for (container, exit) in init.chain(spec.containers.iter().map(|container| (container, exit))) {
+        let name = &container.name;
+        match known().find(|found| found.name == *name).and_then(|found| found.state.as_ref()) {
+            Some(ContainerState { terminated: Some(_), .. }) => continue,
+            Some(ContainerState { running: Some(_), .. }) => {}
+            _ if action == Action::Stop => continue,
+            _ => handle.event(EventType::Normal, "Started", &format!("Started container {name}")),
+        }
+        seen.push(status_of(pod, container, exit));
+    }
+    if !seen.is_empty() {
+        handle.report(Report::new(seen).pod_ips([address_of(pod).to_string()]))?;
+    }
     if exit.is_some() {
         handle.finish();
     }

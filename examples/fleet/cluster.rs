@@ -1,6 +1,6 @@
 //! Serves the nodes of a folder of kubeconfigs.
 
-use crate::{Failure, agent, lease, report};
+use crate::{Failure, agent, report};
 use futures_util::future::join_all;
 use podstatus::kube::config::{KubeConfigOptions, Kubeconfig};
 use podstatus::{Transport, Writer, kube};
@@ -11,15 +11,14 @@ use tokio::task::spawn_blocking;
 const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(5);
 
-pub(crate) async fn serve(writer: &Writer, folder: &Path, rate: f64) -> Result<(), Failure> {
+pub(crate) async fn serve(writer: &Writer, folder: &Path) -> Result<(), Failure> {
     let stop = stop_signal()?;
     let found = kubeconfigs_in(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
-    let lease_interval = lease::interval(found.len(), rate);
     // Side by side, since a node's exec plugin may hang.
     let start_all = join_all(found.iter().map(async |path| {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         let transport = connect(&name, path).await;
-        let started = transport.and_then(|to| agent::start(writer, &name, to, lease_interval));
+        let started = transport.and_then(|to| agent::start(writer, &name, to));
         started
             .inspect_err(|error| eprintln!("node {name}: cannot use {}: {error}", path.display()))
     }));

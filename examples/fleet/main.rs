@@ -1,11 +1,10 @@
 //! Many nodes in one process, on runtimes that only pretend.
 //!
-//! `fleet --nodes N --pods M` needs no cluster. `fleet --kubeconfigs DIR` serves real nodes, which
-//! must have no other agent, until SIGTERM.
+//! `fleet --nodes N --pods M` needs no cluster. `fleet --kubeconfigs DIR` registers and serves real
+//! nodes, which must have no other agent, until SIGTERM. The scheduler will place pods on them.
 
 mod agent;
 mod cluster;
-mod lease;
 mod report;
 mod simulation;
 #[path = "../options/write.rs"]
@@ -31,23 +30,20 @@ struct Options {
     /// Serve each NAME.kubeconfig in this folder as the node NAME, on its real server
     #[arg(long, value_name = "DIR", conflicts_with_all = ["nodes", "pods"])]
     kubeconfigs: Option<PathBuf>,
-    /// Requests a second, for all nodes together [default: 500, or no limit in a simulation]
+    /// Requests a second, for all nodes together and apart from their Leases [default: 500, or no limit in a simulation]
     #[arg(long, value_name = "N")]
     qps: Option<f64>,
     /// Requests at once after a quiet time [default: twice the rate]
     #[arg(long, value_name = "N")]
     burst: Option<u32>,
     #[command(flatten)]
-    write: write::WriteOption,
+    write: write::WriteOptions,
 }
 
 impl Options {
-    fn rate(&self) -> f64 {
-        self.qps.unwrap_or(if self.kubeconfigs.is_some() { 500.0 } else { f64::INFINITY })
-    }
-
     fn budget(&self) -> Budget {
-        let rate = self.rate();
+        let rate =
+            self.qps.unwrap_or(if self.kubeconfigs.is_some() { 500.0 } else { f64::INFINITY });
         Budget::new(rate, self.burst.unwrap_or((2.0 * rate).ceil() as u32))
     }
 }
@@ -74,10 +70,10 @@ fn main() -> std::io::Result<ExitCode> {
 }
 
 async fn run(options: Options) -> Result<(), Failure> {
-    let config = Config::for_feeds().budget(options.budget()).max_in_flight(256);
-    let writer = Writer::for_nodes(config.write_strategy(options.write.strategy))?;
+    let config = Config::for_nodes().budget(options.budget()).max_in_flight(256);
+    let writer = Writer::for_nodes(options.write.apply_to(config))?;
     match &options.kubeconfigs {
-        Some(folder) => cluster::serve(&writer, folder, options.rate()).await,
-        None => simulation::run(&writer, options.nodes, options.pods, options.rate()).await,
+        Some(folder) => cluster::serve(&writer, folder).await,
+        None => simulation::run(&writer, options.nodes, options.pods).await,
     }
 }

@@ -44,6 +44,14 @@ pub(crate) fn summary(stats: &Stats) {
     let made = stats.requests.iter().filter(|(_, count)| *count > 0);
     let by_outcome: Vec<_> = made.map(|(outcome, count)| format!("{count} {outcome}")).collect();
     println!("requests about pods: {} ({})", stats.requests.total(), by_outcome.join(", "));
+    let (events, renewed) = (&stats.events, stats.leases.renewed);
+    println!(
+        "requests about Nodes: {}; renewals of Leases: {renewed}",
+        stats.node_requests.total()
+    );
+    let by_outcome: Vec<_> =
+        events.iter().map(|(outcome, count)| format!("{count} {outcome}")).collect();
+    println!("Events: {} ({})", events.recorded, by_outcome.join(", "));
     println!(
         "memory of the whole process, at its peak: {}",
         peak_memory().as_deref().unwrap_or("unknown")

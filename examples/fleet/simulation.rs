@@ -1,15 +1,13 @@
 //! Takes pods through their lives on the stand-in, and checks how each ends.
 
 use crate::agent::{self, EXIT_ANNOTATION};
-use crate::{Failure, lease, report};
+use crate::{Failure, report};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use podstatus::k8s_openapi::api::coordination::v1::Lease;
 use podstatus::k8s_openapi::api::core::v1::{Pod, PodStatus};
 use podstatus::kube::api::{Api, DeleteParams, Patch, PatchParams, PostParams};
-use podstatus::kube::{self, client::Body};
 use podstatus::{Writer, testing::StandIn};
 use serde_json::json;
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
@@ -33,16 +31,10 @@ fn pod_name(pod: u32) -> String {
     format!("pod-{pod}")
 }
 
-pub(crate) async fn run(writer: &Writer, nodes: u32, pods: u32, rate: f64) -> Result<(), Failure> {
+pub(crate) async fn run(writer: &Writer, nodes: u32, pods: u32) -> Result<(), Failure> {
     let (began, server) = (Instant::now(), StandIn::new());
-    let leases = serve_leases(&server);
     for node in (0..nodes).map(|node| format!("node-{node}")) {
-        agent::start(
-            writer,
-            &node,
-            server.node_transport(&node),
-            lease::interval(nodes as usize, rate),
-        )?;
+        agent::start(writer, &node, server.node_transport(&node))?;
     }
     let admin = Api::<Pod>::default_namespaced(server.client());
     let status_of =
@@ -55,14 +47,17 @@ pub(crate) async fn run(writer: &Writer, nodes: u32, pods: u32, rate: f64) -> Re
     report::with_progress(writer, PROGRESS_EVERY, "starting the pods", start).await?;
     let end = async {
         for_each_pod(pods, |pod| end(&admin, pod)).await?;
-        await_all(writer, pods, "at its end", |pod| has_ended(status_of(pod), end_of(pod))).await?;
-        await_all(writer, 1, "renewed by every node", |_| {
-            leases.lock().unwrap().len() == nodes as usize
-        })
-        .await
+        await_all(writer, pods, "at its end", |pod| has_ended(status_of(pod), end_of(pod))).await
     };
     report::with_progress(writer, PROGRESS_EVERY, "ending the pods", end).await?;
 
+    let all = writer.nodes();
+    await_all(writer, nodes, "renewed", |node| all[node as usize].stats().leases.renewed > 0)
+        .await?;
+    let leases = Api::<Lease>::all(server.client()).list(&Default::default()).await?.items.len();
+    if leases != all.len() {
+        return Err(format!("{nodes} nodes have {leases} Leases").into());
+    }
     if let Some(unconfirmed) = writer.shutdown(PATIENCE).await.first() {
         return Err(unconfirmed.to_string().into());
     }
@@ -79,18 +74,6 @@ pub(crate) async fn run(writer: &Writer, nodes: u32, pods: u32, rate: f64) -> Re
     println!("every final status is right, and every node has its Lease");
     report::summary(&writer.stats());
     Ok(())
-}
-
-/// Takes every Lease, and returns the paths of those that were written.
-fn serve_leases(server: &StandIn) -> Arc<Mutex<BTreeSet<String>>> {
-    let written = Arc::<Mutex<BTreeSet<_>>>::default();
-    let record = written.clone();
-    let echo = tower::service_fn(move |request: http::Request<Body>| {
-        record.lock().unwrap().insert(request.uri().path().to_owned());
-        async { Ok::<_, kube::Error>(http::Response::new(request.into_body())) }
-    });
-    server.pass_other_paths_to(kube::Client::new(echo, "default"));
-    written
 }
 
 async fn for_each_pod<F: Future<Output = Result<(), Failure>>>(
@@ -132,7 +115,9 @@ async fn await_all(
     for number in 0..count {
         while !holds(number) {
             if Instant::now() >= next_check {
-                let earlier = std::mem::replace(&mut requests, writer.stats().requests.total());
+                let stats = writer.stats();
+                let made = stats.requests.total() + stats.node_requests.created;
+                let earlier = std::mem::replace(&mut requests, made);
                 if requests == earlier {
                     return Err(
                         format!("number {number} is not {wanted}, and the writer is idle").into()

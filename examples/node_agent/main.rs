@@ -1,6 +1,8 @@
 //! A simulated dense node: takes a few hundred pods through their lives, and checks the result.
 
 mod life;
+#[path = "../options/write.rs"]
+mod write;
 
 use clap::Parser;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
@@ -26,14 +28,17 @@ struct Options {
     /// How many pods to run.
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(1..=5000))]
     pods: u16,
+    #[command(flatten)]
+    write: write::WriteOptions,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let options = Options::parse();
+    let config = options.write.apply_to(Config::for_node(NODE));
     let outcome = match &options.kubeconfig {
-        Some(path) => on_real_server(path, options.pods).await,
-        None => on_stand_in(options.pods).await,
+        Some(path) => on_real_server(path, config, options.pods).await,
+        None => on_stand_in(config, options.pods).await,
     };
     outcome.map_or_else(
         |error| {
@@ -44,17 +49,17 @@ async fn main() -> ExitCode {
     )
 }
 
-async fn on_stand_in(pods: u16) -> Result<()> {
+async fn on_stand_in(config: Config, pods: u16) -> Result<()> {
     println!(
         "Using the in-process stand-in, with a 50 ms round trip. Pass --kubeconfig for a real server."
     );
     let server = StandIn::new();
     server.set_round_trip(Duration::from_millis(50));
-    let writer = Writer::with_client(server.node_client(NODE), Config::for_node(NODE))?;
+    let writer = Writer::with_client(server.node_client(NODE), config)?;
     run(&writer, &Api::default_namespaced(server.client()), pods).await
 }
 
-async fn on_real_server(path: &PathBuf, pods: u16) -> Result<()> {
+async fn on_real_server(path: &PathBuf, config: Config, pods: u16) -> Result<()> {
     let cluster = kube::Config::from_custom_kubeconfig(
         Kubeconfig::read_from(path)?,
         &KubeConfigOptions::default(),
@@ -68,7 +73,7 @@ async fn on_real_server(path: &PathBuf, pods: u16) -> Result<()> {
     println!("Using {}, in the new namespace {namespace}.", cluster.cluster_url);
 
     let api = Api::namespaced(client, &namespace);
-    let outcome = run(&Writer::start(cluster, Config::for_node(NODE))?, &api, pods).await;
+    let outcome = run(&Writer::start(cluster, config)?, &api, pods).await;
     // No agent is left to confirm a graceful deletion.
     api.delete_collection(&DeleteParams::default().grace_period(0), &Default::default()).await?;
     namespaces.delete(&namespace, &DeleteParams::default()).await?;

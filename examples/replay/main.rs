@@ -28,14 +28,10 @@ struct Options {
     #[arg(long, value_name = "N", default_value_t = 100)]
     burst: u32,
     /// How long to wait for confirmation after the input ends.
-    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = write::seconds)]
     timeout: Duration,
     #[command(flatten)]
-    write: write::WriteOption,
-}
-
-fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+    write: write::WriteOptions,
 }
 
 /// Unlike `eprintln!`, this does not panic when nobody reads the messages any more.
@@ -67,8 +63,9 @@ async fn run(options: Options) -> Result<bool, Box<dyn std::error::Error>> {
             say(event);
         }
     };
-    let config = Config::for_node(options.node)
-        .write_strategy(options.write.strategy)
+    let config = options
+        .write
+        .apply_to(Config::for_node(options.node))
         .budget(Budget::new(options.qps, options.burst));
     // Not `infer`, which would fall back on the cluster that this process happens to run in.
     let cluster = kube::Config::from_kubeconfig(&Default::default()).await?;

@@ -22,7 +22,7 @@ mod pod {
 #[allow(dead_code, unused_imports, reason = "the writer is not compiled here")]
 mod transport;
 
-use podstatus::Level;
+use podstatus::{Level, engine};
 
 /// For the modules that are included by path.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

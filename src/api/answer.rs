@@ -65,6 +65,9 @@ impl Fault {
     pub(crate) fn into_obstacle(self) -> Obstacle {
         match self {
             Fault::Obstacle(obstacle) | Fault::PodObstacle(obstacle) => obstacle,
+            Fault::Denied(why) | Fault::Refused(why) | Fault::Invalid(_, why) => {
+                Obstacle::Denied { message: why.to_string() }
+            }
             other => Obstacle::unavailable(format_args!("unexpected answer: {other:?}")),
         }
     }

@@ -17,7 +17,7 @@ use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 const AGENT: &str = concat!("podstatus/", env!("CARGO_PKG_VERSION"));
@@ -25,7 +25,6 @@ const AGENT: &str = concat!("podstatus/", env!("CARGO_PKG_VERSION"));
 /// One node's client for one kind of object.
 pub(crate) struct Api<K = View> {
     pub(super) transport: watch::Sender<Transport>,
-    pub(super) server_is_back: Arc<Notify>,
     field_manager: Arc<str>,
     timeout: Duration,
     patience: Mutex<Patience>,
@@ -39,7 +38,6 @@ impl<K: Object> Api<K> {
     pub(crate) fn new(transport: Transport, field_manager: String, timeout: Duration) -> Self {
         Self {
             transport: watch::Sender::new(transport),
-            server_is_back: Arc::default(),
             field_manager: field_manager.into(),
             timeout,
             patience: Mutex::default(),
@@ -50,11 +48,9 @@ impl<K: Object> Api<K> {
     }
 
     /// A client for another kind, which shares this one's transport and any that replaces it.
-    #[allow(dead_code, reason = "only pods are written")]
     pub(crate) fn for_kind<L: Object>(&self) -> Api<L> {
         Api {
             transport: self.transport.clone(),
-            server_is_back: self.server_is_back.clone(),
             field_manager: self.field_manager.clone(),
             timeout: self.timeout,
             patience: Mutex::default(),
@@ -64,11 +60,13 @@ impl<K: Object> Api<K> {
         }
     }
 
-    /// Ends the backoff of this node's broken watches, of every kind. Open ones are left alone, and
-    /// a `Retry-After` still stands.
-    #[allow(dead_code, reason = "only pods are written")]
-    pub(crate) fn retry_watches_now(&self) {
-        self.server_is_back.notify_waiters();
+    /// Has this node's watches, of every kind, try again now, be they broken, silent or sound.
+    pub(crate) fn reopen_watches(&self) {
+        self.transport.send_modify(|_| {});
+    }
+
+    pub(crate) fn field_manager(&self) -> &str {
+        &self.field_manager
     }
 
     /// Later requests take this transport, and the watch is opened again on it.

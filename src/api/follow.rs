@@ -7,7 +7,7 @@ use crate::lock;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use std::{panic::AssertUnwindSafe, pin::pin, time::Duration};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// Short, since no status is written before the first list.
@@ -138,8 +138,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
             Ok(next) => self.next = next,
             Err(fault) => {
                 let (asked_for, backoff) = self.on_failure(fault, took);
-                sleep(asked_for).await;
-                _ = timeout(backoff, self.api.server_is_back.notified()).await;
+                sleep(asked_for + backoff).await;
             }
         }
     }

@@ -1,3 +1,4 @@
+use crate::engine::Outcome;
 use std::time::Duration;
 
 /// Why a status has not been stored yet. The writer keeps trying.
@@ -29,8 +30,8 @@ pub enum Obstacle {
         /// The server's words.
         message: String,
     },
-    /// Other clients change the pod's status faster than a write can get through, or keep undoing it.
-    #[error("other clients keep changing the pod's status")]
+    /// Other clients change the status faster than a write can get through, or keep undoing it.
+    #[error("other clients keep changing the status")]
     Contended,
     /// A static pod has no mirror pod to write to.
     #[error("the static pod has no mirror pod; create one")]
@@ -56,6 +57,15 @@ impl Obstacle {
             Self::Unavailable { retry_after, .. } => *retry_after,
             Self::Throttled { retry_after } => Some(*retry_after),
             _ => None,
+        }
+    }
+
+    /// What the engine is told of a turn that met it.
+    pub(crate) fn into_outcome(self) -> Outcome {
+        let wait = self.retry_after().unwrap_or_default();
+        match self {
+            Self::Throttled { .. } => Outcome::throttled(wait, self),
+            _ => Outcome::failed(self).not_before(wait),
         }
     }
 }

@@ -39,7 +39,6 @@ impl<'a> Target<'a> {
     }
 
     /// Gives the request up after exactly this long, in place of the client's own timeout.
-    #[allow(dead_code, reason = "pods take the client's timeout")]
     pub(crate) fn within(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
@@ -60,8 +59,10 @@ impl<'a> Target<'a> {
         let option = match verb {
             _ if !verb.writes() => return uri,
             Verb::Apply => "&force=true",
-            // So that a server names the status fields that it lacks, as it does for an apply.
-            Verb::MergePatch if self.is_status => "&fieldValidation=Strict",
+            // So that a server names the fields of a pod's status that it lacks, as it does for an apply.
+            Verb::MergePatch if self.is_status && resource.plural == "pods" => {
+                "&fieldValidation=Strict"
+            }
             _ => "",
         };
         format!("{uri}?fieldManager={}{option}", escape(field_manager))

@@ -7,10 +7,8 @@ pub(crate) enum Verb {
     /// A strategic merge patch.
     MergePatch,
     JsonPatch,
-    #[allow(dead_code, reason = "pods are never created")]
     Create,
     /// Replaces the object, if it is still at the version that the body names.
-    #[allow(dead_code, reason = "pods are never replaced")]
     Put,
     Get,
     List,

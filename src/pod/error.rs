@@ -34,6 +34,9 @@ pub enum Error {
     /// The pod was deleted or replaced.
     #[error("the pod is gone; stop running it")]
     Gone,
+    /// The [registered](crate::Writer::register) Node was deleted or replaced.
+    #[error("the Node was deleted; register it again to come back")]
+    NodeDeleted,
     /// The pod was [forgotten](crate::PodHandle::forget).
     #[error("the pod was forgotten; track it again to publish")]
     Forgotten,
@@ -61,7 +64,7 @@ impl Error {
                 Some(refusal) => Self::Refused(refusal.clone()),
                 None => Self::Pending(Some(obstacle(cause))),
             },
-            engine::Error::Gone(_) => Self::Gone,
+            engine::Error::Gone(cause) => cause.downcast_ref().cloned().unwrap_or(Self::Gone),
             engine::Error::Removed | engine::Error::Dropped => Self::Forgotten,
             engine::Error::ShutDown => Self::ShutDown,
             engine::Error::Pending(cause) => Self::Pending(cause.map(obstacle)),

@@ -42,9 +42,14 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// In whole seconds.
     pub(crate) fn now(&self) -> Timestamp {
+        whole_seconds(self.exact_time())
+    }
+
+    pub(crate) fn exact_time(&self) -> Timestamp {
         let theirs = self.clock.as_ref().and_then(|clock| contained(|| clock()));
-        timestamp(theirs.unwrap_or_else(SystemTime::now))
+        storable(theirs.unwrap_or_else(SystemTime::now))
     }
 
     pub(crate) fn classify(&self, change: &Change<'_>) -> Level {
@@ -61,7 +66,11 @@ impl Settings {
 
 /// In whole seconds, and within what the server can store.
 pub(crate) fn timestamp(time: SystemTime) -> Timestamp {
-    whole_seconds(time.max(SystemTime::UNIX_EPOCH).try_into().unwrap_or(Timestamp::MAX))
+    whole_seconds(storable(time))
+}
+
+fn storable(time: SystemTime) -> Timestamp {
+    time.max(SystemTime::UNIX_EPOCH).try_into().unwrap_or(Timestamp::MAX)
 }
 
 /// Runs a caller's code, whose panic the panic hook has already reported.

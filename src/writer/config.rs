@@ -28,6 +28,7 @@ pub struct Config {
     pub(super) node_max_in_flight: usize,
     pub(super) field_manager: String,
     pub(super) pods: Settings,
+    pub(super) linger: Duration,
     pub(super) request_timeout: Duration,
     pub(super) watch_timeout: Duration,
 }
@@ -38,9 +39,14 @@ impl Config {
         Self { node: Some(name.into()), ..Self::for_feeds() }
     }
 
+    /// For a writer [of many nodes](super::Writer::for_nodes), each of which is then
+    /// [added](super::Writer::add_node).
+    pub fn for_nodes() -> Self {
+        Self::for_feeds()
+    }
+
     /// For an agent that already watches its pods, on any number of nodes, and passes the events
-    /// to a [`Feed`](super::Feed). Also for a writer [of many nodes](super::Writer::for_nodes): it opens
-    /// a watch only for a node that is [added](super::Writer::add_node) to it.
+    /// to a [`Feed`](super::Feed).
     pub fn for_feeds() -> Self {
         Self {
             node: None,
@@ -48,13 +54,14 @@ impl Config {
             node_max_in_flight: 32,
             field_manager: DEFAULT_FIELD_MANAGER.to_owned(),
             pods: Settings::default(),
+            linger: Duration::ZERO,
             request_timeout: Duration::from_secs(15),
             watch_timeout: Duration::from_secs(45),
         }
     }
 
-    /// The budget for every request about one pod, and for the lists of added nodes. Default: the
-    /// kubelet's, 50 a second with bursts of 100.
+    /// The budget for every request about one pod, Node or Event, and for the lists of added nodes.
+    /// Leases are outside it. Default: the kubelet's, 50 a second with bursts of 100.
     pub fn budget(mut self, budget: Budget) -> Self {
         self.engine = self.engine.budget(budget);
         self
@@ -92,6 +99,13 @@ impl Config {
     /// 200 ms.
     pub fn acknowledge_after(mut self, wait: Duration) -> Self {
         self.pods.acknowledge_after = wait;
+        self
+    }
+
+    /// How long a pod's change below [`Level::Critical`] waits for later ones to share its write. A
+    /// critical change, an awaited ticket and a flush end the wait. Default: zero.
+    pub fn linger(mut self, time: Duration) -> Self {
+        self.linger = time;
         self
     }
 
@@ -147,7 +161,7 @@ impl Config {
         self
     }
 
-    /// The wall clock for `startTime` and transition times. Default: the system's.
+    /// The wall clock for `startTime`, transition times, Leases and Events. Default: the system's.
     pub fn clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
         self.pods.clock = Some(Arc::new(clock));
         self
@@ -179,6 +193,7 @@ impl Config {
         let conditions = &self.pods.options.ownership.extra_conditions;
         check(!conditions.iter().any(String::is_empty), "own_condition", "a condition type")?;
         check(self.pods.acknowledge_after <= HOUR, "acknowledge_after", "at most an hour")?;
+        check(self.linger <= HOUR, "linger", "at most an hour")?;
         check(
             (Duration::from_millis(1)..=HOUR).contains(&self.request_timeout),
             "request_timeout",

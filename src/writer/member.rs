@@ -1,21 +1,28 @@
-//! The running parts of one node in a writer: its link, its group in the engine, and its watch.
+//! The running parts of one node in a writer: its link, its groups in the engine, its watch and its
+//! registration.
 //!
 //! A writer's own client is a member too, for the pods that are on no added node.
 
 use super::own_watch::OwnWatch;
+use super::registrar::{Registrar, Tasks};
 use super::{Error, Feed, PodHandle, Unconfirmed};
 use crate::engine::{self, ConfigError};
+use crate::node::{HealthCheck, NodeHandle};
 use crate::pod::add_held;
 use crate::pod::tracking::{
-    Audience, Group, Index, Link, PodEvents, PodKey, PodSlot, Removal, Source, Tracking, track,
+    Audience, Engine, Group, Index, Key, LazyGroup, Link, PodEvents, PodSlot, Removal, Source,
+    Tracking, track,
 };
-use k8s_openapi::api::core::v1::Pod;
+use futures_util::future::{join, join_all};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use std::{collections::HashSet, sync::Arc, time::Duration};
-use tokio::{runtime::Handle as Runtime, task::AbortHandle};
+use tokio::task::AbortHandle;
 
 pub(super) struct Member {
     pub(super) link: Arc<Link>,
+    /// Its pods'.
     pub(super) group: Group,
+    pub(super) registrar: Registrar,
     index: Arc<Index>,
     watch: Option<(AbortHandle, Arc<Audience>)>,
 }
@@ -26,8 +33,8 @@ impl Member {
         link: Link,
         group: Group,
         index: Arc<Index>,
-        watch_timeout: Duration,
-        runtime: &Runtime,
+        engine: &Arc<Engine>,
+        tasks: &Arc<Tasks>,
     ) -> Self {
         let link = Arc::new(link);
         let watch = link.watched_node().map(str::to_owned).map(|node| {
@@ -39,9 +46,18 @@ impl Member {
                 group: group.clone(),
                 audience: audience.clone(),
             };
-            (runtime.spawn(watch.run(node, watch_timeout)).abort_handle(), audience)
+            (tasks.runtime.spawn(watch.run(node, tasks.watch_timeout)).abort_handle(), audience)
         });
-        Self { link, group, index, watch }
+        let registrar = Registrar::new(LazyGroup::new(engine), tasks.clone());
+        Self { link, group, registrar, index, watch }
+    }
+
+    pub(super) fn register(
+        &self,
+        manifest: Node,
+        check: Option<HealthCheck>,
+    ) -> Result<NodeHandle, ConfigError> {
+        self.registrar.register(&self.link, &self.group, manifest, check)
     }
 
     pub(super) fn track(&self, pod: &Pod, tracking: Tracking) -> Result<PodHandle, Error> {
@@ -91,6 +107,19 @@ impl Member {
         self.link.set_transport(transport);
         // The old credentials may be why its pods are backing off.
         self.group.retry_now();
+        self.other_groups(false).for_each(|group| group.retry_now());
+    }
+
+    /// Those of its Node and its Events, if it has used them. With `close`, it gets no more.
+    fn other_groups(&self, close: bool) -> impl Iterator<Item = Group> {
+        [&self.registrar.group, &self.link.outbox.group]
+            .into_iter()
+            .filter_map(move |it| it.existing(close))
+    }
+
+    pub(super) async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed> {
+        let others = self.other_groups(false).map(async |group| group.flush(deadline).await);
+        explain(join(self.group.flush(deadline), join_all(others)).await.0)
     }
 
     /// Flushes and removes the member's pods, and no others.
@@ -101,14 +130,17 @@ impl Member {
             self.link.close();
         }
         let handles = PodSlot::among(self.group.handles());
-        let mut unconfirmed = explain(self.group.shutdown(deadline).await);
+        let others = self.other_groups(true).map(async |group| group.shutdown(deadline).await);
+        let mut unconfirmed =
+            explain(join(self.group.shutdown(deadline), join_all(others)).await.0);
         add_held(&mut unconfirmed, &handles);
-        self.stop_watch();
+        self.stop_tasks();
         handles.iter().for_each(|handle| self.index.remove(handle, Removal::ShutDown));
         unconfirmed
     }
 
-    pub(super) fn stop_watch(&self) {
+    pub(super) fn stop_tasks(&self) {
+        self.registrar.stop();
         if let Some((task, audience)) = &self.watch {
             task.abort();
             audience.end();
@@ -116,14 +148,14 @@ impl Member {
     }
 }
 
-/// The engine's report of a flush, in the writer's terms.
-pub(super) fn explain(unconfirmed: Vec<engine::Unconfirmed<PodKey>>) -> Vec<Unconfirmed> {
-    let explain = |engine::Unconfirmed { key, error }: engine::Unconfirmed<PodKey>| Unconfirmed {
-        pod: key.identity.id.clone(),
-        node: key.link.added_name().map(str::to_owned),
-        error: key.explain(error),
+/// The pods in the engine's report of a flush, in the writer's terms.
+pub(super) fn explain(unconfirmed: Vec<engine::Unconfirmed<Key>>) -> Vec<Unconfirmed> {
+    let explain = |engine::Unconfirmed { key, error }: engine::Unconfirmed<Key>| {
+        let Key::Pod(pod) = key else { return None };
+        let node = pod.link.added_name().map(str::to_owned);
+        Some(Unconfirmed { pod: pod.identity.id.clone(), node, error: pod.explain(error) })
     };
-    let mut report: Vec<_> = unconfirmed.into_iter().map(explain).collect();
+    let mut report: Vec<_> = unconfirmed.into_iter().filter_map(explain).collect();
     report.sort_by(|a, b| a.pod.cmp(&b.pod));
     report
 }

@@ -2,12 +2,14 @@
 //!
 //! The roster's lock comes before any other.
 
+mod common;
 mod config;
 mod member;
 mod node;
 mod node_config;
 mod own_watch;
 mod owner;
+mod registrar;
 mod roster;
 mod stats;
 

@@ -1,18 +1,20 @@
 //! The writer as its owner sees it: start, track, flush, stop.
 
+use super::common::common_methods;
 use super::member::{Member, explain};
+use super::registrar::Tasks;
 use super::roster::Roster;
-use super::{Config, Error, Feed, Node, NodeConfig, PodEvents, PodHandle, Stats, Unconfirmed};
+use super::{Config, Error, Node, NodeConfig, PodHandle, Stats, Unconfirmed};
+use crate::Transport;
 use crate::engine::{Budget, ConfigError, GroupConfig};
+use crate::pod::add_held;
 use crate::pod::tracking::{
-    Driver, Engine, Index, Link, PodSlot, Role, Timeline, Tracking, track_in_order,
+    Driver, Engine, Index, LazyGroup, Link, Outbox, PodSlot, Role, Timeline, Tracking,
 };
-use crate::pod::{add_held, timestamp};
-use crate::{Level, Transport};
 use k8s_openapi::api::core::v1::Pod;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use tokio::runtime::Handle as Runtime;
 
 /// Keeps the API server's copy of each tracked pod's status up to date.
@@ -35,14 +37,16 @@ use tokio::runtime::Handle as Runtime;
 /// # }
 /// ```
 pub struct Writer {
-    engine: Engine,
+    engine: Arc<Engine>,
     config: Config,
     index: Arc<Index>,
     /// For the pods that are on no added node.
     own: Member,
     roster: Arc<Roster>,
-    runtime: Runtime,
+    tasks: Arc<Tasks>,
 }
+
+common_methods!(Writer);
 
 impl Writer {
     /// Starts the writer's tasks on the current tokio runtime, with a client of its own.
@@ -86,25 +90,32 @@ impl Writer {
     /// If a setting makes no sense, `config` is [for a node](Config::for_node), or there is no
     /// runtime with a timer.
     pub fn for_nodes(config: Config) -> Result<Self, ConfigError> {
-        ConfigError::check(config.node.is_none(), "node", "left out: use `Config::for_feeds`")?;
+        ConfigError::check(config.node.is_none(), "node", "left out: use `Config::for_nodes`")?;
         Self::launch(None, config)
     }
 
     fn launch(transport: Option<Transport>, config: Config) -> Result<Self, ConfigError> {
         config.validate()?;
         let index = Arc::<Index>::default();
-        // Only its guard keeps a write that was dropped from landing on top of a later one.
-        let pacing = config.engine.clone();
-        let engine = Engine::start(Driver(index.clone()), pacing)?;
+        let engine = Arc::new(Engine::start(Driver(index.clone()), config.engine.clone())?);
         let runtime = Runtime::try_current().map_err(|_| ConfigError::NoRuntime)?;
         let node = config.node.clone();
         let group = engine.add_group(
-            GroupConfig::named(node.as_deref().unwrap_or("feeds")).without_own_place(),
+            GroupConfig::named(node.as_deref().unwrap_or("feeds"))
+                .linger(config.linger)
+                .without_own_place(),
         )?;
         let (settings, timeline) = (Arc::new(config.pods.clone()), Arc::new(Timeline::start()));
-        let link = Link::new(node, Role::Own, transport, |it| config.api(it), settings, timeline);
-        let own = Member::start(link, group, index.clone(), config.watch_timeout, &runtime);
-        Ok(Self { engine, config, index, own, roster: Arc::default(), runtime })
+        let outbox = Outbox::new(LazyGroup::new(&engine));
+        let link =
+            Link::new(node, Role::Own, transport, |it| config.api(it), settings, timeline, outbox);
+        let tasks = Arc::new(Tasks {
+            runtime,
+            watch_timeout: config.watch_timeout,
+            stagger: Default::default(),
+        });
+        let own = Member::start(link, group, index.clone(), &engine, &tasks);
+        Ok(Self { engine, config, index, own, roster: Arc::default(), tasks })
     }
 
     /// Serves one more node, through `transport` and within the writer's budget.
@@ -136,16 +147,18 @@ impl Writer {
             |it| config.api(it),
             settings.clone(),
             timeline.clone(),
+            Outbox::new(LazyGroup::new(&self.engine)),
         );
         let group = GroupConfig::named(&name)
+            .linger(config.linger)
             .max_in_flight(max_in_flight.unwrap_or(config.node_max_in_flight));
         let start = || {
             Ok(Member::start(
                 link,
                 self.engine.add_group(group)?,
                 self.index.clone(),
-                config.watch_timeout,
-                &self.runtime,
+                &self.engine,
+                &self.tasks,
             ))
         };
         Ok(self.node_handle(self.roster.add(&name, start)?))
@@ -161,56 +174,6 @@ impl Writer {
         self.roster.all().into_iter().map(|member| self.node_handle(member)).collect()
     }
 
-    /// Returns the pod's handle, and starts tracking it if it is new.
-    ///
-    /// `pod` gives the identity and the spec; its status is ignored. If the server has no
-    /// `startTime` for it, the writer acknowledges it with the present time. A pod of an
-    /// [added](Self::add_node) node is written with that node's credentials, unless it was
-    /// tracked before the node was added.
-    ///
-    /// # Errors
-    ///
-    /// If the pod has no name or UID, is on another node or is known to be gone, or the writer is
-    /// shut down.
-    pub fn track(&self, pod: &Pod) -> Result<PodHandle, Error> {
-        self.track_as(pod, Tracking::now(&self.own.link))
-    }
-
-    /// As [`track`](Self::track), with `first_seen` for the `startTime`.
-    ///
-    /// # Errors
-    ///
-    /// As `track`.
-    pub fn track_since(&self, pod: &Pod, first_seen: SystemTime) -> Result<PodHandle, Error> {
-        self.track_as(
-            pod,
-            Tracking { first_seen: timestamp(first_seen), ..Tracking::now(&self.own.link) },
-        )
-    }
-
-    /// Tracks pods together, as after a restart. Within a level, their first writes go by priority
-    /// and then by creation time. The results are in the order given.
-    pub fn track_all<'a>(
-        &self,
-        pods: impl IntoIterator<Item = &'a Pod>,
-    ) -> Vec<Result<PodHandle, Error>> {
-        track_in_order(pods, &self.own.link, |pod, tracking| self.track_as(pod, tracking))
-    }
-
-    /// Tracks a static pod under its local UID. Its status goes to the mirror pod of the same
-    /// namespace and name: it waits while there is none, and is sent again to a new one. The writer
-    /// neither creates nor deletes mirrors. An earlier static pod of that name is forgotten.
-    ///
-    /// A manifest with no UID gets one made from its content, so an edited one is a new pod. A
-    /// finished static pod begins a new life when a container of it is next said to run or wait.
-    ///
-    /// # Errors
-    ///
-    /// As [`track`](Self::track).
-    pub fn track_static(&self, pod: &Pod) -> Result<PodHandle, Error> {
-        self.track_as(pod, Tracking { is_static: true, ..Tracking::now(&self.own.link) })
-    }
-
     /// The handle of the tracked pod with this UID. A mirror's UID finds its static pod.
     pub fn get(&self, uid: &str) -> Option<PodHandle> {
         self.index.get(uid).map(|handle| self.own.pod_handle(handle).found_by(uid, false))
@@ -219,48 +182,6 @@ impl Writer {
     /// The handle of the tracked pod with this name; of the newest, if an old one is still tracked.
     pub fn get_by_name(&self, namespace: &str, name: &str) -> Option<PodHandle> {
         self.index.find(namespace, name).map(|handle| self.own.pod_handle(handle))
-    }
-
-    /// The handles of all tracked pods.
-    pub fn pods(&self) -> Vec<PodHandle> {
-        self.own.tracked_among(PodSlot::among(self.engine.handles()))
-    }
-
-    /// [Forgets](PodHandle::forget) every pod but those with these UIDs, and the static pods of
-    /// mirrors with these UIDs.
-    pub fn keep_only<S: AsRef<str>>(&self, uids: impl IntoIterator<Item = S>) {
-        self.own.keep_only(&self.pods(), uids);
-    }
-
-    /// A new feed, for the events of one watch. See [`Config::for_feeds`].
-    pub fn feed(&self) -> Feed {
-        self.own.feed()
-    }
-
-    /// The events of the writer's own watch, so that the agent needs none of its own. Call it right
-    /// after the start: once a list is in, a new reader costs another.
-    ///
-    /// # Errors
-    ///
-    /// If the writer is not [for a node](Config::for_node).
-    pub fn pod_events(&self) -> Result<PodEvents, ConfigError> {
-        self.own.pod_events()
-    }
-
-    /// Waits for one request's worth of the budget, as [`Node::permit`] does.
-    ///
-    /// It waits out a pause of the writer's own client. In a writer [for nodes](Self::for_nodes),
-    /// it waits only if many nodes are asked to pause at once.
-    ///
-    /// # Errors
-    ///
-    /// If the writer is shut down.
-    pub async fn permit(&self, level: Level) -> Result<(), Error> {
-        let permitted = match self.own.link.has_transport() {
-            true => self.own.group.permit(level).await,
-            false => self.engine.permit(level).await,
-        };
-        permitted.map_err(Error::from_engine)
     }
 
     /// Changes the budget from now on.
@@ -272,21 +193,15 @@ impl Writer {
         self.engine.set_budget(budget)
     }
 
-    /// Sends through `transport` from now on, and opens the writer's own watch again on it.
-    /// Requests that are under way end on the old one. It must lead to the same cluster.
-    pub fn set_transport(&self, transport: Transport) {
-        self.own.set_transport(transport);
-    }
-
     /// A snapshot of the writer. It visits every pod.
     pub fn stats(&self) -> Stats {
-        let mut stats = Stats::of(&self.own.link);
+        let mut stats = Stats::of(&self.own);
         self.roster.add_to(&mut stats);
         stats.with_engine(self.engine.stats())
     }
 
     /// Waits up to `deadline` for everything published so far, and returns the pods whose latest
-    /// status is not stored.
+    /// status is not stored. It waits for Nodes and Events too, but does not list them.
     ///
     /// It ends each pod's backoff once. The budget and a pause that the server asked for still hold.
     /// Any executor may await it.
@@ -306,6 +221,14 @@ impl Writer {
         unconfirmed
     }
 
+    fn member(&self) -> &Member {
+        &self.own
+    }
+
+    fn slots(&self) -> Vec<PodSlot> {
+        PodSlot::among(self.engine.handles())
+    }
+
     fn track_as(&self, pod: &Pod, tracking: Tracking) -> Result<PodHandle, Error> {
         let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
         let added = node.and_then(|node| self.roster.get(node));
@@ -317,8 +240,8 @@ impl Writer {
     }
 
     fn stop(&self) {
-        self.roster.close().iter().for_each(|member| member.stop_watch());
-        self.own.stop_watch();
+        self.roster.close().iter().for_each(|member| member.stop_tasks());
+        self.own.stop_tasks();
         self.engine.stop();
         self.index.clear();
     }

@@ -49,7 +49,7 @@ impl Roster {
         let mut state = lock(&self.0);
         if state.by_name.get(name).is_some_and(|listed| Arc::ptr_eq(listed, member)) {
             state.by_name.remove(name);
-            state.departed.add_counters(&Stats::of(&member.link));
+            state.departed.add_counters(&Stats::of(member));
         }
     }
 
@@ -58,13 +58,13 @@ impl Roster {
         let mut state = lock(&self.0);
         state.is_closed = true;
         let members: Vec<_> = std::mem::take(&mut state.by_name).into_values().collect();
-        members.iter().for_each(|member| state.departed.add_counters(&Stats::of(&member.link)));
+        members.iter().for_each(|member| state.departed.add_counters(&Stats::of(member)));
         members
     }
 
     pub(super) fn add_to(&self, stats: &mut Stats) {
         let state = lock(&self.0);
         stats.add_counters(&state.departed);
-        state.by_name.values().for_each(|member| stats.add_node(Stats::of(&member.link)));
+        state.by_name.values().for_each(|member| stats.add_node(Stats::of(member)));
     }
 }

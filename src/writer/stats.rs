@@ -1,11 +1,15 @@
 //! Plain numbers about a writer.
 
+use super::member::Member;
 use crate::engine::{self, ByLevel, Histogram};
-use crate::pod::tracking::{Counters, FeedHealth, Link, Requests, WatchHealth};
+use crate::node::Counts;
+use crate::pod::tracking::{Counters, FeedHealth, Requests, WatchHealth};
+use crate::{EventStats, LeaseStats};
 use std::time::Duration;
 
 /// A snapshot of a [`Writer`](super::Writer), with all its nodes, or of one [`Node`](super::Node).
-/// Counters run from its start.
+/// Counters run from its start. In a writer's, the figures about turns count each registered Node
+/// as one more pod.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -17,6 +21,8 @@ pub struct Stats {
     pub waiting: ByLevel<usize>,
     /// Pods waiting out the backoff after a failure.
     pub backing_off: usize,
+    /// Pods whose change [lingers](super::Config::linger).
+    pub lingering: usize,
     /// Pods whose turn is in progress.
     pub in_flight: usize,
     /// The age of the oldest change that is neither stored nor refused.
@@ -33,6 +39,12 @@ pub struct Stats {
     pub repairs: u64,
     /// Requests about single pods, by outcome.
     pub requests: Requests,
+    /// Requests about [registered](super::Writer::register) Nodes, by outcome.
+    pub node_requests: Requests,
+    /// The renewals of their Leases.
+    pub leases: LeaseStats,
+    /// What became of the Events that were recorded.
+    pub events: EventStats,
     /// Nodes that were [added](super::Writer::add_node) and not shut down. 0 in a node's own snapshot.
     pub nodes: usize,
     /// Those of them whose watch is not open.
@@ -47,7 +59,9 @@ pub struct Stats {
 
 impl Stats {
     /// All but the engine's figures.
-    pub(super) fn of(link: &Link) -> Self {
+    pub(super) fn of(member: &Member) -> Self {
+        let (link, Counts { requests: node_requests, leases }) =
+            (&member.link, member.registrar.counts());
         let Counters { pods, held, publishes, coalesced, suppressed, repairs, requests, watch } =
             link.count();
         let feeds = link.feeds.health(link.timeline.now());
@@ -61,6 +75,9 @@ impl Stats {
             requests,
             watch,
             feeds,
+            node_requests,
+            leases,
+            events: link.outbox.stats(),
             ..Self::default()
         }
     }
@@ -72,6 +89,7 @@ impl Stats {
             held: self.held.min(engine.keys),
             waiting: engine.waiting,
             backing_off: engine.backing_off,
+            lingering: engine.lingering,
             in_flight: engine.in_flight,
             oldest_unconfirmed: engine.oldest_unconfirmed,
             in_outage: engine.in_outage,
@@ -87,12 +105,17 @@ impl Stats {
         self.suppressed += other.suppressed;
         self.repairs += other.repairs;
         self.requests.add(&other.requests);
+        self.node_requests.add(&other.node_requests);
+        self.leases.add_counters(&other.leases);
+        self.events.add_counters(&other.events);
     }
 
     pub(super) fn add_node(&mut self, node: Self) {
         self.add_counters(&node);
         self.pods += node.pods;
         self.held += node.held;
+        self.events.waiting += node.events.waiting;
+        self.leases.oldest = self.leases.oldest.max(node.leases.oldest);
         self.nodes += 1;
         self.nodes_disconnected += usize::from(node.watch.is_some_and(|watch| !watch.connected));
         self.feeds.extend(node.feeds);

@@ -24,6 +24,22 @@ pub(crate) fn example(name: &str) -> Command {
     command
 }
 
+/// Ends with the test, passed or not.
+pub(crate) struct Process(Child);
+
+impl Process {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let started = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        Self(started.unwrap_or_else(|error| panic!("{command:?}: {error}")))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
 fn start(world: &World, options: &[&str]) -> Child {
     example("replay")
         .env("KUBECONFIG", world.node_kubeconfig())
@@ -191,7 +207,10 @@ fn metrics_serves_the_statistics() {
     for expected in [
         "\npodstatus_pods 1",
         "\npodstatus_requests_total{outcome=\"applied\"} ",
-        "_seconds_bucket{le=\"+Inf\",level=\"high\"} 1",
+        "\npodstatus_node_requests_total{outcome=\"created\"} 1",
+        "\npodstatus_lease_renewals_total{outcome=\"renewed\"} ",
+        "\npodstatus_events_recorded_total 1",
+        "_seconds_bucket{le=\"+Inf\",level=\"high\"} 2",
     ] {
         assert!(page.contains(expected), "{expected} is not in {page}");
     }

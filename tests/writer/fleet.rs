@@ -13,7 +13,14 @@ async fn the_simulation_checks_every_pod_and_prints_its_figures() {
         let fleet = example("fleet").args(["--nodes", "7", "--pods", "40"]).args(write).spawn();
         let (code, output) = ended(fleet.unwrap()).await;
         assert_eq!(code, 0, "{output}");
-        for words in ["every final status is right", "critical", "10 deleted", "memory", chosen] {
+        for words in [
+            "every final status is right",
+            "critical",
+            "10 deleted",
+            "40 written",
+            "memory",
+            chosen,
+        ] {
             assert!(output.contains(words), "{output}");
         }
         assert!(!output.contains(other), "{output}");

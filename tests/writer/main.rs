@@ -8,7 +8,6 @@ mod support;
 
 mod conformance;
 mod connection;
-mod controllers;
 mod denials;
 mod examples;
 mod explaining;
@@ -29,3 +28,4 @@ mod simulation;
 mod stand_in_only;
 mod takeover;
 mod webhook_answers;
+mod whole_node;

@@ -43,7 +43,7 @@ async fn five_hundred_pods_end_at_their_last_status_though_the_server_is_killed(
 }
 
 /// The manifest's documents, moved to the test's namespace.
-fn manifest(namespace: &str) -> Vec<Value> {
+pub(crate) fn manifest(namespace: &str) -> Vec<Value> {
     let text = include_str!("../../deploy/rbac.yaml")
         .replace("node-agent-pod-status", namespace)
         .replace("node-agent", namespace)
@@ -56,7 +56,7 @@ fn manifest(namespace: &str) -> Vec<Value> {
 async fn the_rbac_manifest_is_enough_and_each_missing_permission_is_named() {
     let world = World::real().await;
     let (name, admin) = (world.namespace.as_str(), || world.admin.clone());
-    let [account, role, binding] = manifest(name).try_into().unwrap();
+    let [account, role, binding] = manifest(name)[..3].to_vec().try_into().unwrap();
     let accounts = Api::<ServiceAccount>::namespaced(admin(), name);
     accounts.create(&Default::default(), &typed(account)).await.unwrap();
     Api::<ClusterRoleBinding>::all(admin())

@@ -13,8 +13,9 @@ pub use ticket::Ticket;
 use super::admit::{Accepted, Amendment};
 use super::compose::HeldPhase;
 use super::model::{ProbeKind, RESIZE_IN_PROGRESS, RESIZE_PENDING, Refusal, Report, new_condition};
-use super::tracking::{Index, PodSlot, Removal};
+use super::tracking::{Index, PodSlot, Removal, record_event};
 use super::{Error, PodId};
+use crate::events::{EventType, Subject};
 use calls::Calls;
 use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -338,6 +339,18 @@ impl PodHandle {
     /// the first publish it is the server's. Conditions and fields of other owners are left out.
     pub fn status(&self) -> PodStatus {
         self.calls().status()
+    }
+
+    /// Records a Kubernetes Event about the pod, for `kubectl describe` to show. `reason` is a word
+    /// such as `Started`, and is cut to 128 bytes; `message` is cut to 1,024.
+    ///
+    /// It returns at once, from any thread, and takes only short locks. Repeats are counted in one
+    /// Event, and spam is limited. Events go when nothing else wants the budget, and may be dropped:
+    /// [`Stats::events`](crate::Stats::events) counts what becomes of them.
+    pub fn event(&self, type_: EventType, reason: &str, message: &str) {
+        let (pod, PodId { namespace, name, uid }) = (self.slot.pod(), self.id());
+        let subject = Subject { kind: "Pod", namespace, name, uid, host: &pod.node };
+        record_event(&pod.link, &pod.events, subject, (type_, reason, message));
     }
 
     /// False once the pod is gone or forgotten, or the writer has stopped.

@@ -12,6 +12,10 @@ use std::task::{Context, Poll};
 pub struct Ticket(pub(super) Result<SlotTicket, Error>);
 
 impl Ticket {
+    pub(crate) fn new(ticket: SlotTicket) -> Self {
+        Self(Ok(ticket))
+    }
+
     pub(super) fn failed(error: Error) -> Self {
         Self(Err(error))
     }

@@ -55,6 +55,10 @@ impl<'a> Change<'a> {
         self.ends
     }
 
+    pub(crate) fn makes_ready(self) -> bool {
+        conditions::is_true(self.next, READY) && !conditions::is_true(self.previous, READY)
+    }
+
     /// The level that the built-in classifier gives.
     ///
     /// | Level | A change of |

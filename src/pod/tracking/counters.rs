@@ -16,10 +16,12 @@ pub(crate) struct Counters {
     pub(crate) watch: Option<WatchHealth>,
 }
 
-/// Requests about single pods, by outcome.
+/// Requests about single pods, or about Nodes, by outcome.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Requests {
+    /// Creations of a Node that succeeded.
+    pub created: u64,
     /// Applies that succeeded.
     pub applied: u64,
     /// Guarded patches that succeeded.
@@ -28,11 +30,11 @@ pub struct Requests {
     pub read: u64,
     /// Deletes that succeeded.
     pub deleted: u64,
-    /// Writes that found the pod changed.
+    /// Writes that found the object changed.
     pub conflicts: u64,
     /// Writes that the server would not take.
     pub refused: u64,
-    /// Requests that did not find the pod.
+    /// Requests that did not find the object.
     pub gone: u64,
     /// Requests that lacked a permission.
     pub not_permitted: u64,
@@ -46,6 +48,7 @@ impl Requests {
     /// Each outcome's name, for a metric's label, with its count.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         [
+            ("created", self.created),
             ("applied", self.applied),
             ("patched", self.patched),
             ("read", self.read),
@@ -68,6 +71,7 @@ impl Requests {
     pub(crate) fn add(&mut self, other: &Self) {
         // Taken apart, so that a new outcome cannot be left out here.
         let Self {
+            created,
             applied,
             patched,
             read,
@@ -80,6 +84,7 @@ impl Requests {
             failed,
         } = self;
         let ours = [
+            created,
             applied,
             patched,
             read,
@@ -94,8 +99,9 @@ impl Requests {
         ours.into_iter().zip(other.iter()).for_each(|(count, (_, more))| *count += more);
     }
 
-    pub(super) fn record(&mut self, verb: Verb, fault: Option<&Fault>) {
+    pub(crate) fn record(&mut self, verb: Verb, fault: Option<&Fault>) {
         *match (verb, fault) {
+            (Verb::Create, None) => &mut self.created,
             (Verb::Apply, None) => &mut self.applied,
             (Verb::MergePatch | Verb::JsonPatch, None) => &mut self.patched,
             (Verb::Delete, None) => &mut self.deleted,

@@ -2,6 +2,7 @@
 
 use super::counters::{Counters, WatchHealth};
 use super::feed_health::Feeds;
+use super::outbox::Outbox;
 use super::timeline::{LastTime, Timeline};
 use crate::api::{Api, Fault, Skew, UnknownFields};
 use crate::pod::{Event, EventKind, PodId, Settings};
@@ -27,6 +28,9 @@ pub(crate) struct Link {
     role: Role,
     has_transport: AtomicBool,
     is_closed: AtomicBool,
+    /// False while the health check of a registered node fails.
+    is_healthy: AtomicBool,
+    pub(crate) outbox: Outbox,
     pub(crate) api: Api,
     pub(crate) settings: Arc<Settings>,
     pub(crate) timeline: Arc<Timeline>,
@@ -77,11 +81,14 @@ impl Link {
         connect: impl FnOnce(Transport) -> Api,
         settings: Arc<Settings>,
         timeline: Arc<Timeline>,
+        outbox: Outbox,
     ) -> Self {
         let watch = (node.is_some() && role != Role::FedNode).then(WatchHealth::default);
         Self {
             has_transport: transport.is_some().into(),
             is_closed: false.into(),
+            is_healthy: true.into(),
+            outbox,
             role,
             api: connect(transport.unwrap_or_else(Transport::nowhere)),
             awaits_first_list: watch.is_some().into(),
@@ -123,6 +130,15 @@ impl Link {
 
     pub(crate) fn is_closed(&self) -> bool {
         self.is_closed.load(Relaxed)
+    }
+
+    pub(crate) fn is_healthy(&self) -> bool {
+        self.is_healthy.load(Relaxed)
+    }
+
+    /// Returns whether it was.
+    pub(crate) fn set_healthy(&self, is_healthy: bool) -> bool {
+        self.is_healthy.swap(is_healthy, Relaxed)
     }
 
     pub(crate) fn awaits_first_list(&self) -> bool {

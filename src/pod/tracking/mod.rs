@@ -12,6 +12,7 @@
 //! | `source`, `feed`, `feed_health` | What a watch's events mean for the pods; the agent's own watches |
 //! | `sightings`, `unshown`, `tombstones` | The pods that the watches have shown, have not, and saw go |
 //! | `pod_events`, `backlog` | Passes the writer's own watch on to the agent |
+//! | `outbox` | Queues the Events that the agent records |
 
 mod backlog;
 mod counters;
@@ -20,6 +21,7 @@ mod feed;
 mod feed_health;
 mod index;
 mod link;
+mod outbox;
 mod pod_events;
 mod restore;
 mod sightings;
@@ -38,10 +40,11 @@ pub use feed::Feed;
 pub use feed_health::FeedHealth;
 pub(crate) use index::Index;
 pub(crate) use link::{Link, Role};
+pub(crate) use outbox::{Outbox, record_event};
 pub(crate) use pod_events::Audience;
 pub use pod_events::{PodEvent, PodEvents};
-pub(crate) use slot::{Engine, Group, PodSlot, SlotTicket};
+pub(crate) use slot::{Engine, Group, Key, LazyGroup, OtherSlot, PodSlot, SlotTicket, Turn};
 pub(crate) use source::Source;
 pub(crate) use start::{Tracking, track, track_in_order};
 pub(crate) use timeline::Timeline;
-pub(crate) use tracked::{PodKey, Removal};
+pub(crate) use tracked::{Removal, review};

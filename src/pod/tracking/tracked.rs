@@ -3,10 +3,11 @@
 use super::link::Link;
 use super::slot::PodSlot;
 use super::timeline::LastTime;
+use crate::events::Journal;
 use crate::pod::Error;
 use crate::pod::admit::{Accepted, Kept};
 use crate::pod::machine::{Identity, Inputs, Known, PodState};
-use crate::pod::model::Spec;
+use crate::pod::model::{Change, Spec};
 use crate::{Level, Obstacle, engine, lock};
 use arc_swap::ArcSwap;
 use std::hash::{Hash, Hasher};
@@ -48,6 +49,7 @@ pub(crate) struct Tracked {
     pub(crate) counted_serial: AtomicU64,
     /// When a request about it last succeeded.
     pub(crate) answered: LastTime,
+    pub(crate) events: Journal,
     /// Set by the index, once.
     pub(crate) removal: OnceLock<Removal>,
     /// Whether `Stats::held` counts it. The lock on the counters guards it.
@@ -68,6 +70,7 @@ impl Tracked {
             known: ArcSwap::new(state.known().clone()),
             counted_serial: AtomicU64::new(0),
             answered: LastTime::default(),
+            events: Journal::default(),
             removal: OnceLock::new(),
             is_held: AtomicBool::new(false),
             state: Mutex::new(state),
@@ -113,6 +116,10 @@ impl Tracked {
     /// How urgently the pod needs to be queued, if it does. The caller holds no lock.
     pub(crate) fn due_level(&self, inputs: &Inputs<'_>) -> Option<Level> {
         let due = self.with_state(|state| state.due(inputs))?;
+        // The node controller marks the pods of a node that has fallen silent, and is right to.
+        if !self.link.is_healthy() && due.change().is_some_and(Change::makes_ready) {
+            return None;
+        }
         Some(due.change().map_or(Level::Normal, |change| self.link.settings.classify(&change)))
     }
 

@@ -60,6 +60,11 @@ impl World {
         Self::on_real_server(Box::new(REAL_SERVER.write().await)).await
     }
 
+    /// Another node and namespace on the real server, for the same test.
+    pub(crate) async fn beside(&self) -> Self {
+        Self::on_real_server(Box::new(())).await
+    }
+
     async fn on_real_server(lease: Box<dyn Send + Sync>) -> Self {
         let admin = kube::Client::try_from(
             read_config(cluster_setting("PODSTATUS_ADMIN_KUBECONFIG")).await,

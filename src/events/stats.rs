@@ -1,0 +1,35 @@
+/// What became of the Events that the agent recorded. Repeats that wait together share one write.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EventStats {
+    /// Calls of `event`.
+    pub recorded: u64,
+    /// Those that the limit on spam kept from being written.
+    pub limited: u64,
+    /// Writes that succeeded.
+    pub written: u64,
+    /// Writes that were given up: the server would not take them, or they failed twelve times.
+    pub failed: u64,
+    /// Writes that were dropped, because too many were waiting or at a shutdown.
+    pub dropped: u64,
+    /// Events that are waiting or being written now.
+    pub waiting: usize,
+}
+
+impl EventStats {
+    /// Each outcome's name, for a metric's label, with its count.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        let Self { limited, written, failed, dropped, .. } = *self;
+        [("limited", limited), ("written", written), ("failed", failed), ("dropped", dropped)]
+            .into_iter()
+    }
+
+    /// Adds what only ever rises.
+    pub(crate) fn add_counters(&mut self, other: &Self) {
+        self.recorded += other.recorded;
+        self.limited += other.limited;
+        self.written += other.written;
+        self.failed += other.failed;
+        self.dropped += other.dropped;
+    }
+}

@@ -1,0 +1,34 @@
+//! What a renewal sends.
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+pub(super) const NAMESPACE: &str = "kube-node-lease";
+const DURATION_SECONDS: i32 = 40;
+
+/// `lease` as renewed by `node` at `now`, and owned by the Node with `node_uid` if that is known.
+/// All that others have put on it stays.
+pub(super) fn renewed(
+    mut lease: Lease,
+    node: &str,
+    node_uid: Option<String>,
+    now: Timestamp,
+) -> Lease {
+    let metadata = &mut lease.metadata;
+    (metadata.name, metadata.namespace) = (Some(node.to_owned()), Some(NAMESPACE.to_owned()));
+    if let Some(uid) = node_uid {
+        let owners = metadata.owner_references.get_or_insert_default();
+        owners.retain(|owner| owner.kind != "Node");
+        let (api_version, kind, name) = ("v1".into(), "Node".into(), node.into());
+        owners.push(OwnerReference { api_version, kind, name, uid, ..OwnerReference::default() });
+    }
+    let spec = lease.spec.get_or_insert_default();
+    spec.holder_identity = Some(node.to_owned());
+    spec.lease_duration_seconds = Some(DURATION_SECONDS);
+    // The node controller counts only a later time as a renewal, and a clock can be set back.
+    let last = spec.renew_time.as_ref().map(|time| time.0);
+    let later = last.and_then(|last| last.checked_add(SignedDuration::from_micros(1)).ok());
+    spec.renew_time = Some(MicroTime(later.map_or(now, |later| later.max(now))));
+    lease
+}

@@ -1,0 +1,123 @@
+//! A registered node: its slot in the engine, and the task that watches its Node and keeps its Lease.
+
+use super::driver::Driver;
+use super::holder::{HealthCheck, LeaseHolder};
+use super::{Counts, manifest::Manifest, watch::NodeWatch};
+use crate::api::follow;
+use crate::coalesce::Version;
+use crate::lease::{self, Holder};
+use crate::pod::tracking::{Group, Link, OtherSlot};
+use crate::{Error, Level, engine};
+use futures_util::future::{join, select};
+use k8s_openapi::api::core::v1::{Node, NodeStatus};
+use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+/// What a registration shares with the rest of its node.
+pub(crate) struct Surroundings {
+    pub(crate) link: Arc<Link>,
+    /// For the Node alone, so that the trouble of pods does not hold it.
+    pub(crate) group: Group,
+    pub(crate) pods: Group,
+    pub(crate) counts: Arc<Mutex<Counts>>,
+}
+
+pub(crate) struct Registration {
+    pub(super) driver: Arc<Driver>,
+    pub(super) slot: OtherSlot,
+    pub(super) group: Group,
+    pub(super) pods: Group,
+}
+
+impl Registration {
+    pub(crate) fn new(name: &str, mut manifest: Node, around: Surroundings) -> Result<Self, Error> {
+        let Surroundings { link, group, pods, counts } = around;
+        let status = manifest.status.take().unwrap_or_default();
+        let driver = Arc::new(Driver::new(name, Manifest::new(name, manifest), link, counts));
+        let slot = OtherSlot::register(&group, driver.clone()).map_err(Error::from_engine)?;
+        let registration = Self { driver, slot, group, pods };
+        registration.update(|first| first.clone_from(&status))?;
+        Ok(registration)
+    }
+
+    pub(crate) fn is_deleted(&self) -> bool {
+        self.driver.state().machine.is_deleted()
+    }
+
+    /// `None` once the Lease is no longer kept.
+    pub(crate) fn lease_age(&self) -> Option<Duration> {
+        let state = self.driver.state();
+        (!state.has_ended).then(|| self.driver.link.timeline.now().saturating_sub(state.renewed_at))
+    }
+
+    /// The node's task. It ends if the Node is deleted.
+    pub(crate) fn run(
+        self: Arc<Self>,
+        check: Option<HealthCheck>,
+        lease_wait: Duration,
+        watch_timeout: Duration,
+    ) -> impl Future<Output = ()> + Send + 'static {
+        // Outside the future, so that it also ends a task that never began.
+        let running = Running(self);
+        async move {
+            let (registration, driver) = (&*running.0, &*running.0.driver);
+            let (fields, leases) = ([("metadata.name", &*driver.name)], driver.link.api.for_kind());
+            let watch = follow(
+                &driver.api,
+                &driver.name,
+                &fields,
+                watch_timeout,
+                NodeWatch::new(registration),
+            );
+            let holder = LeaseHolder { registration, check };
+            // The Node's first write must not wait for the first renewal to learn of the agent's health.
+            let renewals =
+                join(Box::pin(holder.is_healthy()), lease::keep(&leases, &holder, lease_wait));
+            let deleted = registration.wait_until(|| registration.is_deleted());
+            select(pin!(deleted), select(pin!(watch), pin!(renewals))).await;
+        }
+    }
+
+    pub(super) async fn wait_until(&self, holds: impl Fn() -> bool) {
+        let mut news = self.driver.news.subscribe();
+        while !holds() && news.changed().await.is_ok() {}
+    }
+
+    pub(super) fn update(&self, mut change: impl FnMut(&mut NodeStatus)) -> Result<Version, Error> {
+        let mut level = Level::Normal;
+        self.driver.wanted.rcu(|wanted| {
+            let mut status = wanted.status();
+            change(&mut status);
+            let next;
+            (next, level) = wanted.followed_by(status, self.driver.stored_serial.load(Relaxed));
+            next
+        });
+        self.slot.request_turn(level).map_err(Error::from_engine)
+    }
+
+    /// Has the server's copy compared with what is wanted.
+    pub(super) fn review(&self) {
+        let level = self.driver.state().machine.level(&self.driver.wanted.load());
+        // It fails only once the registration is ending.
+        _ = self.slot.touch(level);
+    }
+}
+
+/// Tells the agent when the task ends, for whatever reason.
+struct Running(Arc<Registration>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let Registration { driver, slot, .. } = &*self.0;
+        if self.0.is_deleted() {
+            tracing::warn!(
+                node = driver.name,
+                "the Node was deleted; its Lease is no longer renewed"
+            );
+            slot.remove_because(engine::Error::Gone(Arc::new(Error::NodeDeleted)));
+        }
+        driver.change(|state| state.has_ended = true);
+    }
+}

@@ -1,0 +1,39 @@
+use crate::pod::tracking::Requests;
+use std::time::Duration;
+
+/// The renewals of the Leases of registered nodes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LeaseStats {
+    /// Renewals that succeeded.
+    pub renewed: u64,
+    /// Attempts that failed.
+    pub failed: u64,
+    /// Attempts that were not made, because the agent's health check failed.
+    pub withheld: u64,
+    /// The longest that any node has now gone without a renewal. The cluster gives a node up
+    /// after 40 s or so.
+    pub oldest: Option<Duration>,
+}
+
+impl LeaseStats {
+    /// Each outcome's name, for a metric's label, with its count.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        [("renewed", self.renewed), ("failed", self.failed), ("withheld", self.withheld)]
+            .into_iter()
+    }
+
+    /// Adds what only ever rises.
+    pub(crate) fn add_counters(&mut self, other: &Self) {
+        self.renewed += other.renewed;
+        self.failed += other.failed;
+        self.withheld += other.withheld;
+    }
+}
+
+/// A node's own figures, through all its registrations.
+#[derive(Clone, Default)]
+pub(crate) struct Counts {
+    pub(crate) requests: Requests,
+    pub(crate) leases: LeaseStats,
+}

@@ -1,0 +1,98 @@
+//! Starts and stops a member's registration of its Node.
+
+use crate::engine::{ConfigError, GroupConfig};
+use crate::lease::Stagger;
+use crate::lock;
+use crate::node::{Counts, HealthCheck, NodeHandle, Registration, Surroundings};
+use crate::pod::tracking::{Group, LazyGroup, Link};
+use k8s_openapi::api::core::v1::Node;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::{runtime::Handle as Runtime, task::AbortHandle};
+
+/// What the tasks of a writer's nodes share.
+pub(super) struct Tasks {
+    pub(super) runtime: Runtime,
+    pub(super) watch_timeout: Duration,
+    pub(super) stagger: Mutex<Stagger>,
+}
+
+pub(super) struct Registrar {
+    pub(super) group: LazyGroup,
+    tasks: Arc<Tasks>,
+    counts: Arc<Mutex<Counts>>,
+    stage: Mutex<Stage>,
+}
+
+enum Stage {
+    Unregistered,
+    Registered(Arc<Registration>, AbortHandle),
+    Stopped,
+}
+
+impl Registrar {
+    pub(super) fn new(group: LazyGroup, tasks: Arc<Tasks>) -> Self {
+        Self { group, tasks, counts: Arc::default(), stage: Mutex::new(Stage::Unregistered) }
+    }
+
+    pub(super) fn register(
+        &self,
+        link: &Arc<Link>,
+        pods: &Group,
+        manifest: Node,
+        check: Option<HealthCheck>,
+    ) -> Result<NodeHandle, ConfigError> {
+        let expected = "given, by `Config::for_node` or `add_node`, to register it";
+        let name =
+            link.node.as_deref().ok_or(ConfigError::Invalid { setting: "node", expected })?;
+        let is_its_own = manifest.metadata.name.as_deref().is_none_or(|given| given == name);
+        ConfigError::check(is_its_own, "metadata.name", "the node's own name, or left out")?;
+
+        let mut stage = lock(&self.stage);
+        match &*stage {
+            Stage::Stopped => return Err(ConfigError::ShutDown),
+            Stage::Registered(earlier, _) => {
+                ConfigError::check(
+                    earlier.is_deleted(),
+                    "node",
+                    "registered only once, unless it is deleted",
+                )?;
+            }
+            Stage::Unregistered => {}
+        }
+        let group = self
+            .group
+            .get(|| GroupConfig::named(&format!("{name}'s Node")))
+            .ok_or(ConfigError::ShutDown)?;
+        // Until it has passed its first check, the agent is not known to be healthy.
+        link.set_healthy(check.is_none());
+        let around = Surroundings {
+            link: link.clone(),
+            group,
+            pods: pods.clone(),
+            counts: self.counts.clone(),
+        };
+        let registration =
+            Arc::new(Registration::new(name, manifest, around).map_err(|_| ConfigError::ShutDown)?);
+        let lease_wait = lock(&self.tasks.stagger).wait(link.timeline.now());
+        let task = registration.clone().run(check, lease_wait, self.tasks.watch_timeout);
+        *stage =
+            Stage::Registered(registration.clone(), self.tasks.runtime.spawn(task).abort_handle());
+        Ok(NodeHandle::new(registration))
+    }
+
+    pub(super) fn counts(&self) -> Counts {
+        let mut counts = lock(&self.counts).clone();
+        if let Stage::Registered(registration, _) = &*lock(&self.stage) {
+            counts.leases.oldest = registration.lease_age();
+        }
+        counts
+    }
+
+    pub(super) fn stop(&self) {
+        let stage = std::mem::replace(&mut *lock(&self.stage), Stage::Stopped);
+        if let Stage::Registered(_, task) = stage {
+            task.abort();
+        }
+    }
+}

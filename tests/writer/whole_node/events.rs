@@ -1,0 +1,173 @@
+//! Events.
+
+use super::*;
+use podstatus::EventType::{Normal, Warning};
+use podstatus::{Budget, Config, PodHandle};
+use tokio::time::sleep;
+
+scenarios!(
+    events_are_found_as_kubectl_finds_them,
+    repeats_are_counted_in_one_event,
+    any_text_is_stored_or_cut
+);
+
+async fn events_of(world: &World, writer: &Writer, pod: &PodHandle) -> Vec<Value> {
+    writer.flush(PATIENCE).await;
+    world.events_about("Pod", &pod.id().name, &pod.id().uid).await
+}
+
+fn column(events: &[Value], field: &str) -> Value {
+    events.iter().map(|event| event[field].clone()).collect()
+}
+
+async fn events_are_found_as_kubectl_finds_them(world: World) {
+    let (writer, me) = world.registered(json!({})).await;
+    let pod = writer.track(&world.create("pod", json!({})).await).unwrap();
+    pod.event(Normal, "Started", "Started container app");
+    me.event(Warning, "Rebooted", "It was turned off and on");
+    let [event] = events_of(&world, &writer, &pod).await.try_into().unwrap();
+    assert_eq!(
+        [&event["type"], &event["reason"], &event["message"]],
+        ["Normal", "Started", "Started container app"]
+    );
+    assert_eq!(event["source"], json!({"component": "podstatus", "host": world.node}));
+    assert!(
+        event["count"] == 1
+            && event["firstTimestamp"].is_string()
+            && event["lastTimestamp"].is_string()
+    );
+    let [event] = world.events_about("Node", &world.node, &world.node).await.try_into().unwrap();
+    assert_eq!([&event["type"], &event["metadata"]["namespace"]], ["Warning", "default"]);
+    assert_eq!(world.asked(Resource::Event), [Kind::Create; 2]);
+}
+
+async fn repeats_are_counted_in_one_event(world: World) {
+    let (writer, pod) = world.published(json!({}), running(true)).await;
+    let repeat = async |times| {
+        (0..times).for_each(|_| pod.event(Warning, "BackOff", "again"));
+        events_of(&world, &writer, &pod).await
+    };
+    world.spoil_once(about(Resource::Event), Fault::LoseAnswer);
+    assert_eq!(column(&repeat(1).await, "count"), json!([1]));
+    world.proxy.set(|_| Fault::RoundTrip(millis(200)));
+    world.proxy.clear_log();
+    let events = repeat(100).await;
+    assert_eq!(column(&events, "count"), json!([101]));
+    assert!(world.asked(Resource::Event).len() <= 2);
+
+    // As when it expires.
+    let all = Api::<Event>::namespaced(world.admin.clone(), &world.namespace);
+    all.delete(events[0]["metadata"]["name"].as_str().unwrap(), &Default::default()).await.unwrap();
+    assert_eq!(column(&repeat(1).await, "count"), json!([102]));
+}
+
+async fn any_text_is_stored_or_cut(world: World) {
+    let writer = world.writer();
+    let name = format!("{}.{}", "a".repeat(235), "b".repeat(17));
+    let pod = writer.track(&world.create(&name, json!({})).await).unwrap();
+    let odd = "\"\\/\0\n\u{7f}\u{85}\u{2028}\u{ffff}😀 $patch ?a=b&c #";
+    for text in ["", odd, &"€".repeat(1 << 20)] {
+        for _ in 0..2 {
+            pod.event(Normal, text, text);
+            writer.flush(PATIENCE).await;
+        }
+    }
+    let events = events_of(&world, &writer, &pod).await;
+    assert_eq!(column(&events, "count"), json!([2, 2, 2]));
+    assert_eq!([&events[1]["reason"], &events[1]["message"]], [odd, odd]);
+    assert_eq!([&events[2]["reason"], &events[2]["message"]], [&"€".repeat(42), &"€".repeat(341)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn spam_is_limited_but_hides_no_other_reason() {
+    let world = World::stand_in();
+    let (writer, pod) = world.published(json!({}), running(true)).await;
+    for _ in 0..1000 {
+        pod.event(Warning, "Unhealthy", "no answer");
+        sleep(seconds(1)).await;
+    }
+    assert_eq!(world.asked(Resource::Event).len(), 25 + 3);
+    pod.event(Warning, "Killing", "");
+    assert_eq!(column(&events_of(&world, &writer, &pod).await, "count"), json!([901, 1]));
+    let stats = writer.stats().events;
+    assert_eq!((stats.recorded, stats.written, stats.limited, stats.waiting), (1001, 29, 972, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_messages_for_one_reason_are_combined() {
+    let world = World::stand_in();
+    let (writer, pod) = world.published(json!({}), running(true)).await;
+    (0..500).for_each(|number| pod.event(Warning, "Failed", &format!("try {number}")));
+    let events = events_of(&world, &writer, &pod).await;
+    assert_eq!(column(&events, "count"), json!([1, 1, 1, 1, 1, 1, 1, 1, 1, 491]));
+    assert_eq!(events[9]["message"], "(combined from similar events): try 499");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_is_tried_again_only_if_that_may_help_and_not_for_ever() {
+    for (fault, requests) in [
+        ((|| Fault::code(503)) as fn() -> _, 12),
+        (|| Fault::status(403, "User \"u\" cannot create resource \"events\""), 1),
+        (|| Fault::status(400, "admission webhook \"w\" denied the request"), 1),
+    ] {
+        let world = World::stand_in();
+        let (writer, pod) = world.published(json!({}), running(true)).await;
+        world.spoil(about(Resource::Event), fault);
+        pod.event(Normal, "Started", "");
+        sleep(seconds(3600)).await;
+        let stats = writer.stats().events;
+        assert_eq!(
+            (world.asked(Resource::Event).len(), stats.failed, stats.waiting),
+            (requests, 1, 0)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_events_delays_no_status_and_the_oldest_are_dropped() {
+    let mut bounds = Bounds::default();
+    for (what, fault) in [
+        ("wait", (|| Fault::None) as fn() -> _),
+        ("hang", || Fault::Stall),
+        ("get 429", || Fault::code(429).retry_after(60)),
+    ] {
+        let world = World::stand_in();
+        let pods = world.create_many(250).await;
+        let writer = world.start(Config::for_node(&world.node));
+        let pods: Vec<_> = writer.track_all(&pods).into_iter().map(Result::unwrap).collect();
+        writer.flush(PATIENCE).await;
+        sleep(seconds(5)).await;
+        world.spoil(about(Resource::Event), fault);
+        for reason in 0..20 {
+            pods.iter().for_each(|pod| pod.event(Normal, &format!("Reason{reason}"), ""));
+        }
+        sleep(seconds(5)).await;
+        let stats = writer.stats();
+        assert!(
+            stats.events.dropped > 500 && stats.events.waiting <= 4096 + 64,
+            "{:?}",
+            stats.events
+        );
+        assert_eq!(stats.events.dropped + stats.events.written + stats.events.waiting as u64, 5000);
+        assert_eq!(
+            (stats.oldest_unconfirmed, stats.in_outage, stats.backing_off),
+            (None, false, 0)
+        );
+
+        let routine =
+            pods[..40].iter().map(|pod| pod.publish(typed(json!({"message": "hello"}))).unwrap());
+        bounds.at_most(
+            format!("40 routine changes while 5,000 Events {what}"),
+            wait_for(routine).await,
+            millis(10),
+        );
+
+        world.proxy.heal();
+        writer.set_budget(Budget::unlimited()).unwrap();
+        writer.flush(seconds(600)).await;
+        let reasons = column(&events_of(&world, &writer, &pods[249]).await, "reason");
+        let has = |reason: &str| reasons.as_array().unwrap().contains(&reason.into());
+        assert!(has("Reason19") && !has("Reason1"), "{reasons}");
+    }
+    bounds.check();
+}

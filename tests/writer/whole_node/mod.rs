@@ -1,0 +1,147 @@
+//! A node's Node, Lease and Events.
+
+mod agent;
+mod controllers;
+mod events;
+mod lease;
+mod node;
+mod permissions;
+mod troubles;
+
+use crate::support::*;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Event, Node};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Api, ListParams, Patch, PatchParams};
+use podstatus::testing::Resource;
+use podstatus::{NodeHandle, Writer};
+use serde_json::{Value, json};
+use std::time::Duration;
+use tokio::time::Instant;
+
+fn manifest(changes: Value) -> Node {
+    let capacity = json!({"cpu": "4000m", "memory": "8192Mi", "pods": "110"});
+    typed(merged(json!({"metadata": {}, "status": {"capacity": capacity}}), changes))
+}
+
+/// Matches the requests about `resource`, watches included.
+fn about(resource: Resource) -> impl Fn(&Sent) -> bool + Copy {
+    move |sent| sent.resource == Some(resource)
+}
+
+impl World {
+    fn nodes(&self) -> Api<Node> {
+        Api::all(self.admin.clone())
+    }
+
+    fn leases(&self) -> Api<Lease> {
+        Api::namespaced(self.admin.clone(), "kube-node-lease")
+    }
+
+    /// A writer whose Node and Lease are stored, with the log cleared.
+    async fn registered(&self, changes: Value) -> (Writer, NodeHandle) {
+        self.register_on(self.writer(), changes).await
+    }
+
+    async fn register_on(&self, writer: Writer, changes: Value) -> (Writer, NodeHandle) {
+        let me = writer.register(manifest(changes)).unwrap();
+        me.stored().await.unwrap();
+        until(async || writer.stats().leases.renewed > 0).await;
+        self.proxy.clear_log();
+        (writer, me)
+    }
+
+    /// Null if there is none.
+    async fn stored_node(&self) -> Value {
+        untyped(&self.nodes().get_opt(&self.node).await.unwrap())
+    }
+
+    /// Null if there is none.
+    async fn stored_lease(&self) -> Value {
+        untyped(&self.leases().get_opt(&self.node).await.unwrap())
+    }
+
+    async fn readiness(&self) -> Value {
+        condition_of(&self.stored_node().await["status"], "Ready")["status"].clone()
+    }
+
+    /// Another client's write.
+    async fn edit_node(&self, changes: Value) {
+        let patch = Patch::Strategic(changes);
+        self.nodes().patch(&self.node, &PatchParams::default(), &patch).await.unwrap();
+    }
+
+    /// Another client's write.
+    async fn edit_node_status(&self, status: Value) {
+        let patch = Patch::Strategic(json!({"status": status}));
+        self.nodes().patch_status(&self.node, &PatchParams::default(), &patch).await.unwrap();
+    }
+
+    /// As the node controller does to a silent node.
+    async fn mark_unknown(&self) {
+        let unknown = ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"].map(|type_| {
+            json!({"type": type_, "status": "Unknown", "reason": "NodeStatusUnknown", "message": "Silent"})
+        });
+        self.edit_node_status(json!({"conditions": unknown})).await;
+    }
+
+    /// By the selector that `kubectl describe` uses.
+    async fn events_about(&self, kind: &str, name: &str, uid: &str) -> Vec<Value> {
+        let namespace = if kind == "Node" { "" } else { &self.namespace };
+        let fields = format!(
+            "involvedObject.kind={kind},involvedObject.namespace={namespace},involvedObject.name={name},involvedObject.uid={uid}"
+        );
+        let all = Api::<Event>::all(self.admin.clone());
+        all.list(&ListParams::default().fields(&fields))
+            .await
+            .unwrap()
+            .iter()
+            .map(untyped)
+            .collect()
+    }
+
+    fn sent(&self, resource: Resource) -> Vec<Sent> {
+        self.proxy.log().into_iter().filter(about(resource)).collect()
+    }
+
+    /// What was asked of `resource`, apart from following it.
+    fn asked(&self, resource: Resource) -> Vec<Kind> {
+        let verbs = self.sent(resource).into_iter().map(|sent| sent.verb);
+        verbs.filter(|verb| ![Kind::List, Kind::Watch].contains(verb)).collect()
+    }
+
+    /// Spoils the requests that `chosen` picks.
+    fn spoil(&self, chosen: impl Fn(&Sent) -> bool + Send + 'static, fault: fn() -> Fault) {
+        self.proxy.set(move |sent| if chosen(sent) { fault() } else { Fault::None });
+    }
+
+    /// Spoils only the first request that `chosen` picks.
+    fn spoil_once(&self, chosen: impl Fn(&Sent) -> bool + Send + 'static, fault: Fault) {
+        let mut fault = Some(fault);
+        self.proxy.set(move |sent| fault.take_if(|_| chosen(sent)).unwrap_or(Fault::None));
+    }
+
+    /// The longest that the stored Lease goes unrenewed during `time`: as polling sees it, which
+    /// errs low by one poll, or by the Lease's own times, which mean nothing on a paused clock.
+    async fn longest_lease_gap(&self, time: Duration) -> Duration {
+        let (began, mut last) = (Instant::now(), self.stored_lease().await);
+        let (mut renewed, mut longest) = (began, Duration::ZERO);
+        while began.elapsed() < time {
+            tokio::time::sleep(millis(100)).await;
+            longest = longest.max(renewed.elapsed());
+            let lease = self.stored_lease().await;
+            if !lease.is_null() && lease["spec"] != last["spec"] {
+                let at = |lease: &Value| typed::<Timestamp>(lease["spec"]["renewTime"].clone());
+                longest = longest.max(at(&lease).duration_since(at(&last)).unsigned_abs());
+                (last, renewed) = (lease, Instant::now());
+            }
+        }
+        longest
+    }
+}
+
+async fn time_until(holds: impl AsyncFnMut() -> bool) -> Duration {
+    let began = Instant::now();
+    until(holds).await;
+    began.elapsed()
+}

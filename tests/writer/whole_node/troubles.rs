@@ -1,0 +1,117 @@
+//! A node through the troubles of its pods and Events, and through outages. `controllers` runs the
+//! same under the real node controller.
+
+use super::*;
+use podstatus::{Budget, Config, EventType};
+use tokio::time::sleep;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Trouble {
+    PodsAreThrottled,
+    EventsHang,
+    BacklogOnATinyBudget,
+}
+
+impl Trouble {
+    pub(super) const ALL: [Self; 3] =
+        [Self::PodsAreThrottled, Self::EventsHang, Self::BacklogOnATinyBudget];
+
+    /// The longest gap between renewals during `time`.
+    pub(super) async fn lease_gap(self, world: &World, time: Duration) -> Duration {
+        let pods = world.create_many(40).await;
+        let (writer, _me) =
+            world.register_on(world.start(Config::for_node(&world.node)), json!({})).await;
+        match self {
+            Self::PodsAreThrottled => {
+                world.spoil(Sent::is_write, || Fault::code(429).retry_after(60))
+            }
+            Self::EventsHang => world.spoil(about(Resource::Event), || Fault::Stall),
+            Self::BacklogOnATinyBudget => writer.set_budget(Budget::new(0.05, 1)).unwrap(),
+        }
+        for pod in &pods {
+            let pod = writer.track(pod).unwrap();
+            pod.publish(running(true)).unwrap();
+            (0..5).for_each(|reason| pod.event(EventType::Normal, &format!("Reason{reason}"), ""));
+        }
+        let gap = world.longest_lease_gap(time).await;
+        let stats = writer.stats();
+        let has_lasted = match self {
+            Self::EventsHang => stats.events.written == 0 && stats.events.waiting > 0,
+            _ => stats.oldest_unconfirmed > Some(time / 2),
+        };
+        assert!(has_lasted, "{self:?}: {stats:?}");
+        gap
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Outage {
+    Refused,
+    Silent,
+}
+
+impl Outage {
+    pub(super) const ALL: [Self; 2] = [Self::Refused, Self::Silent];
+
+    /// How long after its end the Node is Ready, and its pod. It lasts until `meanwhile` ends.
+    pub(super) async fn recovery(
+        self,
+        world: &World,
+        meanwhile: impl AsyncFnOnce(&NodeHandle),
+    ) -> [Duration; 2] {
+        let (writer, me) =
+            world.register_on(world.start(Config::for_node(&world.node)), json!({})).await;
+        let pod = writer.track(&world.create("pod", json!({})).await).unwrap();
+        pod.publish(running(true)).unwrap().await.unwrap();
+        match self {
+            Self::Refused => world.spoil(|_| true, || Fault::LoseRequest),
+            Self::Silent => world.spoil(|_| true, || Fault::Stall),
+        }
+        world.proxy.hold_events(true);
+        if matches!(self, Self::Refused) {
+            world.proxy.cut_watches();
+        }
+        meanwhile(&me).await;
+
+        // What was open during the outage stays dead, as behind a NAT.
+        world.proxy.heal();
+        let ended = Instant::now();
+        until(async || world.readiness().await == "True").await;
+        let node = ended.elapsed();
+        until(async || is_ready(&world.status("pod").await)).await;
+        [node, ended.elapsed()]
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_trouble_of_pods_or_events_delays_a_renewal() {
+    let mut bounds = Bounds::default();
+    for trouble in Trouble::ALL {
+        bounds.at_most(
+            format!("{trouble:?}"),
+            trouble.lease_gap(&World::stand_in(), seconds(120)).await,
+            seconds(12),
+        );
+    }
+    bounds.check();
+}
+
+#[test]
+fn a_node_is_ready_soon_after_an_outage_of_any_length_and_its_pods_follow() {
+    for_each_seed(quick_or_thorough(40, 1000), async |random| {
+        let (world, outage) = (World::stand_in(), Outage::ALL[random.usize(..2)]);
+        world.stand_in.as_ref().unwrap().set_round_trip(millis(50));
+        let waits = outage.recovery(&world, async |me| {
+            sleep(seconds(40)).await;
+            world.mark_unknown().await;
+            world.patch_status("pod", json!({"conditions": [condition("Ready", false)]})).await;
+            if random.bool() {
+                me.update(|status| status.phase = Some("Running".into())).unwrap();
+            }
+            let longest = [10_000, 100_000, 1_000_000][random.usize(..3)];
+            sleep(millis(random.u64(..longest))).await;
+        });
+        let waits = waits.await;
+        assert!(waits.iter().all(|wait| *wait < seconds(8)), "{outage:?}: {waits:?}");
+    });
+}
