@@ -171,6 +171,20 @@ async fn a_denial_of_what_a_status_says_holds_up_no_other_status_and_no_ending()
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_ending_that_stands_in_for_a_denied_one_has_the_last_known_exit() {
+    let world = World::stand_in();
+    let (_writer, pod) = world.tracked(json!({})).await;
+    pod.report([seen("app", up())]).unwrap().await.unwrap();
+    world.proxy.once(Fault::status(400, BY_A_WEBHOOK));
+    for state in [exit(3), waiting()] {
+        pod.report([seen("app", state)]).unwrap();
+    }
+    pod.update(|status| status.resize = Some("Proposed".into())).unwrap();
+    pod.finish().await.unwrap();
+    assert_eq!(exit_code(&world.status("pod").await, "containerStatuses", 0), Some(3));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_status_that_is_invalid_in_itself_is_not_tried_again() {
     let world = World::stand_in();
     let (_writer, pod) = world.published(json!({}), running(true)).await;

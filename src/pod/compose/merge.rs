@@ -35,7 +35,7 @@ pub(super) fn merge(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Mer
     let Some(published) = &accepted.published else {
         return Merged { status: baseline(pod), ..Merged::default() };
     };
-    let mut merged = Merged::from(published, pod, basis);
+    let mut merged = Merged::from(published, accepted.finished, pod, basis);
     merged.add_stored_containers(accepted, published, pod);
 
     let status = &mut merged.status;
@@ -67,7 +67,7 @@ fn baseline(pod: &Context<'_>) -> PodStatus {
 }
 
 impl Merged {
-    fn from(published: &Published, pod: &Context<'_>, basis: Basis) -> Self {
+    fn from(published: &Published, is_finished: bool, pod: &Context<'_>, basis: Basis) -> Self {
         let mut status = second_pass::own_status(published, pod);
         let mut doubt = None;
         match basis {
@@ -82,9 +82,11 @@ impl Merged {
                 if is_terminal(&own) {
                     Phase::of(&own).impose(&mut status);
                 }
+                // `finish` ends the others too, and must not go by the server's older status of them.
                 let exits = containers::all(&own)
                     .filter(|(_, found)| {
-                        basis == Basis::PhaseAndExits && terminated(found).is_some()
+                        basis == Basis::PhaseAndExits
+                            && (is_finished || terminated(found).is_some())
                     })
                     .map(|(kind, found)| (kind, found.clone()));
                 containers::append(&mut status, exits);
@@ -146,7 +148,21 @@ impl Merged {
             if !is_moot && !carried.contains(&*stored.name) {
                 self.refusal.get_or_insert(broken);
             }
-            kept.push((kind, stored.clone()));
+            let mut container = stored.clone();
+            if is_moot && containers::is_running(own) && own.container_id == stored.container_id {
+                // The end stands, but it may have been stored without the run's details.
+                let ContainerStatus { state, last_state, ready, started, restart_count, .. } =
+                    container;
+                container = ContainerStatus {
+                    state,
+                    last_state,
+                    ready,
+                    started,
+                    restart_count,
+                    ..own.clone()
+                };
+            }
+            kept.push((kind, container));
         }
         containers::append(&mut self.status, kept);
     }
