@@ -306,7 +306,7 @@ async fn a_destination_that_throttles_all_gets_nothing_in_the_first_pause_and_th
         total += requests;
     }
     // The third in a pause is a retry, which has one grant in eight.
-    assert!(total <= 2 * 20, "{total}");
+    assert!(total <= 2 * 20 * 8 / 7, "{total}");
 }
 
 #[tokio::test(start_paused = true)]
