@@ -23,6 +23,8 @@ enum Fate {
     Hangs,
     /// Stored after three seconds.
     Slow,
+    /// Stored by a second request, after the first was answered.
+    TwoSteps,
 }
 
 #[derive(Clone, Default)]
@@ -30,6 +32,7 @@ struct Destination {
     /// The fate of every write, in place of the value's own.
     weather: Arc<Mutex<Option<Fate>>>,
     log: Arc<Mutex<Vec<Key>>>,
+    half_done: Arc<Mutex<std::collections::HashSet<Key>>>,
 }
 
 impl Sink<Key, Fate> for Destination {
@@ -43,7 +46,10 @@ impl Sink<Key, Fate> for Destination {
         };
         sleep(time).await;
         match fate {
-            Fate::Stored | Fate::Slow => Outcome::stored(),
+            Fate::TwoSteps if self.half_done.lock().unwrap().insert(*key) => {
+                Outcome::deferred(Duration::ZERO)
+            }
+            Fate::Stored | Fate::Slow | Fate::TwoSteps => Outcome::stored(),
             Fate::Failed | Fate::Hangs => Outcome::failed("down"),
             Fate::Throttled => Outcome::throttled(PAUSE, "busy"),
         }
@@ -437,4 +443,48 @@ async fn a_group_that_fails_briefly_does_not_queue_behind_those_that_always_do()
     rig.publish_many(0, 2, Fate::Failed);
     sleep(2 * ROUND_TRIP).await;
     assert!(rig.wait_of((0, 0)).await <= 3 * SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_that_take_two_requests_pay_for_more_as_others_do() {
+    let rig = Rig::start(Config::default(), 1);
+    *rig.destination.weather.lock().unwrap() = Some(Fate::Failed);
+    rig.publish_many(0, 110, Fate::TwoSteps);
+    sleep(MINUTE).await;
+    *rig.destination.weather.lock().unwrap() = None;
+    sleep(7 * SECOND).await;
+    assert_eq!(rig.engine.stats().oldest_unconfirmed, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_failed_for_long_is_retried_beside_others_that_have_just_begun_to() {
+    let rig = Rig::start(Config::default(), 1);
+    rig.publish((0, 100), Fate::Failed);
+    sleep(20 * MINUTE).await;
+    rig.publish_many(0, 10, Fate::Failed);
+    sleep(10 * SECOND).await;
+    assert!(rig.wait_of((0, 100)).await <= 8 * 2 * SECOND + 5 * SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_routine_change_that_may_pass_a_pause_does_not_go_ahead_of_an_urgent_one() {
+    let rig = Rig::start(Config::default(), 1);
+    rig.publish_many(0, 100, Fate::Throttled);
+    sleep(PAUSE + SECOND).await;
+    rig.take_log();
+    let routine = rig.groups[0].register((0, 100), Placement::default()).unwrap();
+    routine.publish(Fate::Stored, Level::Normal).unwrap();
+    rig.wait_of_another_flow((0, 101), 7).await;
+    assert_eq!(rig.take_log(), [(0, 101), (0, 100)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_routine_change_gets_its_share_when_places_are_the_limit() {
+    let rig = Rig::start(Config::default().budget(Budget::unlimited()).max_in_flight(1), 3);
+    (0..3).for_each(|group| rig.publish_many(group, 1000, Fate::Stored));
+    sleep(SECOND).await;
+    // It is in no group, and so has no place of its own.
+    let routine = rig.engine.register((9, 0), Placement::default()).unwrap();
+    let stored = routine.ticket(routine.publish(Fate::Stored, Level::Normal).unwrap());
+    tokio::time::timeout(2 * SECOND, stored).await.unwrap().unwrap();
 }

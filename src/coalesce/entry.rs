@@ -128,6 +128,7 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         }
     }
 
+    #[inline]
     fn rank(&self, activity: u8) -> Rank {
         let since = self.wait_start.for_change_at(self.queued_since);
         Rank::new(self.priority, activity, since, self.slot.0.index)

@@ -68,6 +68,7 @@ impl WaitStart {
         Self(time.min(Self::FIXED - 1))
     }
 
+    #[inline]
     pub(super) fn for_change_at(self, changed: u64) -> u64 {
         if self.0 & Self::FIXED != 0 { self.0 & !Self::FIXED } else { self.0.max(changed) }
     }

@@ -35,7 +35,7 @@ pub(super) struct State<K, V, C: Cell<V>> {
     pub(super) permits: BTreeMap<PermitId, Option<Waker>>,
     /// Removed keys whose last write is still in flight. If one is registered again it is blocked
     /// until then, or the key would have two writes at once.
-    lingering: HashSet<K>,
+    still_in_flight: HashSet<K>,
     /// Threads read the clock before they take the lock, so their times can arrive out of order.
     latest: Duration,
     /// It takes no more keys or values.
@@ -84,7 +84,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         let state = State {
             scheduler: Scheduler::new(config, wake),
             permits: BTreeMap::new(),
-            lingering: HashSet::new(),
+            still_in_flight: HashSet::new(),
             latest: Duration::ZERO,
             is_closed: false,
             is_stopped: false,
@@ -154,7 +154,11 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             while let Some(slot) = state.scheduler.next_to_drop() {
                 self.remove_locked(state, &slot, Error::Dropped, wakers);
             }
+            let is_blocked = state.scheduler.serve_lone_flow(&mut exchange.granted, batch, now);
             let wake_at = loop {
+                if is_blocked {
+                    break state.scheduler.next_timer();
+                }
                 if exchange.granted.len() == batch {
                     self.wake_shard((shard + 1) % self.shard_wakers.len(), wakers);
                     break None;
@@ -194,7 +198,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             Verdict::Failed(_, cause) => progress.failed(cause.clone()),
             Verdict::Gone { .. } | Verdict::Deferred(_) => {}
         }
-        if !state.lingering.is_empty() && state.lingering.remove(key) {
+        if !state.still_in_flight.is_empty() && state.still_in_flight.remove(key) {
             let successor = self.registry.get(key).map(|found| found.clone());
             successor.iter().for_each(|successor| state.scheduler.unblock(successor));
         }
@@ -224,7 +228,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             if let Some(slot) = self.registry.get(&key) {
                 return Ok(slot.clone());
             }
-            let blocked = state.lingering.contains(&key);
+            let blocked = state.still_in_flight.contains(&key);
             let slot = state.scheduler.insert(group, tag, placement, blocked);
             self.registry.insert(key, slot.clone());
             Ok(slot)
@@ -253,7 +257,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         progress.end(why, wakers);
         state.scheduler.remove(slot);
         if slot.is_claimed() {
-            state.lingering.insert(key.clone());
+            state.still_in_flight.insert(key.clone());
         }
         // Now and then, since measuring the registry locks all of it.
         if state.scheduler.len().is_multiple_of(256)

@@ -32,9 +32,9 @@ impl<K> Keyed<K> {
         self.awaited.fetch_max(version.0, Relaxed) < version.0
     }
 
-    /// Whether someone waits for a version that is not stored.
+    /// Whether someone waits for a version that is neither stored nor refused.
     pub(super) fn is_awaited(&self) -> bool {
-        self.awaited.load(Relaxed) > self.progress.stored_version().0
+        matches!(self.progress.check(Version(self.awaited.load(Relaxed))), Err(Error::Pending(_)))
     }
 }
 

@@ -116,7 +116,7 @@ impl Outcome {
     }
 
     /// The value needs another turn, after `wait` or at the key's next publish or touch. The key
-    /// keeps its level and its place. [`Duration::MAX`] sets no timer.
+    /// keeps its level. [`Duration::MAX`] sets no timer.
     pub fn deferred(wait: Duration) -> Self {
         Self::of(Verdict::Deferred(wait))
     }

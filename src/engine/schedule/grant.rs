@@ -5,6 +5,8 @@ use super::order::{Head, Order};
 use super::places::{Admission, Place};
 use super::rotation::Standing;
 use super::shares::Work;
+use super::thresholds::Limit;
+use super::tree::Path;
 use super::window::Sent;
 use super::{Branch, PermitId, Scheduler};
 use crate::coalesce::{Cell, FAIR_SHARE, Lane, Level, micros};
@@ -45,45 +47,14 @@ impl Alarm {
 
 impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     /// The next thing to do for what was collected.
-    #[inline]
     pub(in crate::engine) fn next(&mut self, now: Duration) -> Action<K, V, C> {
-        match self.next_of_lone_flow(now) {
-            Some(grant) => Action::Write(grant),
-            None => self.next_of_all(now),
-        }
-    }
-
-    /// A short cut to the same grant, for when one healthy flow has the only work.
-    #[inline]
-    fn next_of_lone_flow(&mut self, now: Duration) -> Option<Grant<K, V, C>> {
-        let number = self.tree.lone_flow()?;
-        let (flow, group) = (&self.tree.flows[number as usize], self.tree.group_of(number));
-        let waiting = flow.waiting.as_ref().filter(|waiting| waiting.retries.is_empty())?;
-        let is_plain = !flow.record.is_failing
-            && !group.is_held
-            && group.tier() == FOREGROUND
-            && self.tree.scopes[flow.scope as usize].window.is_none()
-            && self.permits.levels().next().is_none()
-            && self.bucket.time_with_one(now) <= now;
-        let (lane, rank) =
-            group.turns.choose(|pick| waiting.first.head(pick).filter(|_| is_plain))?;
-        if !Admission::new(&self.tree, group, false).admits(number)
-            || self.rerank(lane, rank.index(), now)
-        {
-            return None;
-        }
-        self.shares.granted(Work::First(lane.level()), std::iter::empty());
-        self.grant_first(number, lane, rank.index(), now)
-    }
-
-    fn next_of_all(&mut self, now: Duration) -> Action<K, V, C> {
-        // Publishers could keep moving the keys, so they get as many passes as there are keys.
+        // A key that was published again may move back when its turn comes. Publishers could keep
+        // that up for ever, so the moves are limited.
         let mut reranks = self.entries.len();
         loop {
             self.tree.refresh(now);
             self.recall_groups();
-            let timers = [self.waits.next_deadline(), self.reviews.next_deadline()];
-            let mut alarm = Alarm { now, at: timers.into_iter().flatten().min() };
+            let mut alarm = Alarm { now, at: self.next_timer() };
             let (first, retry) = self.offers(FOREGROUND, &mut alarm);
             let keys = [first.map(Work::First), retry.map(|_| Work::Retry)];
             let permits = self.permits.levels().map(Work::Permit);
@@ -122,11 +93,18 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         }
     }
 
+    pub(in crate::engine) fn next_timer(&self) -> Option<Duration> {
+        [self.waits.next_deadline(), self.reviews.next_deadline()].into_iter().flatten().min()
+    }
+
     /// Brings back groups that were set aside for a place, now that there is one.
     fn recall_groups(&mut self) {
         for tier in &mut self.tree.tiers {
             for (attempt, rotation) in tier.rotations.iter_mut().enumerate() {
-                for bid in rotation.reopened(|limit| tier.pool.allows(limit)) {
+                // Or each of them in turn would come back only to be set aside for these.
+                let has_room = tier.pool.allows(Limit::Cap)
+                    && (attempt == Attempt::First as usize || tier.pool.allows(Limit::Retries));
+                for bid in rotation.reopened(|limit| has_room && tier.pool.allows(limit)) {
                     let standing = &mut self.tree.groups[bid.group as usize].standings[attempt];
                     rotation.set(standing, Standing::Ready(bid));
                 }
@@ -157,12 +135,15 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     ) -> Option<Grant<K, V, C>> {
         let number = self.tree.tiers[tier].rotations[attempt as usize].next()?;
         let group = &self.tree.groups[number as usize];
-        let mut admission = Admission::new(&self.tree, group, attempt != Attempt::First);
-        let mut first = |order| admission.first(order, now).map(|found| (found.0.lane, found));
+        let mut admission =
+            Admission::new(group, &self.tree.tiers[tier].pool, attempt != Attempt::First);
+        let mut first =
+            |order| admission.first(&self.tree, order, now).map(|found| (found.0.lane, found));
         let found = match attempt {
             Attempt::First => group.turns.choose(|pick| first(Order::of(pick))),
-            Attempt::Retry if group.retry_turn + 1 < FAIR_SHARE => first(Order::UrgentRetry),
-            Attempt::Retry | Attempt::Trickle => first(Order::LikelyRetry),
+            _ if group.retry_turn + 1 == FAIR_SHARE => first(Order::OldestRetry),
+            Attempt::Retry => first(Order::UrgentRetry),
+            Attempt::Trickle => first(Order::LikelyRetry),
         };
         let Some((lane, (head, flow))) = found else {
             let closed = admission.closed;
@@ -185,7 +166,6 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
 
     /// A publish to a waiting key rings no bell, so its effect on the key's rank is found only when
     /// the key is next. Returns whether the key moved.
-    #[inline]
     fn rerank(&mut self, lane: Lane, key: u32, now: Duration) -> bool {
         lane == Lane::Critical
             && self.entries.at_mut(key).is_some_and(|entry| {
@@ -193,7 +173,6 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             })
     }
 
-    #[inline]
     fn grant_first(
         &mut self,
         flow: u32,
@@ -235,7 +214,6 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         Some(grant)
     }
 
-    #[inline]
     fn grant(
         &mut self,
         claim: Claim<K, V, C>,
@@ -243,12 +221,13 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         attempt: Attempt,
         now: Duration,
     ) -> Grant<K, V, C> {
-        let (id, is_retry) = (self.next_id(), attempt != Attempt::First);
+        let id = self.next_id();
         self.bucket.take(now);
-        let group = &mut self.tree.groups[self.tree.flows[flow as usize].group as usize];
-        group.last_served[usize::from(is_retry)] = id;
-        self.tree.tiers[group.tier()].rotations[attempt as usize].served();
-        Grant { claim, sent: Sent { id, began: now }, place: self.tree.take_place(flow, is_retry) }
+        self.background.take(claim.slot().index());
+        let mut path = self.tree.path_mut(flow);
+        path.served(attempt, id);
+        let place = path.take_place(flow, attempt != Attempt::First);
+        Grant { claim, sent: Sent { id, began: now }, place }
     }
 
     fn grant_permit(&mut self, level: Level, now: Duration) -> Option<PermitId> {
@@ -256,5 +235,14 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         self.permits.remove(id, &mut self.tree.groups[id.group as usize].permit_rounds);
         self.bucket.take(now);
         Some(id)
+    }
+}
+
+impl Path<'_> {
+    /// Sends the group to the back of its rotation.
+    #[inline]
+    pub(super) fn served(&mut self, attempt: Attempt, id: u64) {
+        self.group.last_served[usize::from(attempt != Attempt::First)] = id;
+        self.tier.rotations[attempt as usize].served();
     }
 }

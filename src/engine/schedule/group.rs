@@ -83,7 +83,7 @@ pub(super) struct Group {
 
     pub(super) scopes: Ranking,
     pub(super) turns: Turns,
-    /// Of its retries, in a cycle of eight.
+    /// Counts its retries up to eight, since each eighth goes to the key that was tried longest ago.
     pub(super) retry_turn: u8,
     /// The id of its latest first attempt, and of its latest retry.
     pub(super) last_served: [u64; 2],

@@ -17,6 +17,7 @@
 mod grant;
 mod group;
 mod intake;
+mod lone_flow;
 mod order;
 mod permits;
 mod places;
@@ -93,7 +94,7 @@ pub(super) struct Scheduler<K, V, C: Cell<V>> {
     waits: Timers<u32, Wait>,
     /// When a scope's window changes, or a group's trickle allows a retry.
     reviews: Timers<Branch, ()>,
-    /// The background keys that are not written yet, by when they began to wait.
+    /// The background keys that wait for a write, by when they began to wait.
     background: Timers<u32, ()>,
     max_background: usize,
     /// The latest id of a write, a permit or a group. Ids rise with time.

@@ -25,24 +25,23 @@ pub(super) enum Order {
     /// Retries when few can be afforded, so each should be likely to succeed. Flows take turns, and
     /// within one the key with the fewest failures goes first, and then the newest.
     LikelyRetry,
+    /// Retries with the flows in turn, and within one the key that was tried longest ago.
+    OldestRetry,
 }
 
 impl Order {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Urgent,
         Self::Ending,
         Self::Oldest,
         Self::Newest,
         Self::UrgentRetry,
         Self::LikelyRetry,
+        Self::OldestRetry,
     ];
 
     pub(super) fn of(pick: Pick) -> Self {
         Self::ALL[pick as usize]
-    }
-
-    pub(super) fn is_retry(self) -> bool {
-        self >= Self::UrgentRetry
     }
 }
 
@@ -65,6 +64,12 @@ impl Head {
         self.rank.newest_first().since()
     }
 
+    /// A head of [`Order::Newest`], as it ranks in another order: last within its level.
+    pub(super) fn standing_in(self) -> Self {
+        let failing = Self { is_failing: true, ..self };
+        Self { class: failing.urgency().into(), ..failing }
+    }
+
     /// Least for the most urgent level, and within that for a flow that is not failing.
     pub(super) fn urgency(self) -> u8 {
         level_class(self.lane.level()) << 1 | u8::from(self.is_failing)
@@ -81,7 +86,7 @@ fn level_class(level: Level) -> u8 {
 
 /// The first key of a branch in each order.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Heads([Option<Head>; 6]);
+pub(super) struct Heads([Option<Head>; 7]);
 
 /// What a flow's order depends on, beside its keys.
 #[derive(Clone, Copy, Default)]
@@ -123,6 +128,7 @@ impl Heads {
         Self::from_fn(|order| match order {
             Order::UrgentRetry => head(level_class(level), Rank::new(priority, 0, tried, key)),
             Order::LikelyRetry => head(failures, Rank::new(0, 0, since, key).newest_first()),
+            Order::OldestRetry => head(0, Rank::new(0, 0, tried, key)),
             _ => None,
         })
     }
@@ -147,7 +153,7 @@ impl Heads {
             Order::Oldest => first.head(Pick::Oldest).map(head),
             Order::Newest => Lane::ALL.into_iter().filter_map(newest).min(),
             Order::UrgentRetry => retry(order, is_failing.into()),
-            Order::LikelyRetry => retry(order, record.last_retry),
+            Order::LikelyRetry | Order::OldestRetry => retry(order, record.last_retry),
         })
     }
 }

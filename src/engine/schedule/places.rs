@@ -2,8 +2,8 @@
 
 use super::group::Group;
 use super::order::{Head, Order};
-use super::thresholds::{Charge, Limit, admits_flow, admits_retry, scope_room};
-use super::tree::Tree;
+use super::thresholds::{Charge, Limit, Pool, admits_flow, admits_retry, scope_room};
+use super::tree::{Flow, Path, Scope, Tree};
 use std::time::Duration;
 
 /// The place that one write holds.
@@ -15,76 +15,77 @@ pub(super) struct Place {
     is_own: bool,
 }
 
-/// The tests for one more write of a group. Each notes the limit of the pool that failed it.
+/// The tests for one more write of a group, against its own cap and against the pool.
 pub(super) struct Admission<'a> {
-    tree: &'a Tree,
     group: &'a Group,
+    pool: &'a Pool,
     is_retry: bool,
+    /// The limits of the pool that have failed a test.
     pub(super) closed: Vec<Limit>,
 }
 
 impl<'a> Admission<'a> {
     #[inline]
-    pub(super) fn new(tree: &'a Tree, group: &'a Group, is_retry: bool) -> Self {
-        Self { tree, group, is_retry, closed: Vec::new() }
+    pub(super) fn new(group: &'a Group, pool: &'a Pool, is_retry: bool) -> Self {
+        Self { group, pool, is_retry, closed: Vec::new() }
     }
 
     /// The first key in `order` that has a place, with its flow. Each branch that this passes over
     /// holds several places, so their cap bounds the search, however many keys wait.
-    pub(super) fn first(&mut self, order: Order, now: Duration) -> Option<(Head, u32)> {
+    pub(super) fn first(
+        &mut self,
+        tree: &Tree,
+        order: Order,
+        now: Duration,
+    ) -> Option<(Head, u32)> {
         if !self.admits_group() {
             return None;
         }
-        let (tree, mut best) = (self.tree, None::<(Head, u32)>);
+        let mut best = None::<(Head, u32)>;
         for (bound, number) in self.group.scopes.iter(order) {
             // A scope is filed by its first flow, which may have no place.
             if best.is_some_and(|(head, _)| head <= bound) {
                 break;
             }
             let scope = &tree.scopes[number as usize];
-            let in_force = scope.order_in_force(order, now).filter(|_| self.admits_scope(number));
-            let mut flows = in_force.into_iter().flat_map(|order| scope.flows.iter(order));
-            let found = flows.find(|(_, flow)| self.admits_flow(*flow)).filter(|(head, _)| {
-                in_force == Some(order) || scope.window.is_some_and(|w| w.passes(head.changed_at()))
-            });
-            best = best.into_iter().chain(found).min();
+            if self.admits_scope(scope) {
+                let mut flows = scope.flows_on_offer(order, now);
+                let found =
+                    flows.find(|(_, flow)| self.admits_flow(scope, &tree.flows[*flow as usize]));
+                best = best.into_iter().chain(found).min();
+            }
         }
         best
     }
 
     #[inline]
-    pub(super) fn admits(&mut self, flow: u32) -> bool {
-        let scope = self.tree.flows[flow as usize].scope;
-        self.admits_group() && self.admits_scope(scope) && self.admits_flow(flow)
+    pub(super) fn admits(&mut self, scope: &Scope, flow: &Flow) -> bool {
+        // A flow's threshold is within its scope's, and that within the cap.
+        (!self.is_retry || self.admits_group()) && self.admits_flow(scope, flow)
     }
 
-    #[inline]
     fn admits_group(&mut self) -> bool {
+        let retries = self.group.retries_in_flight;
         self.group.free_places() > 0
-            && (!self.is_retry || admits_retry(self.group.retries_in_flight, self.group.cap()))
+            && (!self.is_retry || admits_retry(retries, self.group.cap()))
             && self.pool_allows(Limit::Cap)
             && (!self.is_retry || self.pool_allows(Limit::Retries))
     }
 
-    #[inline]
-    fn admits_scope(&mut self, number: u32) -> bool {
-        let scope = &self.tree.scopes[number as usize];
+    fn admits_scope(&mut self, scope: &Scope) -> bool {
         scope_room(scope.in_flight, self.group.free_places()) > 0
             && self.pool_allows(Limit::Scope(scope.account))
     }
 
     #[inline]
-    fn admits_flow(&mut self, number: u32) -> bool {
-        let flow = &self.tree.flows[number as usize];
-        let scope = &self.tree.scopes[flow.scope as usize];
+    fn admits_flow(&mut self, scope: &Scope, flow: &Flow) -> bool {
         admits_flow(flow.in_flight, scope_room(scope.in_flight, self.group.free_places()))
             && self.pool_allows(Limit::Flow(scope.account, flow.account))
     }
 
-    #[inline]
+    #[inline(always)]
     fn pool_allows(&mut self, limit: Limit) -> bool {
-        let has_own_place = self.group.is_own_place_free && !self.is_retry;
-        let allows = has_own_place || self.tree.tiers[self.group.tier()].pool.allows(limit);
+        let allows = (self.group.is_own_place_free && !self.is_retry) || self.pool.allows(limit);
         if !allows && !self.closed.contains(&limit) {
             self.closed.push(limit);
         }
@@ -92,39 +93,37 @@ impl<'a> Admission<'a> {
     }
 }
 
-impl Tree {
-    /// For a write that was admitted.
+impl Path<'_> {
+    /// For a write of the flow with this number, which was admitted.
     #[inline]
     pub(super) fn take_place(&mut self, flow: u32, is_retry: bool) -> Place {
-        let is_own = self.group_of(flow).is_own_place_free && !is_retry;
-        let place = Place { flow, is_retry, is_own };
-        self.count(place, true, |count| *count += 1);
+        let place = Place { flow, is_retry, is_own: self.group.is_own_place_free && !is_retry };
+        let charge = self.count(place, |count| *count += 1);
+        match place.is_own {
+            true => self.group.is_own_place_free = false,
+            false => self.tier.pool.take(charge),
+        }
         place
     }
 
     #[inline]
     pub(super) fn free_place(&mut self, place: Place) {
-        self.count(place, false, |count| *count -= 1);
+        let charge = self.count(place, |count| *count -= 1);
+        match place.is_own {
+            true => self.group.is_own_place_free = true,
+            false => self.tier.pool.free(charge),
+        }
     }
 
     #[inline]
-    fn count(&mut self, place: Place, is_taken: bool, change: impl Fn(&mut u32)) {
-        let flow = self.flow_mut(place.flow);
-        change(&mut flow.users);
-        change(&mut flow.in_flight);
-        let (group, scope, account) = (flow.group, flow.scope, flow.account);
-        let (group, scope) = (&mut self.groups[group as usize], &mut self.scopes[scope as usize]);
-        change(&mut group.in_flight);
-        change(&mut scope.in_flight);
-        if place.is_retry {
-            change(&mut group.retries_in_flight);
+    fn count(&mut self, Place { is_retry, .. }: Place, change: impl Fn(&mut u32)) -> Charge {
+        change(&mut self.flow.users);
+        change(&mut self.flow.in_flight);
+        change(&mut self.scope.in_flight);
+        change(&mut self.group.in_flight);
+        if is_retry {
+            change(&mut self.group.retries_in_flight);
         }
-        let charge = Charge { scope: scope.account, flow: account, is_retry: place.is_retry };
-        let pool = &mut self.tiers[group.tier()].pool;
-        match (place.is_own, is_taken) {
-            (true, _) => group.is_own_place_free = !is_taken,
-            (false, true) => pool.take(charge),
-            (false, false) => pool.free(charge),
-        }
+        Charge { scope: self.scope.account, flow: self.flow.account, is_retry }
     }
 }

@@ -85,9 +85,11 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         let entry = self.entries.of(slot)?;
         let (level, is_retry) = (entry.unserved_level()?, self.awaits_retry(entry));
         let group = self.tree.group_of(entry.section);
-        let scope = &self.tree.scopes[self.tree.flows[entry.section as usize].scope as usize];
+        let flow = &self.tree.flows[entry.section as usize];
+        let (scope, pool) =
+            (&self.tree.scopes[flow.scope as usize], &self.tree.tiers[group.tier()].pool);
         let has_place = scope.window.is_none_or(|window| window.has_room(scope.in_flight))
-            && Admission::new(&self.tree, group, is_retry).admits(entry.section);
+            && Admission::new(group, pool, is_retry).admits(scope, flow);
         let is_unpaid = is_retry && group.retry_budget.is_spent();
         let delay = match self.waits.get(slot.index()) {
             _ if slot.is_claimed() && !is_retry => Delay::InFlight,

@@ -24,14 +24,39 @@ pub(super) enum Standing {
     Aside(Bid, Vec<Limit>),
 }
 
+/// Groups, sorted by their bids and by their waits alone.
+#[derive(Default)]
+struct Line {
+    by_urgency: BTreeSet<Bid>,
+    by_wait: BTreeSet<(u64, Bid)>,
+}
+
+impl Line {
+    fn insert(&mut self, bid: Bid) {
+        self.by_urgency.insert(bid);
+        self.by_wait.insert((bid.last_served, bid));
+    }
+
+    fn remove(&mut self, bid: Bid) {
+        self.by_urgency.remove(&bid);
+        self.by_wait.remove(&(bid.last_served, bid));
+    }
+
+    fn first(&self, by_wait: bool) -> Option<Bid> {
+        match by_wait {
+            true => self.by_wait.first().map(|(_, bid)| *bid),
+            false => self.by_urgency.first().copied(),
+        }
+    }
+}
+
 /// The most urgent group goes first, and among equals the one that was served longest ago. Every
 /// eighth grant goes by that alone.
 #[derive(Default)]
 pub(super) struct Rotation {
-    by_urgency: BTreeSet<Bid>,
-    by_wait: BTreeSet<(u64, u32)>,
+    ready: Line,
     /// Set aside, so that no later grant has to pass over them again.
-    aside: BTreeMap<Limit, BTreeSet<Bid>>,
+    aside: BTreeMap<Limit, Line>,
     since_fair_share: u8,
 }
 
@@ -40,15 +65,12 @@ impl Rotation {
     pub(super) fn set(&mut self, standing: &mut Standing, new: Standing) {
         match std::mem::replace(standing, new) {
             Standing::Out => {}
-            Standing::Ready(bid) => {
-                self.by_urgency.remove(&bid);
-                self.by_wait.remove(&(bid.last_served, bid.group));
-            }
+            Standing::Ready(bid) => self.ready.remove(bid),
             Standing::Aside(bid, limits) => {
                 for limit in limits {
-                    let waiting = self.aside.entry(limit).or_default();
-                    waiting.remove(&bid);
-                    if waiting.is_empty() {
+                    let line = self.aside.entry(limit).or_default();
+                    line.remove(bid);
+                    if line.by_urgency.is_empty() {
                         self.aside.remove(&limit);
                     }
                 }
@@ -56,39 +78,35 @@ impl Rotation {
         }
         match standing {
             Standing::Out => {}
-            Standing::Ready(bid) => {
-                self.by_urgency.insert(*bid);
-                self.by_wait.insert((bid.last_served, bid.group));
-            }
+            Standing::Ready(bid) => self.ready.insert(*bid),
             Standing::Aside(bid, limits) => {
-                limits
-                    .iter()
-                    .for_each(|limit| _ = self.aside.entry(*limit).or_default().insert(*bid));
+                limits.iter().for_each(|limit| self.aside.entry(*limit).or_default().insert(*bid));
             }
         }
     }
 
-    /// For each limit that has opened, the first group that waits for it. A limit closes only on
-    /// writes in flight, so their cap bounds the number of limits here.
+    /// For each limit that has opened, the next group among those that wait for it. A limit closes
+    /// only on writes in flight, so their cap bounds the number of limits here.
     pub(super) fn reopened(&self, allows: impl Fn(Limit) -> bool) -> Vec<Bid> {
         let open = self.aside.iter().filter(|(limit, _)| allows(**limit));
-        open.filter_map(|(_, waiting)| waiting.first().copied()).collect()
+        open.filter_map(|(_, line)| line.first(self.is_fair_share_next())).collect()
     }
 
     pub(super) fn most_urgent(&self) -> Option<Bid> {
-        self.by_urgency.first().copied()
+        self.ready.first(false)
     }
 
     pub(super) fn next(&self) -> Option<u32> {
-        match self.since_fair_share + 1 == FAIR_SHARE {
-            true => self.by_wait.first().map(|(_, group)| *group),
-            false => self.most_urgent().map(|bid| bid.group),
-        }
+        self.ready.first(self.is_fair_share_next()).map(|bid| bid.group)
     }
 
     #[inline]
     pub(super) fn served(&mut self) {
         self.since_fair_share = (self.since_fair_share + 1) % FAIR_SHARE;
+    }
+
+    fn is_fair_share_next(&self) -> bool {
+        self.since_fair_share + 1 == FAIR_SHARE
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::order::Heads;
 use super::places::Place;
+use super::tree::Path;
 use super::window::{Sent, Signal, Window, bounded};
 use super::{Failed, Grant, Scheduler, Wait};
 use crate::coalesce::Cell;
@@ -33,22 +34,41 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         now: Duration,
         news: &mut Vec<News>,
     ) {
-        let group = self.tree.flows[place.flow as usize].group;
         let is_registered = self.contains(claim.slot());
+        let mut path = self.tree.path_mut(place.flow);
+        let group = path.flow.group;
+        // A retry that takes several turns is queued like a first attempt for the later ones.
+        let had_failed =
+            || is_registered && self.failed.contains_key(&(group, claim.slot().index()));
+        let is_retry = place.is_retry || had_failed();
+        let in_flight = path.scope.in_flight;
+        path.free_place(place);
         match (&outcome.verdict, outcome.requested) {
             (verdict, false) => self.refund(&claim, place, verdict),
             (Verdict::Failed(failure, _), true) => {
-                self.tree.flow_mut(place.flow).record.is_failing = true;
-                // A retry was likely to be throttled again, so that says nothing of the other keys.
-                if *failure == Failure::Throttled && !place.is_retry {
-                    self.slow_down(place.flow, sent, bounded(outcome.not_before), now, news);
+                path.flow.record.is_failing = true;
+                // A key that was throttled before may be throttled by itself, so only a first
+                // attempt speaks for the others.
+                if *failure == Failure::Throttled && !is_retry {
+                    let pause = bounded(outcome.not_before);
+                    let signal = Signal { write: sent, pause, in_flight, latest_id: self.last_id };
+                    self.slow_down(place.flow, &signal, now, news);
                 }
             }
             // The key has more to do, so it is too early to say.
             (Verdict::Deferred(_), true) => {}
-            (_, true) => self.reward(place, sent, news),
+            (_, true) => {
+                path.reward(sent, is_retry);
+                if std::mem::take(&mut path.group.newly_failing) >= OUTAGE_KEYS {
+                    self.groups_in_outage -= 1;
+                    news.push(News::Recovered(path.group.config.name.clone()));
+                }
+                if matches!(outcome.verdict, Verdict::Stored) && is_registered {
+                    let latency = path.group.counts.latency.at(claim.level());
+                    latency.record(now.saturating_sub(claim.since()));
+                }
+            }
         }
-        self.tree.free_place(place);
 
         match &outcome.verdict {
             _ if !is_registered => claim.complete(),
@@ -62,49 +82,21 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     fn refund(&mut self, claim: &Claim<K, V, C>, place: Place, verdict: &Verdict) {
         self.bucket.add(1.0);
         self.entries.of_mut(claim.slot()).into_iter().for_each(|entry| entry.refund(claim));
-        // A deferred key comes back as a first attempt, which this retry has paid for.
+        // Its group may make another retry in this one's stead. A deferred key has no need of that,
+        // since it comes back among the first attempts.
         if place.is_retry && !matches!(verdict, Verdict::Deferred(_)) {
             let group = self.tree.flows[place.flow as usize].group;
             self.tree.group_mut(group).retry_budget.refund();
         }
     }
 
-    #[inline]
-    fn reward(&mut self, place: Place, sent: Sent, news: &mut Vec<News>) {
-        let flow = &mut self.tree.flows[place.flow as usize];
-        let group = &mut self.tree.groups[flow.group as usize];
-        flow.record.is_failing = false;
-        if let Some(window) = &mut self.tree.scopes[flow.scope as usize].window {
-            window.succeeded(sent);
-        }
-        if place.is_retry {
-            group.retry_budget.retry_succeeded();
-            self.tree.tiers[group.tier()].trickle.retry_succeeded();
-        } else {
-            group.retry_budget.first_attempt_succeeded();
-        }
-        if std::mem::take(&mut group.newly_failing) >= OUTAGE_KEYS {
-            self.groups_in_outage -= 1;
-            news.push(News::Recovered(group.config.name.clone()));
-        }
-    }
-
-    fn slow_down(
-        &mut self,
-        flow: u32,
-        write: Sent,
-        pause: Duration,
-        now: Duration,
-        news: &mut Vec<News>,
-    ) {
-        let name = self.tree.group_of(flow).config.name.clone();
-        let number = self.tree.flows[flow as usize].scope;
-        let scope = self.tree.scope_mut(number);
-        let signal = Signal { write, pause, in_flight: scope.in_flight, latest_id: self.last_id };
-        if scope.window.replace(Window::cut(scope.window, &signal, now)).is_none() {
+    fn slow_down(&mut self, flow: u32, signal: &Signal, now: Duration, news: &mut Vec<News>) {
+        let Path { flow, scope, group, .. } = self.tree.path_mut(flow);
+        if scope.window.replace(Window::cut(scope.window, signal, now)).is_none() {
             scope.users += 1;
-            news.push(News::Paused(name, pause));
+            news.push(News::Paused(group.config.name.clone(), signal.pause));
         }
+        let number = flow.scope;
         self.review_window(number, now);
     }
 
@@ -122,6 +114,9 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         let own_wait = backoff(failures.into(), LONGEST_BACKOFF, &mut self.random);
         self.waits.set(key, not_before.max(now + own_wait), Wait::Backoff);
         let not_before = if outcome.not_before.is_zero() { now } else { not_before };
+        if self.tree.groups[number as usize].config.is_background {
+            self.background.set(key, claim.since(), ());
+        }
         let (claim, filed) = (Some(claim), Heads::default());
         let failed = Failed { claim, failures, failed_at: now, not_before, filed };
         self.failed.insert((number, key), failed);
@@ -153,13 +148,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
 
     #[inline]
     fn complete(&mut self, claim: Claim<K, V, C>, number: u32, outcome: &Outcome, now: Duration) {
-        let (key, group) = (claim.slot().index(), &mut self.tree.groups[number as usize]);
-        if outcome.requested && matches!(outcome.verdict, Verdict::Stored) {
-            group.counts.latency.at(claim.level()).record(now.saturating_sub(claim.since()));
-        }
-        if group.config.is_background {
-            self.background.take(key);
-        }
+        let key = claim.slot().index();
         if let Some(wait) = outcome.again_after {
             self.waits.set(key, now.saturating_add(wait), Wait::AnotherTurn(claim.level()));
         }
@@ -176,6 +165,23 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         let newly_failing = &mut self.tree.groups[number as usize].newly_failing;
         if was_the_last && std::mem::take(newly_failing) >= OUTAGE_KEYS {
             self.groups_in_outage -= 1;
+        }
+    }
+}
+
+impl Path<'_> {
+    /// A write was answered, and that was the end of its value.
+    #[inline]
+    fn reward(&mut self, sent: Sent, is_retry: bool) {
+        self.flow.record.is_failing = false;
+        if let Some(window) = &mut self.scope.window {
+            window.succeeded(sent);
+        }
+        if is_retry {
+            self.group.retry_budget.retry_succeeded();
+            self.tier.trickle.retry_succeeded();
+        } else {
+            self.group.retry_budget.first_attempt_succeeded();
         }
     }
 }

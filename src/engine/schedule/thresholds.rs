@@ -88,7 +88,7 @@ impl Pool {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn allows(&self, limit: Limit) -> bool {
         let held = |number: u32| self.accounts[number as usize].held;
         let room = |scope| scope_room(held(scope), self.cap - self.held);

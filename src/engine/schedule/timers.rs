@@ -35,6 +35,10 @@ impl<N: Copy + Ord, T> Timers<N, T> {
 
     #[inline]
     pub(super) fn take(&mut self, name: N) -> Option<T> {
+        // Most of the time there are none, and this spares a call.
+        if self.by_name.is_empty() {
+            return None;
+        }
         let (deadline, value) = self.by_name.remove(&name)?;
         self.by_time.remove(&(deadline, name));
         Some(value)

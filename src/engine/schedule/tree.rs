@@ -4,7 +4,7 @@
 //! rotations, once for however many changes there were.
 
 use super::group::{Attempt, Group, Phase, Tier};
-use super::order::{Heads, Order, Ranking, Record};
+use super::order::{Head, Heads, Order, Ranking, Record};
 use super::rotation::Standing;
 use super::window::Window;
 use crate::coalesce::Section;
@@ -54,6 +54,14 @@ pub(super) struct Waiting {
     pub(super) first: Section,
     pub(super) retries: Ranking,
     filed: Heads,
+}
+
+/// A flow, and all that it is part of.
+pub(super) struct Path<'a> {
+    pub(super) flow: &'a mut Flow,
+    pub(super) scope: &'a mut Scope,
+    pub(super) group: &'a mut Group,
+    pub(super) tier: &'a mut Tier,
 }
 
 pub(super) struct Tree {
@@ -133,7 +141,7 @@ impl Tree {
         self.flow_mut(flow).users -= 1;
     }
 
-    /// Each of these three marks what it returns as stale.
+    /// This, and each method below whose name ends in `_mut`, marks what it returns as stale.
     #[inline]
     pub(super) fn group_mut(&mut self, number: u32) -> &mut Group {
         let group = &mut self.groups[number as usize];
@@ -156,6 +164,15 @@ impl Tree {
     }
 
     #[inline]
+    pub(super) fn path_mut(&mut self, number: u32) -> Path<'_> {
+        let flow = &mut self.flows[number as usize];
+        mark_stale(&mut flow.is_stale, &mut self.stale_flows, number);
+        let (scope, group) =
+            (&mut self.scopes[flow.scope as usize], &mut *self.groups[flow.group as usize]);
+        Path { tier: &mut self.tiers[group.tier()], flow, scope, group }
+    }
+
+    #[inline(always)]
     pub(super) fn waiting_mut(&mut self, number: u32) -> &mut Waiting {
         let flow = &mut self.flows[number as usize];
         mark_stale(&mut flow.is_stale, &mut self.stale_flows, number);
@@ -170,11 +187,15 @@ impl Tree {
         &self.groups[self.flows[flow as usize].group as usize]
     }
 
-    /// A flow that has just changed, if no other has anything waiting.
+    /// The only branch that has changed, if it is a flow and no other has anything waiting.
     #[inline]
     pub(super) fn lone_flow(&self) -> Option<u32> {
-        let number = *self.stale_flows.last().filter(|_| self.waiting_flows == 1)?;
-        self.flows[number as usize].waiting.is_some().then_some(number)
+        let is_alone =
+            self.waiting_flows == 1 && self.stale_scopes.is_empty() && self.stale_groups.is_empty();
+        match self.stale_flows[..] {
+            [number] if is_alone && self.flows[number as usize].waiting.is_some() => Some(number),
+            _ => None,
+        }
     }
 
     /// Brings the rotations up to date.
@@ -216,7 +237,7 @@ impl Tree {
         let group = &mut self.groups[scope.group as usize];
         scope.is_stale = false;
         mark_stale(&mut group.is_stale, &mut self.stale_groups, scope.group);
-        let heads = Heads::from_fn(|order| scope.flows.first(scope.order_in_force(order, now)?));
+        let heads = Heads::from_fn(|order| Some(scope.flows_on_offer(order, now).next()?.0));
         group.scopes.refile(number, &mut scope.filed, heads);
         if scope.users == 0 {
             group.scope_count -= 1;
@@ -241,18 +262,25 @@ impl Tree {
 }
 
 impl Scope {
-    /// The order in which its flows go when its group asks for `order`, if its window lets any go.
-    pub(super) fn order_in_force(&self, order: Order, now: Duration) -> Option<Order> {
-        match self.window {
-            _ if order == Order::Newest => None,
-            Some(window) if !window.has_room(self.in_flight) => None,
-            Some(window) if window.is_paused(now) => {
-                let newest = self.flows.first(Order::Newest).filter(|_| !order.is_retry())?;
-                let is_on_offer = order != Order::Ending && window.passes(newest.changed_at());
-                is_on_offer.then_some(Order::Newest)
-            }
-            _ => Some(order),
-        }
+    /// Its flows in `order`, as far as its window lets them go. During a pause that is at most
+    /// those with a new change, newest first.
+    pub(super) fn flows_on_offer(
+        &self,
+        order: Order,
+        now: Duration,
+    ) -> impl Iterator<Item = (Head, u32)> {
+        let pause = self.window.filter(|window| window.is_paused(now));
+        let in_force = match order {
+            _ if self.window.is_some_and(|window| !window.has_room(self.in_flight)) => None,
+            Order::Newest => None,
+            Order::Urgent | Order::Oldest if pause.is_some() => Some(Order::Newest),
+            _ => pause.is_none().then_some(order),
+        };
+        let flows = in_force.into_iter().flat_map(|order| self.flows.iter(order));
+        flows.map_while(move |(head, flow)| match pause {
+            Some(pause) => pause.passes(head.changed_at()).then(|| (head.standing_in(), flow)),
+            None => Some((head, flow)),
+        })
     }
 }
 
