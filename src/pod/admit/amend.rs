@@ -135,6 +135,10 @@ pub(super) fn amend(
             base.pin(type_);
         }
     }
+    // That goes for these too, but they do not stand once they are given again.
+    let removed = amendment.removed_conditions.iter().map(String::as_str);
+    removed.filter(|type_| !is_whole && DERIVED.contains(type_)).for_each(|type_| base.pin(type_));
+    base.unpin(|type_| DERIVED.contains(&type_) && conditions::get(&changes, type_).is_some());
     remove_conditions(&mut base, &amendment.removed_conditions);
     base.doubt = base.doubt.and_then(|doubt| doubt.after_changes(&changes).into_any());
     match base.reported().cloned() {

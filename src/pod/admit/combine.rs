@@ -10,7 +10,7 @@ use crate::pod::kubelet::normalise::normalise;
 use crate::pod::kubelet::readiness::Readiness;
 use crate::pod::kubelet::runs::{fill_in_defaults, recall_last_run, without_its_sandbox};
 use crate::pod::model::by_name::{Specs, Statuses};
-use crate::pod::model::conditions::SANDBOX_READY;
+use crate::pod::model::conditions::{DERIVED, SANDBOX_READY};
 use crate::pod::model::containers::{self, is_running, still_runs};
 use crate::pod::model::phase::{is_terminal, terminal_phase};
 use crate::pod::model::probe::Pending;
@@ -38,7 +38,7 @@ pub(super) fn report(
     given.observed_generation = given.observed_generation.or(seen);
 
     let mut base = base.into_owned();
-    base.unpin(|type_| type_ == SANDBOX_READY && sandbox.is_some());
+    base.unpin(|type_| DERIVED.contains(&type_) || (type_ == SANDBOX_READY && sandbox.is_some()));
     let is_new_sandbox = sandbox == Some(Sandbox::New);
     let mut next = combine(&base, given, reported, is_new_sandbox, Readiness::after_report, pod)?;
     next.doubt = None;

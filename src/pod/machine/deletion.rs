@@ -72,7 +72,7 @@ impl Deletion {
         }
     }
 
-    /// When the pod needs a turn, even if nothing else happens.
+    /// When the wait for the server to remove the pod ends, if it is still on.
     pub(super) fn check_at(self) -> Option<Duration> {
         match self {
             Self::LeftToServer { until } => until,

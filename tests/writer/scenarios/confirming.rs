@@ -11,6 +11,7 @@ scenarios![
     an_update_of_a_container_that_is_not_read_yet_is_refused,
     what_an_update_set_is_repaired_even_if_the_server_had_it_already,
     an_update_after_a_publish_takes_what_the_status_only_happened_to_show,
+    a_readiness_condition_that_only_the_server_has_can_be_removed,
     what_an_update_left_alone_is_not_repaired,
     shutdown_names_a_pod_whose_phase_is_held,
 ];
@@ -120,6 +121,14 @@ async fn an_update_after_a_publish_takes_what_the_status_only_happened_to_show(w
     world.patch_status("pod", json!({"podIP": null, "podIPs": null})).await;
     world.settle(&writer).await;
     assert_eq!(world.status("pod").await["podIP"], "10.0.0.1");
+}
+
+async fn a_readiness_condition_that_only_the_server_has_can_be_removed(world: World) {
+    let (_writer, pod) = restarted(&world).await;
+    pod.remove_condition("Ready").unwrap().await.unwrap();
+    assert!(condition_of(&world.status("pod").await, "Ready").is_null());
+    pod.report([seen("app", up())]).unwrap().await.unwrap();
+    assert!(is_ready(&world.status("pod").await));
 }
 
 async fn what_an_update_left_alone_is_not_repaired(world: World) {

@@ -1,11 +1,12 @@
 //! The final delete is sent only where the server waits for it, and is believed only when seen.
 
 use crate::support::*;
-use podstatus::EventKind;
+use podstatus::{EventKind, engine::Delay};
 use serde_json::json;
 
 scenarios![
     a_finished_pod_that_the_server_removes_costs_no_request,
+    a_report_about_a_pod_that_the_server_is_removing_costs_no_request,
     a_finished_pod_that_only_a_finalizer_holds_costs_no_request,
     a_delete_that_is_forbidden_does_not_count_while_the_pod_is_there,
     a_delete_that_is_forbidden_counts_once_a_read_finds_no_pod,
@@ -27,6 +28,24 @@ async fn a_finished_pod_that_the_server_removes_costs_no_request(world: World) {
     world.proxy.hold_events(false);
     until(async || !pod.is_tracked()).await;
     assert_eq!((world.kinds(), world.events()), (vec![], vec![EventKind::Gone]));
+}
+
+/// The deletion raises the pod's generation, so the same report makes another status.
+async fn a_report_about_a_pod_that_the_server_is_removing_costs_no_request(world: World) {
+    let (writer, pod) = world.tracked(never()).await;
+    let sync = || pod.report([seen("app", exit(0))]).map(|_| pod.finish());
+    sync().unwrap().await.unwrap();
+    world.proxy.clear_log();
+
+    world.proxy.hold_events(true);
+    let marked = world.pods.delete("pod", &Default::default()).await.unwrap().left().unwrap();
+    let mut feed = writer.feed();
+    feed.apply(&marked);
+    sync().unwrap();
+    until(async || pod.explain().delay == Some(Delay::Deferred) || !world.kinds().is_empty()).await;
+    world.proxy.hold_events(false);
+    until(async || !pod.is_tracked()).await;
+    assert_eq!(world.kinds(), []);
 }
 
 async fn a_finished_pod_that_only_a_finalizer_holds_costs_no_request(world: World) {
