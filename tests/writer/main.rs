@@ -16,6 +16,7 @@ mod fleet;
 mod helpers;
 mod isolation;
 mod lifecycles;
+mod lingering;
 mod model;
 mod property;
 mod random_runs;

@@ -98,3 +98,22 @@ async fn a_pod_that_changes_hands_during_a_write_has_one_in_flight() {
     }
     bounds.check();
 }
+
+/// Pods that are ending alternate with the rest, so one that counted as such would go second.
+#[tokio::test(start_paused = true)]
+async fn a_static_pod_whose_mirror_was_deleted_is_ranked_as_before() {
+    let node = BusyNode::start_with(|config| config.max_in_flight(1));
+    let others = node.unready("default", "other", 5).await;
+    node.world.create("pod", mirror()).await;
+    let pod = node.writer.track_static(&manifest(&node.world, "local")).unwrap();
+    pod.publish(running(false)).unwrap().await.unwrap();
+    for grace_seconds in [30, 0] {
+        node.world.delete("pod", grace_seconds).await;
+        sleep(seconds(1)).await;
+    }
+    node.world.create("pod", mirror()).await;
+    sleep(seconds(1)).await;
+    node.world.proxy.clear_log();
+    wait_for(publish_all(&[others, vec![pod]].concat(), &running(true))).await;
+    assert_eq!(node.world.requests().last().unwrap().pod, "pod");
+}

@@ -5,6 +5,7 @@
 
 mod derived;
 mod exceptions;
+mod lingering;
 mod play;
 mod recording;
 

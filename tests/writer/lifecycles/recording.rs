@@ -14,6 +14,8 @@ pub(super) struct Lifecycle {
 }
 
 pub(super) struct Step {
+    /// Since the pod was created.
+    pub(super) at: std::time::Duration,
     pub(super) action: Action,
     pub(super) status: Value,
     pub(super) generation: Value,
@@ -43,6 +45,7 @@ impl Lifecycle {
     fn of(name: String, events: &[Value]) -> Self {
         let grace = |event: &Value| event["pod"]["metadata"]["deletionGracePeriodSeconds"].as_i64();
         let step = |pair: &[Value]| Step {
+            at: millis(pair[1]["ms"].as_u64().unwrap()),
             action: match &pair[1] {
                 event if event["by"] == "kubelet" => Action::KubeletWrites,
                 event if grace(event) != grace(&pair[0]) => Action::OtherDeletes,
