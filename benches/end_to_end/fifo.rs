@@ -13,7 +13,6 @@ const WORKERS: usize = 10;
 pub(crate) struct Fifo {
     api: Api<Pod>,
     limiter: Limiter,
-    pods: Vec<Pod>,
     queue: Mutex<Queue>,
     /// One permit for each pod in the line.
     waiting: Semaphore,
@@ -32,15 +31,10 @@ struct Key {
 }
 
 impl Fifo {
-    pub(crate) fn start(api: Api<Pod>, limiter: Limiter, pods: &[Pod]) -> Arc<Self> {
-        let mut pods = pods.to_vec();
-        for pod in &mut pods {
-            // With no version, the PUT cannot conflict and needs no GET before it.
-            (pod.metadata.resource_version, pod.metadata.managed_fields) = (None, None);
-        }
-        let queue = Queue { line: VecDeque::new(), keys: vec![Key::default(); pods.len()] };
+    pub(crate) fn start(api: Api<Pod>, limiter: Limiter) -> Arc<Self> {
+        let queue = Queue { line: VecDeque::new(), keys: Vec::new() };
         let (queue, waiting) = (Mutex::new(queue), Semaphore::new(0));
-        let fifo = Arc::new(Self { api, limiter, pods, queue, waiting });
+        let fifo = Arc::new(Self { api, limiter, queue, waiting });
         for _ in 0..WORKERS {
             tokio::spawn(fifo.clone().work());
         }
@@ -53,12 +47,12 @@ impl Fifo {
             // The token comes first, so that the newest status is the one sent.
             self.limiter.acquire().await;
             let update = self.next();
-            let pod = update.pod;
+            let pod = update.position;
             match self.write(&update).await {
                 Ok(()) => self.done(pod, None),
                 Err(kube::Error::Api(status)) if status.code == 404 => self.done(pod, None),
                 Err(error) => {
-                    eprintln!("{}: {error}", self.pods[pod].name_any());
+                    eprintln!("{}: {error}", update.pod.name_any());
                     self.done(pod, Some(update));
                 }
             }
@@ -72,9 +66,9 @@ impl Fifo {
     }
 
     async fn write(&self, update: &Update) -> kube::Result<()> {
-        let pod = Pod { status: Some(update.status.clone()), ..self.pods[update.pod].clone() };
+        let pod = Pod { status: Some(update.status.clone()), ..Pod::clone(&update.pod) };
         self.api.replace_status(&pod.name_any(), &PostParams::default(), &pod).await?;
-        if update.is_last {
+        if update.is_deleted {
             self.limiter.acquire().await;
             client::release(&self.api, &pod).await?;
         }
@@ -101,7 +95,9 @@ impl Fifo {
 
 impl StatusWriter for Fifo {
     fn publish(self: Arc<Self>, update: Update) {
-        let (mut queue, pod) = (self.queue.lock().unwrap(), update.pod);
+        let (mut queue, pod) = (self.queue.lock().unwrap(), update.position);
+        let keys = queue.keys.len().max(pod + 1);
+        queue.keys.resize(keys, Key::default());
         queue.keys[pod].unwritten = Some(update);
         self.line_up(&mut queue, pod);
     }

@@ -4,7 +4,6 @@
 use crate::{Result, StatusWriter, Update, limiter::Limiter};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http_body_util::BodyExt;
-use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, ResourceExt};
 use serde_json::json;
 use std::sync::Arc;
@@ -12,18 +11,17 @@ use std::sync::Arc;
 pub(crate) struct Floor {
     client: Client,
     limiter: Limiter,
-    pods: Vec<Pod>,
 }
 
 impl Floor {
-    pub(crate) fn new(client: Client, limiter: Limiter, pods: &[Pod]) -> Arc<Self> {
-        Arc::new(Self { client, limiter, pods: pods.to_vec() })
+    pub(crate) fn new(client: Client, limiter: Limiter) -> Arc<Self> {
+        Arc::new(Self { client, limiter })
     }
 
     async fn apply(&self, update: &Update) -> Result<()> {
         // The body is made after the wait, or a long burst would hold up its own first requests.
         self.limiter.acquire().await;
-        let pod = &self.pods[update.pod];
+        let pod = &*update.pod;
         let (namespace, name) = (self.client.default_namespace(), pod.name_any());
         let body = json!({
             "apiVersion": "v1", "kind": "Pod",
@@ -46,7 +44,7 @@ impl StatusWriter for Floor {
     fn publish(self: Arc<Self>, update: Update) {
         tokio::spawn(async move {
             if let Err(error) = self.apply(&update).await {
-                eprintln!("{}: {error}", self.pods[update.pod].name_any());
+                eprintln!("{}: {error}", update.pod.name_any());
             }
         });
     }

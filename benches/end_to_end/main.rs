@@ -3,19 +3,24 @@
 //! The rig in `benches/kubelet_rig` starts it, tells it what to publish and does the timing, as it
 //! does for the kubelet. So this process holds one writer and little else, and its CPU time is that
 //! writer's. Each line of input is a [`Command`]; the answer is the Unix time at which it took effect.
+//! The line `moments` asks for those of the pods that it [runs by itself](lives).
 
 mod client;
 mod fifo;
 mod floor;
 mod limiter;
+mod lives;
 mod node;
 mod ours;
 mod task_per_update;
 mod workload;
 
+use futures_util::{StreamExt, future::ready, stream::BoxStream};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::api::{Api, ListParams};
+use kube::runtime::{WatchStreamExt, watcher};
 use limiter::Limiter;
+use lives::Moments;
 use node::{Command, Node};
 use podstatus::{
     Transport,
@@ -27,18 +32,30 @@ use std::{path::PathBuf, sync::Arc};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-/// A pod's whole status. `pod` is its position in the list that the writer was started with.
+/// A pod's whole status.
 #[derive(Clone)]
 struct Update {
-    pod: usize,
+    /// Counts the pods that the writer was started with, and then those that it admitted.
+    position: usize,
+    pod: Arc<Pod>,
     status: PodStatus,
-    /// The pod has stopped, and is to be deleted once this is stored.
+    /// The pod has stopped for good.
     is_last: bool,
+    /// It is to be deleted once this is stored.
+    is_deleted: bool,
 }
 
 trait StatusWriter: Send + Sync {
     /// Returns at once.
     fn publish(self: Arc<Self>, update: Update);
+
+    /// Called for a new pod, before its first update.
+    fn admit(&self, _: &Pod) {}
+
+    /// The changes of the node's pods, if the writer has a watch of its own.
+    fn changes(&self) -> Option<BoxStream<'static, Pod>> {
+        None
+    }
 }
 
 #[derive(Deserialize)]
@@ -46,6 +63,7 @@ trait StatusWriter: Send + Sync {
 enum Kind {
     Podstatus,
     PodstatusPatch,
+    PodstatusLinger,
     Fifo,
     TaskPerUpdate,
     Floor,
@@ -60,6 +78,9 @@ struct Settings {
     per_second: f64,
     burst: u32,
     publishes_at_start: bool,
+    runs_new_pods: bool,
+    /// For the writer that lingers.
+    linger_seconds: f64,
     /// For podstatus, in place of its default.
     max_in_flight: Option<usize>,
     /// For podstatus, a custom client with or without `TCP_NODELAY` in place of its own.
@@ -76,17 +97,21 @@ fn main() -> Result<()> {
         }
     };
     let runtime = tokio::runtime::Runtime::new()?;
-    let node = runtime.block_on(start(&settings))?;
+    let moments = Moments::default();
+    let node = runtime.block_on(start(&settings, &moments))?;
     let _context = runtime.enter();
     answer(if settings.publishes_at_start { node.publish_all() } else { SystemTime::now() })?;
     for line in std::io::stdin().lines() {
-        answer(node.obey(serde_json::from_str::<Command>(&line?)?))?;
+        match &*line? {
+            "moments" => println!("{}", serde_json::to_string(&*moments.lock().unwrap())?),
+            command => answer(node.obey(serde_json::from_str::<Command>(command)?))?,
+        }
     }
     // Dropping the runtime would race with the thread that keeps a crowd changing.
     std::process::exit(0)
 }
 
-async fn start(settings: &Settings) -> Result<Arc<Node>> {
+async fn start(settings: &Settings, moments: &Moments) -> Result<Arc<Node>> {
     let config = client::config(&settings.kubeconfig).await?;
     let client = match settings.writer {
         // The floor is our requests, so it takes our connection too.
@@ -94,16 +119,25 @@ async fn start(settings: &Settings) -> Result<Arc<Node>> {
         _ => kube::Client::try_from(config.clone())?,
     };
     let api: Api<Pod> = Api::default_namespaced(client.clone());
-    let on_node = ListParams::default().fields(&format!("spec.nodeName={}", settings.node));
-    let pods = api.list(&on_node).await?.items;
+    let on_node = format!("spec.nodeName={}", settings.node);
+    let pods = api.list(&ListParams::default().fields(&on_node)).await?.items;
     let limiter = Limiter::new(settings.per_second, settings.burst);
     let writer: Arc<dyn StatusWriter> = match settings.writer {
         Kind::Podstatus => ours::Ours::start(config, Apply, settings, &pods).await?,
-        Kind::PodstatusPatch => ours::Ours::start(config, Patch, settings, &pods).await?,
-        Kind::Fifo => fifo::Fifo::start(api, limiter, &pods),
-        Kind::TaskPerUpdate => task_per_update::TaskPerUpdate::new(api, limiter, &pods),
-        Kind::Floor => floor::Floor::new(client, limiter, &pods),
+        Kind::PodstatusPatch | Kind::PodstatusLinger => {
+            ours::Ours::start(config, Patch, settings, &pods).await?
+        }
+        Kind::Fifo => fifo::Fifo::start(api.clone(), limiter),
+        Kind::TaskPerUpdate => task_per_update::TaskPerUpdate::new(api.clone(), limiter),
+        Kind::Floor => floor::Floor::new(client, limiter),
     };
+    if settings.runs_new_pods {
+        let changes = writer.changes().unwrap_or_else(|| {
+            let events = watcher(api, watcher::Config::default().fields(&on_node));
+            events.default_backoff().applied_objects().filter_map(|pod| ready(pod.ok())).boxed()
+        });
+        tokio::spawn(lives::run(changes, writer.clone(), moments.clone()));
+    }
     Ok(Node::new(pods, writer))
 }
 

@@ -10,20 +10,19 @@ use std::sync::Arc;
 pub(crate) struct TaskPerUpdate {
     api: Api<Pod>,
     limiter: Limiter,
-    pods: Vec<Pod>,
 }
 
 impl TaskPerUpdate {
-    pub(crate) fn new(api: Api<Pod>, limiter: Limiter, pods: &[Pod]) -> Arc<Self> {
-        Arc::new(Self { api, limiter, pods: pods.to_vec() })
+    pub(crate) fn new(api: Api<Pod>, limiter: Limiter) -> Arc<Self> {
+        Arc::new(Self { api, limiter })
     }
 
     async fn write(&self, update: &Update) -> kube::Result<()> {
-        let pod = &self.pods[update.pod];
+        let pod = &*update.pod;
         self.limiter.acquire().await;
         let patch = Patch::Merge(json!({"status": update.status}));
         self.api.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await?;
-        if update.is_last {
+        if update.is_deleted {
             self.limiter.acquire().await;
             client::release(&self.api, pod).await?;
         }
@@ -35,7 +34,7 @@ impl StatusWriter for TaskPerUpdate {
     fn publish(self: Arc<Self>, update: Update) {
         tokio::spawn(async move {
             if let Err(error) = self.write(&update).await {
-                eprintln!("{}: {error}", self.pods[update.pod].name_any());
+                eprintln!("{}: {error}", update.pod.name_any());
             }
         });
     }

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -15,12 +16,16 @@ pub(crate) enum Change {
     Flip,
     /// A routine change: the next number in the message, by which a watcher can tell the order.
     Revise,
+    /// For a pod that is being deleted.
     Stop,
+    /// It ends by itself.
+    Complete,
 }
 
 pub(crate) struct Workload {
     position: usize,
-    pod: Pod,
+    pod: Arc<Pod>,
+    is_deleted: bool,
     status: PodStatus,
     is_ready: bool,
     revision: u64,
@@ -28,18 +33,41 @@ pub(crate) struct Workload {
 
 impl Workload {
     /// Running, and ready unless an earlier agent stored that it is not.
-    pub(crate) fn new(position: usize, pod: Pod) -> Self {
+    pub(crate) fn new(position: usize, mut pod: Pod) -> Self {
+        // With no version, the FIFO's PUT cannot conflict and needs no GET before it.
+        (pod.metadata.resource_version, pod.metadata.managed_fields) = (None, None);
         let stored = pod.status.iter().flat_map(|status| &status.container_statuses);
         let is_ready = stored.flatten().all(|container| container.ready);
         let status = running(position, &pod);
-        let mut workload = Self { position, pod, status, is_ready, revision: 0 };
+        let mut workload =
+            Self { position, pod: pod.into(), is_deleted: false, status, is_ready, revision: 0 };
         workload.set_ready(is_ready);
         workload
     }
 
     pub(crate) fn update(&self) -> Update {
         let is_last = self.status.phase.as_deref() == Some("Succeeded");
-        Update { pod: self.position, status: self.status.clone(), is_last }
+        let Self { position, is_deleted, .. } = *self;
+        Update { position, pod: self.pod.clone(), status: self.status.clone(), is_last, is_deleted }
+    }
+
+    /// As it was before its containers ran.
+    pub(crate) fn starting(&self, has_sandbox: bool) -> Update {
+        let mut status = self.status.clone();
+        let waiting = json!({"waiting": {"reason": "ContainerCreating"}});
+        for container in status.container_statuses.iter_mut().flatten() {
+            container.state = serde_json::from_value(waiting.clone()).ok();
+            (container.ready, container.started, container.container_id) =
+                (false, Some(false), None);
+        }
+        if !has_sandbox {
+            (status.pod_ip, status.pod_ips) = (None, None);
+            let mut conditions = status.conditions.iter_mut().flatten();
+            let sandbox = conditions.find(|found| found.type_ == "PodReadyToStartContainers");
+            sandbox.into_iter().for_each(|sandbox| sandbox.status = "False".into());
+        }
+        status.phase = None;
+        Update { status: podstatus::status::derive(&self.pod, status), ..self.update() }
     }
 
     pub(crate) fn change(&mut self, change: Change) -> Update {
@@ -51,7 +79,10 @@ impl Workload {
                 self.revision += 1;
                 self.status.message = Some(format!("revision {}", self.revision));
             }
-            Change::Stop => self.stop(),
+            Change::Stop | Change::Complete => {
+                self.is_deleted = matches!(change, Change::Stop);
+                self.stop();
+            }
         }
         self.update()
     }

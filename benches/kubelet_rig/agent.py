@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from cluster import NODE, Cluster
 from plan import Plan, Transport
@@ -17,7 +18,13 @@ RESTART_PAUSE_S = 0.3
 
 class Agent:
     def __init__(
-        self, cluster: Cluster, plan: Plan, program: Path, name: str, transport: Transport
+        self,
+        cluster: Cluster,
+        plan: Plan,
+        program: Path,
+        name: str,
+        transport: Transport,
+        runs_new_pods: bool = False,
     ) -> None:
         self.processes, self.program, self.name = cluster.processes, program, name
         self.patience_s, self.is_cold = plan.patience_s, transport.cold
@@ -31,6 +38,8 @@ class Agent:
             "burst": plan.burst,
             "max_in_flight": transport.max_in_flight,
             "nodelay": transport.nodelay,
+            "linger_seconds": plan.linger_s,
+            "runs_new_pods": runs_new_pods,
         }
         self.start(publishes=True)
 
@@ -39,17 +48,22 @@ class Agent:
         self.processes.start(self.name, self.program, "--agent", settings, answers=True)
         self.answer()
 
-    def answer(self) -> float:
+    def answer(self) -> Any:
         pipe = self.processes.running[self.name].stdout
         assert pipe
         if select.select([pipe], [], [], ANSWER_PATIENCE_S)[0] and (line := pipe.readline()):
-            return float(line)
+            return json.loads(line)
         sys.exit(f"{self.name} did not answer; see {self.processes.logs / self.name}.log")
 
     def change(self, pods: Sequence[str], change: str, every_s: float | None = None) -> None:
         command = {"pods": list(pods), "change": change, "every_seconds": every_s}
         self.processes.tell(self.name, json.dumps(command))
         self.published.update(dict.fromkeys(pods, self.answer()))
+
+    def moments(self) -> dict[str, list[float]]:
+        self.processes.tell(self.name, "moments")
+        moments: dict[str, list[float]] = self.answer()
+        return moments
 
     def prepare(self) -> None:
         if self.is_cold:

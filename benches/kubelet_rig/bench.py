@@ -12,25 +12,29 @@ import environment
 import options
 from agent import Agent
 from cluster import Cluster
-from kubelet import Kubelet
+from kubelet import Kubelet, RunningKubelet
+from lives import Controller, Nobody
 from meter import Meter
 from plan import (
+    ALL_WRITERS,
     GROUPS,
     KUBELET,
+    LIFE_GROUPS,
+    LIFE_SCENARIOS,
+    NOBODY,
     PODSTATUS,
     QUICK,
     SCENARIOS,
     SMALL_GROUP,
     TRANSPORT_SCENARIOS,
     TRANSPORTS,
-    WRITERS,
     Plan,
     Transport,
 )
 from processes import log
 from results import Measurement, Pool, Results
 from scenarios import Scenarios
-from writer import Writer
+from writer import Runner, Writer
 
 
 class Stint(NamedTuple):
@@ -46,9 +50,10 @@ def stints(chosen: Namespace) -> Iterator[Stint]:
         scenarios = [name for name in TRANSPORT_SCENARIOS if name in chosen.scenarios]
         yield from (Stint(PODSTATUS, scenarios, transport) for transport in TRANSPORTS)
         return
-    for writer in (writer for writer in WRITERS if writer in chosen.writers):
-        for group in GROUPS:
-            scenarios = [n for n in group if n in chosen.scenarios and writer in SCENARIOS[n]]
+    applies = SCENARIOS | LIFE_SCENARIOS
+    for writer in (writer for writer in ALL_WRITERS if writer in chosen.writers):
+        for group in (*GROUPS, *LIFE_GROUPS):
+            scenarios = [n for n in group if n in chosen.scenarios and writer in applies[n]]
             yield Stint(writer, scenarios, Transport(chosen.max_in_flight))
 
 
@@ -80,6 +85,27 @@ def measure(cluster: Cluster, plan: Plan, stint: Stint, chosen: Namespace) -> It
     cluster.remove_all_pods()
 
 
+def measure_lives(
+    cluster: Cluster, plan: Plan, stint: Stint, chosen: Namespace
+) -> Iterator[Measurement]:
+    cluster.set_round_trip(plan.round_trip_ms)
+    runner: Runner
+    if stint.writer == KUBELET:
+        runner = RunningKubelet(cluster, plan)
+    elif stint.writer == NOBODY:
+        runner = Nobody()
+    else:
+        runner = Agent(cluster, plan, chosen.agent, stint.writer, stint.transport, True)
+    controller = Controller(cluster, plan, runner)
+    meter = Meter(cluster, runner, plan.kubelet_idle_s if stint.writer == KUBELET else plan.idle_s)
+    for name in stint.scenarios:
+        meter.reset()
+        samples, lives = controller.run(name)
+        yield Measurement(stint.writer, name, None, samples, meter.read(), lives)
+    runner.stop()
+    cluster.remove_all_pods()
+
+
 def main() -> None:
     # The first process of a namespace ignores every signal that it has no handler for.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
@@ -94,12 +120,14 @@ def main() -> None:
         results.environment["max_in_flight"] = str(chosen.max_in_flight)
     cluster = Cluster()
     for stint in work * chosen.repeat:
-        for measurement in measure(cluster, plan, stint, chosen):
+        way = measure_lives if stint.scenarios[0] in LIFE_SCENARIOS else measure
+        for measurement in way(cluster, plan, stint, chosen):
             results.measurements.append(measurement)
             # After each one, so that a run that fails keeps what it has.
             results.save(Path(os.environ["OUT"], "results.json"))
-            p50, p99 = (Pool([measurement]).percentile(percent).ms for percent in (50, 99))
-            log(f"{stint.writer}, {measurement.scenario}: p50 {p50:.0f} ms, p99 {p99:.0f} ms")
+            if pool := Pool([measurement]):
+                p50, p99 = (pool.percentile(percent).ms for percent in (50, 99))
+                log(f"{stint.writer}, {measurement.scenario}: p50 {p50:.0f} ms, p99 {p99:.0f} ms")
 
 
 if __name__ == "__main__":

@@ -72,8 +72,10 @@ class Node:
         return call(encode({1: json.dumps(order)}), timeout=30)
 
 
-class Kubelet(Node):
-    def __init__(self, cluster: Cluster, plan: Plan, pods: Sequence[str]) -> None:
+class Measured(Node):
+    """With the plan's budget."""
+
+    def __init__(self, cluster: Cluster, plan: Plan, runtime: str) -> None:
         settings: dict[str, object] = {
             "kubeAPIQPS": plan.per_second,
             "kubeAPIBurst": plan.burst,
@@ -82,7 +84,33 @@ class Kubelet(Node):
             "eventRecordQPS": 1,
             "eventBurst": 1,
         }
-        super().__init__(cluster, "cri.py", settings)
+        super().__init__(cluster, runtime, settings)
+
+    def cpu_seconds(self) -> None:
+        return None
+
+    def stop(self) -> None:
+        self.channel.close()
+        self.processes.stop("kubelet")
+        self.processes.stop("cri")
+        # Or the next kubelet would seem Ready before it had started.
+        self.cluster.api("DELETE", f"/api/v1/nodes/{NODE}")
+
+
+class RunningKubelet(Measured):
+    """Its containers end by themselves."""
+
+    def __init__(self, cluster: Cluster, plan: Plan) -> None:
+        super().__init__(cluster, plan, "mortal_cri.py")
+
+    def moments(self) -> dict[str, list[float]]:
+        moments: dict[str, list[float]] = json.loads(self.tell_runtime("Moments", None))
+        return moments
+
+
+class Kubelet(Measured):
+    def __init__(self, cluster: Cluster, plan: Plan, pods: Sequence[str]) -> None:
+        super().__init__(cluster, plan, "cri.py")
         self.patience_s = plan.kubelet_patience_s
         self.wanted: dict[str, bool] = {}
         cluster.create(pods)
@@ -111,13 +139,3 @@ class Kubelet(Node):
 
     def flap(self, pods: Sequence[str], period_s: float) -> None:
         self.probe(pods, period_s)
-
-    def cpu_seconds(self) -> None:
-        return None
-
-    def stop(self) -> None:
-        self.channel.close()
-        self.processes.stop("kubelet")
-        self.processes.stop("cri")
-        # Or the next kubelet would seem Ready before it had started.
-        self.cluster.api("DELETE", f"/api/v1/nodes/{NODE}")

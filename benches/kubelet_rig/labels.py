@@ -1,11 +1,12 @@
 """The words and units that the report and the plot share."""
 
-from plan import FIFO, FLOOR, KUBELET, PATCHING, PODSTATUS, TASKS, Plan
+from plan import FIFO, FLOOR, KUBELET, LINGERING, PATCHING, PODSTATUS, TASKS, Plan
 from results import Sample
 
 WRITER_NAMES = {
     PODSTATUS: "podstatus",
     PATCHING: "podstatus, patch",
+    LINGERING: "podstatus, patch and linger",
     KUBELET: "kubelet",
     FIFO: "FIFO, 10 workers",
     TASKS: "task per update",

@@ -6,7 +6,7 @@ from typing import Any
 
 from cluster import Cluster
 from results import Cost
-from writer import Writer
+from writer import Process
 
 
 def describe(record: dict[str, Any]) -> str:
@@ -19,7 +19,7 @@ def describe(record: dict[str, Any]) -> str:
 class Meter:
     """Made on a quiet node, where it first finds what the server uses when nothing is written."""
 
-    def __init__(self, cluster: Cluster, writer: Writer, idle_s: float) -> None:
+    def __init__(self, cluster: Cluster, writer: Process, idle_s: float) -> None:
         self.cluster, self.writer = cluster, writer
         before = self.server_seconds()
         time.sleep(idle_s)

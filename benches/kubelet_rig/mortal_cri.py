@@ -34,6 +34,20 @@ def stop(boxes: Iterable[Sandbox], containers: Iterable[Container], exit_code: i
 
 
 class MortalRuntime(Runtime):
+    def __init__(self) -> None:
+        super().__init__()
+        # By pod, every container that was started, which outlasts its removal.
+        self.history: dict[str, list[Container]] = {}
+
+    def Moments(self, _: Message) -> bytes:
+        """The rig's own RPC, in JSON: when each pod's last container started, and when it ended."""
+
+        def moments(runs: list[Container]) -> list[float]:
+            times = max(each.started for each in runs), max(each.finished for each in runs)
+            return [at / 1e9 for at in times if at]
+
+        return json.dumps({pod: moments(runs) for pod, runs in self.history.items()}).encode()
+
     def Mishap(self, request: Message) -> Fields:
         """The rig's own RPC, in JSON: something happens to one pod, or with no `pod` to all."""
         order = json.loads(request.raw(1))
@@ -84,6 +98,7 @@ class MortalRuntime(Runtime):
 
     def StartContainer(self, request: Message) -> Fields:
         container = self.containers[request.text(1)]
+        self.history.setdefault(container.pod, []).append(container)
         runs = container.config.mapping(6)["FAKE_RUNS"].split(",")
         attempt = container.config.message(1).number(2)
         run = runs[min(attempt, len(runs) - 1)]

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from plan import SCENARIOS, WRITERS
+from plan import ALL_WRITERS, LIFE_SCENARIOS, SCENARIOS
 
 
 def positive(text: str) -> int:
@@ -16,15 +16,16 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench-end-to-end", allow_abbrev=False)
     add = parser.add_argument
     add("--quick", action="store_true", help="few pods and samples: shows only that it all works")
-    add("--writers", nargs="+", choices=WRITERS, default=WRITERS)
-    add("--scenarios", nargs="+", choices=list(SCENARIOS), default=list(SCENARIOS))
+    add("--writers", nargs="+", choices=ALL_WRITERS, default=ALL_WRITERS)
+    scenarios = [*SCENARIOS, *LIFE_SCENARIOS]
+    add("--scenarios", nargs="+", choices=scenarios, default=scenarios)
     add("--max-in-flight", type=positive, metavar="N", help="podstatus's, in place of its default")
     add("--repeat", type=positive, default=1, metavar="N", help="run N times and pool the samples")
     add("--transport", action="store_true", help="compare podstatus's transports, not the writers")
     add("--agent", type=Path, help=argparse.SUPPRESS)
     add("--built-with", action="append", default=[], help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.transport and (options.max_in_flight or options.writers is not WRITERS):
+    if options.transport and (options.max_in_flight or options.writers is not ALL_WRITERS):
         parser.error("--transport chooses the writer and its cap itself")
     return options
 

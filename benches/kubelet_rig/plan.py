@@ -6,6 +6,13 @@ KUBELET, PODSTATUS, FIFO, TASKS, FLOOR = "kubelet", "podstatus", "fifo", "task-p
 PATCHING = "podstatus-patch"
 OURS = (PODSTATUS, PATCHING)
 WRITERS = (KUBELET, *OURS, FIFO, TASKS, FLOOR)
+# With the patch strategy and a linger: the cheapest settings.
+LINGERING = "podstatus-linger"
+# No node, which gives the cost of the rig's own requests.
+NOBODY = "nobody"
+LIFE_WRITERS = (KUBELET, PODSTATUS, LINGERING, FIFO, TASKS)
+ALL_WRITERS = (*WRITERS, LINGERING, NOBODY)
+LIFE_GROUPS = (("start",), ("job", "churn"))
 
 # The writers that each scenario applies to.
 SCENARIOS = {
@@ -19,6 +26,11 @@ SCENARIOS = {
     "failing": (PODSTATUS, FIFO, TASKS),
     "routine": (PODSTATUS, FIFO, TASKS),
     "deletion": (PODSTATUS, FIFO, TASKS),
+}
+LIFE_SCENARIOS = {
+    "start": (*LIFE_WRITERS, NOBODY),
+    "job": (*LIFE_WRITERS, NOBODY),
+    "churn": LIFE_WRITERS,
 }
 
 # Each group has new pods and a new writer. A crowd comes last in its group: it leaves a backlog,
@@ -50,6 +62,15 @@ class Plan:
     # For how long the server's idle use is sampled. The kubelet renews its lease every 10 s.
     idle_s: float = 2
     kubelet_idle_s: float = 10
+    # Whole lives: how many are costed, at what rate, and for how long a Job's containers run.
+    lives: int = 100
+    lives_a_second: float = 5
+    job_s: int = 2
+    linger_s: float = 2
+    # Pods one after another: enough at once to use up the budget at two requests a life.
+    lives_at_once: int = 70
+    churn_lead_s: float = 5
+    churn_s: float = 60
 
     @property
     def large_node(self) -> int:
@@ -69,6 +90,10 @@ QUICK = Plan(
     kubelet_patience_s=30,
     idle_s=0.5,
     kubelet_idle_s=1,
+    lives=10,
+    lives_at_once=10,
+    churn_lead_s=2,
+    churn_s=4,
 )
 
 

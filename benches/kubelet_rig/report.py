@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from labels import WRITER_NAMES, duration, scenario_names
-from plan import SCENARIOS, TRANSPORT_SCENARIOS, Plan
-from results import Pool, Results
+from plan import KUBELET, LIFE_SCENARIOS, NOBODY, SCENARIOS, TRANSPORT_SCENARIOS, Plan
+from results import Pool, Results, percentile
 
 BURSTS = ("small-burst", "large-burst")
 
@@ -21,6 +21,11 @@ Requests are from the audit log, final deletes and the failing crowd aside. CPU 
 bursts. The server's is kube-apiserver's, less its idle use, and includes the audit log and the
 timing watch. The writer's is its whole process. Out of order counts the times that a routine
 change was stored over a later one; left stale, the pods that ended so."""
+
+LIFE_NOTE = """\
+Requests are all of the node's about pods. The server's CPU is less its idle use, and less what the
+same pods cost it with no node at all. The kubelet's waits run from the moment that its runtime
+started or ended the last container, and so include the time that it takes to notice."""
 
 TRANSPORT_NOTE = """\
 p50 / p99, with the number of samples. Cold: a new process, in which only the watch has a
@@ -89,6 +94,52 @@ def comparison(results: Results) -> Iterator[str]:
     yield COST_NOTE
 
 
+def life_rows(results: Results, writer: str) -> list[str]:
+    def node_ms(name: str, scenario: str) -> float:
+        with_none = results.pool(NOBODY, scenario).server_ms_a_life()
+        return results.pool(name, scenario).server_ms_a_life() - with_none
+
+    def cpu(scenario: str) -> str:
+        ms = node_ms(writer, scenario)
+        return f"{number(ms, 1)} ({number(ms / node_ms(KUBELET, scenario))}x)"
+
+    start, job, churn = (results.pool(writer, name) for name in LIFE_SCENARIOS)
+    rates = [lives.a_second for lives in churn.lives if lives.a_second]
+    endings = [sample for lives in churn.lives for sample in lives.endings]
+    return [
+        number(start.a_life([start.writes])),
+        cpu("start"),
+        number(job.a_life(cost.all_pod_requests for cost in job.costs)),
+        cpu("job"),
+        number(sum(rates) / len(rates), 1) if rates else "",
+        number(churn.a_life(cost.all_pod_requests for cost in churn.costs)),
+        latency(churn),
+        f"{duration(percentile(endings, 50))} / {duration(percentile(endings, 99))}"
+        if endings
+        else "",
+    ]
+
+
+def whole_lives(results: Results) -> Iterator[str]:
+    writers = [writer for writer in WRITER_NAMES if results.pool(writer, *LIFE_SCENARIOS)]
+    if not writers:
+        return
+    figures = [
+        "A pod that is Ready within a second: writes",
+        "The server's CPU for them, ms",
+        "A short Job's pod, from binding to deletion: requests",
+        "The server's CPU for them, ms",
+        "Such pods one after another: lives a second",
+        "Requests a life",
+        "From the change to Ready, p50 / p99",
+        "From the change to the terminal phase, p50 / p99",
+    ]
+    yield "## Whole lives"
+    columns = (life_rows(results, writer) for writer in writers)
+    yield table(["", *map(WRITER_NAMES.__getitem__, writers)], zip(figures, *columns, strict=True))
+    yield LIFE_NOTE
+
+
 def transports(results: Results) -> Iterator[str]:
     tried = {each.transport: each.writer for each in results.measurements if each.transport}
     if not tried:
@@ -122,6 +173,7 @@ def sections(results: Results) -> Iterator[str]:
         if each.cost.watch_interruptions:
             yield f"**The timing watch broke during {each.writer}'s {each.scenario}: run again.**"
     yield from comparison(results)
+    yield from whole_lives(results)
     yield from transports(results)
     yield "## Environment"
     yield "\n".join(f"- {name}: {value}" for name, value in results.environment.items())

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from plan import Plan, Transport
 
@@ -36,8 +36,20 @@ class Cost:
     @property
     def pod_requests(self) -> int:
         """Reads, lists, watches and failures too, but not the delete that ends a pod."""
-        about_pods = {kind: n for kind, n in self.requests.items() if " pods" in kind}
-        return sum(n for kind, n in about_pods.items() if kind != "delete pods 200")
+        return self.all_pod_requests - self.requests.get("delete pods 200", 0)
+
+    @property
+    def all_pod_requests(self) -> int:
+        return sum(n for kind, n in self.requests.items() if " pods" in kind)
+
+
+@dataclass(frozen=True)
+class Lives:
+    count: int
+    # Set if the pods came as fast as the writer saw them off.
+    a_second: float | None
+    # The waits for the terminal phase. A measurement's own samples are those for Ready.
+    endings: list[Sample]
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,11 @@ class Measurement:
     transport: Transport | None
     samples: list[Sample]
     cost: Cost
+    lives: Lives | None = None
+
+
+def load_lives(saved: dict[str, Any]) -> Lives:
+    return Lives(saved["count"], saved["a_second"], [Sample(*each) for each in saved["endings"]])
 
 
 @dataclass
@@ -69,6 +86,7 @@ class Results:
                 each["transport"] and Transport(**each["transport"]),
                 [Sample(*sample) for sample in each["samples"]],
                 Cost(**each["cost"]),
+                each["lives"] and load_lives(each["lives"]),
             )
             for each in file["measurements"]
         ]
@@ -96,6 +114,7 @@ class Pool:
         chosen = list(measurements)
         self.samples = [sample for each in chosen for sample in each.samples]
         self.costs = [each.cost for each in chosen]
+        self.lives = [each.lives for each in chosen if each.lives]
         self.writes = sum(cost.writes for cost in self.costs)
 
     def __bool__(self) -> bool:
@@ -110,6 +129,12 @@ class Pool:
 
     def a_write(self, amounts: Iterable[float]) -> float:
         return sum(amounts) / self.writes if self.writes else math.nan
+
+    def a_life(self, amounts: Iterable[float]) -> float:
+        return sum(amounts) / sum(lives.count for lives in self.lives) if self.lives else math.nan
+
+    def server_ms_a_life(self) -> float:
+        return 1000 * self.a_life(c.server_cpu_s - c.server_idle_cpu_s for c in self.costs)
 
     def requests_a_write(self) -> float:
         return self.a_write(cost.pod_requests for cost in self.costs)

@@ -39,6 +39,19 @@ def typical_pod(name: str, node: str) -> Json:
     return {"metadata": {"name": name, "labels": labels}, "spec": spec}
 
 
+def short_lived_pod(name: str, node: str, run_s: int | None) -> Json:
+    """Ready once it has started. With `run_s` it is a Job's, and succeeds after that long."""
+    pod = typical_pod(name, node)
+    script = {"FAKE_RUNS": f"{run_s}:0" if run_s else "-", "FAKE_STOP": "0:0"}
+    for container in pod["spec"]["containers"]:
+        container.pop("readinessProbe", None)
+        container["env"] += [{"name": key, "value": value} for key, value in script.items()]
+    if run_s:
+        pod["spec"]["restartPolicy"] = "Never"
+        pod["metadata"]["annotations"] = {"runs-for": str(run_s)}
+    return pod
+
+
 def typical_status(ready: bool) -> Json:
     def condition(kind: str) -> Json:
         found = {"type": kind, "status": "True", "lastTransitionTime": TIME}

@@ -17,6 +17,7 @@ class Event(NamedTuple):
     ready: bool
     # The number of the agent's last routine change.
     revision: int
+    ended: bool
 
 
 def is_ready(resource: dict[str, Any]) -> bool:
@@ -56,7 +57,8 @@ class Watch:
     def record(self, kind: str, pod: dict[str, Any]) -> None:
         name, message = pod["metadata"]["name"], pod["status"].get("message", "")
         revision = int(message.split()[1]) if message.startswith("revision ") else 0
-        event = Event(self.last_event_at, is_ready(pod), revision)
+        ended = pod["status"].get("phase") in ("Succeeded", "Failed")
+        event = Event(self.last_event_at, is_ready(pod), revision, ended)
         if kind == "ADDED":
             self.events[name] = [event]
             self.present.add(name)
@@ -68,6 +70,9 @@ class Watch:
 
     def is_ready(self, pod: str) -> bool:
         return pod in self.present and self.events[pod][-1].ready
+
+    def has_ended(self, pod: str) -> bool:
+        return pod in self.present and self.events[pod][-1].ended
 
     def first(self, pod: str, after: float, test: Callable[[Event], bool]) -> float | None:
         """When the first event after `after` that passes `test` arrived."""

@@ -4,7 +4,21 @@ from collections.abc import Sequence
 from typing import Protocol
 
 
-class Writer(Protocol):
+class Process(Protocol):
+    def cpu_seconds(self) -> float | None:
+        """None if its process does more than write statuses."""
+
+    def stop(self) -> None: ...
+
+
+class Runner(Process, Protocol):
+    """Runs each new pod by itself."""
+
+    def moments(self) -> dict[str, list[float]]:
+        """For each pod, when its containers had all started, and when they had all ended."""
+
+
+class Writer(Process, Protocol):
     patience_s: float
 
     def prepare(self) -> None:
@@ -16,8 +30,3 @@ class Writer(Protocol):
         """When the writer was told of each pod's last change."""
 
     def flap(self, pods: Sequence[str], period_s: float) -> None: ...
-
-    def cpu_seconds(self) -> float | None:
-        """None if its process does more than write statuses."""
-
-    def stop(self) -> None: ...
