@@ -39,6 +39,7 @@ async fn memory_is_bounded_by_what_is_tracked() {
     publishes_after_finish().await;
     probe_results_that_change_nothing().await;
     a_list_among_other_feeds(churn).await;
+    registered_nodes_and_their_events().await;
 }
 
 async fn generic_layers(keys: isize) {
@@ -161,4 +162,31 @@ async fn a_list_among_other_feeds(others: usize) {
     let among_others = bytes_to_end_a_list();
     println!("- a list of 110 pods ends: {alone} B alone, {among_others} B among {others} others");
     assert!(among_others <= alone + 1024);
+}
+
+async fn registered_nodes_and_their_events() {
+    const NODES: isize = 200;
+    let server = podstatus::testing::StandIn::new();
+    let writer = podstatus::Writer::for_nodes(podstatus::Config::for_nodes()).unwrap();
+    let register = |number| {
+        let name = format!("node-{number}");
+        let node = writer.add_node(&name, server.node_transport(&name)).unwrap();
+        node.register(Default::default()).unwrap()
+    };
+    let nodes: Vec<_> = (0..NODES).map(register).collect();
+    let record =
+        |number: u32| nodes[0].event(podstatus::EventType::Normal, &number.to_string(), "text");
+    (0..100).for_each(record);
+    tokio::time::sleep(Duration::from_secs(60)).await;
+
+    let before = live_bytes();
+    (100..10_000).for_each(record);
+    assert!(live_bytes() - before < 1 << 10, "Events have added {} B", live_bytes() - before);
+
+    // What the writer frees, so that the stand-in's objects do not count.
+    drop((writer, nodes));
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let per_node = (before - live_bytes()) / NODES;
+    println!("- a registered node: {per_node} B");
+    assert!(per_node < 20_000);
 }

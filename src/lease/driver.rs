@@ -66,7 +66,7 @@ pub(crate) async fn keep(api: &Api<Lease>, holder: &impl Holder, wait: Duration)
             Some((began, Ok(Ending::Renewed(lease)))) => {
                 attempts.clear();
                 last = Some(lease);
-                holder.renewed(schedule.renewed(began, now));
+                holder.renewed(schedule.renewed(began));
             }
             Some((_, Ok(Ending::Withheld))) => schedule.withheld(now),
             Some((_, Ok(Ending::NoOwner))) => {

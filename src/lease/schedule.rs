@@ -18,7 +18,7 @@ const LAPSE: Duration = Duration::from_secs(15);
 /// Its times are on any one clock.
 pub(super) struct Schedule {
     due: Duration,
-    /// When the last renewal was answered; at first, when the first one is due.
+    /// When the last attempt that succeeded began; at first, when the first one is due.
     renewed: Duration,
     failures: u32,
     random: fastrand::Rng,
@@ -37,12 +37,12 @@ impl Schedule {
         self.due = now + LONGEST_RETRY;
     }
 
-    /// Returns whether the Lease had lapsed. The interval runs from when the attempt `began`, so
-    /// that a slow answer does not lengthen it.
-    pub(super) fn renewed(&mut self, began: Duration, now: Duration) -> bool {
+    /// Returns whether the Lease had lapsed. Times count from when the attempt `began`, so that a
+    /// slow answer neither lengthens the interval nor looks like an outage.
+    pub(super) fn renewed(&mut self, began: Duration) -> bool {
         self.failures = 0;
         self.due = began + INTERVAL.mul_f64(1.0 + JITTER * (2.0 * self.random.f64() - 1.0));
-        now.saturating_sub(std::mem::replace(&mut self.renewed, now)) > LAPSE
+        began.saturating_sub(std::mem::replace(&mut self.renewed, began)) > LAPSE
     }
 
     /// A pause that the server asks for is kept up to the interval. A longer one would cost the

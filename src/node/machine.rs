@@ -343,8 +343,10 @@ impl Machine {
             Some(_) => (Verb::MergePatch, patch(&items, node, wall)),
         };
         // Others are busy with the Node. The patch names only our items, so it can do without.
-        if self.conflicts.call_for_a_json_patch() {
-            body["metadata"]["resourceVersion"].take();
+        if let Value::Object(metadata) = &mut body["metadata"]
+            && self.conflicts.call_for_a_json_patch()
+        {
+            metadata.remove("resourceVersion");
         }
         Request { verb, body: body.to_string().into(), onto, items }
     }

@@ -4,6 +4,7 @@ use crate::api::{Object, Resource};
 use k8s_openapi::api::core::v1::Node;
 use serde::Deserialize;
 use serde_json::Value;
+use std::sync::Arc;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Value")]
@@ -12,7 +13,7 @@ pub(super) struct StoredNode {
     uid: String,
     version: String,
     /// Text is a fraction of the size of a `Node`, and a Node seldom changes.
-    json: Box<str>,
+    json: Arc<str>,
 }
 
 impl TryFrom<Value> for StoredNode {

@@ -64,6 +64,27 @@ async fn a_renewal_that_goes_wrong_is_soon_made_good() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slow_server_is_not_taken_for_an_outage() {
+    let world = World::stand_in();
+    let _node = world.registered(json!({})).await;
+    let mut delays = [0, 7].into_iter().cycle();
+    let mut slow = (Instant::now(), 0);
+    world.proxy.set(move |sent| {
+        if sent.verb != Kind::Replace {
+            return Fault::None;
+        }
+        // A second try is as slow as the first.
+        if slow.0.elapsed() > seconds(9) {
+            slow = (Instant::now(), delays.next().unwrap());
+        }
+        Fault::RoundTrip(seconds(slow.1))
+    });
+    sleep(seconds(200)).await;
+    assert!(world.proxy.log().iter().all(|sent| ![Kind::List, Kind::Patch].contains(&sent.verb)));
+    assert_eq!(world.asked(Resource::Node), []);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lease_is_renewed_though_the_clock_goes_back() {
     let (world, origin) = (World::stand_in(), Instant::now());
     let config =

@@ -6,6 +6,7 @@ mod events;
 mod lease;
 mod node;
 mod permissions;
+mod random_runs;
 mod troubles;
 
 use crate::support::*;

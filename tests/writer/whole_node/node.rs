@@ -15,6 +15,8 @@ scenarios!(
     a_refused_field_keeps_no_node_from_being_ready,
     a_manifest_that_a_node_may_not_create_is_refused,
     a_deleted_node_is_reported_and_stays_deleted,
+    a_node_that_others_keep_editing_is_still_written,
+    a_field_that_the_server_is_too_old_for_is_no_obstacle,
 );
 
 fn set_capacity(me: &NodeHandle, name: &str, amount: &str) -> podstatus::Ticket {
@@ -270,11 +272,9 @@ async fn a_write_that_was_given_up_cannot_land_on_a_later_status() {
     assert_eq!((code.await, world.readiness().await), (Ok(409), json!("True")));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_node_that_others_keep_editing_is_still_written() {
-    let world = World::stand_in();
+async fn a_node_that_others_keep_editing_is_still_written(world: World) {
     let (_writer, me) = world.registered(json!({})).await;
-    world.proxy.set(|_| Fault::RoundTrip(millis(50)));
+    world.proxy.set(|_| Fault::RoundTrip(millis(400)));
     let editing = async {
         for count in 0.. {
             world
@@ -284,9 +284,63 @@ async fn a_node_that_others_keep_editing_is_still_written() {
         }
     };
     tokio::select! {
-        waited = wait_for([me.set_ready(false, "Down", "").unwrap()]) => assert!(waited < seconds(1), "{waited:?}"),
+        stored = me.set_ready(false, "Down", "").unwrap() => stored.unwrap(),
         () = editing => {}
     }
+    assert!(world.asked(Resource::Node).len() <= 4, "{:?}", world.asked(Resource::Node));
+}
+
+async fn a_field_that_the_server_is_too_old_for_is_no_obstacle(world: World) {
+    let (_writer, me) = world.registered(json!({})).await;
+    let newer = json!({"status": {"declaredFeatures": ["New"], "capacity": {"cpu": "2"}}});
+    me.update(|status| *status = manifest(newer.clone()).status.unwrap()).unwrap().await.unwrap();
+    me.update(|_| {}).unwrap().await.unwrap();
+    assert_eq!(world.stored_node().await["status"]["capacity"]["cpu"], "2");
+    assert_eq!(world.asked(Resource::Node), [Kind::Patch]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_is_replaced_unseen_counts_as_deleted() {
+    let world = World::stand_in();
+    let (_writer, me) = world.registered(json!({})).await;
+    world.proxy.hold_events(true);
+    world.nodes().delete(&world.node, &Default::default()).await.unwrap();
+    let another = typed(json!({"metadata": {"name": world.node}}));
+    let another = world.nodes().create(&Default::default(), &another).await.unwrap();
+    assert_eq!(me.set_ready(false, "Down", "").unwrap().await, Err(Error::NodeDeleted));
+    assert_eq!(world.stored_node().await, untyped(&another));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_restore_of_etcd_loses_is_put_back() {
+    let world = World::stand_in();
+    let (_writer, me) = world.registered(json!({})).await;
+    let server = world.stand_in.as_ref().unwrap();
+    let backup = server.snapshot();
+    set_capacity(&me, "cpu", "9").await.unwrap();
+    sleep(seconds(30)).await;
+    server.restore(&backup);
+    let is_back = async || world.stored_node().await["status"]["capacity"]["cpu"] == "9";
+    assert!(time_until(is_back).await < seconds(10));
+    sleep(seconds(11)).await;
+    assert!(world.longest_lease_gap(seconds(30)).await < seconds(12));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_update_from_any_thread_is_lost() {
+    let world = World::stand_in();
+    let (_writer, me) = world.registered(json!({"status": {"capacity": {"pods": "0"}}})).await;
+    let add_one = |status: &mut k8s_openapi::api::core::v1::NodeStatus| {
+        let pods = status.capacity.as_mut().unwrap().get_mut("pods").unwrap();
+        pods.0 = (pods.0.parse::<u32>().unwrap() + 1).to_string();
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..101).for_each(|_| drop(me.update(add_one).unwrap())));
+        }
+    });
+    me.stored().await.unwrap();
+    assert_eq!(world.stored_node().await["status"]["capacity"]["pods"], "404");
 }
 
 #[tokio::test(start_paused = true)]

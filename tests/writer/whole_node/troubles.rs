@@ -115,3 +115,36 @@ fn a_node_is_ready_soon_after_an_outage_of_any_length_and_its_pods_follow() {
         assert!(waits.iter().all(|wait| *wait < seconds(8)), "{outage:?}: {waits:?}");
     });
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fleet_is_ready_after_an_outage_as_fast_as_its_budget_allows() {
+    let world = World::stand_in();
+    let (proxy, writer) =
+        (Proxy::new(world.admin.clone()), Writer::for_nodes(Config::for_nodes()).unwrap());
+    let names: Vec<_> = (0..100).map(|number| format!("node-{number}")).collect();
+    for name in &names {
+        writer
+            .add_node(name, proxy.client().into())
+            .unwrap()
+            .register(manifest(json!({})))
+            .unwrap();
+    }
+    sleep(seconds(20)).await;
+    proxy.set(|_| Fault::code(503));
+    proxy.cut_watches();
+    sleep(seconds(60)).await;
+    let unknown = Patch::Strategic(
+        json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}),
+    );
+    for name in &names {
+        world.nodes().patch_status(name, &Default::default(), &unknown).await.unwrap();
+    }
+    proxy.heal();
+    let ended = Instant::now();
+    for name in &names {
+        until(async || is_ready(&untyped(&world.nodes().get(name).await.unwrap().status))).await;
+    }
+    let mut bounds = Bounds::default();
+    bounds.at_most("100 nodes at the default budget", ended.elapsed(), seconds(8));
+    bounds.check();
+}
