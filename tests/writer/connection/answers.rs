@@ -59,6 +59,19 @@ async fn an_answer_that_is_not_the_pod_proves_no_deletion(world: World) {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_heeds_the_retry_after_of_a_5xx_for_up_to_five_minutes() {
+    for (asked, waited) in [(30, 30..32), (u32::MAX, 300..302)] {
+        let world = World::stand_in();
+        let (_writer, pod) = world.published(json!({}), running(false)).await;
+        world.proxy.once(Fault::code(503).retry_after(asked));
+        let began = tokio::time::Instant::now();
+        let ticket = pod.publish(running(true)).unwrap();
+        tokio::time::timeout(Duration::from_secs(600), ticket).await.unwrap().unwrap();
+        assert!(waited.contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_is_stored_however_long_the_server_lets_its_webhooks_take() {
     for (seconds, requests) in [(10, 1), (20, 2), (34, 2)] {
         let world = World::stand_in();
