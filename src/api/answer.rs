@@ -26,7 +26,7 @@ pub(crate) enum Fault {
     Obstacle(Obstacle),
     /// A webhook could not be called, or admission turned the request away whatever its body. The
     /// server is up, and nothing was stored.
-    PodObstacle(Obstacle),
+    TurnedAway(Obstacle),
     /// The object changed since the version that the write was computed from. For a create: it
     /// exists. For a list or a watch: the server cannot start from the version that was asked for.
     Conflict,
@@ -64,7 +64,7 @@ impl Fault {
     /// For a request that is tried again whatever went wrong.
     pub(crate) fn into_obstacle(self) -> Obstacle {
         match self {
-            Fault::Obstacle(obstacle) | Fault::PodObstacle(obstacle) => obstacle,
+            Fault::Obstacle(obstacle) | Fault::TurnedAway(obstacle) => obstacle,
             Fault::Denied(why) | Fault::Refused(why) | Fault::Invalid(_, why) => {
                 Obstacle::Denied { message: why.to_string() }
             }
@@ -174,7 +174,7 @@ pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body
         paths if paths.is_empty() => Fault::Refused(refusal()),
         paths => Fault::UnknownFields(paths, refusal()),
     };
-    let denied = || Fault::PodObstacle(Obstacle::Denied { message: message.clone() });
+    let denied = || Fault::TurnedAway(Obstacle::Denied { message: message.clone() });
     let permission = (resource.permission)(verb, is_status);
     let not_permitted = || Obstacle::NotPermitted { permission, message: message.clone() };
     let writes = verb.writes();
@@ -203,7 +203,7 @@ pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body
         504 if follows && says("Too large resource version") => Fault::Conflict,
         _ if follows => unavailable().into(),
 
-        500 if says("failed calling webhook") => Fault::PodObstacle(unavailable()),
+        500 if says("failed calling webhook") => Fault::TurnedAway(unavailable()),
         404 if status.misses(resource.plural) => Fault::Gone,
         // Admission says this of an object whose namespace is gone.
         404 if status.misses("namespaces") => denied(),

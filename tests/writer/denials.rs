@@ -1,13 +1,10 @@
 //! A webhook or a policy may change its mind, so what it denied is tried again, ever more slowly.
 
 use crate::support::*;
-use k8s_openapi::api::admissionregistration::v1::{
-    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
-};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, Patch, PatchParams};
 use podstatus::{Error, EventKind, PodHandle, Refusal, Writer};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
@@ -243,7 +240,16 @@ async fn a_real_policy_lacks_its_parameter() {
     let world = World::real().await;
     let (_writer, pod) = world.published(json!({}), running(true)).await;
     world.create("canary", json!({})).await;
-    install_policy(&world).await;
+    // It allows every status write, once its parameter exists.
+    let policy = json!({
+        "paramKind": {"apiVersion": "v1", "kind": "ConfigMap"},
+        "validations": [{"expression": "true"}],
+    });
+    let binding = json!({
+        "paramRef": {"name": "parameter", "parameterNotFoundAction": "Deny"},
+        "validationActions": ["Deny"],
+    });
+    install_policy(&world, ("v1", "ValidatingAdmissionPolicy"), policy, binding).await;
     let patch = Patch::Merge(json!({"status": {"message": "anyone there?"}}));
     let dry_run = PatchParams::default().dry_run();
     until(async || world.pods.patch_status("canary", &dry_run, &patch).await.is_err()).await;
@@ -255,23 +261,4 @@ async fn a_real_policy_lacks_its_parameter() {
     parameters.create(&Default::default(), &parameter).await.unwrap();
     until(async || pod.confirmed().is_ok()).await;
     assert!(!is_ready(&world.status("pod").await));
-}
-
-/// It allows every status write in the test's namespace, once its parameter exists.
-async fn install_policy(world: &World) {
-    let named = |spec: Value| json!({"metadata": {"name": world.namespace}, "spec": spec});
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods/status"]});
-    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": world.namespace}});
-    let policy: ValidatingAdmissionPolicy = typed(named(json!({
-        "paramKind": {"apiVersion": "v1", "kind": "ConfigMap"},
-        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
-        "validations": [{"expression": "true"}],
-    })));
-    let binding: ValidatingAdmissionPolicyBinding = typed(named(json!({
-        "policyName": world.namespace,
-        "paramRef": {"name": "parameter", "parameterNotFoundAction": "Deny"},
-        "validationActions": ["Deny"],
-    })));
-    Api::all(world.admin.clone()).create(&Default::default(), &policy).await.unwrap();
-    Api::all(world.admin.clone()).create(&Default::default(), &binding).await.unwrap();
 }

@@ -39,7 +39,7 @@ fn expired_credentials_and_storage_errors_are_retried() {
 fn a_webhook_that_cannot_be_called_is_told_from_a_server_that_is_down() {
     for verb in [Verb::Apply, Verb::MergePatch, Verb::JsonPatch, Verb::Delete] {
         let fault = meaning(verb, 500, "Internal error occurred: failed calling webhook \"a\"");
-        assert!(matches!(fault, Fault::PodObstacle(_)), "{fault:?}");
+        assert!(matches!(fault, Fault::TurnedAway(_)), "{fault:?}");
         assert!(is_retried(fault.into_obstacle().into()));
     }
 }
@@ -139,7 +139,7 @@ fn a_denial_is_a_denial_whatever_its_code() {
             assert!(matches!(meaning(verb, code, &message), Fault::Denied(_)), "{code} {message}");
         }
         let on_delete = meaning(Verb::Delete, code, &message);
-        assert_eq!(on_delete, Fault::PodObstacle(Obstacle::Denied { message }));
+        assert_eq!(on_delete, Fault::TurnedAway(Obstacle::Denied { message }));
     }
 }
 
@@ -157,7 +157,7 @@ fn a_403_that_is_not_about_the_status_is_retried() {
         assert!(is_retried(meaning(verb, 403, "is forbidden: not yet ready to handle request")));
     }
     let unknown = meaning(Verb::Apply, 403, "is forbidden: caches not synchronized");
-    assert!(matches!(unknown, Fault::PodObstacle(Obstacle::Denied { .. })), "{unknown:?}");
+    assert!(matches!(unknown, Fault::TurnedAway(Obstacle::Denied { .. })), "{unknown:?}");
     let restricted = "is forbidden: node \"a\" cannot update resource claim statues";
     assert!(matches!(meaning(Verb::Apply, 403, restricted), Fault::Refused(_)));
 }

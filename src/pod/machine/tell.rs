@@ -231,7 +231,7 @@ impl Tell<'_> {
         match (*deletion, result) {
             (Deletion::SeenToGo { serial }, _) => self.state.deleted(serial, self.inputs),
             (_, Ok(_)) => Conclusion::Again,
-            (_, Err(Fault::PodObstacle(denial @ Obstacle::Denied { .. }))) => {
+            (_, Err(Fault::TurnedAway(denial @ Obstacle::Denied { .. }))) => {
                 Conclusion::Denied(denial, denied_deletes.add())
             }
             // Either the name is another node's pod's by now, or the server's cache is behind.

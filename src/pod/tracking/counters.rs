@@ -114,7 +114,7 @@ impl Requests {
             (_, Some(Fault::UnknownFields(..) | Fault::CannotApply)) => &mut self.refused,
             (_, Some(Fault::Obstacle(Obstacle::NotPermitted { .. }))) => &mut self.not_permitted,
             (_, Some(Fault::Obstacle(Obstacle::Throttled { .. }))) => &mut self.throttled,
-            (_, Some(Fault::Obstacle(_) | Fault::PodObstacle(_))) => &mut self.failed,
+            (_, Some(Fault::Obstacle(_) | Fault::TurnedAway(_))) => &mut self.failed,
         } += 1;
     }
 }

@@ -2,10 +2,9 @@
 
 use super::{burst, control, impersonating};
 use crate::support::*;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher::Event;
 use podstatus::{Error, EventKind, Obstacle, PodHandle, Writer};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::time::Duration;
 
 scenarios![
@@ -165,23 +164,6 @@ async fn another_nodes_identity_is_not_permitted_and_the_pod_is_not_gone() {
         pod.publish(running(true)).unwrap();
         until(async || matches!(obstacle(&pod), Some(Obstacle::NotPermitted { .. }))).await;
         assert!(pod.is_tracked());
-    }
-}
-
-/// Creates a policy for the status writes of the test's namespace, and its binding.
-async fn install_policy(world: &World, (version, kind): (&str, &str), spec: Value, binding: Value) {
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods/status"]});
-    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": world.namespace}});
-    let constraints = json!({"resourceRules": [rule], "namespaceSelector": here});
-    let policy = merged(json!({"matchConstraints": constraints}), spec);
-    let binding = merged(json!({"policyName": world.namespace}), binding);
-    let bindings = format!("{kind}Binding");
-    for (kind, spec) in [(kind, policy), (&bindings, binding)] {
-        let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", version, kind);
-        let resource = ApiResource::from_gvk(&kind);
-        let object = DynamicObject::new(&world.namespace, &resource).data(json!({"spec": spec}));
-        let api = Api::<DynamicObject>::all_with(world.admin.clone(), &resource);
-        api.create(&Default::default(), &object).await.unwrap();
     }
 }
 

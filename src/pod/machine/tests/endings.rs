@@ -62,7 +62,7 @@ fn a_delete_with_no_answer_is_ours_if_the_pod_then_goes_and_covers_no_later_call
 #[test]
 fn a_delete_that_was_turned_away_is_not_ours_if_the_pod_then_goes() {
     let (mut rig, denied) = (deleting(), Obstacle::Denied { message: "no".into() });
-    let conclusion = rig.tell(Answer::Deleted(Err(Fault::PodObstacle(denied.clone()))));
+    let conclusion = rig.tell(Answer::Deleted(Err(Fault::TurnedAway(denied.clone()))));
     assert!(matches!(conclusion, Conclusion::Denied(why, _) if why == denied));
     assert_eq!(rig.show_gone("uid"), Vanished::Gone);
 }

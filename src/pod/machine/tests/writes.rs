@@ -46,7 +46,7 @@ fn after_a_write_with_no_answer_the_copy_proves_nothing() {
 #[test]
 fn a_webhook_that_is_down_has_stored_nothing() {
     let (mut rig, down) = (Rig::writing(), Obstacle::unavailable("webhook"));
-    assert_eq!(rig.answer(Err(Fault::PodObstacle(down.clone()))), Conclusion::Failed(down));
+    assert_eq!(rig.answer(Err(Fault::TurnedAway(down.clone()))), Conclusion::Failed(down));
     rig.publish("a");
     assert_eq!(rig.done(), Conclusion::Stored);
 }
