@@ -5,6 +5,7 @@ use crate::pod::model::by_name::{Specs, Statuses};
 use crate::pod::model::containers::{self, earlier_exit, has_succeeded, is_new_run, terminated};
 use crate::pod::model::spec::Kind;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodStatus};
+use std::collections::HashSet;
 
 /// Whether `next` may follow `previous` as the status of one container.
 pub(crate) fn check(
@@ -117,13 +118,15 @@ impl PastFailures {
     ) -> Result<Self, Refusal> {
         let has_failed = |old| terminated(old).is_some_and(|exit| exit.exit_code != 0);
         let shown = containers::all(previous).filter(|(_, old)| has_failed(old));
-        let mut kept = Vec::new();
+        let (mut kept, mut names) = (Vec::new(), HashSet::new());
         for (kind, failed) in self.iter().chain(shown) {
             let Some(new) = next.get(kind, &failed.name) else { continue };
             check_failure_stands(specs, kind, failed, new)?;
             // The server may still hold a success from before, and then needs to see the failure.
             let may_be_needed = !specs.may_restart(kind, &new.name, 0);
-            if terminated(new).is_none() && (may_be_needed || !is_new_run(failed, new)) {
+            let matters = terminated(new).is_none() && (may_be_needed || !is_new_run(failed, new));
+            // After `finish`, each `previous` shows the same failures again.
+            if matters && names.insert((kind as u8, &failed.name)) {
                 kept.push((kind, failed.clone()));
             }
         }
