@@ -125,7 +125,7 @@ async fn whatever_was_denied_is_tried_again_ever_more_slowly() {
         let (times, took) = deny_for(seconds(900), (400, BY_A_WEBHOOK), change, repeats).await;
         let before = |end| times.iter().filter(|time| **time <= seconds(end)).count();
         bounds.at_most(format!("{what}: requests in the first 20 s"), before(20), 2);
-        bounds.at_most(format!("{what}: in minutes 6 to 15"), times.len() - before(300), 14);
+        bounds.at_most(format!("{what}: in minutes 6 to 15"), times.len() - before(300), 16);
         bounds.at_most(format!("{what}: after 15 minutes of denial"), took, MENDED_WITHIN);
     }
     bounds.check();

@@ -59,10 +59,10 @@ impl Backlog {
     pub(super) fn list_begins(&mut self) {
         self.is_listing = true;
         self.pods.values_mut().for_each(|known| known.is_missing = true);
-        let named = |(uid, Existing { id, .. }): (&Box<str>, &Existing)| {
-            (name_key(&id.namespace, &id.name), uid.clone())
+        let named = |Existing { id, .. }: &Existing| {
+            (name_key(&id.namespace, &id.name), id.uid.as_str().into())
         };
-        self.names_before_list = self.pods.iter().map(named).collect();
+        self.names_before_list = self.pods.values().map(named).collect();
     }
 
     /// A pod that changes again keeps its place, so that one that keeps changing is still read.

@@ -42,7 +42,8 @@ fn drop_the_resize(status: &mut PodStatus) {
 
 async fn an_update_clears_what_the_writer_has_not_read_yet(world: World) {
     let created = left_by_an_earlier_agent(&world).await;
-    let edits: [(fn(&mut PodStatus), Value); 4] = [
+    type Edit = fn(&mut PodStatus);
+    let edits: [(Edit, Value); 4] = [
         (|status| status.message = None, json!({"message": null})),
         (|status| drop(status.reason.take()), json!({"reason": null})),
         (|status| status.pod_ip = None, json!({"podIP": null, "podIPs": null})),
