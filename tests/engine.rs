@@ -348,3 +348,16 @@ async fn a_change_lingers_from_the_oldest_unless_it_is_critical_awaited_or_flush
         [(3, 1, 3), (4, 2, 2), (10, 0, 2), (10, 3, 2), (10, 4, 2), (11, 2, 3), (11, 3, 4)];
     assert_eq!(writes, expected);
 }
+
+#[tokio::test(start_paused = true)]
+async fn background_keys_get_any_token_once_the_engine_is_shutting_down() {
+    let config = Config::default().budget(Budget::new(1.0, 100));
+    let (engine, _) = start(config, Duration::ZERO, |_, _| Outcome::stored());
+    let background = engine.add_group(GroupConfig::named("events").background()).unwrap();
+    for key in 0..40 {
+        publish(&engine, key, 0, Level::Normal);
+        let event = background.register(100 + key, Placement::default()).unwrap();
+        event.publish(0, Level::Normal).unwrap();
+    }
+    assert!(engine.shutdown(SECOND).await.is_empty());
+}

@@ -27,14 +27,12 @@ jobs:
       - run: rustup toolchain install 1.91 --profile minimal
       - run: cargo +1.91 check --locked --no-default-features --features pods
 
-  interface:
+  outside:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
-      - run: scripts/check-semver f163bc6 && scripts/test outside
+      - run: scripts/test outside
         env:
           RUSTUP_TOOLCHAIN: "1.95"

@@ -38,9 +38,7 @@ pub(super) struct State<K, V, C: Cell<V>> {
     still_in_flight: HashSet<K>,
     /// Threads read the clock before they take the lock, so their times can arrive out of order.
     latest: Duration,
-    /// It takes no more keys or values.
-    is_closed: bool,
-    /// It grants no more permits either.
+    /// It grants no more permits.
     is_stopped: bool,
 }
 
@@ -86,7 +84,6 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             permits: BTreeMap::new(),
             still_in_flight: HashSet::new(),
             latest: Duration::ZERO,
-            is_closed: false,
             is_stopped: false,
         };
         Self {
@@ -222,7 +219,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
     ) -> Result<Slot<K, V, C>, Error> {
         let tag = key.clone();
         self.locked(|state, _| {
-            if state.is_closed || !state.scheduler.is_open(group) {
+            if !state.scheduler.is_open(group) {
                 return Err(Error::ShutDown);
             }
             if let Some(slot) = self.registry.get(&key) {
@@ -275,9 +272,8 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         close: bool,
     ) -> Vec<(Slot<K, V, C>, Version)> {
         self.locked(|state, _| {
-            match only {
-                Some(group) if close => state.scheduler.close(group),
-                _ => state.is_closed |= close,
+            if close {
+                state.scheduler.close(only);
             }
             let unstored = |slot: &Slot<K, V, C>| {
                 let version = if close { slot.close() } else { slot.version() };
@@ -295,7 +291,8 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             for slot in &slots {
                 self.remove_locked(state, slot, Error::ShutDown, wakers);
             }
-            state.is_closed |= only.is_none();
+            // For good: a key that came now would never be written.
+            state.scheduler.close(only);
             state.is_stopped |= only.is_none();
             let permits = match only {
                 Some(group) => state.scheduler.remove_group(group),

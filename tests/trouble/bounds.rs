@@ -70,10 +70,14 @@ impl<'a> Excuses<'a> {
         excuses
     }
 
+    fn hanging(&self, time: Duration, timeout: Duration) -> impl Iterator<Item = Pod> {
+        let at_that_time = move |(_, at): &&(Pod, Duration)| (*at..*at + timeout).contains(&time);
+        self.hangs.iter().filter(at_that_time).map(|(pod, _)| *pod)
+    }
+
     /// Whether so much hangs at `time` that the thresholds cannot keep a place for this pod.
     fn is_crowded_out(&self, pod: Pod, time: Duration, timeout: Duration) -> bool {
-        let hanging = self.hangs.iter().filter(|(_, at)| (*at..*at + timeout).contains(&time));
-        let hanging: Vec<_> = hanging.map(|(pod, _)| *pod).collect();
+        let hanging: Vec<_> = self.hanging(time, timeout).collect();
         let namespaces: HashSet<_> = hanging.iter().map(|other| other.namespace).collect();
         let workloads: HashSet<_> = hanging.iter().map(|other| other.workload).collect();
         let on_its_node = hanging.iter().filter(|other| other.node == pod.node).count();
@@ -87,7 +91,14 @@ impl<'a> Excuses<'a> {
         let pauses = self.pauses.get(&(pod.node, pod.namespace)).map_or(&[][..], Vec::as_slice);
         let moments = (0..).map(|step| wait.start + ROUND_TRIP * step);
         let excused = moments.take_while(|time| *time < wait.end).filter(|time| {
-            pauses.iter().any(|pause| pause.contains(time))
+            let is_within =
+                |after| pauses.iter().any(|pause| (pause.start..pause.end + after).contains(time));
+            // The window is narrow at first, and lasts a minute.
+            is_within(SLACK)
+                || (is_within(MINUTE)
+                    && self
+                        .hanging(*time, timeout)
+                        .any(|other| (other.node, other.namespace) == (pod.node, pod.namespace)))
                 || self.is_crowded_out(pod, *time, timeout)
         });
         ROUND_TRIP * excused.count() as u32
@@ -137,20 +148,21 @@ fn permit_waits(
 
 /// In each minute, the retries less those that their node had in hand or that successes earned.
 fn retries(plan: &Plan, _: &Played, troubled: &Played, tally: &mut Tally) -> Result<(), String> {
-    let (mut failing, mut in_hand, mut shared) = (HashSet::new(), vec![4.0; plan.nodes], 0.0);
+    // In tenths of a retry.
+    let (mut failing, mut in_hand, mut shared) = (HashSet::new(), vec![40; plan.nodes], 0);
     let mut unearned = Vec::new();
     for &Request { at, pod, met } in &troubled.requests {
         let is_retry = if met.is_some() { !failing.insert(pod) } else { failing.remove(&pod) };
-        let in_hand: &mut f64 = &mut in_hand[plan.pods[pod].node];
+        let in_hand = &mut in_hand[plan.pods[pod].node];
         match is_retry {
-            true if *in_hand >= 1.0 => *in_hand -= 1.0,
-            true if shared >= 1.0 => shared -= 1.0,
+            true if *in_hand >= 10 => *in_hand -= 10,
+            true if shared >= 10 => shared -= 10,
             true => unearned.push(at),
             false => {}
         }
         match met {
-            None if is_retry => (*in_hand, shared) = (*in_hand + 2.0, shared + 2.0),
-            None if *in_hand < 4.0 => *in_hand += 0.1,
+            None if is_retry => (*in_hand, shared) = (*in_hand + 20, shared + 20),
+            None if *in_hand < 40 => *in_hand += 1,
             _ => {}
         }
     }

@@ -77,9 +77,14 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                 }
                 None => {
                     let (first, retry) = self.offers(BACKGROUND, &mut alarm);
-                    // Only a token that the bucket is about to spill is one that nobody else wants.
+                    // Only a token that the bucket is about to spill is one that nobody else wants,
+                    // unless no more changes can come.
+                    let spare_at = match self.is_closed {
+                        true => self.bucket.time_with_one(now),
+                        false => self.bucket.time_when_full(now),
+                    };
                     let attempt = first.map(|_| Attempt::First).or(retry);
-                    match attempt.filter(|_| alarm.is_past(self.bucket.time_when_full(now))) {
+                    match attempt.filter(|_| alarm.is_past(spare_at)) {
                         Some(attempt) => self.serve(BACKGROUND, attempt, &mut reranks, now),
                         None => return Action::Wait(alarm.at),
                     }

@@ -100,6 +100,8 @@ pub(super) struct Scheduler<K, V, C: Cell<V>> {
     /// The latest id of a write, a permit or a group. Ids rise with time.
     last_id: u64,
     groups_in_outage: usize,
+    /// It takes no more keys or values.
+    is_closed: bool,
     /// What the groups that were removed had counted.
     departed: Counts,
     random: fastrand::Rng,
@@ -126,6 +128,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             max_background: config.max_background_waiting,
             last_id: 0,
             groups_in_outage: 0,
+            is_closed: false,
             departed: Counts::default(),
             random: fastrand::Rng::new(),
         }
@@ -157,11 +160,15 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     }
 
     pub(super) fn is_open(&self, id: GroupId) -> bool {
-        self.group(id).is_some_and(|group| group.phase == Phase::Open)
+        !self.is_closed && self.group(id).is_some_and(|group| group.phase == Phase::Open)
     }
 
-    pub(super) fn close(&mut self, id: GroupId) {
-        self.group_mut(id).into_iter().for_each(|group| group.phase = Phase::Closed);
+    /// Has one group, or all, take no more keys.
+    pub(super) fn close(&mut self, only: Option<GroupId>) {
+        self.is_closed |= only.is_none();
+        only.and_then(|id| self.group_mut(id))
+            .into_iter()
+            .for_each(|group| group.phase = Phase::Closed);
     }
 
     pub(super) fn hold(&mut self, id: GroupId, held: bool) {

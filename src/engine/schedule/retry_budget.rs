@@ -7,19 +7,20 @@
 use fastrand::Rng;
 use std::time::Duration;
 
+/// What a retry costs. A successful first attempt earns one, so it pays for a tenth of a retry.
+/// The shared trickle is as small a part of the request budget.
+const PRICE: u32 = 10;
 /// What a group starts with, and what successful first attempts fill it up to.
-const RESERVE: f32 = 4.0;
-/// What a retry earns by succeeding. It is over one, so that a backlog drains ever faster.
-const EARNED: f32 = 2.0;
+const RESERVE: u32 = 4 * PRICE;
+/// What a retry earns by succeeding. It is over its price, so that a backlog drains ever faster.
+const EARNED: u32 = 2 * PRICE;
 /// So that one long recovery does not pay for a storm in the next outage.
-const MOST_SAVED: f32 = 32.0;
-/// Retries that earned nothing are one in this many of a group's successes, or of the budget.
-const ONE_IN: u32 = 10;
+const MOST_SAVED: u32 = 32 * PRICE;
 /// A group with no budget waits from this long to twice as long between retries.
 const TRICKLE_GAP: Duration = Duration::from_secs(1);
 
 pub(super) struct RetryBudget {
-    tokens: f32,
+    tokens: u32,
     next_trickle: Duration,
 }
 
@@ -31,7 +32,7 @@ impl Default for RetryBudget {
 
 impl RetryBudget {
     pub(super) fn is_spent(&self) -> bool {
-        self.tokens < 1.0
+        self.tokens < PRICE
     }
 
     /// The earliest time for a retry while it is spent.
@@ -43,18 +44,18 @@ impl RetryBudget {
         if self.is_spent() {
             self.next_trickle = now + TRICKLE_GAP.mul_f32(1.0 + random.f32());
         } else {
-            self.tokens -= 1.0;
+            self.tokens -= PRICE;
         }
     }
 
     /// For a retry that made no request.
     pub(super) fn refund(&mut self) {
-        self.tokens = (self.tokens + 1.0).min(MOST_SAVED);
+        self.tokens = (self.tokens + PRICE).min(MOST_SAVED);
     }
 
     /// Allows one retry at once, since the cause of the failures may be over.
     pub(super) fn allow_one(&mut self) {
-        self.tokens = self.tokens.max(1.0);
+        self.tokens = self.tokens.max(PRICE);
     }
 
     pub(super) fn retry_succeeded(&mut self) {
@@ -64,7 +65,7 @@ impl RetryBudget {
     #[inline]
     pub(super) fn first_attempt_succeeded(&mut self) {
         if self.tokens < RESERVE {
-            self.tokens += 1.0 / ONE_IN as f32;
+            self.tokens += 1;
         }
     }
 }
@@ -73,19 +74,19 @@ impl RetryBudget {
 #[derive(Default)]
 pub(super) struct Trickle {
     /// One group's recovery suggests that others have recovered too.
-    earned: f32,
+    earned: u32,
     next: Duration,
 }
 
 impl Trickle {
     pub(super) fn opens_at(&self) -> Duration {
-        if self.earned >= 1.0 { Duration::ZERO } else { self.next }
+        if self.earned >= PRICE { Duration::ZERO } else { self.next }
     }
 
     /// `token_gap` is the time that the request budget takes to allow one more request.
     pub(super) fn spend(&mut self, token_gap: Duration, now: Duration) {
-        self.earned = (self.earned - 1.0).max(0.0);
-        self.next = now + token_gap * ONE_IN;
+        self.earned = self.earned.saturating_sub(PRICE);
+        self.next = now + token_gap * PRICE;
     }
 
     pub(super) fn retry_succeeded(&mut self) {
