@@ -39,7 +39,7 @@ impl Collector for WriterMetrics {
             ),
             ("events_waiting", "Events not written yet", stats.events.waiting as f64),
             ("feed_silent_seconds", "Longest silence of a feed", silence.as_secs_f64()),
-            ("outage", "1 while only trials are sent", u8::from(stats.in_outage).into()),
+            ("outage", "1 while writes keep failing", u8::from(stats.in_outage).into()),
             (
                 "watch_connected",
                 "1 while the writer's own watch is open",

@@ -7,6 +7,9 @@
 //!
 //! Each field but the version has one writer at a time, who knows its value, so every transition
 //! on the way of a publish is a single `fetch_add`.
+//!
+//! A publisher stores its value first and counts it second; a claim reads the count first and the
+//! value second. That is why no counted value is missed.
 
 use super::Level;
 use crate::sync::AtomicU64;

@@ -12,7 +12,8 @@ use std::{fmt, sync::Arc};
 ///
 /// Clones share the Node, and dropping one changes nothing: the Lease is renewed until the node or
 /// the writer is shut down. As for a pod, the calls that change the status return at once, from any
-/// thread, and take no lock; the latest status wins, and one that is stored already costs no request.
+/// thread, and take no lock but the one that tokio's wake may. The latest status wins, and one that
+/// is stored already costs no request.
 ///
 /// ```
 /// use podstatus::k8s_openapi::api::core::v1::Node;

@@ -68,6 +68,9 @@ impl Config {
     }
 
     /// The cap on requests in flight, each of which takes a connection on HTTP/1.1. Default: 64.
+    ///
+    /// One workload may hold two thirds of these places. Each added node and each registered Node
+    /// has one more of its own, and Events share a quarter as many again.
     pub fn max_in_flight(mut self, requests: usize) -> Self {
         self.engine = self.engine.max_in_flight(requests);
         self.node_max_in_flight = requests.div_ceil(2);
@@ -104,6 +107,9 @@ impl Config {
 
     /// How long a pod's change below [`Level::Critical`] waits for later ones to share its write. A
     /// critical change, an awaited ticket and a flush end the wait. Default: zero.
+    ///
+    /// The wait counts from the pod's oldest unstored change. The pod IP and `startTime` are among
+    /// what shows later, and is lost in a crash meanwhile.
     pub fn linger(mut self, time: Duration) -> Self {
         self.linger = time;
         self

@@ -17,9 +17,9 @@ pub struct Stats {
     pub pods: usize,
     /// Pods whose terminal phase is held back, because containers are still reported as running.
     pub held: usize,
-    /// Pods waiting for their turn.
+    /// Pods waiting for a first attempt.
     pub waiting: ByLevel<usize>,
-    /// Pods waiting out the backoff after a failure.
+    /// Pods whose last attempt failed, and that wait for a retry.
     pub backing_off: usize,
     /// Pods whose change [lingers](super::Config::linger).
     pub lingering: usize,
@@ -27,7 +27,7 @@ pub struct Stats {
     pub in_flight: usize,
     /// The age of the oldest change that is neither stored nor refused.
     pub oldest_unconfirmed: Option<Duration>,
-    /// Whether requests are failing, so that only single trials are sent.
+    /// Whether four pods of one node have begun to fail since its last success.
     pub in_outage: bool,
     /// Accepted calls on pods: publishes, probe results that changed something, and the rest.
     pub publishes: u64,

@@ -24,8 +24,9 @@ use std::sync::{Arc, Weak};
 
 /// Publishes one pod's status. Clones share the pod, and dropping one changes nothing.
 ///
-/// The calls that change the status return at once, from any thread, and take no lock. One makes a
-/// second pass only if another call on the same pod came between.
+/// The calls that change the status return at once, from any thread, and take no lock of ours;
+/// tokio's wake of the writer's task can take a mutex. One makes a second pass only if another call
+/// on the same pod came between.
 ///
 /// ```
 /// # use podstatus::k8s_openapi::api::core::v1::{ContainerStatus, Pod};

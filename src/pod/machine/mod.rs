@@ -4,6 +4,24 @@
 //! that request ([`PodState::begin_turn`]), sends it, and tells it the answer
 //! ([`PodState::end_turn`]). Watches tell it what they show, or that they may have missed something.
 //!
+//! The watch or the agent can remove a pod in any of these states:
+//!
+//! ```text
+//!                          a publish, or an event that changes the decision
+//!             ┌────────────────────────────────────────────────────────────────────┐
+//!             ▼                                                                    │
+//! tracked ─► EXPECTED ── turn: nothing to send, or refused ───────────────────► RESTING
+//!             │ ▲ ▲ │                                                              ▲
+//!             │ │ │ └─── turn: too early ──► WAITING for the watch, a mirror       │
+//!             │ │ │                             │    or a first status             │
+//!             │ │ └──── it came, or time is up ─┘                                  │
+//!   turn: a   │ │                                                                  │
+//!   request   ▼ │ a read, a conflict, a refusal; or a failure, after its backoff   │
+//!            IN FLIGHT ── stored ──────────────────────────────────────────────────┘
+//!             │
+//!             └── no such pod, or our delete went through ──► removed
+//! ```
+//!
 //! | File | Its job |
 //! |---|---|
 //! | `decide` | **What the pod needs next.** The only function that decides whether work is due. |
