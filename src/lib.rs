@@ -56,7 +56,7 @@ pub use {
     events::{EventStats, EventType},
     k8s_openapi,
     node::{LeaseStats, NodeChange, NodeChanges, NodeHandle},
-    status::Refusal,
+    pod::model::Refusal,
     transport::Transport,
     writer::{
         Config, Error, Event, EventKind, Explanation, Feed, FeedHealth, Node, NodeConfig, PodEvent,

@@ -1,5 +1,5 @@
 //! Pure rules on a `PodStatus`: helpers that derive a status as the kubelet does, and the types
-//! that describe a change or a refusal.
+//! that describe a report or a change.
 //!
 //! ```
 //! use podstatus::k8s_openapi::api::core::v1::{Pod, PodStatus};
@@ -21,4 +21,4 @@ pub use crate::pod::kubelet::{
     Action, TerminationSources, action_for, conditions, derive, phase, should_restart,
     termination_message,
 };
-pub use crate::pod::model::{Change, MAX_STATUS_BYTES, Refusal, Report, Sandbox};
+pub use crate::pod::model::{Change, MAX_STATUS_BYTES, Report, Sandbox};

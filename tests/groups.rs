@@ -382,7 +382,7 @@ async fn a_group_that_is_shut_down_names_what_is_left_and_leaves_the_others_alon
     let left = old.shutdown(SECOND).await;
     assert_eq!(left.iter().map(|left| left.key).collect::<Vec<_>>(), [(0, 0)]);
     assert!(matches!(stuck.confirmed(), Err(Error::ShutDown)));
-    assert!(other.is_registered());
+    assert!(rig.engine.get(other.key()).is_some());
 
     // The next group owes it nothing.
     rig.groups[0] = rig.engine.add_group(GroupConfig::named("next")).unwrap();

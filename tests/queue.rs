@@ -290,7 +290,7 @@ mod size {
             assert!(rest.iter().all(|slot| queue.remove(slot)));
             last.publish(1, Normal).unwrap();
             assert_eq!((queue.len(), serve_all(&mut queue, at(0))), (1, vec![SLOTS - 1]));
-            assert!(queue.remove(last) && queue.is_empty() && queue.slots().next().is_none());
+            assert!(queue.remove(last) && queue.is_empty());
         }
     }
 }

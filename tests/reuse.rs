@@ -1,6 +1,7 @@
 //! The reusing publisher's allocations, counted at the allocator.
 
-use podstatus::engine::{Config, Engine, Error, Outcome, Placement, Sink, Spare};
+use podstatus::coalesce::Spare;
+use podstatus::engine::{Config, Engine, Error, Outcome, Placement, Sink};
 use podstatus::{Budget, Level};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use std::sync::{Arc, Mutex};

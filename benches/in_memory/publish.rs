@@ -2,7 +2,8 @@
 
 use crate::figures::{Figures, heading, row};
 use crate::peers::*;
-use podstatus::engine::{Engine, Spare};
+use podstatus::coalesce::Spare;
+use podstatus::engine::Engine;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 use tokio::runtime::{Builder, Runtime};

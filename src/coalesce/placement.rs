@@ -16,7 +16,8 @@ impl Placement {
     }
 
     /// Until its first claim, the slot ranks as if it had waited since `time`, on the consumer's
-    /// clock. This fixes the order of slots that are inserted together.
+    /// clock, which for an engine is the time since it started. This fixes the order of slots that
+    /// are inserted together.
     pub fn first_wait_from(mut self, time: Duration) -> Self {
         self.first_wait = Some(time);
         self

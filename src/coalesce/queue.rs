@@ -116,11 +116,6 @@ impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
-
-    /// Every slot, waiting or not.
-    pub fn slots(&self) -> impl Iterator<Item = &Slot<V, T, C>> {
-        self.entries.iter().map(|entry| &entry.slot)
-    }
 }
 
 impl<V, T, C> fmt::Debug for ReadyQueue<V, T, C> {

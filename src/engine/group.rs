@@ -55,7 +55,8 @@ impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
 
     /// Ends each key's backoff and allows one retry at once, for when the cause of the failures may
     /// be over. If that retry succeeds, the others follow.
-    pub fn retry_now(&self) {
+    #[cfg(feature = "pods")]
+    pub(crate) fn retry_now(&self) {
         self.adjust(|scheduler| scheduler.retry_now(Some(self.id)));
     }
 

@@ -114,7 +114,8 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
     }
 
     /// Whether the key is still the engine's: it is not removed, and the engine has not stopped.
-    pub fn is_registered(&self) -> bool {
+    #[cfg(feature = "pods")]
+    pub(crate) fn is_registered(&self) -> bool {
         self.slot.tag().progress.ended().is_none()
     }
 

@@ -54,7 +54,7 @@ mod sink;
 mod stats;
 mod ticket;
 
-pub use crate::coalesce::{Placement, Spare};
+pub use crate::coalesce::Placement;
 pub(crate) use backoff::backoff;
 pub use budget::Budget;
 pub use config::{Config, GroupConfig};

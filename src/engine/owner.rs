@@ -116,11 +116,6 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
         Permit::new(Arc::downgrade(&self.dispatch), GroupId::DEFAULT, level).await
     }
 
-    /// The time since the engine started: the clock of [`Placement::first_wait_from`].
-    pub fn now(&self) -> Duration {
-        self.dispatch.clock.now()
-    }
-
     /// Changes the budget from now on.
     ///
     /// # Errors
@@ -128,14 +123,14 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
     /// If the budget makes no sense. The old one then stands.
     pub fn set_budget(&self, budget: Budget) -> Result<(), ConfigError> {
         budget.validate()?;
-        let now = self.now();
+        let now = self.dispatch.clock.now();
         self.dispatch.adjust(|scheduler| scheduler.set_budget(budget, now));
         Ok(())
     }
 
     /// A snapshot of the engine. It visits every key.
     pub fn stats(&self) -> Stats {
-        let now = self.now();
+        let now = self.dispatch.clock.now();
         self.dispatch.locked(|state, _| state.scheduler.stats(None, now))
     }
 

@@ -26,4 +26,4 @@ pub use event::{Event, EventKind};
 pub(crate) use handle::add_held;
 pub use handle::{Explanation, PodHandle, ResizePending, Ticket};
 pub use machine::{PodId, WriteStrategy};
-pub(crate) use settings::{Settings, timestamp};
+pub(crate) use settings::Settings;

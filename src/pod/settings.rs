@@ -64,11 +64,6 @@ impl Settings {
     }
 }
 
-/// In whole seconds, and within what the server can store.
-pub(crate) fn timestamp(time: SystemTime) -> Timestamp {
-    whole_seconds(storable(time))
-}
-
 fn storable(time: SystemTime) -> Timestamp {
     time.max(SystemTime::UNIX_EPOCH).try_into().unwrap_or(Timestamp::MAX)
 }

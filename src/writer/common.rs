@@ -11,8 +11,6 @@ macro_rules! common_methods {
     ($type:ty) => {
         const _: () = {
             use k8s_openapi::api::core::v1::{Node as Manifest, Pod};
-            use std::time::SystemTime;
-            use $crate::pod::timestamp;
             use $crate::pod::tracking::{Tracking, track_in_order};
             use $crate::{
                 ConfigError, Error, Feed, Level, NodeHandle, PodEvents, PodHandle, Transport,
@@ -32,23 +30,6 @@ macro_rules! common_methods {
                 /// writer is shut down.
                 pub fn track(&self, pod: &Pod) -> Result<PodHandle, Error> {
                     self.track_as(pod, Tracking::now(&self.member().link))
-                }
-
-                /// As [`track`](Self::track), with `first_seen` for the `startTime`.
-                ///
-                /// # Errors
-                ///
-                /// As `track`.
-                pub fn track_since(
-                    &self,
-                    pod: &Pod,
-                    first_seen: SystemTime,
-                ) -> Result<PodHandle, Error> {
-                    let first_seen = timestamp(first_seen);
-                    self.track_as(
-                        pod,
-                        Tracking { first_seen, ..Tracking::now(&self.member().link) },
-                    )
                 }
 
                 /// Tracks pods together, as after a restart. Within a level, their first writes go by

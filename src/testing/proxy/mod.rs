@@ -139,6 +139,7 @@ impl Proxy {
     }
 
     /// How often a pod had a second write while its sender still waited for the first.
+    #[doc(hidden)] // It checks the writer, not an agent.
     pub fn overlaps(&self) -> usize {
         self.state().overlaps
     }

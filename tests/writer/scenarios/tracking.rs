@@ -23,9 +23,9 @@ async fn a_tracked_pod_is_acknowledged_and_nothing_is_removed(world: World) {
     let pod = world.create("pod", json!({})).await;
     world.patch_status("pod", untyped(&running(true).with(json!({"podIP": "10.0.0.1"})))).await;
     let before = world.status("pod").await;
-    let writer = world.writer();
-    let first_seen = SystemTime::UNIX_EPOCH + Duration::from_secs(4_102_444_800);
-    writer.track_since(&pod, first_seen).unwrap();
+    let now = SystemTime::UNIX_EPOCH + Duration::from_secs(4_102_444_800);
+    let writer = world.start(world.config().clock(move || now));
+    writer.track(&pod).unwrap();
     assert_eq!(writer.flush(PATIENCE).await, []);
     assert_eq!(
         world.status("pod").await,
