@@ -59,12 +59,17 @@ pub(super) fn choose_sources(config: &mut kube::Config) {
 /// path again, if the usual kubeconfig has that server with those very certificates.
 fn authority_file(config: &kube::Config) -> Option<PathBuf> {
     let trusted = config.root_cert.as_ref()?;
-    let clusters = Kubeconfig::read().ok()?.clusters.into_iter().filter_map(|named| named.cluster);
-    clusters
+    usual_clusters(config)
         .filter(|cluster| cluster.certificate_authority_data.is_none())
-        .filter(|cluster| cluster.server.as_ref().is_some_and(|url| config.cluster_url == **url))
         .filter_map(|cluster| cluster.certificate_authority.map(PathBuf::from))
         .find(|path| read_authorities(path).is_ok_and(|found| found == *trusted))
+}
+
+/// The entries for this server in the usual kubeconfig.
+pub(super) fn usual_clusters(config: &kube::Config) -> impl Iterator<Item = kube::config::Cluster> {
+    let all = Kubeconfig::read().into_iter().flat_map(|kubeconfig| kubeconfig.clusters);
+    all.filter_map(|named| named.cluster)
+        .filter(|cluster| cluster.server.as_ref().is_some_and(|url| config.cluster_url == **url))
 }
 
 /// All that [`load`] reads.

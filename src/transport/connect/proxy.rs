@@ -1,5 +1,6 @@
 //! Whether the proxy that the environment names is used, by Go's rules.
 
+use super::credentials::usual_clusters;
 use http::Uri;
 use proxyvars::NoProxy;
 use std::net::Ipv6Addr;
@@ -7,8 +8,12 @@ use std::net::Ipv6Addr;
 /// kube takes `HTTPS_PROXY` for any server. As in client-go, a kubeconfig's own proxy always stays.
 pub(super) fn heed_environment(config: &mut kube::Config) {
     let Some(proxy) = proxyvars::https() else { return };
-    if config.proxy_url.as_ref().is_some_and(|url| proxy.parse::<Uri>().is_ok_and(|of| of == *url))
-    {
+    let is_the_same = |url: &Uri| proxy.parse::<Uri>().is_ok_and(|of| of == *url);
+    // kube does not say where it took the proxy from, and both may name the same.
+    let is_named = || {
+        usual_clusters(config).any(|cluster| cluster.proxy_url.is_some_and(|url| !url.is_empty()))
+    };
+    if config.proxy_url.as_ref().is_some_and(is_the_same) && !is_named() {
         let mut lists = ["NO_PROXY", "no_proxy"].into_iter().flat_map(std::env::var);
         let no_proxy = lists.find(|list| !list.is_empty()).unwrap_or_default();
         config.proxy_url = proxy_for(&config.cluster_url, &proxy, &no_proxy);

@@ -59,6 +59,19 @@ async fn the_environments_proxy_is_used_for_any_server_but_one_on_loopback() {
         run_again("the_environments_proxy_is_used", &variables).await;
         assert_eq!(proxy.accepted(), connections, "{url}");
     }
+
+    // A kubeconfig's own proxy is used even for loopback, and even if the environment names it too.
+    let proxy = Relay::start(&server, Greeting::Connect, false).await;
+    let (url, path) = (format!("http://{}", proxy.address), world.node_kubeconfig());
+    let mut kubeconfig = kube::config::Kubeconfig::read_from(&path).unwrap();
+    kubeconfig.clusters[0].cluster.as_mut().unwrap().proxy_url = Some(url.clone());
+    let path = format!("{path}.with-proxy.{}", world.namespace);
+    std::fs::write(&path, serde_json::to_vec(&kubeconfig).unwrap()).unwrap();
+    let server = server.to_string();
+    let variables =
+        [("PODSTATUS_CHILD_SERVER", &*server), ("KUBECONFIG", &path), ("HTTPS_PROXY", &url)];
+    run_again("the_environments_proxy_is_used", &variables).await;
+    assert_eq!(proxy.accepted(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
