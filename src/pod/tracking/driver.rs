@@ -4,7 +4,6 @@
 use super::index::Index;
 use super::restore::Before;
 use super::tracked::{PodKey, Removal};
-use crate::Obstacle;
 use crate::api::{Fault, Verb};
 use crate::engine::Outcome;
 use crate::pod::admit::Kept;
@@ -53,14 +52,8 @@ impl Driver {
             Conclusion::Wait(Some(until)) => {
                 Outcome::deferred(until.saturating_sub(pod.link.timeline.now()))
             }
-            Conclusion::Failed(obstacle @ Obstacle::Throttled { retry_after }) => {
-                Outcome::throttled(retry_after, obstacle)
-            }
             Conclusion::Denied(obstacle, wait) => Outcome::failed(obstacle).not_before(wait),
-            Conclusion::Failed(obstacle) => {
-                let wait = obstacle.retry_after().unwrap_or_default();
-                Outcome::failed(obstacle).not_before(wait)
-            }
+            Conclusion::Failed(obstacle) => obstacle.into_outcome(),
             Conclusion::Gone => {
                 self.0.retire(pod, Removal::Gone);
                 Outcome::gone(Error::Gone)
