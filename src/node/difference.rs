@@ -19,10 +19,6 @@ const LABELS: &str = "labels";
 pub(super) struct Place(String, Option<String>);
 
 impl Place {
-    pub(super) fn ready() -> Self {
-        Self(CONDITIONS.into(), Some(READY.into()))
-    }
-
     pub(super) fn label(name: &str) -> Self {
         Self(LABELS.into(), Some(name.into()))
     }
@@ -35,7 +31,7 @@ impl Place {
         self.is_condition() && self.1.as_deref() == Some(READY)
     }
 
-    fn find_in<'a>(&self, node: &'a Value) -> &'a Value {
+    pub(super) fn find_in<'a>(&self, node: &'a Value) -> &'a Value {
         let status = &node["status"];
         match (self.0.as_str(), &self.1) {
             (LABELS, Some(name)) => &node["metadata"][LABELS][name],

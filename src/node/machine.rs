@@ -1,11 +1,10 @@
 //! One Node's dealings with the server: what to send next, and what each answer means for it.
 
 use super::difference::{Difference, Items, Place, creation, differences, patch};
-use super::{manifest::Manifest, stored::StoredNode, wanted::Wanted};
+use super::{manifest::Manifest, refused::Refused, stored::StoredNode, wanted::Wanted};
 use crate::api::{Fault, Object, Verb};
 use crate::object::{
-    AfterConflict, Conflicts, Freshness, Grounds, Moment, Origin, Refusals, Repairs, ServerCopy,
-    Unanswered,
+    AfterConflict, Conflicts, Freshness, Moment, Origin, Repairs, ServerCopy, Unanswered,
 };
 use crate::{Level, Obstacle, Refusal};
 use k8s_openapi::jiff::Timestamp;
@@ -23,7 +22,7 @@ const FALLBACKS: [fn(&Place) -> bool; 3] = [|_| true, Place::is_condition, Place
 #[derive(Clone, Copy)]
 pub(super) struct Inputs<'a> {
     pub(super) wanted: &'a Wanted,
-    /// If not, the Node is neither said to be Ready nor reported: either would show it as alive.
+    /// If not, nothing is written that would show the node as alive.
     pub(super) is_healthy: bool,
     pub(super) now: Duration,
     pub(super) wall: Timestamp,
@@ -69,16 +68,15 @@ pub(super) struct Machine {
     copy: ServerCopy<StoredNode>,
     conflicts: Conflicts,
     unanswered: Unanswered,
-    refusals: Refusals<Refusal>,
+    refused: Refused,
     /// For each item, so that a fight over one does not hold up the repair of another.
     repairs: BTreeMap<Place, Repairs>,
     /// Digests of the differences that a write left, as a webhook or an older server does.
     /// Writing again would not help.
     tolerated: Vec<u64>,
     report_at: Duration,
-    /// The last change of the agent's that has had a turn; that the server has taken, if only in
-    /// part; and that it has taken whole.
-    seen_serial: u64,
+    /// The last change of the agent's that the server has taken, if only in part, and that it has
+    /// taken whole.
     written_serial: u64,
     stored_serial: u64,
 }
@@ -94,11 +92,10 @@ impl Machine {
             copy,
             conflicts: Conflicts::default(),
             unanswered: Unanswered::default(),
-            refusals: Refusals::default(),
+            refused: Refused::default(),
             repairs: BTreeMap::new(),
             tolerated: Vec::new(),
             report_at: next_report(now),
-            seen_serial: 0,
             written_serial: 0,
             stored_serial: 0,
         }
@@ -110,6 +107,11 @@ impl Machine {
 
     pub(super) fn is_deleted(&self) -> bool {
         self.life == Life::Deleted
+    }
+
+    /// Whether only another registration can bring the Node about.
+    pub(super) fn is_in_vain(&self) -> bool {
+        self.is_deleted() || (self.node().is_none() && self.refused.retry_at().is_some())
     }
 
     pub(super) fn stored_serial(&self) -> u64 {
@@ -150,6 +152,7 @@ impl Machine {
     pub(super) fn doubt(&mut self) {
         self.copy.demand_read();
         self.repairs.clear();
+        self.refused = Refused::default();
     }
 
     /// The level of a turn that looks at the server's copy.
@@ -164,8 +167,7 @@ impl Machine {
     }
 
     pub(super) fn begin_turn(&mut self, inputs: Inputs<'_>) -> Next {
-        let seen = std::mem::replace(&mut self.seen_serial, inputs.wanted.serial);
-        self.refusals.expire(inputs.now, seen != inputs.wanted.serial);
+        self.refused.expire(inputs.now);
         let next = self.next(inputs);
         if matches!(&next, Next::Send(request) if request.verb == Verb::MergePatch) {
             self.unanswered.sent();
@@ -205,11 +207,13 @@ impl Machine {
                     AfterConflict::Read => self.copy.demand_read(),
                 }
             }
-            Err(Fault::Invalid(_, why) | Fault::Refused(why) | Fault::UnknownFields(_, why)) => {
-                self.refusals.add(digest(&request.items), Grounds::Invalid, why, inputs.now);
-            }
-            Err(Fault::Denied(why)) => {
-                self.refusals.add(digest(&request.items), Grounds::Denied, why, inputs.now)
+            Err(
+                Fault::Invalid(_, why)
+                | Fault::Refused(why)
+                | Fault::UnknownFields(_, why)
+                | Fault::Denied(why),
+            ) => {
+                self.refused.add(digest(&request.items), why, inputs.now);
             }
             Err(fault) => return Conclusion::Failed(fault.into_obstacle()),
         }
@@ -276,12 +280,11 @@ impl Machine {
         let mut items = self.items(inputs.wanted);
         let mut differing = differences(&items, &node);
         differing.retain(|difference| !self.tolerated.contains(&digest(difference)));
-        let withholds = !inputs.is_healthy
-            && items.get(&Place::ready()).is_some_and(|it| it["status"] == "True");
-        let awaits_health = withholds && differing.iter().any(|it| it.place.is_ready());
-        if withholds {
-            items.remove(&Place::ready());
+        if !inputs.is_healthy {
+            items.retain(|place, item| self.suits_a_sick_node(place, item, &node, inputs.wanted));
         }
+        let awaits_health =
+            differing.iter().any(|it| it.place.is_ready() && !items.contains_key(&it.place));
         let differs = |place: &Place| differing.iter().any(|it| it.place == *place);
         // Every write is a heartbeat of all conditions.
         items.retain(|place, _| differs(place) || place.is_condition());
@@ -289,26 +292,52 @@ impl Machine {
         let is_due = self.unanswered.may_have_landed()
             || (inputs.is_healthy && inputs.now >= self.report_at);
 
-        let repair_at = |place| self.repairs.get(place).map_or(Duration::ZERO, Repairs::next_at);
-        if let Some(until) = items.keys().filter(|place| differs(place)).map(repair_at).min()
-            && inputs.now < until
-            && self.written_serial == inputs.wanted.serial
-        {
-            return Next::Done(Conclusion::BackOff(until));
-        }
-
         let mut refusal = None;
         for is_included in &FALLBACKS[..if node.is_null() { 1 } else { FALLBACKS.len() }] {
             items.retain(|place, _| is_included(place));
             if items.is_empty() || !(is_due || items.keys().any(differs)) {
                 break;
             }
-            match self.refusals.of(|| digest(&items)) {
-                Some(refused) => _ = refusal.get_or_insert_with(|| refused.why.clone()),
-                None => return Next::Send(self.write(items, &node, inputs.wall)),
+            if let Some(why) = self.refused.why(digest(&items)) {
+                refusal.get_or_insert_with(|| why.clone());
+                continue;
             }
+            return match (
+                self.back_off(items.keys().filter(|place| differs(place)), inputs),
+                refusal,
+            ) {
+                (None, _) => Next::Send(self.write(items, &node, inputs.wall)),
+                (Some(until), None) => Next::Done(Conclusion::BackOff(until)),
+                (Some(until), Some(why)) => Next::Done(Conclusion::Settled(Err(why), until)),
+            };
         }
         Next::Done(self.settle(refusal, awaits_health, inputs))
+    }
+
+    /// Any write of Ready is a heartbeat, so only fresh bad news goes. And the node controller marks
+    /// a silent node's conditions again for as long as we would put them back.
+    fn suits_a_sick_node(
+        &self,
+        place: &Place,
+        item: &Value,
+        node: &Value,
+        wanted: &Wanted,
+    ) -> bool {
+        if place.is_ready() {
+            return item["status"] != "True" && wanted.ready_serial > self.written_serial;
+        }
+        wanted.serial > self.written_serial || place.find_in(node)["status"] != "Unknown"
+    }
+
+    /// Until when a write has to wait, if it only repairs `places` and each is fought over.
+    fn back_off<'a>(
+        &self,
+        places: impl Iterator<Item = &'a Place>,
+        inputs: Inputs<'_>,
+    ) -> Option<Duration> {
+        let repair_at = |place| self.repairs.get(place).map_or(Duration::ZERO, Repairs::next_at);
+        let is_repair = self.written_serial == inputs.wanted.serial;
+        places.map(repair_at).min().filter(|until| is_repair && inputs.now < *until)
     }
 
     /// Nothing more can be written now.
@@ -324,11 +353,11 @@ impl Machine {
         }
         match refusal {
             Some(why) => {
-                Conclusion::Settled(Err(why), self.refusals.retry_at().unwrap_or(self.report_at))
+                Conclusion::Settled(Err(why), self.refused.retry_at().unwrap_or(self.report_at))
             }
             None if awaits_health => Conclusion::Wait(None),
             None => {
-                self.refusals.end_denial();
+                self.refused = Refused::default();
                 (self.written_serial, self.stored_serial) =
                     (inputs.wanted.serial, inputs.wanted.serial);
                 Conclusion::Settled(Ok(()), self.report_at)

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `manifest`, `wanted`, `stored` | What the agent gave, what it wants now, and what the server has | no |
 //! | `difference` | Compares them, and makes the bodies | no |
-//! | `machine` | Decides each request, and takes in its answer | no |
+//! | `machine`, `refused` | Decides each request, and takes in its answer | no |
 //! | `driver` | Sends the requests when the engine gives the Node a turn | yes |
 //! | `registration`, `watch`, `holder` | The node's task, with its watch and its Lease | yes |
 //! | `handle`, `changes`, `stats` | The agent's calls, and what it is told | short locks, to read |
@@ -16,6 +16,7 @@ mod handle;
 mod holder;
 mod machine;
 mod manifest;
+mod refused;
 mod registration;
 mod stats;
 mod stored;

@@ -42,7 +42,11 @@ impl Registration {
         Ok(registration)
     }
 
-    pub(crate) fn is_deleted(&self) -> bool {
+    pub(crate) fn is_in_vain(&self) -> bool {
+        self.driver.state().machine.is_in_vain()
+    }
+
+    fn is_deleted(&self) -> bool {
         self.driver.state().machine.is_deleted()
     }
 
@@ -117,6 +121,8 @@ impl Drop for Running {
                 "the Node was deleted; its Lease is no longer renewed"
             );
             slot.remove_because(engine::Error::Gone(Arc::new(Error::NodeDeleted)));
+        } else {
+            slot.remove_because(engine::Error::ShutDown);
         }
         driver.change(|state| state.has_ended = true);
     }

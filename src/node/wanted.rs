@@ -21,6 +21,8 @@ pub(crate) struct Wanted {
     status: Box<str>,
     /// Counts the changes.
     pub(super) serial: u64,
+    /// The last change of the condition Ready.
+    pub(super) ready_serial: u64,
     /// The items that were named and no longer are, each with the change that dropped it.
     withdrawn: Vec<(Place, u64)>,
 }
@@ -49,8 +51,13 @@ impl Wanted {
             before if before == readiness(&status) => Level::Normal,
             _ => Level::Critical,
         };
+        let ready_serial = if condition(&before, READY) == condition(&status, READY) {
+            self.ready_serial
+        } else {
+            serial
+        };
         let status = serde_json::to_string(&status).unwrap_or_default().into();
-        (Self { status, serial, withdrawn }, level)
+        (Self { status, serial, ready_serial, withdrawn }, level)
     }
 
     pub(super) fn items(&self, stored_serial: u64) -> Items {

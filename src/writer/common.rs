@@ -108,8 +108,9 @@ macro_rules! common_methods {
                 /// says so. It is asked before each renewal of the Lease, and each second after a
                 /// failure. A panic, or no answer within 10 s, counts as false. It must not block.
                 ///
-                /// Meanwhile the Lease is not renewed, the Node is not said to be Ready, and pods that
-                /// the cluster marks as not ready stay so.
+                /// Meanwhile the Lease is not renewed, the Node is not said to be Ready, and what the
+                /// node controller does to it and its pods is not repaired. A pod that is written for
+                /// another reason, such as a call on its handle, still gets its whole status.
                 ///
                 /// # Errors
                 ///

@@ -51,12 +51,13 @@ impl Registrar {
         let mut stage = lock(&self.stage);
         match &*stage {
             Stage::Stopped => return Err(ConfigError::ShutDown),
-            Stage::Registered(earlier, _) => {
+            Stage::Registered(earlier, task) => {
                 ConfigError::check(
-                    earlier.is_deleted(),
+                    earlier.is_in_vain(),
                     "node",
-                    "registered only once, unless it is deleted",
+                    "registered only once, unless it is deleted or refused",
                 )?;
+                task.abort();
             }
             Stage::Unregistered => {}
         }

@@ -49,7 +49,7 @@ impl Roster {
         let mut state = lock(&self.0);
         if state.by_name.get(name).is_some_and(|listed| Arc::ptr_eq(listed, member)) {
             state.by_name.remove(name);
-            state.departed.add_counters(&Stats::of(member));
+            state.departed.add_departed(&Stats::of(member));
         }
     }
 
@@ -58,7 +58,7 @@ impl Roster {
         let mut state = lock(&self.0);
         state.is_closed = true;
         let members: Vec<_> = std::mem::take(&mut state.by_name).into_values().collect();
-        members.iter().for_each(|member| state.departed.add_counters(&Stats::of(member)));
+        members.iter().for_each(|member| state.departed.add_departed(&Stats::of(member)));
         members
     }
 

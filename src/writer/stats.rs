@@ -110,6 +110,12 @@ impl Stats {
         self.events.add_counters(&other.events);
     }
 
+    /// For a node that is shut down, whose last Events are dropped only afterwards.
+    pub(super) fn add_departed(&mut self, node: &Self) {
+        self.add_counters(node);
+        self.events.dropped += node.events.waiting as u64;
+    }
+
     pub(super) fn add_node(&mut self, node: Self) {
         self.add_counters(&node);
         self.pods += node.pods;

@@ -171,3 +171,15 @@ async fn a_flood_of_events_delays_no_status_and_the_oldest_are_dropped() {
     }
     bounds.check();
 }
+
+#[tokio::test(start_paused = true)]
+async fn events_that_a_shutdown_cuts_short_count_as_dropped() {
+    let (world, writer) = (World::stand_in(), Writer::for_nodes(Config::for_nodes()).unwrap());
+    let node = writer.add_node(&world.node, world.proxy.client().into()).unwrap();
+    world.spoil(about(Resource::Event), || Fault::Stall);
+    node.register(manifest(json!({}))).unwrap().event(Normal, "Starting", "");
+    sleep(seconds(2)).await;
+    node.shutdown(seconds(1)).await;
+    let stats = writer.stats().events;
+    assert_eq!((world.asked(Resource::Event).len(), stats.dropped, stats.waiting), (1, 1, 0));
+}

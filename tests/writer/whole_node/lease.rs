@@ -166,6 +166,24 @@ async fn an_agent_whose_check_fails_hangs_or_panics_does_not_look_alive() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_unhealthy_agent_gives_bad_news_once_and_does_not_fight_the_node_controller() {
+    let world = World::stand_in();
+    let writer = world.writer();
+    let me = writer.register_with_check(manifest(json!({})), async || false).unwrap();
+    me.set_ready(false, "Down", "").unwrap().await.unwrap();
+    world.proxy.clear_log();
+    world.mark_unknown().await;
+    sleep(seconds(900)).await;
+    assert_eq!(world.asked(Resource::Node), []);
+
+    me.update(|status| status.phase = Some("Running".into())).unwrap();
+    sleep(seconds(1)).await;
+    assert_eq!(world.readiness().await, "Unknown");
+    me.set_ready(false, "StillDown", "").unwrap().await.unwrap();
+    assert_eq!(world.readiness().await, "False");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fleet_keeps_its_leases_through_a_restart_whatever_the_budget() {
     let nodes = quick_or_thorough(100, 1000);
     let server = podstatus::testing::StandIn::new();

@@ -200,6 +200,9 @@ async fn a_manifest_that_a_node_may_not_create_is_refused(world: World) {
         "{error}"
     );
     assert!(world.stored_node().await.is_null() && world.stored_lease().await.is_null());
+
+    writer.register(manifest(json!({}))).unwrap().stored().await.unwrap();
+    until(async || world.stored_lease().await.is_object()).await;
 }
 
 async fn a_deleted_node_is_reported_and_stays_deleted(world: World) {
@@ -359,14 +362,36 @@ async fn a_field_that_the_server_will_not_keep_is_not_sent_for_ever() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_denial_that_ends_is_got_over() {
+async fn a_refusal_that_ends_is_got_over_and_a_lasting_one_costs_little() {
+    let denial = || Fault::status(400, "admission webhook \"w\" denied the request: not now");
+    for fault in [denial as fn() -> _, || Fault::status(400, "bad request")] {
+        for (lasts, limit) in [(1, 5), (1200, 75)] {
+            let world = World::stand_in();
+            let (_writer, me) = world.registered(json!({})).await;
+            world.spoil(|sent| sent.verb == Kind::Patch, fault);
+            set_capacity(&me, "cpu", "2");
+            assert!(matches!(
+                me.set_ready(false, "Down", "").unwrap().await,
+                Err(Error::Refused(_))
+            ));
+            sleep(seconds(lasts)).await;
+            assert!(world.asked(Resource::Node).len() as u64 <= 3 + lasts / 15);
+            world.proxy.heal();
+            assert!(time_until(async || world.readiness().await == "False").await < seconds(limit));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn repairs_back_off_beside_a_refused_field() {
     let world = World::stand_in();
     let (_writer, me) = world.registered(json!({})).await;
-    let denial = || Fault::status(400, "admission webhook \"w\" denied the request: not now");
-    world.spoil(|sent| sent.verb == Kind::Patch, denial);
-    assert!(matches!(me.set_ready(false, "Down", "").unwrap().await, Err(Error::Refused(_))));
-    world.proxy.heal();
-    assert!(time_until(async || world.readiness().await == "False").await < seconds(75));
+    set_capacity(&me, "cpu", "-1").await.unwrap_err();
+    for _ in 0..100 {
+        world.mark_unknown().await;
+        sleep(millis(100)).await;
+    }
+    assert!(world.asked(Resource::Node).len() < 15, "{:?}", world.asked(Resource::Node));
 }
 
 #[tokio::test(start_paused = true)]
