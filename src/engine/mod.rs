@@ -30,9 +30,10 @@
 //! [`Handle::set_flow`] and [`Group`] for keys that share a fate. For several kinds of object on
 //! one budget, make the key and the value enums, and give each kind its groups.
 //!
-//! Publishing takes no lock. Registering, removing, flushing and reading statistics take one that
-//! the shards hold only between writes. Keys and values may be dropped under it, so their `Drop`
-//! must not call the engine. A sink or a waker never runs under it.
+//! Publishing takes no lock of the engine's, though tokio's wake of a shard can take a mutex.
+//! Registering, removing, flushing and reading statistics take a lock that the shards hold only
+//! between writes. Keys and values may be dropped under it, so their `Drop` must not call the
+//! engine. A sink or a waker never runs under it.
 
 mod backoff;
 mod budget;
