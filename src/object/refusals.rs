@@ -5,7 +5,8 @@
 //! at first, and in the end once a minute.
 //!
 //! While a write is denied, a lesser one may be tried in its place. Whatever denies one write often
-//! denies all, so each try of the real write allows only one *stand-by* to be denied.
+//! denies all, so the first, quick tries of the real write allow only one *stand-by* each, and
+//! repeat none. The slow ones repeat them all.
 
 use std::time::Duration;
 
@@ -13,7 +14,6 @@ use std::time::Duration;
 const KEPT: usize = 16;
 /// An invalid write is sent again if it is asked for again after this long.
 const INVALID_FOR: Duration = Duration::from_secs(30);
-const STAND_BY_DENIED_FOR: Duration = Duration::from_secs(300);
 /// In seconds. The last one repeats.
 const WAITS_AFTER_DENIAL: [u64; 4] = [4, 20, 40, 56];
 
@@ -22,6 +22,10 @@ const WAITS_AFTER_DENIAL: [u64; 4] = [4, 20, 40, 56];
 pub(crate) struct Denials(u8);
 
 impl Denials {
+    fn are_slow(self) -> bool {
+        usize::from(self.0) + 1 >= WAITS_AFTER_DENIAL.len()
+    }
+
     /// The wait is up to a quarter longer at random, as one webhook denies many objects at once.
     pub(crate) fn add(&mut self) -> Duration {
         let step = usize::from(self.0).min(WAITS_AFTER_DENIAL.len() - 1);
@@ -80,7 +84,7 @@ impl<Why> Refusals<Why> {
     }
 
     pub(crate) fn allow_a_stand_by(&self) -> bool {
-        !self.has_spent_stand_by
+        !self.has_spent_stand_by || self.denials.are_slow()
     }
 
     /// When the object needs a turn, even if nothing else happens.
@@ -92,11 +96,12 @@ impl<Why> Refusals<Why> {
     /// `was_asked`: the agent has made a call since the last turn.
     pub(crate) fn expire(&mut self, now: Duration, was_asked: bool) {
         let retries = self.retry_at.take_if(|time| *time <= now).is_some();
+        let are_slow = self.denials.are_slow();
         self.has_spent_stand_by &= !retries;
         self.writes.retain(|refused| match refused.grounds {
             Grounds::Invalid => !was_asked || now < refused.at + INVALID_FOR,
             Grounds::Denied => !retries,
-            Grounds::DeniedAsStandBy => !retries || now < refused.at + STAND_BY_DENIED_FOR,
+            Grounds::DeniedAsStandBy => !(retries && are_slow),
         });
     }
 

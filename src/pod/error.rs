@@ -48,6 +48,12 @@ pub enum Error {
     Pending(Option<Obstacle>),
 }
 
+/// The engine has one verdict for all the calls that a write covers. This one says that the pod's
+/// ending is stored, and the status before it is refused.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(super) struct OnlyEnded(pub(super) Refusal);
+
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
@@ -60,7 +66,10 @@ impl Error {
             cause.downcast_ref().cloned().unwrap_or_else(|| Obstacle::unavailable(cause))
         };
         match error {
-            engine::Error::Refused(cause) => match cause.downcast_ref::<Refusal>() {
+            engine::Error::Refused(cause) => match cause
+                .downcast_ref::<Refusal>()
+                .or(cause.downcast_ref().map(|it: &OnlyEnded| &it.0))
+            {
                 Some(refusal) => Self::Refused(refusal.clone()),
                 None => Self::Pending(Some(obstacle(cause))),
             },

@@ -125,7 +125,13 @@ async fn whatever_was_denied_is_tried_again_ever_more_slowly() {
         let (times, took) = deny_for(seconds(900), (400, BY_A_WEBHOOK), change, repeats).await;
         let before = |end| times.iter().filter(|time| **time <= seconds(end)).count();
         bounds.at_most(format!("{what}: requests in the first 20 s"), before(20), 2);
-        bounds.at_most(format!("{what}: in minutes 6 to 15"), times.len() - before(300), 16);
+        // An ending has two lesser forms: its phase and exits, and the last status made unready.
+        let forms = if change == Change::Ending { 3 } else { 1 };
+        bounds.at_most(
+            format!("{what}: in minutes 6 to 15"),
+            times.len() - before(300),
+            11 * forms,
+        );
         bounds.at_most(format!("{what}: after 15 minutes of denial"), took, MENDED_WITHIN);
     }
     bounds.check();
@@ -179,6 +185,30 @@ async fn an_ending_that_stands_in_for_a_denied_one_has_the_last_known_exit() {
     pod.update(|status| status.resize = Some("Proposed".into())).unwrap();
     pod.finish().await.unwrap();
     assert_eq!(exit_code(&world.status("pod").await, "containerStatuses", 0), Some(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn unreadiness_lands_after_a_passing_denial_though_a_policy_denies_the_rest() {
+    for length in [2, 100, 400].map(seconds) {
+        let world = World::stand_in();
+        let (writer, pod) = world.published(json!({}), running(true)).await;
+        let until = Instant::now() + length;
+        world.proxy.set(move |sent| match sent.is_write() {
+            true if sent.at < until => Fault::status(400, BY_A_WEBHOOK),
+            true if String::from_utf8_lossy(&sent.body).contains("taboo") => {
+                Fault::status(422, BY_A_POLICY)
+            }
+            _ => Fault::None,
+        });
+        pod.publish(running(false).saying("taboo")).unwrap();
+        sleep(length + MENDED_WITHIN).await;
+        assert!(!is_ready(&world.status("pod").await), "after {length:?}");
+
+        let repairs = writer.stats().repairs;
+        world.proxy.heal();
+        sleep(MENDED_WITHIN).await;
+        assert_eq!((pod.confirmed(), writer.stats().repairs), (Ok(()), repairs));
+    }
 }
 
 #[tokio::test(start_paused = true)]

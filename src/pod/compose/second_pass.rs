@@ -25,8 +25,14 @@ pub(super) fn own_status(published: &Published, pod: &Context<'_>) -> PodStatus 
         runtime_state::sort_into_lists(&mut status, &specs);
         for (kind, container) in containers::all_mut(&mut status) {
             let Some(old) = stored.get(kind, &container.name) else { continue };
+            // `finish` ends a waiting container with the exit in its `lastState`.
+            let ended_this_wait = || {
+                containers::terminated(old) == containers::earlier_exit(old)
+                    && !containers::is_new_run(old, container)
+            };
             if pod.binding_end().is_some()
-                && containers::has_unknown_exit(old)
+                && containers::terminated(old).is_some()
+                && (containers::has_unknown_exit(old) || ended_this_wait())
                 && containers::is_waiting(container)
             {
                 // The pod was finished with this exit, and nothing better is known now.

@@ -71,6 +71,14 @@ impl Calls<'_> {
         Arc::new(prepare(status, &known.spec, &self.settings().options.ownership))
     }
 
+    /// For a call that ends the pod and brings no status.
+    pub(super) fn end(
+        &self,
+        end: impl Fn(&Accepted, &Admission<'_>) -> Result<Accepted, Refusal>,
+    ) -> Result<Ticket, Error> {
+        self.call(|accepted, pod| Ok(end(accepted, pod)?)).map(Ticket::for_an_ending)
+    }
+
     pub(super) fn probe(&self, container_id: &str, kind: ProbeKind, passed: bool) -> Ticket {
         self.call_unless(
             |kept, pod| kept.foresees(container_id, kind, passed, pod.spec),
@@ -147,7 +155,7 @@ impl Calls<'_> {
             // copy, and the watch may have looked at the pod without the call.
             self.promote();
         }
-        Ok(Ticket(Ok(self.0.ticket(version))))
+        Ok(Ticket::new(self.0.ticket(version)))
     }
 
     /// Whether the engine's version covers this many calls.

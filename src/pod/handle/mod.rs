@@ -257,7 +257,7 @@ impl PodHandle {
     ///
     /// As [`publish`](Self::publish): it is refused if the pod has succeeded.
     pub fn fail(&self, reason: &str, message: &str) -> Result<Ticket, Error> {
-        self.calls().call(|accepted, pod| Ok(accepted.fail(reason, message, pod)?))
+        self.calls().end(|accepted, pod| accepted.fail(reason, message, pod))
     }
 
     /// As [`fail`](Self::fail), where the node is to blame and not the pod: it is short of
@@ -272,7 +272,7 @@ impl PodHandle {
     ///
     /// As `fail`.
     pub fn evict(&self, reason: &str, message: &str) -> Result<Ticket, Error> {
-        self.calls().call(|accepted, pod| Ok(accepted.evict(reason, message, pod)?))
+        self.calls().end(|accepted, pod| accepted.evict(reason, message, pod))
     }
 
     /// The terminal phase that is held back, if one is. It is written once no container is
@@ -301,7 +301,7 @@ impl PodHandle {
         if self.stands_for_a_lost_mirror() {
             return self.ticket_for_nothing();
         }
-        self.calls().call(|accepted, pod| Ok(accepted.finish(pod))).unwrap_or_else(Ticket::failed)
+        self.calls().end(|accepted, pod| Ok(accepted.finish(pod))).unwrap_or_else(Ticket::failed)
     }
 
     /// [`publish`](Self::publish) and [`finish`](Self::finish) in one step, and so in one write.
@@ -414,7 +414,7 @@ impl PodHandle {
     }
 
     fn ticket_for_nothing(&self) -> Ticket {
-        Ticket(Ok(self.slot.ticket(self.slot.stored_version())))
+        Ticket::new(self.slot.ticket(self.slot.stored_version()))
     }
 
     fn set_resize(

@@ -1,6 +1,7 @@
 //! Waiting for a status to be stored.
 
-use crate::pod::Error;
+use crate::engine;
+use crate::pod::error::{Error, OnlyEnded};
 use crate::pod::tracking::SlotTicket;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -9,15 +10,23 @@ use std::task::{Context, Poll};
 ///
 /// A terminal phase that is held back does not keep it waiting. Dropping it changes nothing.
 #[derive(Debug)]
-pub struct Ticket(pub(super) Result<SlotTicket, Error>);
+pub struct Ticket {
+    waits_for: Result<SlotTicket, Error>,
+    /// It is for a `fail` or `finish` with no status, so a refusal of the status does not fail it.
+    is_for_an_ending: bool,
+}
 
 impl Ticket {
     pub(crate) fn new(ticket: SlotTicket) -> Self {
-        Self(Ok(ticket))
+        Self { waits_for: Ok(ticket), is_for_an_ending: false }
     }
 
     pub(super) fn failed(error: Error) -> Self {
-        Self(Err(error))
+        Self { waits_for: Err(error), is_for_an_ending: false }
+    }
+
+    pub(super) fn for_an_ending(self) -> Self {
+        Self { is_for_an_ending: true, ..self }
     }
 }
 
@@ -25,8 +34,17 @@ impl Future for Ticket {
     type Output = Result<(), Error>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        match &mut self.0 {
-            Ok(ticket) => Pin::new(ticket).poll(context).map_err(Error::from_engine),
+        let is_for_an_ending = self.is_for_an_ending;
+        let judge = |error| {
+            if let engine::Error::Refused(cause) | engine::Error::Gone(cause) = &error
+                && let Some(OnlyEnded(refusal)) = cause.downcast_ref()
+            {
+                return if is_for_an_ending { Ok(()) } else { Err(refusal.clone().into()) };
+            }
+            Err(Error::from_engine(error))
+        };
+        match &mut self.waits_for {
+            Ok(ticket) => Pin::new(ticket).poll(context).map(|outcome| outcome.or_else(judge)),
             Err(error) => Poll::Ready(Err(error.clone())),
         }
     }

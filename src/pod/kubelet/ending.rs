@@ -63,6 +63,7 @@ pub(crate) fn stop_containers<'a>(
                 || steps::check_failure_stands(&specs, kind, failed, container).is_err())
         {
             container.state.clone_from(&failed.state);
+            (container.ready, container.started) = (false, Some(false));
         }
     }
 }

@@ -30,7 +30,7 @@ pub(crate) fn recall_last_run(container: &mut ContainerStatus, earlier: &Contain
         if let Some(end) = exit.or_else(|| is_running(earlier).then(lost)) {
             container.last_state = Some(end);
         }
-    } else if container.last_state.is_none() {
+    } else if container.last_state.is_none() && !has_ended_unseen(earlier, container) {
         // An exit that was only assumed may be about this very run.
         let runs_again = terminated(container).is_none() && !has_unknown_exit(earlier);
         let just_ended =
@@ -38,6 +38,12 @@ pub(crate) fn recall_last_run(container: &mut ContainerStatus, earlier: &Contain
         container.last_state =
             just_ended.or(earlier_exit(earlier)).cloned().map(containers::ended_in);
     }
+}
+
+/// Whether the run before `next` ended with no word of how. An older exit must not pass for that.
+fn has_ended_unseen(earlier: &ContainerStatus, next: &ContainerStatus) -> bool {
+    (is_running(earlier) && is_new_run(earlier, next))
+        || next.restart_count > earlier.restart_count.saturating_add(1)
 }
 
 /// What becomes of a container that was left in an earlier sandbox.

@@ -3,8 +3,9 @@
 use super::draft::Draft;
 use crate::pod::admit::{Accepted, Kept};
 use crate::pod::model::Transition;
-use crate::pod::model::conditions::{READY, is_true};
+use crate::pod::model::conditions::{self, READY};
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 #[derive(Default)]
 pub(super) struct Agreement {
@@ -16,7 +17,10 @@ pub(super) struct Agreement {
     /// kept up while a later one is refused.
     last_good: Option<Kept>,
     start_time: Option<Timestamp>,
-    is_ready: bool,
+    /// A digest of what the condition Ready said.
+    readiness: u64,
+    /// That status stood in for a denied one.
+    was_stand_by: bool,
 }
 
 impl Agreement {
@@ -44,8 +48,14 @@ impl Agreement {
     /// the agent does, nor a change of Ready that a readiness gate calls for.
     pub(super) fn is_restored_by(&self, draft: &Draft, accepted: &Accepted) -> bool {
         let is_repeat = |last| Accepted { serial: accepted.serial, ..last } == *accepted;
-        self.is_ready == is_true(&draft.wanted.typed, READY)
+        self.readiness == readiness(&draft.wanted.typed)
+            && !self.is_bettered_by(draft)
             && (self.covers(accepted) || self.last_good().is_some_and(is_repeat))
+    }
+
+    /// Whether `draft` is the retry of a status that was denied.
+    pub(super) fn is_bettered_by(&self, draft: &Draft) -> bool {
+        self.was_stand_by && !draft.is_stand_by
     }
 
     /// The server took the times of `status`, which was composed from `source`.
@@ -53,13 +63,20 @@ impl Agreement {
         self.transitions = source.transitions_in(status);
     }
 
-    /// The server holds `status`, which is as much of `accepted` as it takes.
-    pub(super) fn on_status(&mut self, status: &PodStatus, accepted: &Kept, is_the_latest: bool) {
+    /// The server holds `draft`, which is as much of `accepted` as it takes.
+    pub(super) fn on_status(&mut self, draft: &Draft, accepted: &Kept) {
+        let status = &draft.wanted.typed;
         self.serial = Some(accepted.serial());
-        self.is_ready = is_true(status, READY);
-        if is_the_latest {
+        self.readiness = readiness(status);
+        self.was_stand_by = draft.is_stand_by;
+        if draft.is_the_latest() {
             self.last_good = Some(accepted.clone());
             self.start_time = status.start_time.as_ref().map(|time| time.0);
         }
     }
+}
+
+fn readiness(status: &PodStatus) -> u64 {
+    let ready = conditions::get(status, READY).map(|it| (&it.status, &it.reason, &it.message));
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(ready)
 }

@@ -37,6 +37,9 @@ impl Ask<'_> {
             }
             (Step::Rest, _) => Next::Done(Conclusion::Stored),
             (Step::Refuse(refusal), _) => Next::Done(Conclusion::Refused(refusal)),
+            (Step::OnlyEnd(refusal), _) => {
+                Next::Done(Conclusion::OnlyEnded { refusal, is_deleted: false })
+            }
             (Step::Wait(until), _) => Next::Done(Conclusion::Wait(until)),
             (Step::BackOff(until), comparison) => {
                 if let Comparison::Differs(draft) = comparison

@@ -34,7 +34,8 @@ pub(super) fn best_draft(
         (refusals, omissions) if is_forced => (refusals, omissions),
         _ => (refusals, omissions),
     };
-    let mut search = Search { context, refusals, omissions, inputs, has_met_denial: false };
+    let mut search =
+        Search { context, refusals, omissions, inputs, has_met_denial: false, outlook: None };
 
     let (found, from, refusal) = match search.attempt(accepted, Basis::All, false) {
         Ok(found) => {
@@ -62,7 +63,8 @@ pub(super) fn best_draft(
         },
     };
 
-    let Candidate { wanted, left_out: LeftOut { places, why }, is_interim, outlook, .. } = found;
+    let Candidate { wanted, left_out: LeftOut { places, why }, is_interim, .. } = found;
+    let outlook = search.outlook.unwrap_or_default();
     let mut refusal = refusal.or(why);
     if let Some(Refusal::ByServer { left_out, .. }) = &mut refusal
         && matches!(from, DraftedFrom::All | DraftedFrom::LastPublish)
@@ -90,6 +92,8 @@ struct Search<'a> {
     omissions: &'a Omissions,
     inputs: &'a Inputs<'a>,
     has_met_denial: bool,
+    /// That of all that was accepted. What a lesser status leaves out still runs.
+    outlook: Option<Outlook>,
 }
 
 struct Candidate {
@@ -97,7 +101,6 @@ struct Candidate {
     left_out: LeftOut,
     broken_rule: Option<Refusal>,
     is_interim: bool,
-    outlook: Outlook,
 }
 
 impl Search<'_> {
@@ -109,6 +112,7 @@ impl Search<'_> {
     ) -> Result<Candidate, Refusal> {
         let Composed { mut status, broken_rule, is_interim, outlook } =
             compose(source, &self.context, basis);
+        self.outlook.get_or_insert(outlook);
         let left_out = self.omissions.apply(&mut status, self.context.stored, drops_details);
         let wanted = Forms::new(status, self.inputs.unknown_fields.clone());
         // What was denied in another's place gets a try of its own once the agent asks for it.
@@ -122,7 +126,7 @@ impl Search<'_> {
                 Some(broken_rule) if !source.is_finished() => Err(broken_rule),
                 // A finished pod must be able to end, so it is written even if it breaks a rule.
                 // `compose` has kept the server's value for the fields at fault.
-                _ => Ok(Candidate { wanted, left_out, broken_rule, is_interim, outlook }),
+                _ => Ok(Candidate { wanted, left_out, broken_rule, is_interim }),
             },
         }
     }
@@ -146,9 +150,13 @@ impl Search<'_> {
             (Basis::PhaseAndExits, true),
             (Basis::PhaseAlone, false),
         ];
+        // The server's copy may not show what runs, so a phase alone would get past the hold.
+        let is_held = self.outlook.as_ref().is_some_and(|outlook| outlook.held.is_some());
         STEPS.into_iter().find_map(|(basis, drops_details)| {
             let is_worth_a_try = Basis::for_(source).any(|possible| possible == basis)
-                && (!self.has_met_denial || basis == Basis::PhaseAndExits);
+                && !(is_held && matches!(basis, Basis::PhaseAndExits | Basis::PhaseAlone))
+                && (!self.has_met_denial
+                    || (basis, drops_details) == (Basis::PhaseAndExits, false));
             let found = is_worth_a_try.then(|| self.attempt(source, basis, drops_details));
             Some((found?.ok()?, basis))
         })

@@ -17,6 +17,8 @@ pub(super) enum Step {
     Rest,
     /// Nothing, but the last status that the agent gave is not stored.
     Refuse(Refusal),
+    /// As `Refuse`, but the `fail` or `finish` that followed that status is stored.
+    OnlyEnd(Refusal),
     /// Until this time, or for a static pod's next mirror.
     Wait(Option<Duration>),
     /// Another client keeps undoing the status, so its repair waits until this time.
@@ -137,6 +139,7 @@ pub(super) fn decide(
             _ if deletion.is_due(&view, inputs) => Step::Delete(view),
             Some(refusal) if misses_a_status => Step::Refuse(refusal.clone()),
             _ if dealings.have_altered(&draft) => Step::Refuse(Refusal::Altered),
+            Some(refusal @ Refusal::ByServer { .. }) => Step::OnlyEnd(refusal.clone()),
             _ => Step::Rest,
         };
         return Decision { step, comparison: Comparison::InStep(draft) };

@@ -52,6 +52,11 @@ pub(crate) enum Conclusion {
     /// The server holds all that may be sent.
     Stored,
     Refused(Refusal),
+    /// The last call was a bare `fail` or `finish`, and is stored. The status before it is not.
+    OnlyEnded {
+        refusal: Refusal,
+        is_deleted: bool,
+    },
     /// The pod needs another turn.
     Again,
     /// Until this time, or until something is published or shown.

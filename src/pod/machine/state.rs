@@ -116,7 +116,7 @@ impl PodState {
         let is_as_before = match (&step, self.turn) {
             (Step::Wait(until), Turn::Waiting(earlier)) => *until == earlier,
             (Step::BackOff(until), Turn::Waiting(earlier)) => Some(*until) == earlier,
-            (Step::Rest | Step::Refuse(_), Turn::Resting) => {
+            (Step::Rest | Step::Refuse(_) | Step::OnlyEnd(_), Turn::Resting) => {
                 comparison.refusal() == self.dealings.shortfall.as_deref()
                     && self.deletion(inputs) == self.dealings.deletion
                     && comparison.outlook().is_none_or(|outlook| self.told.covers(outlook))
@@ -231,7 +231,7 @@ impl PodState {
         self.finish_mirrored = is_over.then_some(inputs.accepted.serial);
         let Dealings { agreement, attempts, refusals, .. } = &mut self.dealings;
         agreement.on_times(&draft.wanted.typed, draft.composed_from(inputs.accepted));
-        agreement.on_status(&draft.wanted.typed, inputs.kept, draft.is_the_latest());
+        agreement.on_status(draft, inputs.kept);
         attempts.start_afresh();
         if !draft.is_stand_by {
             refusals.end_denial();
@@ -251,8 +251,14 @@ impl PodState {
 
     /// `serial` counts the agent's calls that are known to be stored.
     pub(super) fn deleted(&self, serial: u64, Inputs { accepted, .. }: &Inputs<'_>) -> Conclusion {
-        let falls_short = accepted.ends_with_a_status() && self.dealings.shortfall.is_some();
-        Conclusion::Deleted { stored: serial == accepted.serial && !falls_short }
+        let is_the_last = serial == accepted.serial;
+        match self.dealings.shortfall.as_deref() {
+            Some(_) if accepted.ends_with_a_status() => Conclusion::Deleted { stored: false },
+            Some(refusal @ Refusal::ByServer { .. }) if is_the_last => {
+                Conclusion::OnlyEnded { refusal: refusal.clone(), is_deleted: true }
+            }
+            _ => Conclusion::Deleted { stored: is_the_last },
+        }
     }
 }
 
@@ -263,6 +269,7 @@ impl Turn {
             Conclusion::Wait(until) => Self::Waiting(*until),
             Conclusion::Stored
             | Conclusion::Refused(_)
+            | Conclusion::OnlyEnded { .. }
             | Conclusion::Gone
             | Conclusion::Deleted { .. } => Self::Resting,
         }

@@ -121,7 +121,7 @@ impl Tell<'_> {
             agreement.on_times(&wanted.typed, draft.composed_from(accepted));
             return Conclusion::Again;
         }
-        let had_no_call = agreement.covers(accepted);
+        let had_no_call = agreement.covers(accepted) && !agreement.is_bettered_by(draft);
         notices.extend(had_no_call.then_some(Notice::Repaired));
         // Telling a repeated call from a new one takes a comparison, which most writes are spared.
         if (had_no_call || repairs.are_recent(now)) && agreement.is_restored_by(draft, accepted) {

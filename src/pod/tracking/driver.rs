@@ -7,6 +7,7 @@ use super::tracked::{PodKey, Removal};
 use crate::api::{Fault, Verb};
 use crate::engine::Outcome;
 use crate::pod::admit::Kept;
+use crate::pod::error::OnlyEnded;
 use crate::pod::machine::{Answer, Conclusion, Inputs, Next, Notice, Request};
 use crate::pod::{Error, EventKind};
 use std::{sync::Arc, time::Duration};
@@ -47,6 +48,13 @@ impl Driver {
         match conclusion {
             Conclusion::Stored => at_rest(pod, Outcome::stored()),
             Conclusion::Refused(refusal) => at_rest(pod, Outcome::refused(refusal)),
+            Conclusion::OnlyEnded { refusal, is_deleted: false } => {
+                at_rest(pod, Outcome::refused(OnlyEnded(refusal)))
+            }
+            Conclusion::OnlyEnded { refusal, is_deleted: true } => {
+                self.0.retire(pod, Removal::Deleted);
+                Outcome::gone(OnlyEnded(refusal))
+            }
             Conclusion::Again => Outcome::deferred(Duration::ZERO),
             Conclusion::Wait(None) => Outcome::deferred(Duration::MAX),
             Conclusion::Wait(Some(until)) => {

@@ -7,6 +7,7 @@ mod feeds;
 mod input;
 mod known_endings;
 mod left_out;
+mod lesser;
 mod mirrors;
 mod mishaps;
 mod normalising;
