@@ -3,6 +3,7 @@
 //! Under cargo-fuzz a target is a libFuzzer program. Otherwise it replays the files that it is given.
 
 pub mod answers;
+pub mod nodes;
 pub mod queue;
 pub mod statuses;
 
@@ -27,6 +28,14 @@ use podstatus::{Level, engine};
 /// For the modules that are included by path.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().expect("no thread has panicked")
+}
+
+/// Runs `check` on a clock that jumps whenever all tasks wait.
+fn on_paused_clock<T>(check: impl Future<Output = T>) -> T {
+    // The writer's jitter derives from this.
+    fastrand::seed(0);
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_time().start_paused(true).build().expect("a runtime").block_on(check)
 }
 
 /// Makes a program of a check.

@@ -12,7 +12,7 @@ pub(super) const CONTAINERS: &[&str] = &["app", "proxy", "setup", "sidecar", "de
 
 const PHASES: &[&str] = &["Pending", "Running", "Succeeded", "Failed", "Unknown", ""];
 const POLICIES: &[&str] = &["Always", "OnFailure", "Never"];
-const ADDRESSES: &[&str] =
+pub(crate) const ADDRESSES: &[&str] =
     &["10.0.0.1", "10.0.0.2", "fd00::1", "FD00::02", "", "010.0.0.1", "none"];
 const CONDITIONS: &[&str] = &[
     "Ready",
@@ -28,21 +28,25 @@ const CONDITIONS: &[&str] = &[
 const AWKWARD: &str = " \t\r\n\0\"\\/#:-&*'u~\u{7f}\u{80}\u{85}\u{9f}\u{a0}\u{2028}\u{2029}\
     \u{d7ff}\u{e000}\u{feff}\u{fffd}\u{fffe}\u{ffff}\u{10000}\u{10ffff}";
 
-type Input<'a, 'b> = &'a mut Unstructured<'b>;
+pub(crate) type Input<'a, 'b> = &'a mut Unstructured<'b>;
 
-fn maybe(input: Input, make: impl FnOnce(Input) -> Result<Value>) -> Result<Value> {
+pub(crate) fn maybe(input: Input, make: impl FnOnce(Input) -> Result<Value>) -> Result<Value> {
     if input.arbitrary()? { make(input) } else { Ok(Value::Null) }
 }
 
-fn maybe_one_of(input: Input, words: &[&str]) -> Result<Value> {
+pub(crate) fn maybe_one_of(input: Input, words: &[&str]) -> Result<Value> {
     maybe(input, |input| Ok((*input.choose(words)?).into()))
 }
 
-fn maybe_list(input: Input, most: u8, item: fn(Input) -> Result<Value>) -> Result<Value> {
+pub(crate) fn maybe_list(
+    input: Input,
+    most: u8,
+    item: fn(Input) -> Result<Value>,
+) -> Result<Value> {
     maybe(input, |input| (0..input.int_in_range(0..=most)?).map(|_| item(input)).collect())
 }
 
-pub(super) fn text(input: Input) -> Result<String> {
+pub(crate) fn text(input: Input) -> Result<String> {
     let awkward: Vec<_> = AWKWARD.chars().collect();
     let (length, repeats) = (input.int_in_range(0..=6_u8)?, *input.choose(&[1, 1, 1, 700])?);
     let character = |_| match input.arbitrary()? {
@@ -52,7 +56,7 @@ pub(super) fn text(input: Input) -> Result<String> {
     Ok((0..length).map(character).collect::<Result<String>>()?.repeat(repeats))
 }
 
-fn maybe_text(input: Input) -> Result<Value> {
+pub(crate) fn maybe_text(input: Input) -> Result<Value> {
     maybe(input, |input| text(input).map(Value::from))
 }
 
@@ -64,7 +68,7 @@ pub(super) fn time(input: Input) -> Result<Timestamp> {
     Ok(Timestamp::new(base + i64::from(seconds), nanos).expect("it is in range"))
 }
 
-fn maybe_time(input: Input) -> Result<Value> {
+pub(crate) fn maybe_time(input: Input) -> Result<Value> {
     maybe(input, |input| Ok(time(input)?.to_string().into()))
 }
 

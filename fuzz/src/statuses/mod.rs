@@ -1,7 +1,7 @@
 //! Takes one pod through arbitrary calls, with writes to an imagined server between them.
 
 mod encoding;
-mod generate;
+pub(crate) mod generate;
 
 use crate::api::View;
 use crate::pod::admit::{Accepted, Admission, Amendment, Kept};
