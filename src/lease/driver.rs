@@ -104,7 +104,8 @@ async fn attempt(
     if let Some(last) = last {
         // The UID in the body keeps this from creating a Lease that was deleted with its Node.
         match write(Verb::Put, *last).await {
-            Err(Fault::Conflict | Fault::Gone) => {}
+            // The copy may be what the server objects to, so it is read afresh.
+            Err(Fault::Conflict | Fault::Gone | Fault::Invalid(..) | Fault::Refused(_)) => {}
             ended => return ended,
         }
     }
