@@ -1,14 +1,15 @@
-//! Real threads race the pod writer's calls, its feeds and its shutdown. `scripts/tsan` runs this too.
+//! Real threads race the pod writer's calls, its feeds, its Node and its shutdown.
+//! `scripts/tsan` runs this too.
 //!
 //! Every test is bounded by counts. [`PATIENCE`] only turns a hang into a failure.
 //! `PODSTATUS_ROUNDS` sets how often each race is run.
 
 use futures_util::FutureExt;
-use podstatus::k8s_openapi::api::core::v1::{Pod, PodStatus};
+use podstatus::k8s_openapi::api::core::v1::{Node, Pod, PodStatus};
 use podstatus::kube::api::{Api, DeleteParams, ListParams};
 use podstatus::kube::runtime::watcher::Event;
 use podstatus::testing::{Fault, Proxy, StandIn};
-use podstatus::{Budget, Config, Error, EventKind, PodHandle, Ticket, Writer};
+use podstatus::{Budget, Config, Error, EventKind, EventType, PodHandle, Ticket, Writer};
 use serde_json::{from_value, json};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -99,6 +100,7 @@ impl<'a> Race<'a> {
             }
         });
         let config = config.max_in_flight([1, 3, 64][fastrand::usize(..3)]);
+        let config = config.linger(Duration::from_millis(5 * fastrand::u64(..2)));
         let writer = Writer::with_client(proxy.client(), config).unwrap();
         let fed_nodes: &[&str] = if has_feeds { &["node-a", "node-b"] } else { &[] };
         Self { runtime, server, admin, proxy, writer, pods, fed_nodes, ended, calls_made: 0.into() }
@@ -166,6 +168,9 @@ impl<'a> Race<'a> {
         receipts: &mut Receipts,
     ) -> Result<(), Error> {
         let pod = self.track(number)?;
+        if fastrand::u8(..8) == 0 {
+            pod.event(EventType::Normal, "Called", &agent.to_string());
+        }
         let is_steady = STEADY.contains(&number);
         match fastrand::u8(..10) {
             _ if is_steady && number % AGENTS == agent => {
@@ -266,6 +271,48 @@ fn every_ticket_resolves_and_the_last_status_is_stored() {
         race.wait(race.writer.flush(PATIENCE));
         race.check_writes_and_events();
     });
+}
+
+#[test]
+fn a_node_loses_no_update_and_no_event() {
+    for_each_race(|race| {
+        if !race.fed_nodes.is_empty() {
+            return;
+        }
+        let me = race.writer.register(Node::default()).unwrap();
+        let attach = |thread: usize| {
+            for volume in (0..6).map(|number| format!("{thread}-{number}")) {
+                let ticket =
+                    me.update(|it| it.volumes_in_use.get_or_insert_default().push(volume.clone()));
+                me.set_ready(fastrand::bool(), "Racing", &volume).unwrap();
+                me.event(EventType::Normal, "Attached", &thread.to_string());
+                if fastrand::bool() {
+                    race.wait(ticket.unwrap()).unwrap();
+                    assert!(volumes(me.node().unwrap()).contains(&volume));
+                }
+            }
+        };
+        race.run(|| {
+            thread::scope(|scope| {
+                (0..AGENTS).for_each(|thread: usize| drop(scope.spawn(move || attach(thread))))
+            })
+        });
+        race.wait(me.stored()).unwrap();
+        let nodes = Api::<Node>::all(race.admin.clone().into_client());
+        let stored = race.wait(nodes.get("node-a")).unwrap();
+        assert_eq!(volumes(stored).len(), AGENTS * 6);
+        race.wait(async {
+            while race.writer.stats().events.waiting > 0 {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        });
+        let events = race.writer.stats().events;
+        assert!(events.written > 0 && events.failed + events.dropped == 0, "{events:?}");
+    });
+}
+
+fn volumes(node: Node) -> Vec<String> {
+    node.status.and_then(|status| status.volumes_in_use).unwrap_or_default()
 }
 
 #[test]

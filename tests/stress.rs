@@ -3,7 +3,7 @@
 //! Every test is bounded by counts. [`PATIENCE`] only turns a hang into a failure.
 
 use podstatus::coalesce::{Cell, Claim, Closed, Level, Placement, ReadyQueue};
-use podstatus::engine::{Budget, Config, Engine, Error, Outcome, Sink};
+use podstatus::engine::{Budget, Config, Engine, Error, GroupConfig, Outcome, Sink};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Barrier, mpsc};
 use std::{thread, time::Duration};
@@ -162,7 +162,7 @@ fn with_engines<C: Cell<u64>>(
     let _inside = runtime.enter();
     for permits in [10_000, 3] {
         let config = Config::default().shards(3).budget(Budget::unlimited()).max_in_flight(permits);
-        let destination = Destination::new();
+        let (config, destination) = (config.max_background_waiting(4), Destination::new());
         test(&runtime, &start(destination.clone(), config), &*destination.0);
     }
 }
@@ -210,6 +210,53 @@ fn a_key_registered_again_never_has_two_writes<C: Cell<u64>>(start: Start<C>) {
             wait_for(runtime, handle.ticket(handle.publish(LAST, any_level()).unwrap())).unwrap();
             assert_eq!(records[keys[0]].stored(), LAST);
         });
+    });
+}
+
+fn an_awaited_ticket_ends_lingering_while_flows_change<C: Cell<u64>>(start: Start<C>) {
+    with_engines(start, |runtime, engine, records| {
+        // Longer than the patience, so that a lost call to hurry is a hang.
+        let group = engine.add_group(GroupConfig::named("slow").linger(PATIENCE * 2)).unwrap();
+        let register = |key| group.register(key, Placement::default()).unwrap();
+        let handles: Vec<_> = (0..KEYS).map(register).collect();
+        on_each_share(|keys| {
+            for (value, key) in (1..500).zip(keys.into_iter().cycle()) {
+                let version = handles[key].publish(value, any_level()).unwrap();
+                handles[fastrand::usize(..KEYS)].set_flow(fastrand::u8(..3), fastrand::u8(..3));
+                if fastrand::u8(..4) == 0 {
+                    wait_for(runtime, handles[key].ticket(version)).unwrap();
+                    assert_eq!(records[key].stored(), value);
+                }
+            }
+        });
+        assert!(runtime.block_on(engine.flush(PATIENCE)).is_empty());
+    });
+}
+
+fn a_background_key_is_stored_or_counted_as_dropped<C: Cell<u64>>(start: Start<C>) {
+    with_engines(start, |runtime, engine, records| {
+        let group = engine.add_group(GroupConfig::named("extras").background()).unwrap();
+        let dropped = on_each_share(|keys| {
+            let (urgent, mut dropped) =
+                (engine.register(keys[0], Placement::default()).unwrap(), 0);
+            for value in 1..200 {
+                urgent.publish(value, any_level()).unwrap();
+                let publish = |&key| {
+                    let handle = group.register(key, Placement::default()).unwrap();
+                    (key, handle.ticket(handle.publish(value, any_level()).unwrap()))
+                };
+                for (key, ticket) in keys[1..].iter().map(publish).collect::<Vec<_>>() {
+                    match wait_for(runtime, ticket) {
+                        Ok(()) => assert_eq!(records[key].stored(), value),
+                        Err(Error::Dropped) => dropped += 1,
+                        Err(other) => panic!("{other}"),
+                    }
+                }
+            }
+            wait_for(runtime, urgent.ticket(urgent.version())).unwrap();
+            dropped
+        });
+        assert_eq!(group.stats().dropped, dropped.iter().sum::<u64>());
     });
 }
 
@@ -271,5 +318,7 @@ macro_rules! for_both_cells {
 for_both_cells!(
     tickets_resolve_once_stored,
     a_key_registered_again_never_has_two_writes,
+    an_awaited_ticket_ends_lingering_while_flows_change,
+    a_background_key_is_stored_or_counted_as_dropped,
     shutdown_stores_all_that_was_accepted,
 );
