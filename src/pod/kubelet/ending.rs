@@ -52,13 +52,14 @@ pub(crate) fn stop_containers<'a>(
     let specs = Specs::of(spec);
     let failures =
         earlier.filter(|(_, old)| terminated(old).is_some() && !containers::has_succeeded(old));
-    let failures: HashMap<_, _> = failures.map(|(_, old)| (old.name.as_str(), old)).collect();
+    let failures: HashMap<_, _> =
+        failures.map(|(kind, old)| ((kind as u8, old.name.as_str()), old)).collect();
     for (kind, container) in containers::all_mut(status) {
         if terminated(container).is_some() {
             continue;
         }
         stop(container, exit_code);
-        if let Some(failed) = failures.get(container.name.as_str())
+        if let Some(failed) = failures.get(&(kind as u8, container.name.as_str()))
             && (terminated(container).is_none()
                 || steps::check_failure_stands(&specs, kind, failed, container).is_err())
         {
