@@ -148,3 +148,23 @@ async fn a_fleet_is_ready_after_an_outage_as_fast_as_its_budget_allows() {
     bounds.at_most("100 nodes at the default budget", ended.elapsed(), seconds(8));
     bounds.check();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_comes_back_does_not_cut_short_the_retry_after_of_a_watch() {
+    let world = World::stand_in();
+    let (writer, _me) = world.registered(json!({})).await;
+    let follows = |sent: &Sent| [Kind::List, Kind::Watch].contains(&sent.verb);
+    let throttle = || Fault::code(429).retry_after(120);
+    world.spoil(|_| true, throttle);
+    world.proxy.cut_watches();
+    sleep(seconds(30)).await;
+
+    let renewed = writer.stats().leases.renewed;
+    world.spoil(follows, throttle);
+    world.proxy.clear_log();
+    sleep(seconds(60)).await;
+    assert!(writer.stats().leases.renewed > renewed);
+    assert!(!world.proxy.log().iter().any(follows));
+    sleep(seconds(60)).await;
+    assert!(world.proxy.log().iter().any(follows));
+}
