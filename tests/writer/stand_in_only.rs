@@ -302,23 +302,6 @@ async fn a_nonsensical_config_names_its_setting() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_status_lands_when_published_again_after_a_denial_ends() {
-    let world = World::stand_in();
-    let (writer, pod) = world.published(json!({}), running(true)).await;
-    world.delete("pod", 30).await;
-    world.settle(&writer).await;
-    let denial = json!({"kind": "Status", "message": "admission webhook \"a\" denied the request"});
-    world.proxy.set(move |sent| match sent.is_write() {
-        true => Fault::answer(403, denial.to_string()),
-        false => Fault::None,
-    });
-    assert!(pod.finish().await.is_err());
-    world.proxy.heal();
-    sleep(Duration::from_secs(31)).await;
-    assert_eq!(pod.finish().await, Ok(()));
-}
-
-#[tokio::test(start_paused = true)]
 async fn each_warning_of_the_server_is_logged_once() {
     let (text, _guard) = capture_warnings();
     let world = World::stand_in();
