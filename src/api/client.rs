@@ -60,7 +60,8 @@ impl<K: Object> Api<K> {
         }
     }
 
-    /// Has this node's watches, of every kind, try again now, be they broken, silent or sound.
+    /// Has this node's watches, of every kind, try again as soon as the server allows, be they
+    /// broken, silent or sound.
     pub(crate) fn reopen_watches(&self) {
         self.transport.send_modify(|_| {});
     }

@@ -7,7 +7,7 @@ use crate::lock;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use std::{panic::AssertUnwindSafe, pin::pin, time::Duration};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// Short, since no status is written before the first list.
@@ -64,6 +64,7 @@ pub(crate) async fn follow<K: Object>(
         opened_at: None,
         heard_at: Instant::now(),
         failures: 0,
+        not_before: Instant::now(),
         random: fastrand::Rng::new(),
     };
     loop {
@@ -106,12 +107,17 @@ struct Following<'a, K, F> {
     heard_at: Instant,
     /// How many requests have failed since the last watch that worked.
     failures: u32,
+    /// The end of the server's `Retry-After`. Reopening the watch cuts short only our own backoff.
+    not_before: Instant,
     random: fastrand::Rng,
 }
 
 impl<K: Object, F: Follower<K>> Following<'_, K, F> {
     /// Makes at most one request, and waits if it failed.
     async fn step(&mut self) {
+        if Instant::now() < self.not_before {
+            sleep_until(self.not_before).await;
+        }
         if self.next == Step::Resume && self.witness().is_none() {
             self.next = Step::ListFromCache;
         }
@@ -138,7 +144,8 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
             Ok(next) => self.next = next,
             Err(fault) => {
                 let (asked_for, backoff) = self.on_failure(fault, took);
-                sleep(asked_for + backoff).await;
+                self.not_before = Instant::now() + asked_for;
+                sleep_until(self.not_before + backoff).await;
             }
         }
     }
