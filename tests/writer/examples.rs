@@ -114,7 +114,7 @@ async fn replay_names_each_pod_that_is_not_confirmed_and_reads_on() {
         "pod-0: the pod is gone",
         "pod-1: status refused",
         "pod-2: status refused",
-        "ends at line 5",
+        "input value 5: expected a Pod",
         "line 7 column 12",
     ] {
         assert!(messages.contains(expected), "{expected} is not in {messages}");
