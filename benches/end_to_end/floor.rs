@@ -49,3 +49,16 @@ impl StatusWriter for Floor {
         });
     }
 }
+
+/// Receives the pods' changes, and throws the bytes away. A watch that ends is opened anew from the
+/// present, so if anything this errs low.
+pub(crate) async fn watch_unread(client: Client, fields: String) -> Result<()> {
+    let from_now = "sendInitialEvents=false&resourceVersionMatch=NotOlderThan";
+    let path = format!("/api/v1/pods?watch=true&{from_now}&fieldSelector={fields}");
+    loop {
+        let request = http::Request::get(&path).body(Vec::new().into())?;
+        let (head, mut events) = client.send(request).await?.into_parts();
+        assert!(head.status.is_success(), "the watch got {}", head.status);
+        while let Some(Ok(_)) = events.frame().await {}
+    }
+}

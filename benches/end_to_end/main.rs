@@ -67,6 +67,7 @@ enum Kind {
     Fifo,
     TaskPerUpdate,
     Floor,
+    WatchingFloor,
 }
 
 #[derive(Deserialize)]
@@ -115,7 +116,9 @@ async fn start(settings: &Settings, moments: &Moments) -> Result<Arc<Node>> {
     let config = client::config(&settings.kubeconfig).await?;
     let client = match settings.writer {
         // The floor is our requests, so it takes our connection too.
-        Kind::Floor => Transport::from_kube_config(config.clone())?.kube_client(),
+        Kind::Floor | Kind::WatchingFloor => {
+            Transport::from_kube_config(config.clone())?.kube_client()
+        }
         _ => kube::Client::try_from(config.clone())?,
     };
     let api: Api<Pod> = Api::default_namespaced(client.clone());
@@ -130,6 +133,10 @@ async fn start(settings: &Settings, moments: &Moments) -> Result<Arc<Node>> {
         Kind::Fifo => fifo::Fifo::start(api.clone(), limiter),
         Kind::TaskPerUpdate => task_per_update::TaskPerUpdate::new(api.clone(), limiter),
         Kind::Floor => floor::Floor::new(client, limiter),
+        Kind::WatchingFloor => {
+            tokio::spawn(floor::watch_unread(client.clone(), on_node.clone()));
+            floor::Floor::new(client, limiter)
+        }
     };
     if settings.runs_new_pods {
         let changes = writer.changes().unwrap_or_else(|| {

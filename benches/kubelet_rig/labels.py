@@ -1,6 +1,6 @@
 """The words and units that the report and the plot share."""
 
-from plan import FIFO, FLOOR, KUBELET, LINGERING, PATCHING, PODSTATUS, TASKS, Plan
+from plan import FIFO, FLOOR, KUBELET, LINGERING, PATCHING, PODSTATUS, TASKS, WATCHING_FLOOR, Plan
 from results import Sample
 
 WRITER_NAMES = {
@@ -11,6 +11,7 @@ WRITER_NAMES = {
     FIFO: "FIFO, 10 workers",
     TASKS: "task per update",
     FLOOR: "bare applies (floor)",
+    WATCHING_FLOOR: "bare applies and an unread watch",
 }
 
 

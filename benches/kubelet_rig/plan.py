@@ -11,13 +11,15 @@ LINGERING = "podstatus-linger"
 # No node, which gives the cost of the rig's own requests.
 NOBODY = "nobody"
 LIFE_WRITERS = (KUBELET, PODSTATUS, LINGERING, FIFO, TASKS)
-ALL_WRITERS = (*WRITERS, LINGERING, NOBODY)
+# The floor with a watch that it never parses: the least CPU of any writer that watches.
+WATCHING_FLOOR = "watching-floor"
+ALL_WRITERS = (*WRITERS, WATCHING_FLOOR, LINGERING, NOBODY)
 LIFE_GROUPS = (("start",), ("job", "churn"))
 
 # The writers that each scenario applies to.
 SCENARIOS = {
     "idle": WRITERS,
-    "small-burst": WRITERS,
+    "small-burst": (*WRITERS, WATCHING_FLOOR),
     "cold-burst": WRITERS,
     "succession": (PODSTATUS, FIFO, TASKS),
     "repair": (KUBELET, PODSTATUS),
