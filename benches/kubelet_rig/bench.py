@@ -75,7 +75,7 @@ def measure(cluster: Cluster, plan: Plan, stint: Stint, chosen: Namespace) -> It
     scenarios.await_readiness(pods, True)
     scenarios.settle()
     cluster.set_round_trip(plan.round_trip_ms)
-    meter = Meter(cluster, writer, plan.kubelet_idle_s if stint.writer == KUBELET else plan.idle_s)
+    meter = Meter(cluster, writer, plan.long_idle_s if stint.writer == KUBELET else plan.idle_s)
     for name in stint.scenarios:
         meter.reset()
         samples = scenarios.run(name)
@@ -88,7 +88,6 @@ def measure(cluster: Cluster, plan: Plan, stint: Stint, chosen: Namespace) -> It
 def measure_lives(
     cluster: Cluster, plan: Plan, stint: Stint, chosen: Namespace
 ) -> Iterator[Measurement]:
-    cluster.set_round_trip(plan.round_trip_ms)
     runner: Runner
     if stint.writer == KUBELET:
         runner = RunningKubelet(cluster, plan)
@@ -97,8 +96,10 @@ def measure_lives(
     else:
         runner = Agent(cluster, plan, chosen.agent, stint.writer, stint.transport, True)
     controller = Controller(cluster, plan, runner)
-    meter = Meter(cluster, runner, plan.kubelet_idle_s if stint.writer == KUBELET else plan.idle_s)
+    meter = Meter(cluster, runner, plan.long_idle_s)
     for name in stint.scenarios:
+        # Costs are taken with no delay. With one, the kubelet falls behind and skips statuses.
+        cluster.set_round_trip(plan.round_trip_ms if name == "churn" else 0)
         meter.reset()
         samples, lives = controller.run(name)
         yield Measurement(stint.writer, name, None, samples, meter.read(), lives)

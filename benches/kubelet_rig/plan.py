@@ -61,12 +61,13 @@ class Plan:
     # How long to wait after the last change, before settling for a lower bound.
     patience_s: float = 13
     kubelet_patience_s: float = 70
-    # For how long the server's idle use is sampled. The kubelet renews its lease every 10 s.
+    # For how long the server's idle use is sampled. The longer is for whole lives, in which
+    # it is a large share, and for the kubelet, which renews its lease every 10 s.
     idle_s: float = 2
-    kubelet_idle_s: float = 10
+    long_idle_s: float = 10
     # Whole lives: how many are costed, at what rate, and for how long a Job's containers run.
     lives: int = 100
-    lives_a_second: float = 5
+    lives_a_second: float = 4
     job_s: int = 2
     linger_s: float = 2
     # Pods one after another: enough at once to use up the budget at two requests a life.
@@ -91,7 +92,7 @@ QUICK = Plan(
     patience_s=5,
     kubelet_patience_s=30,
     idle_s=0.5,
-    kubelet_idle_s=1,
+    long_idle_s=1,
     lives=10,
     lives_at_once=10,
     churn_lead_s=2,

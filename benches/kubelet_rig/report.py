@@ -23,9 +23,10 @@ timing watch. The writer's is its whole process. Out of order counts the times t
 change was stored over a later one; left stale, the pods that ended so."""
 
 LIFE_NOTE = """\
-Requests are all of the node's about pods. The server's CPU is less its idle use, and less what the
-same pods cost it with no node at all. The kubelet's waits run from the moment that its runtime
-started or ended the last container, and so include the time that it takes to notice."""
+The first four rows have no added delay. Requests are all of the node's about pods. The server's CPU
+is less its idle use, and less what the same pods cost it with no node at all. The kubelet's waits
+run from the moment that its runtime started or ended the last container, and so include the time
+that it takes to notice."""
 
 TRANSPORT_NOTE = """\
 p50 / p99, with the number of samples. Cold: a new process, in which only the watch has a
