@@ -8,7 +8,7 @@ use crate::pod::admit::{Accepted, Admission, Amendment, Kept};
 use crate::pod::compose::{Basis, Composed, Context, compose, read_back};
 use crate::pod::kubelet::{derive, prepare};
 use crate::pod::model::{
-    Meaning, Ownership, Phase, ProbeKind, Sandbox, Spec, Transition, whole_seconds,
+    Meaning, Ownership, Phase, ProbeKind, Sandbox, Spec, Transition, containers, whole_seconds,
 };
 use arbitrary::{Result, Unstructured};
 use generate::{CONTAINERS, FOREIGN_GATE, OWN_GATE};
@@ -82,6 +82,7 @@ impl Story {
             _ => {
                 if let Some(next) = self.call(input)? {
                     assert_eq!(Kept::of(next.clone()).unpack(), next, "packing lost something");
+                    next.status().into_iter().for_each(assert_no_name_is_repeated);
                     self.accepted = next;
                 }
             }
@@ -221,5 +222,16 @@ impl Story {
 
     fn view(&self) -> View {
         View::of(&self.pod).expect("the pod has an identity")
+    }
+}
+
+fn assert_no_name_is_repeated(status: &PodStatus) {
+    let mut seen = std::collections::HashSet::new();
+    for (kind, container) in containers::all(status) {
+        assert!(
+            seen.insert((kind as u8, &container.name)),
+            "{} is in a list twice",
+            container.name
+        );
     }
 }

@@ -72,7 +72,12 @@ pub(super) fn combine(
     }
     for (kind, old) in containers::all(previous) {
         let kind = specs.kind_of(&old.name).or(specs.are_unknown().then_some(kind));
-        if let Some(kind) = kind.filter(|_| fresh.named(&old.name).is_none()) {
+        // A publish may have had one name in two lists. The list that the spec gives it wins.
+        let counts = |kind: &Kind| {
+            let winner = earlier.get(*kind, &old.name).or_else(|| earlier.named(&old.name));
+            winner.is_some_and(|winner| std::ptr::eq(winner, old))
+        };
+        if let Some(kind) = kind.filter(counts).filter(|_| fresh.named(&old.name).is_none()) {
             let kept =
                 if is_new_sandbox { without_its_sandbox(old, pod.spec) } else { old.clone() };
             containers::append(&mut status, [(kind, kept)]);
