@@ -178,7 +178,13 @@ fn end(
     if let Some(failure) = &accepted.failure {
         failure.impose(status);
     }
-    if let Some(stored_end) = pod.binding_end().filter(|end| end.phase != status.phase) {
+    // Reports that only `finish` has ended give the reason and message of a live phase.
+    let speaks_of_life = accepted.finished
+        && accepted.failure.is_none()
+        && accepted.reported().and(accepted.status()).is_some_and(|own| !is_terminal(own));
+    if let Some(stored_end) =
+        pod.binding_end().filter(|end| speaks_of_life || end.phase != status.phase)
+    {
         // `finish` ends a live phase, so that does not clash with the server's.
         let is_moot = accepted.finished && !is_terminal(status);
         let given = accepted.published.as_ref();
