@@ -68,7 +68,7 @@ fn baseline(pod: &Context<'_>) -> PodStatus {
 
 impl Merged {
     fn from(published: &Published, is_finished: bool, pod: &Context<'_>, basis: Basis) -> Self {
-        let mut status = second_pass::own_status(published, pod);
+        let mut status = second_pass::own_status(published, is_finished, pod);
         let mut doubt = None;
         match basis {
             Basis::All => {}
@@ -145,7 +145,7 @@ impl Merged {
             }
             // `finish` ends a container that still runs, so that is no revival.
             let is_moot = accepted.finished && is_revival;
-            if !is_moot && !carried.contains(&*stored.name) {
+            if !is_moot && !has_exited && !carried.contains(&*stored.name) {
                 self.refusal.get_or_insert(broken);
             }
             let mut container = stored.clone();

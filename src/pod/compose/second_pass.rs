@@ -16,7 +16,7 @@ use crate::pod::model::spec::Kind;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
 /// The published status, with what only the server's copy can tell about its containers.
-pub(super) fn own_status(published: &Published, pod: &Context<'_>) -> PodStatus {
+pub(super) fn own_status(published: &Published, is_finished: bool, pod: &Context<'_>) -> PodStatus {
     let mut status = PodStatus::clone(&published.status);
     if let Some(reported) = published.reported() {
         let specs = Specs::of(pod.spec);
@@ -25,15 +25,16 @@ pub(super) fn own_status(published: &Published, pod: &Context<'_>) -> PodStatus 
         runtime_state::sort_into_lists(&mut status, &specs);
         for (kind, container) in containers::all_mut(&mut status) {
             let Some(old) = stored.get(kind, &container.name) else { continue };
-            // `finish` ends a waiting container with the exit in its `lastState`.
+            // `finish` ends a waiting container, as a rule with the exit in its `lastState`.
             let ended_this_wait = || {
-                containers::terminated(old) == containers::earlier_exit(old)
+                (is_finished || containers::terminated(old) == containers::earlier_exit(old))
                     && !containers::is_new_run(old, container)
             };
             if pod.binding_end().is_some()
                 && containers::terminated(old).is_some()
                 && (containers::has_unknown_exit(old) || ended_this_wait())
-                && containers::is_waiting(container)
+                && containers::terminated(container).is_none()
+                && !containers::is_running(container)
             {
                 // The pod was finished with this exit, and nothing better is known now.
                 container.clone_from(old);
