@@ -92,6 +92,10 @@ impl Doubt {
         self
     }
 
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.containers.contains_key(name)
+    }
+
     /// Whether it holds an exit of this container, which the accepted status lacks.
     pub(crate) fn has_exit_of(&self, name: &str) -> bool {
         self.containers.get(name).is_some_and(Trouble::is_an_exit)

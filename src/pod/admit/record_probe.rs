@@ -168,7 +168,9 @@ pub(crate) fn apply_pending_probes(
             let changes = pending.probe.apply(container);
             if pending.probe.kind == ProbeKind::Readiness && pending.decides_conditions {
                 stamp = stamp.filter(|kept| kept.at > pending.stamp.at).or(Some(pending.stamp));
-                changed |= changes;
+                // The doubt makes that container unready again.
+                let is_doubted = accepted.doubt.as_ref().is_some_and(|it| it.has(&container.name));
+                changed |= changes && !(pending.probe.passed && is_doubted);
             }
         }
     }
