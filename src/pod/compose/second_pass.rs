@@ -30,7 +30,7 @@ pub(super) fn own_status(published: &Published, is_finished: bool, pod: &Context
                 (is_finished || containers::terminated(old) == containers::earlier_exit(old))
                     && !containers::is_new_run(old, container)
             };
-            if pod.binding_end().is_some()
+            if (pod.binding_end().is_some() || (pod.is_static && is_finished))
                 && containers::terminated(old).is_some()
                 && (containers::has_unknown_exit(old) || ended_this_wait())
                 && containers::terminated(container).is_none()
