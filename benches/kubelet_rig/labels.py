@@ -11,7 +11,7 @@ WRITER_NAMES = {
     FIFO: "FIFO, 10 workers",
     TASKS: "task per update",
     FLOOR: "bare applies (floor)",
-    WATCHING_FLOOR: "bare applies and an unread watch",
+    WATCHING_FLOOR: "floor, with a watch",
 }
 
 
