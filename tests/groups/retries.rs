@@ -1,0 +1,86 @@
+//! What retries cost, and when they get their turn.
+
+use crate::rig::*;
+use podstatus::engine::{Config, Placement};
+use podstatus::{Budget, Level};
+use std::time::Duration;
+use tokio::time::sleep;
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_gets_its_share_however_many_groups_are_busy() {
+    const GROUPS: usize = 100;
+    let rig = Rig::start(Config::default().budget(Budget::new(50.0, 1)), GROUPS + 1);
+    (0..GROUPS).for_each(|group| rig.publish_many(group, 10, Fate::Stored));
+    rig.publish_many(GROUPS, 1, Fate::Failed);
+    while !rig.take_log().contains(&(GROUPS, 0)) {
+        sleep(ROUND_TRIP / 5).await;
+    }
+    // Its answer, its first backoff, and eight grants.
+    assert!(rig.wait_of((GROUPS, 0)).await <= 2 * ROUND_TRIP + Duration::from_millis(360));
+    assert!(rig.engine.stats().waiting[Level::Critical] > 800);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_of_a_thousand_groups_costs_a_tenth_of_the_budget_and_ends_for_all_at_once() {
+    for fate in [Fate::Failed, Fate::Throttled] {
+        let rig = Rig::start(Config::default().budget(Budget::new(500.0, 1000)), 1000);
+        *rig.destination.weather.lock().unwrap() = Some(fate);
+        (0..1000).for_each(|group| rig.publish_many(group, 1 + group % 5, Fate::Stored));
+        sleep(MINUTE).await;
+        rig.take_log();
+        sleep(MINUTE).await;
+        assert!(rig.take_log().len() <= 500 * 60 / 10, "{fate:?}");
+        assert!(rig.engine.stats().in_outage);
+
+        *rig.destination.weather.lock().unwrap() = None;
+        // Two seconds for a retry, and four for 3,000 writes at this budget.
+        sleep(7 * SECOND).await;
+        assert_eq!(rig.engine.stats().oldest_unconfirmed, None, "{fate:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_loses_a_request_is_not_retried_behind_a_crowd_that_always_fails() {
+    for is_same_flow in [true, false] {
+        let rig = Rig::start(Config::default(), 1);
+        rig.publish_many(0, 300, Fate::Failed);
+        sleep(MINUTE).await;
+        let handle = rig.groups[0].register((0, 300), Placement::default()).unwrap();
+        (!is_same_flow).then(|| handle.set_flow(0, 1));
+        handle.publish(Fate::Failed, Level::Normal).unwrap();
+        sleep(2 * ROUND_TRIP).await;
+        let stored = handle.ticket(handle.publish(Fate::Stored, Level::Normal).unwrap());
+        tokio::time::timeout(3 * SECOND, stored).await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_fails_briefly_does_not_queue_behind_those_that_always_do() {
+    let rig = Rig::start(Config::default(), 51);
+    (1..51).for_each(|group| rig.publish_many(group, 5, Fate::Failed));
+    sleep(MINUTE).await;
+    rig.publish_many(0, 2, Fate::Failed);
+    sleep(2 * ROUND_TRIP).await;
+    assert!(rig.wait_of((0, 0)).await <= 3 * SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_that_take_two_requests_pay_for_more_as_others_do() {
+    let rig = Rig::start(Config::default(), 1);
+    *rig.destination.weather.lock().unwrap() = Some(Fate::Failed);
+    rig.publish_many(0, 110, Fate::TwoSteps);
+    sleep(MINUTE).await;
+    *rig.destination.weather.lock().unwrap() = None;
+    sleep(7 * SECOND).await;
+    assert_eq!(rig.engine.stats().oldest_unconfirmed, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_failed_for_long_is_retried_beside_others_that_have_just_begun_to() {
+    let rig = Rig::start(Config::default(), 1);
+    rig.publish((0, 100), Fate::Failed);
+    sleep(20 * MINUTE).await;
+    rig.publish_many(0, 10, Fate::Failed);
+    sleep(10 * SECOND).await;
+    assert!(rig.wait_of((0, 100)).await <= 8 * 2 * SECOND + 5 * SECOND);
+}
