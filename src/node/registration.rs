@@ -8,7 +8,7 @@ use crate::coalesce::Version;
 use crate::lease::{self, Holder};
 use crate::pod::tracking::{Group, Link, OtherSlot};
 use crate::{Error, Level, engine};
-use futures_util::future::{join, select};
+use futures_util::future::{OptionFuture, join, select};
 use k8s_openapi::api::core::v1::{Node, NodeStatus};
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
@@ -76,9 +76,10 @@ impl Registration {
                 NodeWatch::new(registration),
             );
             let holder = LeaseHolder { registration, check };
-            // The Node's first write must not wait for the first renewal to learn of the agent's health.
+            // The Node's first write needs the agent's health, and must not wait for a late renewal.
+            let early_check = (!lease_wait.is_zero()).then(|| Box::pin(holder.is_healthy()));
             let renewals =
-                join(Box::pin(holder.is_healthy()), lease::keep(&leases, &holder, lease_wait));
+                join(OptionFuture::from(early_check), lease::keep(&leases, &holder, lease_wait));
             let deleted = registration.wait_until(|| registration.is_deleted());
             select(pin!(deleted), select(pin!(watch), pin!(renewals))).await;
         }

@@ -166,6 +166,17 @@ async fn an_agent_whose_check_fails_hangs_or_panics_does_not_look_alive() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_check_runs_once_for_each_renewal() {
+    let (world, checks) = (World::stand_in(), Arc::new(AtomicU8::new(0)));
+    let (writer, counted) = (world.writer(), checks.clone());
+    let check = move || std::future::ready(counted.fetch_add(1, Relaxed) < u8::MAX);
+    writer.register_with_check(manifest(json!({})), check).unwrap();
+    sleep(seconds(35)).await;
+    // The first finds no Node to own the Lease.
+    assert_eq!((checks.load(Relaxed), writer.stats().leases.renewed), (5, 4));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_unhealthy_agent_gives_bad_news_once_and_does_not_fight_the_node_controller() {
     let world = World::stand_in();
     let writer = world.writer();
