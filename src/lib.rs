@@ -26,6 +26,8 @@ mod sync;
 #[cfg(feature = "pods")]
 mod api;
 #[cfg(feature = "pods")]
+mod digest;
+#[cfg(feature = "pods")]
 mod events;
 #[cfg(feature = "pods")]
 pub mod interop;

@@ -11,6 +11,8 @@ pub mod statuses;
 #[path = "../../src/api/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the writer is not compiled here")]
 mod api;
+#[path = "../../src/digest.rs"]
+mod digest;
 #[path = "../../src/pod"]
 #[allow(dead_code, unused_imports, reason = "the writer is not compiled here")]
 mod pod {

@@ -12,9 +12,11 @@ use super::watch::Watch;
 use super::{Fault, Fields, Object, Obstacle, Target, Verb, View};
 use crate::lock;
 use crate::transport::{Body, Transport, next_chunk};
+use futures_util::FutureExt;
 use http::Request;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use serde_json::{Value, json};
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::watch;
@@ -217,6 +219,15 @@ impl<K: Object> Api<K> {
         let body = read(body).await.unwrap_or_default();
         Err(interpret(asked, head.status.as_u16(), retry_after, &body))
     }
+}
+
+/// Turns a panic in `requests` into an obstacle. The transport is the application's code, and must
+/// not end a task of ours.
+pub(crate) fn contained<T>(
+    requests: impl Future<Output = Result<T, Fault>>,
+) -> impl Future<Output = Result<T, Fault>> {
+    let panicked = |_| Err(Obstacle::unavailable("the client panicked").into());
+    AssertUnwindSafe(requests).catch_unwind().map(move |ended| ended.unwrap_or_else(panicked))
 }
 
 fn http_request(verb: Verb, uri: String, body: Vec<u8>) -> Result<Request<Vec<u8>>, Fault> {

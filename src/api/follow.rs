@@ -2,11 +2,10 @@
 
 use super::position::{Change, Position};
 use super::watch::{Watch, WatchEvent};
-use super::{Api, Fault, Fields, Object, Obstacle, Verb};
+use super::{Api, Fault, Fields, Object, Obstacle, Verb, contained};
 use crate::lock;
-use futures_util::FutureExt;
 use futures_util::future::{Either, select};
-use std::{panic::AssertUnwindSafe, pin::pin, time::Duration};
+use std::{pin::pin, time::Duration};
 use tokio::time::{Instant, sleep_until};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -133,9 +132,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
                 Step::Watch => self.watch().await,
             }
         };
-        // The transport is the application's code, and runs in this task.
-        let panicked = |_| Err(Obstacle::unavailable("the client panicked").into());
-        let outcome = AssertUnwindSafe(request).catch_unwind().await.unwrap_or_else(panicked);
+        let outcome = contained(request).await;
         let took = self.opened_at.unwrap_or(began).elapsed();
         if self.opened_at.is_some() && (outcome.is_ok() || took >= HEALTHY_AFTER) {
             self.failures = 0;

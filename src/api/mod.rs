@@ -19,7 +19,7 @@ mod warnings;
 mod watch;
 
 pub(crate) use answer::Fault;
-pub(crate) use client::Api;
+pub(crate) use client::{Api, contained};
 pub(crate) use follow::{Follower, follow};
 pub(crate) use name::is_name;
 pub(crate) use object::{Object, Resource, compare_versions};

@@ -1,9 +1,9 @@
 //! What one object's recent Events were, and so what becomes of the next. The figures are client-go's.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use super::EventType;
+use crate::digest::digest;
 
 /// An object's series beyond these are forgotten, the least recent first.
 const MAX_SERIES: usize = 64;
@@ -73,8 +73,7 @@ impl<T> History<T> {
         begin: impl FnOnce() -> T,
         is_waiting: impl FnOnce(&T) -> bool,
     ) -> Admission<'_, T> {
-        let digest = |text| BuildHasherDefault::<DefaultHasher>::default().hash_one((type_, text));
-        let (reason, message) = (digest(reason), Some(digest(message)));
+        let (reason, message) = (digest((type_, reason)), Some(digest(message)));
         let position = |message| {
             self.series.iter().position(|it| (it.reason, it.message) == (reason, message))
         };

@@ -3,11 +3,11 @@
 use super::body::{NAMESPACE, renewed};
 use super::schedule::{INTERVAL, Schedule};
 use crate::Obstacle;
-use crate::api::{Api, Fault, Target, Verb};
+use crate::api::{Api, Fault, Target, Verb, contained};
 use futures_util::future::{Either, select};
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
-use std::{panic::AssertUnwindSafe, pin::pin, time::Duration};
+use std::{pin::pin, time::Duration};
 use tokio::time::{Instant, sleep_until};
 
 /// The node whose Lease it is.
@@ -56,12 +56,9 @@ pub(crate) async fn keep(api: &Api<Lease>, holder: &impl Holder, wait: Duration)
         match ended {
             None => {
                 schedule.began(now);
-                // The transport is the application's code. Boxed, so that a node at rest is small.
-                let attempt = AssertUnwindSafe(attempt(api, holder, last.clone())).catch_unwind();
-                let panicked = |_| Err(Obstacle::unavailable("the client panicked").into());
-                attempts.push(
-                    attempt.map(move |ending| (now, ending.unwrap_or_else(panicked))).boxed(),
-                );
+                let attempt = contained(attempt(api, holder, last.clone()));
+                // Boxed, so that a node at rest is small.
+                attempts.push(attempt.map(move |ending| (now, ending)).boxed());
             }
             Some((began, Ok(Ending::Renewed(lease)))) => {
                 attempts.clear();

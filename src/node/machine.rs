@@ -3,6 +3,7 @@
 use super::difference::{Difference, Items, Place, creation, differences, patch};
 use super::{manifest::Manifest, refused::Refused, stored::StoredNode, wanted::Wanted};
 use crate::api::{Fault, Object, Verb};
+use crate::digest::digest;
 use crate::object::{
     AfterConflict, Conflicts, Freshness, Moment, Origin, Repairs, ServerCopy, Unanswered,
 };
@@ -10,7 +11,6 @@ use crate::{Level, Obstacle, Refusal};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::{sync::Arc, time::Duration};
 
 /// As the kubelet does, the status is sent this often even if it has not changed.
@@ -373,7 +373,7 @@ impl Machine {
         };
         // Others are busy with the Node. The patch names only our items, so it can do without.
         if let Value::Object(metadata) = &mut body["metadata"]
-            && self.conflicts.call_for_a_json_patch()
+            && self.conflicts.call_for_a_looser_guard()
         {
             metadata.remove("resourceVersion");
         }
@@ -384,8 +384,4 @@ impl Machine {
 /// Up to a tenth late, so that nodes drift apart.
 fn next_report(now: Duration) -> Duration {
     now + REPORT_EVERY.mul_f64(1.0 + fastrand::f64() / 10.0)
-}
-
-fn digest(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }

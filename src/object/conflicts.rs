@@ -11,7 +11,7 @@ const BEFORE_BACKOFF: u32 = 8;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum AfterConflict {
     AwaitWatch,
-    /// A JSON patch that tests the status needs no newer version.
+    /// A patch that does not name the version needs no newer one.
     Patch,
     /// The watch is evidently behind.
     Read,
@@ -30,8 +30,8 @@ impl Conflicts {
         }
     }
 
-    /// Whether to write by a JSON patch, which edits of the metadata cannot fail.
-    pub(crate) fn call_for_a_json_patch(&self) -> bool {
+    /// Whether to stop guarding by the version, which any edit of the metadata moves.
+    pub(crate) fn call_for_a_looser_guard(&self) -> bool {
         self.0 >= BEFORE_PATCH
     }
 

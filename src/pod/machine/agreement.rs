@@ -1,11 +1,11 @@
 //! What the writer and the server last agreed on.
 
 use super::draft::Draft;
+use crate::digest::digest;
 use crate::pod::admit::{Accepted, Kept};
 use crate::pod::model::Transition;
 use crate::pod::model::conditions::{self, READY};
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 #[derive(Default)]
 pub(super) struct Agreement {
@@ -78,5 +78,5 @@ impl Agreement {
 
 fn readiness(status: &PodStatus) -> u64 {
     let ready = conditions::get(status, READY).map(|it| (&it.status, &it.reason, &it.message));
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(ready)
+    digest(ready)
 }

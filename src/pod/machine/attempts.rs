@@ -20,7 +20,7 @@ impl Attempts {
     pub(super) fn verb_for(&self, draft: &Draft, strategy: WriteStrategy) -> Verb {
         let Draft { stored, wanted, .. } = draft;
         let may_apply = strategy == WriteStrategy::Apply && !self.apply_is_ruled_out;
-        if self.conflicts.call_for_a_json_patch() {
+        if self.conflicts.call_for_a_looser_guard() {
             Verb::JsonPatch
         } else if may_apply && !self.is_beyond_apply(draft) {
             Verb::Apply

@@ -3,11 +3,11 @@
 //! A field that the server named as invalid stays out for as long as it has that value. What says
 //! how the pod is doing is never left out: the phase, readiness, and each container's state.
 
+use crate::digest::digest;
 use crate::pod::model::Refusal;
 use crate::pod::model::conditions::READINESS;
 use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::Value;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::{fmt, sync::Arc};
 
 const CONDITIONS: &str = "conditions";
@@ -102,8 +102,7 @@ impl Place {
     }
 
     fn digest_in(&self, status: &Value) -> Option<u64> {
-        self.value_in(status)
-            .map(|value| BuildHasherDefault::<DefaultHasher>::new().hash_one(value))
+        self.value_in(status).map(digest)
     }
 
     /// As when the agent leaves it out, a container loses the field, and any other keeps the value

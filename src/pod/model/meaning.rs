@@ -3,10 +3,10 @@
 use super::quantity::thousandths;
 use super::spec::Kind;
 use super::{conditions, containers};
+use crate::digest::digest;
 use k8s_openapi::api::core::v1::{PodStatus, ResourceRequirements};
 use serde_json::{Map, Value};
 use std::collections::HashSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 /// A status in JSON, less every difference that the server would not keep.
 #[derive(Debug, PartialEq)]
@@ -28,7 +28,7 @@ impl Meaning {
             condition.remove("lastTransitionTime");
             condition.remove("lastProbeTime");
         }
-        BuildHasherDefault::<DefaultHasher>::default().hash_one(timeless)
+        digest(timeless)
     }
 
     /// Whether this has a field, condition or pod IP that `wanted` lacks.

@@ -6,13 +6,13 @@ use super::slot::{Group, PodSlot};
 use super::tracked::{PodKey, Removal, Tracked, review};
 use crate::Level;
 use crate::api::is_name;
+use crate::digest::digest;
 use crate::engine::Placement;
 use crate::object::Origin;
 use crate::pod::Error;
 use crate::pod::machine::{Identity, PodId};
 use crate::pod::model::{Spec, is_mirror};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 const MAX_UID_BYTES: usize = 253;
@@ -135,7 +135,7 @@ fn check_node(link: &Link, spec: &Spec, tables: &Tables) -> Result<(), Error> {
 /// As the kubelet does for a static pod. It never leaves this process.
 fn uid_from_content(manifest: &Pod) -> String {
     let content = serde_json::to_vec(&(&manifest.metadata, &manifest.spec)).unwrap_or_default();
-    format!("static-{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(content))
+    format!("static-{:016x}", digest(content))
 }
 
 fn already_tracked(
