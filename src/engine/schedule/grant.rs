@@ -9,8 +9,8 @@ use super::thresholds::Limit;
 use super::tree::Path;
 use super::window::Sent;
 use super::{Branch, PermitId, Scheduler};
-use crate::coalesce::{Cell, FAIR_SHARE, Lane, Level, micros};
-use crate::engine::Claim;
+use crate::coalesce::{Cell, Entry, FAIR_SHARE, Lane, Level, micros};
+use crate::engine::{Claim, progress::Keyed};
 use std::time::Duration;
 
 const FOREGROUND: usize = 0;
@@ -162,34 +162,13 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         if attempt != Attempt::First {
             return self.grant_retry(flow, head.key(), attempt, now);
         }
-        if *reranks > 0 && self.rerank(lane, head.key(), now) {
+        let entry = self.entries.at_mut(head.key())?;
+        let mut path = self.tree.path_mut(flow);
+        if *reranks > 0 && path.rerank(entry, lane, micros(now)) {
             *reranks -= 1;
             return None;
         }
-        self.grant_first(flow, lane, head.key(), now)
-    }
-
-    /// A publish to a waiting key rings no bell, so its effect on the key's rank is found only when
-    /// the key is next. Returns whether the key moved.
-    fn rerank(&mut self, lane: Lane, key: u32, now: Duration) -> bool {
-        lane == Lane::Critical
-            && self.entries.at_mut(key).is_some_and(|entry| {
-                entry.rerank(&mut self.tree.waiting_mut(entry.section).first, micros(now))
-            })
-    }
-
-    fn grant_first(
-        &mut self,
-        flow: u32,
-        lane: Lane,
-        key: u32,
-        now: Duration,
-    ) -> Option<Grant<K, V, C>> {
-        let entry = self.entries.at_mut(key)?;
-        entry.unfile(&mut self.tree.waiting_mut(flow).first);
-        let claim = entry.claim(lane.level(), micros(now));
-        let group = self.tree.flows[flow as usize].group;
-        self.tree.groups[group as usize].turns.served(lane);
+        let claim = path.claim(entry, lane, micros(now))?;
         Some(self.grant(claim, flow, Attempt::First, now))
     }
 
@@ -229,10 +208,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         let id = self.next_id();
         self.bucket.take(now);
         self.background.take(claim.slot().index());
-        let mut path = self.tree.path_mut(flow);
-        path.served(attempt, id);
-        let place = path.take_place(flow, attempt != Attempt::First);
-        Grant { claim, sent: Sent { id, began: now }, place }
+        self.tree.path_mut(flow).grant(flow, claim, attempt, Sent { id, began: now })
     }
 
     fn grant_permit(&mut self, level: Level, now: Duration) -> Option<PermitId> {
@@ -243,11 +219,46 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     }
 }
 
+/// The steps of a grant within one flow, which `lone_flow` takes too.
 impl Path<'_> {
-    /// Sends the group to the back of its rotation.
-    #[inline]
-    pub(super) fn served(&mut self, attempt: Attempt, id: u64) {
-        self.group.last_served[usize::from(attempt != Attempt::First)] = id;
+    /// A publish to a waiting key rings no bell, so its effect on the key's rank is found only when
+    /// the key is next. Returns whether the key moved.
+    #[inline(always)]
+    pub(super) fn rerank<V, T, C: Cell<V>>(
+        &mut self,
+        entry: &mut Entry<V, T, C>,
+        lane: Lane,
+        now_micros: u64,
+    ) -> bool {
+        let waiting = self.flow.waiting.as_mut().filter(|_| lane == Lane::Critical);
+        waiting.is_some_and(|waiting| entry.rerank(&mut waiting.first, now_micros))
+    }
+
+    /// Takes a key out of the flow's first attempts.
+    #[inline(always)]
+    pub(super) fn claim<K, V, C: Cell<V>>(
+        &mut self,
+        entry: &mut Entry<V, Keyed<K>, C>,
+        lane: Lane,
+        now_micros: u64,
+    ) -> Option<Claim<K, V, C>> {
+        entry.unfile(&mut self.flow.waiting.as_mut()?.first);
+        self.group.turns.served(lane);
+        Some(entry.claim(lane.level(), now_micros))
+    }
+
+    /// Gives the write a place, and sends the group to the back of its rotation.
+    #[inline(always)]
+    pub(super) fn grant<K, V, C: Cell<V>>(
+        &mut self,
+        flow: u32,
+        claim: Claim<K, V, C>,
+        attempt: Attempt,
+        sent: Sent,
+    ) -> Grant<K, V, C> {
+        let is_retry = attempt != Attempt::First;
+        self.group.last_served[usize::from(is_retry)] = sent.id;
         self.tier.rotations[attempt as usize].served();
+        Grant { claim, sent, place: self.take_place(flow, is_retry) }
     }
 }

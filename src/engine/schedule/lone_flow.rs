@@ -1,12 +1,13 @@
-//! A short cut for when one healthy flow has the only work. It makes the same grants as `grant`
-//! would, and leaves out the upkeep of the order among flows and groups.
+//! A short cut for when one healthy flow has the only work. Its next key is then the next of all,
+//! so the order among flows and groups need not be kept up between grants.
 
 use super::group::Attempt;
 use super::places::Admission;
 use super::shares::Work;
+use super::tree::Path;
 use super::window::Sent;
 use super::{Grant, Scheduler};
-use crate::coalesce::{Cell, Lane, micros};
+use crate::coalesce::{Cell, micros};
 use std::time::Duration;
 
 impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
@@ -22,39 +23,42 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             return false;
         };
         let mut path = self.tree.path_mut(number);
-        let is_plain = !path.flow.record.is_failing
-            && path.flow.waiting.as_ref().is_some_and(|waiting| waiting.retries.is_empty())
-            && path.scope.window.is_none()
-            && !path.group.is_held
-            && !path.group.config.is_background
-            && self.permits.levels().next().is_none();
+        let is_plain = path.is_untroubled() && self.permits.levels().next().is_none();
         let now_micros = micros(now);
         while is_plain && granted.len() < batch && self.bucket.time_with_one(now) <= now {
             let has_place =
                 Admission::new(path.group, &path.tier.pool, false).admits(path.scope, path.flow);
-            let Some(waiting) = path.flow.waiting.as_deref_mut().map(|waiting| &mut waiting.first)
-            else {
-                break;
-            };
-            let Some((lane, rank)) = path.group.turns.choose(|pick| waiting.head(pick)) else {
+            let head = |pick| path.flow.waiting.as_ref()?.first.head(pick);
+            let Some((lane, rank)) = path.group.turns.choose(head) else {
                 break;
             };
             let Some(entry) = self.entries.at_mut(rank.index()).filter(|_| has_place) else {
                 return true;
             };
-            if lane == Lane::Critical && entry.rerank(waiting, now_micros) {
+            if path.rerank(entry, lane, now_micros) {
                 break;
             }
-            entry.unfile(waiting);
-            let claim = entry.claim(lane.level(), now_micros);
+            let Some(claim) = path.claim(entry, lane, now_micros) else {
+                break;
+            };
             self.last_id += 1;
             self.bucket.take(now);
             self.shares.granted(Work::First(lane.level()), std::iter::empty());
-            path.group.turns.served(lane);
-            path.served(Attempt::First, self.last_id);
             let sent = Sent { id: self.last_id, began: now };
-            granted.push(Grant { claim, sent, place: path.take_place(number, false) });
+            granted.push(path.grant(number, claim, Attempt::First, sent));
         }
         false
+    }
+}
+
+impl Path<'_> {
+    /// Whether only the budget and the places hold the flow's first attempts back.
+    #[inline]
+    fn is_untroubled(&self) -> bool {
+        !self.flow.record.is_failing
+            && self.flow.waiting.as_ref().is_some_and(|waiting| waiting.retries.is_empty())
+            && self.scope.window.is_none()
+            && !self.group.is_held
+            && !self.group.config.is_background
     }
 }
