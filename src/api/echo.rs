@@ -94,6 +94,10 @@ impl<K> Inbox<K> {
     fn remove(&mut self, at: usize) -> Option<K> {
         let (json, object) = self.parsed.remove(at)?;
         self.bytes -= json.len();
+        if self.parsed.is_empty() {
+            // Most nodes are at rest most of the time.
+            self.parsed.shrink_to_fit();
+        }
         Some(object)
     }
 }

@@ -58,7 +58,8 @@ impl Tier {
 /// What outlasts a group, in the engine's statistics.
 #[derive(Clone, Default)]
 pub(super) struct Counts {
-    pub(super) latency: ByLevel<Histogram>,
+    /// Over half of a group's size, so one that has stored nothing goes without.
+    pub(super) latency: Option<Box<ByLevel<Histogram>>>,
     pub(super) panics: u64,
     pub(super) dropped: u64,
 }

@@ -11,7 +11,9 @@ use std::time::Duration;
 
 impl Counts {
     pub(super) fn add(&mut self, other: &Self) {
-        other.latency.iter().for_each(|(level, histogram)| self.latency.at(level).add(histogram));
+        for (level, histogram) in other.latency.iter().flat_map(|latency| latency.iter()) {
+            self.latency.get_or_insert_default().at(level).add(histogram);
+        }
         self.panics += other.panics;
         self.dropped += other.dropped;
     }
@@ -68,7 +70,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                 *stats.waiting.at(level) += 1;
             }
         }
-        Stats { latency: counts.latency, panics: counts.panics, dropped: counts.dropped, ..stats }
+        let latency = *counts.latency.unwrap_or_default();
+        Stats { latency, panics: counts.panics, dropped: counts.dropped, ..stats }
     }
 
     fn awaits_retry(&self, entry: &Entry<V, Keyed<K>, C>) -> bool {

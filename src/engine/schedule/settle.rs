@@ -64,7 +64,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                     news.push(News::Recovered(path.group.config.name.clone()));
                 }
                 if matches!(outcome.verdict, Verdict::Stored) && is_registered {
-                    let latency = path.group.counts.latency.at(claim.level());
+                    let latency =
+                        path.group.counts.latency.get_or_insert_default().at(claim.level());
                     latency.record(now.saturating_sub(claim.since()));
                 }
             }
