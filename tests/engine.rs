@@ -36,6 +36,7 @@ fn start(
     delay: Duration,
     answer: impl Fn(usize, u32) -> Outcome + Send + Sync + 'static,
 ) -> (Engine<u32, u32>, Log) {
+    fastrand::seed(1);
     let log = Log::default();
     let sink = Scripted { log: log.clone(), began: Instant::now(), delay, answer };
     (Engine::start(sink, config.shards(4)).unwrap(), log)

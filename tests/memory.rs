@@ -167,7 +167,8 @@ async fn a_list_among_other_feeds(others: usize) {
 async fn registered_nodes_and_their_events() {
     const NODES: isize = 200;
     let server = podstatus::testing::StandIn::new();
-    let writer = podstatus::Writer::for_nodes(podstatus::Config::for_nodes()).unwrap();
+    let config = podstatus::Config::for_nodes().clock(server.clock());
+    let writer = podstatus::Writer::for_nodes(config).unwrap();
     let register = |number| {
         let name = format!("node-{number}");
         let node = writer.add_node(&name, server.node_transport(&name)).unwrap();

@@ -30,7 +30,8 @@ pub(crate) fn report() {
 }
 
 async fn measure(code: Option<u16>) -> Vec<Duration> {
-    let (server, writer) = (StandIn::new(), Writer::for_nodes(Config::for_nodes()).unwrap());
+    let server = StandIn::new();
+    let writer = Writer::for_nodes(Config::for_nodes().clock(server.clock())).unwrap();
     let admin = kube::Api::default_namespaced(server.client());
     let pods = create(&admin, 0..SAMPLES + BUSY_PODS, |pod| usize::from(pod >= SAMPLES)).await;
     server.set_round_trip(ROUND_TRIP);

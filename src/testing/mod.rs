@@ -3,6 +3,7 @@
 
 mod access;
 mod apply;
+mod calendar;
 mod canonical;
 mod create;
 mod delete;
@@ -28,7 +29,8 @@ mod validate;
 mod watch;
 mod yaml;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::core::v1::Pod;
 
@@ -95,6 +97,7 @@ use crate::Transport;
 /// - A list ignores `limit` and comes whole.
 /// - A watch can start up to 20,000 events or 32 MiB back. One that falls further behind gets 410.
 /// - Its calendar starts at 2025-01-01T00:00:00Z with the first write, and follows tokio's clock.
+///   [`clock`](Self::clock) gives it to a writer.
 /// - Status fields newer than 1.34 are stored unchecked.
 #[derive(Clone, Debug, Default)]
 pub struct StandIn {
@@ -135,6 +138,15 @@ impl StandIn {
     /// As [`node_client`](Self::node_client), for a writer. It needs no runtime to build, and no task.
     pub fn node_transport(&self, node: &str) -> Transport {
         self.server.transport(Identity::Node(node.into()))
+    }
+
+    /// The server's calendar, for [`Config::clock`](crate::Config::clock).
+    ///
+    /// Use it on a paused clock. A writer otherwise takes its transition times from the system, and
+    /// whether two statuses are equal then depends on how fast the machine is.
+    pub fn clock(&self) -> impl Fn() -> SystemTime + Send + Sync + use<> {
+        let calendar = self.server.store().calendar.clone();
+        move || calendar.now()
     }
 
     /// Delays every request by half of `round_trip`, and every answer and watch event by the other

@@ -11,16 +11,17 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
 use super::{
+    calendar::Calendar,
     history::{Event, History},
     object::{Draft, Key, Stored},
     refusal::Refusal,
     request::{Selectable, Selector},
     resource::Resource,
 };
+use crate::pod::model::whole_seconds;
 
 const ETCD_REQUEST_BYTES: usize = 3 << 19;
 const ETCD_CLIENT_MESSAGE_BYTES: usize = 2 << 20;
-const CALENDAR_START: Timestamp = Timestamp::constant(1_735_689_600, 0);
 
 #[derive(Clone)]
 pub(super) struct Contents {
@@ -68,7 +69,7 @@ pub(super) struct Store {
     contents: Contents,
     /// One for each resource.
     histories: [History; 4],
-    first_write: Option<Instant>,
+    pub(super) calendar: Calendar,
     /// Never restored, so that no UID is used twice.
     created: u64,
 }
@@ -77,7 +78,7 @@ impl Default for Store {
     fn default() -> Self {
         let contents = Contents::default();
         let histories = Resource::ALL.map(|_| History::after(contents.version));
-        Self { contents, histories, first_write: None, created: 0 }
+        Self { contents, histories, calendar: Calendar::default(), created: 0 }
     }
 }
 
@@ -102,7 +103,7 @@ impl Store {
     }
 
     /// A new object's serial number and UID. The UID's random part keeps stand-ins apart, and follows
-    /// `fastrand::seed`, so that a seeded test puts each pod on the same shard in every run.
+    /// `fastrand::seed`, so that a seeded test has the same UIDs in every run.
     pub(super) fn next_identity(&mut self) -> (u64, String) {
         self.created += 1;
         let serial = self.created;
@@ -115,9 +116,8 @@ impl Store {
     }
 
     /// The calendar time, in whole seconds.
-    pub(super) fn now(&mut self) -> Timestamp {
-        let elapsed = self.first_write.get_or_insert_with(Instant::now).elapsed();
-        add_seconds(CALENDAR_START, elapsed.as_secs().try_into().unwrap_or(i64::MAX))
+    pub(super) fn now(&self) -> Timestamp {
+        whole_seconds(self.calendar.now().try_into().unwrap_or(Timestamp::MAX))
     }
 
     pub(super) fn get(&self, key: &Key) -> Result<Arc<Stored>, Refusal> {

@@ -3,7 +3,7 @@
 use crate::fleet::*;
 use kube::ResourceExt;
 use podstatus::testing::{Kind, Proxy};
-use podstatus::{Config, PodEvent, PodEvents, Writer};
+use podstatus::{Config, PodEvent, PodEvents};
 use tokio::time::{sleep, timeout};
 
 /// All that comes within a minute of the last, in short.
@@ -28,7 +28,7 @@ async fn a_single_nodes_writer_shares_its_one_list_and_watch() {
     let fleet = Fleet::start(Config::for_feeds());
     fleet.create("a", 0..2).await;
     let proxy = Proxy::new(fleet.server.node_client("a"));
-    let writer = Writer::with_client(proxy.client(), Config::for_node("a")).unwrap();
+    let writer = fleet.writer_on(proxy.client(), Config::for_node("a"));
     let mut events = writer.pod_events().unwrap();
     assert_eq!(read(&mut events).await, ["a-0", "a-1", "Listed"]);
     fleet.create("a", 2..3).await;

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::Api;
 use podstatus::testing::{Fault, Proxy, Sent, StandIn};
-use podstatus::{Config, Event, Node, NodeConfig, PodHandle, Writer};
+use podstatus::{Config, Event, Node, NodeConfig, PodHandle, Transport, Writer};
 use serde_json::{from_value, json};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -25,9 +25,17 @@ impl Fleet {
         let (server, events) = (StandIn::new(), Arc::<Mutex<Vec<Event>>>::default());
         server.set_round_trip(ROUND_TRIP);
         let record = events.clone();
-        let config = config.shards(3).on_event(move |event| record.lock().unwrap().push(event));
+        let config = config
+            .clock(server.clock())
+            .shards(3)
+            .on_event(move |event| record.lock().unwrap().push(event));
         let admin = Api::default_namespaced(server.client());
         Self { server, admin, writer: Writer::for_nodes(config).unwrap(), events }
+    }
+
+    /// Another writer on the same server.
+    pub(crate) fn writer_on(&self, transport: impl Into<Transport>, config: Config) -> Writer {
+        Writer::with_transport(transport.into(), config.clock(self.server.clock())).unwrap()
     }
 
     pub(crate) fn add(&self, name: &str) -> (Node, Proxy) {

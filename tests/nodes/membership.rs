@@ -134,7 +134,7 @@ async fn a_node_with_a_feed_neither_lists_nor_watches() {
 #[tokio::test(start_paused = true)]
 async fn an_added_nodes_feed_does_not_open_the_writers_own_client_to_other_nodes() {
     let fleet = Fleet::start(Config::for_feeds());
-    let writer = Writer::with_transport(fleet.server.transport(), Config::for_node("a")).unwrap();
+    let writer = fleet.writer_on(fleet.server.transport(), Config::for_node("a"));
     let fed = writer.add_node(NodeConfig::new("b").for_feed(), fleet.server.transport()).unwrap();
     let _feed = fed.feed();
     let stranger = &fleet.create("c", 0..1).await[0];
@@ -144,7 +144,7 @@ async fn an_added_nodes_feed_does_not_open_the_writers_own_client_to_other_nodes
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_was_tracked_before_its_node_was_added_can_be_tracked_again() {
     let fleet = Fleet::start(Config::for_feeds());
-    let writer = Writer::with_transport(fleet.server.transport(), Config::for_feeds()).unwrap();
+    let writer = fleet.writer_on(fleet.server.transport(), Config::for_feeds());
     let pod = &fleet.create("a", 0..1).await[0];
     let first = writer.track(pod).unwrap();
     writer.add_node("a", fleet.server.transport()).unwrap();

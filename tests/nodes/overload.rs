@@ -1,8 +1,8 @@
 //! A server that is slow or full gets hardly more requests than it stores.
 
 use crate::fleet::*;
+use podstatus::Config;
 use podstatus::testing::{Fault, Proxy, Sent};
-use podstatus::{Config, Writer};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -21,7 +21,7 @@ struct Load {
 async fn load(takes: fn(usize) -> Option<Duration>) -> (f64, usize) {
     let fleet = Fleet::start(Config::for_feeds());
     let proxy = Proxy::new(fleet.server.node_client("a"));
-    let writer = Writer::with_transport(proxy.client().into(), Config::for_node("a")).unwrap();
+    let writer = fleet.writer_on(proxy.client(), Config::for_node("a"));
     let pods = fleet.create("a", 0..300).await;
     let pods: Vec<_> = pods.iter().map(|pod| writer.track(pod).unwrap()).collect();
     pods.iter().for_each(|pod| drop(pod.publish(ready())));

@@ -86,7 +86,8 @@ async fn a_transport_has_the_permissions_of_its_node() {
         (server.node_transport("node-a"), true),
         (server.transport(), true),
     ] {
-        let writer = Writer::with_transport(transport, Config::for_node("node-a")).unwrap();
+        let config = Config::for_node("node-a").clock(server.clock());
+        let writer = Writer::with_transport(transport, config).unwrap();
         let ticket = writer.track(&pod).unwrap().force();
         let stored = tokio::time::timeout(Duration::from_secs(60), ticket).await;
         assert_eq!(stored == Ok(Ok(())), may_write);

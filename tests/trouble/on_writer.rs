@@ -62,7 +62,7 @@ impl Subject for OnWriter {
             proxy.client().into()
         };
         let by_message = |config: Config| {
-            config.classifier(|change| {
+            config.clock(server.clock()).classifier(|change| {
                 let message = change.next().message.as_deref().unwrap_or_default();
                 let named = Level::ALL.iter().find(|level| message.starts_with(level.name()));
                 named.copied().unwrap_or(Level::Normal)

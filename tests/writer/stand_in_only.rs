@@ -173,7 +173,7 @@ async fn a_restore_is_repaired_through_a_feed_or_with_none() {
     for relists in [true, false] {
         let world = World::stand_in();
         let server = world.stand_in.clone().unwrap();
-        let writer = world.start(Config::for_feeds());
+        let writer = world.start(world.dated(Config::for_feeds()));
         let (created, mut feed) = (world.create("pod", json!({})).await, writer.feed());
         let backup = server.snapshot();
         feed.observe(&Event::Apply(created.clone()));
@@ -321,4 +321,16 @@ async fn each_warning_of_the_server_is_logged_once() {
     pod.publish(running(true)).unwrap().await.unwrap();
     assert_eq!(line_count(&text), 2);
     assert!(String::from_utf8_lossy(&text.lock().unwrap()).contains("two is too"));
+}
+
+/// On the system's calendar, each bound in these tests would depend on the machine's speed.
+#[tokio::test(start_paused = true)]
+async fn a_writer_on_the_stand_ins_calendar_stamps_by_the_paused_clock() {
+    let world = World::stand_in();
+    let (_writer, pod) = world.published(json!({}), running(false)).await;
+    tokio::time::sleep(seconds(90)).await;
+    pod.publish(running(true)).unwrap().await.unwrap();
+    let status = world.status("pod").await;
+    assert_eq!(status["startTime"], "2025-01-01T00:00:00Z");
+    assert_eq!(condition_of(&status, "Ready")["lastTransitionTime"], "2025-01-01T00:01:30Z");
 }

@@ -19,7 +19,7 @@ pub(super) async fn check(script: Vec<Answer>) {
     let pod = pods.create(&PostParams::default(), &from_value(pod).unwrap()).await.unwrap();
 
     let client = scripted(server.node_client(NODE), script);
-    let writer = Writer::with_client(client, Config::for_node(NODE)).unwrap();
+    let writer = Writer::with_client(client, Config::for_node(NODE).clock(server.clock())).unwrap();
     let handle = writer.track(&pod).unwrap();
     for phase in ["Pending", "Running"] {
         let status = PodStatus { phase: Some(phase.to_owned()), ..PodStatus::default() };

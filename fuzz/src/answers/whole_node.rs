@@ -14,7 +14,7 @@ pub(super) async fn check(script: Vec<Answer>) {
     let all_noise = script.iter().all(Answer::is_noise);
     let server = StandIn::new();
     let client = scripted(server.node_client(NODE), script);
-    let writer = Writer::with_client(client, Config::for_node(NODE)).unwrap();
+    let writer = Writer::with_client(client, Config::for_node(NODE).clock(server.clock())).unwrap();
     let me = writer.register(Node::default()).unwrap();
     let mut changes = me.changes();
     tokio::spawn(async move { while changes.next().await.is_some() {} });

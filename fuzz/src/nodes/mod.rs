@@ -61,7 +61,9 @@ struct Agent {
 impl Agent {
     fn start(server: &StandIn, manifest: Node) -> Self {
         let proxy = Proxy::new(server.node_client(NODE));
-        let writer = Writer::with_client(proxy.client(), Config::for_node(NODE)).unwrap();
+        let writer =
+            Writer::with_client(proxy.client(), Config::for_node(NODE).clock(server.clock()))
+                .unwrap();
         let me = writer.register(manifest.clone()).unwrap();
         Self { manifest, proxy, writer, me }
     }

@@ -67,7 +67,7 @@ async fn one_answer_that_goes_back_has_every_pod_read_once() {
         let world = World::stand_in();
         let server = world.stand_in.clone().unwrap();
         let config = Config::for_feeds().write_strategy(strategy).acknowledge_after(PATIENCE);
-        let writer = world.start(config);
+        let writer = world.start(world.dated(config));
         let pods = track_new(&world, &writer, 11).await;
         burst(&pods, "in the backup").await;
         let backup = server.snapshot();

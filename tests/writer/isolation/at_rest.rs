@@ -5,15 +5,13 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::Event;
 use podstatus::{Budget, Feed, PodHandle, Writer};
 use serde_json::json;
-use std::time::{Duration, SystemTime};
-use tokio::time::{Instant, sleep};
+use std::time::Duration;
+use tokio::time::sleep;
 
 const PODS: usize = 10;
 
-/// With a wall clock that follows tokio's, and is `ahead` of the other writer's.
-fn writer_with_clock(world: &World, began: Instant, ahead: Duration) -> Writer {
-    let start = SystemTime::UNIX_EPOCH + seconds(1_800_000_000) + ahead;
-    world.start(world.config().budget(Budget::default()).clock(move || start + began.elapsed()))
+fn writer_with_clock(world: &World, ahead: Duration) -> Writer {
+    world.start(world.config().budget(Budget::default()).clock(world.clock_ahead(ahead)))
 }
 
 /// As in a rolling upgrade, where the old agent and the new one see the same containers.
@@ -29,12 +27,10 @@ async fn two_writers_that_publish_the_same_come_to_rest() {
     ];
     let mut bounds = Bounds::default();
     for ahead in [Duration::ZERO, seconds(7)] {
-        fastrand::seed(1);
         let world = World::stand_in();
         let pods = world.create_many(PODS).await;
         world.stand_in.as_ref().unwrap().set_round_trip(ROUND_TRIP);
-        let began = Instant::now();
-        let writers = [Duration::ZERO, ahead].map(|ahead| writer_with_clock(&world, began, ahead));
+        let writers = [Duration::ZERO, ahead].map(|ahead| writer_with_clock(&world, ahead));
         for (step, call) in steps {
             let call_on = |writer: &Writer| {
                 pods.iter().for_each(|pod| call(&writer.track(pod).unwrap()));

@@ -114,7 +114,7 @@ async fn seen_in_the_callback(exit: Exit) -> (EventKind, Vec<&'static str>) {
     let subject = Arc::new(OnceLock::<(Weak<Writer>, PodHandle)>::new());
     let seen = Arc::new(Mutex::new(None));
     let config = match exit {
-        Exit::AnswerToAWrite | Exit::FedDelete | Exit::FedList => Config::for_feeds(),
+        Exit::AnswerToAWrite | Exit::FedDelete | Exit::FedList => world.dated(Config::for_feeds()),
         _ => world.config(),
     };
     let writer = Arc::new(world.start(config.on_event({

@@ -3,8 +3,6 @@
 use crate::support::*;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
 
 scenarios![
     a_gated_pod_is_ready_exactly_while_its_gate_is_true,
@@ -56,9 +54,7 @@ async fn an_open_gate_does_not_make_unready_containers_ready(world: World) {
 }
 
 async fn a_closed_gate_keeps_the_transition_time_still(world: World) {
-    let ticks = AtomicU64::new(0);
-    let racing = move || SystemTime::now() + Duration::from_secs(ticks.fetch_add(10, Relaxed));
-    let writer = world.start(world.config().clock(racing));
+    let writer = world.start(world.config().clock(world.racing_clock()));
     let pod = writer.track(&world.create("pod", gated()).await).unwrap();
     let mut times = Vec::new();
     for ready in [false, true, false] {

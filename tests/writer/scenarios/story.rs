@@ -4,8 +4,6 @@ use crate::support::*;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use podstatus::EventKind;
 use serde_json::{Value, json};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
 
 scenarios![
     a_stored_reason_outlives_a_bare_terminal_phase,
@@ -56,7 +54,8 @@ async fn a_conditions_generation_is_kept_with_one_request(world: World) {
 
 async fn a_stamp_far_in_the_future_holds_back_no_transition(world: World) {
     let created = world.create("pod", json!({})).await;
-    let ahead = Timestamp::from_second(Timestamp::now().as_second() + 8 * 3600).unwrap();
+    let ahead = Timestamp::try_from(world.clock_ahead(seconds(8 * 3600))()).unwrap();
+    let ahead = Timestamp::from_second(ahead.as_second()).unwrap();
     let stamped = json!({"type": "Ready", "status": "False", "lastTransitionTime": ahead});
     world.patch_status("pod", json!({"conditions": [stamped]})).await;
     let writer = world.writer();
@@ -70,9 +69,7 @@ async fn a_stamp_far_in_the_future_holds_back_no_transition(world: World) {
 }
 
 async fn a_new_resize_reason_is_a_transition(world: World) {
-    let ticks = AtomicU64::new(0);
-    let racing = move || SystemTime::now() + Duration::from_secs(ticks.fetch_add(10, Relaxed));
-    let writer = world.start(world.config().clock(racing));
+    let writer = world.start(world.config().clock(world.racing_clock()));
     let pod = writer.track(&world.create("pod", json!({})).await).unwrap();
     let mut times = Vec::new();
     for (reason, message) in [("Infeasible", "a"), ("Infeasible", "b"), ("Deferred", "b")] {

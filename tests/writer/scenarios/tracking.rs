@@ -75,8 +75,7 @@ async fn a_restarted_agent_writes_nothing_that_the_server_holds(world: World) {
     drop(world.published(json!({}), status()).await);
     let before = world.pods.get("pod").await.unwrap();
 
-    let later = || SystemTime::now() + Duration::from_secs(1000);
-    let writer = world.start(world.config().clock(later));
+    let writer = world.start(world.config().clock(world.clock_ahead(Duration::from_secs(1000))));
     let pod = writer.track(&before).unwrap();
     pod.publish(status()).unwrap().await.unwrap();
     world.settle(&writer).await;

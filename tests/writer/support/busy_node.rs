@@ -64,8 +64,6 @@ pub(crate) struct BusyNode {
 
 impl BusyNode {
     pub(crate) fn start() -> Self {
-        // Fixes the writer's jitter and the pods' shards, so that each run measures the same.
-        fastrand::seed(1);
         Self::start_with(|config| config)
     }
 

@@ -18,7 +18,7 @@ pub(crate) use strategy::*;
 pub(crate) use webhook::{Verdict, Webhook};
 pub(crate) use world::{World, cluster_setting};
 
-use std::time::Duration;
+use std::{cell::Cell, ops::Range, time::Duration};
 
 /// Only a test that is going to fail waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
@@ -69,15 +69,21 @@ pub(crate) fn quick_or_thorough<T>(quick: T, thorough: T) -> T {
     if std::env::var_os("PODSTATUS_THOROUGH").is_some() { thorough } else { quick }
 }
 
+fn chosen_seeds() -> Option<Range<u64>> {
+    let range = std::env::var("PODSTATUS_SEEDS").ok()?;
+    let (first, end) = range.split_once("..").expect("PODSTATUS_SEEDS is a range such as 7..8");
+    Some(first.parse().unwrap()..end.parse().unwrap())
+}
+
+thread_local! {
+    /// For the jitter of the writers on each stand-in that this thread starts.
+    static SEED: Cell<u64> = Cell::new(chosen_seeds().map_or(1, |seeds| seeds.start));
+}
+
 /// Runs `test` on a paused clock for `count` seeds, or for the range in `PODSTATUS_SEEDS`.
 pub(crate) fn for_each_seed(count: u64, test: impl AsyncFn(&mut fastrand::Rng)) {
-    let chosen = std::env::var("PODSTATUS_SEEDS").ok().map(|range| {
-        let (first, end) = range.split_once("..").expect("PODSTATUS_SEEDS is a range such as 7..8");
-        first.parse().unwrap()..end.parse().unwrap()
-    });
-    for seed in chosen.unwrap_or(0..count) {
-        // The writer's jitter draws on this thread's generator.
-        fastrand::seed(seed);
+    for seed in chosen_seeds().unwrap_or(0..count) {
+        SEED.set(seed);
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_time()
             .start_paused(true)

@@ -8,8 +8,9 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use podstatus::testing::StandIn;
 use podstatus::{Budget, Config, Event, EventKind, PodHandle, Writer};
 use serde_json::{Value, json};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 use tokio::sync::RwLock;
 
 /// A test that kills the real server takes this alone.
@@ -37,6 +38,8 @@ pub(crate) fn cluster_setting(name: &str) -> String {
 
 impl World {
     pub(crate) fn stand_in() -> Self {
+        // A writer's jitter draws on this thread's generator.
+        fastrand::seed(super::SEED.get());
         let server = StandIn::new();
         Self {
             admin: server.client(),
@@ -106,14 +109,38 @@ impl World {
         read_config(self.node_kubeconfig()).await
     }
 
+    pub(crate) fn defaults(&self) -> Config {
+        self.dated(Config::for_node(&self.node))
+    }
+
     /// The defaults, but with no budget and with the events recorded.
     pub(crate) fn config(&self) -> Config {
         self.recording(Config::for_node(&self.node))
     }
 
+    /// `config` on the server's calendar, so that no result on a paused clock depends on the system's.
+    pub(crate) fn dated(&self, config: Config) -> Config {
+        match &self.stand_in {
+            Some(server) => config.clock(server.clock()),
+            None => config,
+        }
+    }
+
+    /// A clock that is `ahead` of the server's calendar.
+    pub(crate) fn clock_ahead(&self, ahead: Duration) -> impl Fn() -> SystemTime + use<> {
+        let simulated = self.stand_in.as_ref().map(StandIn::clock);
+        move || simulated.as_ref().map_or_else(SystemTime::now, |now| now()) + ahead
+    }
+
+    /// A clock that gains ten seconds whenever it is read.
+    pub(crate) fn racing_clock(&self) -> impl Fn() -> SystemTime + use<> {
+        let (now, reads) = (self.clock_ahead(Duration::ZERO), AtomicU32::new(0));
+        move || now() + Duration::from_secs(10) * reads.fetch_add(1, Relaxed)
+    }
+
     fn recording(&self, config: Config) -> Config {
         let events = self.events.clone();
-        config
+        self.dated(config)
             .write_strategy(super::strategy())
             .shards(3)
             .budget(Budget::unlimited())

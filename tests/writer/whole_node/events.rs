@@ -133,7 +133,7 @@ async fn a_flood_of_events_delays_no_status_and_the_oldest_are_dropped() {
     ] {
         let world = World::stand_in();
         let pods = world.create_many(250).await;
-        let writer = world.start(Config::for_node(&world.node));
+        let writer = world.start(world.defaults());
         let pods: Vec<_> = writer.track_all(&pods).into_iter().map(Result::unwrap).collect();
         writer.flush(PATIENCE).await;
         sleep(seconds(5)).await;
@@ -174,7 +174,8 @@ async fn a_flood_of_events_delays_no_status_and_the_oldest_are_dropped() {
 
 #[tokio::test(start_paused = true)]
 async fn events_that_a_shutdown_cuts_short_count_as_dropped() {
-    let (world, writer) = (World::stand_in(), Writer::for_nodes(Config::for_nodes()).unwrap());
+    let world = World::stand_in();
+    let writer = Writer::for_nodes(world.dated(Config::for_nodes())).unwrap();
     let node = writer.add_node(&world.node, world.proxy.client().into()).unwrap();
     world.spoil(about(Resource::Event), || Fault::Stall);
     node.register(manifest(json!({}))).unwrap().event(Normal, "Starting", "");

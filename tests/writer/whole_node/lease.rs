@@ -200,7 +200,8 @@ async fn a_fleet_keeps_its_leases_through_a_restart_whatever_the_budget() {
     let server = podstatus::testing::StandIn::new();
     let proxy = Proxy::new(server.client());
     let start = |budget| {
-        let writer = Writer::for_nodes(Config::for_nodes().budget(budget)).unwrap();
+        let writer =
+            Writer::for_nodes(Config::for_nodes().clock(server.clock()).budget(budget)).unwrap();
         let transport = podstatus::Transport::from(proxy.client());
         for number in 0..nodes {
             let node = writer.add_node(format!("node-{number}"), transport.clone()).unwrap();

@@ -123,7 +123,7 @@ impl World {
     }
 
     /// The longest that the stored Lease goes unrenewed during `time`: as polling sees it, which
-    /// errs low by one poll, or by the Lease's own times, which mean nothing on a paused clock.
+    /// errs low by one poll, or by the Lease's own times.
     async fn longest_lease_gap(&self, time: Duration) -> Duration {
         let (began, mut last) = (Instant::now(), self.stored_lease().await);
         let (mut renewed, mut longest) = (began, Duration::ZERO);

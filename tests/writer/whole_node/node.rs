@@ -2,7 +2,7 @@
 
 use super::*;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use podstatus::{Budget, Config, ConfigError, Error, NodeChange, NodeChanges, Obstacle};
+use podstatus::{Budget, ConfigError, Error, NodeChange, NodeChanges, Obstacle};
 use tokio::time::sleep;
 
 scenarios!(
@@ -129,7 +129,7 @@ async fn a_restart_costs_no_write(world: World) {
     drop(world.registered(status.clone()).await);
     let (node, lease) = (world.stored_node().await, world.stored_lease().await);
 
-    let writer = world.start(world.config().clock(|| std::time::SystemTime::now() + seconds(60)));
+    let writer = world.start(world.config().clock(world.clock_ahead(seconds(60))));
     let me = writer.register(manifest(status)).unwrap();
     me.set_ready(true, "AgentReady", "").unwrap().await.unwrap();
     until(async || world.stored_lease().await["spec"] != lease["spec"]).await;
@@ -399,7 +399,7 @@ async fn two_agents_that_disagree_back_off() {
     let world = World::stand_in();
     world.stand_in.as_ref().unwrap().set_round_trip(millis(10));
     let _first = world.registered(json!({})).await;
-    let second = world.start(Config::for_node(&world.node));
+    let second = world.start(world.defaults());
     second.register(manifest(json!({"status": {"capacity": {"cpu": "1"}}}))).unwrap();
     sleep(seconds(5)).await;
     assert!(world.asked(Resource::Node).len() < 20);

@@ -19,8 +19,7 @@ impl Trouble {
     /// The longest gap between renewals during `time`.
     pub(super) async fn lease_gap(self, world: &World, time: Duration) -> Duration {
         let pods = world.create_many(40).await;
-        let (writer, _me) =
-            world.register_on(world.start(Config::for_node(&world.node)), json!({})).await;
+        let (writer, _me) = world.register_on(world.start(world.defaults()), json!({})).await;
         match self {
             Self::PodsAreThrottled => {
                 world.spoil(Sent::is_write, || Fault::code(429).retry_after(60))
@@ -59,8 +58,7 @@ impl Outage {
         world: &World,
         meanwhile: impl AsyncFnOnce(&NodeHandle),
     ) -> [Duration; 2] {
-        let (writer, me) =
-            world.register_on(world.start(Config::for_node(&world.node)), json!({})).await;
+        let (writer, me) = world.register_on(world.start(world.defaults()), json!({})).await;
         let pod = writer.track(&world.create("pod", json!({})).await).unwrap();
         pod.publish(running(true)).unwrap().await.unwrap();
         match self {
@@ -119,8 +117,8 @@ fn a_node_is_ready_soon_after_an_outage_of_any_length_and_its_pods_follow() {
 #[tokio::test(start_paused = true)]
 async fn a_fleet_is_ready_after_an_outage_as_fast_as_its_budget_allows() {
     let world = World::stand_in();
-    let (proxy, writer) =
-        (Proxy::new(world.admin.clone()), Writer::for_nodes(Config::for_nodes()).unwrap());
+    let proxy = Proxy::new(world.admin.clone());
+    let writer = Writer::for_nodes(world.dated(Config::for_nodes())).unwrap();
     let names: Vec<_> = (0..100).map(|number| format!("node-{number}")).collect();
     for name in &names {
         writer
