@@ -178,30 +178,10 @@ fn end(
     if let Some(failure) = &accepted.failure {
         failure.impose(status);
     }
-    // Reports that only `finish` has ended give the reason and message of a live phase.
-    let speaks_of_life = accepted.finished
-        && accepted.failure.is_none()
-        && accepted.reported().and(accepted.status()).is_some_and(|own| !is_terminal(own));
-    if let Some(stored_end) =
-        pod.binding_end().filter(|end| speaks_of_life || end.phase != status.phase)
-    {
-        // `finish` ends a live phase, so that does not clash with the server's.
-        let is_moot = accepted.finished && !is_terminal(status);
-        let given = accepted.published.as_ref();
-        let said = accepted.failure.is_some()
-            || given.is_some_and(|given| given.status.phase.is_some() && !given.carried.phase);
-        let claimed = status.phase.as_deref().filter(|_| said && !is_moot);
-        if let Err(broken) = check_phase(stored_end.phase.as_deref(), claimed) {
-            *refusal = Some(broken);
-        }
-        stored_end.impose(status);
-    }
-    // The server may have held an ending before the agent's, which the agent had not yet seen.
-    let ended_otherwise = accepted
-        .failure
-        .as_ref()
-        .and_then(|own| pod.binding_end().filter(|end| !end.agrees_with(own)));
-    if let Some(stored_end) = ended_otherwise {
+    let stored_end = pod.binding_end();
+    if let Some(stored_end) = stored_end.filter(|end| !is_restated(end, accepted, status)) {
+        let claimed = claimed_phase(accepted, status);
+        *refusal = check_phase(stored_end.phase.as_deref(), claimed).err().or(refusal.take());
         stored_end.impose(status);
     }
     if pod.is_static && refusal.is_some() && is_terminal(pod.stored) && !accepted.finished {
@@ -219,15 +199,38 @@ fn end(
         normalise(status, pod.spec);
     }
     if is_terminal(status) && has_spoken(accepted) {
-        pod.binding_end().cloned().unwrap_or_else(|| Phase::of(pod.stored)).explain(status);
+        stored_end.cloned().unwrap_or_else(|| Phase::of(pod.stored)).explain(status);
     }
-    if accepted.disrupted && ended_otherwise.is_none() && terminal_phase(status) == Some(FAILED) {
+    let is_our_ending =
+        stored_end.zip(accepted.failure.as_ref()).is_none_or(|(end, own)| end.agrees_with(own));
+    if accepted.disrupted && is_our_ending && terminal_phase(status) == Some(FAILED) {
         let message = status.message.clone();
         let mut target =
             conditions::new(DISRUPTION_TARGET, true, Some("TerminationByKubelet"), message);
         target.observed_generation = status.observed_generation;
         conditions::put(status, target);
     }
+}
+
+/// Whether the agent's words are about the ending that the server holds, and so may replace its words.
+fn is_restated(stored_end: &Phase, accepted: &Accepted, status: &PodStatus) -> bool {
+    let reports_life =
+        || accepted.reported().and(accepted.status()).is_some_and(|own| !is_terminal(own));
+    match &accepted.failure {
+        // The server may have held an ending before the agent's, which the agent had not yet seen.
+        Some(own) => stored_end.agrees_with(own),
+        None => stored_end.phase == status.phase && !(accepted.finished && reports_life()),
+    }
+}
+
+/// The phase that the agent has named, if it could clash with the server's.
+fn claimed_phase<'a>(accepted: &Accepted, status: &'a PodStatus) -> Option<&'a str> {
+    let given = accepted.published.as_ref();
+    let is_named = accepted.failure.is_some()
+        || given.is_some_and(|given| given.status.phase.is_some() && !given.carried.phase);
+    // `finish` ends a live phase.
+    let is_moot = accepted.finished && !is_terminal(status);
+    status.phase.as_deref().filter(|_| is_named && !is_moot)
 }
 
 /// Ours goes out only with the terminal write, and never over another writer's that is True.
