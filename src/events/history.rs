@@ -19,9 +19,10 @@ const REFILL: Duration = Duration::from_secs(300);
 struct Bucket(Duration);
 
 impl Bucket {
-    fn take(&mut self, now: Duration) -> bool {
+    /// Takes a token, if that leaves at least `reserve`.
+    fn take(&mut self, now: Duration, reserve: u32) -> bool {
         let full_at = self.0.max(now) + REFILL;
-        let has_token = full_at <= now + REFILL * BURST;
+        let has_token = full_at <= now + REFILL * (BURST - reserve);
         if has_token {
             self.0 = full_at;
         }
@@ -80,6 +81,7 @@ impl<T> History<T> {
         let similar =
             || self.series.iter().filter(|it| it.reason == reason && now < it.recorded + WINDOW);
         let is_first = !similar().any(|it| it.has_passed);
+        let is_known = self.series.iter().any(|it| it.reason == reason);
         let is_crowded =
             similar().count() >= MAX_MESSAGES || similar().any(|it| it.message.is_none());
         let is_combined = is_crowded && position(message).is_none();
@@ -89,7 +91,7 @@ impl<T> History<T> {
             Some(known) => (known.record, known.has_passed && !is_first),
             None => (begin(), false),
         };
-        let passes = is_waiting(&record) || self.take_token(type_, is_first, now);
+        let passes = is_waiting(&record) || self.take_token(type_, (is_first, is_known), now);
         if self.series.len() == MAX_SERIES {
             self.series.remove(0);
         }
@@ -105,9 +107,16 @@ impl<T> History<T> {
         Admission { record: &self.series[self.series.len() - 1].record, is_combined, passes }
     }
 
-    fn take_token(&mut self, type_: EventType, is_first: bool, now: Duration) -> bool {
-        let as_a_first = is_first && self.firsts[type_ as usize].take(now);
-        self.all[type_ as usize].take(now) || as_a_first
+    fn take_token(
+        &mut self,
+        type_: EventType,
+        (is_first, is_known): (bool, bool),
+        now: Duration,
+    ) -> bool {
+        // A reason that comes back now and then starts afresh, and must leave some for new ones.
+        let reserve = if is_known { BURST / 2 } else { 0 };
+        let as_a_first = is_first && self.firsts[type_ as usize].take(now, reserve);
+        self.all[type_ as usize].take(now, 0) || as_a_first
     }
 }
 

@@ -3,8 +3,8 @@
 use crate::Obstacle;
 use crate::api::{Fault, Verb};
 
-/// As in client-go. Then the write is given up.
-const MAX_TRIES: u8 = 12;
+/// At the engine's pace these take two minutes, which is when client-go gives a write up too.
+const MAX_TRIES: u8 = 36;
 
 #[derive(Debug, Default)]
 pub(super) struct Series {

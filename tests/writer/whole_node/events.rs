@@ -98,6 +98,32 @@ async fn spam_is_limited_but_hides_no_other_reason() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn slow_repeats_hide_no_other_reason_either() {
+    for period in [11, 29, 59].map(|minutes| seconds(60 * minutes)) {
+        let world = World::stand_in();
+        let (writer, pod) = world.published(json!({}), running(true)).await;
+        for _ in 0..20 {
+            sleep(period).await;
+            (0..20).for_each(|reason| pod.event(Warning, &format!("Periodic{reason}"), "same"));
+        }
+        pod.event(Warning, "Killing", "");
+        let events = events_of(&world, &writer, &pod).await;
+        assert!(events.iter().any(|event| event["reason"] == "Killing"), "every {period:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_outlasts_an_outage_of_a_minute_and_a_half() {
+    let world = World::stand_in();
+    let (writer, pod) = world.published(json!({}), running(true)).await;
+    world.spoil(|_| true, || Fault::LoseRequest);
+    pod.event(Normal, "Started", "");
+    sleep(seconds(90)).await;
+    world.proxy.heal();
+    assert_eq!(events_of(&world, &writer, &pod).await.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn many_messages_for_one_reason_are_combined() {
     let world = World::stand_in();
     let (writer, pod) = world.published(json!({}), running(true)).await;
@@ -110,7 +136,7 @@ async fn many_messages_for_one_reason_are_combined() {
 #[tokio::test(start_paused = true)]
 async fn an_event_is_tried_again_only_if_that_may_help_and_not_for_ever() {
     for (fault, requests) in [
-        ((|| Fault::code(503)) as fn() -> _, 12),
+        ((|| Fault::code(503)) as fn() -> _, 36),
         (|| Fault::status(403, "User \"u\" cannot create resource \"events\""), 1),
         (|| Fault::status(400, "admission webhook \"w\" denied the request"), 1),
     ] {
