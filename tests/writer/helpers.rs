@@ -199,3 +199,33 @@ fn a_container_restarts_by_its_own_rules_and_then_by_the_pods_policy() {
     let deleted = json!({"metadata": {"deletionTimestamp": "2020-01-01T00:00:00Z"}});
     assert_eq!(restarted(&typed(merged(untyped(&pod), deleted)), after(1)), [""; 0]);
 }
+
+#[test]
+fn a_restart_of_all_containers_runs_each_init_container_once() {
+    let rule =
+        json!({"action": "RestartAllContainers", "exitCodes": {"operator": "In", "values": [8]}});
+    let app =
+        merged(spec_of("app"), json!({"restartPolicy": "Never", "restartPolicyRules": [rule]}));
+    let spec = json!({"initContainers": [spec_of("init")], "containers": [app]});
+    let pod: Pod = typed(pod_json("pod", json!({"spec": spec})));
+    let ended = |name, code, (second, restarts): (Option<u8>, u8)| {
+        let at = second.map(|second| format!("2020-01-01T00:00:{second:02}Z"));
+        let state = json!({"terminated": {"exitCode": code, "finishedAt": at}});
+        merged(container(name, state, false), json!({"restartCount": restarts}))
+    };
+    // When each of the two ended, and after how many restarts.
+    for (init, app, runs_again) in [
+        ((Some(1), 0), (Some(5), 0), true),
+        ((Some(1), 4), (Some(5), 0), true),
+        ((Some(6), 1), (Some(5), 3), false),
+        ((Some(5), 0), (Some(5), 0), true),
+        ((Some(5), 1), (Some(5), 0), false),
+        ((None, 1), (None, 1), true),
+        ((None, 2), (None, 1), false),
+    ] {
+        let (inits, apps) = ([ended("init", 0, init)], [ended("app", 8, app)]);
+        let status = typed(json!({"initContainerStatuses": inits, "containerStatuses": apps}));
+        assert_eq!(status::should_restart(&pod, &status, "init"), runs_again, "{init:?}, {app:?}");
+        assert!(status::should_restart(&pod, &status, "app"));
+    }
+}

@@ -1,12 +1,13 @@
 //! What an agent is to do with a pod and its containers. The phase is derived by the same rules.
 
 use super::derive::completed;
-use super::implied_phase::{is_over, outcome, restarts_all};
+use super::implied_phase::{causes_of_a_full_restart, is_over, outcome};
 use crate::pod::model::by_name::{Specs, Statuses};
 use crate::pod::model::containers::last_exit;
 use crate::pod::model::phase::is_terminal;
 use crate::pod::model::spec::{Kind, Spec, is_mirror};
-use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 /// What an agent is to do with a pod of its node. See [`action_for`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,8 +50,9 @@ pub fn action_for(pod: &Pod) -> Action {
 ///
 /// The container's restart rules and policy decide, or else the pod's policy. Nothing restarts in
 /// a pod that is ending, and neither does an ephemeral container, or an init container that has
-/// completed. A `RestartAllContainers` rule restarts those init containers too, as does a new
-/// sandbox, which is the agent's to know. So is the back-off.
+/// completed. A `RestartAllContainers` rule restarts every container that has exited, and those init
+/// containers once: stop the ones that still run, and report their exits. A new sandbox restarts
+/// them too, which is the agent's to know. So is the back-off.
 pub fn should_restart(pod: &Pod, status: &PodStatus, name: &str) -> bool {
     let spec = Spec::of(pod);
     let whole = completed(pod, status);
@@ -66,7 +68,16 @@ pub fn should_restart(pod: &Pod, status: &PodStatus, name: &str) -> bool {
         return false;
     };
     let has_completed = kind == Kind::Init && !container.is_sidecar() && exit.exit_code == 0;
-    restarts_all(&spec, &statuses) || !(has_completed || is_over(&spec, container, found))
+    let mut causes = causes_of_a_full_restart(&spec, &statuses);
+    match has_completed {
+        true => causes.any(|cause| end_of(found) <= end_of(cause)),
+        false => causes.next().is_some() || !is_over(&spec, container, found),
+    }
+}
+
+/// Orders exits. Times are in whole seconds and may be missing, so the restarts break a tie.
+fn end_of(container: &ContainerStatus) -> (Option<&Time>, i32) {
+    (last_exit(container).and_then(|exit| exit.finished_at.as_ref()), container.restart_count)
 }
 
 fn is_ending(pod: &Pod, spec: &Spec, status: &PodStatus) -> bool {

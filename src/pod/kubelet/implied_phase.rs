@@ -114,6 +114,11 @@ pub(crate) fn outcome(spec: &Spec, status: &PodStatus, terminating: bool) -> Opt
     Some(phase)
 }
 
+/// Whether a pod with sidecars has nothing else left to run.
+pub(crate) fn awaits_its_sidecars(spec: &Spec, status: &PodStatus) -> bool {
+    spec.sidecars().next().is_some() && outcome(spec, status, false).is_some()
+}
+
 /// Whether each plain init container has exited, and each regular one has been started.
 fn has_run_everything(spec: &Spec, status: &PodStatus, statuses: &Statuses<'_>) -> bool {
     let any_has_run = containers::list(status, Kind::Regular).iter().any(has_run);
@@ -154,8 +159,15 @@ pub(crate) fn awaits_restart_of_all(found: &ContainerStatus) -> bool {
 
 /// Whether a container has exited in a way that restarts the whole pod.
 pub(crate) fn restarts_all(spec: &Spec, statuses: &Statuses<'_>) -> bool {
-    spec.permanent().any(|(kind, container)| {
-        let exit = statuses.get(kind, &container.name).and_then(terminated);
-        exit.is_some_and(|exit| container.restarts_all(exit.exit_code))
+    causes_of_a_full_restart(spec, statuses).next().is_some()
+}
+
+pub(super) fn causes_of_a_full_restart<'a>(
+    spec: &Spec,
+    statuses: &Statuses<'a>,
+) -> impl Iterator<Item = &'a ContainerStatus> {
+    spec.permanent().filter_map(|(kind, container)| {
+        let found = statuses.get(kind, &container.name)?;
+        container.restarts_all(terminated(found)?.exit_code).then_some(found)
     })
 }
