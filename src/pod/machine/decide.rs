@@ -152,7 +152,7 @@ pub(super) fn decide(
         (_, Some(denial)) if draft.is_stand_by && !refusals.allow_a_stand_by() => {
             Step::Refuse(denial.clone())
         }
-        // The pod has ended and is about to go, so a write would only find it gone.
+        // The pod is about to go, so a write would only find it gone.
         _ if deletion.check_at().is_some() => Step::Wait(deletion.check_at()),
         _ if must_back_off => Step::BackOff(repairs.next_at()),
         _ if only_acknowledges && now < pod.acknowledge_at => Step::Wait(Some(pod.acknowledge_at)),

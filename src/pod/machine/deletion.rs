@@ -60,7 +60,8 @@ impl Deletion {
 
     /// Begins the wait for a server that is removing the pod, or ends it when its time is up.
     pub(super) fn beside(self, view: &View, inputs: &Inputs<'_>) -> Self {
-        let is_going = is_released(view) && !view.has_finalizers && may_go(view, inputs);
+        let is_going =
+            view.deleting && is_released(view) && !view.has_finalizers && !inputs.pod.is_static;
         match self {
             Self::NotSent if is_going => {
                 Self::LeftToServer { until: Some(inputs.now + SERVER_PATIENCE) }

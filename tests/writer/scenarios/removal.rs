@@ -7,6 +7,7 @@ use serde_json::json;
 scenarios![
     a_finished_pod_that_the_server_removes_costs_no_request,
     a_report_about_a_pod_that_the_server_is_removing_costs_no_request,
+    the_last_exit_of_a_pod_that_is_deleted_by_force_costs_no_request,
     a_finished_pod_that_only_a_finalizer_holds_costs_no_request,
     a_delete_that_is_forbidden_does_not_count_while_the_pod_is_there,
     a_delete_that_is_forbidden_counts_once_a_read_finds_no_pod,
@@ -46,6 +47,19 @@ async fn a_report_about_a_pod_that_the_server_is_removing_costs_no_request(world
     world.proxy.hold_events(false);
     until(async || !pod.is_tracked()).await;
     assert_eq!(world.kinds(), []);
+}
+
+async fn the_last_exit_of_a_pod_that_is_deleted_by_force_costs_no_request(world: World) {
+    let (writer, pod) = world.published(never(), running(true)).await;
+    world.proxy.hold_events(true);
+    let by_force = kube::api::DeleteParams::default().grace_period(0);
+    let marked = world.pods.delete("pod", &by_force).await.unwrap().left().unwrap();
+    let mut feed = writer.feed();
+    feed.apply(&marked);
+    let ticket = pod.publish(exited(143)).unwrap();
+    until(async || pod.explain().delay == Some(Delay::Deferred) || !world.kinds().is_empty()).await;
+    world.proxy.hold_events(false);
+    assert_eq!((ticket.await, world.kinds()), (Err(podstatus::Error::Gone), vec![]));
 }
 
 async fn a_finished_pod_that_only_a_finalizer_holds_costs_no_request(world: World) {
