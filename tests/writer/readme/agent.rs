@@ -7,6 +7,7 @@ trait Runtime {
     fn start(&self, pod: &Pod, again: impl Fn(&str) -> bool);
     fn stop(&self, uid: &str);
     fn containers(&self, uid: &str) -> Vec<ContainerStatus>;
+    fn pod_uids(&self) -> Vec<String>;
 }
 
 async fn agent(runtime: impl Runtime) -> Result<(), Box<dyn std::error::Error>> {
@@ -20,6 +21,9 @@ async fn follow(writer: &Writer, runtime: &impl Runtime) -> Result<(), Box<dyn s
         match event {
             PodEvent::Changed(pod) => sync(writer, runtime, &pod),
             PodEvent::Gone(pod) => runtime.stop(&pod.uid), // deleted by force, perhaps while it runs
+            PodEvent::Listed => for uid in runtime.pod_uids() {
+                if writer.get(&uid).is_none() { runtime.stop(&uid) } // deleted while the agent was down
+            },
             PodEvent::Trouble(why) => eprintln!("{why}"),
             _ => {}
         }
@@ -39,7 +43,8 @@ fn sync(writer: &Writer, runtime: &impl Runtime, pod: &Pod) {
         report();
         runtime.start(pod, |name| should_restart(pod, &handle.status(), name));
         report();
-    } else {
+    }
+    if action == Action::Stop || !handle.sidecars_to_stop().is_empty() {
         runtime.stop(uid);
         report();
         handle.finish(); // if the pod is being deleted, the writer completes that

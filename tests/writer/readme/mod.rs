@@ -11,6 +11,8 @@ scenarios![
     init_containers_run_once_and_a_sidecar_ends_with_the_job,
     a_crashed_container_runs_again_until_its_pod_is_deleted,
     a_restart_starts_neither_a_finished_pod_nor_a_mirror,
+    a_restart_stops_only_what_was_deleted_meanwhile,
+    a_sidecar_is_stopped_with_no_word_from_the_server,
 ];
 
 #[test]
@@ -63,6 +65,10 @@ impl Runtime for Pretend {
 
     fn containers(&self, uid: &str) -> Vec<ContainerStatus> {
         self.pods.borrow().get(uid).into_iter().flat_map(BTreeMap::values).cloned().collect()
+    }
+
+    fn pod_uids(&self) -> Vec<String> {
+        self.pods.borrow().keys().cloned().collect()
     }
 }
 
@@ -165,6 +171,29 @@ async fn a_restart_starts_neither_a_finished_pod_nor_a_mirror(world: World) {
         assert_eq!(agent.writer.flush(PATIENCE).await, []);
         agent.has_started(&["last"]).await;
         assert!(world.requests().iter().all(|sent| sent.pod == "last"), "{:?}", world.requests());
+    })
+    .await;
+}
+
+async fn a_restart_stops_only_what_was_deleted_meanwhile(world: World) {
+    let runtime = Pretend::default();
+    let pods = world.create_many(2).await;
+    Agent::during(&world, &runtime, async |agent| agent.has_started(&["app"; 2]).await).await;
+    world.delete(name(&pods[0]), 0).await;
+    let is_running = |pod| runtime.containers(uid(pod)).iter().any(runs);
+    Agent::during(&world, &runtime, async |_| until(async || !is_running(&pods[0])).await).await;
+    assert!(is_running(&pods[1]));
+}
+
+async fn a_sidecar_is_stopped_with_no_word_from_the_server(world: World) {
+    let sidecar = merged(spec_of("side"), json!({"restartPolicy": "Always"}));
+    let pod =
+        world.create("pod", merged(never(), json!({"spec": {"initContainers": [sidecar]}}))).await;
+    Agent::during(&world, &Pretend::default(), async |agent| {
+        agent.shows(&pod, is_ready).await;
+        world.proxy.set(|_| Fault::Stall);
+        agent.exit(&pod, "app", 0).await;
+        assert!(!agent.runtime.containers(uid(&pod)).iter().any(runs));
     })
     .await;
 }
