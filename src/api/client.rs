@@ -192,16 +192,17 @@ impl<K: Object> Api<K> {
             Asked { verb, resource: K::RESOURCE, is_status: target.is_status, node: target.node };
         let uri = target.uri(K::RESOURCE, verb, &self.field_manager);
         // A change goes through admission, where a webhook may take its time.
-        let may_be_slow = target.uid.filter(|_| verb != Verb::Get && target.timeout.is_none());
+        let object = target.uid.or((verb == Verb::Create).then_some(target.name));
+        let may_be_slow = object.filter(|_| verb != Verb::Get && target.timeout.is_none());
         let timeout = match may_be_slow {
-            Some(uid) => lock(&self.patience).timeout(uid, self.timeout),
+            Some(object) => lock(&self.patience).timeout(object, self.timeout),
             None => target.timeout.unwrap_or(self.timeout),
         };
         let began = Instant::now();
         let answer = async { read(self.send(asked, uri, body).await?).await };
         let answer = self.within(timeout, answer).await;
-        if let Some(uid) = may_be_slow {
-            lock(&self.patience).record(uid, self.timeout, began, Instant::now());
+        if let Some(object) = may_be_slow {
+            lock(&self.patience).record(object, self.timeout, began, Instant::now());
         }
         answer
     }

@@ -14,22 +14,22 @@ const MEMORY: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(super) struct Patience {
-    /// By UID, when each slow object's last write ended.
+    /// By UID, or by name until it has one: when each slow object's last write ended.
     slow: BTreeMap<Box<str>, Instant>,
     swept: Option<Instant>,
 }
 
 impl Patience {
-    pub(super) fn timeout(&self, uid: &str, short: Duration) -> Duration {
-        if self.slow.contains_key(uid) { short.saturating_mul(LONG) } else { short }
+    pub(super) fn timeout(&self, object: &str, short: Duration) -> Duration {
+        if self.slow.contains_key(object) { short.saturating_mul(LONG) } else { short }
     }
 
-    pub(super) fn record(&mut self, uid: &str, short: Duration, began: Instant, now: Instant) {
+    pub(super) fn record(&mut self, object: &str, short: Duration, began: Instant, now: Instant) {
         // No webhook takes as long as the long deadline, so missing that one means a lost request.
         if (short..short.saturating_mul(LONG)).contains(&(now - began)) {
-            self.slow.insert(uid.into(), now);
+            self.slow.insert(object.into(), now);
         } else {
-            self.slow.remove(uid);
+            self.slow.remove(object);
         }
         if self.swept.is_none_or(|swept| now - swept > MEMORY) {
             self.slow.retain(|_, ended| now - *ended < MEMORY);

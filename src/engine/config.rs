@@ -69,6 +69,7 @@ pub struct GroupConfig {
     pub(super) name: Arc<str>,
     pub(super) max_in_flight: usize,
     pub(super) has_own_place: bool,
+    pub(super) retries_in_own_place: bool,
     pub(super) is_background: bool,
     pub(super) linger: Duration,
 }
@@ -80,6 +81,7 @@ impl GroupConfig {
             name: name.into(),
             max_in_flight: usize::MAX,
             has_own_place: true,
+            retries_in_own_place: false,
             is_background: false,
             linger: Duration::ZERO,
         }
@@ -106,6 +108,13 @@ impl GroupConfig {
     /// A critical change, a [`Ticket`](super::Ticket) that is awaited, and a flush end the wait.
     pub fn linger(mut self, time: Duration) -> Self {
         self.linger = time;
+        self
+    }
+
+    /// For a group of one key, whose retries can keep no first attempt from the group's own place.
+    #[allow(dead_code, reason = "only a Node needs it, and the engine is also built alone")]
+    pub(crate) fn of_one_key(mut self) -> Self {
+        self.retries_in_own_place = true;
         self
     }
 

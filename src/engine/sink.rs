@@ -22,6 +22,8 @@ pub struct Outcome {
     pub(super) requested: bool,
     pub(super) again: Option<Level>,
     pub(super) again_after: Option<Duration>,
+    /// The level of that later turn, if it is not this one's.
+    pub(super) later_level: Option<Level>,
     pub(super) not_before: Duration,
 }
 
@@ -53,6 +55,7 @@ impl Outcome {
             requested: true,
             again: None,
             again_after: None,
+            later_level: None,
             not_before: Duration::ZERO,
         }
     }
@@ -112,6 +115,13 @@ impl Outcome {
     /// `wait`, unless it has had another turn by then.
     pub fn again_after(mut self, wait: Duration) -> Self {
         self.again_after = Some(wait);
+        self
+    }
+
+    /// Has the turn that [`again_after`](Self::again_after) asks for come at `level`.
+    #[allow(dead_code, reason = "only a Node needs it, and the engine is also built alone")]
+    pub(crate) fn at_level(mut self, level: Level) -> Self {
+        self.later_level = Some(level);
         self
     }
 

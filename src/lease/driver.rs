@@ -1,14 +1,14 @@
 //! Renews one node's Lease.
 
 use super::body::{NAMESPACE, renewed};
-use super::schedule::{INTERVAL, Schedule};
+use super::schedule::{INTERVAL, RECHECK_HEALTH, Schedule};
 use crate::Obstacle;
 use crate::api::{Api, Fault, Target, Verb, contained};
 use futures_util::future::{Either, select};
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use std::{pin::pin, time::Duration};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 /// The node whose Lease it is.
 pub(crate) trait Holder: Sync {
@@ -68,7 +68,7 @@ pub(crate) async fn keep(api: &Api<Lease>, holder: &impl Holder, wait: Duration)
             Some((_, Ok(Ending::Withheld))) => schedule.withheld(now),
             Some((_, Ok(Ending::NoOwner))) => {
                 attempts.clear();
-                holder.registered().await;
+                Box::pin(await_owner(holder)).await;
                 schedule = Schedule::starting_at(start.elapsed());
             }
             Some((_, Err(fault))) => {
@@ -78,6 +78,17 @@ pub(crate) async fn keep(api: &Api<Lease>, holder: &impl Holder, wait: Duration)
             }
         }
     }
+}
+
+/// The holder is still asked about its health, which decides whether its Node is created Ready.
+async fn await_owner(holder: &impl Holder) {
+    let checks = async {
+        loop {
+            sleep(RECHECK_HEALTH).await;
+            holder.is_healthy().await;
+        }
+    };
+    select(pin!(holder.registered()), pin!(checks)).await;
 }
 
 /// One request, unless the `last` answer is missing or out of date.

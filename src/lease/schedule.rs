@@ -11,22 +11,23 @@ const JITTER: f64 = 0.04;
 /// soon noticed. One that is still unanswered then goes on beside the next: the server may only
 /// be slow. Dean and Barroso call that a hedged request.
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
-const RECHECK_HEALTH: Duration = Duration::from_secs(1);
+pub(super) const RECHECK_HEALTH: Duration = Duration::from_secs(1);
 /// After a gap this long, the node controller may have given the node up.
 const LAPSE: Duration = Duration::from_secs(15);
+/// A process does not know how long the gap before its start was, so it allows itself less.
+const LAPSE_AT_START: Duration = Duration::from_secs(3);
 
 /// Its times are on any one clock.
 pub(super) struct Schedule {
     due: Duration,
-    /// When the last attempt that succeeded began; at first, when the first one is due.
-    renewed: Duration,
+    lapses_at: Duration,
     failures: u32,
     random: fastrand::Rng,
 }
 
 impl Schedule {
     pub(super) fn starting_at(due: Duration) -> Self {
-        Self { due, renewed: due, failures: 0, random: fastrand::Rng::new() }
+        Self { due, lapses_at: due + LAPSE_AT_START, failures: 0, random: fastrand::Rng::new() }
     }
 
     pub(super) fn due(&self) -> Duration {
@@ -42,7 +43,7 @@ impl Schedule {
     pub(super) fn renewed(&mut self, began: Duration) -> bool {
         self.failures = 0;
         self.due = began + INTERVAL.mul_f64(1.0 + JITTER * (2.0 * self.random.f64() - 1.0));
-        began.saturating_sub(std::mem::replace(&mut self.renewed, began)) > LAPSE
+        began > std::mem::replace(&mut self.lapses_at, began + LAPSE)
     }
 
     /// A pause that the server asks for is kept up to the interval. A longer one would cost the

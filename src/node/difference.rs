@@ -51,9 +51,12 @@ pub(super) type Items = BTreeMap<Place, Value>;
 /// The items that `status` names. Its conditions have no times.
 pub(super) fn items_of(status: &NodeStatus) -> Items {
     let Value::Object(mut fields) = json!(status) else { return Items::new() };
-    // As the server has it at first, but only then.
-    if let Some(capacity) = fields.get("capacity").cloned() {
-        fields.entry("allocatable").or_insert(capacity);
+    // As with the kubelet, all of a resource is allocatable unless some is reserved.
+    if let Some(Value::Object(mut whole)) = fields.get("capacity").cloned() {
+        whole.extend(
+            fields.get("allocatable").and_then(Value::as_object).cloned().unwrap_or_default(),
+        );
+        fields.insert("allocatable".into(), whole.into());
     }
     let mut items = Items::new();
     for (field, value) in fields {

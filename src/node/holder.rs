@@ -59,9 +59,10 @@ impl Holder for LeaseHolder<'_> {
     }
 
     async fn is_healthy(&self) -> bool {
-        let Some(check) = &self.check else { return true };
-        let checked = AssertUnwindSafe(async { check().await }).catch_unwind();
-        let is_healthy = matches!(tokio::time::timeout(CHECK_TIMEOUT, checked).await, Ok(Ok(true)));
+        let is_healthy = match &self.check {
+            Some(check) => passes(check).await,
+            None => true,
+        };
         let Registration { driver, pods, .. } = self.registration;
         let was_healthy = driver.link.set_healthy(is_healthy);
         if !is_healthy {
@@ -102,4 +103,9 @@ impl Holder for LeaseHolder<'_> {
         lock(&self.registration.driver.counts).leases.failed += 1;
         self.registration.driver.set_trouble(Part::Lease, Some(obstacle));
     }
+}
+
+async fn passes(check: &HealthCheck) -> bool {
+    let checked = AssertUnwindSafe(async { check().await }).catch_unwind();
+    matches!(tokio::time::timeout(CHECK_TIMEOUT, checked).await, Ok(Ok(true)))
 }

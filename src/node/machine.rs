@@ -69,6 +69,8 @@ pub(super) struct Machine {
     conflicts: Conflicts,
     unanswered: Unanswered,
     refused: Refused,
+    /// The server has turned the manifest away.
+    was_not_admitted: bool,
     /// For each item, so that a fight over one does not hold up the repair of another.
     repairs: BTreeMap<Place, Repairs>,
     /// Digests of the differences that a write left, as a webhook or an older server does.
@@ -93,6 +95,7 @@ impl Machine {
             conflicts: Conflicts::default(),
             unanswered: Unanswered::default(),
             refused: Refused::default(),
+            was_not_admitted: false,
             repairs: BTreeMap::new(),
             tolerated: Vec::new(),
             report_at: next_report(now),
@@ -109,9 +112,9 @@ impl Machine {
         self.life == Life::Deleted
     }
 
-    /// Whether only another registration can bring the Node about.
+    /// Whether it may take another registration to bring the Node about.
     pub(super) fn is_in_vain(&self) -> bool {
-        self.is_deleted() || (self.node().is_none() && self.refused.retry_at().is_some())
+        self.is_deleted() || (self.node().is_none() && self.was_not_admitted)
     }
 
     pub(super) fn stored_serial(&self) -> u64 {
@@ -213,9 +216,15 @@ impl Machine {
                 | Fault::UnknownFields(_, why)
                 | Fault::Denied(why),
             ) => {
+                self.was_not_admitted |= request.verb == Verb::Create;
                 self.refused.add(digest(&request.items), why, inputs.now);
             }
-            Err(fault) => return Conclusion::Failed(fault.into_obstacle()),
+            Err(fault) => {
+                let obstacle = fault.into_obstacle();
+                self.was_not_admitted |=
+                    request.verb == Verb::Create && matches!(obstacle, Obstacle::Denied { .. });
+                return Conclusion::Failed(obstacle);
+            }
         }
         match self.next(inputs) {
             Next::Send(_) => Conclusion::Wait(Some(inputs.now)),
@@ -283,8 +292,9 @@ impl Machine {
         if !inputs.is_healthy {
             items.retain(|place, item| self.suits_a_sick_node(place, item, &node, inputs.wanted));
         }
-        let awaits_health =
-            differing.iter().any(|it| it.place.is_ready() && !items.contains_key(&it.place));
+        // Once the agent's word on Ready was stored, it is no loss that the controller overrules it.
+        let awaits_health = inputs.wanted.ready_serial > self.stored_serial
+            && differing.iter().any(|it| it.place.is_ready() && !items.contains_key(&it.place));
         let differs = |place: &Place| differing.iter().any(|it| it.place == *place);
         // Every write is a heartbeat of all conditions.
         items.retain(|place, _| differs(place) || place.is_condition());

@@ -14,6 +14,7 @@ use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use tokio::time::timeout;
 
 /// What a registration shares with the rest of its node.
 pub(crate) struct Surroundings {
@@ -77,7 +78,8 @@ impl Registration {
             );
             let holder = LeaseHolder { registration, check };
             // The Node's first write needs the agent's health, and must not wait for a late renewal.
-            let early_check = (!lease_wait.is_zero()).then(|| Box::pin(holder.is_healthy()));
+            let check_early = || Box::pin(timeout(lease_wait, holder.is_healthy()));
+            let early_check = (!lease_wait.is_zero()).then(check_early);
             let renewals =
                 join(OptionFuture::from(early_check), lease::keep(&leases, &holder, lease_wait));
             let deleted = registration.wait_until(|| registration.is_deleted());

@@ -63,10 +63,12 @@ impl Registrar {
         }
         let group = self
             .group
-            .get(|| GroupConfig::named(&format!("{name}'s Node")))
+            .get(|| GroupConfig::named(&format!("{name}'s Node")).of_one_key())
             .ok_or(ConfigError::ShutDown)?;
         // Until it has passed its first check, the agent is not known to be healthy.
-        link.set_healthy(check.is_none());
+        if check.is_some() {
+            link.set_healthy(false);
+        }
         let around = Surroundings {
             link: link.clone(),
             group,

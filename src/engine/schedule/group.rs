@@ -144,6 +144,12 @@ impl Group {
         self.cap() - self.in_flight
     }
 
+    /// Whether a write would take the group's own place, and so need none of the pool's.
+    #[inline]
+    pub(super) fn has_own_place_for(&self, is_retry: bool) -> bool {
+        self.is_own_place_free && (!is_retry || self.config.retries_in_own_place)
+    }
+
     /// Its position in the rotation for `attempt`, if it has one to make now.
     pub(super) fn bid(&self, number: u32, attempt: Attempt, now: Duration) -> Option<Bid> {
         let urgency = |order| self.scopes.first(order).map(|head| head.urgency());

@@ -85,7 +85,7 @@ impl<'a> Admission<'a> {
 
     #[inline(always)]
     fn pool_allows(&mut self, limit: Limit) -> bool {
-        let allows = (self.group.is_own_place_free && !self.is_retry) || self.pool.allows(limit);
+        let allows = self.group.has_own_place_for(self.is_retry) || self.pool.allows(limit);
         if !allows && !self.closed.contains(&limit) {
             self.closed.push(limit);
         }
@@ -97,7 +97,7 @@ impl Path<'_> {
     /// For a write of the flow with this number, which was admitted.
     #[inline]
     pub(super) fn take_place(&mut self, flow: u32, is_retry: bool) -> Place {
-        let place = Place { flow, is_retry, is_own: self.group.is_own_place_free && !is_retry };
+        let place = Place { flow, is_retry, is_own: self.group.has_own_place_for(is_retry) };
         let charge = self.count(place, |count| *count += 1);
         match place.is_own {
             true => self.group.is_own_place_free = false,

@@ -151,7 +151,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     fn complete(&mut self, claim: Claim<K, V, C>, number: u32, outcome: &Outcome, now: Duration) {
         let key = claim.slot().index();
         if let Some(wait) = outcome.again_after {
-            self.waits.set(key, now.saturating_add(wait), Wait::AnotherTurn(claim.level()));
+            let level = outcome.later_level.unwrap_or(claim.level());
+            self.waits.set(key, now.saturating_add(wait), Wait::AnotherTurn(level));
         }
         if !self.failed.is_empty() {
             self.forget_failures(number, key);

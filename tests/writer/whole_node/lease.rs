@@ -2,8 +2,6 @@
 
 use super::*;
 use podstatus::{Config, NodeChange};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use tokio::time::sleep;
 
 #[tokio::test(start_paused = true)]
@@ -119,79 +117,6 @@ async fn a_deleted_lease_comes_back_but_not_without_its_node() {
     assert!(world.stored_lease().await.is_null() && world.stored_node().await.is_null());
     assert!(world.sent(Resource::Lease).is_empty() && world.sent(Resource::Node).is_empty());
     assert_eq!(writer.stats().leases.oldest, None);
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_agent_whose_check_fails_hangs_or_panics_does_not_look_alive() {
-    for mishap in 1..=3 {
-        let (world, state) = (World::stand_in(), Arc::new(AtomicU8::new(0)));
-        let (writer, pod) = world.published(json!({}), running(true)).await;
-        let seen = state.clone();
-        let check = move || {
-            let state = seen.load(Relaxed);
-            async move {
-                match state {
-                    2 => std::future::pending().await,
-                    3 => std::panic::resume_unwind(Box::new(())),
-                    _ => state == 0,
-                }
-            }
-        };
-        let me = writer.register_with_check(manifest(json!({})), check).unwrap();
-        sleep(seconds(15)).await;
-        assert_eq!(
-            (world.readiness().await, writer.stats().node_requests.patched),
-            (json!("True"), 0)
-        );
-
-        state.store(mishap, Relaxed);
-        let lease = world.stored_lease().await;
-        sleep(seconds(40)).await;
-        world.mark_unknown().await;
-        world.patch_status("pod", json!({"conditions": [condition("Ready", false)]})).await;
-        me.update(|status| status.phase = Some("Running".into())).unwrap();
-        sleep(seconds(900)).await;
-        assert_eq!(
-            (world.stored_lease().await, world.readiness().await),
-            (lease, json!("Unknown"))
-        );
-        assert!(!is_ready(&world.status("pod").await) && pod.is_tracked());
-        assert!(writer.stats().leases.withheld > 0);
-
-        state.store(0, Relaxed);
-        let is_back =
-            async || world.readiness().await == "True" && is_ready(&world.status("pod").await);
-        assert!(time_until(is_back).await < seconds(5));
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn the_check_runs_once_for_each_renewal() {
-    let (world, checks) = (World::stand_in(), Arc::new(AtomicU8::new(0)));
-    let (writer, counted) = (world.writer(), checks.clone());
-    let check = move || std::future::ready(counted.fetch_add(1, Relaxed) < u8::MAX);
-    writer.register_with_check(manifest(json!({})), check).unwrap();
-    sleep(seconds(35)).await;
-    // The first finds no Node to own the Lease.
-    assert_eq!((checks.load(Relaxed), writer.stats().leases.renewed), (5, 4));
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_unhealthy_agent_gives_bad_news_once_and_does_not_fight_the_node_controller() {
-    let world = World::stand_in();
-    let writer = world.writer();
-    let me = writer.register_with_check(manifest(json!({})), async || false).unwrap();
-    me.set_ready(false, "Down", "").unwrap().await.unwrap();
-    world.proxy.clear_log();
-    world.mark_unknown().await;
-    sleep(seconds(900)).await;
-    assert_eq!(world.asked(Resource::Node), []);
-
-    me.update(|status| status.phase = Some("Running".into())).unwrap();
-    sleep(seconds(1)).await;
-    assert_eq!(world.readiness().await, "Unknown");
-    me.set_ready(false, "StillDown", "").unwrap().await.unwrap();
-    assert_eq!(world.readiness().await, "False");
 }
 
 #[tokio::test(start_paused = true)]

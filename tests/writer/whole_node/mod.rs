@@ -3,10 +3,12 @@
 mod agent;
 mod controllers;
 mod events;
+mod health;
 mod lease;
 mod node;
 mod permissions;
 mod random_runs;
+mod registering;
 mod troubles;
 
 use crate::support::*;

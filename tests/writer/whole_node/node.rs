@@ -434,3 +434,14 @@ async fn at_rest_a_node_costs_its_lease_and_a_report_every_five_minutes() {
     let others = world.proxy.log().iter().filter(|sent| sent.verb != Kind::Watch).count();
     assert_eq!(others, reports.len() + renewals.len());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_report_at_rest_is_routine_whatever_the_last_change_was() {
+    let world = World::stand_in();
+    let (writer, me) = world.registered(json!({})).await;
+    me.set_ready(false, "Down", "").unwrap().await.unwrap();
+    let counts = || Vec::from_iter(writer.stats().latency.iter().map(|(_, all)| all.count()));
+    let before = counts();
+    sleep(seconds(400)).await;
+    assert_eq!(counts(), [before[0], before[1], before[2] + 1]);
+}

@@ -166,3 +166,30 @@ async fn a_lease_that_comes_back_does_not_cut_short_the_retry_after_of_a_watch()
     sleep(seconds(60)).await;
     assert!(world.proxy.log().iter().any(follows));
 }
+
+#[tokio::test(start_paused = true)]
+async fn pods_that_hang_on_every_node_do_not_hold_back_a_nodes_retry() {
+    let world = World::stand_in();
+    let proxy = Proxy::new(world.admin.clone());
+    let writer = Writer::for_nodes(world.dated(Config::for_nodes())).unwrap();
+    let mut fails = [true, false].into_iter().cycle();
+    proxy.set(move |sent| match sent.verb {
+        _ if sent.is_write() => Fault::Stall,
+        Kind::Patch if fails.next() == Some(true) => Fault::code(503),
+        _ => Fault::None,
+    });
+    let mut nodes = Vec::new();
+    for name in (0..10).map(|number| format!("node-{number}")) {
+        let node = writer.add_node(&name, proxy.client().into()).unwrap();
+        nodes.push(node.register(manifest(json!({}))).unwrap());
+        for app in (0..10).map(|number| format!("app-{number}")) {
+            let changes = json!({"spec": {"nodeName": name}, "metadata": {"labels": {"app": app}}});
+            node.track(&world.create(&format!("{app}-{name}"), changes).await).unwrap();
+        }
+    }
+    for is_ready in [false, true].repeat(8) {
+        sleep(seconds(7)).await;
+        let wait = wait_for([nodes[0].set_ready(is_ready, "Turned", "").unwrap()]).await;
+        assert!((millis(100)..seconds(1)).contains(&wait), "{wait:?}");
+    }
+}
