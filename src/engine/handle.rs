@@ -57,6 +57,12 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
         self.slot.tag().progress.stored_version()
     }
 
+    /// Ends the lingering of `version`, as awaiting its ticket would.
+    #[cfg(feature = "pods")]
+    pub(crate) fn hurry(&self, version: Version) {
+        super::ticket::hurry(&self.slot, version);
+    }
+
     /// Waits until `version`, or a later value, is stored.
     pub fn ticket(&self, version: Version) -> Ticket<K, V, C> {
         Ticket::new(self.slot.clone(), version)

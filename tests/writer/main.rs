@@ -28,5 +28,6 @@ mod scenarios;
 mod simulation;
 mod stand_in_only;
 mod takeover;
+mod urgency;
 mod webhook_answers;
 mod whole_node;

@@ -244,8 +244,11 @@ impl Accepted {
     }
 
     /// Whether [`status`](Self::status) is not enough to tell how urgent a change is.
-    pub(crate) fn needs_the_server(&self) -> bool {
-        !self.probes.is_empty() || self.readiness_is_unsure()
+    pub(crate) fn needs_composing(&self) -> bool {
+        self.ended_at.is_some()
+            || !self.probes.is_empty()
+            || self.published.as_ref().is_some_and(|published| published.probed)
+            || self.readiness_is_unsure()
     }
 
     pub(crate) fn forced(mut self) -> Self {

@@ -3,9 +3,10 @@
 
 use super::edit;
 use super::ticket::Ticket;
+use crate::coalesce::Version;
 use crate::pod::admit::{Accepted, Admission, Amendment, Kept};
 use crate::pod::compose::{Context, Outlook, read_back};
-use crate::pod::kubelet::prepare;
+use crate::pod::kubelet::{implied_phase::awaits_its_sidecars, prepare};
 use crate::pod::machine::Known;
 use crate::pod::model::{Change, ProbeKind, Refusal};
 use crate::pod::tracking::PodSlot;
@@ -137,6 +138,7 @@ impl Calls<'_> {
             let level = self.level(previous, &next, &known);
             Ok((Kept::of(next), level))
         });
+        let is_new = updated.is_ok();
         let version = match updated {
             Ok(version) => {
                 tracked.link.count_call(false);
@@ -150,10 +152,8 @@ impl Calls<'_> {
             Err(Declined::Unchanged) => self.0.touch(Level::Normal).map_err(Error::from_engine)?,
             Err(Declined::Error(error)) => return Err(error),
         };
-        if known.view.is_none() && tracked.known.load().view.is_some() {
-            // The server's copy arrived during this call. The call chose its level without the
-            // copy, and the watch may have looked at the pod without the call.
-            self.promote();
+        if is_new {
+            self.reconsider(&known, version);
         }
         Ok(Ticket::new(self.0.ticket(version)))
     }
@@ -168,10 +168,17 @@ impl Calls<'_> {
     }
 
     fn level(&self, previous: &Accepted, next: &Accepted, known: &Known) -> Level {
-        let ends = next.ends_after(previous);
-        let needs_the_server = ends || previous.needs_the_server() || next.needs_the_server();
+        let spec = &known.spec;
+        let only_sidecars_run =
+            |it: &Accepted| it.status().is_some_and(|it| awaits_its_sidecars(spec, it));
+        let ends =
+            next.ends_after(previous) || (only_sidecars_run(next) && !only_sidecars_run(previous));
+        let needs_composing = ends
+            || !spec.readiness_gates.is_empty()
+            || previous.needs_composing()
+            || next.needs_composing();
         if let (Some(previous), Some(next), false) =
-            (previous.status(), next.status(), needs_the_server)
+            (previous.status(), next.status(), needs_composing)
         {
             return self.settings().classify(&Change::new(previous, next));
         }
@@ -189,11 +196,20 @@ impl Calls<'_> {
         )
     }
 
-    #[cold]
-    fn promote(&self) {
-        let known = self.0.pod().known.load_full();
-        let latest = self.accepted();
-        _ = self.0.touch(self.level(&Accepted::default(), &latest, &known));
+    /// A call is judged against the one before it. This covers the cases in which that says too
+    /// little about the server. `before` is what the call went by.
+    fn reconsider(&self, before: &Known, version: Version) {
+        let tracked = self.0.pod();
+        let known = tracked.known.load();
+        if known.view.is_none() {
+            // Any call may take readiness away, and only the pod's turn can find that out.
+            if !tracked.link.awaits_first_list() {
+                self.0.hurry(version);
+            }
+        } else if before.view.is_none() || tracked.falls_short() {
+            // The watch or the turn that brought this news may have looked at the pod without the call.
+            _ = self.0.touch(self.level(&Accepted::default(), &self.accepted(), &known));
+        }
     }
 
     fn shown(&self, accepted: &Accepted, known: &Known, stored: &PodStatus) -> PodStatus {

@@ -8,7 +8,8 @@ use std::task::{Context, Poll};
 
 /// Resolves when a status, or a later one, is stored, or with the reason why it will not be.
 ///
-/// A terminal phase that is held back does not keep it waiting. Dropping it changes nothing.
+/// A terminal phase that is held back does not keep it waiting. Awaiting it ends a
+/// [linger](crate::Config::linger). Dropping it changes nothing.
 #[derive(Debug)]
 pub struct Ticket {
     waits_for: Result<SlotTicket, Error>,

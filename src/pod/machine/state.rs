@@ -175,6 +175,10 @@ impl PodState {
         self.dealings.next_turn_at()
     }
 
+    pub(crate) fn falls_short(&self) -> bool {
+        self.dealings.shortfall.is_some()
+    }
+
     /// Whether a repair is waiting, because another client keeps undoing them.
     pub(crate) fn is_contested(&self) -> bool {
         self.turn == Turn::Waiting(Some(self.dealings.repairs.next_at()))

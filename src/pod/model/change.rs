@@ -50,7 +50,7 @@ impl<'a> Change<'a> {
         self.acknowledges
     }
 
-    /// Whether it brings a terminal phase, or lets a held one or a deleted pod go.
+    /// Whether it brings a terminal phase, lets a held one or a deleted pod go, or leaves only sidecars.
     pub fn ends(&self) -> bool {
         self.ends
     }

@@ -3,7 +3,7 @@
 
 use super::index::Index;
 use super::restore::Before;
-use super::tracked::{PodKey, Removal};
+use super::tracked::{PodKey, Removal, review};
 use crate::api::{Fault, Verb};
 use crate::engine::Outcome;
 use crate::pod::admit::Kept;
@@ -16,6 +16,14 @@ pub(crate) struct Driver(pub(crate) Arc<Index>);
 
 impl Driver {
     pub(crate) async fn turn(&self, pod: &PodKey, kept: &Kept) -> Outcome {
+        let outcome = self.exchange(pod, kept).await;
+        // A call that came meanwhile was judged against a status that the server has not taken.
+        let slot = pod.falls_short().then(|| self.0.get(&pod.identity.id.uid)).flatten();
+        slot.filter(|slot| slot.read(Kept::serial) > Some(kept.serial())).iter().for_each(review);
+        outcome
+    }
+
+    async fn exchange(&self, pod: &PodKey, kept: &Kept) -> Outcome {
         let timeline = &pod.link.timeline;
         let mut notices = Vec::new();
 

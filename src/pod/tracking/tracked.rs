@@ -12,7 +12,7 @@ use crate::{Level, Obstacle, engine, lock};
 use arc_swap::ArcSwap;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 /// Why a pod is no longer tracked.
@@ -54,6 +54,8 @@ pub(crate) struct Tracked {
     pub(crate) removal: OnceLock<Removal>,
     /// Whether `Stats::held` counts it. The lock on the counters guards it.
     is_held: AtomicBool,
+    /// A copy of the state's. SeqCst: a call stores its value and reads this, and a turn does the reverse.
+    falls_short: AtomicBool,
     state: Mutex<PodState>,
 }
 
@@ -73,6 +75,7 @@ impl Tracked {
             events: Journal::default(),
             removal: OnceLock::new(),
             is_held: AtomicBool::new(false),
+            falls_short: AtomicBool::new(false),
             state: Mutex::new(state),
         }
     }
@@ -84,7 +87,13 @@ impl Tracked {
         if !Arc::ptr_eq(&self.known.load(), state.known()) {
             self.known.store(state.known().clone());
         }
+        self.falls_short.store(state.falls_short(), SeqCst);
         result
+    }
+
+    /// Whether the last turn found a status refused, in whole or in part.
+    pub(crate) fn falls_short(&self) -> bool {
+        self.falls_short.load(SeqCst)
     }
 
     pub(crate) fn count_as_held(&self, is_held: bool) {
