@@ -37,6 +37,19 @@ async fn a_pod_that_starts_within_it_costs_one_write_with_its_true_start_time() 
     assert_eq!(world.status("pod").await["startTime"], "2027-01-15T08:00:00Z");
 }
 
+/// As for an agent whose own watcher is ahead of the writer's.
+#[tokio::test(start_paused = true)]
+async fn a_new_pod_lingers_though_the_watch_has_not_shown_it() {
+    let world = World::stand_in();
+    let writer = world.start(world.config().linger(LINGER));
+    sleep(seconds(1)).await;
+    world.proxy.lag_events(millis(50));
+    let pod = writer.track(&world.create("pod", json!({})).await).unwrap();
+    pod.publish(running(false)).unwrap();
+    sleep(LINGER / 2).await;
+    assert_eq!(world.kinds(), []);
+}
+
 #[tokio::test(start_paused = true)]
 async fn changes_that_never_stop_are_written_once_a_linger() {
     let world = World::stand_in();

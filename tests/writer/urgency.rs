@@ -35,22 +35,23 @@ struct Life {
     pod: PodHandle,
     reports: bool,
     owns_the_gate: bool,
+    has_sidecar: bool,
 }
 
 impl Life {
     async fn begin(rng: &mut Rng, linger: Duration) -> Self {
-        let (world, owns_the_gate) = (World::stand_in(), rng.bool());
+        let (world, owns_the_gate, has_sidecar) = (World::stand_in(), rng.bool(), rng.bool());
         let spec = json!({
             "restartPolicy": rng.choice(["Never", "Always", "OnFailure"]),
             "containers": [if rng.bool() { probed() } else { spec_of("app") }],
             "readinessGates": rng.bool().then(|| [json!({"conditionType": GATE})]),
-            "initContainers": rng.bool().then(|| [sidecar()]),
+            "initContainers": has_sidecar.then(|| [sidecar()]),
         });
         let config = world.config().linger(linger);
         let config = if owns_the_gate { config.own_condition(GATE) } else { config };
         let writer = world.start(config.clone());
         let pod = writer.track(&world.create("pod", json!({"spec": spec})).await).unwrap();
-        Self { world, config, writer, pod, reports: rng.bool(), owns_the_gate }
+        Self { world, config, writer, pod, reports: rng.bool(), owns_the_gate, has_sidecar }
     }
 
     /// Many of these calls are refused, which is as it should be.
@@ -64,7 +65,7 @@ impl Life {
             0..6 => say(up(), running(yes)),
             6 | 7 => say(exit(yes.into()), exited(yes.into())),
             8 => say(waiting(), status("Pending", waiting(), false)),
-            9..12 if self.reports => {
+            9..12 if self.reports && self.has_sidecar => {
                 _ = pod.report([seen("side", if yes { up() } else { exit(0) })])
             }
             12..16 => _ = pod.set_container_ready(APP_ID, yes),
@@ -140,13 +141,14 @@ async fn a_status_that_replaces_a_refused_one_is_judged_against_the_servers() {
 async fn a_call_that_cannot_be_judged_without_a_read_does_not_linger() {
     for is_fed in [false, true] {
         let world = World::stand_in();
-        let created = world.create("pod", json!({})).await;
+        let mut created = world.create("pod", json!({})).await;
         let mut writer = world.start(lingering(&world));
         let pod = writer.track(&created).unwrap();
         pod.publish(running(true)).unwrap().await.unwrap();
         assert!(is_soon_ready(&world).await);
         pod.forget();
         if is_fed {
+            created = world.pods.get("pod").await.unwrap();
             writer = world.start(world.dated(Config::for_feeds()).linger(LINGER));
         }
         writer.track(&created).unwrap().publish(running(false)).unwrap();
@@ -165,4 +167,20 @@ async fn the_exit_that_leaves_only_sidecars_is_told_at_once() {
     pod.report([seen("app", exit(0))]).unwrap();
     sleep(millis(1)).await;
     assert_eq!(world.events(), [EventKind::OnlySidecarsRun(vec!["side".into()])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_ends_no_pod_before_the_report_that_follows_it() {
+    let world = World::stand_in();
+    let created = world.create("pod", json!({})).await;
+    let writer = world.start(lingering(&world));
+    let pod = writer.track(&created).unwrap();
+    // Before the first list.
+    pod.report([seen("app", exit(1))]).unwrap().await.unwrap();
+    world.delete("pod", 30).await;
+    sleep(seconds(1)).await;
+    assert_eq!(pod.status().phase.unwrap(), "Running");
+    pod.report([seen("app", exit(1))]).unwrap();
+    sleep(seconds(1)).await;
+    assert_eq!(world.status("pod").await["phase"], "Failed");
 }

@@ -195,6 +195,7 @@ impl Story {
             stored: self.stored(),
             stored_end: self.stored_end.as_ref(),
             agreed: &self.agreed,
+            was_written: !self.agreed.is_empty(),
             start_time: None,
             created: None,
             tracked_at: self.tracked_at,

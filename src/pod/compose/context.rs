@@ -17,6 +17,8 @@ pub(crate) struct Context<'a> {
     pub(crate) stored_end: Option<&'a Phase>,
     /// The conditions' values and times when the server last held this writer's status.
     pub(crate) agreed: &'a [Transition],
+    /// Whether the server has ever held a status with this writer's conditions.
+    pub(crate) was_written: bool,
     /// As last agreed with the server.
     pub(crate) start_time: Option<Timestamp>,
     pub(crate) created: Option<Timestamp>,

@@ -149,6 +149,7 @@ fn written(stored: &Value, calls: &[(Call, &Value)]) -> Value {
         stored: &from_value(stored.clone()).unwrap(),
         stored_end: None,
         agreed: &[],
+        was_written: false,
         start_time: None,
         created: None,
         tracked_at: now,

@@ -98,7 +98,7 @@ pub(super) fn derive_phase(
     pod: &Context<'_>,
 ) {
     // A report that came before the server's copy goes with the first copy that is written to.
-    let first_copy = pod.spec.revision.filter(|_| pod.agreed.is_empty());
+    let first_copy = pod.spec.revision.filter(|_| !pod.was_written);
     let seen = reported.revision.or(first_copy).unwrap_or_default();
     if accepted.status().is_some_and(|own| own.observed_generation.is_none()) {
         status.observed_generation = status.observed_generation.max(seen.generation);

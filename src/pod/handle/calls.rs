@@ -202,8 +202,8 @@ impl Calls<'_> {
         let tracked = self.0.pod();
         let known = tracked.known.load();
         if known.view.is_none() {
-            // Any call may take readiness away, and only the pod's turn can find that out.
-            if !tracked.link.awaits_first_list() {
+            // The call may take readiness away, and only the pod's turn can find that out.
+            if tracked.identity.may_be_ready && !tracked.link.awaits_first_list() {
                 self.0.hurry(version);
             }
         } else if before.view.is_none() || tracked.falls_short() {
@@ -218,7 +218,9 @@ impl Calls<'_> {
 
     fn context<'a>(&'a self, known: &'a Known, stored: &'a PodStatus) -> Context<'a> {
         let settings = self.settings();
-        known.context(&self.0.pod().identity, &settings.options.ownership, stored, settings.now())
+        let (pod, ownership) = (&self.0.pod().identity, &settings.options.ownership);
+        let was_written = self.0.stored_version() > Version::default();
+        Context { was_written, ..known.context(pod, ownership, stored, settings.now()) }
     }
 
     /// Has `accept` take a whole status.

@@ -26,6 +26,7 @@ pub(super) fn best_draft(
     let Dealings { agreement, refusals, omissions, .. } = dealings;
     let context = Context {
         agreed: agreement.transitions(),
+        was_written: !agreement.transitions().is_empty(),
         start_time: agreement.start_time(),
         ..known.context(pod, &options.ownership, &stored, wall)
     };

@@ -26,6 +26,8 @@ pub(crate) struct Identity {
     pub(crate) id: PodId,
     /// Its status goes to whichever mirror pod has its name.
     pub(crate) is_static: bool,
+    /// The server may hold it as Ready, by what was known when it was tracked.
+    pub(crate) may_be_ready: bool,
     pub(crate) created: Option<Timestamp>,
     pub(crate) tracked_at: Timestamp,
     /// Until this time, its `startTime` waits for a first status to share a write with.

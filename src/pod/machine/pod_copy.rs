@@ -39,6 +39,7 @@ impl Known {
             stored,
             stored_end: self.stored_end.as_deref(),
             agreed: &[],
+            was_written: false,
             start_time: None,
             created: created.filter(|_| !pod.is_static).or(pod.created),
             tracked_at: pod.tracked_at,

@@ -10,6 +10,7 @@ use crate::digest::digest;
 use crate::engine::Placement;
 use crate::object::Origin;
 use crate::pod::Error;
+use crate::pod::kubelet::claims_readiness;
 use crate::pod::machine::{Identity, PodId};
 use crate::pod::model::{Spec, is_mirror};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
@@ -83,6 +84,9 @@ pub(crate) fn track(
         let identity = Identity {
             id: id.clone(),
             is_static: tracking.is_static,
+            may_be_ready: tracking.is_static
+                || tables.forgotten.contains(&id.uid)
+                || pod.status.as_ref().is_some_and(claims_readiness),
             created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
             tracked_at: tracking.first_seen,
             acknowledge_at: link.timeline.now() + link.settings.acknowledge_after,

@@ -70,6 +70,7 @@ impl Rig {
                 is_static: false,
                 created: None,
                 tracked_at,
+                may_be_ready: false,
                 acknowledge_at: 5 * PATIENCE,
             },
             options: WriteOptions {
