@@ -69,7 +69,7 @@ pub struct GroupConfig {
     pub(super) name: Arc<str>,
     pub(super) max_in_flight: usize,
     pub(super) has_own_place: bool,
-    pub(super) retries_in_own_place: bool,
+    pub(super) has_one_key: bool,
     pub(super) is_background: bool,
     pub(super) linger: Duration,
 }
@@ -81,7 +81,7 @@ impl GroupConfig {
             name: name.into(),
             max_in_flight: usize::MAX,
             has_own_place: true,
-            retries_in_own_place: false,
+            has_one_key: false,
             is_background: false,
             linger: Duration::ZERO,
         }
@@ -111,10 +111,10 @@ impl GroupConfig {
         self
     }
 
-    /// For a group of one key, whose retries can keep no first attempt from the group's own place.
+    /// For a group of one key. Its retries may take its own place, and go first when retries are scarce.
     #[allow(dead_code, reason = "only a Node needs it, and the engine is also built alone")]
     pub(crate) fn of_one_key(mut self) -> Self {
-        self.retries_in_own_place = true;
+        self.has_one_key = true;
         self
     }
 

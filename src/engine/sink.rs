@@ -112,7 +112,7 @@ impl Outcome {
     }
 
     /// For a value that is stored or refused: the key is [touched](super::Handle::touch) after
-    /// `wait`, unless it has had another turn by then.
+    /// `wait`, unless it has had another turn by then. After a refusal that turn ranks as a retry.
     pub fn again_after(mut self, wait: Duration) -> Self {
         self.again_after = Some(wait);
         self

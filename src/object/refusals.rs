@@ -84,7 +84,11 @@ impl<Why> Refusals<Why> {
     }
 
     pub(crate) fn allow_a_stand_by(&self) -> bool {
-        !self.has_spent_stand_by || self.denials.are_slow()
+        !self.has_spent_stand_by || self.denial_lasts()
+    }
+
+    pub(crate) fn denial_lasts(&self) -> bool {
+        self.denials.are_slow()
     }
 
     /// When the object needs a turn, even if nothing else happens.
@@ -93,9 +97,9 @@ impl<Why> Refusals<Why> {
     }
 
     /// Forgets the refusals that are due for another try. Call it as each turn begins.
-    /// `was_asked`: the agent has made a call since the last turn.
-    pub(crate) fn expire(&mut self, now: Duration, was_asked: bool) {
-        let retries = self.retry_at.take_if(|time| *time <= now).is_some();
+    /// `was_asked`: the agent has made a call since the last turn. `may_retry`: a denied write may go again.
+    pub(crate) fn expire(&mut self, now: Duration, was_asked: bool, may_retry: bool) {
+        let retries = self.retry_at.take_if(|time| may_retry && *time <= now).is_some();
         let are_slow = self.denials.are_slow();
         self.has_spent_stand_by &= !retries;
         self.writes.retain(|refused| match refused.grounds {

@@ -5,7 +5,7 @@ use super::order::{Head, Order};
 use super::places::{Admission, Place};
 use super::rotation::Standing;
 use super::shares::Work;
-use super::thresholds::Limit;
+use super::thresholds::{Among, Limit};
 use super::tree::Path;
 use super::window::Sent;
 use super::{Branch, PermitId, Scheduler};
@@ -107,8 +107,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         for tier in &mut self.tree.tiers {
             for (attempt, rotation) in tier.rotations.iter_mut().enumerate() {
                 // Or each of them in turn would come back only to be set aside for these.
-                let has_room = tier.pool.allows(Limit::Cap)
-                    && (attempt == Attempt::First as usize || tier.pool.allows(Limit::Retries));
+                let among = Among::of(attempt != Attempt::First as usize);
+                let has_room = among.iter().all(|among| tier.pool.allows(Limit::Cap(*among)));
                 for bid in rotation.reopened(|limit| has_room && tier.pool.allows(limit)) {
                     let standing = &mut self.tree.groups[bid.group as usize].standings[attempt];
                     rotation.set(standing, Standing::Ready(bid));
@@ -194,7 +194,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             self.reviews.set(Branch::Group(number), group.retry_budget.next_trickle(), ());
         }
         let grant = self.grant(claim, flow, attempt, now);
-        self.tree.flow_mut(flow).record.last_retry = grant.sent.id;
+        let path = self.tree.path_mut(flow);
+        (path.flow.record.last_retry, path.scope.last_retry) = (grant.sent.id, grant.sent.id);
         Some(grant)
     }
 

@@ -4,7 +4,7 @@ use super::order::{Order, Ranking};
 use super::permits::Rounds;
 use super::retry_budget::{RetryBudget, Trickle};
 use super::rotation::{Bid, Rotation, Standing};
-use super::thresholds::Pool;
+use super::thresholds::{Among, Held, Pool};
 use crate::coalesce::Turns;
 use crate::engine::{ByLevel, GroupConfig, Histogram};
 use std::{collections::BTreeSet, time::Duration};
@@ -93,8 +93,7 @@ pub(super) struct Group {
     pub(super) is_stale: bool,
     pub(super) permit_rounds: Rounds,
 
-    pub(super) in_flight: u32,
-    pub(super) retries_in_flight: u32,
+    pub(super) in_flight: Held,
     pub(super) is_own_place_free: bool,
     pub(super) retry_budget: RetryBudget,
     /// How many keys have begun to fail since its last success. It is only reported.
@@ -118,8 +117,7 @@ impl Group {
             standings: Default::default(),
             is_stale: false,
             permit_rounds: Rounds::default(),
-            in_flight: 0,
-            retries_in_flight: 0,
+            in_flight: [0; 2],
             is_own_place_free: config.has_own_place,
             retry_budget: RetryBudget::default(),
             newly_failing: 0,
@@ -133,21 +131,16 @@ impl Group {
         self.config.is_background.into()
     }
 
-    #[inline]
-    pub(super) fn cap(&self) -> u32 {
-        self.config.max_in_flight.try_into().unwrap_or(u32::MAX)
-    }
-
     /// How many more writes its own cap allows.
     #[inline]
-    pub(super) fn free_places(&self) -> u32 {
-        self.cap() - self.in_flight
+    pub(super) fn free_places(&self, among: Among) -> u32 {
+        among.free(self.config.max_in_flight.try_into().unwrap_or(u32::MAX), self.in_flight)
     }
 
     /// Whether a write would take the group's own place, and so need none of the pool's.
     #[inline]
     pub(super) fn has_own_place_for(&self, is_retry: bool) -> bool {
-        self.is_own_place_free && (!is_retry || self.config.retries_in_own_place)
+        self.is_own_place_free && (!is_retry || self.config.has_one_key)
     }
 
     /// Its position in the rotation for `attempt`, if it has one to make now.
@@ -158,9 +151,10 @@ impl Group {
             _ if self.is_held => None,
             Attempt::First => [Order::Urgent, Order::Ending].into_iter().filter_map(urgency).min(),
             Attempt::Retry if !is_spent => urgency(Order::UrgentRetry),
-            // A trickle is there to find out who has recovered, so all groups are equal in it.
+            // A trickle is there to find out who has recovered, so levels do not count in it. A
+            // group of one key has no other success to earn its retries, and goes first.
             Attempt::Trickle if is_spent && self.retry_budget.next_trickle() <= now => {
-                urgency(Order::LikelyRetry).map(|_| 0)
+                urgency(Order::LikelyRetry).map(|_| u8::from(!self.config.has_one_key))
             }
             Attempt::Retry | Attempt::Trickle => None,
         };

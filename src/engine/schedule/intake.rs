@@ -1,7 +1,7 @@
 //! Files the keys that have become ready: by a publish, or by the end of a wait.
 
 use super::order::Heads;
-use super::{Branch, Scheduler, Wait};
+use super::{Branch, Failed, REFUSED, Scheduler, Wait};
 use crate::coalesce::{Cell, Level, micros};
 use crate::engine::Slot;
 use std::time::Duration;
@@ -10,7 +10,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     /// Takes in the new publishes, and the waits that are over.
     pub(in crate::engine) fn collect(&mut self, now: Duration) {
         while let Some((key, wait)) = self.waits.take_due(now) {
-            self.end_wait(key, wait);
+            self.end_wait(key, wait, now);
         }
         while let Some((branch, ())) = self.reviews.take_due(now) {
             match branch {
@@ -21,7 +21,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         self.take_rings(now);
     }
 
-    fn end_wait(&mut self, key: u32, wait: Wait) {
+    fn end_wait(&mut self, key: u32, wait: Wait, now: Duration) {
         let Some(entry) = self.entries.at(key) else {
             return;
         };
@@ -30,7 +30,20 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             Wait::Linger | Wait::Deferral => entry.slot.resume(),
             // It fails only during a shutdown, when no more is to be written.
             Wait::AnotherTurn(level) => _ = entry.slot.touch(level),
+            Wait::AfterRefusal(level) => _ = self.offer_again(key, level, now),
         }
+    }
+
+    /// Files a refused value among the retries, so that any number of them delays no first attempt.
+    fn offer_again(&mut self, key: u32, level: Level, now: Duration) -> Option<()> {
+        let entry = self.entries.at_mut(key)?;
+        entry.slot.touch(level).ok()?;
+        let lane = entry.on_ring(Some(level), micros(now))?;
+        let (claim, filed) = (Some(entry.claim(lane.level(), micros(now))), Heads::default());
+        let failed = Failed { claim, failures: REFUSED, failed_at: now, not_before: now, filed };
+        self.note_failure(key, failed, true);
+        self.file_retry(key);
+        Some(())
     }
 
     /// Has the scope looked at again when its window next changes, or drops a window that is over.
@@ -86,7 +99,11 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             return;
         };
         if let Some(claim) = &failed.claim {
-            let urgency = (entry.unserved_level().unwrap_or(claim.level()), entry.priority());
+            let urgency = match failed.failures {
+                // It is likely to be refused again, so it goes after the retries that may succeed.
+                REFUSED if entry.slot.version() == claim.version() => (Level::Normal, i32::MIN),
+                _ => (entry.unserved_level().unwrap_or(claim.level()), entry.priority()),
+            };
             let times = (micros(claim.since()), micros(failed.failed_at));
             let heads = Heads::of_retry(key, urgency, failed.failures, times);
             self.tree.waiting_mut(entry.section).retries.refile(key, &mut failed.filed, heads);

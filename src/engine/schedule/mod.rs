@@ -53,10 +53,14 @@ use tree::Tree;
 /// The background groups have a pool of their own, this many times smaller.
 const BACKGROUND_SHARE: usize = 4;
 
+/// More failures than any key is counted to have.
+const REFUSED: u8 = u8::MAX;
+
 /// A key whose latest value has failed at least once.
 struct Failed<K, V, C: Cell<V>> {
     /// Held between attempts, so that a new publish cannot pass for a first attempt.
     claim: Option<Claim<K, V, C>>,
+    /// [`REFUSED`] if the value was refused, and is only offered again.
     failures: u8,
     failed_at: Duration,
     /// The earliest time that the destination allows.
@@ -72,6 +76,8 @@ enum Wait {
     Linger,
     Deferral,
     AnotherTurn(Level),
+    /// Another turn for a value that was refused.
+    AfterRefusal(Level),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -207,6 +213,10 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         };
         let was_filed = self.unfile(slot.index());
         let new = self.tree.join(self.tree.flows[old as usize].group, name);
+        if self.failed.contains_key(&(self.tree.flows[old as usize].group, slot.index())) {
+            self.tree.flow_mut(new).add_failed_key();
+            self.tree.flow_mut(old).remove_failed_key();
+        }
         self.tree.leave(old);
         self.entries.of_mut(slot).into_iter().for_each(|entry| entry.section = new);
         if was_filed {

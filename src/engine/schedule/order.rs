@@ -22,8 +22,8 @@ pub(super) enum Order {
     Newest,
     /// Retries by level, priority and wait, with the flows that still fail last.
     UrgentRetry,
-    /// Retries when few can be afforded, so each should be likely to succeed. Flows take turns, and
-    /// within one the key with the fewest failures goes first, and then the newest.
+    /// Retries when few can be afforded, so each should be likely to succeed. Scopes and their flows
+    /// take turns, and within a flow the key with the fewest failures goes first, and then the newest.
     LikelyRetry,
     /// Retries with the flows in turn, and within one the key that was tried longest ago.
     OldestRetry,
@@ -68,6 +68,16 @@ impl Head {
     pub(super) fn standing_in(self) -> Self {
         let failing = Self { is_failing: true, ..self };
         Self { class: failing.urgency().into(), ..failing }
+    }
+
+    /// A flow's head as its scope's. Scopes take turns at retries as the flows within one do.
+    pub(super) fn in_turn(self, order: Order, last_retry: u64) -> Self {
+        match order {
+            Order::LikelyRetry | Order::OldestRetry => {
+                Self { class: last_retry << u8::BITS | self.class & u64::from(u8::MAX), ..self }
+            }
+            _ => self,
+        }
     }
 
     /// Least for the most urgent level, and within that for a flow that is not failing.

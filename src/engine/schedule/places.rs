@@ -2,7 +2,7 @@
 
 use super::group::Group;
 use super::order::{Head, Order};
-use super::thresholds::{Charge, Limit, Pool, admits_flow, admits_retry, scope_room};
+use super::thresholds::{Among, Charge, Limit, Pool};
 use super::tree::{Flow, Path, Scope, Tree};
 use std::time::Duration;
 
@@ -50,37 +50,38 @@ impl<'a> Admission<'a> {
             let scope = &tree.scopes[number as usize];
             if self.admits_scope(scope) {
                 let mut flows = scope.flows_on_offer(order, now);
-                let found =
-                    flows.find(|(_, flow)| self.admits_flow(scope, &tree.flows[*flow as usize]));
+                let found = flows.find(|(_, flow)| self.admits(scope, &tree.flows[*flow as usize]));
                 best = best.into_iter().chain(found).min();
             }
         }
         best
     }
 
+    /// A flow's threshold is within its scope's, and that within the cap.
     #[inline]
     pub(super) fn admits(&mut self, scope: &Scope, flow: &Flow) -> bool {
-        // A flow's threshold is within its scope's, and that within the cap.
-        (!self.is_retry || self.admits_group()) && self.admits_flow(scope, flow)
+        Among::of(self.is_retry).iter().all(|&among| {
+            among.admits_flow(flow.in_flight, self.room(among, scope))
+                && self.pool_allows(Limit::Flow(among, scope.account, flow.account))
+        })
     }
 
     fn admits_group(&mut self) -> bool {
-        let retries = self.group.retries_in_flight;
-        self.group.free_places() > 0
-            && (!self.is_retry || admits_retry(retries, self.group.cap()))
-            && self.pool_allows(Limit::Cap)
-            && (!self.is_retry || self.pool_allows(Limit::Retries))
+        Among::of(self.is_retry)
+            .iter()
+            .all(|&among| self.group.free_places(among) > 0 && self.pool_allows(Limit::Cap(among)))
     }
 
     fn admits_scope(&mut self, scope: &Scope) -> bool {
-        scope_room(scope.in_flight, self.group.free_places()) > 0
-            && self.pool_allows(Limit::Scope(scope.account))
+        Among::of(self.is_retry).iter().all(|&among| {
+            self.room(among, scope) > 0 && self.pool_allows(Limit::Scope(among, scope.account))
+        })
     }
 
+    /// What the scope could still take of the group's own cap.
     #[inline]
-    fn admits_flow(&mut self, scope: &Scope, flow: &Flow) -> bool {
-        admits_flow(flow.in_flight, scope_room(scope.in_flight, self.group.free_places()))
-            && self.pool_allows(Limit::Flow(scope.account, flow.account))
+    fn room(&self, among: Among, scope: &Scope) -> u64 {
+        among.scope_room(scope.in_flight, self.group.free_places(among))
     }
 
     #[inline(always)]
@@ -118,11 +119,10 @@ impl Path<'_> {
     #[inline]
     fn count(&mut self, Place { is_retry, .. }: Place, change: impl Fn(&mut u32)) -> Charge {
         change(&mut self.flow.users);
-        change(&mut self.flow.in_flight);
-        change(&mut self.scope.in_flight);
-        change(&mut self.group.in_flight);
-        if is_retry {
-            change(&mut self.group.retries_in_flight);
+        for &among in Among::of(is_retry) {
+            change(&mut self.flow.in_flight[among as usize]);
+            change(&mut self.scope.in_flight[among as usize]);
+            change(&mut self.group.in_flight[among as usize]);
         }
         Charge { scope: self.scope.account, flow: self.flow.account, is_retry }
     }

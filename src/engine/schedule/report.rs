@@ -3,6 +3,7 @@
 use super::group::{Counts, Group, GroupId};
 use super::places::Admission;
 use super::settle::OUTAGE_KEYS;
+use super::thresholds::Among;
 use super::{Scheduler, Wait};
 use crate::coalesce::{Cell, Entry, Level};
 use crate::engine::progress::Keyed;
@@ -49,7 +50,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                 counts.dropped += group.counts.dropped;
                 continue;
             }
-            stats.in_flight += group.in_flight as usize;
+            stats.in_flight += group.in_flight[Among::All as usize] as usize;
             stats.in_outage |= group.newly_failing >= OUTAGE_KEYS;
             counts.add(&group.counts);
         }
@@ -91,8 +92,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         let flow = &self.tree.flows[entry.section as usize];
         let (scope, pool) =
             (&self.tree.scopes[flow.scope as usize], &self.tree.tiers[group.tier()].pool);
-        let has_place = scope.window.is_none_or(|window| window.has_room(scope.in_flight))
-            && Admission::new(group, pool, is_retry).admits(scope, flow);
+        let has_place =
+            scope.window_has_room() && Admission::new(group, pool, is_retry).admits(scope, flow);
         let is_unpaid = is_retry && group.retry_budget.is_spent();
         let delay = match self.waits.get(slot.index()) {
             _ if slot.is_claimed() && !is_retry => Delay::InFlight,

@@ -112,6 +112,7 @@ impl Rotation {
 
 #[cfg(test)]
 mod tests {
+    use super::super::thresholds::Among::All;
     use super::*;
 
     #[test]
@@ -135,9 +136,10 @@ mod tests {
     fn a_group_that_is_set_aside_comes_back_with_any_of_its_limits() {
         let (mut rotation, mut standing) = (Rotation::default(), Standing::Out);
         let bid = Bid { urgency: 0, last_served: 0, group: 5 };
-        rotation.set(&mut standing, Standing::Aside(bid, vec![Limit::Flow(2, 1), Limit::Scope(2)]));
+        let limits = vec![Limit::Flow(All, 2, 1), Limit::Scope(All, 2)];
+        rotation.set(&mut standing, Standing::Aside(bid, limits));
         assert!(rotation.next().is_none() && rotation.reopened(|_| false).is_empty());
-        assert!(rotation.reopened(|limit| limit == Limit::Scope(2)) == [bid]);
+        assert!(rotation.reopened(|limit| limit == Limit::Scope(All, 2)) == [bid]);
         rotation.set(&mut standing, Standing::Ready(bid));
         assert_eq!((rotation.next(), rotation.aside.len()), (Some(5), 0));
     }

@@ -2,9 +2,10 @@
 
 use super::order::Heads;
 use super::places::Place;
+use super::thresholds::Among;
 use super::tree::Path;
 use super::window::{Sent, Signal, Window, bounded};
-use super::{Failed, Grant, Scheduler, Wait};
+use super::{Failed, Grant, REFUSED, Scheduler, Wait};
 use crate::coalesce::Cell;
 use crate::engine::sink::{Failure, Verdict};
 use crate::engine::{Cause, Claim, Outcome, backoff};
@@ -41,12 +42,11 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         let had_failed =
             || is_registered && self.failed.contains_key(&(group, claim.slot().index()));
         let is_retry = place.is_retry || had_failed();
-        let in_flight = path.scope.in_flight;
+        let in_flight = path.scope.in_flight[Among::All as usize];
         path.free_place(place);
         match (&outcome.verdict, outcome.requested) {
             (verdict, false) => self.refund(&claim, place, verdict),
             (Verdict::Failed(failure, _), true) => {
-                path.flow.record.is_failing = true;
                 // A key that was throttled before may be throttled by itself, so only a first
                 // attempt speaks for the others.
                 if *failure == Failure::Throttled && !is_retry {
@@ -71,6 +71,14 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             }
         }
 
+        // A refusal shows a destination that answers, and the sink paces such retries itself.
+        if is_retry
+            && !place.is_retry
+            && !outcome.requested
+            && matches!(outcome.verdict, Verdict::Refused(_))
+        {
+            self.tree.group_mut(group).retry_budget.refund();
+        }
         match &outcome.verdict {
             _ if !is_registered => claim.complete(),
             Verdict::Failed(..) => self.back_off(claim, group, outcome, now, news),
@@ -111,7 +119,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     ) {
         let key = claim.slot().index();
         let earlier = self.failed.get(&(number, key)).map_or(0, |failed| failed.failures);
-        let (failures, not_before) = (earlier.saturating_add(1), now + bounded(outcome.not_before));
+        let (failures, not_before) =
+            (earlier.saturating_add(1).min(REFUSED - 1), now + bounded(outcome.not_before));
         let own_wait = backoff(failures.into(), LONGEST_BACKOFF, &mut self.random);
         self.waits.set(key, not_before.max(now + own_wait), Wait::Backoff);
         let not_before = if outcome.not_before.is_zero() { now } else { not_before };
@@ -120,7 +129,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         }
         let (claim, filed) = (Some(claim), Heads::default());
         let failed = Failed { claim, failures, failed_at: now, not_before, filed };
-        self.failed.insert((number, key), failed);
+        self.note_failure(key, failed, outcome.requested);
 
         let group = &mut self.tree.groups[number as usize];
         if let Verdict::Failed(failure, cause) = &outcome.verdict {
@@ -152,7 +161,10 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         let key = claim.slot().index();
         if let Some(wait) = outcome.again_after {
             let level = outcome.later_level.unwrap_or(claim.level());
-            self.waits.set(key, now.saturating_add(wait), Wait::AnotherTurn(level));
+            let is_refused = matches!(outcome.verdict, Verdict::Refused(_));
+            let next =
+                if is_refused { Wait::AfterRefusal(level) } else { Wait::AnotherTurn(level) };
+            self.waits.set(key, now.saturating_add(wait), next);
         }
         if !self.failed.is_empty() {
             self.forget_failures(number, key);
@@ -160,10 +172,23 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         claim.complete();
     }
 
+    /// `was_answered`: the failure came of a request, and so says something of the key's flow.
+    pub(super) fn note_failure(&mut self, key: u32, failed: Failed<K, V, C>, was_answered: bool) {
+        let Some(entry) = self.entries.at(key) else { return };
+        let flow = self.tree.flow_mut(entry.section);
+        flow.record.is_failing |= was_answered;
+        if self.failed.insert((flow.group, key), failed).is_none() {
+            flow.add_failed_key();
+        }
+    }
+
     /// For a key that is not filed.
     pub(super) fn forget_failures(&mut self, number: u32, key: u32) {
-        let was_the_last = self.failed.remove(&(number, key)).is_some()
-            && self.failed.range((number, 0)..=(number, u32::MAX)).next().is_none();
+        let Some(entry) = self.failed.remove(&(number, key)).and(self.entries.at(key)) else {
+            return;
+        };
+        self.tree.flow_mut(entry.section).remove_failed_key();
+        let was_the_last = self.failed.range((number, 0)..=(number, u32::MAX)).next().is_none();
         let newly_failing = &mut self.tree.groups[number as usize].newly_failing;
         if was_the_last && std::mem::take(newly_failing) >= OUTAGE_KEYS {
             self.groups_in_outage -= 1;

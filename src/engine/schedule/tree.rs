@@ -6,6 +6,7 @@
 use super::group::{Attempt, Group, Phase, Tier};
 use super::order::{Head, Heads, Order, Ranking, Record};
 use super::rotation::Standing;
+use super::thresholds::{Among, Held};
 use super::window::Window;
 use crate::coalesce::Section;
 use slab::Slab;
@@ -26,8 +27,10 @@ pub(super) struct Scope {
     pub(super) account: u32,
     /// Its flows, and its window.
     pub(super) users: u32,
-    pub(super) in_flight: u32,
+    pub(super) in_flight: Held,
     pub(super) window: Option<Window>,
+    /// The id of its latest retry.
+    pub(super) last_retry: u64,
     pub(super) flows: Ranking,
     filed: Heads,
     is_stale: bool,
@@ -42,8 +45,10 @@ pub(super) struct Flow {
     pub(super) account: u32,
     /// Its keys, and its writes in flight.
     pub(super) users: u32,
-    pub(super) in_flight: u32,
+    pub(super) in_flight: Held,
     pub(super) record: Record,
+    /// How many of its keys have failed, and are not stored since.
+    failed_keys: u32,
     /// Most flows have nothing waiting, and so go without.
     pub(super) waiting: Option<Box<Waiting>>,
     is_stale: bool,
@@ -110,8 +115,9 @@ impl Tree {
                 name,
                 account: pool.open((name, None)),
                 users: 0,
-                in_flight: 0,
+                in_flight: [0; 2],
                 window: None,
+                last_retry: 0,
                 flows: Ranking::default(),
                 filed: Heads::default(),
                 is_stale: false,
@@ -125,8 +131,9 @@ impl Tree {
                 owner,
                 account: pool.open((name, Some(owner))),
                 users: 0,
-                in_flight: 0,
+                in_flight: [0; 2],
                 record: Record::default(),
+                failed_keys: 0,
                 waiting: None,
                 is_stale: false,
             }) as u32
@@ -261,7 +268,23 @@ impl Tree {
     }
 }
 
+impl Flow {
+    pub(super) fn add_failed_key(&mut self) {
+        self.failed_keys += 1;
+    }
+
+    /// A flow is failing no longer than its keys are.
+    pub(super) fn remove_failed_key(&mut self) {
+        self.failed_keys -= 1;
+        self.record.is_failing &= self.failed_keys > 0;
+    }
+}
+
 impl Scope {
+    pub(super) fn window_has_room(&self) -> bool {
+        self.window.is_none_or(|window| window.has_room(self.in_flight[Among::All as usize]))
+    }
+
     /// Its flows in `order`, as far as its window lets them go. During a pause that is at most
     /// those with a new change, newest first.
     pub(super) fn flows_on_offer(
@@ -271,7 +294,7 @@ impl Scope {
     ) -> impl Iterator<Item = (Head, u32)> {
         let pause = self.window.filter(|window| window.is_paused(now));
         let in_force = match order {
-            _ if self.window.is_some_and(|window| !window.has_room(self.in_flight)) => None,
+            _ if !self.window_has_room() => None,
             Order::Newest => None,
             Order::Urgent | Order::Oldest if pause.is_some() => Some(Order::Newest),
             _ => pause.is_none().then_some(order),
@@ -279,7 +302,7 @@ impl Scope {
         let flows = in_force.into_iter().flat_map(|order| self.flows.iter(order));
         flows.map_while(move |(head, flow)| match pause {
             Some(pause) => pause.passes(head.changed_at()).then(|| (head.standing_in(), flow)),
-            None => Some((head, flow)),
+            None => Some((head.in_turn(order, self.last_retry), flow)),
         })
     }
 }

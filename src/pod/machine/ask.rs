@@ -4,7 +4,7 @@ use super::decide::{Comparison, Decision, Step};
 use super::draft::Draft;
 use super::inputs::Inputs;
 use super::messages::{Conclusion, Next, Notice, Request};
-use super::state::PodState;
+use super::state::{PodState, Turn};
 use crate::api::{Verb, View, apply_body, json_patch_body, merge_body};
 use std::sync::Arc;
 
@@ -58,8 +58,15 @@ impl Ask<'_> {
         let Self { state, inputs, notices } = self;
         let calls = inputs.accepted.serial.saturating_sub(state.serial_seen);
         state.serial_seen = inputs.accepted.serial;
-        state.dealings.refusals.expire(inputs.now, calls > 0);
-        state.dealings.divergence.iter_mut().for_each(|it| it.expire(inputs.now));
+        // However long a turn was queued, it first does what the last answer called for.
+        let may_retry = state.turn != Turn::Expected;
+        state.dealings.refusals.expire(inputs.now, calls > 0, may_retry);
+        state
+            .dealings
+            .divergence
+            .iter_mut()
+            .filter(|_| may_retry)
+            .for_each(|it| it.expire(inputs.now));
         notices.extend((calls > 1).then(|| Notice::Coalesced(calls - 1)));
     }
 

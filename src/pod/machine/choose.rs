@@ -26,7 +26,6 @@ pub(super) fn best_draft(
     let Dealings { agreement, refusals, omissions, .. } = dealings;
     let context = Context {
         agreed: agreement.transitions(),
-        was_written: !agreement.transitions().is_empty(),
         start_time: agreement.start_time(),
         ..known.context(pod, &options.ownership, &stored, wall)
     };
@@ -142,7 +141,8 @@ impl Search<'_> {
     }
 
     /// A denial may end at any moment. So after one, only an ending is tried, and with its exits:
-    /// it must not be stored without them merely because it came second.
+    /// it must not be stored without them merely because it came second. Its details go only if
+    /// the denial lasts.
     fn lesser(&mut self, source: &Accepted) -> Option<(Candidate, Basis)> {
         const STEPS: [(Basis, bool); 5] = [
             (Basis::LastPublishAlone, false),
@@ -157,7 +157,8 @@ impl Search<'_> {
             let is_worth_a_try = Basis::for_(source).any(|possible| possible == basis)
                 && !(is_held && matches!(basis, Basis::PhaseAndExits | Basis::PhaseAlone))
                 && (!self.has_met_denial
-                    || (basis, drops_details) == (Basis::PhaseAndExits, false));
+                    || (basis == Basis::PhaseAndExits
+                        && (!drops_details || self.refusals.denial_lasts())));
             let found = is_worth_a_try.then(|| self.attempt(source, basis, drops_details));
             Some((found?.ok()?, basis))
         })

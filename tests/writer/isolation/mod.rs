@@ -11,3 +11,4 @@ mod flapping;
 mod mirrors;
 mod outage;
 mod real_server;
+mod retries;
