@@ -3,9 +3,10 @@
 use super::position::{Change, Position};
 use super::watch::{Watch, WatchEvent};
 use super::{Api, Fault, Fields, Object, Obstacle, Verb, contained};
-use crate::lock;
+use crate::{lock, transport::Transport};
 use futures_util::future::{Either, select};
 use std::{pin::pin, time::Duration};
+use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep_until};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -66,16 +67,38 @@ pub(crate) async fn follow<K: Object>(
         not_before: Instant::now(),
         random: fastrand::Rng::new(),
     };
+    let mut list_was_cut = false;
     loop {
-        let was_replaced =
-            matches!(select(pin!(replaced.changed()), pin!(state.step())).await, Either::Left(_));
-        if was_replaced {
+        // A list is cut short only once in a row, or one that is slow might never end.
+        let is_list = state.next != Step::Watch;
+        let may_be_cut = !(is_list && list_was_cut);
+        let ended = unless(may_be_cut.then_some(&mut replaced), pin!(state.step())).await;
+        list_was_cut = is_list && ended.is_none();
+        let has_waited = match ended {
+            Some(Some(retry_at)) => {
+                unless(Some(&mut replaced), pin!(sleep_until(retry_at))).await.is_some()
+            }
+            _ => ended.is_some(),
+        };
+        if !has_waited {
             state.failures = 0;
             if state.next == Step::Watch {
                 state.note_break();
                 state.next = Step::Resume;
             }
         }
+    }
+}
+
+/// `None` if the transport is `replaced`, or the watches are reopened, before `work` ends.
+async fn unless<T>(
+    replaced: Option<&mut Receiver<Transport>>,
+    work: impl Future<Output = T> + Unpin,
+) -> Option<T> {
+    let Some(replaced) = replaced else { return Some(work.await) };
+    match select(pin!(replaced.changed()), work).await {
+        Either::Left(_) => None,
+        Either::Right((ended, _)) => Some(ended),
     }
 }
 
@@ -112,8 +135,8 @@ struct Following<'a, K, F> {
 }
 
 impl<K: Object, F: Follower<K>> Following<'_, K, F> {
-    /// Makes at most one request, and waits if it failed.
-    async fn step(&mut self) {
+    /// Makes at most one request. If it fails, returns when to go on.
+    async fn step(&mut self) -> Option<Instant> {
         if Instant::now() < self.not_before {
             sleep_until(self.not_before).await;
         }
@@ -137,14 +160,10 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         if self.opened_at.is_some() && (outcome.is_ok() || took >= HEALTHY_AFTER) {
             self.failures = 0;
         }
-        match outcome {
-            Ok(next) => self.next = next,
-            Err(fault) => {
-                let (asked_for, backoff) = self.on_failure(fault, took);
-                self.not_before = Instant::now() + asked_for;
-                sleep_until(self.not_before + backoff).await;
-            }
-        }
+        let fault = outcome.map(|next| self.next = next).err()?;
+        let (asked_for, backoff) = self.on_failure(fault, took);
+        self.not_before = Instant::now() + asked_for;
+        Some(self.not_before + backoff)
     }
 
     async fn list(&mut self) -> Result<Step, Fault> {

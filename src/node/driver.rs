@@ -123,7 +123,10 @@ impl Driver {
         let answer = self.counted(request.verb, target, std::mem::take(&mut request.body));
         match select(pin!(answer), pin!(self.outage_ended.notified())).await {
             Either::Left((answer, _)) => Some(answer),
-            Either::Right(_) => None,
+            Either::Right(_) => {
+                lock(&self.counts).requests.failed += 1;
+                None
+            }
         }
     }
 

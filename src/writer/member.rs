@@ -41,6 +41,7 @@ impl Member {
             group.hold(true);
             let audience = Arc::<Audience>::default();
             let watch = OwnWatch {
+                keeps_failing: false,
                 source: Source::own_watch(&index, link.timeline.clone(), &node),
                 link: link.clone(),
                 group: group.clone(),

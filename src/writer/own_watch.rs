@@ -13,6 +13,8 @@ pub(super) struct OwnWatch {
     pub(super) group: Group,
     pub(super) source: Source,
     pub(super) audience: Arc<Audience>,
+    /// More has gone wrong than one brief break.
+    pub(super) keeps_failing: bool,
 }
 
 impl OwnWatch {
@@ -62,7 +64,7 @@ impl Follower<View> for &mut OwnWatch {
     async fn before_request(&mut self, verb: Verb) {
         if verb == Verb::List && self.link.added_name().is_some() {
             // Nodes whose lists keep failing must not take the budget from routine writes.
-            let level = if self.has_failed() { Level::Normal } else { Level::High };
+            let level = if self.keeps_failing { Level::Normal } else { Level::High };
             // It fails only at a shutdown, which then ends this task.
             if self.group.permit(level).await.is_err() {
                 std::future::pending::<()>().await;
@@ -106,6 +108,7 @@ impl Follower<View> for &mut OwnWatch {
             self.group.retry_now();
             self.audience.trouble(None);
         }
+        self.keeps_failing = false;
         self.note_life();
         self.update_health(|health| {
             health.connected = true;
@@ -122,6 +125,7 @@ impl Follower<View> for &mut OwnWatch {
     }
 
     fn failed(&mut self, obstacle: Obstacle) {
+        self.keeps_failing = true;
         self.interrupted(obstacle.clone());
         self.audience.trouble(Some(&obstacle));
     }

@@ -193,3 +193,35 @@ async fn pods_that_hang_on_every_node_do_not_hold_back_a_nodes_retry() {
         assert!((millis(100)..seconds(1)).contains(&wait), "{wait:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_keeps_lapsing_does_not_keep_cutting_a_slow_list_short() {
+    let world = World::stand_in();
+    let pod = world.create("pod", json!({})).await;
+    let mut is_throttled = [true, false].into_iter().cycle();
+    world.proxy.set(move |sent| match sent.verb {
+        _ if sent.kind == Kind::List => Fault::After(seconds(20), Box::new(Fault::None)),
+        Kind::Replace if is_throttled.next() == Some(true) => Fault::code(429).retry_after(6),
+        _ => Fault::None,
+    });
+    let writer = world.start(world.defaults());
+    writer.register(manifest(json!({}))).unwrap();
+    let wait = wait_for([writer.track(&pod).unwrap().publish(running(true)).unwrap()]).await;
+    assert!(wait <= seconds(40), "{wait:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_of_the_node_that_the_end_of_an_outage_cuts_short_is_counted() {
+    let world = World::stand_in();
+    let (writer, me) = world.registered(json!({})).await;
+    let before = writer.stats().node_requests.total();
+    world.spoil(|_| true, || Fault::Stall);
+    let ticket = me.set_ready(false, "Down", "").unwrap();
+    sleep(seconds(30)).await;
+    world.proxy.heal();
+    ticket.await.unwrap();
+    assert_eq!(
+        writer.stats().node_requests.total() - before,
+        world.asked(Resource::Node).len() as u64
+    );
+}
