@@ -212,6 +212,54 @@ async fn unreadiness_lands_after_a_passing_denial_though_a_policy_denies_the_res
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_status_that_stands_in_for_a_denied_one_undoes_no_stored_exit() {
+    let world = World::stand_in();
+    let (_writer, pod) = world.tracked(json!({})).await;
+    pod.report([seen("app", up())]).unwrap().await.unwrap();
+    let before = world.pods.get("pod").await.unwrap();
+    let mut faults = [Fault::LoseAnswer, Fault::status(400, BY_A_WEBHOOK)].into_iter();
+    world
+        .proxy
+        .set(move |sent| sent.is_write().then(|| faults.next()).flatten().unwrap_or(Fault::None));
+    pod.report([seen("app", exit(3))]).unwrap();
+    sleep(MENDED_WITHIN).await;
+    let history = world.history(&before).await;
+    let mut exits = history.iter().map(|status| exit_code(status, "containerStatuses", 0));
+    assert!(!history.is_empty() && exits.all(|code| code == Some(3)), "{history:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lasting_denial_of_a_detail_does_not_keep_a_pod_from_ending() {
+    let world = World::stand_in();
+    let (_writer, pod) = world.tracked(never()).await;
+    pod.report([seen("app", up())]).unwrap().await.unwrap();
+    world.proxy.set(|sent| match String::from_utf8_lossy(&sent.body).contains("linux") {
+        true => Fault::status(400, BY_A_WEBHOOK),
+        false => Fault::None,
+    });
+    let as_root = json!({"user": {"linux": {"uid": 0, "gid": 0}}});
+    pod.report([typed(merged(container("app", exit(3), false), as_root))]).unwrap();
+    sleep(2 * MENDED_WITHIN).await;
+    let stored = world.status("pod").await;
+    assert!(stored["phase"] == "Failed" && exit_code(&stored, "containerStatuses", 0) == Some(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exit_that_a_webhook_alters_is_not_confirmed_and_is_tried_again() {
+    let world = World::stand_in();
+    let (_writer, pod) = world.tracked(json!({})).await;
+    world.proxy.set(|sent| {
+        let body = String::from_utf8_lossy(&sent.body);
+        Fault::Rewrite(body.replace("\"exitCode\":3", "\"exitCode\":0").into())
+    });
+    let outcome = pod.report([seen("app", exit(3))]).unwrap().await;
+    assert_eq!(outcome, Err(Error::Refused(Refusal::Altered)));
+    world.proxy.heal();
+    sleep(MENDED_WITHIN).await;
+    assert_eq!(exit_code(&world.status("pod").await, "containerStatuses", 0), Some(3));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_status_that_is_invalid_in_itself_is_not_tried_again() {
     let world = World::stand_in();
     let (_writer, pod) = world.published(json!({}), running(true)).await;

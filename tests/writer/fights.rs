@@ -86,3 +86,22 @@ async fn a_fight_holds_up_no_new_status_no_gate_and_no_later_repair() {
     sleep(seconds(120)).await;
     assert_eq!(after(json!({"message": "theirs"})).await["message"], "new");
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_differ_but_mean_the_same_do_not_keep_a_fight_fast() {
+    let world = World::stand_in();
+    let agents = two_agents(&world).await;
+    for second in 0..120 {
+        if second == 60 {
+            world.proxy.clear_log();
+        }
+        for ((_, pod), address) in agents.iter().zip(ADDRESSES) {
+            let mut status = running(true).with(json!({"podIP": address}));
+            let probed = json!(format!("2025-01-01T00:{:02}:{:02}Z", second / 60, second % 60));
+            status.conditions.as_mut().unwrap()[0].last_probe_time = typed(probed);
+            pod.publish(status).unwrap();
+            sleep(millis(500)).await;
+        }
+    }
+    assert!(world.kinds().len() <= 16, "{} requests in a minute", world.kinds().len());
+}

@@ -97,6 +97,7 @@ impl Story {
             stored_end: self.stored_end.as_ref(),
             tracked_at: self.tracked_at,
             is_static: self.is_static,
+            stored_phase: &|| self.stored().phase.clone(),
             now: &|| self.now,
         };
         let accepted = &self.accepted;
@@ -195,7 +196,7 @@ impl Story {
             stored: self.stored(),
             stored_end: self.stored_end.as_ref(),
             agreed: &self.agreed,
-            was_written: !self.agreed.is_empty(),
+            first_revision: self.spec.revision,
             start_time: None,
             created: None,
             tracked_at: self.tracked_at,

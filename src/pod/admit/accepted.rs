@@ -27,6 +27,8 @@ pub(crate) struct Accepted {
     pub(crate) failure: Option<Arc<Phase>>,
     /// The failure is the node's doing, and not the pod's.
     pub(crate) disrupted: bool,
+    /// The pod had ended before `fail`, so the failure only repeats that ending.
+    pub(crate) had_ended: bool,
     pub(crate) finished: bool,
     /// The last call gave a status, and was not a mere `fail` or `finish`.
     pub(crate) ends_with_a_status: bool,
@@ -138,13 +140,14 @@ impl Accepted {
             if let Some(published) = &mut next.published {
                 published.before_end = published.last_live_phase();
             }
-            let texts = match (earlier, self.status().filter(|own| is_terminal(own))) {
-                (None, _) => [reason, message].map(|text| Some(text.to_owned())),
-                (Some(_), Some(own)) => [own.reason.clone(), own.message.clone()],
-                (Some(_), None) => [None, None],
+            next.had_ended = earlier.is_some();
+            let own = || self.status().filter(|own| is_terminal(own)).map(Phase::of);
+            let (reason, message) = (Some(reason.to_owned()), Some(message.to_owned()));
+            let words = match earlier {
+                Some(_) => pod.stored_end.cloned().or_else(own).unwrap_or_default(),
+                None => Phase { phase: None, reason, message },
             };
-            let [reason, message] = texts;
-            Arc::new(Phase { phase: Some(FAILED.to_owned()), reason, message })
+            Arc::new(Phase { phase: Some(FAILED.to_owned()), ..words })
         });
         Ok(next.ended(pod))
     }

@@ -16,6 +16,8 @@ pub(crate) struct Admission<'a> {
     pub(crate) spec: &'a Spec,
     /// The first terminal phase seen on the server.
     pub(crate) stored_end: Option<&'a Phase>,
+    /// The phase on the server, which is costly to read.
+    pub(crate) stored_phase: &'a dyn Fn() -> Option<String>,
     pub(crate) tracked_at: Timestamp,
     pub(crate) is_static: bool,
     pub(crate) now: &'a dyn Fn() -> Timestamp,

@@ -28,7 +28,7 @@ pub(super) fn derive(
     let deleting = reported.revision.is_some_and(|revision| revision.deleting);
     let known = Circumstances { terminating: deleting, past_init: reported.past_init };
     derive_phase(status, accepted, pod.spec, known, pod.is_static);
-    if let Some(previous) = accepted.status().filter(|old| old.phase == status.phase) {
+    if let Some(previous) = accepted.status().filter(|old| text_still_holds(old, status, pod)) {
         carry::carry_text(previous, status);
     }
     let fixed = pod.stored_end.or(accepted.failure.as_deref());
@@ -39,6 +39,22 @@ pub(super) fn derive(
         pod.spec,
         fixed.and_then(|end| end.phase.as_deref()),
     );
+}
+
+/// A reason and a message last as long as the phase. While some containers are not reported, only
+/// the server's copy tells what that is.
+fn text_still_holds(previous: &PodStatus, next: &PodStatus, pod: &Admission<'_>) -> bool {
+    let is_partial = |status| {
+        let statuses = Statuses::of(status);
+        pod.spec.permanent().any(|(kind, own)| statuses.get(kind, &own.name).is_none())
+    };
+    let is_as_stored = || (pod.stored_phase)().is_none_or(|phase| next.phase == Some(phase));
+    let has_text = previous.reason.is_some() || previous.message.is_some();
+    previous.phase == next.phase
+        || (has_text
+            && terminal_phase(next).is_none()
+            && (previous.phase.is_none() || is_partial(previous))
+            && (is_partial(next) || is_as_stored()))
 }
 
 /// `fixed` is a terminal phase that stands over the status's own.

@@ -11,11 +11,14 @@ use crate::pod::admit::published::Extent;
 use crate::pod::admit::record_probe::apply_pending_probes;
 use crate::pod::kubelet::ending::{self};
 use crate::pod::kubelet::gates::{self, Gates};
-use crate::pod::kubelet::implied_conditions;
 use crate::pod::kubelet::normalise::normalise;
+use crate::pod::kubelet::{implied_conditions, implied_phase, steps};
+use crate::pod::model::by_name::{Specs, Statuses};
 use crate::pod::model::conditions::{self, CONTAINERS_READY, DISRUPTION_TARGET, READY};
-use crate::pod::model::phase::{FAILED, Phase, check_phase, is_terminal, terminal_phase};
-use crate::pod::model::spec::Spec;
+use crate::pod::model::phase::{
+    FAILED, Phase, SUCCEEDED, check_phase, is_terminal, terminal_phase,
+};
+use crate::pod::model::spec::{Kind, Spec};
 use crate::pod::model::stamps::{self, Origin, Stamp};
 use crate::pod::model::{Refusal, containers};
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
@@ -42,7 +45,9 @@ pub(crate) fn compose(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> C
         normalise(&mut status, pod.spec);
     }
     share_disruption_target(&mut status, pod.stored);
-    if accepted.published.is_some() && pod.stored.nominated_node_name.is_some() {
+    if (accepted.published.is_some() || accepted.ended_at.is_some())
+        && pod.stored.nominated_node_name.is_some()
+    {
         // The scheduler leaves it behind, and the kubelet clears it. An apply does so only by "".
         status.nominated_node_name = Some(String::new());
     }
@@ -72,6 +77,9 @@ fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Merged {
     let doubts = accepted.doubt.as_deref().into_iter().chain(doubt.as_ref());
     let is_doubted = doubts.fold(false, |any, doubt| doubt.apply(status, pod.spec) | any);
 
+    if terminal_phase(status) == Some(SUCCEEDED) && hides_a_failure(accepted, pod) {
+        Phase::of(pod.stored).impose(status);
+    }
     if let Some(reported) = accepted.reported() {
         second_pass::derive_phase(reported, status, accepted, pod);
         second_pass::add_what_the_spec_implies(status, pod);
@@ -110,6 +118,20 @@ fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Merged {
         }
     }
     merged
+}
+
+/// Whether a phase Succeeded rests on an exit that the server has as a failure, or that a later
+/// report has corrected to one.
+fn hides_a_failure(accepted: &Accepted, pod: &Context<'_>) -> bool {
+    let is_open = !pod.is_static && pod.binding_end().is_none();
+    let Some(published) = accepted.published.as_ref().filter(|_| is_open) else { return false };
+    let (specs, stored) = (Specs::of(pod.spec), Statuses::of(pod.stored));
+    let is_derived = published.reported().is_some() && published.carried.phase;
+    containers::list(&published.status, Kind::Regular).iter().any(|own| {
+        let undoes = |old| steps::check_failure_stands(&specs, Kind::Regular, old, own).is_err();
+        stored.get(Kind::Regular, &own.name).is_some_and(undoes)
+            || (is_derived && containers::last_exit(own).is_some_and(|exit| exit.exit_code != 0))
+    })
 }
 
 /// Whether the agent has given a status, an end or a probe's result. Until then the server's status
@@ -181,7 +203,10 @@ fn end(
     let stored_end = pod.binding_end();
     if let Some(stored_end) = stored_end.filter(|end| !is_restated(end, accepted, status)) {
         let claimed = claimed_phase(accepted, status);
-        *refusal = check_phase(stored_end.phase.as_deref(), claimed).err().or(refusal.take());
+        // A success that was refused for its exit is the cause of the clash, and not the reverse.
+        if !matches!(refusal, Some(Refusal::FailureUndone { .. })) {
+            *refusal = check_phase(stored_end.phase.as_deref(), claimed).err().or(refusal.take());
+        }
         stored_end.impose(status);
     }
     if pod.is_static && refusal.is_some() && is_terminal(pod.stored) && !accepted.finished {
@@ -191,7 +216,11 @@ fn end(
     }
     if accepted.finished {
         if !is_terminal(status) && !pod.is_static {
-            status.phase = Some(FAILED.to_owned());
+            // An agent that has given no phase and no exit leaves it to the stored ones.
+            let is_silent = accepted.published.as_ref().is_none_or(|it| it.extent == Extent::Part);
+            let implied =
+                is_silent.then(|| implied_phase::outcome(pod.spec, status, true)).flatten();
+            status.phase = Some(implied.unwrap_or(FAILED).to_owned());
         }
         let failures = accepted.past_failures.iter().chain(containers::all(pod.stored));
         ending::stop_containers(status, pod.spec, failures);
@@ -218,8 +247,8 @@ fn is_restated(stored_end: &Phase, accepted: &Accepted, status: &PodStatus) -> b
         || accepted.reported().and(accepted.status()).is_some_and(|own| !is_terminal(own));
     match &accepted.failure {
         // The server may have held an ending before the agent's, which the agent had not yet seen.
-        Some(own) => stored_end.agrees_with(own),
-        None => stored_end.phase == status.phase && !(accepted.finished && reports_life()),
+        Some(own) if !accepted.had_ended => stored_end.agrees_with(own),
+        _ => stored_end.phase == status.phase && !(accepted.finished && reports_life()),
     }
 }
 

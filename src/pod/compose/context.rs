@@ -3,7 +3,7 @@
 use crate::pod::admit::accepted::Accepted;
 use crate::pod::model::Ownership;
 use crate::pod::model::phase::{Phase, is_terminal};
-use crate::pod::model::spec::Spec;
+use crate::pod::model::spec::{Revision, Spec};
 use crate::pod::model::stamps::Transition;
 use k8s_openapi::api::core::v1::PodStatus;
 use k8s_openapi::jiff::Timestamp;
@@ -17,8 +17,8 @@ pub(crate) struct Context<'a> {
     pub(crate) stored_end: Option<&'a Phase>,
     /// The conditions' values and times when the server last held this writer's status.
     pub(crate) agreed: &'a [Transition],
-    /// Whether the server has ever held a status with this writer's conditions.
-    pub(crate) was_written: bool,
+    /// That of the first copy of the pod that the server showed.
+    pub(crate) first_revision: Option<Revision>,
     /// As last agreed with the server.
     pub(crate) start_time: Option<Timestamp>,
     pub(crate) created: Option<Timestamp>,

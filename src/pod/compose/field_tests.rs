@@ -125,6 +125,7 @@ fn written(stored: &Value, calls: &[(Call, &Value)]) -> Value {
     let ownership = Ownership::default();
     let now: Timestamp = TIME.parse().unwrap();
     let pod = Admission {
+        stored_phase: &|| None,
         spec: &spec,
         stored_end: None,
         tracked_at: now,
@@ -149,7 +150,7 @@ fn written(stored: &Value, calls: &[(Call, &Value)]) -> Value {
         stored: &from_value(stored.clone()).unwrap(),
         stored_end: None,
         agreed: &[],
-        was_written: false,
+        first_revision: spec.revision,
         start_time: None,
         created: None,
         tracked_at: now,

@@ -35,7 +35,7 @@ pub(super) fn merge(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Mer
     let Some(published) = &accepted.published else {
         return Merged { status: baseline(pod), ..Merged::default() };
     };
-    let mut merged = Merged::from(published, accepted.finished, pod, basis);
+    let mut merged = Merged::from(accepted, published, pod, basis);
     merged.add_stored_containers(accepted, published, pod);
 
     let status = &mut merged.status;
@@ -67,8 +67,8 @@ fn baseline(pod: &Context<'_>) -> PodStatus {
 }
 
 impl Merged {
-    fn from(published: &Published, is_finished: bool, pod: &Context<'_>, basis: Basis) -> Self {
-        let mut status = second_pass::own_status(published, is_finished, pod);
+    fn from(accepted: &Accepted, published: &Published, pod: &Context<'_>, basis: Basis) -> Self {
+        let mut status = second_pass::own_status(accepted, published, pod);
         let mut doubt = None;
         match basis {
             Basis::All => {}
@@ -86,7 +86,7 @@ impl Merged {
                 let exits = containers::all(&own)
                     .filter(|(_, found)| {
                         basis == Basis::PhaseAndExits
-                            && (is_finished || terminated(found).is_some())
+                            && (accepted.finished || terminated(found).is_some())
                     })
                     .map(|(kind, found)| (kind, found.clone()));
                 containers::append(&mut status, exits);
@@ -113,13 +113,26 @@ impl Merged {
         let mut kept = Vec::new();
         for (kind, stored) in containers::all(pod.stored) {
             let Some(own) = ours.get(kind, &stored.name) else {
-                let container = match reported.is_some_and(|found| found.sandbox_was_replaced) {
+                let mut container = match reported.is_some_and(|found| found.sandbox_was_replaced) {
                     true => runs::without_its_sandbox(stored, pod.spec),
                     false => stored.clone(),
                 };
-                kept.extend(specs.get(kind, &stored.name).map(|_| (kind, container)));
+                let Some(spec) = specs.get(kind, &stored.name) else { continue };
+                let is_too_old = || second_pass::readiness_was_withdrawn(&specs, pod);
+                container.ready &=
+                    !(reported.is_some() && spec.has_readiness_probe && is_too_old());
+                kept.push((kind, container));
                 continue;
             };
+            // A later write of ours may have landed than the one that this falls back on.
+            let is_behind = || {
+                containers::is_new_run(own, stored)
+                    || (terminated(stored).is_some() && terminated(own).is_none())
+            };
+            if accepted.is_fallback && is_behind() {
+                kept.push((kind, stored.clone()));
+                continue;
+            }
             let Err(broken) = steps::check(&specs, kind, stored, own) else { continue };
             let is_revival = matches!(broken, Refusal::ContainerRevived { .. });
             if pod.is_static && !is_revival {

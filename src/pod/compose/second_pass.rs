@@ -16,7 +16,11 @@ use crate::pod::model::spec::Kind;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
 /// The published status, with what only the server's copy can tell about its containers.
-pub(super) fn own_status(published: &Published, is_finished: bool, pod: &Context<'_>) -> PodStatus {
+pub(super) fn own_status(
+    accepted: &Accepted,
+    published: &Published,
+    pod: &Context<'_>,
+) -> PodStatus {
     let mut status = PodStatus::clone(&published.status);
     if let Some(reported) = published.reported() {
         let specs = Specs::of(pod.spec);
@@ -27,29 +31,35 @@ pub(super) fn own_status(published: &Published, is_finished: bool, pod: &Context
             let Some(old) = stored.get(kind, &container.name) else { continue };
             // `finish` ends a waiting container, as a rule with the exit in its `lastState`.
             let ended_this_wait = || {
-                (is_finished || containers::terminated(old) == containers::earlier_exit(old))
-                    && !containers::is_new_run(old, container)
+                accepted.finished || containers::terminated(old) == containers::earlier_exit(old)
             };
-            if (pod.binding_end().is_some() || (pod.is_static && is_finished))
+            let adds_nothing = || {
+                !containers::is_new_run(old, container)
+                    && (ended_this_wait() || !containers::has_run(container))
+            };
+            let has_ended = pod.binding_end().is_some() || (pod.is_static && accepted.finished);
+            if has_ended
                 && containers::terminated(old).is_some()
-                && (containers::has_unknown_exit(old) || ended_this_wait())
+                && (containers::has_unknown_exit(old) || adds_nothing())
                 && containers::terminated(container).is_none()
                 && !containers::is_running(container)
             {
-                // The pod was finished with this exit, and nothing better is known now.
+                // The pod ended with this exit, and nothing better is known now.
                 container.clone_from(old);
             } else {
                 runs::recall_last_run(container, old);
             }
         }
-        keep_stored_sandbox(&mut status, reported, published, pod);
+        if !accepted.is_pinned(conditions::SANDBOX_READY) {
+            keep_stored_sandbox(&mut status, reported, published, pod);
+        }
     }
     status
 }
 
 /// Whether another client made the pod unready before this writer took it over, as the node
 /// controller does when a node falls silent. The stored results of its probes are then too old.
-fn readiness_was_withdrawn(specs: &Specs<'_>, pod: &Context<'_>) -> bool {
+pub(super) fn readiness_was_withdrawn(specs: &Specs<'_>, pod: &Context<'_>) -> bool {
     let is_unready =
         conditions::get(pod.stored, READY).is_some_and(|ready| !gates::holds_but_for_gates(ready));
     let explains_it = |(kind, found): (Kind, &ContainerStatus)| {
@@ -97,9 +107,8 @@ pub(super) fn derive_phase(
     accepted: &Accepted,
     pod: &Context<'_>,
 ) {
-    // A report that came before the server's copy goes with the first copy that is written to.
-    let first_copy = pod.spec.revision.filter(|_| !pod.was_written);
-    let seen = reported.revision.or(first_copy).unwrap_or_default();
+    // A report that came before the server's copy goes with the first copy.
+    let seen = reported.revision.or(pod.first_revision).unwrap_or_default();
     if accepted.status().is_some_and(|own| own.observed_generation.is_none()) {
         status.observed_generation = status.observed_generation.max(seen.generation);
     }

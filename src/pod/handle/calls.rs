@@ -8,7 +8,7 @@ use crate::pod::admit::{Accepted, Admission, Amendment, Kept};
 use crate::pod::compose::{Context, Outlook, read_back};
 use crate::pod::kubelet::{implied_phase::awaits_its_sidecars, prepare};
 use crate::pod::machine::Known;
-use crate::pod::model::{Change, ProbeKind, Refusal};
+use crate::pod::model::{Change, Phase, ProbeKind, Refusal};
 use crate::pod::tracking::PodSlot;
 use crate::pod::{Error, Settings};
 use crate::{Level, engine};
@@ -80,6 +80,19 @@ impl Calls<'_> {
         self.call(|accepted, pod| Ok(end(accepted, pod)?)).map(Ticket::for_an_ending)
     }
 
+    /// For `fail` and `evict`, which leave an ending alone even if only the stored exits show it.
+    pub(super) fn fail(
+        &self,
+        fail: impl Fn(&Accepted, &Admission<'_>) -> Result<Accepted, Refusal>,
+    ) -> Result<Ticket, Error> {
+        self.end(|accepted, pod| {
+            let known = self.0.pod().known.load_full();
+            let shown = Phase::of(&self.shown(accepted, &known, &known.stored_status()));
+            let ending = Some(&shown).filter(|shown| shown.is_terminal() && !pod.is_static);
+            fail(accepted, &Admission { stored_end: ending.or(pod.stored_end), ..*pod })
+        })
+    }
+
     pub(super) fn probe(&self, container_id: &str, kind: ProbeKind, passed: bool) -> Ticket {
         self.call_unless(
             |kept, pod| kept.foresees(container_id, kind, passed, pod.spec),
@@ -114,6 +127,7 @@ impl Calls<'_> {
             stored_end: known.stored_end.as_deref().filter(|_| !tracked.identity.is_static),
             tracked_at: tracked.identity.tracked_at,
             is_static: tracked.identity.is_static,
+            stored_phase: &|| known.stored_status().phase,
             now: &|| settings.now(),
         };
         // How many calls, this one included, its ticket must cover.
@@ -218,9 +232,7 @@ impl Calls<'_> {
 
     fn context<'a>(&'a self, known: &'a Known, stored: &'a PodStatus) -> Context<'a> {
         let settings = self.settings();
-        let (pod, ownership) = (&self.0.pod().identity, &settings.options.ownership);
-        let was_written = self.0.stored_version() > Version::default();
-        Context { was_written, ..known.context(pod, ownership, stored, settings.now()) }
+        known.context(&self.0.pod().identity, &settings.options.ownership, stored, settings.now())
     }
 
     /// Has `accept` take a whole status.

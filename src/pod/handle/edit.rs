@@ -10,7 +10,7 @@ use crate::pod::admit::{Accepted, Amendment};
 use crate::pod::machine::Known;
 use crate::pod::model::by_name::Statuses;
 use crate::pod::model::{Ownership, Refusal, conditions, containers, new_condition};
-use k8s_openapi::api::core::v1::{ContainerStatus, HostIP, PodIP, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, HostIP, PodCondition, PodIP, PodStatus};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Decoys are well-formed, in case the closure parses what it finds.
@@ -63,6 +63,9 @@ pub(super) fn amendment(
         if catch_unwind(AssertUnwindSafe(|| edit(&mut edited_decoy))).is_ok() {
             refusal = unread_container(&shown, &edited, &decoy, &edited_decoy);
             unlearn_assigned(&mut shown, &edited, &decoy, &edited_decoy);
+            if known.view.is_none() {
+                take_unread_conditions(&mut edited, &decoy, &edited_decoy);
+            }
         }
     }
     (Amendment::between(&shown, edited), refusal)
@@ -100,7 +103,8 @@ fn decoy(
     }
     let absent = ownership.owned_types().filter(|type_| conditions::get(shown, type_).is_none());
     for type_ in absent.filter(|type_| fills_gaps && is_in_doubt(type_)) {
-        conditions::put(&mut decoy, new_condition(type_, true, None, None));
+        let absent = new_condition(type_, true, None, None);
+        conditions::put(&mut decoy, PodCondition { status: UNKNOWN.into(), ..absent });
     }
 
     let [given, edited] = [given, edited].map(Statuses::of);
@@ -140,6 +144,17 @@ fn unread_container(
         after.iter().any(|it| it.name == before.name) && !after.contains(before)
     };
     unread.find(was_edited).map(|(_, it)| Refusal::ContainerNotRead { container: it.name.clone() })
+}
+
+/// An edit that gives a condition a value where it finds one means the server's, which it was not shown.
+fn take_unread_conditions(edited: &mut PodStatus, decoy: &PodStatus, edited_decoy: &PodStatus) {
+    for after in conditions::list(edited_decoy) {
+        let before = conditions::get(decoy, &after.type_);
+        let was_assigned = before.is_some_and(|before| before.status != after.status);
+        if was_assigned && conditions::get(edited, &after.type_).is_none() {
+            conditions::put(edited, after.clone());
+        }
+    }
 }
 
 /// Gives `shown` the decoy's value wherever the edit assigned one, so that this counts as a change.

@@ -257,7 +257,7 @@ impl PodHandle {
     ///
     /// As [`publish`](Self::publish): it is refused if the pod has succeeded.
     pub fn fail(&self, reason: &str, message: &str) -> Result<Ticket, Error> {
-        self.calls().end(|accepted, pod| accepted.fail(reason, message, pod))
+        self.calls().fail(|accepted, pod| accepted.fail(reason, message, pod))
     }
 
     /// As [`fail`](Self::fail), where the node is to blame and not the pod: it is short of
@@ -272,7 +272,7 @@ impl PodHandle {
     ///
     /// As `fail`.
     pub fn evict(&self, reason: &str, message: &str) -> Result<Ticket, Error> {
-        self.calls().end(|accepted, pod| accepted.evict(reason, message, pod))
+        self.calls().fail(|accepted, pod| accepted.evict(reason, message, pod))
     }
 
     /// The terminal phase that is held back, if one is. It is written once no container is

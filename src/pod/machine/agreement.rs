@@ -19,6 +19,8 @@ pub(super) struct Agreement {
     start_time: Option<Timestamp>,
     /// A digest of what the condition Ready said.
     readiness: u64,
+    /// A digest of all that it said. That is costly, and is kept only while there are repairs.
+    meaning: Option<u64>,
     /// That status stood in for a denied one.
     was_stand_by: bool,
 }
@@ -50,7 +52,9 @@ impl Agreement {
         let is_repeat = |last| Accepted { serial: accepted.serial, ..last } == *accepted;
         self.readiness == readiness(&draft.wanted.typed)
             && !self.is_bettered_by(draft)
-            && (self.covers(accepted) || self.last_good().is_some_and(is_repeat))
+            && (self.covers(accepted)
+                || self.meaning.is_some_and(|it| it == draft.wanted.digest())
+                || self.last_good().is_some_and(is_repeat))
     }
 
     /// Whether `draft` is the retry of a status that was denied.
@@ -64,10 +68,11 @@ impl Agreement {
     }
 
     /// The server holds `draft`, which is as much of `accepted` as it takes.
-    pub(super) fn on_status(&mut self, draft: &Draft, accepted: &Kept) {
+    pub(super) fn on_status(&mut self, draft: &Draft, accepted: &Kept, is_repaired: bool) {
         let status = &draft.wanted.typed;
         self.serial = Some(accepted.serial());
         self.readiness = readiness(status);
+        self.meaning = is_repaired.then(|| draft.wanted.digest());
         self.was_stand_by = draft.is_stand_by;
         if draft.is_the_latest() {
             self.last_good = Some(accepted.clone());

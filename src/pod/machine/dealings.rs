@@ -34,7 +34,7 @@ impl Dealings {
             || self.divergence.as_ref().is_some_and(|it| it.explains(wanted, stored))
     }
 
-    /// Whether what it is known to make of the wanted status has another phase or readiness.
+    /// Whether what it is known to make of the wanted status has another phase, readiness or exit.
     pub(super) fn have_altered(&self, Draft { wanted, stored, .. }: &Draft) -> bool {
         self.divergence
             .as_ref()

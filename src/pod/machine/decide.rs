@@ -139,8 +139,9 @@ pub(super) fn decide(
             _ if deletion.is_due(&view, inputs) => Step::Delete(view),
             Some(refusal) if misses_a_status => Step::Refuse(refusal.clone()),
             _ if dealings.have_altered(&draft) => Step::Refuse(Refusal::Altered),
-            Some(refusal @ Refusal::ByServer { .. }) => Step::OnlyEnd(refusal.clone()),
-            _ => Step::Rest,
+            // Another client's phase stands, and all else is stored beside it.
+            Some(Refusal::PhaseIsFinal { .. }) | None => Step::Rest,
+            Some(refusal) => Step::OnlyEnd(refusal.clone()),
         };
         return Decision { step, comparison: Comparison::InStep(draft) };
     }

@@ -1,12 +1,14 @@
 //! A write that the server takes, and stores as something else.
 //!
 //! A feature gate or a mutating webhook does that, and would do it again, so the difference is no
-//! reason for a repair. But a wrong phase or readiness must not outlast its cause: that counts as
-//! a denial, and is tried again as slowly.
+//! reason for a repair. But a wrong phase, readiness or exit code must not outlast its cause: that
+//! counts as a denial, and is tried again as slowly.
 
 use super::draft::Forms;
 use crate::object::Denials;
 use crate::pod::model::conditions::{READY, is_true};
+use crate::pod::model::containers;
+use k8s_openapi::api::core::v1::PodStatus;
 use std::time::Duration;
 
 pub(super) struct Divergence {
@@ -19,7 +21,7 @@ pub(super) struct Divergence {
 impl Divergence {
     /// `earlier` is that of the write before.
     pub(super) fn of(sent: &Forms, stored: &Forms, earlier: Option<&Self>, now: Duration) -> Self {
-        let [ours, theirs] = [sent, stored].map(|it| (&it.typed.phase, is_true(&it.typed, READY)));
+        let [ours, theirs] = [sent, stored].map(|it| essence(&it.typed));
         let mut denials = earlier.map(|earlier| earlier.denials).unwrap_or_default();
         let retry_at = (ours != theirs).then(|| now + denials.add());
         Self { digests: Some((sent.digest(), stored.digest())), retry_at, denials }
@@ -38,4 +40,10 @@ impl Divergence {
             self.digests = None;
         }
     }
+}
+
+/// What controllers act on: the phase, Ready and the exit codes.
+fn essence(status: &PodStatus) -> (Option<&str>, bool, Vec<i32>) {
+    let exits = containers::all(status).filter_map(|(_, found)| containers::terminated(found));
+    (status.phase.as_deref(), is_true(status, READY), exits.map(|exit| exit.exit_code).collect())
 }

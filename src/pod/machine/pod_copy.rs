@@ -4,7 +4,7 @@ use super::identity::Identity;
 use crate::api::View;
 use crate::object::{Moment, Origin, ServerCopy};
 use crate::pod::compose::Context;
-use crate::pod::model::{Ownership, Phase, Spec};
+use crate::pod::model::{Ownership, Phase, Spec, spec::Revision};
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
 use serde_json::value::RawValue;
 use std::{sync::Arc, time::Duration};
@@ -14,11 +14,16 @@ use std::{sync::Arc, time::Duration};
 pub(crate) struct Known {
     pub(crate) view: Option<Arc<View>>,
     pub(crate) spec: Arc<Spec>,
+    pub(crate) first_revision: Option<Revision>,
     /// The first terminal phase seen on the server.
     pub(crate) stored_end: Option<Arc<Phase>>,
 }
 
 impl Known {
+    fn without_a_view(spec: Arc<Spec>) -> Arc<Self> {
+        Arc::new(Self { view: None, spec, first_revision: None, stored_end: None })
+    }
+
     /// Empty if there is no view, or its status cannot be read.
     pub(crate) fn stored_status(&self) -> PodStatus {
         self.view.as_ref().and_then(|view| view.status.typed().ok()).unwrap_or_default()
@@ -39,7 +44,7 @@ impl Known {
             stored,
             stored_end: self.stored_end.as_deref(),
             agreed: &[],
-            was_written: false,
+            first_revision: self.first_revision,
             start_time: None,
             created: created.filter(|_| !pod.is_static).or(pod.created),
             tracked_at: pod.tracked_at,
@@ -73,7 +78,7 @@ impl PodCopy {
     pub(super) fn unknown(spec: Spec, now: Duration) -> Self {
         Self {
             server: ServerCopy::unknown(now),
-            known: Arc::new(Known { view: None, spec: Arc::new(spec), stored_end: None }),
+            known: Known::without_a_view(Arc::new(spec)),
             json: None,
             reads_by_list: false,
         }
@@ -99,7 +104,7 @@ impl PodCopy {
     pub(super) fn discard(&mut self) {
         let spec = self.known.spec.clone();
         self.server.discard();
-        self.known = Arc::new(Known { view: None, spec, stored_end: None });
+        self.known = Known::without_a_view(spec);
         self.json = None;
         self.reads_by_list = false;
     }
@@ -147,6 +152,8 @@ impl PodCopy {
         } else {
             view.spec = known.spec.clone();
         }
+        known.first_revision =
+            known.first_revision.filter(|_| !is_another_pod).or(known.spec.revision);
         if is_another_pod || (matters && known.stored_end.is_none()) {
             known.stored_end = view.status.terminal_phase().map(Arc::new);
         }

@@ -15,6 +15,7 @@ use super::told::Told;
 use crate::api::{View, is_name};
 use crate::object::{Freshness, Moment, Origin};
 use crate::pod::model::{Refusal, Spec};
+use k8s_openapi::jiff::Timestamp;
 use std::{sync::Arc, time::Duration};
 
 /// Where the pod stands with the engine, which gives it its turns.
@@ -37,8 +38,8 @@ pub(crate) struct PodState {
     pub(super) copy: PodCopy,
     pub(super) dealings: Dealings,
     pub(super) mirror: MirrorSearch,
-    /// How many calls the agent had made when a mirror stored a static pod's finish.
-    finish_mirrored: Option<u64>,
+    /// When the life of a static pod ended whose finish a mirror has stored.
+    finish_mirrored: Option<Timestamp>,
     pub(super) told: Told,
     pub(super) turn: Turn,
     /// How many calls the agent had made by the last turn.
@@ -198,7 +199,8 @@ impl PodState {
 
     pub(super) fn decide(&self, inputs: &Inputs<'_>) -> Decision {
         let is_forced = inputs.accepted.forced > self.forced_done;
-        let finish_is_mirrored = self.finish_mirrored == Some(inputs.accepted.serial);
+        let finish_is_mirrored =
+            inputs.accepted.is_finished() && self.finish_mirrored == inputs.accepted.ended_at;
         decide(&self.copy, &self.dealings, LastCall { is_forced, finish_is_mirrored }, inputs)
     }
 
@@ -231,11 +233,12 @@ impl PodState {
 
     /// The server holds the draft, or what it makes of it.
     pub(super) fn agree(&mut self, draft: &Draft, inputs: &Inputs<'_>) {
-        let is_over = inputs.pod.is_static && inputs.accepted.is_finished();
-        self.finish_mirrored = is_over.then_some(inputs.accepted.serial);
-        let Dealings { agreement, attempts, refusals, .. } = &mut self.dealings;
-        agreement.on_times(&draft.wanted.typed, draft.composed_from(inputs.accepted));
-        agreement.on_status(draft, inputs.kept);
+        let written = draft.composed_from(inputs.accepted);
+        self.finish_mirrored =
+            written.ended_at.filter(|_| inputs.pod.is_static && written.is_finished());
+        let Dealings { agreement, attempts, refusals, repairs, .. } = &mut self.dealings;
+        agreement.on_times(&draft.wanted.typed, written);
+        agreement.on_status(draft, inputs.kept, repairs.are_recent(inputs.now));
         attempts.start_afresh();
         if !draft.is_stand_by {
             refusals.end_denial();
@@ -258,7 +261,7 @@ impl PodState {
         let is_the_last = serial == accepted.serial;
         match self.dealings.shortfall.as_deref() {
             Some(_) if accepted.ends_with_a_status() => Conclusion::Deleted { stored: false },
-            Some(refusal @ Refusal::ByServer { .. }) if is_the_last => {
+            Some(refusal) if is_the_last && !matches!(refusal, Refusal::PhaseIsFinal { .. }) => {
                 Conclusion::OnlyEnded { refusal: refusal.clone(), is_deleted: true }
             }
             _ => Conclusion::Deleted { stored: is_the_last },

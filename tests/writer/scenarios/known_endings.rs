@@ -157,3 +157,12 @@ async fn an_exit_that_an_earlier_agent_assumed_stands(world: World) {
     pod.finish().await.unwrap();
     assert_eq!(world.kinds(), []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_is_not_admitted_loses_its_nomination() {
+    let world = World::stand_in();
+    let (_writer, pod) = world.tracked(never()).await;
+    world.patch_status("pod", json!({"nominatedNodeName": world.node})).await;
+    pod.fail("OutOfcpu", "No room").unwrap().await.unwrap();
+    assert!(world.status("pod").await["nominatedNodeName"].is_null());
+}

@@ -10,6 +10,7 @@ mod left_out;
 mod lesser;
 mod mirrors;
 mod mishaps;
+mod next_agent;
 mod normalising;
 mod order;
 mod ownership;

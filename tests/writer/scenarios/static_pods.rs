@@ -139,3 +139,30 @@ async fn keep_only_takes_the_uid_that_track_took(world: World) {
     writer.keep_only([uid(&created)]);
     assert_eq!(pod.publish(running(true)).map(drop), Ok(()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_finish_goes_to_the_next_mirror_only_if_no_mirror_has_stored_it() {
+    for is_denied in [true, false] {
+        let world = World::stand_in();
+        world.create("web", mirror()).await;
+        let metadata = json!({"metadata": {"uid": "local", "namespace": world.namespace}});
+        let writer = world.writer();
+        let pod = writer.track_static(&typed(pod_json("web", metadata))).unwrap();
+        pod.publish(running(false)).unwrap().await.unwrap();
+        if is_denied {
+            let denial = "admission webhook \"a\" denied the request";
+            world.proxy.set(move |_| Fault::status(400, denial));
+        }
+        assert_eq!(pod.finish_with(exited(3)).unwrap().await.is_err(), is_denied);
+        world.proxy.heal();
+        world.delete("web", 0).await;
+        tokio::time::sleep(seconds(1)).await;
+        pod.update(|status| status.message = Some("late".into())).unwrap();
+        world.create("web", mirror()).await;
+        tokio::time::sleep(seconds(100)).await;
+        assert_eq!(
+            world.status("web").await["phase"],
+            if is_denied { "Failed" } else { "Pending" }
+        );
+    }
+}

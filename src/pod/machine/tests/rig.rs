@@ -114,7 +114,14 @@ impl Rig {
     pub(super) fn call(&mut self, call: impl FnOnce(&Accepted, &Admission<'_>) -> Accepted) {
         let Identity { tracked_at, is_static, .. } = self.pod;
         let spec = &self.state.known().spec;
-        let pod = Admission { spec, stored_end: None, tracked_at, is_static, now: &|| tracked_at };
+        let pod = Admission {
+            spec,
+            stored_end: None,
+            stored_phase: &|| None,
+            tracked_at,
+            is_static,
+            now: &|| tracked_at,
+        };
         self.accepted = call(&self.accepted, &pod);
         self.accepted.serial += 1;
     }
