@@ -31,7 +31,7 @@ pub enum EventKind {
     /// A request lacks a permission. The writer keeps trying.
     NotPermitted(Obstacle),
     /// The server stored something other than what was sent, as a webhook or a feature gate can
-    /// make it. The writer tries again only if the phase or readiness differs.
+    /// make it. The writer tries again only if the phase, readiness or an exit code differs.
     Diverged,
     /// Another client keeps undoing the pod's status. Repairs slow down to three a minute, and new
     /// statuses go as ever.

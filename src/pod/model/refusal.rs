@@ -65,9 +65,9 @@ pub enum Refusal {
         /// Its name.
         container: String,
     },
-    /// The server stored it with another phase or readiness, as a mutating webhook can make it. It
-    /// is tried again.
-    #[error("the API server stored another phase or readiness than the one sent")]
+    /// The server stored it with another phase, readiness or exit code, as a mutating webhook can
+    /// make it. It is tried again.
+    #[error("the API server stored another phase, readiness or exit code than the one sent")]
     Altered,
     /// The API server did not take it. If a webhook or a policy denied it, it is tried again.
     #[error("the API server answered {code}: {message}{}", all_but(left_out))]
