@@ -50,19 +50,23 @@ pub(crate) fn stop_containers<'a>(
 ) {
     let exit_code = assumed_exit_code(status.phase.as_deref());
     let specs = Specs::of(spec);
-    let failures =
-        earlier.filter(|(_, old)| terminated(old).is_some() && !containers::has_succeeded(old));
-    let failures: HashMap<_, _> =
-        failures.map(|(kind, old)| ((kind as u8, old.name.as_str()), old)).collect();
+    let mut failures = HashMap::<_, Vec<_>>::new();
+    for (kind, old) in
+        earlier.filter(|(_, old)| terminated(old).is_some() && !containers::has_succeeded(old))
+    {
+        failures.entry((kind as u8, old.name.as_str())).or_default().push(old);
+    }
     for (kind, container) in containers::all_mut(status) {
         if terminated(container).is_some() {
             continue;
         }
         stop(container, exit_code);
-        if let Some(failed) = failures.get(&(kind as u8, container.name.as_str()))
-            && (terminated(container).is_none()
-                || steps::check_failure_stands(&specs, kind, failed, container).is_err())
-        {
+        let would_be_lost = |failed: &&&ContainerStatus| {
+            terminated(container).is_none()
+                || steps::check_failure_stands(&specs, kind, failed, container).is_err()
+        };
+        let its_own = failures.get(&(kind as u8, container.name.as_str())).into_iter().flatten();
+        if let Some(&failed) = its_own.rev().find(would_be_lost) {
             container.state.clone_from(&failed.state);
             (container.ready, container.started) = (false, Some(false));
         }
