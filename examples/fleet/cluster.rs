@@ -50,10 +50,22 @@ fn kubeconfigs_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
 
 async fn connect(name: &str, path: &Path) -> Result<Transport, Failure> {
     let (file, defaults) = (Kubeconfig::read_from(path)?, KubeConfigOptions::default());
-    let config = kube::Config::from_custom_kubeconfig(file, &defaults).await?;
+    let authority = authority_file(&file);
+    let mut config = kube::Config::from_custom_kubeconfig(file, &defaults).await?;
+    config.root_cert_file = authority;
     // The transport's log lines stay in this span.
     let span = tracing::warn_span!("transport", node = name);
     Ok(spawn_blocking(move || span.in_scope(|| Transport::from_kube_config(config))).await??)
+}
+
+/// kube forgets the path, which the transport needs to take up a CA that is replaced.
+fn authority_file(file: &Kubeconfig) -> Option<PathBuf> {
+    let current =
+        file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref())?;
+    let name = &current.context.as_ref()?.cluster;
+    let cluster = file.clusters.iter().find(|it| it.name == *name)?.cluster.as_ref()?;
+    let path = cluster.certificate_authority.as_ref()?;
+    cluster.certificate_authority_data.is_none().then(|| path.into())
 }
 
 #[cfg(unix)]

@@ -13,6 +13,9 @@ use std::time::{Duration, SystemTime};
 /// Long enough for a person to log in. Without a limit, one hang would stop every later renewal.
 const PLUGIN_TIME: Duration = Duration::from_secs(120);
 
+/// The certificates that the server's is checked against.
+pub(super) type Authorities = Vec<Vec<u8>>;
+
 /// A configuration that names no file and no exec plugin.
 pub(super) struct Loaded {
     pub(super) config: kube::Config,
@@ -37,6 +40,11 @@ pub(super) fn choose_sources(config: &mut kube::Config) {
     for secret in [&mut user.token, &mut user.client_key_data] {
         secret.take_if(|secret| secret.expose_secret().is_empty());
     }
+    // `base64` wraps its lines, and Go's decoder takes that.
+    let unwrapped = |text: &str| String::from_iter(text.split_whitespace());
+    user.client_certificate_data = user.client_certificate_data.as_deref().map(unwrapped);
+    user.client_key_data =
+        user.client_key_data.as_ref().map(|key| unwrapped(key.expose_secret()).into());
     // A token in the kubeconfig only stands in for a file that has never been read.
     if user.token_file.as_ref().is_some_and(|path| read_token(path).is_ok()) {
         user.token = None;
@@ -48,8 +56,10 @@ pub(super) fn choose_sources(config: &mut kube::Config) {
     {
         user.exec = None;
     }
-    if config.accept_invalid_certs {
-        config.root_cert_file = None;
+    let is_plain = config.cluster_url.scheme_str() == Some("http") && config.proxy_url.is_none();
+    if config.accept_invalid_certs || (is_plain && config.root_cert_file.is_none()) {
+        // No certificate is checked. kube would still want the system's, which a minimal image lacks.
+        (config.root_cert_file, config.root_cert) = (None, Some(Vec::new()));
     } else if config.root_cert_file.is_none() {
         config.root_cert_file = authority_file(config);
     }
@@ -79,17 +89,21 @@ pub(super) fn files_of(config: &kube::Config) -> impl Iterator<Item = &Path> {
     own.map(Path::new).chain(config.root_cert_file.as_deref())
 }
 
-/// Blocks.
-pub(super) fn load(config: &kube::Config) -> Result<Loaded, BoxError> {
+/// Blocks. The `last_good` authorities stand in for their file, whose loss must stop no renewal.
+pub(super) fn load(
+    config: &kube::Config,
+    last_good: Option<Authorities>,
+) -> Result<Loaded, BoxError> {
     let mut config = config.clone();
     if let Some(path) = config.root_cert_file.take() {
-        config.root_cert = Some(read_authorities(&path)?);
+        config.root_cert = Some(read_authorities(&path).or_else(|error| last_good.ok_or(error))?);
     }
     let user = &mut config.auth_info;
     read_files(user)?;
     let mut expires = None;
     if let Some(plugin) = user.exec.take() {
         let issued = plugin::run(&plugin, PLUGIN_TIME)?;
+        expires = issued.expires().map(Into::into);
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
         user.token = given(issued.token).map(Into::into);
         user.client_certificate_data = given(issued.client_certificate_data).map(base64);
@@ -97,7 +111,6 @@ pub(super) fn load(config: &kube::Config) -> Result<Loaded, BoxError> {
         if user.token.is_none() && user.client_certificate_data.is_none() {
             return Err("the exec plugin gave neither a token nor a certificate".into());
         }
-        expires = issued.expiration_timestamp.map(Into::into);
     }
     if let Some(token) = &mut user.token {
         *token = tidy_token(token.expose_secret())?.into();
@@ -112,10 +125,10 @@ fn read_files(user: &mut AuthInfo) -> Result<(), BoxError> {
         _ => {}
     }
     if let (Some(path), None) = (user.client_certificate.take(), &user.client_certificate_data) {
-        user.client_certificate_data = Some(base64(read_text(path.as_ref())?));
+        user.client_certificate_data = Some(base64(read_identity(path.as_ref())?));
     }
     if let (Some(path), None) = (user.client_key.take(), &user.client_key_data) {
-        user.client_key_data = Some(base64(read_text(path.as_ref())?).into());
+        user.client_key_data = Some(base64(read_identity(path.as_ref())?).into());
     }
     Ok(())
 }
@@ -134,7 +147,7 @@ fn tidy_token(token: &str) -> Result<&str, &'static str> {
     }
 }
 
-fn read_authorities(path: &Path) -> Result<Vec<Vec<u8>>, BoxError> {
+fn read_authorities(path: &Path) -> Result<Authorities, BoxError> {
     let blocks = pem::parse_many(read_text(path)?).unwrap_or_default().into_iter();
     let certificates = blocks.filter(|block| block.tag() == "CERTIFICATE");
     match Vec::from_iter(certificates.map(pem::Pem::into_contents)) {
@@ -142,6 +155,16 @@ fn read_authorities(path: &Path) -> Result<Vec<Vec<u8>>, BoxError> {
             Err(format!("{} holds no PEM certificate", path.display()).into())
         }
         certificates => Ok(certificates),
+    }
+}
+
+/// The certificates and keys in a file. kube would stumble over any other block, such as a request.
+fn read_identity(path: &Path) -> Result<String, BoxError> {
+    let mut blocks = pem::parse_many(read_text(path)?).unwrap_or_default();
+    blocks.retain(|block| block.tag() == "CERTIFICATE" || block.tag().ends_with("PRIVATE KEY"));
+    match blocks.is_empty() {
+        true => Err(format!("{} holds no PEM certificate or key", path.display()).into()),
+        false => Ok(pem::encode_many(&blocks)),
     }
 }
 

@@ -38,7 +38,10 @@ pub(super) fn dialer(config: &kube::Config, tls: ClientConfig) -> Result<Dialer,
         }
         .enable_http1()
     };
+    let limit = config.connect_timeout.unwrap_or(MAX_CONNECT_TIME).min(MAX_CONNECT_TIME);
     let mut tcp = HttpConnector::new();
+    // hyper divides this among a name's addresses, so a silent one leaves time for the next.
+    tcp.set_connect_timeout(Some(limit));
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(TCP_KEEPALIVE));
@@ -53,7 +56,6 @@ pub(super) fn dialer(config: &kube::Config, tls: ClientConfig) -> Result<Dialer,
         None => boxed(tcp),
     };
     let connector = secure().enable_http2().wrap_connector(route);
-    let limit = config.connect_timeout.unwrap_or(MAX_CONNECT_TIME).min(MAX_CONNECT_TIME);
     Ok(boxed(tower::service_fn(move |server| {
         let connecting = tokio::time::timeout(limit, connector.clone().oneshot(server));
         connecting

@@ -42,7 +42,9 @@ impl Transport {
         tokio::runtime::Handle::try_current().map_err(|_| ConfigError::NoRuntime)?;
         // Otherwise kube resends an old status for minutes, outside the budget and unseen.
         config.default_retry = false;
+        complete_server_url(&mut config);
         proxy::heed_environment(&mut config);
+        config.proxy_url = config.proxy_url.take().map(proxy::with_user_escaped);
         credentials::choose_sources(&mut config);
         let default_namespace = config.default_namespace.as_str().into();
         let renewing = Renewing::new(config, build_contained)
@@ -83,6 +85,21 @@ impl Carrier for kube::Client {
             let answer = kube::Client::send(self, request.map(Into::into)).await;
             answer.map(box_body).map_err(|error| without_plugin_output(error.into()))
         })
+    }
+}
+
+/// As in client-go, a bare host has TLS if any TLS setting is given.
+fn complete_server_url(config: &mut kube::Config) {
+    let user = &config.auth_info;
+    let has_tls = config.accept_invalid_certs
+        || config.root_cert.is_some()
+        || config.root_cert_file.is_some()
+        || user.client_certificate.as_ref().or(user.client_certificate_data.as_ref()).is_some();
+    let scheme = if has_tls { "https" } else { "http" };
+    if let (None, Ok(url)) =
+        (config.cluster_url.scheme(), format!("{scheme}://{}", config.cluster_url).parse())
+    {
+        config.cluster_url = url;
     }
 }
 

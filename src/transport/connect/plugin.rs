@@ -21,7 +21,14 @@ pub(super) struct Issued {
     pub(super) token: Option<String>,
     pub(super) client_certificate_data: Option<String>,
     pub(super) client_key_data: Option<String>,
-    pub(super) expiration_timestamp: Option<Timestamp>,
+    expiration_timestamp: Option<String>,
+}
+
+impl Issued {
+    /// Some plugins say "never" with a time past the end of our calendar. A 401 still renews those.
+    pub(super) fn expires(&self) -> Option<Timestamp> {
+        self.expiration_timestamp.as_ref()?.parse().ok()
+    }
 }
 
 /// Blocks, and kills a plugin that takes longer than `limit`.
@@ -92,7 +99,7 @@ mod tests {
         let script = "echo \"status: {token: $SECRET, expirationTimestamp: 2030-01-01T00:00:00Z}\"";
         let issued = run_script(script, Duration::MAX).unwrap();
         assert_eq!(issued.token.as_deref(), Some("hush"));
-        assert_eq!(issued.expiration_timestamp, "2030-01-01T00:00:00Z".parse().ok());
+        assert_eq!(issued.expires(), "2030-01-01T00:00:00Z".parse().ok());
     }
 
     #[test]

@@ -20,6 +20,13 @@ pub(super) fn heed_environment(config: &mut kube::Config) {
     }
 }
 
+/// Go takes the last `@` for the end of the user and the password, and hyper takes the first.
+pub(super) fn with_user_escaped(url: Uri) -> Uri {
+    let extra =
+        url.authority().map_or(0, |authority| authority.as_str().matches('@').skip(1).count());
+    url.to_string().replacen('@', "%40", extra).parse().unwrap_or(url)
+}
+
 fn proxy_for(server: &Uri, proxy: &str, no_proxy: &str) -> Option<Uri> {
     // The matcher exempts loopback addresses itself. It needs lower case, and IPv6 in brackets.
     let entries = no_proxy.split(',').map(str::trim).chain(["localhost"]).map(|entry| {

@@ -3,7 +3,7 @@
 //! A certificate belongs to a connection, so new credentials mean a new client. Requests that are
 //! under way end on the old one.
 
-use super::credentials::{Loaded, files_of, load};
+use super::credentials::{Authorities, Loaded, files_of, load};
 use super::redact::without_plugin_output;
 use crate::lock;
 use crate::transport::{Answer, BoxError, Carrier};
@@ -60,6 +60,8 @@ struct Client {
     since: Instant,
     /// A digest of the files, read before the build.
     files: u64,
+    /// What the CA's file held.
+    authorities: Option<Authorities>,
     /// When an exec plugin's credentials run out, and when to ask it for the next.
     expires: Option<SystemTime>,
     renew_at: Option<SystemTime>,
@@ -83,7 +85,7 @@ impl Renewing {
         let now = Instant::now();
         let files = digest_files(&config);
         let state = State {
-            client: Client::new(&config, build, files)?,
+            client: Client::new(&config, build, files, None)?,
             check_files_at: files_of(&config).next().map(|_| now + FILE_CHECK_GAP),
             no_build_before: now,
             is_failing: false,
@@ -157,7 +159,7 @@ impl Inner {
         let (now, wall) = (Instant::now(), SystemTime::now());
         let state = lock(&self.state);
         match state.build_due(now, wall) {
-            _ if state.check_files_at.is_some_and(|at| at <= now) => Due::BeforeSending,
+            Due::Never if state.check_files_at.is_some_and(|at| at <= now) => Due::BeforeSending,
             due => due,
         }
     }
@@ -166,12 +168,12 @@ impl Inner {
     /// one stays.
     fn renew(&self) {
         let files = digest_files(&self.config);
-        let is_needed = {
+        let (is_needed, authorities) = {
             let state = lock(&self.state);
-            files != state.client.files
-                || state.build_due(Instant::now(), SystemTime::now()) != Due::Never
+            let is_due = state.build_due(Instant::now(), SystemTime::now()) != Due::Never;
+            (files != state.client.files || is_due, state.client.authorities.clone())
         };
-        let outcome = is_needed.then(|| Client::new(&self.config, self.build, files));
+        let outcome = is_needed.then(|| Client::new(&self.config, self.build, files, authorities));
 
         let now = Instant::now();
         let mut state = lock(&self.state);
@@ -209,8 +211,14 @@ impl State {
 }
 
 impl Client {
-    fn new(config: &kube::Config, build: Build, files: u64) -> Result<Self, BoxError> {
-        let Loaded { config, expires } = load(config)?;
+    fn new(
+        config: &kube::Config,
+        build: Build,
+        files: u64,
+        authorities: Option<Authorities>,
+    ) -> Result<Self, BoxError> {
+        let is_from_a_file = config.root_cert_file.is_some();
+        let Loaded { config, expires } = load(config, authorities)?;
         let built = build(&config)?;
         let wall = SystemTime::now();
         let renew_at = |expires: SystemTime| {
@@ -220,6 +228,7 @@ impl Client {
             built,
             since: Instant::now(),
             files,
+            authorities: config.root_cert.filter(|_| is_from_a_file),
             expires,
             renew_at: expires.map(renew_at),
             is_spoilt: false,
@@ -316,6 +325,15 @@ mod tests {
         assert_eq!(answer.unwrap().unwrap().status(), StatusCode::NO_CONTENT);
     }
 
+    #[tokio::test]
+    async fn a_check_of_the_files_does_not_make_a_request_wait_for_a_background_renewal() {
+        let client = Renewing::new(server().await.0, plain::build).unwrap();
+        lock(&client.0.state).check_files_at = Some(Instant::now());
+        assert_eq!(client.0.due(), Due::BeforeSending);
+        lock(&client.0.state).client.renew_at = Some(SystemTime::UNIX_EPOCH);
+        assert_eq!(client.0.due(), Due::InBackground);
+    }
+
     #[cfg(unix)]
     #[tokio::test]
     async fn credentials_are_renewed_in_the_background_while_they_are_good() {
@@ -327,7 +345,7 @@ mod tests {
         let (mut config, _) = server().await;
         config.auth_info.exec = serde_json::from_value(plugin).unwrap();
         let now = Instant::now();
-        let client = Client::new(&config, plain::build, 0).unwrap();
+        let client = Client::new(&config, plain::build, 0, None).unwrap();
         let state = State { client, check_files_at: None, no_build_before: now, is_failing: false };
         for (minutes, due) in [(79, Due::Never), (81, Due::InBackground), (100, Due::BeforeSending)]
         {

@@ -12,6 +12,7 @@ async fn each_kind_of_proxy_carries_one_connection() {
     let created = world.create_many(1).await;
     for (scheme, user, greeting) in [
         ("http", "me:p%40ss@", Greeting::Connect),
+        ("http", "me:p@ss@", Greeting::Connect),
         ("https", "", Greeting::Connect),
         ("socks5", "", Greeting::Socks5),
     ] {

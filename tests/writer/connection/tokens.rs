@@ -1,4 +1,4 @@
-//! Which token is sent, of all that a kubeconfig can name.
+//! The credentials that a kubeconfig can name, as people save them, and which of them are sent.
 
 use crate::support::*;
 use http::{Request, Response, header::AUTHORIZATION};
@@ -7,7 +7,7 @@ use hyper_util::rt::TokioIo;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use podstatus::{ConfigError, Transport};
 use serde_json::{Value, json};
-use std::{convert::Infallible, fs, future::ready, path::PathBuf};
+use std::{convert::Infallible, fs, future::ready, path::PathBuf, process::Command};
 
 /// A server on loopback that answers with each request's `Authorization`, and a folder for files.
 struct Echo {
@@ -38,11 +38,24 @@ impl Echo {
         self.folder.join(name)
     }
 
-    fn client(&self, user: Value) -> Result<kube::Client, ConfigError> {
+    /// Runs openssl in the folder, and returns the text of the file `output`.
+    fn openssl(&self, arguments: &str, output: &str) -> String {
+        let new_key = " -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes";
+        let all = arguments.to_owned() + if arguments.starts_with("req") { new_key } else { "" };
+        let run = Command::new("openssl").current_dir(&self.folder).args(all.split(' ')).output();
+        assert!(run.unwrap().status.success(), "openssl {all}");
+        fs::read_to_string(self.folder.join(output)).unwrap()
+    }
+
+    fn config(&self, user: Value) -> kube::Config {
         let mut config = kube::Config::new(self.url.clone());
         config.root_cert = Some(Vec::new());
         config.auth_info = typed(user);
-        Ok(Transport::from_kube_config(config)?.kube_client())
+        config
+    }
+
+    fn client(&self, user: Value) -> Result<kube::Client, ConfigError> {
+        Ok(Transport::from_kube_config(self.config(user))?.kube_client())
     }
 }
 
@@ -119,4 +132,53 @@ async fn a_plugin_that_caches_its_token_is_not_run_for_each_request_of_its_last_
         assert_eq!(sent(&client).await, "Bearer cached");
     }
     assert!(fs::read(&runs).unwrap().len() <= 10);
+}
+
+#[tokio::test]
+async fn a_token_is_renewed_though_the_authoritys_file_has_gone() {
+    let echo = Echo::start().await;
+    let mut config = echo.config(json!({"tokenFile": echo.save("token", "old")}));
+    let authority = echo.openssl("req -x509 -subj /CN=a -keyout key -out ca", "ca");
+    config.root_cert_file = Some(echo.save("authority", authority));
+    let client = Transport::from_kube_config(config).unwrap().kube_client();
+    fs::remove_file(echo.folder.join("authority")).unwrap();
+    echo.save("token", "new");
+    until(async || sent(&client).await == "Bearer new").await;
+}
+
+#[tokio::test]
+async fn a_certificate_may_be_wrapped_or_share_its_file_with_its_request() {
+    let echo = Echo::start().await;
+    let request = echo.openssl("req -new -subj /CN=a -keyout other -out request", "request");
+    let certificate = echo.openssl("req -x509 -subj /CN=a -keyout key -out pem", "pem");
+    let both = echo.save(
+        "both",
+        request + &certificate + &fs::read_to_string(echo.folder.join("key")).unwrap(),
+    );
+    let wrapped = |name| echo.openssl(&format!("base64 -in {name} -out wrapped"), "wrapped");
+    for user in [
+        json!({"client-certificate": both, "client-key": both}),
+        json!({"client-certificate-data": wrapped("pem"), "client-key-data": wrapped("key")}),
+    ] {
+        assert_eq!(sent(&echo.client(user).unwrap()).await, "");
+    }
+}
+
+#[tokio::test]
+async fn a_server_needs_no_scheme() {
+    let echo = Echo::start().await;
+    let mut config = echo.config(json!({"token": "a"}));
+    (config.cluster_url, config.root_cert) =
+        (echo.url.authority().unwrap().as_str().parse().unwrap(), None);
+    assert_eq!(sent(&Transport::from_kube_config(config).unwrap().kube_client()).await, "Bearer a");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_plugins_token_may_never_expire() {
+    let echo = Echo::start().await;
+    let issued = json!({"status": {"token": "a", "expirationTimestamp": "9999-12-31T23:59:59Z"}});
+    let plugin =
+        json!({"command": "echo", "args": [issued.to_string()], "interactiveMode": "Never"});
+    assert_eq!(sent(&echo.client(json!({"exec": plugin})).unwrap()).await, "Bearer a");
 }
