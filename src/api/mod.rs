@@ -27,7 +27,8 @@ pub use obstacle::Obstacle;
 #[cfg(test)]
 pub(crate) use pod::StoredStatus;
 pub(crate) use pod::{
-    Guard, View, apply_body, is_beyond_merge, json_patch_body, merge_body, on_node,
+    Guard, View, apply_body, drop_unreadable_times, is_beyond_merge, json_patch_body, merge_body,
+    on_node,
 };
 pub(crate) use skew::{Skew, UnknownFields};
 pub(crate) use target::{Fields, Target};

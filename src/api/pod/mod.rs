@@ -7,7 +7,7 @@ mod view;
 
 pub(crate) use body::{Guard, apply_body, json_patch_body};
 pub(crate) use merge::{is_beyond_merge, merge_body};
-pub(crate) use stored_status::StoredStatus;
+pub(crate) use stored_status::{StoredStatus, drop_unreadable_times};
 pub(crate) use view::View;
 
 use super::{Api, Fault, Target, Verb};

@@ -78,7 +78,7 @@ fn parse(json: &str) -> Result<PodStatus, Unreadable> {
     typed.map(Option::unwrap_or_default).map_err(|error| error.to_string().into())
 }
 
-fn drop_unreadable_times(value: &mut Value) {
+pub(crate) fn drop_unreadable_times(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_unreadable_times),
         Value::Object(fields) => fields.retain(|name, value| {

@@ -1,10 +1,12 @@
 //! The events of the writer's own watch, for the agent.
 
 use super::backlog::{Backlog, Waiting};
+use crate::api::drop_unreadable_times;
 use crate::pod::PodId;
 use crate::{Obstacle, lock};
 use futures_util::Stream;
 use k8s_openapi::api::core::v1::Pod;
+use serde_json::Value;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Waker};
@@ -89,12 +91,15 @@ impl Stream for PodEvents {
 
 /// Another client can store a status that our types cannot hold. The pod must still be run.
 fn parse(id: &PodId, json: &str) -> PodEvent {
-    let without_status = |_| {
-        let mut pod: serde_json::Map<_, _> = serde_json::from_str(json)?;
-        pod.remove("status");
-        serde_json::from_value(pod.into())
+    let with_less_status = |_| {
+        let mut pod: Value = serde_json::from_str(json)?;
+        pod.get_mut("status").into_iter().for_each(drop_unreadable_times);
+        serde_json::from_value(pod.clone()).or_else(|_| {
+            pod.as_object_mut().map(|fields| fields.remove("status"));
+            serde_json::from_value(pod)
+        })
     };
-    match serde_json::from_str(json).or_else(without_status) {
+    match serde_json::from_str(json).or_else(with_less_status) {
         Ok(pod) => PodEvent::Changed(pod),
         Err(error) => {
             PodEvent::Trouble(Obstacle::unavailable(format_args!("cannot read {id}: {error}")))

@@ -192,3 +192,18 @@ async fn a_mutating_policy_that_fails_is_a_denial() {
     let Err(Error::Refused(why)) = outcome else { panic!("{outcome:?}") };
     assert!(why.to_string().contains("' denied request"), "{why}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_finished_pod_is_shown_as_finished_though_one_of_its_times_cannot_be_read() {
+    let world = World::stand_in();
+    let mut pod = untyped(&world.create("pod", never()).await);
+    let theirs = json!({"type": "a/b", "status": "True", "lastProbeTime": "9999-12-31T23:59:59Z"});
+    pod["status"] = json!({"phase": "Succeeded", "conditions": [theirs]});
+    let list = json!({"metadata": {"resourceVersion": "9"}, "items": [pod]});
+    world.proxy.set(move |_| Fault::answer(200, list.to_string()));
+    let writer = world.writer();
+    let Some(podstatus::PodEvent::Changed(pod)) = writer.pod_events().unwrap().next().await else {
+        panic!("the pod is not shown");
+    };
+    assert_eq!(untyped(&pod.status)["phase"], "Succeeded");
+}
