@@ -93,6 +93,13 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         }
     }
 
+    /// Has the slot wait in `lane` as if it were the busiest, and so behind the others of its priority.
+    pub(crate) fn file_last(&mut self, lane: Lane, section: &mut Section) {
+        self.unfile(section);
+        self.filed = Some(Filed { lane, activity: u8::MAX });
+        section.insert(lane, self.rank(u8::MAX));
+    }
+
     pub(crate) fn is_filed(&self) -> bool {
         self.filed.is_some()
     }

@@ -22,8 +22,6 @@ pub struct Outcome {
     pub(super) requested: bool,
     pub(super) again: Option<Level>,
     pub(super) again_after: Option<Duration>,
-    /// The level of that later turn, if it is not this one's.
-    pub(super) later_level: Option<Level>,
     pub(super) not_before: Duration,
 }
 
@@ -55,7 +53,6 @@ impl Outcome {
             requested: true,
             again: None,
             again_after: None,
-            later_level: None,
             not_before: Duration::ZERO,
         }
     }
@@ -112,16 +109,9 @@ impl Outcome {
     }
 
     /// For a value that is stored or refused: the key is [touched](super::Handle::touch) after
-    /// `wait`, unless it has had another turn by then. After a refusal that turn ranks as a retry.
+    /// `wait`, unless it has had another turn by then. That turn is the last of the Normal ones.
     pub fn again_after(mut self, wait: Duration) -> Self {
         self.again_after = Some(wait);
-        self
-    }
-
-    /// Has the turn that [`again_after`](Self::again_after) asks for come at `level`.
-    #[allow(dead_code, reason = "only a Node needs it, and the engine is also built alone")]
-    pub(crate) fn at_level(mut self, level: Level) -> Self {
-        self.later_level = Some(level);
         self
     }
 

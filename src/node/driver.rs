@@ -5,7 +5,7 @@ use super::{Counts, manifest::Manifest, stored::StoredNode, wanted::Wanted};
 use crate::api::{Api, Fault, Target, Verb};
 use crate::engine::Outcome;
 use crate::pod::tracking::{Link, Turn};
-use crate::{Error, Level, Obstacle, lock};
+use crate::{Error, Obstacle, lock};
 use arc_swap::ArcSwap;
 use futures_util::future::{BoxFuture, Either, select};
 use std::pin::pin;
@@ -155,9 +155,9 @@ impl Driver {
                 let trouble =
                     result.as_ref().err().map(|why| Obstacle::Denied { message: why.to_string() });
                 self.set_trouble(Part::Node, trouble);
-                // A report is routine, whatever the last change was.
-                let stored = |()| Outcome::stored().at_level(Level::Normal);
-                result.map_or_else(Outcome::refused, stored).again_after(wait(again_at))
+                result
+                    .map_or_else(Outcome::refused, |()| Outcome::stored())
+                    .again_after(wait(again_at))
             }
             Conclusion::Wait(until) => Outcome::deferred(until.map_or(Duration::MAX, wait)),
             Conclusion::BackOff(until) => {

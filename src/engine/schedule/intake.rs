@@ -1,7 +1,7 @@
 //! Files the keys that have become ready: by a publish, or by the end of a wait.
 
 use super::order::Heads;
-use super::{Branch, Failed, REFUSED, Scheduler, Wait};
+use super::{Branch, Scheduler, Wait};
 use crate::coalesce::{Cell, Level, micros};
 use crate::engine::Slot;
 use std::time::Duration;
@@ -28,21 +28,18 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         match wait {
             Wait::Backoff => self.file_retry(key),
             Wait::Linger | Wait::Deferral => entry.slot.resume(),
-            // It fails only during a shutdown, when no more is to be written.
-            Wait::AnotherTurn(level) => _ = entry.slot.touch(level),
-            Wait::AfterRefusal(level) => _ = self.offer_again(key, level, now),
+            Wait::AnotherTurn => _ = self.file_last(key, now),
         }
     }
 
-    /// Files a refused value among the retries, so that any number of them delays no first attempt.
-    fn offer_again(&mut self, key: u32, level: Level, now: Duration) -> Option<()> {
+    /// Gives a key a turn that no change called for. It is routine and ranks last, so that any
+    /// number of them delays no change by much.
+    fn file_last(&mut self, key: u32, now: Duration) -> Option<()> {
         let entry = self.entries.at_mut(key)?;
-        entry.slot.touch(level).ok()?;
-        let lane = entry.on_ring(Some(level), micros(now))?;
-        let (claim, filed) = (Some(entry.claim(lane.level(), micros(now))), Heads::default());
-        let failed = Failed { claim, failures: REFUSED, failed_at: now, not_before: now, filed };
-        self.note_failure(key, failed, true);
-        self.file_retry(key);
+        // It fails only during a shutdown, when no more is to be written.
+        entry.slot.touch(Level::Normal).ok()?;
+        let lane = entry.on_ring(Some(Level::Normal), micros(now))?;
+        entry.file_last(lane, &mut self.tree.waiting_mut(entry.section).first);
         Some(())
     }
 
@@ -99,11 +96,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             return;
         };
         if let Some(claim) = &failed.claim {
-            let urgency = match failed.failures {
-                // It is likely to be refused again, so it goes after the retries that may succeed.
-                REFUSED if entry.slot.version() == claim.version() => (Level::Normal, i32::MIN),
-                _ => (entry.unserved_level().unwrap_or(claim.level()), entry.priority()),
-            };
+            let urgency = (entry.unserved_level().unwrap_or(claim.level()), entry.priority());
             let times = (micros(claim.since()), micros(failed.failed_at));
             let heads = Heads::of_retry(key, urgency, failed.failures, times);
             self.tree.waiting_mut(entry.section).retries.refile(key, &mut failed.filed, heads);

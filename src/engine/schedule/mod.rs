@@ -53,14 +53,10 @@ use tree::Tree;
 /// The background groups have a pool of their own, this many times smaller.
 const BACKGROUND_SHARE: usize = 4;
 
-/// More failures than any key is counted to have.
-const REFUSED: u8 = u8::MAX;
-
 /// A key whose latest value has failed at least once.
 struct Failed<K, V, C: Cell<V>> {
     /// Held between attempts, so that a new publish cannot pass for a first attempt.
     claim: Option<Claim<K, V, C>>,
-    /// [`REFUSED`] if the value was refused, and is only offered again.
     failures: u8,
     failed_at: Duration,
     /// The earliest time that the destination allows.
@@ -75,9 +71,7 @@ enum Wait {
     Backoff,
     Linger,
     Deferral,
-    AnotherTurn(Level),
-    /// Another turn for a value that was refused.
-    AfterRefusal(Level),
+    AnotherTurn,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

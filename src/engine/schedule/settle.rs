@@ -5,7 +5,7 @@ use super::places::Place;
 use super::thresholds::Among;
 use super::tree::Path;
 use super::window::{Sent, Signal, Window, bounded};
-use super::{Failed, Grant, REFUSED, Scheduler, Wait};
+use super::{Failed, Grant, Scheduler, Wait};
 use crate::coalesce::Cell;
 use crate::engine::sink::{Failure, Verdict};
 use crate::engine::{Cause, Claim, Outcome, backoff};
@@ -71,14 +71,6 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             }
         }
 
-        // A refusal shows a destination that answers, and the sink paces such retries itself.
-        if is_retry
-            && !place.is_retry
-            && !outcome.requested
-            && matches!(outcome.verdict, Verdict::Refused(_))
-        {
-            self.tree.group_mut(group).retry_budget.refund();
-        }
         match &outcome.verdict {
             _ if !is_registered => claim.complete(),
             Verdict::Failed(..) => self.back_off(claim, group, outcome, now, news),
@@ -119,8 +111,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     ) {
         let key = claim.slot().index();
         let earlier = self.failed.get(&(number, key)).map_or(0, |failed| failed.failures);
-        let (failures, not_before) =
-            (earlier.saturating_add(1).min(REFUSED - 1), now + bounded(outcome.not_before));
+        let (failures, not_before) = (earlier.saturating_add(1), now + bounded(outcome.not_before));
         let own_wait = backoff(failures.into(), LONGEST_BACKOFF, &mut self.random);
         self.waits.set(key, not_before.max(now + own_wait), Wait::Backoff);
         let not_before = if outcome.not_before.is_zero() { now } else { not_before };
@@ -160,11 +151,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     fn complete(&mut self, claim: Claim<K, V, C>, number: u32, outcome: &Outcome, now: Duration) {
         let key = claim.slot().index();
         if let Some(wait) = outcome.again_after {
-            let level = outcome.later_level.unwrap_or(claim.level());
-            let is_refused = matches!(outcome.verdict, Verdict::Refused(_));
-            let next =
-                if is_refused { Wait::AfterRefusal(level) } else { Wait::AnotherTurn(level) };
-            self.waits.set(key, now.saturating_add(wait), next);
+            self.waits.set(key, now.saturating_add(wait), Wait::AnotherTurn);
         }
         if !self.failed.is_empty() {
             self.forget_failures(number, key);
@@ -173,7 +160,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     }
 
     /// `was_answered`: the failure came of a request, and so says something of the key's flow.
-    pub(super) fn note_failure(&mut self, key: u32, failed: Failed<K, V, C>, was_answered: bool) {
+    fn note_failure(&mut self, key: u32, failed: Failed<K, V, C>, was_answered: bool) {
         let Some(entry) = self.entries.at(key) else { return };
         let flow = self.tree.flow_mut(entry.section);
         flow.record.is_failing |= was_answered;

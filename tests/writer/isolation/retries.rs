@@ -103,8 +103,29 @@ async fn more_denied_pods_than_the_budget_allows_delay_no_other_change_or_retry(
     let mut bounds = Bounds::default();
     let wait = wait_for(publish_all(&good, &running(false).saying("routine"))).await;
     bounds.at_most("a routine change that loses a request", wait, seconds(4));
-    bounds.at_most("first attempts", fleet.writer.stats().waiting[podstatus::Level::Critical], 3);
+    bounds.at_most(
+        "pods that wait as Critical",
+        fleet.writer.stats().waiting[podstatus::Level::Critical],
+        0,
+    );
     bounds.check();
+}
+
+#[tokio::test(start_paused = true)]
+async fn denied_pods_do_not_wait_for_the_retries_of_siblings_that_fail() {
+    let fleet = Fleet::start(1);
+    let pods = fleet.pods("bad", 0..1, &[0; 50]).await;
+    let allowed_at = Instant::now() + seconds(200);
+    fleet.proxy.set(move |sent| match sent.pod.rsplit('-').next().map(str::parse::<usize>) {
+        Some(Ok(30..)) => Fault::code(500),
+        Some(Ok(_)) if sent.at < allowed_at => {
+            Fault::status(400, "admission webhook \"a\" denied the request")
+        }
+        _ => Fault::None,
+    });
+    publish_all(&pods, &running(true));
+    sleep(seconds(200 + 75)).await;
+    assert!(pods[..30].iter().all(|pod| pod.confirmed().is_ok()));
 }
 
 #[tokio::test(start_paused = true)]
