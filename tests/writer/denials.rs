@@ -229,6 +229,26 @@ async fn the_status_that_stands_in_for_a_denied_one_undoes_no_stored_exit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_denied_status_is_tried_again_while_the_delete_is_denied_too() {
+    let world = World::stand_in();
+    let writer = world.writer();
+    let pod = Change::Ending.prepare(&world, &writer).await;
+    let allowed_at = Instant::now() + seconds(10);
+    world.proxy.set(move |sent| {
+        let is_taboo =
+            sent.at < allowed_at && String::from_utf8_lossy(&sent.body).contains("taboo");
+        if is_taboo || sent.kind == Kind::Delete {
+            Fault::status(400, BY_A_WEBHOOK)
+        } else {
+            Fault::None
+        }
+    });
+    pod.finish_with(exited(3).with(json!({"resize": "taboo"}))).unwrap();
+    sleep(seconds(10) + MENDED_WITHIN).await;
+    assert_eq!(world.status("ending").await["resize"], "taboo");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lasting_denial_of_a_detail_does_not_keep_a_pod_from_ending() {
     let world = World::stand_in();
     let (_writer, pod) = world.tracked(never()).await;

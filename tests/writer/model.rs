@@ -59,6 +59,8 @@ pub(crate) struct Model {
     exits: Vec<i64>,
     /// The restart count of the last run that failed.
     failed_run: Option<i32>,
+    /// The restart count of the last wait that `finish` may have ended with an earlier failure.
+    failed_wait: Option<i32>,
     /// The container exited in a way that its policy does not restart.
     is_over: bool,
     /// It has done so at some time, so the server may have to be shown a failure before a new run.
@@ -89,6 +91,7 @@ impl Model {
             ended_by_eviction: false,
             exits: Vec::new(),
             failed_run: None,
+            failed_wait: None,
             is_over: false,
             was_over: false,
             doubt: Doubt::None,
@@ -235,6 +238,9 @@ impl Model {
         match self.last.as_ref().map(|last| last.state) {
             Some(State::Exited(code)) => self.exits.push(code),
             Some(State::Running) if self.finished => self.exits.push(self.assumed_exit()),
+            Some(State::Waiting) if self.finished && self.failed_run.is_some() => {
+                self.failed_wait = self.last.as_ref().map(|last| last.restarts);
+            }
             _ => {}
         }
         let failed = |last: &&Report| {
@@ -303,7 +309,7 @@ impl Model {
         let keeps_its_failure = |last: &Report| {
             self.finished
                 && self.assumed_exit() == 0
-                && self.failed_run == Some(last.restarts)
+                && [self.failed_run, self.failed_wait].contains(&Some(last.restarts))
                 && found.state == Some(State::Exited(1))
         };
         let expected = Summary {

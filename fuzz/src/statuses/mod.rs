@@ -97,7 +97,7 @@ impl Story {
             stored_end: self.stored_end.as_ref(),
             tracked_at: self.tracked_at,
             is_static: self.is_static,
-            stored_phase: &|| self.stored().phase.clone(),
+            stored: &|| self.stored().clone(),
             now: &|| self.now,
         };
         let accepted = &self.accepted;

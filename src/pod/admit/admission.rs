@@ -7,7 +7,7 @@ use crate::pod::model::by_name::{Specs, Statuses};
 use crate::pod::model::containers::{self, KILLED, terminated};
 use crate::pod::model::phase::{FAILED, Phase, check_phase, is_terminal};
 use crate::pod::model::{Refusal, Spec, size};
-use k8s_openapi::api::core::v1::PodStatus;
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use k8s_openapi::jiff::Timestamp;
 use std::borrow::Cow;
 
@@ -16,8 +16,8 @@ pub(crate) struct Admission<'a> {
     pub(crate) spec: &'a Spec,
     /// The first terminal phase seen on the server.
     pub(crate) stored_end: Option<&'a Phase>,
-    /// The phase on the server, which is costly to read.
-    pub(crate) stored_phase: &'a dyn Fn() -> Option<String>,
+    /// What is known of the status on the server. It is costly to read.
+    pub(crate) stored: &'a dyn Fn() -> PodStatus,
     pub(crate) tracked_at: Timestamp,
     pub(crate) is_static: bool,
     pub(crate) now: &'a dyn Fn() -> Timestamp,
@@ -56,11 +56,20 @@ pub(super) fn check_steps(
     is_report: bool,
     pod: &Admission<'_>,
 ) -> Result<PastFailures, Refusal> {
+    let specs = Specs::of(pod.spec);
+    let known = accepted.status().map_or_else(Statuses::none, Statuses::of);
+    let is_a_first_success = |(kind, new): (_, &ContainerStatus)| {
+        containers::has_succeeded(new) && known.get(kind, &new.name).is_none()
+    };
+    // An earlier agent may have stored its failure. A static pod's may be an earlier life's.
+    let may_undo_a_stored_failure = !pod.is_static && containers::all(next).any(is_a_first_success);
+    let next = Statuses::of(next);
+    if may_undo_a_stored_failure {
+        steps::check_failures_stand(&specs, &(pod.stored)(), &next)?;
+    }
     let Some(previous) = accepted.status() else {
         return Ok(PastFailures::default());
     };
-    let specs = Specs::of(pod.spec);
-    let next = Statuses::of(next);
     for (kind, old) in containers::all(previous) {
         let Some(new) = next.get(kind, &old.name) else { continue };
         if is_report && steps::is_init_rerun(kind, old, new) {

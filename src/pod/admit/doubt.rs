@@ -3,8 +3,8 @@
 //! Traffic must not go to a container that the agent has reported dead, even in a status that was
 //! refused. So the earlier status is written no readier than that one, until another is accepted.
 
-use crate::pod::kubelet::{gates, implied_conditions, steps};
-use crate::pod::model::by_name::Specs;
+use crate::pod::kubelet::{gates, implied_conditions, normalise::normalise, steps};
+use crate::pod::model::by_name::{Specs, Statuses};
 use crate::pod::model::conditions::{self, CONTAINERS_READY, READINESS, READY};
 use crate::pod::model::containers::{self, is_stopped, terminated};
 use crate::pod::model::phase::is_terminal;
@@ -127,6 +127,23 @@ impl Doubt {
         }
         left.whole_pod &= conditions::get(changes, READY).is_none();
         left
+    }
+
+    /// Adds the exits of the containers that `status` lacks.
+    pub(crate) fn add_unreported(&self, status: &mut PodStatus, spec: &Spec) {
+        let specs = Specs::of(spec);
+        let known = Statuses::of(status);
+        let unreported = self.containers.iter().filter_map(|(name, trouble)| match trouble {
+            Trouble::Exited(exit) if known.named(name).is_none() => {
+                Some((specs.kind_of(name)?, ContainerStatus::clone(exit)))
+            }
+            _ => None,
+        });
+        let unreported: Vec<_> = unreported.collect();
+        if !unreported.is_empty() {
+            containers::append(status, unreported);
+            normalise(status, spec);
+        }
     }
 
     /// Makes the troubled containers unready, or exited. Returns whether the pod is unready.

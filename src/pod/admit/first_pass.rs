@@ -14,7 +14,7 @@ use crate::pod::kubelet::implied_phase::{self, Circumstances};
 use crate::pod::model::Sandbox;
 use crate::pod::model::by_name::{Specs, Statuses};
 use crate::pod::model::conditions::{self, ALL_RESTARTING, POD_SCHEDULED, SANDBOX_READY};
-use crate::pod::model::phase::{FAILED, terminal_phase};
+use crate::pod::model::phase::{FAILED, PENDING, terminal_phase};
 use crate::pod::model::spec::Spec;
 use k8s_openapi::api::core::v1::PodStatus;
 
@@ -41,20 +41,21 @@ pub(super) fn derive(
     );
 }
 
-/// A reason and a message last as long as the phase. While some containers are not reported, only
-/// the server's copy tells what that is.
+/// A reason and a message last as long as the phase.
 fn text_still_holds(previous: &PodStatus, next: &PodStatus, pod: &Admission<'_>) -> bool {
-    let is_partial = |status| {
+    // Containers that are not reported yet make a pod look Pending. The server's copy knows better.
+    let is_a_guess = |status: &PodStatus| {
         let statuses = Statuses::of(status);
-        pod.spec.permanent().any(|(kind, own)| statuses.get(kind, &own.name).is_none())
+        status.phase.as_deref().is_none_or(|phase| phase == PENDING)
+            && pod.spec.permanent().any(|(kind, own)| statuses.get(kind, &own.name).is_none())
     };
-    let is_as_stored = || (pod.stored_phase)().is_none_or(|phase| next.phase == Some(phase));
+    let is_as_stored = || (pod.stored)().phase.is_none_or(|phase| next.phase == Some(phase));
     let has_text = previous.reason.is_some() || previous.message.is_some();
     previous.phase == next.phase
         || (has_text
             && terminal_phase(next).is_none()
-            && (previous.phase.is_none() || is_partial(previous))
-            && (is_partial(next) || is_as_stored()))
+            && (previous.phase.is_none() || is_a_guess(previous))
+            && (is_a_guess(next) || is_as_stored()))
 }
 
 /// `fixed` is a terminal phase that stands over the status's own.

@@ -18,7 +18,7 @@ use crate::pod::model::conditions::{self, CONTAINERS_READY, DISRUPTION_TARGET, R
 use crate::pod::model::phase::{
     FAILED, Phase, SUCCEEDED, check_phase, is_terminal, terminal_phase,
 };
-use crate::pod::model::spec::{Kind, Spec};
+use crate::pod::model::spec::Spec;
 use crate::pod::model::stamps::{self, Origin, Stamp};
 use crate::pod::model::{Refusal, containers};
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
@@ -73,6 +73,7 @@ fn phase_before_the_end(accepted: &Accepted, pod: &Context<'_>) -> Phase {
 fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Merged {
     let mut merged = merge(accepted, pod, basis);
     let Merged { status, refusal, doubt, .. } = &mut merged;
+    accepted.doubt.iter().for_each(|doubt| doubt.add_unreported(status, pod.spec));
     let (probe_stamp, readiness_is_outdated) = apply_pending_probes(accepted, status);
     let doubts = accepted.doubt.as_deref().into_iter().chain(doubt.as_ref());
     let is_doubted = doubts.fold(false, |any, doubt| doubt.apply(status, pod.spec) | any);
@@ -120,17 +121,11 @@ fn build(accepted: &Accepted, pod: &Context<'_>, basis: Basis) -> Merged {
     merged
 }
 
-/// Whether a phase Succeeded rests on an exit that the server has as a failure, or that a later
-/// report has corrected to one.
+/// Whether a success that was accepted before the pod was read is about a run that failed.
 fn hides_a_failure(accepted: &Accepted, pod: &Context<'_>) -> bool {
     let is_open = !pod.is_static && pod.binding_end().is_none();
-    let Some(published) = accepted.published.as_ref().filter(|_| is_open) else { return false };
-    let (specs, stored) = (Specs::of(pod.spec), Statuses::of(pod.stored));
-    let is_derived = published.reported().is_some() && published.carried.phase;
-    containers::list(&published.status, Kind::Regular).iter().any(|own| {
-        let undoes = |old| steps::check_failure_stands(&specs, Kind::Regular, old, own).is_err();
-        stored.get(Kind::Regular, &own.name).is_some_and(undoes)
-            || (is_derived && containers::last_exit(own).is_some_and(|exit| exit.exit_code != 0))
+    accepted.status().filter(|_| is_open).is_some_and(|own| {
+        steps::check_failures_stand(&Specs::of(pod.spec), pod.stored, &Statuses::of(own)).is_err()
     })
 }
 
@@ -207,7 +202,13 @@ fn end(
         if !matches!(refusal, Some(Refusal::FailureUndone { .. })) {
             *refusal = check_phase(stored_end.phase.as_deref(), claimed).err().or(refusal.take());
         }
-        stored_end.impose(status);
+        // An agent that has no ending of its own leaves the words as they are by now.
+        let has_none = accepted.failure.is_none() || accepted.had_ended;
+        let latest = Phase::of(pod.stored);
+        Some(&latest)
+            .filter(|it| has_none && it.phase == stored_end.phase)
+            .unwrap_or(stored_end)
+            .impose(status);
     }
     if pod.is_static && refusal.is_some() && is_terminal(pod.stored) && !accepted.finished {
         // Its containers are over for good, so the writer is to wait for the next mirror.

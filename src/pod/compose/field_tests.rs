@@ -125,7 +125,7 @@ fn written(stored: &Value, calls: &[(Call, &Value)]) -> Value {
     let ownership = Ownership::default();
     let now: Timestamp = TIME.parse().unwrap();
     let pod = Admission {
-        stored_phase: &|| None,
+        stored: &PodStatus::default,
         spec: &spec,
         stored_end: None,
         tracked_at: now,

@@ -127,7 +127,7 @@ impl Calls<'_> {
             stored_end: known.stored_end.as_deref().filter(|_| !tracked.identity.is_static),
             tracked_at: tracked.identity.tracked_at,
             is_static: tracked.identity.is_static,
-            stored_phase: &|| known.stored_status().phase,
+            stored: &|| known.best_guess(&tracked.identity),
             now: &|| settings.now(),
         };
         // How many calls, this one included, its ticket must cover.

@@ -58,14 +58,18 @@ pub(super) fn amendment(
     if known.view.is_none() {
         add_unread_containers(&mut decoy, &edited, known);
     }
+    let lacks_conditions = known.view.is_none() && !is_whole;
+    if lacks_conditions {
+        double_unread_conditions(&mut decoy, &edited);
+    }
     if decoy != shown {
         let mut edited_decoy = decoy.clone();
         if catch_unwind(AssertUnwindSafe(|| edit(&mut edited_decoy))).is_ok() {
-            refusal = unread_container(&shown, &edited, &decoy, &edited_decoy);
+            let condition =
+                lacks_conditions.then(|| unread_condition(&edited, &decoy, &edited_decoy));
+            refusal =
+                unread_container(&shown, &edited, &decoy, &edited_decoy).or(condition.flatten());
             unlearn_assigned(&mut shown, &edited, &decoy, &edited_decoy);
-            if known.view.is_none() {
-                take_unread_conditions(&mut edited, &decoy, &edited_decoy);
-            }
         }
     }
     (Amendment::between(&shown, edited), refusal)
@@ -103,8 +107,7 @@ fn decoy(
     }
     let absent = ownership.owned_types().filter(|type_| conditions::get(shown, type_).is_none());
     for type_ in absent.filter(|type_| fills_gaps && is_in_doubt(type_)) {
-        let absent = new_condition(type_, true, None, None);
-        conditions::put(&mut decoy, PodCondition { status: UNKNOWN.into(), ..absent });
+        conditions::put(&mut decoy, new_condition(type_, true, None, None));
     }
 
     let [given, edited] = [given, edited].map(Statuses::of);
@@ -146,15 +149,27 @@ fn unread_container(
     unread.find(was_edited).map(|(_, it)| Refusal::ContainerNotRead { container: it.name.clone() })
 }
 
-/// An edit that gives a condition a value where it finds one means the server's, which it was not shown.
-fn take_unread_conditions(edited: &mut PodStatus, decoy: &PodStatus, edited_decoy: &PodStatus) {
-    for after in conditions::list(edited_decoy) {
-        let before = conditions::get(decoy, &after.type_);
-        let was_assigned = before.is_some_and(|before| before.status != after.status);
-        if was_assigned && conditions::get(edited, &after.type_).is_none() {
-            conditions::put(edited, after.clone());
-        }
-    }
+/// As with containers, so that an edit shows whichever value it sets.
+fn double_unread_conditions(decoy: &mut PodStatus, edited: &PodStatus) {
+    let unread =
+        conditions::list(decoy).iter().filter(|it| conditions::get(edited, &it.type_).is_none());
+    let twins: Vec<_> = unread.map(|it| new_condition(&it.type_, false, None, None)).collect();
+    decoy.conditions.get_or_insert_default().extend(twins);
+}
+
+/// Whether the server has such a condition is not known, so the edit can be neither made nor dropped.
+fn unread_condition(
+    edited: &PodStatus,
+    decoy: &PodStatus,
+    edited_decoy: &PodStatus,
+) -> Option<Refusal> {
+    let (mut before, after) = (conditions::list(decoy).iter(), conditions::list(edited_decoy));
+    let was_edited = |it: &&PodCondition| {
+        conditions::get(edited, &it.type_).is_none()
+            && conditions::get(edited_decoy, &it.type_).is_some()
+            && !after.contains(it)
+    };
+    before.find(was_edited).map(|it| Refusal::ConditionNotRead { condition: it.type_.clone() })
 }
 
 /// Gives `shown` the decoy's value wherever the edit assigned one, so that this counts as a change.

@@ -155,7 +155,7 @@ impl PodHandle {
     /// # Errors
     ///
     /// As [`publish`](Self::publish) and [`set_condition`](Self::set_condition); and
-    /// [`Refusal::ContainerNotRead`].
+    /// [`Refusal::ContainerNotRead`] or [`Refusal::ConditionNotRead`].
     pub fn update(&self, edit: impl FnMut(&mut PodStatus)) -> Result<Ticket, Error> {
         self.calls().update(edit)
     }

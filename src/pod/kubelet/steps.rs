@@ -103,6 +103,17 @@ pub(crate) fn check_failure_stands(
     }
 }
 
+/// [`check_failure_stands`], for each container of `previous`.
+pub(crate) fn check_failures_stand(
+    specs: &Specs<'_>,
+    previous: &PodStatus,
+    next: &Statuses<'_>,
+) -> Result<(), Refusal> {
+    containers::all(previous).try_for_each(|(kind, old)| {
+        next.get(kind, &old.name).map_or(Ok(()), |new| check_failure_stands(specs, kind, old, new))
+    })
+}
+
 /// Failures that the accepted status no longer shows, and that still matter: at most one for each
 /// container that is not terminated.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -119,13 +130,13 @@ impl PastFailures {
         let has_failed = |old| terminated(old).is_some_and(|exit| exit.exit_code != 0);
         let shown = containers::all(previous).filter(|(_, old)| has_failed(old));
         let (mut kept, mut names) = (Vec::new(), HashSet::new());
-        for (kind, failed) in self.iter().chain(shown) {
+        for (kind, failed) in shown.chain(self.iter()) {
             let Some(new) = next.get(kind, &failed.name) else { continue };
             check_failure_stands(specs, kind, failed, new)?;
             // The server may still hold a success from before, and then needs to see the failure.
             let may_be_needed = !specs.may_restart(kind, &new.name, 0);
             let matters = terminated(new).is_none() && (may_be_needed || !is_new_run(failed, new));
-            // After `finish`, each `previous` shows the same failures again.
+            // The latest of a container's failures comes first.
             if matters && names.insert((kind as u8, &failed.name)) {
                 kept.push((kind, failed.clone()));
             }

@@ -59,7 +59,7 @@ impl Ask<'_> {
         let calls = inputs.accepted.serial.saturating_sub(state.serial_seen);
         state.serial_seen = inputs.accepted.serial;
         // However long a turn was queued, it first does what the last answer called for.
-        let may_retry = state.turn != Turn::Expected;
+        let may_retry = state.turn != Turn::Unfinished;
         state.dealings.refusals.expire(inputs.now, calls > 0, may_retry);
         state
             .dealings

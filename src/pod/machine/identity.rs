@@ -28,6 +28,7 @@ pub(crate) struct Identity {
     pub(crate) is_static: bool,
     /// The server may hold it as Ready, by what was known when it was tracked.
     pub(crate) may_be_ready: bool,
+    pub(crate) was_pending: bool,
     pub(crate) created: Option<Timestamp>,
     pub(crate) tracked_at: Timestamp,
     /// Until this time, its `startTime` waits for a first status to share a write with.

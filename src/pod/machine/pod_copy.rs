@@ -4,7 +4,7 @@ use super::identity::Identity;
 use crate::api::View;
 use crate::object::{Moment, Origin, ServerCopy};
 use crate::pod::compose::Context;
-use crate::pod::model::{Ownership, Phase, Spec, spec::Revision};
+use crate::pod::model::{Ownership, Phase, Spec, phase::PENDING, spec::Revision};
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
 use serde_json::value::RawValue;
 use std::{sync::Arc, time::Duration};
@@ -27,6 +27,14 @@ impl Known {
     /// Empty if there is no view, or its status cannot be read.
     pub(crate) fn stored_status(&self) -> PodStatus {
         self.view.as_ref().and_then(|view| view.status.typed().ok()).unwrap_or_default()
+    }
+
+    /// As `stored_status`. With no view, a pod that was Pending when it was tracked is taken to be so still.
+    pub(crate) fn best_guess(&self, pod: &Identity) -> PodStatus {
+        match self.view.is_none() && pod.was_pending {
+            true => PodStatus { phase: Some(PENDING.to_owned()), ..PodStatus::default() },
+            false => self.stored_status(),
+        }
     }
 
     /// What composing a status needs, short of what was last agreed with the server.

@@ -23,6 +23,8 @@ use std::{sync::Arc, time::Duration};
 pub(super) enum Turn {
     /// It is queued, or will be after a backoff.
     Expected,
+    /// It is queued to go on from the last answer.
+    Unfinished,
     /// A request made at `asked` is under way, or was dropped. What is shown meanwhile is looked
     /// at afterwards, since it may be that very request's doing.
     InFlight {
@@ -272,7 +274,8 @@ impl PodState {
 impl Turn {
     fn after(conclusion: &Conclusion) -> Self {
         match conclusion {
-            Conclusion::Again | Conclusion::Failed(_) | Conclusion::Denied(..) => Self::Expected,
+            Conclusion::Again => Self::Unfinished,
+            Conclusion::Failed(_) | Conclusion::Denied(..) => Self::Expected,
             Conclusion::Wait(until) => Self::Waiting(*until),
             Conclusion::Stored
             | Conclusion::Refused(_)

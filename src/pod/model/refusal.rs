@@ -65,6 +65,15 @@ pub enum Refusal {
         /// Its name.
         container: String,
     },
+    /// An `update` edits a condition that only the server may have, before the pod has been read.
+    #[error(
+        "condition {condition:?} has not been read yet; set it whole, or update it after a flush"
+    )]
+    #[non_exhaustive]
+    ConditionNotRead {
+        /// Its type.
+        condition: String,
+    },
     /// The server stored it with another phase, readiness or exit code, as a mutating webhook can
     /// make it. It is tried again.
     #[error("the API server stored another phase, readiness or exit code than the one sent")]

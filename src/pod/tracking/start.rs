@@ -12,6 +12,7 @@ use crate::object::Origin;
 use crate::pod::Error;
 use crate::pod::kubelet::claims_readiness;
 use crate::pod::machine::{Identity, PodId};
+use crate::pod::model::phase::PENDING;
 use crate::pod::model::{Spec, is_mirror};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use std::{cmp::Reverse, sync::Arc, time::Duration};
@@ -87,6 +88,7 @@ pub(crate) fn track(
             may_be_ready: tracking.is_static
                 || tables.forgotten.contains(&id.uid)
                 || pod.status.as_ref().is_some_and(claims_readiness),
+            was_pending: pod.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some(PENDING)),
             created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
             tracked_at: tracking.first_seen,
             acknowledge_at: link.timeline.now() + link.settings.acknowledge_after,

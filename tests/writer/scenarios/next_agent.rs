@@ -3,13 +3,16 @@
 use crate::support::*;
 use k8s_openapi::api::core::v1::ContainerStatus;
 use podstatus::status::Report;
-use podstatus::{Error, PodHandle, Writer};
+use podstatus::{Error, PodHandle, Refusal, Writer};
 use serde_json::{Value, json};
 
 scenarios![
     a_stored_failure_never_ends_as_a_success,
     an_update_outlasts_the_reports_of_the_same_phase,
-    an_update_before_the_first_list_edits_a_stored_condition,
+    a_success_that_the_agent_names_stands_beside_a_container_that_it_then_stops,
+    a_message_ends_with_its_phase_though_some_containers_are_never_reported,
+    finish_keeps_the_last_words_of_an_ending_that_a_partial_report_brought,
+    an_edit_of_a_condition_that_has_not_been_read_is_refused,
     withdrawn_readiness_stays_withdrawn_through_partial_reports,
     an_eviction_leaves_an_ending_alone_that_only_the_stored_exits_show,
     a_stored_endings_exit_stands_against_a_report_with_no_state,
@@ -45,23 +48,56 @@ async fn read_by_the_next_agent(world: &World) -> (Writer, PodHandle) {
 }
 
 async fn a_stored_failure_never_ends_as_a_success(world: World) {
-    for (reports, finishes) in [(true, false), (true, true), (false, false), (false, true)] {
+    for case in 0..8 {
+        let [reports, finishes, has_read] = [1, 2, 4].map(|bit| case & bit != 0);
         let on_failure = json!({"spec": {"restartPolicy": "OnFailure"}});
-        let (_writer, pod) = after(&world, on_failure, [seen("app", exit(3))]).await;
+        let (mut writer, mut pod) = after(&world, on_failure, [seen("app", exit(3))]).await;
+        if !has_read {
+            writer = world.fed_writer();
+            pod = writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
+        }
         let said =
             if reports { pod.report([seen("app", exit(0))]) } else { pod.publish(exited(0)) };
         if finishes {
             pod.finish().await.unwrap();
         }
-        let outcome = said.unwrap().await;
-        assert!(matches!(outcome, Err(Error::Refused(_))), "{reports}, {finishes}: {outcome:?}");
-        if reports {
-            pod.report([seen("app", exit(3))]).unwrap().await.unwrap();
-        }
+        let outcome = async { said?.await }.await;
+        assert!(matches!(outcome, Err(Error::Refused(_))), "case {case}: {outcome:?}");
         let status = world.status("pod").await;
-        assert_eq!(status["phase"], if finishes { "Failed" } else { "Running" });
+        assert_eq!(status["phase"], if finishes { "Failed" } else { "Running" }, "case {case}");
         assert_eq!(exit_code(&status, "containerStatuses", 0), Some(3));
+        if has_read && !finishes {
+            pod.evict("Evicted", "It has not succeeded").unwrap().await.unwrap();
+        }
+        drop(writer);
     }
+}
+
+async fn a_success_that_the_agent_names_stands_beside_a_container_that_it_then_stops(world: World) {
+    let earlier = [seen("a", exit(0)), seen("b", up())];
+    let (_writer, pod) = after(&world, two_containers("Never"), earlier.clone()).await;
+    pod.report(earlier).unwrap();
+    pod.update(|status| status.phase = Some("Succeeded".into())).unwrap().await.unwrap();
+    pod.report([seen("b", exit(143))]).unwrap().await.unwrap();
+    assert_eq!(world.status("pod").await["phase"], "Succeeded");
+}
+
+async fn a_message_ends_with_its_phase_though_some_containers_are_never_reported(world: World) {
+    let staged = json!({"spec": {"initContainers": [spec_of("init")]}});
+    let (_writer, pod) =
+        after(&world, staged, [seen("init", exit(0)), seen("app", waiting())]).await;
+    pod.update(|status| status.message = Some("pulling".into())).unwrap();
+    pod.report([seen("app", up())]).unwrap().await.unwrap();
+    assert_eq!(world.status("pod").await["message"], Value::Null);
+}
+
+async fn finish_keeps_the_last_words_of_an_ending_that_a_partial_report_brought(world: World) {
+    let earlier = [seen("a", exit(0)), seen("b", up())];
+    let (_writer, pod) = after(&world, two_containers("Never"), earlier).await;
+    pod.report([seen("b", exit(3))]).unwrap().await.unwrap();
+    pod.update(|status| status.message = Some("last words".into())).unwrap().await.unwrap();
+    pod.finish().await.unwrap();
+    assert_eq!(world.status("pod").await["message"], "last words");
 }
 
 async fn an_update_outlasts_the_reports_of_the_same_phase(world: World) {
@@ -81,17 +117,18 @@ async fn an_update_outlasts_the_reports_of_the_same_phase(world: World) {
     assert_eq!(world.status("pod").await["message"], Value::Null, "that phase is over");
 }
 
-async fn an_update_before_the_first_list_edits_a_stored_condition(world: World) {
+async fn an_edit_of_a_condition_that_has_not_been_read_is_refused(world: World) {
     drop(world.published(json!({}), running(true)).await);
-    for value in ["False", "True"] {
-        let stored = world.pods.get("pod").await.unwrap();
+    for (from, to) in [(None, "False"), (None, "True"), (None, "Unknown"), (Some("True"), "False")]
+    {
         let writer = world.fed_writer();
-        let set = writer.track(&stored).unwrap().update(|status| {
-            let all = status.conditions.iter_mut().flatten();
-            all.filter(|it| it.type_ == "Ready").for_each(|ready| ready.status = value.into());
+        let set = writer.track(&world.pods.get("pod").await.unwrap()).unwrap().update(|status| {
+            let all = status.conditions.iter_mut().flatten().filter(|it| it.type_ == "Ready");
+            all.filter(|it| from.is_none_or(|from| it.status == from))
+                .for_each(|it| it.status = to.into());
         });
-        set.unwrap().await.unwrap();
-        assert_eq!(condition_of(&world.status("pod").await, "Ready")["status"], value);
+        let is_refused = matches!(set, Err(Error::Refused(Refusal::ConditionNotRead { .. })));
+        assert!(is_refused, "{from:?} to {to}");
     }
 }
 

@@ -71,6 +71,7 @@ impl Rig {
                 created: None,
                 tracked_at,
                 may_be_ready: false,
+                was_pending: false,
                 acknowledge_at: 5 * PATIENCE,
             },
             options: WriteOptions {
@@ -117,7 +118,7 @@ impl Rig {
         let pod = Admission {
             spec,
             stored_end: None,
-            stored_phase: &|| None,
+            stored: &Default::default,
             tracked_at,
             is_static,
             now: &|| tracked_at,
