@@ -95,9 +95,7 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
 
     /// Has the slot wait in `lane` as if it were the busiest, and so behind the others of its priority.
     pub(crate) fn file_last(&mut self, lane: Lane, section: &mut Section) {
-        self.unfile(section);
-        self.filed = Some(Filed { lane, activity: u8::MAX });
-        section.insert(lane, self.rank(u8::MAX));
+        self.file_as(Filed { lane, activity: u8::MAX }, section);
     }
 
     pub(crate) fn is_filed(&self) -> bool {
@@ -122,10 +120,15 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
     }
 
     fn file_anew(&mut self, lane: Lane, section: &mut Section, now: u64) {
-        self.unfile(section);
         let activity = self.activity.add(0.0, now);
-        self.filed = Some(Filed { lane, activity });
-        section.insert(lane, self.rank(activity));
+        self.file_as(Filed { lane, activity }, section);
+    }
+
+    #[inline]
+    fn file_as(&mut self, filed: Filed, section: &mut Section) {
+        self.unfile(section);
+        self.filed = Some(filed);
+        section.insert(filed.lane, self.rank(filed.activity));
     }
 
     #[inline]
