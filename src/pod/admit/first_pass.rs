@@ -8,6 +8,7 @@ use super::accepted::Accepted;
 use super::admission::Admission;
 use super::carry;
 use super::runtime_state::RuntimeState;
+use crate::pod::kubelet::derive::completed;
 use crate::pod::kubelet::ending::{self, has_running_container};
 use crate::pod::kubelet::implied_conditions;
 use crate::pod::kubelet::implied_phase::{self, Circumstances};
@@ -25,11 +26,12 @@ pub(super) fn derive(
     pod: &Admission<'_>,
 ) {
     reported.judge(status, &Specs::of(pod.spec), &Statuses::none(), false);
-    let deleting = reported.revision.is_some_and(|revision| revision.deleting);
-    let known = Circumstances { terminating: deleting, past_init: reported.past_init };
-    derive_phase(status, accepted, pod.spec, known, pod.is_static);
-    if let Some(previous) = accepted.status().filter(|old| text_still_holds(old, status, pod)) {
-        carry::carry_text(previous, status);
+    derive_phase(status, accepted, pod.spec, circumstances(reported), pod.is_static);
+    if let Some(previous) = accepted.status() {
+        let earlier = accepted.reported().map(circumstances).unwrap_or_default();
+        if text_still_holds((previous, earlier), (status, circumstances(reported)), pod) {
+            carry::carry_text(previous, status);
+        }
     }
     let fixed = pod.stored_end.or(accepted.failure.as_deref());
     derive_conditions(
@@ -41,21 +43,37 @@ pub(super) fn derive(
     );
 }
 
+fn circumstances(reported: &RuntimeState) -> Circumstances {
+    let terminating = reported.revision.is_some_and(|revision| revision.deleting);
+    Circumstances { terminating, past_init: reported.past_init }
+}
+
 /// A reason and a message last as long as the phase.
-fn text_still_holds(previous: &PodStatus, next: &PodStatus, pod: &Admission<'_>) -> bool {
+fn text_still_holds(
+    (previous, earlier): (&PodStatus, Circumstances),
+    (next, known): (&PodStatus, Circumstances),
+    pod: &Admission<'_>,
+) -> bool {
+    if previous.reason.is_none() && previous.message.is_none() {
+        return false;
+    }
     // Containers that are not reported yet make a pod look Pending. The server's copy knows better.
     let is_a_guess = |status: &PodStatus| {
         let statuses = Statuses::of(status);
         status.phase.as_deref().is_none_or(|phase| phase == PENDING)
             && pod.spec.permanent().any(|(kind, own)| statuses.get(kind, &own.name).is_none())
     };
-    let is_as_stored = || (pod.stored)().phase.is_none_or(|phase| next.phase == Some(phase));
-    let has_text = previous.reason.is_some() || previous.message.is_some();
+    if is_a_guess(next) {
+        let stored = (pod.stored)();
+        let phase_of = |status, known| {
+            implied_phase::derive(pod.spec, &completed(Some(&stored), status), known)
+        };
+        return phase_of(previous, earlier) == phase_of(next, known);
+    }
     previous.phase == next.phase
-        || (has_text
-            && terminal_phase(next).is_none()
+        || (terminal_phase(next).is_none()
             && (previous.phase.is_none() || is_a_guess(previous))
-            && (is_a_guess(next) || is_as_stored()))
+            && (pod.stored)().phase.is_none_or(|phase| next.phase == Some(phase)))
 }
 
 /// `fixed` is a terminal phase that stands over the status's own.

@@ -55,7 +55,7 @@ pub fn action_for(pod: &Pod) -> Action {
 /// them too, which is the agent's to know. So is the back-off.
 pub fn should_restart(pod: &Pod, status: &PodStatus, name: &str) -> bool {
     let spec = Spec::of(pod);
-    let whole = completed(pod, status);
+    let whole = completed(pod.status.as_ref(), status);
     let (specs, statuses) = (Specs::of(&spec), Statuses::of(&whole));
     let Some(kind) = specs.kind_of(name).filter(|kind| *kind != Kind::Ephemeral) else {
         return false;
@@ -83,5 +83,5 @@ fn end_of(container: &ContainerStatus) -> (Option<&Time>, i32) {
 fn is_ending(pod: &Pod, spec: &Spec, status: &PodStatus) -> bool {
     pod.metadata.deletion_timestamp.is_some()
         || pod.status.iter().chain([status]).any(is_terminal)
-        || outcome(spec, &completed(pod, status), false).is_some()
+        || outcome(spec, &completed(pod.status.as_ref(), status), false).is_some()
 }

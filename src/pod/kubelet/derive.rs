@@ -16,7 +16,7 @@ use std::borrow::Cow;
 /// is terminal once its containers have all run and stopped, whatever its restart policy.
 pub fn phase(pod: &Pod, status: &PodStatus) -> &'static str {
     let terminating = pod.metadata.deletion_timestamp.is_some();
-    let status = completed(pod, status);
+    let status = completed(pod.status.as_ref(), status);
     let past_init =
         pod.status.as_ref().and_then(|stored| past_init_as_stored(&status, stored, false));
     super::implied_phase::derive(&Spec::of(pod), &status, Circumstances { terminating, past_init })
@@ -29,8 +29,11 @@ pub fn phase(pod: &Pod, status: &PodStatus) -> &'static str {
 /// the times.
 pub fn conditions(pod: &Pod, status: &PodStatus) -> Vec<PodCondition> {
     let spec = Spec::of(pod);
-    let [initialized, mut ready, containers_ready] =
-        implied_conditions::all(&spec, &completed(pod, status), settled_phase(pod, status));
+    let [initialized, mut ready, containers_ready] = implied_conditions::all(
+        &spec,
+        &completed(pod.status.as_ref(), status),
+        settled_phase(pod, status),
+    );
     gates::close(&mut ready, &spec, |gate| conditions::get(pod.status.as_ref()?, gate));
     let observed_generation = generation(pod, status);
     let observed = |condition| PodCondition { observed_generation, ..condition };
@@ -64,11 +67,14 @@ fn settled_phase<'a>(pod: &'a Pod, status: &'a PodStatus) -> &'a str {
     ended.and_then(|status| status.phase.as_deref()).unwrap_or_else(|| phase(pod, status))
 }
 
-/// `status`, with the containers that only `pod` has. The writer keeps their last status too.
-pub(super) fn completed<'a>(pod: &Pod, status: &'a PodStatus) -> Cow<'a, PodStatus> {
+/// `status`, with the containers that only `stored` has. The writer keeps their last status too.
+pub(crate) fn completed<'a>(
+    stored: Option<&PodStatus>,
+    status: &'a PodStatus,
+) -> Cow<'a, PodStatus> {
     let given = Statuses::of(status);
     let mut whole = Cow::Borrowed(status);
-    for (kind, old) in pod.status.iter().flat_map(containers::all) {
+    for (kind, old) in stored.into_iter().flat_map(containers::all) {
         if given.get(kind, &old.name).is_none() {
             containers::append(whole.to_mut(), [(kind, old.clone())]);
         }

@@ -89,6 +89,28 @@ async fn a_message_ends_with_its_phase_though_some_containers_are_never_reported
     pod.update(|status| status.message = Some("pulling".into())).unwrap();
     pod.report([seen("app", up())]).unwrap().await.unwrap();
     assert_eq!(world.status("pod").await["message"], Value::Null);
+
+    let steps = [
+        (up(), waiting(), up(), None),
+        (exit(0), up(), exit(3), None),
+        (up(), up(), exit(3), Some("new")),
+    ];
+    for (other, before, then, message) in steps {
+        for is_reported in [false, true] {
+            let earlier = [seen("a", other.clone()), seen("b", before.clone())];
+            let (_writer, pod) = after(&world, two_containers("Never"), earlier).await;
+            if is_reported {
+                pod.report([seen("b", before.clone())]).unwrap();
+            }
+            pod.update(|status| status.message = Some("new".into())).unwrap().await.unwrap();
+            pod.report([seen("b", then.clone())]).unwrap().await.unwrap();
+            assert_eq!(
+                world.status("pod").await["message"],
+                json!(message),
+                "{before:?} to {then:?}"
+            );
+        }
+    }
 }
 
 async fn finish_keeps_the_last_words_of_an_ending_that_a_partial_report_brought(world: World) {
