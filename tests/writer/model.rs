@@ -126,7 +126,11 @@ impl Model {
                 let report = self.random_report(&pod.id().uid, rng);
                 let runs_again =
                     self.was_over && !self.is_over && !matches!(report.state, State::Exited(_));
+                // Whether `finish` has stored this run as failed depends on the writes.
+                let may_have_failed =
+                    report.state == State::Exited(0) && self.failed_wait == Some(report.restarts);
                 if (runs_again && !self.keeps_its_writer)
+                    || may_have_failed
                     || (self.has_restarted && self.contradicts_an_exit(&report))
                 {
                     return None;
