@@ -165,7 +165,8 @@ pub(crate) fn apply_pending_probes(
     let mut changed = false;
     for (_, container) in containers::all_mut(status) {
         for pending in by_id.about(container).into_iter().flatten() {
-            let changes = pending.probe.apply(container);
+            // Of two results that differ, one was a change, even if the last is as stored.
+            let changes = pending.probe.apply(container) || pending.stamp.flips > 0;
             if pending.probe.kind == ProbeKind::Readiness && pending.decides_conditions {
                 stamp = stamp.filter(|kept| kept.at > pending.stamp.at).or(Some(pending.stamp));
                 // The doubt makes that container unready again.

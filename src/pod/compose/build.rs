@@ -202,8 +202,9 @@ fn end(
         if !matches!(refusal, Some(Refusal::FailureUndone { .. })) {
             *refusal = check_phase(stored_end.phase.as_deref(), claimed).err().or(refusal.take());
         }
-        // An agent that has no ending of its own leaves the words as they are by now.
-        let has_none = accepted.failure.is_none() || accepted.had_ended;
+        // An agent that gives no ending and no whole status leaves the words as they are by now.
+        let is_whole = accepted.published.as_ref().is_some_and(|it| it.extent == Extent::Whole);
+        let has_none = !is_whole && (accepted.failure.is_none() || accepted.had_ended);
         let latest = Phase::of(pod.stored);
         Some(&latest)
             .filter(|it| has_none && it.phase == stored_end.phase)

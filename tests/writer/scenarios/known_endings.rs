@@ -6,6 +6,7 @@ use podstatus::status::Report;
 use serde_json::{Value, json};
 
 scenarios![
+    the_words_of_a_published_pod_that_finish_ended_are_repaired,
     an_eviction_leaves_a_stored_ending_alone,
     an_eviction_leaves_an_ending_alone_that_is_not_written_yet,
     an_eviction_before_the_servers_copy_leaves_its_ending_alone,
@@ -165,4 +166,11 @@ async fn a_pod_that_is_not_admitted_loses_its_nomination() {
     world.patch_status("pod", json!({"nominatedNodeName": world.node})).await;
     pod.fail("OutOfcpu", "No room").unwrap().await.unwrap();
     assert!(world.status("pod").await["nominatedNodeName"].is_null());
+}
+
+async fn the_words_of_a_published_pod_that_finish_ended_are_repaired(world: World) {
+    let (_writer, pod) = world.published(json!({}), running(true)).await;
+    pod.finish().await.unwrap();
+    world.patch_status("pod", json!({"reason": "Theirs"})).await;
+    until(async || world.status("pod").await["reason"].is_null()).await;
 }

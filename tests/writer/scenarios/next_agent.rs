@@ -16,6 +16,8 @@ scenarios![
     withdrawn_readiness_stays_withdrawn_through_partial_reports,
     an_eviction_leaves_an_ending_alone_that_only_the_stored_exits_show,
     a_stored_endings_exit_stands_against_a_report_with_no_state,
+    a_stored_endings_exit_stands_beside_the_details_of_a_report,
+    a_probe_that_fails_and_passes_at_once_makes_the_pod_ready,
     finish_with_no_report_goes_by_the_stored_exits,
     a_sandbox_condition_that_is_set_is_stored,
 ];
@@ -198,6 +200,32 @@ async fn a_stored_endings_exit_stands_against_a_report_with_no_state(world: Worl
         ContainerStatus { name: "app".into(), image: "image".into(), ..Default::default() };
     pod.report([unknown]).unwrap().await.unwrap();
     assert_eq!(exit_code(&world.status("pod").await, "containerStatuses", 0), Some(143));
+}
+
+async fn a_stored_endings_exit_stands_beside_the_details_of_a_report(world: World) {
+    let backing_off = || seen("app", json!({"waiting": {"reason": "CrashLoopBackOff"}}));
+    let (writer, pod) = after(&world, json!({}), [seen("app", exit(3))]).await;
+    pod.report([backing_off()]).unwrap();
+    pod.finish().await.unwrap();
+    drop(writer);
+
+    let (_writer, pod) = world.next_agent().await;
+    let mounts = json!([{"name": "data", "mountPath": "/data"}]);
+    let volume_mounts = Some(typed(mounts.clone()));
+    pod.report([ContainerStatus { volume_mounts, ..backing_off() }]).unwrap();
+    pod.finish().await.unwrap();
+    let status = world.status("pod").await;
+    assert_eq!(exit_code(&status, "containerStatuses", 0), Some(3));
+    assert_eq!(status["containerStatuses"][0]["volumeMounts"], mounts);
+}
+
+async fn a_probe_that_fails_and_passes_at_once_makes_the_pod_ready(world: World) {
+    drop(world.published(json!({}), running(true)).await);
+    world.patch_status("pod", json!({"conditions": [condition("Ready", false)]})).await;
+    let (_writer, pod) = read_by_the_next_agent(&world).await;
+    pod.set_container_ready(APP_ID, false);
+    pod.set_container_ready(APP_ID, true).await.unwrap();
+    assert!(is_ready(&world.status("pod").await));
 }
 
 async fn finish_with_no_report_goes_by_the_stored_exits(world: World) {
