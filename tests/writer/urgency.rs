@@ -2,6 +2,7 @@
 
 use crate::support::*;
 use fastrand::Rng;
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use podstatus::{Config, EventKind, PodHandle, Writer};
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -36,6 +37,9 @@ struct Life {
     reports: bool,
     owns_the_gate: bool,
     has_sidecar: bool,
+    restart_count: i32,
+    has_exited: bool,
+    has_restarted: bool,
 }
 
 impl Life {
@@ -51,20 +55,44 @@ impl Life {
         let config = if owns_the_gate { config.own_condition(GATE) } else { config };
         let writer = world.start(config.clone());
         let pod = writer.track(&world.create("pod", json!({"spec": spec})).await).unwrap();
-        Self { world, config, writer, pod, reports: rng.bool(), owns_the_gate, has_sidecar }
+        Self {
+            world,
+            config,
+            writer,
+            pod,
+            reports: rng.bool(),
+            owns_the_gate,
+            has_sidecar,
+            restart_count: 0,
+            has_exited: false,
+            has_restarted: false,
+        }
+    }
+
+    /// Whatever follows an exit is a new run.
+    fn say(&mut self, state: Value, mut whole: PodStatus) {
+        let has_exited = state.get("terminated").is_some();
+        self.restart_count += i32::from(std::mem::replace(&mut self.has_exited, has_exited));
+        let restart_count = self.restart_count;
+        if self.reports {
+            _ = self.pod.report([ContainerStatus { restart_count, ..seen("app", state) }]);
+        } else {
+            whole
+                .container_statuses
+                .iter_mut()
+                .flatten()
+                .for_each(|it| it.restart_count = restart_count);
+            _ = self.pod.publish(whole);
+        }
     }
 
     /// Many of these calls are refused, which is as it should be.
     async fn step(&mut self, rng: &mut Rng) {
         let (world, pod, yes) = (&self.world, &self.pod, rng.bool());
-        let say = |state: Value, whole| match self.reports {
-            true => drop(pod.report([seen("app", state)])),
-            false => drop(pod.publish(whole)),
-        };
         match rng.u8(..30) {
-            0..6 => say(up(), running(yes)),
-            6 | 7 => say(exit(yes.into()), exited(yes.into())),
-            8 => say(waiting(), status("Pending", waiting(), false)),
+            0..6 => self.say(up(), running(yes)),
+            6 | 7 => self.say(exit(yes.into()), exited(yes.into())),
+            8 => self.say(waiting(), status("Pending", waiting(), false)),
             9..12 if self.reports && self.has_sidecar => {
                 _ = pod.report([seen("side", if yes { up() } else { exit(0) })])
             }
@@ -74,7 +102,8 @@ impl Life {
             17..20 => {
                 world.patch_status("pod", json!({"conditions": [condition(GATE, yes)]})).await
             }
-            20 => {
+            // Until a new agent's report is written, this would count as from before its start.
+            20 if !(self.has_restarted && self.reports) => {
                 world.patch_status("pod", json!({"conditions": [condition("Ready", false)]})).await
             }
             21 => world.delete("pod", 30).await,
@@ -86,6 +115,7 @@ impl Life {
                 })
             }
             26 => {
+                self.has_restarted = true;
                 self.writer.shutdown(PATIENCE).await;
                 self.writer = world.start(self.config.clone());
                 self.pod = self.writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
