@@ -247,7 +247,9 @@ impl Life {
                 _ if self.is_finished => shown["state"]["running"].is_null(),
                 State::Running => shown["state"]["running"].is_object(),
                 // An ending that was stored in place of a denied one may have the last exit.
-                State::Waiting if self.is_evicted && shown["state"]["waiting"].is_null() => {
+                State::Waiting
+                    if stored["phase"] == "Failed" && shown["state"]["waiting"].is_null() =>
+                {
                     let code = shown["state"]["terminated"]["exitCode"].as_i64();
                     code.is_some() && code.as_ref() == container.exits.last()
                 }
