@@ -40,6 +40,11 @@ fn length(times: &Range<Duration>) -> Duration {
     times.end.saturating_sub(times.start)
 }
 
+/// Retries get one grant in eight of a backlog.
+fn and_a_seventh(time: Duration) -> Duration {
+    time * 8 / 7
+}
+
 fn at_most<T: PartialOrd + std::fmt::Debug>(what: &str, seen: T, limit: T) -> Result<(), String> {
     if seen <= limit { Ok(()) } else { Err(format!("{what}: {seen:?}, over {limit:?}")) }
 }
@@ -105,6 +110,23 @@ impl<'a> Excuses<'a> {
     }
 }
 
+/// The budget's time for the changes that go ahead of step `own` only because the faults shift
+/// them: those of troubled pods that are made up for, and later ones that are at least as urgent.
+fn shifted_work(plan: &Plan, calm: &Played, troubled: &Played, own: usize) -> Duration {
+    let Step::Change { level: own_level, .. } = plan.steps[own].1 else { return Duration::ZERO };
+    let usual = &calm.waits[own];
+    let shifted = plan.steps.iter().enumerate().filter_map(|(other, (made, step))| {
+        let Step::Change { pod, level } = *step else { return None };
+        let (usually_stored, stored) = (calm.waits[other].end, troubled.waits[other].end);
+        let is_made_up = !plan.is_healthy(pod) && usually_stored < usual.start;
+        let overtakes = *made > usual.start && level >= own_level && usually_stored > usual.end;
+        let is_ahead = troubled.waits[own].contains(&stored);
+        (is_ahead && (is_made_up || overtakes)).then_some((pod, stored))
+    });
+    // Changes that share a write count once.
+    TOKEN * shifted.collect::<HashSet<_>>().len() as u32
+}
+
 fn healthy_waits(
     plan: &Plan,
     calm: &Played,
@@ -119,17 +141,21 @@ fn healthy_waits(
     tally.healthy_changes += healthy.len();
     let usual = healthy.iter().map(|(at, _)| length(&calm.waits[*at])).max().unwrap_or_default();
     healthy.sort_by_key(|(at, _)| std::cmp::Reverse(length(&troubled.waits[*at])));
-    let (excuses, mut worst) = (Excuses::new(plan, troubled), Duration::ZERO);
+    let excuses = Excuses::new(plan, troubled);
+    let (mut worst, mut worst_unshifted) = (Duration::ZERO, Duration::ZERO);
     for (at, pod) in healthy {
         let wait = &troubled.waits[at];
-        if length(wait) > worst.max(usual) {
+        if length(wait) > worst_unshifted.max(usual) {
             let excused = excuses.time_within(pod, wait, troubled.longest_request);
-            worst = worst.max(length(wait).saturating_sub(excused));
+            let left = length(wait).saturating_sub(excused);
+            worst = worst.max(left);
+            let shifted = and_a_seventh(shifted_work(plan, calm, troubled, at));
+            worst_unshifted = worst_unshifted.max(left.saturating_sub(shifted));
         }
     }
     tally.worst_growth = tally.worst_growth.max(worst.saturating_sub(usual));
     tally.draws_over_two_seconds += usize::from(worst > usual + SLACK);
-    at_most("the worst wait of a healthy pod", worst, (usual + SLACK) * 8 / 7)
+    at_most("the worst wait of a healthy pod", worst_unshifted, and_a_seventh(usual + SLACK))
 }
 
 fn permit_waits(
