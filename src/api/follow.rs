@@ -3,7 +3,7 @@
 use super::position::{Change, Position};
 use super::watch::{Watch, WatchEvent};
 use super::{Api, Fault, Fields, Object, Obstacle, Verb, contained};
-use crate::{lock, transport::Transport};
+use crate::{digest::digest, lock, transport::Transport};
 use futures_util::future::{Either, select};
 use std::{pin::pin, time::Duration};
 use tokio::sync::watch::Receiver;
@@ -64,6 +64,7 @@ pub(crate) async fn follow<K: Object>(
         opened_at: None,
         heard_at: Instant::now(),
         failures: 0,
+        closed_at: 0,
         not_before: Instant::now(),
         random: fastrand::Rng::new(),
     };
@@ -129,6 +130,8 @@ struct Following<'a, K, F> {
     heard_at: Instant,
     /// How many requests have failed since the last watch that worked.
     failures: u32,
+    /// A digest of the version at which the last watch was closed early.
+    closed_at: u64,
     /// The end of the server's `Retry-After`. Reopening the watch cuts short only our own backoff.
     not_before: Instant,
     random: fastrand::Rng,
@@ -237,7 +240,11 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
             return Ok(Step::Watch);
         }
         // A server ends a watch that falls behind, and in a long burst it does so again and again.
-        if self.position.version != from {
+        // That is no failure, as long as each gets further.
+        let reached = digest(&self.position.version);
+        if std::mem::replace(&mut self.closed_at, reached) != reached
+            && self.position.version != from
+        {
             self.failures = 0;
         }
         Err(Obstacle::unavailable("the watch was closed early").into())

@@ -109,9 +109,11 @@ pub(super) fn differences(wanted: &Items, node: &Value) -> Vec<Difference> {
 fn meaning(place: &Place, item: &Value) -> Value {
     match place.0.as_str() {
         LABELS => item.clone(),
-        CONDITIONS => without_zeros(
-            &json!({"status": item["status"], "reason": item["reason"], "message": item["message"]}),
-        ),
+        CONDITIONS if item.is_null() => Value::Null,
+        CONDITIONS => ["status", "reason", "message"]
+            .into_iter()
+            .map(|field| (field, without_zeros(&item[field])))
+            .collect(),
         "capacity" | "allocatable" => {
             item.as_str().and_then(thousandths).map_or(item.clone(), |it| it.to_string().into())
         }

@@ -161,21 +161,10 @@ impl Merged {
             if !is_moot && !has_exited && !carried.contains(&*stored.name) {
                 self.refusal.get_or_insert(broken);
             }
-            let mut container = stored.clone();
-            if is_moot && containers::is_running(own) && own.container_id == stored.container_id {
-                // The end stands, but it may have been stored without the run's details.
-                let ContainerStatus { state, last_state, ready, started, restart_count, .. } =
-                    container;
-                container = ContainerStatus {
-                    state,
-                    last_state,
-                    ready,
-                    started,
-                    restart_count,
-                    ..own.clone()
-                };
-            }
-            kept.push((kind, container));
+            kept.push((
+                kind,
+                if is_moot { runs::ended_as_stored(own, stored) } else { stored.clone() },
+            ));
         }
         containers::append(&mut self.status, kept);
     }

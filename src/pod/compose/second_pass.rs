@@ -45,7 +45,7 @@ pub(super) fn own_status(
                 && !containers::is_running(container)
             {
                 // The pod ended with this exit, and nothing better is known now.
-                take_ending(container, old);
+                *container = runs::ended_as_stored(container, old);
             } else {
                 runs::recall_last_run(container, old);
             }
@@ -55,16 +55,6 @@ pub(super) fn own_status(
         }
     }
     status
-}
-
-/// An agent that still knows the container knows its details best: the stored ones may be missing.
-fn take_ending(container: &mut ContainerStatus, stored: &ContainerStatus) {
-    let own = std::mem::replace(container, stored.clone());
-    if own.container_id.is_some() && own.container_id == stored.container_id {
-        let ContainerStatus { state, last_state, ready, started, restart_count, .. } =
-            std::mem::take(container);
-        *container = ContainerStatus { state, last_state, ready, started, restart_count, ..own };
-    }
 }
 
 /// Whether another client made the pod unready before this writer took it over, as the node

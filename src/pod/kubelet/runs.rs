@@ -59,3 +59,13 @@ pub(crate) fn without_its_sandbox(earlier: &ContainerStatus, spec: &Spec) -> Con
     }
     container
 }
+
+/// The stored end stands. It may have been stored without the details, so an agent that still
+/// knows the container gives those.
+pub(crate) fn ended_as_stored(own: &ContainerStatus, stored: &ContainerStatus) -> ContainerStatus {
+    if own.container_id.is_none() || own.container_id != stored.container_id {
+        return stored.clone();
+    }
+    let ContainerStatus { state, last_state, ready, started, restart_count, .. } = stored.clone();
+    ContainerStatus { state, last_state, ready, started, restart_count, ..own.clone() }
+}
