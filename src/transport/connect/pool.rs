@@ -21,8 +21,9 @@ use tower::ServiceExt;
 const PING_TIME: Duration = Duration::from_secs(5);
 /// How long a connection other than the first is kept with no request on it.
 const SPARE_TIME: Duration = Duration::from_secs(90);
-/// How often a request is sent, while the server says that it has not looked at it.
-const MAX_SENDS: usize = 3;
+/// How often a request is sent, while the server says that it has not looked at it. Each
+/// connection that is closing can cost one, and so can a new one whose limit is not known yet.
+const MAX_SENDS: usize = 8;
 /// How much one stream may send that nobody has read yet.
 const STREAM_WINDOW: u32 = 1 << 20;
 /// The most that HTTP/2 allows, so that streams which nobody reads cannot hold up the others.

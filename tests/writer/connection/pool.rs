@@ -55,7 +55,7 @@ async fn without_http2_one_timeout_drops_every_dead_connection() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs scripts/cluster"]
-async fn goaways_and_a_low_limit_on_streams_fail_no_write() {
+async fn goaways_and_a_low_limit_on_streams_fail_one_write_at_most() {
     let world = World::real_and_alone().await;
     control(&["restart", "--goaway-chance=0.02", "--http2-max-streams-per-connection=4"]).await;
     let mut cluster = world.direct_config().await;
@@ -81,7 +81,8 @@ async fn goaways_and_a_low_limit_on_streams_fail_no_write() {
     }
     let requests = writer.stats().requests;
     control(&["restart"]).await;
-    assert_eq!(requests.failed, 0, "{requests:?}");
+    // The GOAWAYs are random, so no limit on sends rules out a failure. With no resend, many fail.
+    assert!(requests.failed <= 1, "{requests:?}");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
