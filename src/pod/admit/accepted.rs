@@ -5,7 +5,7 @@
 use super::admission::Admission;
 use super::amend::{self, Amendment};
 use super::doubt::Doubt;
-use super::published::{Published, restated};
+use super::published::{Extent, Published, restated};
 use super::runtime_state::RuntimeState;
 use super::{combine, publish, record_probe, refused};
 use crate::pod::kubelet::steps::PastFailures;
@@ -213,6 +213,11 @@ impl Accepted {
 
     pub(crate) fn status(&self) -> Option<&PodStatus> {
         self.published.as_ref().map(|published| &*published.status)
+    }
+
+    /// Whether the status was given by `publish`.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.published.as_ref().is_some_and(|published| published.extent == Extent::Whole)
     }
 
     pub(crate) fn reported(&self) -> Option<&RuntimeState> {

@@ -128,7 +128,7 @@ pub(super) fn amend(
         changes.phase = terminal_phase(&changes).map(str::to_owned);
     }
     let mut base = base_for(accepted, &changes, pod)?.into_owned();
-    let is_whole = matches!(base.published.as_ref().map(|old| &old.extent), Some(Extent::Whole));
+    let is_whole = base.is_whole();
     for type_ in amendment.condition_types().filter(|type_| !DERIVED.contains(type_)) {
         // Unless the status is whole, a removed condition would come back from the server.
         if amendment.pins || !is_whole {

@@ -203,8 +203,7 @@ fn end(
             *refusal = check_phase(stored_end.phase.as_deref(), claimed).err().or(refusal.take());
         }
         // An agent that gives no ending and no whole status leaves the words as they are by now.
-        let is_whole = accepted.published.as_ref().is_some_and(|it| it.extent == Extent::Whole);
-        let has_none = !is_whole && (accepted.failure.is_none() || accepted.had_ended);
+        let has_none = !accepted.is_whole() && (accepted.failure.is_none() || accepted.had_ended);
         let latest = Phase::of(pod.stored);
         Some(&latest)
             .filter(|it| has_none && it.phase == stored_end.phase)

@@ -5,7 +5,6 @@
 //! closure is also run on a *decoy*, in which whatever the agent has not given has another value.
 //! A field that comes out the same both times was assigned.
 
-use crate::pod::admit::published::Extent;
 use crate::pod::admit::{Accepted, Amendment};
 use crate::pod::machine::Known;
 use crate::pod::model::by_name::Statuses;
@@ -52,7 +51,7 @@ pub(super) fn amendment(
     edit(&mut edited);
     let mut refusal = None;
     // After a `publish`, what the status is known to lack is cleared in any case.
-    let is_whole = accepted.published.as_ref().is_some_and(|it| it.extent == Extent::Whole);
+    let is_whole = accepted.is_whole();
     let fills_gaps = !is_whole || known.view.is_none();
     let mut decoy = decoy(&shown, &edited, accepted, ownership, fills_gaps);
     if known.view.is_none() {
