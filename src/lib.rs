@@ -41,6 +41,8 @@ mod object;
 mod pod;
 #[cfg(feature = "pods")]
 pub mod status;
+#[cfg(feature = "pods")]
+pub mod supervisor;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(feature = "pods")]
@@ -54,17 +56,8 @@ pub use engine::{Budget, ConfigError};
 pub use kube;
 #[cfg(feature = "pods")]
 pub use {
-    api::Obstacle,
-    events::{EventStats, EventType},
-    k8s_openapi,
-    node::{LeaseStats, NodeChange, NodeChanges, NodeHandle},
-    pod::model::Refusal,
-    transport::Transport,
-    writer::{
-        Config, Error, Event, EventKind, Explanation, Feed, FeedHealth, Node, NodeConfig, PodEvent,
-        PodEvents, PodHandle, PodId, Requests, ResizePending, Stats, Ticket, Unconfirmed,
-        WatchHealth, WriteStrategy, Writer,
-    },
+    api::Obstacle, events::*, k8s_openapi, node::*, object::Requests, pod::model::Refusal,
+    transport::Transport, writer::*,
 };
 
 #[cfg(all(doctest, feature = "kube"))]
@@ -74,4 +67,10 @@ struct Readme;
 /// Locks `mutex` even if it is poisoned, so that one panic does not become many.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Runs the application's code, and returns `None` if it panics. The panic hook has reported that.
+#[cfg(feature = "pods")]
+fn catch_panic<T>(call: impl FnOnce() -> T) -> Option<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)).ok()
 }

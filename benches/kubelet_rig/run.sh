@@ -1,13 +1,14 @@
 #!/bin/bash
-# Runs bench.py or shake.py inside fresh net, mount, pid, uts and ipc namespaces.
+# Runs one of this folder's scripts, such as bench.py, inside fresh net, mount, pid, uts and ipc namespaces.
 # Everything started in there ends when that script does.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 
 if [ "${1:-}" != --inside ]; then
-    case "${1:-}" in bench | shake) ;; *)
-        echo "usage: K8S_BIN=dir $0 bench|shake [--help]" >&2; exit 2 ;;
-    esac
+    if [[ ! ${1:-} =~ ^[a-z_]+$ || ! -f $here/$1.py ]]; then
+        echo "usage: K8S_BIN=dir $0 SCRIPT [--help], where SCRIPT is bench, shake or another of this folder" >&2
+        exit 2
+    fi
     : "${K8S_BIN:?set it to the folder holding etcd, kube-apiserver and kubelet}"
     mkdir -p "${OUT:=out}"
     exec env -i PATH="$PATH" K8S_BIN="$(realpath "$K8S_BIN")" OUT="$(realpath "$OUT")" \

@@ -20,6 +20,7 @@ mod pod {
     pub(crate) mod compose;
     pub(crate) mod kubelet;
     pub(crate) mod model;
+    pub(crate) mod wire;
 }
 #[path = "../../src/transport/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the writer is not compiled here")]

@@ -2,7 +2,6 @@
 
 use super::skew::{Path, undeclared_fields, unknown_fields};
 use super::{Obstacle, Resource, Verb};
-use crate::pod::model::Refusal;
 use crate::transport::BoxError;
 use serde::Deserialize;
 use std::{error::Error, fmt::Display, time::Duration};
@@ -20,8 +19,17 @@ const HOPELESS: [&str; 6] = [
     "field not declared in schema",
 ];
 
+/// The server's answer to a write that it would not take.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("the API server answered {code}: {message}")]
+pub(crate) struct Rejection {
+    /// The HTTP status code.
+    pub(crate) code: u16,
+    pub(crate) message: String,
+}
+
 #[derive(Debug, PartialEq)]
-pub(crate) enum Fault {
+pub(crate) enum ApiError {
     /// Try again later. After `Unavailable`, a write may or may not have been stored.
     Obstacle(Obstacle),
     /// A webhook could not be called, or admission turned the request away whatever its body. The
@@ -38,34 +46,34 @@ pub(crate) enum Fault {
     /// The server cannot apply anything to this object, but a patch may work.
     CannotApply,
     /// The status has fields that this server does not know.
-    UnknownFields(Vec<Path>, Refusal),
+    UnknownFields(Vec<Path>, Rejection),
     /// These fields fail validation, so the same body always will. There is at least one, and each
     /// is as the server names it, such as `status.containerStatuses[0].user.linux.uid`.
-    Invalid(Vec<String>, Refusal),
+    Invalid(Vec<String>, Rejection),
     /// The same body will always be refused, and the server names no field.
-    Refused(Refusal),
+    Refused(Rejection),
     /// A webhook or an admission policy turned this body away. That depends on the state of the
     /// cluster, so the same body may be stored later.
-    Denied(Refusal),
+    Denied(Rejection),
 }
 
-impl From<Obstacle> for Fault {
+impl From<Obstacle> for ApiError {
     fn from(obstacle: Obstacle) -> Self {
-        Fault::Obstacle(obstacle)
+        ApiError::Obstacle(obstacle)
     }
 }
 
-impl Fault {
+impl ApiError {
     /// Whether the request may have taken effect, or may yet.
     pub(crate) fn leaves_outcome_open(&self) -> bool {
-        matches!(self, Fault::Obstacle(Obstacle::Unavailable { .. }))
+        matches!(self, ApiError::Obstacle(Obstacle::Unavailable { .. }))
     }
 
     /// For a request that is tried again whatever went wrong.
     pub(crate) fn into_obstacle(self) -> Obstacle {
         match self {
-            Fault::Obstacle(obstacle) | Fault::TurnedAway(obstacle) => obstacle,
-            Fault::Denied(why) | Fault::Refused(why) | Fault::Invalid(_, why) => {
+            ApiError::Obstacle(obstacle) | ApiError::TurnedAway(obstacle) => obstacle,
+            ApiError::Denied(why) | ApiError::Refused(why) | ApiError::Invalid(_, why) => {
                 Obstacle::Denied { message: why.to_string() }
             }
             other => Obstacle::unavailable(format_args!("unexpected answer: {other:?}")),
@@ -157,7 +165,12 @@ impl Asked<'_> {
 }
 
 /// Interprets an answer whose code is not a success. The first row that fits decides.
-pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body: &[u8]) -> Fault {
+pub(super) fn interpret(
+    asked: Asked,
+    code: u16,
+    retry_after: Option<&str>,
+    body: &[u8],
+) -> ApiError {
     let Asked { verb, resource, is_status, node } = asked;
     // Anything else came from something in between, and says nothing about the object.
     let status =
@@ -169,12 +182,12 @@ pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body
     });
     let says = |words: &str| status.says(words);
     let message = shorten(status.message.trim());
-    let refusal = || Refusal::ByServer { code, message: message.clone(), left_out: Vec::new() };
+    let refusal = || Rejection { code, message: message.clone() };
     let lacking = |fields_in: fn(&str) -> Vec<Path>| match fields_in(&status.message) {
-        paths if paths.is_empty() => Fault::Refused(refusal()),
-        paths => Fault::UnknownFields(paths, refusal()),
+        paths if paths.is_empty() => ApiError::Refused(refusal()),
+        paths => ApiError::UnknownFields(paths, refusal()),
     };
-    let denied = || Fault::TurnedAway(Obstacle::Denied { message: message.clone() });
+    let denied = || ApiError::TurnedAway(Obstacle::Denied { message: message.clone() });
     let permission = (resource.permission)(verb, is_status);
     let not_permitted = || Obstacle::NotPermitted { permission, message: message.clone() };
     let writes = verb.writes();
@@ -189,67 +202,67 @@ pub(super) fn interpret(asked: Asked, code: u16, retry_after: Option<&str>, body
     };
 
     match code {
-        _ if is_denial && writes => Fault::Denied(refusal()),
+        _ if is_denial && writes => ApiError::Denied(refusal()),
         _ if is_denial => denied(),
         429 => {
             Obstacle::Throttled { retry_after: asked_to_wait.unwrap_or(DEFAULT_RETRY_AFTER) }.into()
         }
-        413 if writes => Fault::Refused(refusal()),
+        413 if writes => ApiError::Refused(refusal()),
         _ if !from_api => unavailable().into(),
         403 if says("not yet ready to handle request") => unavailable().into(),
 
         403 if follows => not_permitted().into(),
-        410 if follows => Fault::Conflict,
-        504 if follows && says("Too large resource version") => Fault::Conflict,
+        410 if follows => ApiError::Conflict,
+        504 if follows && says("Too large resource version") => ApiError::Conflict,
         _ if follows => unavailable().into(),
 
-        500 if says("failed calling webhook") => Fault::TurnedAway(unavailable()),
-        404 if status.misses(resource.plural) => Fault::Gone,
+        500 if says("failed calling webhook") => ApiError::TurnedAway(unavailable()),
+        404 if status.misses(resource.plural) => ApiError::Gone,
         // Admission says this of an object whose namespace is gone.
         404 if status.misses("namespaces") => denied(),
-        403 if verb == Verb::Get && resource.plural == "pods" => Fault::Hidden,
+        403 if verb == Verb::Get && resource.plural == "pods" => ApiError::Hidden,
         // A pod never changes its node. So if we speak as that node, another pod has the name.
         // But a delete is checked against a cache, which may still hold an earlier pod.
         403 if says("with spec.nodeName set to itself") => match node {
             Some(node) if says(&format!("node {node:?} can only")) => match verb {
-                Verb::Delete => Fault::Hidden,
-                _ => Fault::Gone,
+                Verb::Delete => ApiError::Hidden,
+                _ => ApiError::Gone,
             },
             _ => not_permitted().into(),
         },
         403 if status.lacks_permission() => not_permitted().into(),
-        409 if verb == Verb::Delete && status.is_of_another_uid() => Fault::Gone,
+        409 if verb == Verb::Delete && status.is_of_another_uid() => ApiError::Gone,
         403 if !writes => denied(),
         _ if !writes => unavailable().into(),
 
-        409 => Fault::Conflict,
-        422 if status.blames("metadata.uid") => Fault::Gone,
+        409 => ApiError::Conflict,
+        422 if status.blames("metadata.uid") => ApiError::Gone,
         // A failed `test` names no field, as validation does.
-        422 if verb == Verb::JsonPatch && status.details.causes.is_empty() => Fault::Conflict,
+        422 if verb == Verb::JsonPatch && status.details.causes.is_empty() => ApiError::Conflict,
         422 if verb == Verb::MergePatch && status.blames("patch") => lacking(unknown_fields),
         500 if verb == Verb::Apply && says("failed to create typed live object") => {
-            Fault::CannotApply
+            ApiError::CannotApply
         }
-        415 if verb == Verb::Apply => Fault::CannotApply,
+        415 if verb == Verb::Apply => ApiError::CannotApply,
         500 if HOPELESS.iter().any(|words| says(words)) => lacking(undeclared_fields),
         // NodeRestriction, about a field that a node may not change.
-        403 if says("forbidden: node \"") => Fault::Refused(refusal()),
+        403 if says("forbidden: node \"") => ApiError::Refused(refusal()),
         // Admission also answers 403 for troubles of its own, so this is no verdict on the body.
         403 => denied(),
         422 if !status.blamed_fields().is_empty() => {
-            Fault::Invalid(status.blamed_fields(), refusal())
+            ApiError::Invalid(status.blamed_fields(), refusal())
         }
-        400 | 422 => Fault::Refused(refusal()),
+        400 | 422 => ApiError::Refused(refusal()),
         _ => unavailable().into(),
     }
 }
 
-pub(super) fn unreadable(error: impl Display) -> Fault {
+pub(super) fn unreadable(error: impl Display) -> ApiError {
     Obstacle::unavailable(format_args!("unreadable answer: {error}")).into()
 }
 
 /// The innermost error is the one that says what to mend, such as "connection refused".
-pub(super) fn broken(error: BoxError) -> Fault {
+pub(super) fn broken(error: BoxError) -> ApiError {
     let outermost: &(dyn Error + 'static) = &*error;
     let innermost = std::iter::successors(Some(outermost), |&error| error.source()).last();
     Obstacle::unavailable(innermost.unwrap_or(outermost)).into()

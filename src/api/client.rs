@@ -9,7 +9,7 @@ use super::position::Change;
 use super::target::{list_uri, watch_uri};
 use super::warnings::Warnings;
 use super::watch::Watch;
-use super::{Fault, Fields, Object, Obstacle, Target, Verb, View};
+use super::{ApiError, Fields, Object, Obstacle, Target, Verb};
 use crate::lock;
 use crate::transport::{Body, Transport, next_chunk};
 use futures_util::FutureExt;
@@ -24,37 +24,26 @@ use tokio::time::Instant;
 
 const AGENT: &str = concat!("podstatus/", env!("CARGO_PKG_VERSION"));
 
-/// One node's client for one kind of object.
-pub(crate) struct Api<K = View> {
+/// One node's way to the API server. Its clones share the transport, and any that replaces it.
+#[derive(Clone)]
+pub(crate) struct Client {
     pub(super) transport: watch::Sender<Transport>,
     field_manager: Arc<str>,
     timeout: Duration,
-    patience: Mutex<Patience>,
-    warnings: Warnings,
-    /// The newest change in any answer about one object. A list must be no older.
-    pub(super) newest_answer: Mutex<Change>,
-    echoes: Echoes<K>,
 }
 
-impl<K: Object> Api<K> {
-    pub(crate) fn new(transport: Transport, field_manager: String, timeout: Duration) -> Self {
+impl Client {
+    pub(crate) fn new(transport: Transport, field_manager: &str, timeout: Duration) -> Self {
         Self {
             transport: watch::Sender::new(transport),
             field_manager: field_manager.into(),
             timeout,
-            patience: Mutex::default(),
-            warnings: Warnings::default(),
-            newest_answer: Mutex::default(),
-            echoes: Echoes::new(),
         }
     }
 
-    /// A client for another kind, which shares this one's transport and any that replaces it.
-    pub(crate) fn for_kind<L: Object>(&self) -> Api<L> {
+    pub(crate) fn for_kind<K: Object>(&self) -> Api<K> {
         Api {
-            transport: self.transport.clone(),
-            field_manager: self.field_manager.clone(),
-            timeout: self.timeout,
+            client: self.clone(),
             patience: Mutex::default(),
             warnings: Warnings::default(),
             newest_answer: Mutex::default(),
@@ -68,17 +57,57 @@ impl<K: Object> Api<K> {
         self.transport.send_modify(|_| {});
     }
 
-    pub(crate) fn field_manager(&self) -> &str {
-        &self.field_manager
-    }
-
-    /// Later requests take this transport, and the watch is opened again on it.
+    /// Later requests take this transport, and the watches are opened again on it.
     pub(crate) fn replace_transport(&self, transport: Transport) {
         self.transport.send_replace(transport);
     }
 
     pub(crate) fn default_namespace(&self) -> Arc<str> {
         self.transport.borrow().default_namespace.clone()
+    }
+}
+
+/// One node's requests about one kind of object.
+pub(crate) struct Api<K> {
+    pub(super) client: Client,
+    patience: Mutex<Patience>,
+    warnings: Warnings,
+    /// The newest change in any answer about one object. A list must be no older.
+    pub(super) newest_answer: Mutex<Change>,
+    echoes: Echoes<K>,
+}
+
+impl<K: Object> Api<K> {
+    pub(crate) fn field_manager(&self) -> &str {
+        &self.client.field_manager
+    }
+
+    /// Whichever object has this name now.
+    pub(crate) async fn get(&self, namespace: &str, name: &str) -> Result<K, ApiError> {
+        self.request(Verb::Get, Target::named(namespace, name), Vec::new()).await
+    }
+
+    /// As [`get`](Self::get), but by a list that `fields` narrow. A node's identity may make such a
+    /// list whether or not the object exists, where its `get` of a missing pod is answered 403.
+    pub(crate) async fn find(
+        &self,
+        namespace: &str,
+        name: &str,
+        fields: &Fields<'_>,
+    ) -> Result<K, ApiError> {
+        let object = self.list_one(namespace, name, fields, None).await?.ok_or(ApiError::Gone)?;
+        lock(&self.newest_answer).saw(&object);
+        Ok(object)
+    }
+
+    /// Sends an apply or a patch to the object's status.
+    pub(crate) async fn write_status(
+        &self,
+        verb: Verb,
+        object: &K,
+        body: Vec<u8>,
+    ) -> Result<K, ApiError> {
+        self.request(verb, Target::of(object).status(), body).await
     }
 
     /// Gets, creates, replaces or patches one object, and returns it as the server then holds it.
@@ -87,7 +116,7 @@ impl<K: Object> Api<K> {
         verb: Verb,
         target: Target<'_>,
         body: Vec<u8>,
-    ) -> Result<K, Fault> {
+    ) -> Result<K, ApiError> {
         let echo = verb.writes().then(|| self.echoes.of_a_write());
         let answer = self.exchange(verb, target, body).await?;
         let json = str::from_utf8(&answer).map_err(unreadable)?.trim_ascii_end();
@@ -102,7 +131,7 @@ impl<K: Object> Api<K> {
 
     /// Deletes the object at once, unless another has taken its name. Returns whether it is gone,
     /// and not held by a finalizer.
-    pub(crate) async fn delete(&self, object: &K) -> Result<bool, Fault> {
+    pub(crate) async fn delete(&self, object: &K) -> Result<bool, ApiError> {
         let uid = object.uid();
         let options = json!({
             "apiVersion": "v1", "kind": "DeleteOptions",
@@ -128,11 +157,11 @@ impl<K: Object> Api<K> {
         fields: &Fields<'_>,
         oldest: Option<&str>,
         show: impl FnMut(K, &str),
-    ) -> Result<String, Fault> {
+    ) -> Result<String, ApiError> {
         let uri = list_uri(K::RESOURCE, namespace, fields, oldest);
         let sent = self.send(Asked::for_many(Verb::List, K::RESOURCE), uri, Vec::new());
         let exchange = async { read_list(sent.await?, show).await };
-        self.within(self.timeout.saturating_mul(LONG), exchange).await
+        self.within(self.client.timeout.saturating_mul(LONG), exchange).await
     }
 
     /// The object of this name, if `fields` select it.
@@ -142,7 +171,7 @@ impl<K: Object> Api<K> {
         name: &str,
         fields: &Fields<'_>,
         oldest: Option<&str>,
-    ) -> Result<Option<K>, Fault> {
+    ) -> Result<Option<K>, ApiError> {
         let mut narrowed = vec![("metadata.name", name)];
         narrowed.extend(fields.iter().filter(|term| **term != ("metadata.name", name)));
         let mut found = None;
@@ -161,7 +190,7 @@ impl<K: Object> Api<K> {
         fields: &Fields<'_>,
         version: &str,
         length: Duration,
-    ) -> Result<Watch<'_, K>, Fault> {
+    ) -> Result<Watch<'_, K>, ApiError> {
         let uri = watch_uri(K::RESOURCE, fields, version, length);
         let body = self.send(Asked::for_many(Verb::Watch, K::RESOURCE), uri, Vec::new()).await?;
         Ok(Watch::new(body, self.echoes.of_the_watch()))
@@ -171,11 +200,11 @@ impl<K: Object> Api<K> {
     pub(super) async fn within<T>(
         &self,
         timeout: Duration,
-        exchange: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<T, Fault> {
+        exchange: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
         let began = Instant::now();
         tokio::time::timeout(timeout, exchange).await.unwrap_or_else(|_| {
-            let carrier = self.transport.borrow().carrier.clone();
+            let carrier = self.client.transport.borrow().carrier.clone();
             carrier.timed_out(began);
             Err(Obstacle::unavailable(format_args!("no answer within {timeout:?}")).into())
         })
@@ -187,28 +216,28 @@ impl<K: Object> Api<K> {
         verb: Verb,
         target: Target<'_>,
         body: Vec<u8>,
-    ) -> Result<Vec<u8>, Fault> {
+    ) -> Result<Vec<u8>, ApiError> {
         let asked =
             Asked { verb, resource: K::RESOURCE, is_status: target.is_status, node: target.node };
-        let uri = target.uri(K::RESOURCE, verb, &self.field_manager);
+        let uri = target.uri(K::RESOURCE, verb, &self.client.field_manager);
         // A change goes through admission, where a webhook may take its time.
         let object = target.uid.or((verb == Verb::Create).then_some(target.name));
         let may_be_slow = object.filter(|_| verb != Verb::Get && target.timeout.is_none());
         let timeout = match may_be_slow {
-            Some(object) => lock(&self.patience).timeout(object, self.timeout),
-            None => target.timeout.unwrap_or(self.timeout),
+            Some(object) => lock(&self.patience).timeout(object, self.client.timeout),
+            None => target.timeout.unwrap_or(self.client.timeout),
         };
         let began = Instant::now();
         let answer = async { read(self.send(asked, uri, body).await?).await };
         let answer = self.within(timeout, answer).await;
         if let Some(object) = may_be_slow {
-            lock(&self.patience).record(object, self.timeout, began, Instant::now());
+            lock(&self.patience).record(object, self.client.timeout, began, Instant::now());
         }
         answer
     }
 
-    async fn send(&self, asked: Asked<'_>, uri: String, body: Vec<u8>) -> Result<Body, Fault> {
-        let carrier = self.transport.borrow().carrier.clone();
+    async fn send(&self, asked: Asked<'_>, uri: String, body: Vec<u8>) -> Result<Body, ApiError> {
+        let carrier = self.client.transport.borrow().carrier.clone();
         let sent = carrier.send(http_request(asked.verb, uri, body)?);
         let (head, body) = sent.await.map_err(broken)?.into_parts();
         self.warnings.log(&head.headers);
@@ -225,13 +254,13 @@ impl<K: Object> Api<K> {
 /// Turns a panic in `requests` into an obstacle. The transport is the application's code, and must
 /// not end a task of ours.
 pub(crate) fn contained<T>(
-    requests: impl Future<Output = Result<T, Fault>>,
-) -> impl Future<Output = Result<T, Fault>> {
+    requests: impl Future<Output = Result<T, ApiError>>,
+) -> impl Future<Output = Result<T, ApiError>> {
     let panicked = |_| Err(Obstacle::unavailable("the client panicked").into());
     AssertUnwindSafe(requests).catch_unwind().map(move |ended| ended.unwrap_or_else(panicked))
 }
 
-fn http_request(verb: Verb, uri: String, body: Vec<u8>) -> Result<Request<Vec<u8>>, Fault> {
+fn http_request(verb: Verb, uri: String, body: Vec<u8>) -> Result<Request<Vec<u8>>, ApiError> {
     let (method, content_type) = verb.method_and_content_type();
     let mut request = Request::builder()
         .method(method)
@@ -244,7 +273,7 @@ fn http_request(verb: Verb, uri: String, body: Vec<u8>) -> Result<Request<Vec<u8
     request.body(body).map_err(|error| broken(error.into()))
 }
 
-async fn read(mut body: Body) -> Result<Vec<u8>, Fault> {
+async fn read(mut body: Body) -> Result<Vec<u8>, ApiError> {
     let mut whole = Vec::new();
     while let Some(chunk) = next_chunk(&mut body).await.map_err(broken)? {
         if whole.len() + chunk.len() > MAX_OBJECT_BYTES {

@@ -105,8 +105,39 @@ impl<K> Inbox<K> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::View;
+    use crate::api::Resource;
+    use serde::{Deserialize, Deserializer};
     use std::sync::Arc;
+
+    /// Its clones share the `Arc`, which shows whether two of them came from one parse.
+    #[derive(Clone)]
+    struct Parsed(Arc<serde_json::Value>);
+
+    impl<'de> Deserialize<'de> for Parsed {
+        fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+            serde_json::Value::deserialize(json).map(|value| Self(Arc::new(value)))
+        }
+    }
+
+    impl Object for Parsed {
+        const RESOURCE: &'static Resource = &Resource::PODS;
+
+        fn namespace(&self) -> &str {
+            "a"
+        }
+
+        fn name(&self) -> &str {
+            "b"
+        }
+
+        fn uid(&self) -> &str {
+            "u"
+        }
+
+        fn version(&self) -> &str {
+            self.0["metadata"]["resourceVersion"].as_str().unwrap()
+        }
+    }
 
     fn pod(version: usize, message: &str) -> String {
         let metadata = serde_json::json!({"uid": "u", "namespace": "a", "name": "b", "resourceVersion": version.to_string()});
@@ -115,11 +146,11 @@ mod tests {
 
     #[test]
     fn only_the_same_json_is_parsed_once_whichever_side_has_it_first() {
-        let echoes = Echoes::<View>::new();
+        let echoes = Echoes::<Parsed>::new();
         let (write, watch) = (echoes.of_a_write(), echoes.of_the_watch());
         for (version, (first, second)) in [(&write, &watch), (&watch, &write)].iter().enumerate() {
             let parsed = first.parse(&pod(version, "one")).unwrap();
-            let is_shared = |json| Arc::ptr_eq(&second.parse(json).unwrap().spec, &parsed.spec);
+            let is_shared = |json| Arc::ptr_eq(&second.parse(json).unwrap().0, &parsed.0);
             // After a restore of etcd, one version can have two contents.
             let (other, same) = (pod(version, "two"), pod(version, "one"));
             assert!(!is_shared(&other));
@@ -129,7 +160,7 @@ mod tests {
 
     #[test]
     fn what_is_never_taken_is_bounded_and_goes_with_the_last_reader() {
-        let echoes = Echoes::<View>::new();
+        let echoes = Echoes::<Parsed>::new();
         let held = || lock(&echoes.for_the_watch).parsed.len();
         let write = |version| echoes.of_a_write().parse(&pod(version, &"a".repeat(MAX_BYTES / 4)));
         let watch = echoes.of_the_watch();

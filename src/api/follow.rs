@@ -2,7 +2,7 @@
 
 use super::position::{Change, Position};
 use super::watch::{Watch, WatchEvent};
-use super::{Api, Fault, Fields, Object, Obstacle, Verb, contained};
+use super::{Api, ApiError, Fields, Object, Obstacle, contained};
 use crate::{digest::digest, lock, transport::Transport};
 use futures_util::future::{Either, select};
 use std::{pin::pin, time::Duration};
@@ -23,8 +23,6 @@ const BRIEF_BREAK: Duration = Duration::from_secs(2);
 
 /// Whoever the objects are followed for. `json` is the whole object, as the server sent it.
 pub(crate) trait Follower<K>: Send {
-    /// Awaited before each request, which is a `Verb::List` or a `Verb::Watch`.
-    fn before_request(&mut self, verb: Verb) -> impl Future<Output = ()> + Send;
     /// A list is about to be requested. It will be no older than anything that this `Api` has
     /// shown or answered by now, unless etcd was restored. If it fails, no `list_ends` follows.
     fn list_begins(&mut self);
@@ -41,17 +39,24 @@ pub(crate) trait Follower<K>: Send {
     fn failed(&mut self, obstacle: Obstacle);
 }
 
+/// Decides when a node may list, so that a thousand nodes do not all list at once.
+pub(crate) trait ListGate: Sync {
+    /// Awaited before each list. `is_retry` says that the request before it failed.
+    fn before_list(&self, is_retry: bool) -> impl Future<Output = ()> + Send;
+}
+
 /// Runs until it is dropped. A watch that goes silent is noticed within `watch_timeout`.
 ///
 /// `node` names the follower in the log. All that `api` is asked about must be within `fields`.
 pub(crate) async fn follow<K: Object>(
     api: &Api<K>,
+    gate: &impl ListGate,
     node: &str,
     fields: &Fields<'_>,
     watch_timeout: Duration,
     owner: impl Follower<K>,
 ) {
-    let mut replaced = api.transport.subscribe();
+    let mut replaced = api.client.transport.subscribe();
     let mut state = Following {
         api,
         node,
@@ -73,7 +78,7 @@ pub(crate) async fn follow<K: Object>(
         // A list is cut short only once in a row, or one that is slow might never end.
         let is_list = state.next != Step::Watch;
         let may_be_cut = !(is_list && list_was_cut);
-        let ended = unless(may_be_cut.then_some(&mut replaced), pin!(state.step())).await;
+        let ended = unless(may_be_cut.then_some(&mut replaced), pin!(state.step(gate))).await;
         list_was_cut = is_list && ended.is_none();
         let has_waited = match ended {
             Some(Some(retry_at)) => {
@@ -139,7 +144,7 @@ struct Following<'a, K, F> {
 
 impl<K: Object, F: Follower<K>> Following<'_, K, F> {
     /// Makes at most one request. If it fails, returns when to go on.
-    async fn step(&mut self) -> Option<Instant> {
+    async fn step(&mut self, gate: &impl ListGate) -> Option<Instant> {
         if Instant::now() < self.not_before {
             sleep_until(self.not_before).await;
         }
@@ -147,7 +152,9 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
             self.next = Step::ListFromCache;
         }
         let step = self.next;
-        self.owner.before_request(if step == Step::Watch { Verb::Watch } else { Verb::List }).await;
+        if step != Step::Watch {
+            gate.before_list(self.failures > 0).await;
+        }
         let began = Instant::now();
         self.opened_at = None;
         let request = async {
@@ -169,7 +176,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         Some(self.not_before + backoff)
     }
 
-    async fn list(&mut self) -> Result<Step, Fault> {
+    async fn list(&mut self) -> Result<Step, ApiError> {
         self.owner.list_begins();
         let floor = match self.next {
             Step::ListFromCache => {
@@ -214,7 +221,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         (broke_at.elapsed() < BRIEF_BREAK || is_still_the_newest()).then_some(change)
     }
 
-    async fn resume(&mut self) -> Result<Step, Fault> {
+    async fn resume(&mut self) -> Result<Step, ApiError> {
         let Some(Change { version, object: Some((namespace, name)) }) = self.witness() else {
             return Ok(Step::ListFromCache);
         };
@@ -226,7 +233,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
     }
 
     /// The server ends each watch on time. One that it does not end has gone silent.
-    async fn watch(&mut self) -> Result<Step, Fault> {
+    async fn watch(&mut self) -> Result<Step, ApiError> {
         let length = watch_length(self.watch_timeout, &mut self.random);
         let began = Instant::now();
         // A busy server queues the request first, and counts the watch's time only from then.
@@ -250,7 +257,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         Err(Obstacle::unavailable("the watch was closed early").into())
     }
 
-    async fn read_events(&mut self, mut events: Watch<'_, K>) -> Result<(), Fault> {
+    async fn read_events(&mut self, mut events: Watch<'_, K>) -> Result<(), ApiError> {
         while let Some(event) = events.next().await? {
             self.heard_at = Instant::now();
             match event {
@@ -271,7 +278,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
     }
 
     /// Chooses the next step, and returns the waits before it: the server's, and then our own.
-    fn on_failure(&mut self, fault: Fault, took: Duration) -> (Duration, Duration) {
+    fn on_failure(&mut self, fault: ApiError, took: Duration) -> (Duration, Duration) {
         self.failures = self.failures.saturating_add(1);
         if self.next == Step::Watch {
             self.note_break();
@@ -284,7 +291,9 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         let is_brief = self.failures == 1 && took < self.watch_timeout;
         self.next = after_failure(self.next, &fault, is_brief);
         let obstacle = match fault {
-            Fault::Conflict => Obstacle::unavailable("it cannot go on from the last version seen"),
+            ApiError::Conflict => {
+                Obstacle::unavailable("it cannot go on from the last version seen")
+            }
             fault => fault.into_obstacle(),
         };
         let asked_for = obstacle.retry_after().unwrap_or_default().min(MAX_RETRY_AFTER);
@@ -305,13 +314,13 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
 
 /// Only a brief break is worth resuming from. After a longer one the server has probably been
 /// restarted, and has dropped the history; after a silent watch, another may be silent too.
-fn after_failure(step: Step, fault: &Fault, is_brief: bool) -> Step {
+fn after_failure(step: Step, fault: &ApiError, is_brief: bool) -> Step {
     match (step, fault) {
         (Step::ListCurrent, _) => Step::ListCurrent,
-        (Step::ListFromCache | Step::Resume, Fault::Conflict) => Step::ListCurrent,
-        (Step::ListFromCache, _) | (Step::Watch, Fault::Conflict) => Step::ListFromCache,
+        (Step::ListFromCache | Step::Resume, ApiError::Conflict) => Step::ListCurrent,
+        (Step::ListFromCache, _) | (Step::Watch, ApiError::Conflict) => Step::ListFromCache,
         // A server that is overloaded does not need a list as well.
-        (_, Fault::Obstacle(Obstacle::Throttled { .. })) => Step::Resume,
+        (_, ApiError::Obstacle(Obstacle::Throttled { .. })) => Step::Resume,
         (Step::Watch, _) if is_brief => Step::Resume,
         _ => Step::ListFromCache,
     }

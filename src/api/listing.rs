@@ -5,7 +5,7 @@
 
 use super::answer::{broken, unreadable};
 use super::object::MAX_OBJECT_BYTES;
-use super::{Fault, Object};
+use super::{ApiError, Object};
 use crate::transport::{Body, next_chunk};
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -20,7 +20,7 @@ const ITEM_DEPTH: u32 = 2;
 pub(super) async fn read_list<K: Object>(
     mut body: Body,
     mut show: impl FnMut(K, &str),
-) -> Result<String, Fault> {
+) -> Result<String, ApiError> {
     let mut splitter = Splitter::default();
     let mut length = 0;
     while let Some(chunk) = next_chunk(&mut body).await.map_err(broken)? {
@@ -55,7 +55,7 @@ struct Splitter {
 
 impl Splitter {
     /// Consumes `input` up to the end of an item, or all of it.
-    fn next_item(&mut self, input: &mut &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+    fn next_item(&mut self, input: &mut &[u8]) -> Result<Option<Vec<u8>>, ApiError> {
         while let Some(&byte) = input.split_off_first() {
             let before = self.depth;
             self.track_nesting(byte);
@@ -98,7 +98,7 @@ impl Splitter {
     }
 
     /// What a list leaves out is taken to be gone, so anything but a whole list is an error.
-    fn finish(self) -> Result<String, Fault> {
+    fn finish(self) -> Result<String, ApiError> {
         #[derive(Deserialize)]
         struct Envelope {
             metadata: Metadata,
@@ -128,7 +128,7 @@ mod tests {
     use super::*;
     use serde_json::{Value, json};
 
-    fn split(text: &str, chunk_bytes: usize) -> Result<(Vec<Value>, String), Fault> {
+    fn split(text: &str, chunk_bytes: usize) -> Result<(Vec<Value>, String), ApiError> {
         let mut splitter = Splitter::default();
         let mut items = Vec::new();
         for mut chunk in text.as_bytes().chunks(chunk_bytes) {

@@ -92,7 +92,9 @@ mod tests {
         let pod =
             r#"{"metadata": {"uid": "u", "namespace": "a", "name": "b", "resourceVersion": "95"}}"#;
         let mut position = Position { version: "80".into(), ..Position::default() };
-        position.last_change.saw(&serde_json::from_str::<crate::api::View>(pod).unwrap());
+        position
+            .last_change
+            .saw(&serde_json::from_str::<k8s_openapi::api::core::v1::Event>(pod).unwrap());
         (0..2).for_each(|_| position.before_list());
         assert_eq!(position.floor(""), "95");
         position.forget_changes();

@@ -27,7 +27,7 @@ impl UnknownFields {
     }
 
     /// Whether any is this field of the status, or a part of it.
-    pub(super) fn touch(&self, field: &str) -> bool {
+    pub(crate) fn touch(&self, field: &str) -> bool {
         self.0.iter().any(|path| path.first().is_some_and(|first| first == field))
     }
 

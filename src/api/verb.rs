@@ -34,3 +34,11 @@ impl Verb {
         }
     }
 }
+
+/// What must be unchanged for a patch to land.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Guard {
+    /// The whole status, but not the metadata.
+    Status,
+    Version,
+}

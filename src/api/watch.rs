@@ -6,7 +6,7 @@
 use super::answer::{Asked, broken, interpret, unreadable};
 use super::echo::Reader;
 use super::object::MAX_OBJECT_BYTES;
-use super::{Fault, Object, Verb};
+use super::{ApiError, Object, Verb};
 use crate::transport::{Body, next_chunk};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -34,7 +34,7 @@ impl<'a, K: Object> Watch<'a, K> {
     }
 
     /// `None` when the server ends the watch.
-    pub(super) async fn next(&mut self) -> Result<Option<WatchEvent<'_, K>>, Fault> {
+    pub(super) async fn next(&mut self) -> Result<Option<WatchEvent<'_, K>>, ApiError> {
         loop {
             tokio::task::coop::consume_budget().await;
             let unsearched = &self.buffer[self.searched..];
@@ -70,7 +70,7 @@ fn modified<'a, K: Object>(line: &'a str, echo: &Reader<K>) -> Option<WatchEvent
     Some(WatchEvent::Changed(echo.parse(json).ok()?, json))
 }
 
-fn parse<K: Object>(line: &str) -> Result<WatchEvent<'_, K>, Fault> {
+fn parse<K: Object>(line: &str) -> Result<WatchEvent<'_, K>, ApiError> {
     #[derive(Deserialize)]
     struct Line<'a> {
         r#type: &'a str,

@@ -5,15 +5,18 @@
 //! | `history` | Tells a repeat from a new Event, and limits spam | no |
 //! | `series` | The next request for one Event | no |
 //! | `body` | Names, text and bodies | no |
-//! | `driver` | Records and sends. Its caller queues each [`Delivery`] in the engine. | yes |
+//! | `driver` | Records and sends | yes |
+//! | `outbox` | Queues each Event in the engine | yes |
 
 mod body;
 mod driver;
 mod history;
+mod outbox;
 mod series;
 mod stats;
 
 pub use body::EventType;
 pub(crate) use body::Subject;
-pub(crate) use driver::{Delivery, Journal, Recorder};
+pub(crate) use driver::Journal;
+pub(crate) use outbox::Outbox;
 pub use stats::EventStats;

@@ -1,7 +1,7 @@
 //! One Event on the server, in which repeats are counted, and what to send for it next.
 
 use crate::Obstacle;
-use crate::api::{Fault, Verb};
+use crate::api::{ApiError, Verb};
 
 /// At the engine's pace these take two minutes, which is when client-go gives a write up too.
 const MAX_TRIES: u8 = 36;
@@ -44,7 +44,7 @@ impl Series {
         std::mem::take(&mut self.is_waiting).then_some((verb, self.count))
     }
 
-    pub(super) fn answered(&mut self, answer: Result<(), Fault>) -> Progress {
+    pub(super) fn answered(&mut self, answer: Result<(), ApiError>) -> Progress {
         self.tries += 1;
         let progress = match answer {
             Ok(()) => {
@@ -53,8 +53,8 @@ impl Series {
             }
             Err(fault) if self.tries >= MAX_TRIES => Progress::GivenUp(fault.into_obstacle()),
             // A create whose answer was lost had worked, or the Event has expired.
-            Err(fault @ (Fault::Conflict | Fault::Gone)) => {
-                self.exists = fault == Fault::Conflict;
+            Err(fault @ (ApiError::Conflict | ApiError::Gone)) => {
+                self.exists = fault == ApiError::Conflict;
                 Progress::Again
             }
             Err(fault) => match fault.into_obstacle() {

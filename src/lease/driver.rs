@@ -3,7 +3,7 @@
 use super::body::{NAMESPACE, renewed};
 use super::schedule::{INTERVAL, RECHECK_HEALTH, Schedule};
 use crate::Obstacle;
-use crate::api::{Api, Fault, Target, Verb, contained};
+use crate::api::{Api, ApiError, Target, Verb, contained};
 use futures_util::future::{Either, select};
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
@@ -19,7 +19,7 @@ pub(crate) trait Holder: Sync {
     /// Ends when its Node's UID is known.
     fn registered(&self) -> impl Future<Output = ()> + Send;
     /// Asks the server whether its Node is still there.
-    fn exists(&self) -> impl Future<Output = Result<bool, Fault>> + Send;
+    fn exists(&self) -> impl Future<Output = Result<bool, ApiError>> + Send;
     /// Whether it may be shown as alive. It ends within a few seconds.
     fn is_healthy(&self) -> impl Future<Output = bool> + Send;
     fn renewed(&self, had_lapsed: bool);
@@ -96,7 +96,7 @@ async fn attempt(
     api: &Api<Lease>,
     holder: &impl Holder,
     last: Option<Box<Lease>>,
-) -> Result<Ending, Fault> {
+) -> Result<Ending, ApiError> {
     if !holder.is_healthy().await {
         return Ok(Ending::Withheld);
     }
@@ -113,14 +113,18 @@ async fn attempt(
         // The UID in the body keeps this from creating a Lease that was deleted with its Node.
         match write(Verb::Put, *last).await {
             // The copy may be what the server objects to, so it is read afresh.
-            Err(Fault::Conflict | Fault::Gone | Fault::Invalid(..) | Fault::Refused(_)) => {}
+            Err(
+                ApiError::Conflict | ApiError::Gone | ApiError::Invalid(..) | ApiError::Refused(_),
+            ) => {}
             ended => return ended,
         }
     }
     match api.request(Verb::Get, target, Vec::new()).await {
         Ok(stored) => write(Verb::Put, stored).await,
-        Err(Fault::Gone) if holder.exists().await? => write(Verb::Create, Lease::default()).await,
-        Err(Fault::Gone) => Ok(Ending::NoOwner),
+        Err(ApiError::Gone) if holder.exists().await? => {
+            write(Verb::Create, Lease::default()).await
+        }
+        Err(ApiError::Gone) => Ok(Ending::NoOwner),
         Err(fault) => Err(fault),
     }
 }

@@ -3,7 +3,7 @@
 //! A status is taken apart into items, each of which has one owner: a resource, a condition, an
 //! entry of `nodeInfo`, or a whole list. Only the items that the agent names are compared.
 
-use crate::pod::model::quantity::thousandths;
+use crate::api::thousandths;
 use k8s_openapi::api::core::v1::NodeStatus;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Map, Value, json};

@@ -2,9 +2,9 @@
 
 use super::machine::{Conclusion, Inputs, Machine, Next, Request};
 use super::{Counts, manifest::Manifest, stored::StoredNode, wanted::Wanted};
-use crate::api::{Api, Fault, Target, Verb};
+use crate::api::{Api, ApiError, Target, Verb};
 use crate::engine::Outcome;
-use crate::pod::tracking::{Link, Turn};
+use crate::object::{NodeContext, Syncable};
 use crate::{Error, Obstacle, lock};
 use arc_swap::ArcSwap;
 use futures_util::future::{BoxFuture, Either, select};
@@ -33,7 +33,7 @@ pub(super) struct State {
 
 pub(super) struct Driver {
     pub(super) name: String,
-    pub(super) link: Arc<Link>,
+    pub(super) context: Arc<NodeContext>,
     pub(super) api: Api<StoredNode>,
     /// A publisher stores here first, and then counts the change in the engine's slot.
     pub(super) wanted: ArcSwap<Wanted>,
@@ -51,15 +51,15 @@ impl Driver {
     pub(super) fn new(
         name: &str,
         manifest: Manifest,
-        link: Arc<Link>,
+        context: Arc<NodeContext>,
         counts: Arc<Mutex<Counts>>,
     ) -> Self {
-        let now = link.timeline.now();
+        let now = context.clock.now();
         let machine = Machine::new(manifest, now);
         Self {
             name: name.to_owned(),
-            api: link.api.for_kind(),
-            link,
+            api: context.client.for_kind(),
+            context,
             wanted: ArcSwap::default(),
             stored_serial: AtomicU64::new(0),
             counts,
@@ -97,7 +97,7 @@ impl Driver {
         }
     }
 
-    pub(super) async fn read(&self) -> Result<StoredNode, Fault> {
+    pub(super) async fn read(&self) -> Result<StoredNode, ApiError> {
         self.counted(Verb::Get, Target::named("", &self.name), Vec::new()).await
     }
 
@@ -106,7 +106,7 @@ impl Driver {
         verb: Verb,
         target: Target<'_>,
         body: Vec<u8>,
-    ) -> Result<StoredNode, Fault> {
+    ) -> Result<StoredNode, ApiError> {
         let answer = self.api.request(verb, target, body).await;
         let fault = answer.as_ref().err();
         tracing::debug!(node = self.name, ?verb, ?fault, "request about the Node answered");
@@ -115,7 +115,7 @@ impl Driver {
     }
 
     /// `None` if it was cut short.
-    async fn send(&self, request: &mut Request) -> Option<Result<StoredNode, Fault>> {
+    async fn send(&self, request: &mut Request) -> Option<Result<StoredNode, ApiError>> {
         let target = match &request.onto {
             Some(node) => Target::of(&**node).status(),
             None => Target::named("", &self.name),
@@ -131,25 +131,25 @@ impl Driver {
     }
 
     async fn take_turn(&self) -> Outcome {
-        let (wanted, timeline) = (self.wanted.load_full(), &self.link.timeline);
-        let (is_healthy, wall) = (self.link.is_healthy(), self.link.settings.now());
-        let inputs = Inputs { wanted: &wanted, is_healthy, now: timeline.now(), wall };
+        let (wanted, clock) = (self.wanted.load_full(), &self.context.clock);
+        let (is_healthy, wall) = (self.context.is_healthy(), self.context.clock.wall_seconds());
+        let inputs = Inputs { wanted: &wanted, is_healthy, now: clock.now(), wall };
         let mut request = match self.change(|state| state.machine.begin_turn(inputs)) {
             Next::Send(request) => request,
             Next::Done(conclusion) => return self.outcome(conclusion).without_request(),
         };
-        let asked = timeline.moment();
+        let asked = clock.moment();
         let Some(answer) = self.send(&mut request).await else {
             return Outcome::deferred(Duration::ZERO);
         };
-        let inputs = Inputs { now: timeline.now(), ..inputs };
+        let inputs = Inputs { now: clock.now(), ..inputs };
         self.outcome(self.change(|state| {
-            state.machine.end_turn(request, answer, (asked, timeline.moment()), inputs)
+            state.machine.end_turn(request, answer, (asked, clock.moment()), inputs)
         }))
     }
 
     fn outcome(&self, conclusion: Conclusion) -> Outcome {
-        let wait = |until: Duration| until.saturating_sub(self.link.timeline.now());
+        let wait = |until: Duration| until.saturating_sub(self.context.clock.now());
         match conclusion {
             Conclusion::Settled(result, again_at) => {
                 let trouble =
@@ -173,8 +173,8 @@ impl Driver {
     }
 }
 
-impl Turn for Driver {
-    fn turn(&self) -> BoxFuture<'_, Outcome> {
+impl Syncable for Driver {
+    fn sync(&self) -> BoxFuture<'_, Outcome> {
         Box::pin(self.take_turn())
     }
 }

@@ -3,7 +3,6 @@
 use super::difference::READY;
 use super::{NodeChanges, Registration};
 use crate::events::{Journal, Subject};
-use crate::pod::tracking::record_event;
 use crate::{Error, EventType, Ticket};
 use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus};
 use std::{fmt, sync::Arc};
@@ -57,7 +56,7 @@ impl NodeHandle {
     /// If the Node was deleted, or the writer is shut down.
     pub fn update(&self, change: impl FnMut(&mut NodeStatus)) -> Result<Ticket, Error> {
         let version = self.registration.update(change)?;
-        Ok(Ticket::new(self.registration.slot.ticket(version)))
+        Ok(Ticket::for_node(self.registration.slot.ticket(version)))
     }
 
     /// Sets the condition Ready. A change of it is [Critical](crate::Level::Critical).
@@ -80,7 +79,7 @@ impl NodeHandle {
     /// Resolves when the Node exists and has the latest status, or with the reason why it will not.
     pub fn stored(&self) -> Ticket {
         let slot = &self.registration.slot;
-        Ticket::new(slot.ticket(slot.version()))
+        Ticket::for_node(slot.ticket(slot.version()))
     }
 
     /// The Node as the server was last seen to hold it. `None` until then, and once it is deleted.
@@ -96,10 +95,10 @@ impl NodeHandle {
 
     /// Records an Event about the Node, as [`PodHandle::event`](crate::PodHandle::event) does for a pod.
     pub fn event(&self, type_: EventType, reason: &str, message: &str) {
-        let (link, name) = (&self.registration.driver.link, &self.registration.driver.name);
+        let name = &self.registration.driver.name;
         // The kubelet gives the name for the UID too, and `kubectl describe` looks for that.
         let subject = Subject { kind: "Node", namespace: "", name, uid: name, host: name };
-        record_event(link, &self.journal, subject, (type_, reason, message));
+        self.registration.outbox.record(&self.journal, subject, (type_, reason, message));
     }
 }
 

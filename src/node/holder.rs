@@ -1,10 +1,9 @@
 //! A registered node as its Lease sees it, and what the Lease's fortunes mean for the rest.
 
 use super::{Registration, driver::Part};
-use crate::api::{Fault, Object};
+use crate::api::{ApiError, Object};
 use crate::lease::Holder;
 use crate::object::Origin;
-use crate::pod::tracking::{PodSlot, review};
 use crate::{Level, Obstacle, lock};
 use futures_util::{FutureExt, future::BoxFuture};
 use k8s_openapi::jiff::Timestamp;
@@ -25,7 +24,7 @@ impl Holder for LeaseHolder<'_> {
     }
 
     fn now(&self) -> Timestamp {
-        self.registration.driver.link.settings.exact_time()
+        self.registration.driver.context.clock.wall_time()
     }
 
     fn uid(&self) -> Option<String> {
@@ -36,21 +35,21 @@ impl Holder for LeaseHolder<'_> {
         self.registration.wait_until(|| self.uid().is_some()).await;
     }
 
-    async fn exists(&self) -> Result<bool, Fault> {
+    async fn exists(&self) -> Result<bool, ApiError> {
         if self.uid().is_none() {
             return Ok(false);
         }
         let driver = &self.registration.driver;
-        let (timeline, asked) = (&driver.link.timeline, driver.link.timeline.moment());
+        let (clock, asked) = (&driver.context.clock, driver.context.clock.moment());
         match driver.read().await {
             Ok(node) => {
                 driver.change(|state| {
-                    state.machine.show(node, Origin::Answer(asked), timeline.moment())
+                    state.machine.show(node, Origin::Answer(asked), clock.moment())
                 });
                 self.registration.review();
                 Ok(self.uid().is_some())
             }
-            Err(Fault::Gone) => {
+            Err(ApiError::Gone) => {
                 driver.change(|state| state.machine.deleted());
                 Ok(false)
             }
@@ -64,7 +63,7 @@ impl Holder for LeaseHolder<'_> {
             None => true,
         };
         let Registration { driver, pods, .. } = self.registration;
-        let was_healthy = driver.link.set_healthy(is_healthy);
+        let was_healthy = driver.context.set_healthy(is_healthy);
         if !is_healthy {
             let mut counts = lock(&driver.counts);
             counts.leases.withheld += 1;
@@ -78,15 +77,15 @@ impl Holder for LeaseHolder<'_> {
             }
         } else if !was_healthy {
             self.registration.review();
-            PodSlot::among(pods.handles()).iter().for_each(review);
+            pods.review_all();
         }
         is_healthy
     }
 
     fn renewed(&self, had_lapsed: bool) {
-        let Registration { driver, slot, group, pods } = self.registration;
+        let Registration { driver, slot, group, pods, .. } = self.registration;
         lock(&driver.counts).leases.renewed += 1;
-        driver.change(|state| state.renewed_at = driver.link.timeline.now());
+        driver.change(|state| state.renewed_at = driver.context.clock.now());
         driver.set_trouble(Part::Lease, None);
         if had_lapsed {
             // The node controller may have marked the Node and its pods, which renewing does not undo.
@@ -94,8 +93,9 @@ impl Holder for LeaseHolder<'_> {
             driver.change(|state| state.machine.doubt());
             driver.outage_ended.notify_waiters();
             _ = slot.touch(Level::Critical);
-            [group, pods].into_iter().for_each(|group| group.retry_now());
-            driver.link.api.reopen_watches();
+            group.retry_now();
+            pods.retry_now();
+            driver.context.client.reopen_watches();
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::difference::{Difference, Items, Place, creation, differences, patch};
 use super::{manifest::Manifest, refused::Refused, stored::StoredNode, wanted::Wanted};
-use crate::api::{Fault, Object, Verb};
+use crate::api::{ApiError, Object, Verb};
 use crate::digest::digest;
 use crate::object::{
     AfterConflict, Conflicts, Freshness, Moment, Origin, Repairs, ServerCopy, Unanswered,
@@ -181,7 +181,7 @@ impl Machine {
     pub(super) fn end_turn(
         &mut self,
         request: Request,
-        answer: Result<StoredNode, Fault>,
+        answer: Result<StoredNode, ApiError>,
         (asked, now): (Moment, Moment),
         inputs: Inputs<'_>,
     ) -> Conclusion {
@@ -197,8 +197,10 @@ impl Machine {
                 }
                 self.show(node, Origin::Answer(asked), now);
             }
-            Err(Fault::Gone) if request.verb != Verb::Create => self.missing_after(&request, asked),
-            Err(Fault::Conflict) => {
+            Err(ApiError::Gone) if request.verb != Verb::Create => {
+                self.missing_after(&request, asked)
+            }
+            Err(ApiError::Conflict) => {
                 let known = self.node().map(|node| node.version());
                 let is_behind = known == request.onto.as_ref().map(|node| node.version());
                 match self.conflicts.add() {
@@ -211,13 +213,13 @@ impl Machine {
                 }
             }
             Err(
-                Fault::Invalid(_, why)
-                | Fault::Refused(why)
-                | Fault::UnknownFields(_, why)
-                | Fault::Denied(why),
+                ApiError::Invalid(_, why)
+                | ApiError::Refused(why)
+                | ApiError::UnknownFields(_, why)
+                | ApiError::Denied(why),
             ) => {
                 self.was_not_admitted |= request.verb == Verb::Create;
-                self.refused.add(digest(&request.items), why, inputs.now);
+                self.refused.add(digest(&request.items), why.into(), inputs.now);
             }
             Err(fault) => {
                 let obstacle = fault.into_obstacle();

@@ -26,6 +26,6 @@ mod watch;
 pub use changes::{NodeChange, NodeChanges};
 pub use handle::NodeHandle;
 pub(crate) use holder::HealthCheck;
-pub(crate) use registration::{Registration, Surroundings};
+pub(crate) use registration::{PodsOfNode, Registration, Surroundings};
 pub(crate) use stats::Counts;
 pub use stats::LeaseStats;

@@ -5,8 +5,9 @@ use super::holder::{HealthCheck, LeaseHolder};
 use super::{Counts, manifest::Manifest, watch::NodeWatch};
 use crate::api::follow;
 use crate::coalesce::Version;
+use crate::events::Outbox;
 use crate::lease::{self, Holder};
-use crate::pod::tracking::{Group, Link, OtherSlot};
+use crate::object::{LaneGroup, NodeContext, ObjectSlot};
 use crate::{Error, Level, engine};
 use futures_util::future::{OptionFuture, join, select};
 use k8s_openapi::api::core::v1::{Node, NodeStatus};
@@ -16,29 +17,39 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::timeout;
 
+/// The pods of a registered node, which the node controller marks along with their Node.
+pub(crate) trait PodsOfNode: Send + Sync {
+    /// Queues each pod whose stored status needs a repair.
+    fn review_all(&self);
+    /// Ends the backoff of each pod whose last write failed.
+    fn retry_now(&self);
+}
+
 /// What a registration shares with the rest of its node.
 pub(crate) struct Surroundings {
-    pub(crate) link: Arc<Link>,
+    pub(crate) context: Arc<NodeContext>,
     /// For the Node alone, so that the trouble of pods does not hold it.
-    pub(crate) group: Group,
-    pub(crate) pods: Group,
+    pub(crate) group: LaneGroup,
+    pub(crate) pods: Box<dyn PodsOfNode>,
+    pub(crate) outbox: Arc<Outbox>,
     pub(crate) counts: Arc<Mutex<Counts>>,
 }
 
 pub(crate) struct Registration {
     pub(super) driver: Arc<Driver>,
-    pub(super) slot: OtherSlot,
-    pub(super) group: Group,
-    pub(super) pods: Group,
+    pub(super) slot: ObjectSlot,
+    pub(super) group: LaneGroup,
+    pub(super) pods: Box<dyn PodsOfNode>,
+    pub(super) outbox: Arc<Outbox>,
 }
 
 impl Registration {
     pub(crate) fn new(name: &str, mut manifest: Node, around: Surroundings) -> Result<Self, Error> {
-        let Surroundings { link, group, pods, counts } = around;
+        let Surroundings { context, group, pods, outbox, counts } = around;
         let status = manifest.status.take().unwrap_or_default();
-        let driver = Arc::new(Driver::new(name, Manifest::new(name, manifest), link, counts));
-        let slot = OtherSlot::register(&group, driver.clone()).map_err(Error::from_engine)?;
-        let registration = Self { driver, slot, group, pods };
+        let driver = Arc::new(Driver::new(name, Manifest::new(name, manifest), context, counts));
+        let slot = ObjectSlot::register(&group, driver.clone()).map_err(Error::from_engine)?;
+        let registration = Self { driver, slot, group, pods, outbox };
         registration.update(|first| first.clone_from(&status))?;
         Ok(registration)
     }
@@ -54,7 +65,7 @@ impl Registration {
     /// `None` once the Lease is no longer kept.
     pub(crate) fn lease_age(&self) -> Option<Duration> {
         let state = self.driver.state();
-        (!state.has_ended).then(|| self.driver.link.timeline.now().saturating_sub(state.renewed_at))
+        (!state.has_ended).then(|| self.driver.context.clock.now().saturating_sub(state.renewed_at))
     }
 
     /// The node's task. It ends if the Node is deleted.
@@ -68,9 +79,11 @@ impl Registration {
         let running = Running(self);
         async move {
             let (registration, driver) = (&*running.0, &*running.0.driver);
-            let (fields, leases) = ([("metadata.name", &*driver.name)], driver.link.api.for_kind());
+            let (fields, leases) =
+                ([("metadata.name", &*driver.name)], driver.context.client.for_kind());
             let watch = follow(
                 &driver.api,
+                &*driver.context,
                 &driver.name,
                 &fields,
                 watch_timeout,
@@ -101,7 +114,7 @@ impl Registration {
             (next, level) = wanted.followed_by(status, self.driver.stored_serial.load(Relaxed));
             next
         });
-        self.slot.request_turn(level).map_err(Error::from_engine)
+        self.slot.request_sync(level).map_err(Error::from_engine)
     }
 
     /// Has the server's copy compared with what is wanted.

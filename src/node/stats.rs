@@ -1,4 +1,4 @@
-use crate::pod::tracking::Requests;
+use crate::object::Requests;
 use std::time::Duration;
 
 /// The renewals of the Leases of registered nodes.

@@ -1,9 +1,9 @@
 //! Passes the list and watch of one Node to its state machine.
 
 use super::{Registration, driver::Part, stored::StoredNode};
-use crate::api::{Follower, Object, Verb};
+use crate::Obstacle;
+use crate::api::{Follower, Object};
 use crate::object::{Moment, Origin};
-use crate::{Level, Obstacle};
 
 pub(super) struct NodeWatch<'a> {
     registration: &'a Registration,
@@ -19,25 +19,15 @@ impl<'a> NodeWatch<'a> {
 
     fn show(&self, node: StoredNode, origin: Origin) {
         let driver = &self.registration.driver;
-        if driver.change(|state| state.machine.show(node, origin, driver.link.timeline.moment())) {
+        if driver.change(|state| state.machine.show(node, origin, driver.context.clock.moment())) {
             self.registration.review();
         }
     }
 }
 
 impl Follower<StoredNode> for NodeWatch<'_> {
-    async fn before_request(&mut self, verb: Verb) {
-        if verb == Verb::List && self.registration.driver.link.added_name().is_some() {
-            let level = if self.has_failed { Level::Normal } else { Level::High };
-            // It fails only at a shutdown, which then ends this task.
-            if self.registration.group.permit(level).await.is_err() {
-                std::future::pending::<()>().await;
-            }
-        }
-    }
-
     fn list_begins(&mut self) {
-        (self.list_began, self.listed) = (self.registration.driver.link.timeline.moment(), None);
+        (self.list_began, self.listed) = (self.registration.driver.context.clock.moment(), None);
     }
 
     fn listed(&mut self, node: StoredNode, _: &str) {

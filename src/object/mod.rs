@@ -1,23 +1,34 @@
-//! What every object that is both watched and written needs, whatever its kind.
+//! What pods, Nodes and Events share, whatever their kind.
 //!
-//! Nothing here has a lock, a clock or any I/O. A time is a `Duration` since some fixed start.
+//! Only `context`, `clock` and `lane` have a lock or a clock. Elsewhere, a time is a `Duration` since some fixed start.
 //!
 //! | File | Its job |
 //! |---|---|
+//! | `context`, `clock` | One node's name, client and health; the writer's time |
+//! | `lane` | The engine for Nodes, and for Events |
+//! | `requests` | Counts requests by how they ended |
 //! | `server_copy` | The newest version known to be stored, and when to read another |
 //! | `conflicts` | What to do when writes keep finding the object changed |
 //! | `unanswered` | Whether a write whose answer never came may have been stored |
 //! | `refusals` | The writes that the server would not take, and when to try them again |
 //! | `repairs` | The back-off of repairs that another client keeps undoing |
 
+mod clock;
 mod conflicts;
+mod context;
+mod lane;
 mod refusals;
 mod repairs;
+mod requests;
 mod server_copy;
 mod unanswered;
 
+pub(crate) use clock::{Clock, LastTime, Stamp, WallClock};
 pub(crate) use conflicts::{AfterConflict, Conflicts};
+pub(crate) use context::{NodeContext, Role};
+pub(crate) use lane::{Lane, LaneGroup, LazyGroup, ObjectSlot, ObjectTicket, Syncable, start_lane};
 pub(crate) use refusals::{Denials, Grounds, Refusals};
 pub(crate) use repairs::Repairs;
+pub use requests::Requests;
 pub(crate) use server_copy::{Freshness, Moment, Origin, ServerCopy};
 pub(crate) use unanswered::Unanswered;

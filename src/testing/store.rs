@@ -18,7 +18,6 @@ use super::{
     request::{Selectable, Selector},
     resource::Resource,
 };
-use crate::pod::model::whole_seconds;
 
 const ETCD_REQUEST_BYTES: usize = 3 << 19;
 const ETCD_CLIENT_MESSAGE_BYTES: usize = 2 << 20;
@@ -117,7 +116,8 @@ impl Store {
 
     /// The calendar time, in whole seconds.
     pub(super) fn now(&self) -> Timestamp {
-        whole_seconds(self.calendar.now().try_into().unwrap_or(Timestamp::MAX))
+        let now = self.calendar.now().try_into().unwrap_or(Timestamp::MAX);
+        Timestamp::from_second(now.as_second()).unwrap_or(now)
     }
 
     pub(super) fn get(&self, key: &Key) -> Result<Arc<Stored>, Refusal> {

@@ -11,7 +11,7 @@ macro_rules! common_methods {
     ($type:ty) => {
         const _: () = {
             use k8s_openapi::api::core::v1::{Node as Manifest, Pod};
-            use $crate::pod::tracking::{Tracking, track_in_order};
+            use $crate::pod::registry::{Tracking, track_in_order};
             use $crate::{
                 ConfigError, Error, Feed, Level, NodeHandle, PodEvents, PodHandle, Transport,
             };

@@ -1,5 +1,6 @@
-use crate::api::{Api, is_name};
+use crate::api::{Client, is_name};
 use crate::engine::{self, Budget, ConfigError};
+use crate::object::WallClock;
 use crate::pod::model::Change;
 use crate::pod::{Event, Settings, WriteStrategy};
 use crate::{Level, Transport};
@@ -28,6 +29,7 @@ pub struct Config {
     pub(super) node_max_in_flight: usize,
     pub(super) field_manager: String,
     pub(super) pods: Settings,
+    pub(super) clock: Option<WallClock>,
     pub(super) linger: Duration,
     pub(super) request_timeout: Duration,
     pub(super) watch_timeout: Duration,
@@ -54,6 +56,7 @@ impl Config {
             node_max_in_flight: 32,
             field_manager: DEFAULT_FIELD_MANAGER.to_owned(),
             pods: Settings::default(),
+            clock: None,
             linger: Duration::ZERO,
             request_timeout: Duration::from_secs(15),
             watch_timeout: Duration::from_secs(45),
@@ -169,7 +172,7 @@ impl Config {
 
     /// The wall clock for `startTime`, transition times, Leases and Events. Default: the system's.
     pub fn clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
-        self.pods.clock = Some(Arc::new(clock));
+        self.clock = Some(Arc::new(clock));
         self
     }
 
@@ -181,8 +184,8 @@ impl Config {
         self
     }
 
-    pub(super) fn api(&self, transport: Transport) -> Api {
-        Api::new(transport, self.field_manager.clone(), self.request_timeout)
+    pub(super) fn client(&self, transport: Transport) -> Client {
+        Client::new(transport, &self.field_manager, self.request_timeout)
     }
 
     pub(super) fn validate(&self) -> Result<(), ConfigError> {

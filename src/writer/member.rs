@@ -3,14 +3,14 @@
 //!
 //! A writer's own client is a member too, for the pods that are on no added node.
 
-use super::own_watch::OwnWatch;
 use super::registrar::{Registrar, Tasks};
 use super::{Error, Feed, PodHandle, Unconfirmed};
 use crate::engine::{self, ConfigError};
 use crate::node::{HealthCheck, NodeHandle};
+use crate::object::LaneGroup;
 use crate::pod::add_held;
-use crate::pod::tracking::{
-    Audience, Engine, Group, Index, Key, LazyGroup, Link, PodEvents, PodSlot, Removal, Source,
+use crate::pod::registry::{
+    Group, Index, NodePods, OwnWatch, PodEvents, PodKey, PodSlot, Removal, Source, Subscribers,
     Tracking, track,
 };
 use futures_util::future::{join, join_all};
@@ -19,37 +19,30 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use tokio::task::AbortHandle;
 
 pub(super) struct Member {
-    pub(super) link: Arc<Link>,
+    pub(super) link: Arc<NodePods>,
     /// Its pods'.
     pub(super) group: Group,
     pub(super) registrar: Registrar,
     index: Arc<Index>,
-    watch: Option<(AbortHandle, Arc<Audience>)>,
+    watch: Option<(AbortHandle, Arc<Subscribers>)>,
 }
 
 impl Member {
     /// Opens the watch, if the link is to have one.
     pub(super) fn start(
-        link: Link,
+        link: NodePods,
         group: Group,
         index: Arc<Index>,
-        engine: &Arc<Engine>,
         tasks: &Arc<Tasks>,
     ) -> Self {
         let link = Arc::new(link);
-        let watch = link.watched_node().map(str::to_owned).map(|node| {
-            group.hold(true);
-            let audience = Arc::<Audience>::default();
-            let watch = OwnWatch {
-                keeps_failing: false,
-                source: Source::own_watch(&index, link.timeline.clone(), &node),
-                link: link.clone(),
-                group: group.clone(),
-                audience: audience.clone(),
-            };
-            (tasks.runtime.spawn(watch.run(node, tasks.watch_timeout)).abort_handle(), audience)
+        let watch = link.context.watched_node().map(str::to_owned).map(|node| {
+            let subscribers = Arc::<Subscribers>::default();
+            let watch =
+                OwnWatch::new(&node, link.clone(), group.clone(), &index, subscribers.clone());
+            (tasks.runtime.spawn(watch.run(node, tasks.watch_timeout)).abort_handle(), subscribers)
         });
-        let registrar = Registrar::new(LazyGroup::new(engine), tasks.clone());
+        let registrar = Registrar::new(tasks.clone());
         Self { link, group, registrar, index, watch }
     }
 
@@ -90,30 +83,30 @@ impl Member {
     }
 
     pub(super) fn feed(&self) -> Feed {
-        if self.link.added_name().is_none() {
+        if self.link.context.added_name().is_none() {
             self.index.tables().has_feeds = true;
         }
-        let timeline = &self.link.timeline;
-        Feed::new(Source::feed(&self.index, timeline.clone()), timeline.clone(), &self.link.feeds)
+        let clock = &self.link.context.clock;
+        Feed::new(Source::feed(&self.index, clock.clone()), clock.clone(), &self.link.feeds)
     }
 
     pub(super) fn pod_events(&self) -> Result<PodEvents, ConfigError> {
         let expected = "one that the writer watches itself, to read its events";
-        let (_, audience) =
+        let (_, subscribers) =
             self.watch.as_ref().ok_or(ConfigError::Invalid { setting: "node", expected })?;
-        Ok(audience.join())
+        Ok(subscribers.join())
     }
 
     pub(super) fn set_transport(&self, transport: crate::Transport) {
-        self.link.set_transport(transport);
+        self.link.context.set_transport(transport);
         // The old credentials may be why its pods are backing off.
         self.group.retry_now();
         self.other_groups(false).for_each(|group| group.retry_now());
     }
 
     /// Those of its Node and its Events, if it has used them. With `close`, it gets no more.
-    fn other_groups(&self, close: bool) -> impl Iterator<Item = Group> {
-        [&self.registrar.group, &self.link.outbox.group]
+    fn other_groups(&self, close: bool) -> impl Iterator<Item = LaneGroup> {
+        [&self.link.context.node_group, &self.link.outbox.group]
             .into_iter()
             .filter_map(move |it| it.existing(close))
     }
@@ -142,21 +135,20 @@ impl Member {
 
     pub(super) fn stop_tasks(&self) {
         self.registrar.stop();
-        if let Some((task, audience)) = &self.watch {
+        if let Some((task, subscribers)) = &self.watch {
             task.abort();
-            audience.end();
+            subscribers.end();
         }
     }
 }
 
 /// The pods in the engine's report of a flush, in the writer's terms.
-pub(super) fn explain(unconfirmed: Vec<engine::Unconfirmed<Key>>) -> Vec<Unconfirmed> {
-    let explain = |engine::Unconfirmed { key, error }: engine::Unconfirmed<Key>| {
-        let Key::Pod(pod) = key else { return None };
-        let node = pod.link.added_name().map(str::to_owned);
-        Some(Unconfirmed { pod: pod.identity.id.clone(), node, error: pod.explain(error) })
+pub(super) fn explain(unconfirmed: Vec<engine::Unconfirmed<PodKey>>) -> Vec<Unconfirmed> {
+    let explain = |engine::Unconfirmed { key: pod, error }: engine::Unconfirmed<PodKey>| {
+        let node = pod.link.context.added_name().map(str::to_owned);
+        Unconfirmed { pod: pod.identity.id.clone(), node, error: pod.explain(error) }
     };
-    let mut report: Vec<_> = unconfirmed.into_iter().filter_map(explain).collect();
+    let mut report: Vec<_> = unconfirmed.into_iter().map(explain).collect();
     report.sort_by(|a, b| a.pod.cmp(&b.pod));
     report
 }

@@ -7,13 +7,12 @@ mod config;
 mod member;
 mod node;
 mod node_config;
-mod own_watch;
 mod owner;
 mod registrar;
 mod roster;
 mod stats;
 
-pub use crate::pod::tracking::{Feed, FeedHealth, PodEvent, PodEvents, Requests, WatchHealth};
+pub use crate::pod::registry::{Feed, FeedHealth, PodEvent, PodEvents, WatchHealth};
 pub use crate::pod::{Error, Event, EventKind, Explanation, PodHandle, PodId};
 pub use crate::pod::{ResizePending, Ticket, Unconfirmed, WriteStrategy};
 pub use config::Config;

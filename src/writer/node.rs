@@ -4,7 +4,7 @@ use super::common::common_methods;
 use super::member::Member;
 use super::roster::Roster;
 use super::{Error, PodHandle, Stats, Unconfirmed};
-use crate::pod::tracking::{PodSlot, Tracking};
+use crate::pod::registry::{PodSlot, Tracking};
 use k8s_openapi::api::core::v1::Pod;
 use std::sync::{Arc, Weak};
 use std::{fmt, time::Duration};
@@ -43,7 +43,7 @@ common_methods!(Node);
 impl Node {
     /// The node's name.
     pub fn name(&self) -> &str {
-        self.member.link.added_name().unwrap_or_default()
+        self.member.link.context.added_name().unwrap_or_default()
     }
 
     /// A snapshot of this node. It visits the node's pods, and no others.

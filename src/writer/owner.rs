@@ -7,10 +7,11 @@ use super::roster::Roster;
 use super::{Config, Error, Node, NodeConfig, PodHandle, Stats, Unconfirmed};
 use crate::Transport;
 use crate::engine::{Budget, ConfigError, GroupConfig};
+use crate::events::Outbox;
+use crate::object::{Clock, Lane, LazyGroup, NodeContext, Role, start_lane};
 use crate::pod::add_held;
-use crate::pod::tracking::{
-    Driver, Engine, Index, LazyGroup, Link, Outbox, PodSlot, Role, Timeline, Tracking,
-};
+use crate::pod::registry::{Engine, Index, NodePods, PodSink, PodSlot, Tracking};
+use futures_util::future::join3;
 use k8s_openapi::api::core::v1::Pod;
 use std::fmt;
 use std::sync::Arc;
@@ -37,7 +38,8 @@ use tokio::runtime::Handle as Runtime;
 /// # }
 /// ```
 pub struct Writer {
-    engine: Arc<Engine>,
+    engine: Engine,
+    lanes: Lanes,
     config: Config,
     index: Arc<Index>,
     /// For the pods that are on no added node.
@@ -47,6 +49,30 @@ pub struct Writer {
 }
 
 common_methods!(Writer);
+
+/// The engines beside the one for pod statuses.
+struct Lanes {
+    nodes: Arc<Lane>,
+    events: Arc<Lane>,
+}
+
+impl Lanes {
+    /// Builds what the objects of one node share.
+    fn connect(
+        &self,
+        name: Option<String>,
+        role: Role,
+        transport: Option<Transport>,
+        config: &Config,
+        clock: Arc<Clock>,
+    ) -> (Arc<NodeContext>, Arc<Outbox>) {
+        let node_group = LazyGroup::new(&self.nodes);
+        let connect = |transport| config.client(transport);
+        let context = Arc::new(NodeContext::new(name, role, transport, connect, clock, node_group));
+        let outbox = Arc::new(Outbox::new(context.clone(), LazyGroup::new(&self.events)));
+        (context, outbox)
+    }
+}
 
 impl Writer {
     /// Starts the writer's tasks on the current tokio runtime, with a client of its own.
@@ -97,7 +123,11 @@ impl Writer {
     fn launch(transport: Option<Transport>, config: Config) -> Result<Self, ConfigError> {
         config.validate()?;
         let index = Arc::<Index>::default();
-        let engine = Arc::new(Engine::start(Driver(index.clone()), config.engine.clone())?);
+        let engine = Engine::start(PodSink(index.clone()), config.engine.clone())?;
+        let lanes = Lanes {
+            nodes: start_lane(config.engine.clone())?,
+            events: start_lane(config.engine.clone())?,
+        };
         let runtime = Runtime::try_current().map_err(|_| ConfigError::NoRuntime)?;
         let node = config.node.clone();
         let group = engine.add_group(
@@ -105,17 +135,16 @@ impl Writer {
                 .linger(config.linger)
                 .without_own_place(),
         )?;
-        let (settings, timeline) = (Arc::new(config.pods.clone()), Arc::new(Timeline::start()));
-        let outbox = Outbox::new(LazyGroup::new(&engine));
-        let link =
-            Link::new(node, Role::Own, transport, |it| config.api(it), settings, timeline, outbox);
+        let clock = Arc::new(Clock::start(config.clock.clone()));
+        let (context, outbox) = lanes.connect(node, Role::Own, transport, &config, clock);
+        let link = NodePods::new(context, Arc::new(config.pods.clone()), outbox);
         let tasks = Arc::new(Tasks {
             runtime,
             watch_timeout: config.watch_timeout,
             stagger: Default::default(),
         });
-        let own = Member::start(link, group, index.clone(), &engine, &tasks);
-        Ok(Self { engine, config, index, own, roster: Arc::default(), tasks })
+        let own = Member::start(link, group, index.clone(), &tasks);
+        Ok(Self { engine, lanes, config, index, own, roster: Arc::default(), tasks })
     }
 
     /// Serves one more node, through `transport` and within the writer's budget.
@@ -135,31 +164,20 @@ impl Writer {
         let node = node.into();
         node.validate()?;
         let NodeConfig { name, has_own_watch, max_in_flight } = node;
-        let (config, Link { settings, timeline, .. }) = (&self.config, &*self.own.link);
+        let config = &self.config;
         if config.node.as_ref() == Some(&name) {
             return Err(ConfigError::NodeExists { node: name });
         }
         let role = if has_own_watch { Role::WatchedNode } else { Role::FedNode };
-        let link = Link::new(
-            Some(name.clone()),
-            role,
-            Some(transport),
-            |it| config.api(it),
-            settings.clone(),
-            timeline.clone(),
-            Outbox::new(LazyGroup::new(&self.engine)),
-        );
+        let clock = self.own.link.context.clock.clone();
+        let (context, outbox) =
+            self.lanes.connect(Some(name.clone()), role, Some(transport), config, clock);
+        let link = NodePods::new(context, self.own.link.settings.clone(), outbox);
         let group = GroupConfig::named(&name)
             .linger(config.linger)
             .max_in_flight(max_in_flight.unwrap_or(config.node_max_in_flight));
         let start = || {
-            Ok(Member::start(
-                link,
-                self.engine.add_group(group)?,
-                self.index.clone(),
-                &self.engine,
-                &self.tasks,
-            ))
+            Ok(Member::start(link, self.engine.add_group(group)?, self.index.clone(), &self.tasks))
         };
         Ok(self.node_handle(self.roster.add(&name, start)?))
     }
@@ -206,7 +224,12 @@ impl Writer {
     /// It ends each pod's backoff once. The budget and a pause that the server asked for still hold.
     /// Any executor may await it.
     pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        explain(self.engine.flush(deadline).await)
+        let Lanes { nodes, events } = &self.lanes;
+        explain(
+            join3(self.engine.flush(deadline), nodes.flush(deadline), events.flush(deadline))
+                .await
+                .0,
+        )
     }
 
     /// Refuses new statuses, [flushes](Self::flush), and stops.
@@ -214,7 +237,16 @@ impl Writer {
     /// A terminal phase that is [held back](PodHandle::held_phase) is not written, and its pod is
     /// listed too. A publish on another thread at that very moment may fail, and yet be written.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        let mut unconfirmed = explain(self.engine.shutdown(deadline).await);
+        let Lanes { nodes, events } = &self.lanes;
+        let mut unconfirmed = explain(
+            join3(
+                self.engine.shutdown(deadline),
+                nodes.shutdown(deadline),
+                events.shutdown(deadline),
+            )
+            .await
+            .0,
+        );
         let pods = self.index.tables().slots();
         add_held(&mut unconfirmed, &pods);
         self.stop();
@@ -243,6 +275,8 @@ impl Writer {
         self.roster.close().iter().for_each(|member| member.stop_tasks());
         self.own.stop_tasks();
         self.engine.stop();
+        self.lanes.nodes.stop();
+        self.lanes.events.stop();
         self.index.clear();
     }
 }

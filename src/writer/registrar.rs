@@ -1,10 +1,10 @@
 //! Starts and stops a member's registration of its Node.
 
-use crate::engine::{ConfigError, GroupConfig};
+use crate::engine::ConfigError;
 use crate::lease::Stagger;
 use crate::lock;
-use crate::node::{Counts, HealthCheck, NodeHandle, Registration, Surroundings};
-use crate::pod::tracking::{Group, LazyGroup, Link};
+use crate::node::{Counts, HealthCheck, NodeHandle, PodsOfNode, Registration, Surroundings};
+use crate::pod::registry::{Group, NodePods, PodSlot, review};
 use k8s_openapi::api::core::v1::Node;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -18,7 +18,6 @@ pub(super) struct Tasks {
 }
 
 pub(super) struct Registrar {
-    pub(super) group: LazyGroup,
     tasks: Arc<Tasks>,
     counts: Arc<Mutex<Counts>>,
     stage: Mutex<Stage>,
@@ -31,20 +30,23 @@ enum Stage {
 }
 
 impl Registrar {
-    pub(super) fn new(group: LazyGroup, tasks: Arc<Tasks>) -> Self {
-        Self { group, tasks, counts: Arc::default(), stage: Mutex::new(Stage::Unregistered) }
+    pub(super) fn new(tasks: Arc<Tasks>) -> Self {
+        Self { tasks, counts: Arc::default(), stage: Mutex::new(Stage::Unregistered) }
     }
 
     pub(super) fn register(
         &self,
-        link: &Arc<Link>,
+        link: &Arc<NodePods>,
         pods: &Group,
         manifest: Node,
         check: Option<HealthCheck>,
     ) -> Result<NodeHandle, ConfigError> {
         let expected = "given, by `Config::for_node` or `add_node`, to register it";
-        let name =
-            link.node.as_deref().ok_or(ConfigError::Invalid { setting: "node", expected })?;
+        let name = link
+            .context
+            .name
+            .as_deref()
+            .ok_or(ConfigError::Invalid { setting: "node", expected })?;
         let is_its_own = manifest.metadata.name.as_deref().is_none_or(|given| given == name);
         ConfigError::check(is_its_own, "metadata.name", "the node's own name, or left out")?;
 
@@ -61,23 +63,21 @@ impl Registrar {
             }
             Stage::Unregistered => {}
         }
-        let group = self
-            .group
-            .get(|| GroupConfig::named(&format!("{name}'s Node")).of_one_key())
-            .ok_or(ConfigError::ShutDown)?;
+        let group = link.context.join_nodes_lane().ok_or(ConfigError::ShutDown)?;
         // Until it has passed its first check, the agent is not known to be healthy.
         if check.is_some() {
-            link.set_healthy(false);
+            link.context.set_healthy(false);
         }
         let around = Surroundings {
-            link: link.clone(),
+            context: link.context.clone(),
+            outbox: link.outbox.clone(),
             group,
-            pods: pods.clone(),
+            pods: Box::new(pods.clone()),
             counts: self.counts.clone(),
         };
         let registration =
             Arc::new(Registration::new(name, manifest, around).map_err(|_| ConfigError::ShutDown)?);
-        let lease_wait = lock(&self.tasks.stagger).wait(link.timeline.now());
+        let lease_wait = lock(&self.tasks.stagger).wait(link.context.clock.now());
         let task = registration.clone().run(check, lease_wait, self.tasks.watch_timeout);
         *stage =
             Stage::Registered(registration.clone(), self.tasks.runtime.spawn(task).abort_handle());
@@ -97,5 +97,17 @@ impl Registrar {
         if let Stage::Registered(_, task) = stage {
             task.abort();
         }
+    }
+}
+
+impl PodsOfNode for Group {
+    fn review_all(&self) {
+        for slot in PodSlot::among(self.handles()) {
+            review(&slot);
+        }
+    }
+
+    fn retry_now(&self) {
+        Group::retry_now(self);
     }
 }

@@ -3,8 +3,8 @@
 use super::member::Member;
 use crate::engine::{self, ByLevel, Histogram};
 use crate::node::Counts;
-use crate::pod::tracking::{Counters, FeedHealth, Requests, WatchHealth};
-use crate::{EventStats, LeaseStats};
+use crate::pod::registry::{Counters, FeedHealth, WatchHealth};
+use crate::{EventStats, LeaseStats, Requests};
 use std::time::Duration;
 
 /// A snapshot of a [`Writer`](super::Writer), with all its nodes, or of one [`Node`](super::Node).
@@ -64,7 +64,7 @@ impl Stats {
             (&member.link, member.registrar.counts());
         let Counters { pods, held, publishes, coalesced, suppressed, repairs, requests, watch } =
             link.count();
-        let feeds = link.feeds.health(link.timeline.now());
+        let feeds = link.feeds.health(link.context.clock.now());
         Self {
             pods,
             held,

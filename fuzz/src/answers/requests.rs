@@ -1,13 +1,15 @@
 //! One answer to one request.
 
 use super::{Answer, NODE};
-use crate::api::{Api, Fault, Follower, Guard, Obstacle, Skew, Verb, View};
-use crate::api::{follow, json_patch_body, on_node};
+use crate::api::{Api, ApiError, Client, Follower, Guard, ListGate, Obstacle, Skew, Verb, follow};
 use crate::pod::model::Meaning;
+use crate::pod::wire::{ObservedPod, json_patch_body, on_node};
 use crate::transport::Transport;
 use http::Response;
 use kube::client::Body;
 use serde_json::json;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::{convert::Infallible, future::ready, time::Duration};
 
 pub(super) async fn check(answer: &Answer) {
@@ -18,74 +20,81 @@ pub(super) async fn check(answer: &Answer) {
         return assert!(answer.code.is_success(), "a failure is taken for a success");
     };
     if answer.code == 429 && !String::from_utf8_lossy(&answer.body).contains("denied") {
-        assert!(matches!(fault, Fault::Obstacle(Obstacle::Throttled { .. })), "{fault:?}");
+        assert!(matches!(fault, ApiError::Obstacle(Obstacle::Throttled { .. })), "{fault:?}");
     }
     if answer.is_noise() || answer.code.is_success() {
         // A whole list that lacks the pod is evidence.
         let is_list = matches!(answer.verb, Verb::List | Verb::Watch) && !answer.is_noise();
-        let has_evidence = is_list && fault == Fault::Gone;
-        assert!(has_evidence || matches!(fault, Fault::Obstacle(_)), "no evidence: {fault:?}");
+        let has_evidence = is_list && fault == ApiError::Gone;
+        assert!(has_evidence || matches!(fault, ApiError::Obstacle(_)), "no evidence: {fault:?}");
     }
-    if let Fault::UnknownFields(paths, _) = fault {
+    if let ApiError::UnknownFields(paths, _) = fault {
         learning_ends(&paths);
     }
 }
 
-async fn request(answer: &Answer) -> Result<(), Fault> {
+async fn request(answer: &Answer) -> Result<(), ApiError> {
     let given = answer.clone();
     let api = api(move |_| given.response());
     let metadata =
         json!({"name": "web", "namespace": "default", "uid": "1", "resourceVersion": "1"});
-    let pod: View =
+    let pod: ObservedPod =
         serde_json::from_str(&json!({"metadata": metadata}).to_string()).expect("a pod");
 
     match answer.verb {
         Verb::Apply | Verb::MergePatch | Verb::JsonPatch | Verb::Create | Verb::Put => {
-            read(&api.write(answer.verb, &pod, Vec::new()).await?)
+            read(&api.write_status(answer.verb, &pod, Vec::new()).await?)
         }
         Verb::Get => read(&api.get(&pod.namespace, &pod.name).await?),
-        Verb::List | Verb::Watch => read(&api.find(&pod.namespace, &pod.name, Some(NODE)).await?),
+        Verb::List | Verb::Watch => {
+            read(&api.find(&pod.namespace, &pod.name, &[on_node(NODE)]).await?)
+        }
         Verb::Delete => _ = api.delete(&pod).await?,
     }
     Ok(())
 }
 
-fn api(answer: impl Fn(&str) -> Response<Body> + Send + Sync + 'static) -> Api {
+fn api(answer: impl Fn(&str) -> Response<Body> + Send + Sync + 'static) -> Api<ObservedPod> {
     let transport = Transport::new(move |request| {
         ready(Ok::<_, Infallible>(answer(request.uri().query().unwrap_or_default())))
     });
-    Api::new(transport, "fuzz".to_owned(), Duration::from_secs(10))
+    Client::new(transport, "fuzz", Duration::from_secs(10)).for_kind()
 }
 
 /// Gives `answer` to every list, or to every watch, for a minute.
 async fn check_following(answer: &Answer) {
     let given = answer.clone();
-    let api = api(move |query| match given.verb == Verb::List || query.contains("watch=true") {
-        true => given.response(),
-        false => {
+    let requests = Arc::new(AtomicU32::new(0));
+    let counted = requests.clone();
+    let api = api(move |query| {
+        counted.fetch_add(1, Relaxed);
+        if given.verb == Verb::List || query.contains("watch=true") {
+            given.response()
+        } else {
             Response::new(br#"{"metadata":{"resourceVersion":"1"},"items":[]}"#.to_vec().into())
         }
     });
-    let reader = Reader { is_noise: answer.is_noise() && answer.verb == Verb::List, requests: 0 };
+    let reader = Reader { is_noise: answer.is_noise() && answer.verb == Verb::List };
     let fields = [on_node(NODE)];
-    let following = follow(&api, NODE, &fields, Duration::from_secs(45), reader);
+    let following = follow(&api, &OpenGate, NODE, &fields, Duration::from_secs(45), reader);
     _ = tokio::time::timeout(Duration::from_secs(60), following).await;
+    assert!(requests.load(Relaxed) < 60, "one answer causes a flood of requests");
+}
+
+struct OpenGate;
+
+impl ListGate for OpenGate {
+    async fn before_list(&self, _: bool) {}
 }
 
 struct Reader {
     is_noise: bool,
-    requests: u32,
 }
 
-impl Follower<View> for Reader {
-    async fn before_request(&mut self, _: Verb) {
-        self.requests += 1;
-        assert!(self.requests < 60, "one answer causes a flood of requests");
-    }
-
+impl Follower<ObservedPod> for Reader {
     fn list_begins(&mut self) {}
 
-    fn listed(&mut self, pod: View, _: &str) {
+    fn listed(&mut self, pod: ObservedPod, _: &str) {
         read(&pod);
     }
 
@@ -93,11 +102,11 @@ impl Follower<View> for Reader {
         assert!(!self.is_noise, "noise is taken for a whole list");
     }
 
-    fn changed(&mut self, pod: View, _: &str) {
+    fn changed(&mut self, pod: ObservedPod, _: &str) {
         read(&pod);
     }
 
-    fn deleted(&mut self, pod: View, _: &str) {
+    fn deleted(&mut self, pod: ObservedPod, _: &str) {
         read(&pod);
     }
 
@@ -107,7 +116,7 @@ impl Follower<View> for Reader {
 }
 
 /// Does with a pod what the writer would.
-fn read(view: &View) {
+fn read(view: &ObservedPod) {
     let end = view.status.terminal_phase();
     let Ok(typed) = view.status.typed() else {
         return;

@@ -1,11 +1,12 @@
 //! A request's body means to the server what it means to us.
 
-use crate::api::{Guard, View, apply_body, json_patch_body};
+use crate::api::Guard;
 use crate::pod::model::Meaning;
+use crate::pod::wire::{ObservedPod, apply_body, json_patch_body};
 use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::{Value, json};
 
-pub(super) fn check(view: &View, stored: &PodStatus, wanted: &PodStatus) {
+pub(super) fn check(view: &ObservedPod, stored: &PodStatus, wanted: &PodStatus) {
     let apply = apply_body(view, stored, wanted, &Default::default(), true);
     let (stored, wanted) = (&super::json(stored), &super::json(wanted));
     let as_json: Value = serde_json::from_slice(&apply).expect("an apply is JSON");

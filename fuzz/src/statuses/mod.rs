@@ -3,13 +3,14 @@
 mod encoding;
 pub(crate) mod generate;
 
-use crate::api::View;
+use crate::api::whole_seconds;
 use crate::pod::admit::{Accepted, Admission, Amendment, Kept};
 use crate::pod::compose::{Basis, Composed, Context, compose, read_back};
 use crate::pod::kubelet::{derive, prepare};
 use crate::pod::model::{
-    Meaning, Ownership, Phase, ProbeKind, Sandbox, Spec, Transition, containers, whole_seconds,
+    Meaning, Ownership, Phase, ProbeKind, Sandbox, Spec, Transition, containers,
 };
+use crate::pod::wire::ObservedPod;
 use arbitrary::{Result, Unstructured};
 use generate::{CONTAINERS, FOREIGN_GATE, OWN_GATE};
 use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus};
@@ -222,8 +223,8 @@ impl Story {
         self.pod.status.as_ref().expect("one is stored at the start")
     }
 
-    fn view(&self) -> View {
-        View::of(&self.pod).expect("the pod has an identity")
+    fn view(&self) -> ObservedPod {
+        ObservedPod::of(&self.pod).expect("the pod has an identity")
     }
 }
 

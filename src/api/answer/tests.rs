@@ -5,13 +5,13 @@ fn about_a_pod(verb: Verb) -> Asked<'static> {
     Asked { verb, resource: &Resource::PODS, is_status: verb.writes(), node: None }
 }
 
-fn meaning(verb: Verb, code: u16, message: &str) -> Fault {
+fn meaning(verb: Verb, code: u16, message: &str) -> ApiError {
     let status = json!({"kind": "Status", "message": message, "reason": "NotFound"});
     interpret(about_a_pod(verb), code, None, status.to_string().as_bytes())
 }
 
-fn is_retried(fault: Fault) -> bool {
-    matches!(fault, Fault::Obstacle(Obstacle::Unavailable { .. }))
+fn is_retried(fault: ApiError) -> bool {
+    matches!(fault, ApiError::Obstacle(Obstacle::Unavailable { .. }))
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn expired_credentials_and_storage_errors_are_retried() {
 fn a_webhook_that_cannot_be_called_is_told_from_a_server_that_is_down() {
     for verb in [Verb::Apply, Verb::MergePatch, Verb::JsonPatch, Verb::Delete] {
         let fault = meaning(verb, 500, "Internal error occurred: failed calling webhook \"a\"");
-        assert!(matches!(fault, Fault::TurnedAway(_)), "{fault:?}");
+        assert!(matches!(fault, ApiError::TurnedAway(_)), "{fault:?}");
         assert!(is_retried(fault.into_obstacle().into()));
     }
 }
@@ -48,7 +48,7 @@ fn a_webhook_that_cannot_be_called_is_told_from_a_server_that_is_down() {
 fn a_webhook_denial_is_not_a_missing_permission() {
     for (verb, code) in [(Verb::Apply, 403), (Verb::Apply, 400), (Verb::JsonPatch, 422)] {
         let fault = meaning(verb, code, "admission webhook \"a\" denied the request");
-        assert!(matches!(fault, Fault::Denied(_)), "{fault:?}");
+        assert!(matches!(fault, ApiError::Denied(_)), "{fault:?}");
     }
 }
 
@@ -89,7 +89,7 @@ fn elsewhere(identity: &str) -> String {
     )
 }
 
-fn about_a_pod_of_node_1(verb: Verb, code: u16, message: &str, details: &Value) -> Fault {
+fn about_a_pod_of_node_1(verb: Verb, code: u16, message: &str, details: &Value) -> ApiError {
     let status =
         json!({"kind": "Status", "message": message, "reason": "NotFound", "details": details});
     interpret(
@@ -123,7 +123,8 @@ fn a_pod_is_gone_only_on_proof() {
                 (Verb::Delete, 409) => *words == OTHER_UID,
                 _ => false,
             };
-            let is_gone = |words| about_a_pod_of_node_1(verb, code, words, details) == Fault::Gone;
+            let is_gone =
+                |words| about_a_pod_of_node_1(verb, code, words, details) == ApiError::Gone;
             assert_eq!(is_gone(words), is_proof, "{verb:?} {code} {words} {details}");
             let quoted = format!("{}: {words}", DENIALS[0]);
             assert!(!is_gone(&quoted), "{verb:?} {code} {quoted} {details}");
@@ -136,10 +137,13 @@ fn a_denial_is_a_denial_whatever_its_code() {
     for (code, denial) in (400..600).flat_map(|code| DENIALS.map(|denial| (code, denial))) {
         let message = format!("{denial}: failed calling webhook, or cannot patch resource");
         for verb in [Verb::Apply, Verb::MergePatch, Verb::JsonPatch] {
-            assert!(matches!(meaning(verb, code, &message), Fault::Denied(_)), "{code} {message}");
+            assert!(
+                matches!(meaning(verb, code, &message), ApiError::Denied(_)),
+                "{code} {message}"
+            );
         }
         let on_delete = meaning(Verb::Delete, code, &message);
-        assert_eq!(on_delete, Fault::TurnedAway(Obstacle::Denied { message }));
+        assert_eq!(on_delete, ApiError::TurnedAway(Obstacle::Denied { message }));
     }
 }
 
@@ -147,7 +151,7 @@ fn a_denial_is_a_denial_whatever_its_code() {
 fn another_nodes_identity_lacks_a_permission() {
     for verb in [Verb::Apply, Verb::JsonPatch, Verb::Delete] {
         let fault = about_a_pod_of_node_1(verb, 403, &elsewhere("node-0"), &json!({}));
-        assert!(matches!(fault, Fault::Obstacle(Obstacle::NotPermitted { .. })), "{fault:?}");
+        assert!(matches!(fault, ApiError::Obstacle(Obstacle::NotPermitted { .. })), "{fault:?}");
     }
 }
 
@@ -157,9 +161,9 @@ fn a_403_that_is_not_about_the_status_is_retried() {
         assert!(is_retried(meaning(verb, 403, "is forbidden: not yet ready to handle request")));
     }
     let unknown = meaning(Verb::Apply, 403, "is forbidden: caches not synchronized");
-    assert!(matches!(unknown, Fault::TurnedAway(Obstacle::Denied { .. })), "{unknown:?}");
+    assert!(matches!(unknown, ApiError::TurnedAway(Obstacle::Denied { .. })), "{unknown:?}");
     let restricted = "is forbidden: node \"a\" cannot update resource claim statues";
-    assert!(matches!(meaning(Verb::Apply, 403, restricted), Fault::Refused(_)));
+    assert!(matches!(meaning(Verb::Apply, 403, restricted), ApiError::Refused(_)));
 }
 
 #[test]
@@ -168,15 +172,15 @@ fn a_failed_validation_names_its_fields() {
     let details = json!({"causes": [{"field": fields[0]}, {"message": "a"}, {"field": fields[1]}]});
     for verb in [Verb::Apply, Verb::MergePatch, Verb::JsonPatch, Verb::Put, Verb::Create] {
         let fault = about_a_pod_of_node_1(verb, 422, "is invalid", &details);
-        assert!(matches!(&fault, Fault::Invalid(named, _) if *named == fields), "{fault:?}");
+        assert!(matches!(&fault, ApiError::Invalid(named, _) if *named == fields), "{fault:?}");
     }
-    assert!(matches!(meaning(Verb::Apply, 422, "is invalid"), Fault::Refused(_)));
+    assert!(matches!(meaning(Verb::Apply, 422, "is invalid"), ApiError::Refused(_)));
 }
 
 #[test]
 fn a_delete_that_a_cache_turns_away_proves_nothing() {
     let fault = about_a_pod_of_node_1(Verb::Delete, 403, &elsewhere("node-1"), &json!({}));
-    assert_eq!(fault, Fault::Hidden);
+    assert_eq!(fault, ApiError::Hidden);
 }
 
 #[test]
@@ -198,9 +202,9 @@ fn other_kinds_have_their_own_absence_and_permissions() {
         interpret(asked, code, None, status.to_string().as_bytes())
     };
     let missing = |kind| json!({"kind": "Status", "reason": "NotFound", "details": {"kind": kind}});
-    assert_eq!(about_a_lease(Verb::Get, 404, missing("leases")), Fault::Gone);
+    assert_eq!(about_a_lease(Verb::Get, 404, missing("leases")), ApiError::Gone);
     assert!(is_retried(about_a_lease(Verb::Get, 404, missing("pods"))));
-    assert_eq!(about_a_lease(Verb::Create, 409, json!({"kind": "Status"})), Fault::Conflict);
+    assert_eq!(about_a_lease(Verb::Create, 409, json!({"kind": "Status"})), ApiError::Conflict);
     for (verb, name) in [(Verb::Get, "get"), (Verb::Create, "create"), (Verb::Put, "update")] {
         let message = format!("User \"a\" cannot {name} resource \"leases\" in API group");
         let fault = about_a_lease(verb, 403, json!({"kind": "Status", "message": message}));

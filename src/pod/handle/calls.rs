@@ -9,7 +9,7 @@ use crate::pod::compose::{Context, Outlook, read_back};
 use crate::pod::kubelet::{implied_phase::awaits_its_sidecars, prepare};
 use crate::pod::machine::Known;
 use crate::pod::model::{Change, Phase, ProbeKind, Refusal};
-use crate::pod::tracking::PodSlot;
+use crate::pod::registry::PodSlot;
 use crate::pod::{Error, Settings};
 use crate::{Level, engine};
 use k8s_openapi::api::core::v1::PodStatus;
@@ -128,7 +128,7 @@ impl Calls<'_> {
             tracked_at: tracked.identity.tracked_at,
             is_static: tracked.identity.is_static,
             stored: &|| known.best_guess(&tracked.identity),
-            now: &|| settings.now(),
+            now: &|| self.0.pod().link.context.clock.wall_seconds(),
         };
         // How many calls, this one included, its ticket must cover.
         let mut serial = 0;
@@ -232,7 +232,12 @@ impl Calls<'_> {
 
     fn context<'a>(&'a self, known: &'a Known, stored: &'a PodStatus) -> Context<'a> {
         let settings = self.settings();
-        known.context(&self.0.pod().identity, &settings.options.ownership, stored, settings.now())
+        known.context(
+            &self.0.pod().identity,
+            &settings.options.ownership,
+            stored,
+            self.0.pod().link.context.clock.wall_seconds(),
+        )
     }
 
     /// Has `accept` take a whole status.

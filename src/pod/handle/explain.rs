@@ -32,11 +32,14 @@ fn view_age(handle: &PodHandle) -> Option<Duration> {
     let pod = handle.slot.pod();
     let view = pod.known.load().view.clone()?;
     let shown = handle.index.upgrade().and_then(|index| index.last_shown(&view.uid));
-    let is_watched =
-        pod.link.watched_node().is_some_and(|node| view.spec.node_name.as_deref() == Some(node));
+    let is_watched = pod
+        .link
+        .context
+        .watched_node()
+        .is_some_and(|node| view.spec.node_name.as_deref() == Some(node));
     let watched = is_watched.then(|| pod.link.watch_heard.get());
     let heard = pod.answered.get().max(shown.max(watched).unwrap_or_default());
-    Some(pod.link.timeline.now().saturating_sub(heard.into()))
+    Some(pod.link.context.clock.now().saturating_sub(heard.into()))
 }
 
 impl fmt::Display for Explanation {

@@ -1,7 +1,7 @@
 //! The pods that a shutdown leaves with their ending unwritten.
 
 use super::calls::Calls;
-use crate::pod::tracking::PodSlot;
+use crate::pod::registry::PodSlot;
 use crate::pod::{Error, Unconfirmed};
 
 /// Adds each of `pods` whose terminal phase is held back to `report`, which is sorted by pod.
@@ -13,7 +13,7 @@ pub(crate) fn add_held(report: &mut Vec<Unconfirmed>, pods: &[PodSlot]) {
         Some(Unconfirmed {
             error: Error::PhaseHeld(Calls(slot).outlook().held?),
             pod: pod.identity.id.clone(),
-            node: pod.link.added_name().map(str::to_owned),
+            node: pod.link.context.added_name().map(str::to_owned),
         })
     });
     report.extend(held);

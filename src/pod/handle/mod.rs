@@ -13,7 +13,7 @@ pub use ticket::Ticket;
 use super::admit::{Accepted, Amendment};
 use super::compose::HeldPhase;
 use super::model::{ProbeKind, RESIZE_IN_PROGRESS, RESIZE_PENDING, Refusal, Report, new_condition};
-use super::tracking::{Index, PodSlot, Removal, record_event};
+use super::registry::{Index, PodSlot, Removal};
 use super::{Error, PodId};
 use crate::events::{EventType, Subject};
 use calls::Calls;
@@ -351,7 +351,7 @@ impl PodHandle {
     pub fn event(&self, type_: EventType, reason: &str, message: &str) {
         let (pod, PodId { namespace, name, uid }) = (self.slot.pod(), self.id());
         let subject = Subject { kind: "Pod", namespace, name, uid, host: &pod.node };
-        record_event(&pod.link, &pod.events, subject, (type_, reason, message));
+        pod.link.outbox.record(&pod.events, subject, (type_, reason, message));
     }
 
     /// False once the pod is gone or forgotten, or the writer has stopped.
@@ -426,7 +426,7 @@ impl PodHandle {
     ) -> Result<Ticket, Error> {
         let mut condition = new_condition(type_, true, reason, message.map(str::to_owned));
         condition.observed_generation = Some(generation);
-        condition.last_probe_time = Some(Time(self.calls().settings().now()));
+        condition.last_probe_time = Some(Time(self.slot.pod().link.context.clock.wall_seconds()));
         self.set_condition(condition)
     }
 

@@ -1,8 +1,10 @@
 //! Waiting for a status to be stored.
 
 use crate::engine;
+use crate::object::ObjectTicket;
 use crate::pod::error::{Error, OnlyEnded};
-use crate::pod::tracking::SlotTicket;
+use crate::pod::registry::SlotTicket;
+use futures_util::future::Either;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -12,14 +14,18 @@ use std::task::{Context, Poll};
 /// [linger](crate::Config::linger). Dropping it changes nothing.
 #[derive(Debug)]
 pub struct Ticket {
-    waits_for: Result<SlotTicket, Error>,
+    waits_for: Result<Either<SlotTicket, ObjectTicket>, Error>,
     /// It is for a `fail` or `finish` with no status, so a refusal of the status does not fail it.
     is_for_an_ending: bool,
 }
 
 impl Ticket {
     pub(crate) fn new(ticket: SlotTicket) -> Self {
-        Self { waits_for: Ok(ticket), is_for_an_ending: false }
+        Self { waits_for: Ok(Either::Left(ticket)), is_for_an_ending: false }
+    }
+
+    pub(crate) fn for_node(ticket: ObjectTicket) -> Self {
+        Self { waits_for: Ok(Either::Right(ticket)), is_for_an_ending: false }
     }
 
     pub(super) fn failed(error: Error) -> Self {

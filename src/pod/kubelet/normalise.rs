@@ -1,10 +1,11 @@
 //! Puts a status in the one form that is sent. Looks at no other status.
 
 use super::addresses;
+use crate::api::whole_seconds;
+use crate::pod::model::Ownership;
 use crate::pod::model::by_name::Specs;
 use crate::pod::model::containers::{self, list_mut};
 use crate::pod::model::spec::{Kind, Spec};
-use crate::pod::model::{Ownership, whole_seconds};
 use k8s_openapi::api::core::v1::{ContainerState, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 

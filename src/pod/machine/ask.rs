@@ -5,7 +5,8 @@ use super::draft::Draft;
 use super::inputs::Inputs;
 use super::messages::{Conclusion, Next, Notice, Request};
 use super::state::{PodState, Turn};
-use crate::api::{Verb, View, apply_body, json_patch_body, merge_body};
+use crate::api::Verb;
+use crate::pod::wire::{ObservedPod, apply_body, json_patch_body, merge_body};
 use std::sync::Arc;
 
 pub(super) struct Ask<'a> {
@@ -101,7 +102,12 @@ impl Ask<'_> {
         }
     }
 
-    fn write_request(&mut self, verb: Verb, onto: Arc<View>, mut draft: Box<Draft>) -> Request {
+    fn write_request(
+        &mut self,
+        verb: Verb,
+        onto: Arc<ObservedPod>,
+        mut draft: Box<Draft>,
+    ) -> Request {
         let Draft { stored, wanted, .. } = &mut *draft;
         let attempts = &mut self.state.dealings.attempts;
         let body = match verb {

@@ -2,9 +2,10 @@
 
 use super::draft::Draft;
 use super::strategy::WriteStrategy;
-use crate::api::{Verb, is_beyond_merge};
+use crate::api::Verb;
 use crate::object::{Conflicts, Unanswered};
 use crate::pod::model::{conditions_beyond, has_other_pod_ip, has_repeated_claim};
+use crate::pod::wire::is_beyond_merge;
 
 #[derive(Default)]
 pub(super) struct Attempts {

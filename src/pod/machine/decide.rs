@@ -6,10 +6,11 @@ use super::deletion::Deletion;
 use super::draft::{Draft, DraftedFrom};
 use super::inputs::Inputs;
 use super::pod_copy::PodCopy;
-use crate::api::{Obstacle, Verb, View};
+use crate::api::{Obstacle, Verb};
 use crate::object::Freshness;
 use crate::pod::compose::Outlook;
 use crate::pod::model::Refusal;
+use crate::pod::wire::ObservedPod;
 use std::{sync::Arc, time::Duration};
 
 pub(super) enum Step {
@@ -25,8 +26,8 @@ pub(super) enum Step {
     BackOff(Duration),
     Fail(Obstacle),
     Read,
-    Write(Verb, Arc<View>),
-    Delete(Arc<View>),
+    Write(Verb, Arc<ObservedPod>),
+    Delete(Arc<ObservedPod>),
     /// The watch showed the pod go after our delete, which followed this many calls of the agent.
     Deleted(u64),
 }

@@ -2,13 +2,13 @@
 
 use super::inputs::Inputs;
 use super::messages::Vanished;
-use crate::api::View;
+use crate::pod::wire::ObservedPod;
 use std::time::Duration;
 
 /// The server marks a pod and then removes it. If it dies in between, the pod stays.
 const SERVER_PATIENCE: Duration = Duration::from_secs(10);
 
-fn may_go(view: &View, Inputs { pod, accepted, options, .. }: &Inputs<'_>) -> bool {
+fn may_go(view: &ObservedPod, Inputs { pod, accepted, options, .. }: &Inputs<'_>) -> bool {
     options.delete_finished
         && accepted.is_finished()
         && !pod.is_static
@@ -19,7 +19,7 @@ fn may_go(view: &View, Inputs { pod, accepted, options, .. }: &Inputs<'_>) -> bo
 
 /// Our delete only cuts the grace period to nothing. A pod that was deleted when it had ended
 /// has none, and the server removes it as soon as it has no finalizer.
-fn is_released(view: &View) -> bool {
+fn is_released(view: &ObservedPod) -> bool {
     view.grace_seconds == Some(0)
 }
 
@@ -46,7 +46,7 @@ pub(super) enum Deletion {
 }
 
 impl Deletion {
-    pub(super) fn is_due(self, view: &View, inputs: &Inputs<'_>) -> bool {
+    pub(super) fn is_due(self, view: &ObservedPod, inputs: &Inputs<'_>) -> bool {
         may_go(view, inputs)
             && match self {
                 Self::HeldByFinalizer => false,
@@ -59,7 +59,7 @@ impl Deletion {
     }
 
     /// Begins the wait for a server that is removing the pod, or ends it when its time is up.
-    pub(super) fn beside(self, view: &View, inputs: &Inputs<'_>) -> Self {
+    pub(super) fn beside(self, view: &ObservedPod, inputs: &Inputs<'_>) -> Self {
         let is_going =
             view.deleting && is_released(view) && !view.has_finalizers && !inputs.pod.is_static;
         match self {

@@ -1,9 +1,10 @@
 //! What goes in and out of the state machine.
 
 use super::draft::Draft;
-use crate::api::{Fault, Obstacle, Verb, View};
+use crate::api::{ApiError, Obstacle, Verb};
 use crate::pod::compose::HeldPhase;
 use crate::pod::model::{Change, Refusal};
+use crate::pod::wire::ObservedPod;
 use std::{sync::Arc, time::Duration};
 
 /// How a turn begins.
@@ -26,24 +27,24 @@ pub(crate) enum Request {
     },
     Write {
         verb: Verb,
-        onto: Arc<View>,
+        onto: Arc<ObservedPod>,
         body: Vec<u8>,
         draft: Box<Draft>,
     },
-    Delete(Arc<View>),
+    Delete(Arc<ObservedPod>),
 }
 
 pub(crate) enum Answer {
-    Read(Result<View, Fault>),
+    Read(Result<ObservedPod, ApiError>),
     /// With the parts of the request that are needed again.
     Written {
         verb: Verb,
-        onto: Arc<View>,
+        onto: Arc<ObservedPod>,
         draft: Box<Draft>,
-        result: Result<View, Fault>,
+        result: Result<ObservedPod, ApiError>,
     },
     /// Whether the pod is gone, and not held by a finalizer.
-    Deleted(Result<bool, Fault>),
+    Deleted(Result<bool, ApiError>),
 }
 
 /// How a turn ends.

@@ -1,10 +1,10 @@
 //! The newest version of the pod that is known to be stored, and what is kept beside it.
 
 use super::identity::Identity;
-use crate::api::View;
 use crate::object::{Moment, Origin, ServerCopy};
 use crate::pod::compose::Context;
 use crate::pod::model::{Ownership, Phase, Spec, phase::PENDING, spec::Revision};
+use crate::pod::wire::ObservedPod;
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
 use serde_json::value::RawValue;
 use std::{sync::Arc, time::Duration};
@@ -12,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 /// What the agent's calls read of the server's pod, without the pod's lock.
 #[derive(Clone)]
 pub(crate) struct Known {
-    pub(crate) view: Option<Arc<View>>,
+    pub(crate) view: Option<Arc<ObservedPod>>,
     pub(crate) spec: Arc<Spec>,
     pub(crate) first_revision: Option<Revision>,
     /// The first terminal phase seen on the server.
@@ -73,7 +73,7 @@ pub(super) struct Learned {
 }
 
 pub(super) struct PodCopy {
-    pub(super) server: ServerCopy<View>,
+    pub(super) server: ServerCopy<ObservedPod>,
     known: Arc<Known>,
     /// The status as the server wrote it, which a JSON patch quotes. A pod from a feed has none,
     /// and one at rest gives it up.
@@ -96,7 +96,7 @@ impl PodCopy {
         &self.known
     }
 
-    pub(super) fn view(&self) -> Option<&Arc<View>> {
+    pub(super) fn view(&self) -> Option<&Arc<ObservedPod>> {
         self.server.get()
     }
 
@@ -118,7 +118,7 @@ impl PodCopy {
     }
 
     /// Takes `view` if it supersedes the one known.
-    pub(super) fn learn(&mut self, view: View, origin: Origin, moment: Moment) -> Learned {
+    pub(super) fn learn(&mut self, view: ObservedPod, origin: Origin, moment: Moment) -> Learned {
         let arrival = self.server.arrived(&view.version, origin);
         self.reads_by_list &= !arrival.ends_wait;
         let mut learned = Learned::default();
@@ -132,13 +132,13 @@ impl PodCopy {
 
     /// An answer that a feed has overtaken still gives the server's own JSON of the same status,
     /// which a patch needs.
-    fn take_json_from(&mut self, mut answer: View) {
+    fn take_json_from(&mut self, mut answer: ObservedPod) {
         if let Some(own) = self.view().filter(|own| self.json.is_none() && own.uid == answer.uid) {
             self.json = answer.status.pack().filter(|_| answer.status.reads_like(&own.status));
         }
     }
 
-    fn replace(&mut self, mut view: View, moment: Moment) -> Learned {
+    fn replace(&mut self, mut view: ObservedPod, moment: Moment) -> Learned {
         let has_same_json = self.json.is_some() && self.json() == view.status.json();
         if let Some(own) = self.view().filter(|_| has_same_json) {
             view.status.parse_as(&own.status);
@@ -149,7 +149,8 @@ impl PodCopy {
         let is_another_pod = old.as_ref().is_some_and(|old| old.uid != view.uid);
         let has_same_status = old.as_ref().is_some_and(|old| old.status.reads_like(&view.status));
         self.json = json.or(self.json.take().filter(|_| has_same_status));
-        let deletion_of = |it: &View| it.deleting.then_some((it.grace_seconds, it.has_finalizers));
+        let deletion_of =
+            |it: &ObservedPod| it.deleting.then_some((it.grace_seconds, it.has_finalizers));
         let has_new_spec = view.spec != known.spec;
         let matters = !has_same_status
             || is_another_pod

@@ -12,9 +12,10 @@ use super::mirror::MirrorSearch;
 use super::pod_copy::{Known, PodCopy};
 use super::tell::Tell;
 use super::told::Told;
-use crate::api::{View, is_name};
+use crate::api::is_name;
 use crate::object::{Freshness, Moment, Origin};
 use crate::pod::model::{Refusal, Spec};
+use crate::pod::wire::ObservedPod;
 use k8s_openapi::jiff::Timestamp;
 use std::{sync::Arc, time::Duration};
 
@@ -73,7 +74,7 @@ impl PodState {
     }
 
     /// A version of the pod is shown. Returns whether it may change what the pod needs.
-    pub(crate) fn show(&mut self, view: View, origin: Origin, moment: Moment) -> bool {
+    pub(crate) fn show(&mut self, view: ObservedPod, origin: Origin, moment: Moment) -> bool {
         if origin == Origin::Event && self.mirror.is_gone(&view.uid) {
             return false;
         }

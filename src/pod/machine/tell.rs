@@ -8,9 +8,10 @@ use super::inputs::Inputs;
 use super::messages::{Answer, Conclusion, Notice};
 use super::omissions::Place;
 use super::state::{PodState, Turn};
-use crate::api::{Fault, Obstacle, Verb, View};
+use crate::api::{ApiError, Obstacle, Verb};
 use crate::object::{AfterConflict, Grounds, Moment, Origin};
 use crate::pod::model::Refusal;
+use crate::pod::wire::ObservedPod;
 use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::Value;
 
@@ -39,7 +40,7 @@ impl Tell<'_> {
     }
 
     /// Returns the status that the write left.
-    fn learn_from_write(&mut self, verb: Verb, mut view: View) -> PodStatus {
+    fn learn_from_write(&mut self, verb: Verb, mut view: ObservedPod) -> PodStatus {
         let (state, version) = (&mut *self.state, view.version.clone());
         let copy = &state.copy.server;
         let stored = match copy.get() {
@@ -60,10 +61,11 @@ impl Tell<'_> {
         stored.unwrap_or_default()
     }
 
-    fn on_read(&mut self, result: Result<View, Fault>) -> Conclusion {
+    fn on_read(&mut self, result: Result<ObservedPod, ApiError>) -> Conclusion {
         let pod = self.inputs.pod;
-        let is_ours =
-            |view: &View| if pod.is_static { view.is_mirror } else { view.uid == pod.id.uid };
+        let is_ours = |view: &ObservedPod| {
+            if pod.is_static { view.is_mirror } else { view.uid == pod.id.uid }
+        };
         match result {
             Ok(view) if is_ours(&view) => {
                 self.state.show(view, Origin::Answer(self.asked), self.moment);
@@ -76,11 +78,11 @@ impl Tell<'_> {
                 Conclusion::Again
             }
             // A node may list only by node name, which a static pod's manifest need not give.
-            Err(Fault::Hidden) if !pod.is_static || self.state.node(self.inputs).is_some() => {
+            Err(ApiError::Hidden) if !pod.is_static || self.state.node(self.inputs).is_some() => {
                 self.state.copy.reads_by_list = true;
                 Conclusion::Again
             }
-            Ok(_) | Err(Fault::Gone | Fault::Hidden) if pod.is_static => {
+            Ok(_) | Err(ApiError::Gone | ApiError::Hidden) if pod.is_static => {
                 // A mirror that the watch showed during the read is newer than the read.
                 if self.state.copy.view().is_none()
                     || self.state.copy.server.was_known_before(self.asked)
@@ -92,7 +94,7 @@ impl Tell<'_> {
                 }
                 Conclusion::Again
             }
-            Ok(_) | Err(Fault::Gone) => match self.state.dealings.deletion {
+            Ok(_) | Err(ApiError::Gone) => match self.state.dealings.deletion {
                 Deletion::Sent { serial, .. } | Deletion::SeenToGo { serial } => {
                     self.state.deleted(serial, self.inputs)
                 }
@@ -146,12 +148,12 @@ impl Tell<'_> {
         if is_done { Conclusion::Stored } else { Conclusion::Again }
     }
 
-    fn on_not_stored(&mut self, fault: Fault, onto: &View, draft: &Draft) -> Conclusion {
+    fn on_not_stored(&mut self, fault: ApiError, onto: &ObservedPod, draft: &Draft) -> Conclusion {
         if !fault.leaves_outcome_open() {
             self.state.dealings.attempts.unanswered.not_stored();
         }
         match fault {
-            Fault::Conflict => {
+            ApiError::Conflict => {
                 match self.state.dealings.attempts.conflicts.add() {
                     AfterConflict::AwaitWatch if self.state.copy.server.is_at(&onto.version) => {
                         self.state.copy.server.await_watch(self.inputs.now);
@@ -161,20 +163,22 @@ impl Tell<'_> {
                 }
                 self.again_unless_contended()
             }
-            Fault::CannotApply => {
+            ApiError::CannotApply => {
                 self.state.dealings.attempts.rule_out_apply();
                 Conclusion::Again
             }
             // The next turn's inputs name these fields, and its draft leaves them out.
-            Fault::UnknownFields(..) => Conclusion::Again,
-            Fault::Invalid(paths, why) => self.on_refused(draft, Grounds::Invalid, &paths, why),
-            Fault::Refused(why) => self.on_refused(draft, Grounds::Invalid, &[], why),
-            Fault::Denied(why) if draft.is_stand_by => {
-                self.on_refused(draft, Grounds::DeniedAsStandBy, &[], why)
+            ApiError::UnknownFields(..) => Conclusion::Again,
+            ApiError::Invalid(paths, why) => {
+                self.on_refused(draft, Grounds::Invalid, &paths, why.into())
             }
-            Fault::Denied(why) => self.on_refused(draft, Grounds::Denied, &[], why),
-            Fault::Gone if self.inputs.pod.is_static => self.on_mirror_missed(&onto.uid),
-            Fault::Gone => Conclusion::Gone,
+            ApiError::Refused(why) => self.on_refused(draft, Grounds::Invalid, &[], why.into()),
+            ApiError::Denied(why) if draft.is_stand_by => {
+                self.on_refused(draft, Grounds::DeniedAsStandBy, &[], why.into())
+            }
+            ApiError::Denied(why) => self.on_refused(draft, Grounds::Denied, &[], why.into()),
+            ApiError::Gone if self.inputs.pod.is_static => self.on_mirror_missed(&onto.uid),
+            ApiError::Gone => Conclusion::Gone,
             fault => self.failed(fault),
         }
     }
@@ -217,25 +221,25 @@ impl Tell<'_> {
         }
     }
 
-    fn on_delete(&mut self, result: Result<bool, Fault>) -> Conclusion {
+    fn on_delete(&mut self, result: Result<bool, ApiError>) -> Conclusion {
         let Dealings { deletion, denied_deletes, .. } = &mut self.state.dealings;
         match result {
-            Ok(true) | Err(Fault::Gone) => {
+            Ok(true) | Err(ApiError::Gone) => {
                 return self.state.deleted(self.inputs.accepted.serial, self.inputs);
             }
             Ok(false) => deletion.held(),
-            Err(Fault::Hidden) => {}
+            Err(ApiError::Hidden) => {}
             Err(ref fault) if fault.leaves_outcome_open() => {}
             Err(_) => deletion.turned_away(),
         }
         match (*deletion, result) {
             (Deletion::SeenToGo { serial }, _) => self.state.deleted(serial, self.inputs),
             (_, Ok(_)) => Conclusion::Again,
-            (_, Err(Fault::TurnedAway(denial @ Obstacle::Denied { .. }))) => {
+            (_, Err(ApiError::TurnedAway(denial @ Obstacle::Denied { .. }))) => {
                 Conclusion::Denied(denial, denied_deletes.add())
             }
             // Either the name is another node's pod's by now, or the server's cache is behind.
-            (_, Err(Fault::Hidden)) => {
+            (_, Err(ApiError::Hidden)) => {
                 self.state.copy.server.demand_read();
                 self.state.copy.reads_by_list = true;
                 let message = "the server does not take the pod for this node's".to_owned();
@@ -252,7 +256,7 @@ impl Tell<'_> {
         }
     }
 
-    fn failed(&mut self, fault: Fault) -> Conclusion {
+    fn failed(&mut self, fault: ApiError) -> Conclusion {
         let obstacle = fault.into_obstacle();
         if matches!(obstacle, Obstacle::NotPermitted { .. })
             && self.state.dealings.attempts.missing_permission_is_news()

@@ -1,8 +1,8 @@
 //! Compares statuses by what they mean, not by how they are spelled.
 
-use super::quantity::thousandths;
 use super::spec::Kind;
 use super::{conditions, containers};
+use crate::api::thousandths;
 use crate::digest::digest;
 use k8s_openapi::api::core::v1::{PodStatus, ResourceRequirements};
 use serde_json::{Map, Value};

@@ -1,3 +1,5 @@
+use crate::api::Rejection;
+
 /// The largest status that is accepted: 1 MiB, counting its text and 16 bytes for each item of a
 /// list or map. Real statuses have a few KiB, and etcd stops at 1.5 MiB for the whole pod.
 pub const MAX_STATUS_BYTES: usize = 1 << 20;
@@ -90,6 +92,12 @@ pub enum Refusal {
         /// `containerStatuses[app].user`.
         left_out: Vec<String>,
     },
+}
+
+impl From<Rejection> for Refusal {
+    fn from(Rejection { code, message }: Rejection) -> Self {
+        Self::ByServer { code, message, left_out: Vec::new() }
+    }
 }
 
 fn all_but(left_out: &[String]) -> String {

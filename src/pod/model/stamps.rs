@@ -13,13 +13,6 @@ fn is_plausible(stamp: Timestamp, now: Timestamp) -> bool {
     stamp.duration_since(now) <= CLOCK_SKEW
 }
 
-pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
-    match time.subsec_nanosecond() {
-        0 => time,
-        nanos => Timestamp::from_second(time.as_second() - i64::from(nanos < 0)).unwrap_or(time),
-    }
-}
-
 /// When a condition took its value, as far as the publishes show.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Stamp {

@@ -1,11 +1,12 @@
 //! Pods that go, and mirrors that come and go.
 
 use super::rig::{PATIENCE, Rig, changed};
-use crate::api::{Fault, Obstacle, Verb, View};
+use crate::api::{ApiError, Obstacle, Verb};
 use crate::pod::machine::{Answer, Conclusion, Vanished};
+use crate::pod::wire::ObservedPod;
 use serde_json::json;
 
-fn being_deleted(version: u32, phase: &str) -> View {
+fn being_deleted(version: u32, phase: &str) -> ObservedPod {
     let metadata = json!({"deletionTimestamp": "2020-01-01T00:00:00Z"});
     changed(version, "a", json!({"metadata": metadata, "status": {"phase": phase}}))
 }
@@ -25,12 +26,12 @@ fn deleting() -> Rig {
 #[test]
 fn a_pod_that_another_client_deletes_is_gone() {
     assert_eq!(Rig::at_rest().show_gone("uid"), Vanished::Gone);
-    assert_eq!(Rig::writing().answer(Err(Fault::Gone)), Conclusion::Gone);
+    assert_eq!(Rig::writing().answer(Err(ApiError::Gone)), Conclusion::Gone);
 }
 
 #[test]
 fn a_delete_that_succeeds_or_finds_no_pod_ends_it() {
-    for result in [Ok(true), Err(Fault::Gone)] {
+    for result in [Ok(true), Err(ApiError::Gone)] {
         assert_eq!(deleting().tell(Answer::Deleted(result)), Conclusion::Deleted { stored: true });
     }
 }
@@ -62,12 +63,12 @@ fn a_delete_with_no_answer_is_ours_if_the_pod_then_goes_and_covers_no_later_call
 #[test]
 fn a_delete_that_was_turned_away_is_not_ours_if_the_pod_then_goes() {
     let (mut rig, denied) = (deleting(), Obstacle::Denied { message: "no".into() });
-    let conclusion = rig.tell(Answer::Deleted(Err(Fault::TurnedAway(denied.clone()))));
+    let conclusion = rig.tell(Answer::Deleted(Err(ApiError::TurnedAway(denied.clone()))));
     assert!(matches!(conclusion, Conclusion::Denied(why, _) if why == denied));
     assert_eq!(rig.show_gone("uid"), Vanished::Gone);
 }
 
-fn mirror(uid: &str, version: u32, message: &str) -> View {
+fn mirror(uid: &str, version: u32, message: &str) -> ObservedPod {
     let annotations = json!({"kubernetes.io/config.mirror": "hash"});
     changed(version, message, json!({"metadata": {"uid": uid, "annotations": annotations}}))
 }
@@ -90,7 +91,7 @@ fn a_static_pod_looks_for_the_next_mirror_once_and_then_waits_for_it() {
     assert_eq!(rig.done(), Conclusion::Wait(Some(PATIENCE)));
     rig.now = PATIENCE;
     assert_eq!(rig.sends(), Verb::Get);
-    assert_eq!(rig.answer(Err(Fault::Gone)), Conclusion::Again);
+    assert_eq!(rig.answer(Err(ApiError::Gone)), Conclusion::Again);
     assert_eq!(rig.done(), Conclusion::Wait(None));
     rig.show(mirror("second", 3, ""));
     assert!(rig.is_due());
@@ -100,29 +101,29 @@ fn a_static_pod_looks_for_the_next_mirror_once_and_then_waits_for_it() {
 #[test]
 fn a_mirror_that_is_shown_during_a_read_that_finds_none_is_kept() {
     let mut rig = static_pod();
-    rig.answer(Err(Fault::Gone));
+    rig.answer(Err(ApiError::Gone));
     assert_eq!(rig.sends(), Verb::Get);
     rig.show(mirror("second", 2, ""));
-    rig.answer(Err(Fault::Gone));
+    rig.answer(Err(ApiError::Gone));
     assert_eq!(rig.state.known().view.as_ref().unwrap().uid, "second");
 }
 
 #[test]
 fn a_mirror_that_reads_find_and_writes_miss_backs_off() {
     let mut rig = static_pod();
-    assert_eq!(rig.answer(Err(Fault::Gone)), Conclusion::Again);
+    assert_eq!(rig.answer(Err(ApiError::Gone)), Conclusion::Again);
     assert_eq!(rig.sends(), Verb::Get);
     rig.answer(Ok(mirror("first", 1, "")));
     assert_eq!(rig.sends(), Verb::Apply);
-    assert!(matches!(rig.answer(Err(Fault::Gone)), Conclusion::Failed(Obstacle::Denied { .. })));
+    assert!(matches!(rig.answer(Err(ApiError::Gone)), Conclusion::Failed(Obstacle::Denied { .. })));
 }
 
 #[test]
 fn a_mirror_that_a_read_found_gone_is_not_brought_back_by_a_lagging_watch() {
     let mut rig = static_pod();
-    rig.answer(Err(Fault::Gone));
+    rig.answer(Err(ApiError::Gone));
     rig.sends();
-    rig.answer(Err(Fault::Gone));
+    rig.answer(Err(ApiError::Gone));
     assert!(!rig.show(mirror("first", 2, "a")));
     assert_eq!(rig.done(), Conclusion::Wait(None));
 }

@@ -1,11 +1,12 @@
 //! One state machine, with its inputs at hand.
 
-use crate::api::{Fault, UnknownFields, Verb, View};
+use crate::api::{ApiError, Rejection, UnknownFields, Verb};
 use crate::object::{Moment, Origin};
 use crate::pod::admit::{Accepted, Admission, Kept};
 use crate::pod::machine::{Answer, Identity, Inputs, Next, Notice, PodId, PodState};
 use crate::pod::machine::{Conclusion, Request, Vanished, WriteOptions};
-use crate::pod::model::{Ownership, Refusal, Spec};
+use crate::pod::model::{Ownership, Spec};
+use crate::pod::wire::ObservedPod;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
@@ -14,11 +15,11 @@ pub(super) const PATIENCE: Duration = Duration::from_millis(200);
 const START: &str = "2020-01-01T00:00:00Z";
 
 /// The server's pod at `version`, whose status has this message.
-pub(super) fn stored(version: u32, message: &str) -> View {
+pub(super) fn stored(version: u32, message: &str) -> ObservedPod {
     changed(version, message, json!({}))
 }
 
-pub(super) fn changed(version: u32, message: &str, changes: Value) -> View {
+pub(super) fn changed(version: u32, message: &str, changes: Value) -> ObservedPod {
     let mut pod = json!({
         "metadata": {"uid": "uid", "namespace": "ns", "name": "pod", "resourceVersion": version.to_string()},
         "status": {"phase": "Running", "startTime": START, "message": message},
@@ -27,8 +28,8 @@ pub(super) fn changed(version: u32, message: &str, changes: Value) -> View {
     serde_json::from_str(&pod.to_string()).unwrap()
 }
 
-pub(super) fn refusal() -> Refusal {
-    Refusal::ByServer { code: 422, message: "no".into(), left_out: Vec::new() }
+pub(super) fn refusal() -> Rejection {
+    Rejection { code: 422, message: "no".into() }
 }
 
 pub(super) struct Rig {
@@ -132,7 +133,7 @@ impl Rig {
         self.call(|accepted, pod| accepted.publish(&Arc::new(status.unwrap()), pod).unwrap());
     }
 
-    pub(super) fn show(&mut self, view: View) -> bool {
+    pub(super) fn show(&mut self, view: ObservedPod) -> bool {
         let moment = self.moment();
         self.state.show(view, Origin::Event, moment)
     }
@@ -177,7 +178,7 @@ impl Rig {
     }
 
     /// Answers a read or a write.
-    pub(super) fn answer(&mut self, result: Result<View, Fault>) -> Conclusion {
+    pub(super) fn answer(&mut self, result: Result<ObservedPod, ApiError>) -> Conclusion {
         match self.request.take().unwrap() {
             Request::Write { verb, onto, draft, .. } => {
                 self.tell(Answer::Written { verb, onto, draft, result })

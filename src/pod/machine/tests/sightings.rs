@@ -1,9 +1,10 @@
 //! What the watches show, and when the pod is read.
 
 use super::rig::{PATIENCE, Rig, changed, stored};
-use crate::api::{Fault, StoredStatus, Verb, View};
+use crate::api::{ApiError, Verb};
 use crate::object::Origin;
 use crate::pod::machine::{Conclusion, Notice};
+use crate::pod::wire::{ObservedPod, StoredStatus};
 use serde_json::json;
 
 #[test]
@@ -31,9 +32,9 @@ fn a_get_that_is_turned_away_is_followed_by_a_list() {
     let mut rig = Rig::new();
     rig.now = PATIENCE;
     rig.sends();
-    assert_eq!(rig.answer(Err(Fault::Hidden)), Conclusion::Again);
+    assert_eq!(rig.answer(Err(ApiError::Hidden)), Conclusion::Again);
     assert_eq!(rig.sends(), Verb::List);
-    assert_eq!(rig.answer(Err(Fault::Gone)), Conclusion::Gone);
+    assert_eq!(rig.answer(Err(ApiError::Gone)), Conclusion::Gone);
 }
 
 #[test]
@@ -109,7 +110,7 @@ fn an_answer_with_a_lower_version_outranks_only_what_was_known_when_it_was_asked
 fn a_copy_from_a_feed_is_read_before_a_json_patch_and_only_then() {
     let ready = json!({"type": "Ready", "status": "True"});
     let theirs = changed(2, "a", json!({"status": {"conditions": [ready]}}));
-    let from_a_feed = |view: View| View {
+    let from_a_feed = |view: ObservedPod| ObservedPod {
         status: StoredStatus::from_typed(&view.status.typed().unwrap()),
         ..view
     };
@@ -120,7 +121,7 @@ fn a_copy_from_a_feed_is_read_before_a_json_patch_and_only_then() {
     let mut rig = Rig::writing();
     for version in [2, 3] {
         rig.show(from_a_feed(stored(version, "a")));
-        rig.answer(Err(Fault::Conflict));
+        rig.answer(Err(ApiError::Conflict));
         assert_eq!(rig.sends(), if version == 2 { Verb::Apply } else { Verb::Get });
     }
     rig.answer(Ok(stored(3, "a")));

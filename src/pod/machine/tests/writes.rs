@@ -1,7 +1,7 @@
 //! Each answer to a write.
 
 use super::rig::{PATIENCE, Rig, changed, refusal, stored};
-use crate::api::{Fault, Obstacle, Verb};
+use crate::api::{ApiError, Obstacle, Verb};
 use crate::pod::machine::{Conclusion, Notice};
 use serde_json::json;
 use std::time::Duration;
@@ -46,7 +46,7 @@ fn after_a_write_with_no_answer_the_copy_proves_nothing() {
 #[test]
 fn a_webhook_that_is_down_has_stored_nothing() {
     let (mut rig, down) = (Rig::writing(), Obstacle::unavailable("webhook"));
-    assert_eq!(rig.answer(Err(Fault::TurnedAway(down.clone()))), Conclusion::Failed(down));
+    assert_eq!(rig.answer(Err(ApiError::TurnedAway(down.clone()))), Conclusion::Failed(down));
     rig.publish("a");
     assert_eq!(rig.done(), Conclusion::Stored);
 }
@@ -54,33 +54,33 @@ fn a_webhook_that_is_down_has_stored_nothing() {
 #[test]
 fn conflicts_lead_to_a_wait_then_a_patch_then_reads_and_then_backoff() {
     let mut rig = Rig::writing();
-    assert_eq!(rig.answer(Err(Fault::Conflict)), Conclusion::Again);
+    assert_eq!(rig.answer(Err(ApiError::Conflict)), Conclusion::Again);
     assert_eq!(rig.done(), Conclusion::Wait(Some(PATIENCE)));
     rig.show(stored(2, "a"));
     assert_eq!(rig.sends(), Verb::Apply);
-    rig.answer(Err(Fault::Conflict));
+    rig.answer(Err(ApiError::Conflict));
     for _ in 3..8 {
         assert_eq!(rig.sends(), Verb::JsonPatch);
-        assert_eq!(rig.answer(Err(Fault::Conflict)), Conclusion::Again);
+        assert_eq!(rig.answer(Err(ApiError::Conflict)), Conclusion::Again);
         assert_eq!(rig.sends(), Verb::Get);
         rig.answer(Ok(stored(2, "a")));
     }
     rig.sends();
-    assert_eq!(rig.answer(Err(Fault::Conflict)), Conclusion::Failed(Obstacle::Contended));
+    assert_eq!(rig.answer(Err(ApiError::Conflict)), Conclusion::Failed(Obstacle::Contended));
 }
 
 #[test]
 fn a_conflict_needs_no_wait_if_the_watch_was_quicker() {
     let mut rig = Rig::writing();
     rig.show(stored(2, "a"));
-    rig.answer(Err(Fault::Conflict));
+    rig.answer(Err(ApiError::Conflict));
     assert_eq!(rig.sends(), Verb::Apply);
 }
 
 #[test]
 fn what_an_apply_cannot_do_is_done_by_one_patch() {
     let leftover = changed(2, "b", json!({"status": {"reason": "Theirs"}}));
-    for answer in [Err(Fault::CannotApply), Ok(leftover)] {
+    for answer in [Err(ApiError::CannotApply), Ok(leftover)] {
         let mut rig = Rig::writing();
         assert_eq!(rig.answer(answer), Conclusion::Again);
         assert_eq!(rig.sends(), Verb::MergePatch);
@@ -102,11 +102,11 @@ fn a_status_that_the_server_alters_is_reported_once_and_left() {
 #[test]
 fn a_refused_status_is_reported_once_and_sent_again_only_if_published_much_later() {
     let mut rig = Rig::writing();
-    assert_eq!(rig.answer(Err(Fault::Refused(refusal()))), Conclusion::Again);
-    assert_eq!(rig.done(), Conclusion::Refused(refusal()));
+    assert_eq!(rig.answer(Err(ApiError::Refused(refusal()))), Conclusion::Again);
+    assert_eq!(rig.done(), Conclusion::Refused(refusal().into()));
     rig.publish("b");
-    assert_eq!(rig.done(), Conclusion::Refused(refusal()));
-    assert_eq!(rig.notices, [Notice::Refused(refusal())]);
+    assert_eq!(rig.done(), Conclusion::Refused(refusal().into()));
+    assert_eq!(rig.notices, [Notice::Refused(refusal().into())]);
     rig.now = Duration::from_secs(30);
     assert!(!rig.is_due());
     rig.publish("b");
@@ -116,7 +116,7 @@ fn a_refused_status_is_reported_once_and_sent_again_only_if_published_much_later
 #[test]
 fn while_a_status_is_refused_the_one_before_is_repaired() {
     let mut rig = Rig::writing();
-    rig.answer(Err(Fault::Refused(refusal())));
+    rig.answer(Err(ApiError::Refused(refusal())));
     rig.show(stored(2, "theirs"));
     assert_eq!(rig.sends(), Verb::Apply);
     assert!(rig.body().contains(r#""message":"a""#));
@@ -125,7 +125,7 @@ fn while_a_status_is_refused_the_one_before_is_repaired() {
 #[test]
 fn a_new_spec_gives_a_refused_status_another_try() {
     let mut rig = Rig::writing();
-    rig.answer(Err(Fault::Refused(refusal())));
+    rig.answer(Err(ApiError::Refused(refusal())));
     rig.done();
     rig.show(changed(2, "a", json!({"spec": {"priority": 1}})));
     assert_eq!(rig.sends(), Verb::Apply);
@@ -145,6 +145,6 @@ fn a_missing_permission_is_reported_once_and_tried_again() {
 #[test]
 fn fields_that_the_server_lacks_cost_one_more_turn_and_no_refusal() {
     let mut rig = Rig::writing();
-    assert_eq!(rig.answer(Err(Fault::UnknownFields(Vec::new(), refusal()))), Conclusion::Again);
+    assert_eq!(rig.answer(Err(ApiError::UnknownFields(Vec::new(), refusal()))), Conclusion::Again);
     assert_eq!(rig.sends(), Verb::Apply);
 }

@@ -1,20 +1,6 @@
-//! What is counted about the pods of one node.
+//! Counts requests by how they ended.
 
-use crate::Obstacle;
-use crate::api::{Fault, Verb};
-
-/// `Stats` documents each.
-#[derive(Clone, Default)]
-pub(crate) struct Counters {
-    pub(crate) pods: usize,
-    pub(crate) held: usize,
-    pub(crate) publishes: u64,
-    pub(crate) coalesced: u64,
-    pub(crate) suppressed: u64,
-    pub(crate) repairs: u64,
-    pub(crate) requests: Requests,
-    pub(crate) watch: Option<WatchHealth>,
-}
+use crate::api::{ApiError, Obstacle, Verb};
 
 /// Requests about single pods, or about Nodes, by outcome.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -99,36 +85,22 @@ impl Requests {
         ours.into_iter().zip(other.iter()).for_each(|(count, (_, more))| *count += more);
     }
 
-    pub(crate) fn record(&mut self, verb: Verb, fault: Option<&Fault>) {
+    pub(crate) fn record(&mut self, verb: Verb, fault: Option<&ApiError>) {
         *match (verb, fault) {
             (Verb::Create, None) => &mut self.created,
             (Verb::Apply, None) => &mut self.applied,
             (Verb::MergePatch | Verb::JsonPatch, None) => &mut self.patched,
             (Verb::Delete, None) => &mut self.deleted,
             (_, None) => &mut self.read,
-            (_, Some(Fault::Conflict)) => &mut self.conflicts,
-            (_, Some(Fault::Gone | Fault::Hidden)) => &mut self.gone,
-            (_, Some(Fault::Refused(_) | Fault::Denied(_) | Fault::Invalid(..))) => {
+            (_, Some(ApiError::Conflict)) => &mut self.conflicts,
+            (_, Some(ApiError::Gone | ApiError::Hidden)) => &mut self.gone,
+            (_, Some(ApiError::Refused(_) | ApiError::Denied(_) | ApiError::Invalid(..))) => {
                 &mut self.refused
             }
-            (_, Some(Fault::UnknownFields(..) | Fault::CannotApply)) => &mut self.refused,
-            (_, Some(Fault::Obstacle(Obstacle::NotPermitted { .. }))) => &mut self.not_permitted,
-            (_, Some(Fault::Obstacle(Obstacle::Throttled { .. }))) => &mut self.throttled,
-            (_, Some(Fault::Obstacle(_) | Fault::TurnedAway(_))) => &mut self.failed,
+            (_, Some(ApiError::UnknownFields(..) | ApiError::CannotApply)) => &mut self.refused,
+            (_, Some(ApiError::Obstacle(Obstacle::NotPermitted { .. }))) => &mut self.not_permitted,
+            (_, Some(ApiError::Obstacle(Obstacle::Throttled { .. }))) => &mut self.throttled,
+            (_, Some(ApiError::Obstacle(_) | ApiError::TurnedAway(_))) => &mut self.failed,
         } += 1;
     }
-}
-
-/// The state of the writer's own list and watch.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct WatchHealth {
-    /// Whether a watch is open now.
-    pub connected: bool,
-    /// Lists that succeeded. No status is written before the first.
-    pub lists: u64,
-    /// Lists and watches that failed or went silent.
-    pub failures: u64,
-    /// The latest failure, until a watch is open again.
-    pub last_error: Option<Obstacle>,
 }

@@ -1,8 +1,8 @@
 //! The events of the writer's own watch, for the agent.
 
 use super::backlog::{Backlog, Waiting};
-use crate::api::drop_unreadable_times;
 use crate::pod::PodId;
+use crate::pod::wire::drop_unreadable_times;
 use crate::{Obstacle, lock};
 use futures_util::Stream;
 use k8s_openapi::api::core::v1::Pod;
@@ -115,7 +115,7 @@ impl fmt::Debug for PodEvents {
 
 /// The watch's end of all its [`PodEvents`].
 #[derive(Default)]
-pub(crate) struct Audience {
+pub(crate) struct Subscribers {
     state: Mutex<AudienceState>,
     /// The writer keeps no whole pods, so a reader that comes late needs a new list.
     pub(crate) wants_list: Notify,
@@ -129,7 +129,7 @@ struct AudienceState {
     has_ended: bool,
 }
 
-impl Audience {
+impl Subscribers {
     pub(crate) fn join(&self) -> PodEvents {
         let mut state = lock(&self.state);
         let is_late = state.has_shown_pods;

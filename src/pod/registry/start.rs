@@ -1,7 +1,7 @@
 //! Starts tracking a pod.
 
 use super::index::{Index, Tables, name_key};
-use super::link::Link;
+use super::node_pods::NodePods;
 use super::slot::{Group, PodSlot};
 use super::tracked::{PodKey, Removal, Tracked, review};
 use crate::Level;
@@ -35,8 +35,12 @@ pub(crate) struct Tracking {
 
 impl Tracking {
     /// For an ordinary pod that is first seen now.
-    pub(crate) fn now(link: &Link) -> Self {
-        Self { is_static: false, first_seen: link.settings.now(), placement: Placement::default() }
+    pub(crate) fn now(link: &NodePods) -> Self {
+        Self {
+            is_static: false,
+            first_seen: link.context.clock.wall_seconds(),
+            placement: Placement::default(),
+        }
     }
 }
 
@@ -44,10 +48,10 @@ impl Tracking {
 /// in that order. The results are in the order given.
 pub(crate) fn track_in_order<'a, T>(
     pods: impl IntoIterator<Item = &'a Pod>,
-    link: &Link,
+    link: &NodePods,
     track: impl Fn(&Pod, Tracking) -> T,
 ) -> Vec<T> {
-    let (tracking, now) = (Tracking::now(link), link.timeline.now());
+    let (tracking, now) = (Tracking::now(link), link.context.clock.now());
     let priority =
         |pod: &Pod| Reverse(pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or(0));
     let mut pods: Vec<_> = pods.into_iter().enumerate().collect();
@@ -63,7 +67,7 @@ pub(crate) fn track_in_order<'a, T>(
 
 pub(crate) fn track(
     index: &Index,
-    link: &Arc<Link>,
+    link: &Arc<NodePods>,
     group: &Group,
     pod: &Pod,
     tracking: Tracking,
@@ -73,7 +77,8 @@ pub(crate) fn track(
         let mut tables = index.tables();
         if let Some(slot) = already_tracked(&tables, &id, pod, tracking)? {
             // A handle of another node would write with that node's credentials, or to its mirror.
-            let is_elsewhere = link.added_name().is_some_and(|node| *slot.pod().node != *node);
+            let is_elsewhere =
+                link.context.added_name().is_some_and(|node| *slot.pod().node != *node);
             return match is_elsewhere {
                 true => Err(Error::OtherNode { node: slot.pod().node.to_string() }),
                 false => Ok(slot),
@@ -91,7 +96,7 @@ pub(crate) fn track(
             was_pending: pod.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some(PENDING)),
             created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
             tracked_at: tracking.first_seen,
-            acknowledge_at: link.timeline.now() + link.settings.acknowledge_after,
+            acknowledge_at: link.context.clock.now() + link.settings.acknowledge_after,
         };
         let key = PodKey(Arc::new(Tracked::new(identity, is_mirror(pod), spec, link.clone())));
         let slot = PodSlot::register(group, key.clone(), placement).map_err(Error::from_engine)?;
@@ -106,7 +111,7 @@ pub(crate) fn track(
     }
 }
 
-fn identify(pod: &Pod, link: &Link, is_static: bool) -> Result<PodId, Error> {
+fn identify(pod: &Pod, link: &NodePods, is_static: bool) -> Result<PodId, Error> {
     let metadata = &pod.metadata;
     let segment = |text: Option<&str>, field| {
         text.filter(|text| is_name(text)).map(str::to_owned).ok_or(Error::InvalidPod { field })
@@ -114,7 +119,7 @@ fn identify(pod: &Pod, link: &Link, is_static: bool) -> Result<PodId, Error> {
     let given = metadata.uid.clone().filter(|uid| !uid.is_empty());
     let uid = given.or_else(|| is_static.then(|| uid_from_content(pod)));
     let uid = uid.filter(|uid| uid.len() <= MAX_UID_BYTES);
-    let default_namespace = link.api.default_namespace();
+    let default_namespace = link.context.client.default_namespace();
     let namespace = metadata.namespace.as_deref().unwrap_or(&default_namespace);
     Ok(PodId {
         name: segment(metadata.name.as_deref(), "metadata.name")?,
@@ -124,15 +129,15 @@ fn identify(pod: &Pod, link: &Link, is_static: bool) -> Result<PodId, Error> {
 }
 
 /// Whether the pod may be written with this node's client.
-fn check_node(link: &Link, spec: &Spec, tables: &Tables) -> Result<(), Error> {
+fn check_node(link: &NodePods, spec: &Spec, tables: &Tables) -> Result<(), Error> {
     if link.is_closed() {
         return Err(Error::ShutDown);
     }
     let node = spec.node_name.as_deref().unwrap_or_default();
-    let is_ours = link.node.as_deref().is_none_or(|ours| node == ours || node.is_empty());
+    let is_ours = link.context.name.as_deref().is_none_or(|ours| node == ours || node.is_empty());
     // With a feed, a writer's own client may serve any node.
-    let may_be_fed = link.added_name().is_none() && tables.has_feeds;
-    match link.has_transport() && (is_ours || may_be_fed) {
+    let may_be_fed = link.context.added_name().is_none() && tables.has_feeds;
+    match link.context.has_transport() && (is_ours || may_be_fed) {
         true => Ok(()),
         false => Err(Error::OtherNode { node: node.to_owned() }),
     }
@@ -199,7 +204,7 @@ fn admit(tables: &mut Tables, slot: &PodSlot) {
             state.demand_read();
         }
         if let Some(view) = view.flatten() {
-            state.show(*view, Origin::Event, pod.link.timeline.moment());
+            state.show(*view, Origin::Event, pod.link.context.clock.moment());
         }
     });
 }

@@ -2,38 +2,25 @@
 
 use super::counters::{Counters, WatchHealth};
 use super::feed_health::Feeds;
-use super::outbox::Outbox;
-use super::timeline::{LastTime, Timeline};
-use crate::api::{Api, Fault, Skew, UnknownFields};
+use crate::api::{Api, ApiError, Skew, UnknownFields};
+use crate::events::Outbox;
+use crate::object::{LastTime, NodeContext};
+use crate::pod::wire::ObservedPod;
 use crate::pod::{Event, EventKind, PodId, Settings};
-use crate::{Obstacle, Transport, lock};
+use crate::{Obstacle, lock};
 use crossbeam_utils::CachePadded;
 use serde_json::{Value, json};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
-    /// The writer's own client, which watches its node if it has one.
-    Own,
-    WatchedNode,
-    FedNode,
-}
-
 /// The atomics guard no data, so all their accesses are relaxed.
-pub(crate) struct Link {
-    /// `None` for a writer's own client that serves whatever its feeds show.
-    pub(crate) node: Option<String>,
-    role: Role,
-    has_transport: AtomicBool,
+pub(crate) struct NodePods {
+    pub(crate) context: Arc<NodeContext>,
     is_closed: AtomicBool,
-    /// False while the health check of a registered node fails.
-    is_healthy: AtomicBool,
-    pub(crate) outbox: Outbox,
-    pub(crate) api: Api,
+    pub(crate) outbox: Arc<Outbox>,
+    pub(crate) api: Api<ObservedPod>,
     pub(crate) settings: Arc<Settings>,
-    pub(crate) timeline: Arc<Timeline>,
     pub(crate) feeds: Feeds,
     /// When the writer's own watch last showed that it is alive.
     pub(crate) watch_heard: LastTime,
@@ -73,28 +60,20 @@ struct Warned {
     ignored: AtomicBool,
 }
 
-impl Link {
+impl NodePods {
     pub(crate) fn new(
-        node: Option<String>,
-        role: Role,
-        transport: Option<Transport>,
-        connect: impl FnOnce(Transport) -> Api,
+        context: Arc<NodeContext>,
         settings: Arc<Settings>,
-        timeline: Arc<Timeline>,
-        outbox: Outbox,
+        outbox: Arc<Outbox>,
     ) -> Self {
-        let watch = (node.is_some() && role != Role::FedNode).then(WatchHealth::default);
+        let watch = context.watched_node().map(|_| WatchHealth::default());
         Self {
-            has_transport: transport.is_some().into(),
             is_closed: false.into(),
-            is_healthy: true.into(),
             outbox,
-            role,
-            api: connect(transport.unwrap_or_else(Transport::nowhere)),
+            api: context.client.for_kind(),
             awaits_first_list: watch.is_some().into(),
-            node,
+            context,
             settings,
-            timeline,
             feeds: Feeds::default(),
             watch_heard: LastTime::default(),
             newest_write: NewestWrite::default(),
@@ -105,24 +84,6 @@ impl Link {
         }
     }
 
-    pub(crate) fn watched_node(&self) -> Option<&str> {
-        self.node.as_deref().filter(|_| self.role != Role::FedNode)
-    }
-
-    /// The name of its node, if that was added to the writer.
-    pub(crate) fn added_name(&self) -> Option<&str> {
-        self.node.as_deref().filter(|_| self.role != Role::Own)
-    }
-
-    pub(crate) fn has_transport(&self) -> bool {
-        self.has_transport.load(Relaxed)
-    }
-
-    pub(crate) fn set_transport(&self, transport: Transport) {
-        self.api.replace_transport(transport);
-        self.has_transport.store(true, Relaxed);
-    }
-
     /// Set and read under the index's lock.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, Relaxed);
@@ -130,15 +91,6 @@ impl Link {
 
     pub(crate) fn is_closed(&self) -> bool {
         self.is_closed.load(Relaxed)
-    }
-
-    pub(crate) fn is_healthy(&self) -> bool {
-        self.is_healthy.load(Relaxed)
-    }
-
-    /// Returns whether it was.
-    pub(crate) fn set_healthy(&self, is_healthy: bool) -> bool {
-        self.is_healthy.swap(is_healthy, Relaxed)
     }
 
     pub(crate) fn awaits_first_list(&self) -> bool {
@@ -160,7 +112,7 @@ impl Link {
     }
 
     pub(crate) fn unknown_fields(&self) -> UnknownFields {
-        lock(&self.skew).unknown_fields(self.timeline.now())
+        lock(&self.skew).unknown_fields(self.context.clock.now())
     }
 
     /// Remembers the fields that a failed write of `sent` shows the server to lack. If it names
@@ -168,15 +120,15 @@ impl Link {
     pub(crate) fn learn_skew(
         &self,
         node: &str,
-        fault: Fault,
+        fault: ApiError,
         sent: impl FnOnce() -> Value,
-    ) -> Fault {
-        let Fault::UnknownFields(paths, refusal) = &fault else {
+    ) -> ApiError {
+        let ApiError::UnknownFields(paths, refusal) = &fault else {
             return fault;
         };
         let sent = sent();
-        if !lock(&self.skew).learn(paths, sent, self.timeline.now()) {
-            return Fault::Refused(refusal.clone());
+        if !lock(&self.skew).learn(paths, sent, self.context.clock.now()) {
+            return ApiError::Refused(refusal.clone());
         }
         if !self.warned.skew.swap(true, Relaxed) {
             let fields: Vec<_> = paths.iter().map(|path| path.join(".")).collect();
@@ -194,7 +146,7 @@ impl Link {
         let paths = [&["observedGeneration"][..], &["conditions", "observedGeneration"]];
         let paths = paths.map(|path| path.iter().map(|name| (*name).to_owned()).collect());
         let sent = json!({"observedGeneration": 1, "conditions": [{"observedGeneration": 1}]});
-        lock(&self.skew).learn(&paths, sent, self.timeline.now());
+        lock(&self.skew).learn(&paths, sent, self.context.clock.now());
     }
 
     /// Logs an event, and calls the agent's callback. The caller holds no lock.
@@ -214,7 +166,7 @@ impl Link {
         }
         self.settings.notify(Event {
             pod: pod.clone(),
-            node: self.added_name().map(str::to_owned),
+            node: self.context.added_name().map(str::to_owned),
             kind,
         });
     }

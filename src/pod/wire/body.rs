@@ -1,7 +1,7 @@
 //! The bodies of status writes.
 
-use super::View;
-use crate::api::UnknownFields;
+use super::ObservedPod;
+use crate::api::{Guard, UnknownFields};
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use serde_json::{Value, json};
 use std::{borrow::Cow, fmt::Write};
@@ -11,7 +11,7 @@ const MAX_QUOTED_BYTES: usize = 256 << 10;
 /// A server-side apply of `wanted`, to replace `stored`. With `guard`, it fails unless the pod is
 /// still at the version of `view`.
 pub(crate) fn apply_body(
-    view: &View,
+    view: &ObservedPod,
     stored: &PodStatus,
     wanted: &PodStatus,
     unknown: &UnknownFields,
@@ -55,21 +55,13 @@ fn clearing_stale_text<'a>(stored: &PodStatus, wanted: &'a PodStatus) -> Cow<'a,
     cleared
 }
 
-/// What must be unchanged for a patch to land.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Guard {
-    /// The whole status, but not the metadata.
-    Status,
-    Version,
-}
-
 /// A JSON patch that turns `stored`, the writer's part of the pod's status, into `wanted`.
 /// `status` is all of it, as the server wrote it.
 ///
 /// What others wrote may be of any size, above all with the server's escapes, and a request is
 /// limited to 3 MiB. So the changes never quote it, and a large status is guarded by its version.
 pub(crate) fn json_patch_body(
-    view: &View,
+    view: &ObservedPod,
     status: &str,
     stored: &Value,
     wanted: Value,

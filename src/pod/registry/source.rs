@@ -3,12 +3,13 @@
 use super::index::{Index, name_key};
 use super::sightings::{Sighting, SourceId};
 use super::slot::PodSlot;
-use super::timeline::Timeline;
 use super::tombstones::Departure;
 use super::tracked::{Removal, review};
-use crate::api::{View, compare_versions};
+use crate::api::compare_versions;
+use crate::object::Clock;
 use crate::object::{Moment, Origin};
 use crate::pod::machine::Vanished;
+use crate::pod::wire::ObservedPod;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
@@ -27,30 +28,30 @@ pub(crate) struct Source {
     id: SourceId,
     kind: WatchKind,
     index: Weak<Index>,
-    timeline: Arc<Timeline>,
+    clock: Arc<Clock>,
     /// The nodes that it is known to cover.
     nodes: BTreeSet<Box<str>>,
     list_began: Option<Moment>,
 }
 
 impl Source {
-    pub(crate) fn own_watch(index: &Arc<Index>, timeline: Arc<Timeline>, node: &str) -> Self {
+    pub(crate) fn own_watch(index: &Arc<Index>, clock: Arc<Clock>, node: &str) -> Self {
         index.tables().unshown.add_watcher(node);
-        Self::new(WatchKind::OwnWatch, index, timeline, BTreeSet::from([node.into()]))
+        Self::new(WatchKind::OwnWatch, index, clock, BTreeSet::from([node.into()]))
     }
 
-    pub(crate) fn feed(index: &Arc<Index>, timeline: Arc<Timeline>) -> Self {
-        Self::new(WatchKind::Feed, index, timeline, BTreeSet::new())
+    pub(crate) fn feed(index: &Arc<Index>, clock: Arc<Clock>) -> Self {
+        Self::new(WatchKind::Feed, index, clock, BTreeSet::new())
     }
 
     fn new(
         kind: WatchKind,
         index: &Arc<Index>,
-        timeline: Arc<Timeline>,
+        clock: Arc<Clock>,
         nodes: BTreeSet<Box<str>>,
     ) -> Self {
         let index = Arc::downgrade(index);
-        Self { id: timeline.moment(), kind, index, timeline, nodes, list_began: None }
+        Self { id: clock.moment(), kind, index, clock, nodes, list_began: None }
     }
 
     pub(super) fn id(&self) -> SourceId {
@@ -58,21 +59,21 @@ impl Source {
     }
 
     pub(crate) fn list_begins(&mut self) {
-        self.list_began = Some(self.timeline.moment());
+        self.list_began = Some(self.clock.moment());
     }
 
-    pub(crate) fn listed(&mut self, view: View) {
+    pub(crate) fn listed(&mut self, view: ObservedPod) {
         match self.list_began.filter(|_| self.kind == WatchKind::OwnWatch) {
             Some(asked) => self.show(view, Origin::Answer(asked), true),
             None => self.show(view, Origin::Event, true),
         }
     }
 
-    pub(crate) fn changed(&mut self, view: View) {
+    pub(crate) fn changed(&mut self, view: ObservedPod) {
         self.show(view, Origin::Event, false);
     }
 
-    fn show(&mut self, view: View, origin: Origin, is_listed: bool) {
+    fn show(&mut self, view: ObservedPod, origin: Origin, is_listed: bool) {
         let Some(index) = self.index.upgrade() else { return };
         let mut tables = index.tables();
         if let Some(node) = view
@@ -100,8 +101,8 @@ impl Source {
 
         let mirror_name = view.is_mirror.then(|| name_key(&view.namespace, &view.name));
         let tracked = tables.writer_of(&view.uid, mirror_name.as_deref());
-        let (version, shown_at) = (view.version.as_str().into(), self.timeline.moment());
-        let time = self.timeline.stamp();
+        let (version, shown_at) = (view.version.as_str().into(), self.clock.moment());
+        let time = self.clock.stamp();
         let mut sighting =
             Sighting { view: None, version, source: self.id, shown_at, time, mirror_name };
         let Some(slot) = tracked else {
@@ -118,7 +119,7 @@ impl Source {
         let matters = slot.pod().with_state(|state| {
             let known = state.known().view.as_ref();
             let lags = is_listed && known.is_some_and(|known| is_behind(&view, &known.version));
-            let matters = state.show(view, origin, self.timeline.moment());
+            let matters = state.show(view, origin, self.clock.moment());
             // A version that is lower than before may be lag, or a restore. Only a read can tell.
             let is_doubtful = origin == Origin::Event && (went_back || lags);
             if is_doubtful {
@@ -142,7 +143,7 @@ impl Source {
         let Some(index) = self.index.upgrade() else { return };
         let mut tables = index.tables();
         let seen_as =
-            tables.bury(uid, Departure { at: self.timeline.moment(), shown_by: Some(self.id) });
+            tables.bury(uid, Departure { at: self.clock.moment(), shown_by: Some(self.id) });
         let mirror_name = mirror.map(|(namespace, name)| name_key(namespace, name)).or(seen_as);
         let Some(slot) = tables.writer_of(uid, mirror_name.as_deref()) else { return };
         let pod = slot.pod();
@@ -152,7 +153,7 @@ impl Source {
             tables.unshown.insert(&slot);
         }
         drop(tables);
-        match pod.with_state(|state| state.show_gone(uid, &pod.identity, self.timeline.now())) {
+        match pod.with_state(|state| state.show_gone(uid, &pod.identity, self.clock.now())) {
             Vanished::Gone => index.remove(&slot, Removal::Gone),
             Vanished::Deleted => index.remove(&slot, Removal::Deleted),
             Vanished::Stays => review(&slot),
@@ -169,14 +170,14 @@ impl Source {
         let nodes = self.nodes.iter().map(|node| &**node);
         let covered: Vec<_> =
             nodes.filter(|node| is_own || tables.unshown.has_one_watcher(node)).collect();
-        let doubtful = tables.unshown.left_out(&covered, !is_own, began, self.timeline.now());
+        let doubtful = tables.unshown.left_out(&covered, !is_own, began, self.clock.now());
         drop(tables);
         vanished.iter().for_each(|uid| self.deleted(uid, None));
         doubtful.iter().for_each(verify);
     }
 }
 
-fn is_behind(view: &View, version: &str) -> bool {
+fn is_behind(view: &ObservedPod, version: &str) -> bool {
     compare_versions(&view.version, version).is_lt()
 }
 

@@ -5,15 +5,16 @@
 use super::index::Index;
 use super::source::verify;
 use super::tracked::PodKey;
-use crate::api::{View, compare_versions};
+use crate::api::compare_versions;
 use crate::object::Moment;
 use crate::pod::machine::Answer;
+use crate::pod::wire::ObservedPod;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// What was known before a request left.
 pub(super) struct Before {
-    view: Option<Arc<View>>,
+    view: Option<Arc<ObservedPod>>,
     newest_write: u64,
 }
 
@@ -42,7 +43,7 @@ impl Before {
         }
     }
 
-    fn is_ahead_of(&self, answer: &View) -> bool {
+    fn is_ahead_of(&self, answer: &ObservedPod) -> bool {
         self.view.as_ref().is_some_and(|known| {
             known.uid == answer.uid && compare_versions(&answer.version, &known.version).is_lt()
         })
@@ -56,7 +57,7 @@ fn check_all(witness: &PodKey, index: &Index) {
     if witness.with_state(|state| state.was_known_before(last)) {
         return;
     }
-    tables.checked_all_at = witness.link.timeline.moment();
+    tables.checked_all_at = witness.link.context.clock.moment();
     let pods = tables.slots();
     drop(tables);
     tracing::warn!(

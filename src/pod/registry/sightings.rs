@@ -1,8 +1,9 @@
 //! The pods that the watches have shown, tracked or not.
 
-use super::timeline::Stamp;
-use crate::api::{View, compare_versions};
+use crate::api::compare_versions;
 use crate::object::Moment;
+use crate::object::Stamp;
+use crate::pod::wire::ObservedPod;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ pub(super) type SourceId = Moment;
 pub(super) struct Sighting {
     /// The pod as it was shown, kept until it is tracked. It stays `None` if the pod is then
     /// forgotten, as the watch may not have shown our last write yet.
-    pub(super) view: Option<Box<View>>,
+    pub(super) view: Option<Box<ObservedPod>>,
     pub(super) version: Box<str>,
     pub(super) source: SourceId,
     pub(super) shown_at: Moment,

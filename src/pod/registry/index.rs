@@ -2,12 +2,12 @@
 
 use super::sightings::Sightings;
 use super::slot::PodSlot;
-use super::timeline::Stamp;
 use super::tombstones::{Departure, Tombstones};
 use super::tracked::{PodKey, Removal};
 use super::unshown::Unshown;
 use crate::lock;
 use crate::object::Moment;
+use crate::object::Stamp;
 use crate::pod::EventKind;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
@@ -75,7 +75,7 @@ impl Index {
             return pod.removal.get().copied().unwrap_or(why);
         }
         tables.unlist(pod);
-        let moment = pod.link.timeline.moment();
+        let moment = pod.link.context.clock.moment();
         let kind = match why {
             Removal::Gone => EventKind::Gone,
             Removal::Deleted => EventKind::Deleted,

@@ -1,9 +1,9 @@
 //! A tracked pod: its state machine behind a lock, and what the agent's calls read without it.
 
-use super::link::Link;
+use super::node_pods::NodePods;
 use super::slot::PodSlot;
-use super::timeline::LastTime;
 use crate::events::Journal;
+use crate::object::LastTime;
 use crate::pod::Error;
 use crate::pod::admit::{Accepted, Kept};
 use crate::pod::machine::{Identity, Inputs, Known, PodState};
@@ -42,7 +42,7 @@ pub(crate) struct Tracked {
     pub(crate) writes_to_mirror: bool,
     /// As it was when the pod was tracked. Empty if that is not known.
     pub(crate) node: Box<str>,
-    pub(crate) link: Arc<Link>,
+    pub(crate) link: Arc<NodePods>,
     /// A copy of the state's, made after each change.
     pub(crate) known: ArcSwap<Known>,
     /// How many of the agent's calls the engine has counted. A call is stored first and counted second.
@@ -60,10 +60,15 @@ pub(crate) struct Tracked {
 }
 
 impl Tracked {
-    pub(crate) fn new(identity: Identity, is_mirror: bool, spec: Spec, link: Arc<Link>) -> Self {
+    pub(crate) fn new(
+        identity: Identity,
+        is_mirror: bool,
+        spec: Spec,
+        link: Arc<NodePods>,
+    ) -> Self {
         let named = spec.node_name.as_deref().filter(|node| !node.is_empty());
-        let node = named.or(link.node.as_deref()).unwrap_or_default().into();
-        let state = PodState::new(spec, link.timeline.now());
+        let node = named.or(link.context.name.as_deref()).unwrap_or_default().into();
+        let state = PodState::new(spec, link.context.clock.now());
         Self {
             writes_to_mirror: is_mirror || identity.is_static,
             identity,
@@ -115,10 +120,10 @@ impl Tracked {
             accepted,
             kept,
             options: &self.link.settings.options,
-            node: self.link.node.as_deref(),
+            node: self.link.context.name.as_deref(),
             unknown_fields: self.link.unknown_fields(),
-            now: self.link.timeline.now(),
-            wall: self.link.settings.now(),
+            now: self.link.context.clock.now(),
+            wall: self.link.context.clock.wall_seconds(),
         }
     }
 
@@ -126,7 +131,7 @@ impl Tracked {
     pub(crate) fn due_level(&self, inputs: &Inputs<'_>) -> Option<Level> {
         let due = self.with_state(|state| state.due(inputs))?;
         // The node controller marks the pods of a node that has fallen silent, and is right to.
-        if !self.link.is_healthy() && due.change().is_some_and(Change::makes_ready) {
+        if !self.link.context.is_healthy() && due.change().is_some_and(Change::makes_ready) {
             return None;
         }
         Some(due.change().map_or(Level::Normal, |change| self.link.settings.classify(&change)))

@@ -1,30 +1,45 @@
 //! Passes the writer's own list and watch of its node's pods to the index, and then to the agent.
 
-use super::{PodId, WatchHealth};
-use crate::api::{Follower, Verb, View, follow, on_node};
-use crate::pod::tracking::{Audience, Group, Link, Source};
-use crate::{Level, Obstacle};
+use super::counters::WatchHealth;
+use super::index::Index;
+use super::node_pods::NodePods;
+use super::pod_events::Subscribers;
+use super::slot::Group;
+use super::source::Source;
+use crate::api::{Follower, Obstacle, follow};
+use crate::pod::PodId;
+use crate::pod::wire::{ObservedPod, on_node};
 use futures_util::future::select;
 use std::{pin::pin, sync::Arc, time::Duration};
 
-pub(super) struct OwnWatch {
-    pub(super) link: Arc<Link>,
+pub(crate) struct OwnWatch {
+    link: Arc<NodePods>,
     /// Held until the first list is in.
-    pub(super) group: Group,
-    pub(super) source: Source,
-    pub(super) audience: Arc<Audience>,
-    /// More has gone wrong than one brief break.
-    pub(super) keeps_failing: bool,
+    group: Group,
+    source: Source,
+    subscribers: Arc<Subscribers>,
 }
 
 impl OwnWatch {
+    pub(crate) fn new(
+        node: &str,
+        link: Arc<NodePods>,
+        group: Group,
+        index: &Arc<Index>,
+        subscribers: Arc<Subscribers>,
+    ) -> Self {
+        group.hold(true);
+        let source = Source::own_watch(index, link.context.clock.clone(), node);
+        Self { link, group, source, subscribers }
+    }
+
     /// Runs until aborted.
-    pub(super) async fn run(mut self, node: String, timeout: Duration) {
-        let (link, audience) = (self.link.clone(), self.audience.clone());
+    pub(crate) async fn run(mut self, node: String, timeout: Duration) {
+        let (link, subscribers) = (self.link.clone(), self.subscribers.clone());
         let fields = [on_node(&node)];
         loop {
-            let following = follow(&link.api, &node, &fields, timeout, &mut self);
-            select(pin!(audience.wants_list.notified()), pin!(following)).await;
+            let following = follow(&link.api, &*link.context, &node, &fields, timeout, &mut self);
+            select(pin!(subscribers.wants_list.notified()), pin!(following)).await;
         }
     }
 
@@ -33,7 +48,7 @@ impl OwnWatch {
     }
 
     /// The index comes first, so that the agent finds the writer up to date.
-    fn show(&mut self, pod: View, json: &str, to_index: fn(&mut Source, View)) {
+    fn show(&mut self, pod: ObservedPod, json: &str, to_index: fn(&mut Source, ObservedPod)) {
         let id = PodId {
             namespace: pod.namespace.clone(),
             name: pod.name.clone(),
@@ -41,11 +56,11 @@ impl OwnWatch {
         };
         let version = pod.version.clone();
         to_index(&mut self.source, pod);
-        self.audience.changed(&id, &version, json);
+        self.subscribers.changed(&id, &version, json);
     }
 
     fn note_life(&self) {
-        self.link.watch_heard.set(self.link.timeline.stamp());
+        self.link.watch_heard.set(self.link.context.clock.stamp());
     }
 
     fn update_health(&self, change: impl FnOnce(&mut WatchHealth)) {
@@ -56,28 +71,17 @@ impl OwnWatch {
 /// Ends the agent's events too, if the task ends with its runtime.
 impl Drop for OwnWatch {
     fn drop(&mut self) {
-        self.audience.end();
+        self.subscribers.end();
     }
 }
 
-impl Follower<View> for &mut OwnWatch {
-    async fn before_request(&mut self, verb: Verb) {
-        if verb == Verb::List && self.link.added_name().is_some() {
-            // Nodes whose lists keep failing must not take the budget from routine writes.
-            let level = if self.keeps_failing { Level::Normal } else { Level::High };
-            // It fails only at a shutdown, which then ends this task.
-            if self.group.permit(level).await.is_err() {
-                std::future::pending::<()>().await;
-            }
-        }
-    }
-
+impl Follower<ObservedPod> for &mut OwnWatch {
     fn list_begins(&mut self) {
         self.source.list_begins();
-        self.audience.list_begins();
+        self.subscribers.list_begins();
     }
 
-    fn listed(&mut self, pod: View, json: &str) {
+    fn listed(&mut self, pod: ObservedPod, json: &str) {
         self.show(pod, json, Source::listed);
     }
 
@@ -89,26 +93,25 @@ impl Follower<View> for &mut OwnWatch {
         if self.link.list_arrived() {
             self.group.hold(false);
         }
-        self.audience.list_ends();
+        self.subscribers.list_ends();
     }
 
-    fn changed(&mut self, pod: View, json: &str) {
+    fn changed(&mut self, pod: ObservedPod, json: &str) {
         self.note_life();
         self.show(pod, json, Source::changed);
     }
 
-    fn deleted(&mut self, pod: View, _: &str) {
+    fn deleted(&mut self, pod: ObservedPod, _: &str) {
         self.source.deleted(&pod.uid, pod.is_mirror.then_some((&pod.namespace, &pod.name)));
-        self.audience.gone(&pod.uid);
+        self.subscribers.gone(&pod.uid);
     }
 
     fn connected(&mut self) {
         if self.has_failed() {
             // Whatever broke the watch may have failed the writes too, and is over.
             self.group.retry_now();
-            self.audience.trouble(None);
+            self.subscribers.trouble(None);
         }
-        self.keeps_failing = false;
         self.note_life();
         self.update_health(|health| {
             health.connected = true;
@@ -125,8 +128,7 @@ impl Follower<View> for &mut OwnWatch {
     }
 
     fn failed(&mut self, obstacle: Obstacle) {
-        self.keeps_failing = true;
         self.interrupted(obstacle.clone());
-        self.audience.trouble(Some(&obstacle));
+        self.subscribers.trouble(Some(&obstacle));
     }
 }

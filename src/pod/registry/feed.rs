@@ -2,10 +2,10 @@
 
 use super::feed_health::{Activity, Feeds};
 use super::source::Source;
-use super::timeline::Timeline;
-use crate::api::View;
 use crate::lock;
+use crate::object::Clock;
 use crate::pod::model::is_mirror;
+use crate::pod::wire::ObservedPod;
 use k8s_openapi::api::core::v1::Pod;
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -22,15 +22,15 @@ use std::sync::{Arc, Mutex};
 /// If it is dropped, its pods stay tracked.
 pub struct Feed {
     source: Source,
-    timeline: Arc<Timeline>,
+    clock: Arc<Clock>,
     activity: Arc<Mutex<Activity>>,
     is_listing: bool,
 }
 
 impl Feed {
-    pub(crate) fn new(source: Source, timeline: Arc<Timeline>, among: &Feeds) -> Self {
-        let activity = among.add(timeline.now());
-        Self { source, timeline, activity, is_listing: false }
+    pub(crate) fn new(source: Source, clock: Arc<Clock>, among: &Feeds) -> Self {
+        let activity = among.add(clock.now());
+        Self { source, clock, activity, is_listing: false }
     }
 
     /// Takes in one event of kube's watcher. The other calls do the same for any other watch.
@@ -77,7 +77,7 @@ impl Feed {
 
     fn show(&mut self, pod: &Pod, is_listed: bool) {
         self.note_activity(Some(pod));
-        match View::of(pod) {
+        match ObservedPod::of(pod) {
             Some(view) if is_listed => self.source.listed(view),
             Some(view) => self.source.changed(view),
             None => {}
@@ -86,7 +86,7 @@ impl Feed {
 
     fn note_activity(&self, pod: Option<&Pod>) {
         let mut activity = lock(&self.activity);
-        activity.last = self.timeline.now();
+        activity.last = self.clock.now();
         if activity.node.is_none() {
             activity.node = pod.and_then(|pod| pod.spec.as_ref()?.node_name.clone());
         }

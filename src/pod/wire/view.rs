@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Wire")]
-pub(crate) struct View {
+pub(crate) struct ObservedPod {
     pub(crate) uid: String,
     pub(crate) namespace: String,
     pub(crate) name: String,
@@ -56,7 +56,7 @@ struct Annotations {
     mirror: Option<IgnoredAny>,
 }
 
-impl From<Wire> for View {
+impl From<Wire> for ObservedPod {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         Self {
             uid: metadata.uid,
@@ -74,7 +74,7 @@ impl From<Wire> for View {
     }
 }
 
-impl View {
+impl ObservedPod {
     /// `None` for a pod that cannot have come from a server.
     pub(crate) fn of(pod: &Pod) -> Option<Self> {
         let metadata = &pod.metadata;
@@ -96,7 +96,7 @@ impl View {
     }
 }
 
-impl Object for View {
+impl Object for ObservedPod {
     const RESOURCE: &'static Resource = &Resource::PODS;
 
     fn namespace(&self) -> &str {

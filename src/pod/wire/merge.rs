@@ -1,6 +1,6 @@
 //! The body of a strategic merge patch, which says only what changed.
 
-use super::View;
+use super::ObservedPod;
 use crate::api::UnknownFields;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use serde::Serialize;
@@ -14,7 +14,7 @@ const ADDRESS_LISTS: [&str; 2] = ["podIPs", "hostIPs"];
 /// It is right only for the version of `view`, so it carries that, and gets 409 at any other.
 /// The statuses are left as they were.
 pub(crate) fn merge_body(
-    view: &View,
+    view: &ObservedPod,
     stored: &mut PodStatus,
     wanted: &mut PodStatus,
     unknown: &UnknownFields,

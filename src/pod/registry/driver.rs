@@ -4,33 +4,35 @@
 use super::index::Index;
 use super::restore::Before;
 use super::tracked::{PodKey, Removal, review};
-use crate::api::{Fault, Verb};
-use crate::engine::Outcome;
+use crate::api::{ApiError, Verb};
+use crate::engine::{Outcome, Sink};
 use crate::pod::admit::Kept;
 use crate::pod::error::OnlyEnded;
 use crate::pod::machine::{Answer, Conclusion, Inputs, Next, Notice, Request};
+use crate::pod::wire::on_node;
 use crate::pod::{Error, EventKind};
 use std::{sync::Arc, time::Duration};
 
-pub(crate) struct Driver(pub(crate) Arc<Index>);
+pub(crate) struct PodSink(pub(crate) Arc<Index>);
 
-impl Driver {
-    pub(crate) async fn turn(&self, pod: &PodKey, kept: &Kept) -> Outcome {
+impl Sink<PodKey, Kept> for PodSink {
+    async fn write(&self, pod: &PodKey, kept: &Kept) -> Outcome {
         let outcome = self.exchange(pod, kept).await;
         // A call that came meanwhile was judged against a status that the server has not taken.
         let slot = pod.falls_short().then(|| self.0.get(&pod.identity.id.uid)).flatten();
         slot.filter(|slot| slot.read(Kept::serial) > Some(kept.serial())).iter().for_each(review);
         outcome
     }
+}
 
+impl PodSink {
     async fn exchange(&self, pod: &PodKey, kept: &Kept) -> Outcome {
-        let timeline = &pod.link.timeline;
+        let clock = &pod.link.context.clock;
         let mut notices = Vec::new();
 
         let accepted = kept.unpack();
         let inputs = pod.inputs(&accepted, kept);
-        let next =
-            pod.with_state(|state| state.begin_turn(&inputs, timeline.moment(), &mut notices));
+        let next = pod.with_state(|state| state.begin_turn(&inputs, clock.moment(), &mut notices));
         pass_on(pod, &mut notices);
         let request = match next {
             Next::Send(request) => request,
@@ -41,9 +43,9 @@ impl Driver {
         let answer = send(pod, request).await;
         before.check(&answer, pod, &self.0);
 
-        let inputs = Inputs { now: timeline.now(), ..inputs };
-        let (conclusion, has_news) = pod
-            .with_state(|state| state.end_turn(answer, &inputs, timeline.moment(), &mut notices));
+        let inputs = Inputs { now: clock.now(), ..inputs };
+        let (conclusion, has_news) =
+            pod.with_state(|state| state.end_turn(answer, &inputs, clock.moment(), &mut notices));
         pass_on(pod, &mut notices);
         let outcome = self.outcome(pod, conclusion);
         match has_news.then(|| pod.due_level(&inputs)).flatten() {
@@ -66,7 +68,7 @@ impl Driver {
             Conclusion::Again => Outcome::deferred(Duration::ZERO),
             Conclusion::Wait(None) => Outcome::deferred(Duration::MAX),
             Conclusion::Wait(Some(until)) => {
-                Outcome::deferred(until.saturating_sub(pod.link.timeline.now()))
+                Outcome::deferred(until.saturating_sub(pod.link.context.clock.now()))
             }
             Conclusion::Denied(obstacle, wait) => Outcome::failed(obstacle).not_before(wait),
             Conclusion::Failed(obstacle) => obstacle.into_outcome(),
@@ -88,7 +90,7 @@ impl Driver {
 
 /// A pod that rests may still have a denied write to try again, or a removal to check on.
 fn at_rest(pod: &PodKey, outcome: Outcome) -> Outcome {
-    let now = pod.link.timeline.now();
+    let now = pod.link.context.clock.now();
     match pod.with_state(|state| state.next_turn_at()) {
         Some(time) => outcome.again_after(time.saturating_sub(now)),
         None => outcome,
@@ -102,11 +104,12 @@ async fn send(pod: &PodKey, request: Request) -> Answer {
             Answer::Read(counted(pod, Verb::Get, link.api.get(&namespace, &name).await))
         }
         Request::Find { namespace, name, node } => {
-            let found = link.api.find(&namespace, &name, node.as_deref()).await;
+            let found =
+                link.api.find(&namespace, &name, node.as_deref().map(on_node).as_slice()).await;
             Answer::Read(counted(pod, Verb::Get, found))
         }
         Request::Write { verb, onto, body, draft } => {
-            let result = counted(pod, verb, link.api.write(verb, &onto, body).await);
+            let result = counted(pod, verb, link.api.write_status(verb, &onto, body).await);
             let result =
                 result.map_err(|fault| link.learn_skew(&pod.node, fault, || draft.wanted_json()));
             Answer::Written { verb, onto, draft, result }
@@ -117,12 +120,12 @@ async fn send(pod: &PodKey, request: Request) -> Answer {
     }
 }
 
-fn counted<T>(pod: &PodKey, verb: Verb, result: Result<T, Fault>) -> Result<T, Fault> {
+fn counted<T>(pod: &PodKey, verb: Verb, result: Result<T, ApiError>) -> Result<T, ApiError> {
     let (id, fault) = (&pod.identity.id, result.as_ref().err());
     tracing::debug!(node = &*pod.node, pod = %id, uid = id.uid, ?verb, ?fault, "request answered");
     pod.link.counters().requests.record(verb, fault);
     if fault.is_none() {
-        pod.answered.set(pod.link.timeline.stamp());
+        pod.answered.set(pod.link.context.clock.stamp());
     }
     result
 }
