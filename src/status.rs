@@ -18,7 +18,7 @@
 
 pub use crate::pod::compose::HeldPhase;
 pub use crate::pod::kubelet::{
-    Action, TerminationSources, action_for, conditions, derive, phase, should_restart,
-    termination_message,
+    Action, Restart, TerminationSources, action_for, conditions, derive, phase, restart_for,
+    should_restart, termination_message,
 };
 pub use crate::pod::model::{Change, MAX_STATUS_BYTES, Report, Sandbox};

@@ -75,6 +75,35 @@ pub fn should_restart(pod: &Pod, status: &PodStatus, name: &str) -> bool {
     }
 }
 
+/// What follows a container's exit. See [`restart_for`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restart {
+    /// The container is not started again.
+    No,
+    /// The container is started again, after its back-off.
+    Container,
+    /// A `RestartAllContainers` rule matches: every container is stopped, and the pod begins again with its init containers.
+    AllContainers,
+}
+
+/// What the restart rules and policies of `pod` ask for when the container `name` exits with `exit_code`.
+///
+/// It goes by the spec alone. [`should_restart`] also knows whether the pod is ending.
+pub fn restart_for(pod: &Pod, name: &str, exit_code: i32) -> Restart {
+    let spec = Spec::of(pod);
+    let Some((kind, container)) = spec.permanent().find(|(_, found)| found.name == name) else {
+        return Restart::No;
+    };
+    let has_completed = kind == Kind::Init && !container.is_sidecar() && exit_code == 0;
+    if container.restarts_all(exit_code) {
+        Restart::AllContainers
+    } else if !has_completed && spec.restarts(Some(container), exit_code) {
+        Restart::Container
+    } else {
+        Restart::No
+    }
+}
+
 /// Orders exits. Times are in whole seconds and may be missing, so the restarts break a tie.
 fn end_of(container: &ContainerStatus) -> (Option<&Time>, i32) {
     (last_exit(container).and_then(|exit| exit.finished_at.as_ref()), container.restart_count)

@@ -14,7 +14,7 @@ pub(crate) mod runs;
 pub(crate) mod steps;
 pub(crate) mod termination;
 
-pub use action::{Action, action_for, should_restart};
+pub use action::{Action, Restart, action_for, restart_for, should_restart};
 pub use derive::{conditions, derive, phase};
 pub(crate) use ending::claims_readiness;
 pub(crate) use normalise::prepare;
