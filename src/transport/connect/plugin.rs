@@ -9,10 +9,13 @@ use kube::config::{ExecConfig, ExecInteractiveMode};
 use serde::Deserialize;
 use serde_json::json;
 use std::io::{self, IsTerminal, Read};
-use std::process::{Command, Stdio};
-use std::{sync::mpsc, thread, time::Duration};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
+const EXIT_POLL_PERIOD: Duration = Duration::from_millis(5);
 
 /// The `status` of an `ExecCredential`.
 #[derive(Deserialize)]
@@ -43,20 +46,39 @@ pub(super) fn run(plugin: &ExecConfig, limit: Duration) -> Result<Issued, BoxErr
         let hint = plugin.install_hint.as_deref().unwrap_or_default();
         format!("cannot run the exec plugin {program:?}: {error}\n{hint}").trim_end().to_owned()
     })?;
-    let mut output = child.stdout.take().ok_or("no pipe")?.take(MAX_OUTPUT_BYTES);
-    let (sender, printed) = mpsc::channel();
-    thread::Builder::new().spawn(move || sender.send(io::read_to_string(&mut output)))?;
-    let Ok(printed) = printed.recv_timeout(limit) else {
+    let ended = wait_for_end(&mut child, limit);
+    if !matches!(ended, Ok(Some(_))) {
         _ = child.kill().and_then(|()| child.wait());
-        return Err(format!("the exec plugin did not end within {limit:?}").into());
-    };
-    let status = child.wait()?;
+    }
+    let (printed, status) =
+        ended?.ok_or_else(|| format!("the exec plugin did not end within {limit:?}"))?;
     if !status.success() {
         return Err(format!("the exec plugin failed with {status}").into());
     }
     // Some plugins print YAML, which client-go takes too.
-    let credential = serde_saphyr::from_str::<ExecCredential>(&printed.unwrap_or_default());
+    let credential = serde_saphyr::from_str::<ExecCredential>(&printed);
     Ok(credential.map_err(|_| "the exec plugin did not print a credential")?.status)
+}
+
+/// What the plugin printed, and how it exited. `None` if it has not done both within `limit`.
+fn wait_for_end(child: &mut Child, limit: Duration) -> io::Result<Option<(String, ExitStatus)>> {
+    let began = Instant::now();
+    let mut output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?.take(MAX_OUTPUT_BYTES);
+    let (sender, receiver) = mpsc::channel();
+    thread::Builder::new().spawn(move || sender.send(io::read_to_string(&mut output)))?;
+    let Ok(printed) = receiver.recv_timeout(limit) else { return Ok(None) };
+
+    // A plugin can close its output and go on running. The standard library has no `wait` with a
+    // timeout, so poll. Nearly always, the plugin has exited by the second try.
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Some((printed.unwrap_or_default(), status)));
+        }
+        if began.elapsed() >= limit {
+            return Ok(None);
+        }
+        thread::sleep(EXIT_POLL_PERIOD);
+    }
 }
 
 fn command(plugin: &ExecConfig) -> Result<Command, BoxError> {
@@ -80,7 +102,9 @@ fn command(plugin: &ExecConfig) -> Result<Command, BoxError> {
         .env("KUBERNETES_EXEC_INFO", info.to_string())
         .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
         .stdout(Stdio::piped());
-    plugin.drop_env.iter().flatten().for_each(|name| _ = command.env_remove(name));
+    for name in plugin.drop_env.iter().flatten() {
+        command.env_remove(name);
+    }
     Ok(command)
 }
 
@@ -112,8 +136,10 @@ mod tests {
     }
 
     #[test]
-    fn a_plugin_that_hangs_is_ended() {
-        let error = run_script("exec sleep 600", Duration::from_millis(10)).err().unwrap();
-        assert!(error.to_string().contains("did not end"), "{error}");
+    fn a_plugin_that_hangs_is_ended_whether_or_not_it_has_closed_its_output() {
+        for script in ["exec sleep 20", "exec sleep 20 >&-"] {
+            let error = run_script(script, Duration::from_millis(200)).err().unwrap();
+            assert!(error.to_string().contains("did not end"), "{script}: {error}");
+        }
     }
 }
