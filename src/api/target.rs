@@ -58,7 +58,9 @@ impl<'a> Target<'a> {
         }
         let option = match verb {
             _ if !verb.writes() => return uri,
-            Verb::Apply => "&force=true",
+            // Validation would parse the body a second time, only to look for repeated keys, and
+            // that is a tenth of the server's work. An unknown field is refused with or without it.
+            Verb::Apply => "&force=true&fieldValidation=Ignore",
             // So that a server names the fields of a pod's status that it lacks, as it does for an apply.
             Verb::MergePatch if self.is_status && resource.plural == "pods" => {
                 "&fieldValidation=Strict"
@@ -129,7 +131,8 @@ mod tests {
                 node.status(),
                 Resource::NODES,
                 Verb::Apply,
-                "/api/v1/nodes/n/status?fieldManager=a%26b&force=true".into(),
+                "/api/v1/nodes/n/status?fieldManager=a%26b&force=true&fieldValidation=Ignore"
+                    .into(),
             ),
         ] {
             assert_eq!(target.uri(&resource, verb, "a&b"), uri);
