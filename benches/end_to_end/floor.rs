@@ -29,10 +29,11 @@ impl Floor {
             "status": update.status,
         });
         let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/status");
-        let request = http::Request::patch(path + "?fieldManager=floor&force=true")
-            .header(ACCEPT, "application/json")
-            .header(CONTENT_TYPE, "application/apply-patch+yaml")
-            .body(serde_json::to_vec(&body)?.into())?;
+        let request =
+            http::Request::patch(path + "?fieldManager=floor&force=true&fieldValidation=Ignore")
+                .header(ACCEPT, "application/json")
+                .header(CONTENT_TYPE, "application/apply-patch+yaml")
+                .body(serde_json::to_vec(&body)?.into())?;
         let (head, answer) = self.client.send(request).await?.into_parts();
         // A connection is reused only once its answer has been read.
         answer.collect().await?;

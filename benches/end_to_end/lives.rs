@@ -35,7 +35,8 @@ pub(crate) async fn run(
 
 async fn live(position: usize, pod: Pod, writer: Arc<dyn StatusWriter>, moments: Moments) {
     let name = pod.name_any();
-    let runs_for = pod.annotations().get("runs-for").map(|seconds| seconds.parse().unwrap());
+    let seconds = |key: &str| pod.annotations().get(key).map(|text| text.parse().unwrap());
+    let (pulls_for, runs_for) = (seconds("pulls-for"), seconds("runs-for"));
     let note = || {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
         moments.lock().unwrap().entry(name.clone()).or_default().push(now);
@@ -44,6 +45,9 @@ async fn live(position: usize, pod: Pod, writer: Arc<dyn StatusWriter>, moments:
     for has_sandbox in [false, true] {
         writer.clone().publish(workload.starting(has_sandbox));
         sleep(STEP).await;
+    }
+    if let Some(seconds) = pulls_for {
+        sleep(Duration::from_secs(seconds)).await;
     }
     note();
     writer.clone().publish(workload.update());

@@ -63,7 +63,6 @@ trait StatusWriter: Send + Sync {
 enum Kind {
     Podstatus,
     PodstatusPatch,
-    PodstatusLinger,
     Fifo,
     TaskPerUpdate,
     Floor,
@@ -80,8 +79,6 @@ struct Settings {
     burst: u32,
     publishes_at_start: bool,
     runs_new_pods: bool,
-    /// For the writer that lingers.
-    linger_seconds: f64,
     /// For podstatus, in place of its default.
     max_in_flight: Option<usize>,
     /// For podstatus, a custom client with or without `TCP_NODELAY` in place of its own.
@@ -127,9 +124,7 @@ async fn start(settings: &Settings, moments: &Moments) -> Result<Arc<Node>> {
     let limiter = Limiter::new(settings.per_second, settings.burst);
     let writer: Arc<dyn StatusWriter> = match settings.writer {
         Kind::Podstatus => ours::Ours::start(config, Apply, settings, &pods).await?,
-        Kind::PodstatusPatch | Kind::PodstatusLinger => {
-            ours::Ours::start(config, Patch, settings, &pods).await?
-        }
+        Kind::PodstatusPatch => ours::Ours::start(config, Patch, settings, &pods).await?,
         Kind::Fifo => fifo::Fifo::start(api.clone(), limiter),
         Kind::TaskPerUpdate => task_per_update::TaskPerUpdate::new(api.clone(), limiter),
         Kind::Floor => floor::Floor::new(client, limiter),

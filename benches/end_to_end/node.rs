@@ -70,7 +70,9 @@ impl Node {
     /// One clock reading for all, so that a slow `publish` counts against the pods after it.
     fn publish(&self, updates: Vec<Update>) -> SystemTime {
         let began = SystemTime::now();
-        updates.into_iter().for_each(|update| self.writer.clone().publish(update));
+        for update in updates {
+            self.writer.clone().publish(update);
+        }
         began
     }
 }

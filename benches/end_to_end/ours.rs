@@ -1,6 +1,6 @@
 //! podstatus, through its public interface.
 
-use crate::{Kind, Result, Settings, StatusWriter, Update, client};
+use crate::{Result, Settings, StatusWriter, Update, client};
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use k8s_openapi::api::core::v1::Pod;
 use podstatus::{Budget, Config, PodEvent, PodHandle, WriteStrategy, Writer};
@@ -26,9 +26,6 @@ impl Ours {
             .budget(Budget::new(settings.per_second, settings.burst));
         if let Some(requests) = settings.max_in_flight {
             config = config.max_in_flight(requests);
-        }
-        if let Kind::PodstatusLinger = settings.writer {
-            config = config.linger(Duration::from_secs_f64(settings.linger_seconds));
         }
         let writer = match settings.nodelay {
             None => Writer::start(kube_config, config)?,

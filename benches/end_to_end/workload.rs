@@ -63,8 +63,9 @@ impl Workload {
         if !has_sandbox {
             (status.pod_ip, status.pod_ips) = (None, None);
             let mut conditions = status.conditions.iter_mut().flatten();
-            let sandbox = conditions.find(|found| found.type_ == "PodReadyToStartContainers");
-            sandbox.into_iter().for_each(|sandbox| sandbox.status = "False".into());
+            if let Some(sandbox) = conditions.find(|it| it.type_ == "PodReadyToStartContainers") {
+                sandbox.status = "False".into();
+            }
         }
         status.phase = None;
         Update { status: podstatus::status::derive(&self.pod, status), ..self.update() }
@@ -90,12 +91,9 @@ impl Workload {
     fn set_ready(&mut self, ready: bool) {
         self.is_ready = ready;
         // Only the first container has a readiness probe.
-        self.status
-            .container_statuses
-            .iter_mut()
-            .flatten()
-            .take(1)
-            .for_each(|app| app.ready = ready);
+        if let Some(app) = self.status.container_statuses.iter_mut().flatten().next() {
+            app.ready = ready;
+        }
         let before = self.status.conditions.clone().unwrap_or_default();
         self.status = podstatus::status::derive(&self.pod, std::mem::take(&mut self.status));
         // podstatus would stamp these itself, but the peers must store as much as it does.

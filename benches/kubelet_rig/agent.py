@@ -17,6 +17,8 @@ RESTART_PAUSE_S = 0.3
 
 
 class Agent:
+    silence_s = 0.3
+
     def __init__(
         self,
         cluster: Cluster,
@@ -25,6 +27,7 @@ class Agent:
         name: str,
         transport: Transport,
         runs_new_pods: bool = False,
+        node: str = NODE,
     ) -> None:
         self.processes, self.program, self.name = cluster.processes, program, name
         self.patience_s, self.is_cold = plan.patience_s, transport.cold
@@ -32,13 +35,12 @@ class Agent:
         self.published: dict[str, float] = {}
         self.settings = {
             "writer": name,
-            "kubeconfig": str(cluster.kubeconfig),
-            "node": NODE,
+            "kubeconfig": str(cluster.kubeconfigs[node]),
+            "node": node,
             "per_second": plan.per_second,
             "burst": plan.burst,
             "max_in_flight": transport.max_in_flight,
             "nodelay": transport.nodelay,
-            "linger_seconds": plan.linger_s,
             "runs_new_pods": runs_new_pods,
         }
         self.start(publishes=True)

@@ -7,6 +7,7 @@ import secrets
 import ssl
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,8 +25,12 @@ NAMESPACE = "/api/v1/namespaces/default"
 PODS = NAMESPACE + "/pods"
 HERE = Path(__file__).parent
 
-NODE_REQUESTS = {"level": "Metadata", "users": [NODE_USER]}
+NODE_REQUESTS = {"level": "Metadata", "userGroups": ["system:nodes"]}
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+
+
+def user_of(node: str) -> str:
+    return f"system:node:{node}"
 
 
 def write_json(name: str, content: object) -> Path:
@@ -35,34 +40,49 @@ def write_json(name: str, content: object) -> Path:
 
 
 class Cluster:
-    def __init__(self, audit_rule: object = NODE_REQUESTS) -> None:
+    def __init__(self, audit_rule: object = NODE_REQUESTS, nodes: Sequence[str] = ()) -> None:
+        """Each of `nodes` gets an identity, as `NODE` always does."""
         if os.getpid() != 1:
             sys.exit("start this through run.sh")
         self.binaries = Path(os.environ["K8S_BIN"])
         self.processes = Processes(Path(os.environ["OUT"]))
-        self.token, node_token = secrets.token_hex(16), secrets.token_hex(16)
+        self.token = secrets.token_hex(16)
+        node_tokens = {node: secrets.token_hex(16) for node in (NODE, *nodes)}
         certificate = (
             "openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt -subj /CN=api"
             " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
         )
         subprocess.run(certificate.split(), check=True, capture_output=True)
         self.tls = ssl.create_default_context(cafile="tls.crt")
-        self.start_api_server(node_token, audit_rule)
+        self.start_api_server(node_tokens, audit_rule)
         self.audit_log = Path("audit.log").open("rb")  # noqa: SIM115 - read until the run ends
         self.processes.start("proxy", sys.executable, HERE / "proxy.py", PROXY_PORT, API_PORT)
-        self.kubeconfig = self.write_kubeconfig(node_token)
+        self.kubeconfigs = {
+            node: self.write_kubeconfig(node, token) for node, token in node_tokens.items()
+        }
+        self.kubeconfig = self.kubeconfigs[NODE]
         # What the controller manager would provide.
         self.api("POST", NAMESPACE + "/serviceaccounts", {"metadata": {"name": "default"}})
+        self.of_this_thread = threading.local()
         self.watch = Watch(self.open_watch)
 
     def open_watch(self, version: str) -> http.client.HTTPResponse:
         path = f"{PODS}?watch=1&resourceVersion={version}&timeoutSeconds=86400"
-        return self.send(self.connect(timeout=None), "GET", path)
+        # When the server ends a watch, its connection stays open. Resuming on that one saves a TLS
+        # handshake, which takes a busy server long enough to show in the timings.
+        if not hasattr(self.of_this_thread, "connection"):
+            self.of_this_thread.connection = self.connect(timeout=None)
+        connection = self.of_this_thread.connection
+        try:
+            return self.send(connection, "GET", path)
+        except (OSError, http.client.HTTPException):
+            connection.close()
+            return self.send(connection, "GET", path)
 
-    def start_api_server(self, node_token: str, audit_rule: object) -> None:
-        Path("tokens.csv").write_text(
-            f"{self.token},admin,1,system:masters\n{node_token},{NODE_USER},2,system:nodes\n"
-        )
+    def start_api_server(self, node_tokens: dict[str, str], audit_rule: object) -> None:
+        users = [f"{self.token},admin,admin,system:masters"]
+        users += [f"{key},{user_of(node)},{node},system:nodes" for node, key in node_tokens.items()]
+        Path("tokens.csv").write_text("\n".join(users) + "\n")
         policy = {
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",
@@ -88,8 +108,8 @@ class Cluster:
             "the API server", lambda: self.find("/readyz") and self.find(NAMESPACE), 120
         )
 
-    def write_kubeconfig(self, token: str) -> Path:
-        """Every writer's: the node's identity, by way of the proxy."""
+    def write_kubeconfig(self, node: str, token: str) -> Path:
+        """The node's identity, by way of the proxy."""
         server = {"server": f"https://127.0.0.1:{PROXY_PORT}", "certificate-authority": "tls.crt"}
         config = {
             "apiVersion": "v1",
@@ -99,7 +119,7 @@ class Cluster:
             "users": [{"name": "node", "user": {"token": token}}],
             "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": "node"}}],
         }
-        return write_json("kubeconfig", config)
+        return write_json(f"{node}.kubeconfig", config)
 
     def connect(self, timeout: float | None = 120) -> http.client.HTTPSConnection:
         return http.client.HTTPSConnection("127.0.0.1", API_PORT, context=self.tls, timeout=timeout)
@@ -137,8 +157,8 @@ class Cluster:
         with ThreadPoolExecutor(lanes) as pool:
             list(pool.map(run, range(lanes)))
 
-    def create(self, pods: Sequence[str]) -> None:
-        self.for_each(pods, lambda pod: ("POST", PODS, typical_pod(pod, NODE)))
+    def create(self, pods: Sequence[str], node: str = NODE) -> None:
+        self.for_each(pods, lambda pod: ("POST", PODS, typical_pod(pod, node)))
         self.processes.require("new pods", lambda: self.watch.present.issuperset(pods), 60)
 
     def ask_to_delete(self, pods: Sequence[str]) -> None:
@@ -193,3 +213,18 @@ class Cluster:
         if lines and not lines[-1].endswith(b"\n"):
             self.audit_log.seek(-len(lines.pop()), os.SEEK_CUR)
         return [json.loads(line) for line in lines]
+
+    def await_silence(self, node: str, seconds: float) -> None:
+        """Waits until the node has made no request about pods for this long."""
+        heard_at = time.monotonic()
+        with Path("audit.log").open("rb") as log:
+            log.seek(0, os.SEEK_END)
+            user = f'"username":"{user_of(node)}"'.encode()
+
+            def is_silent() -> bool:
+                nonlocal heard_at
+                if any(user in line and b'"resource":"pods"' in line for line in log.readlines()):
+                    heard_at = time.monotonic()
+                return time.monotonic() - heard_at > seconds
+
+            self.processes.require(f"{node} to fall silent", is_silent, 120)

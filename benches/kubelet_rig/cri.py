@@ -112,7 +112,7 @@ class Runtime:
         name = self.images.get(request.message(1).text(1))
         return {1: {1: digest(name), 2: name, 4: 1 << 20}} if name else {}
 
-    def PullImage(self, request: Message) -> Fields:
+    async def PullImage(self, request: Message) -> Fields:
         name = request.message(1).text(1)
         self.images[name] = self.images[digest(name)] = name
         return {1: digest(name)}

@@ -113,7 +113,8 @@ class Form(NamedTuple):
 
 FORMS = [
     Form("The kubelet's GET and strategic patch", STRATEGIC, kubelet, accept=PROTOBUF),
-    Form("Apply", APPLY, apply, "&force=true"),
+    Form("Apply", APPLY, apply, "&force=true" + IGNORE),
+    Form("The same, validated", APPLY, apply, "&force=true"),
     Form("Strategic patch", STRATEGIC, strategic, "&fieldValidation=Strict"),
     Form("The same, unvalidated, with only metadata back", STRATEGIC, strategic, IGNORE, METADATA),
     Form("Merge patch", MERGE, merge),

@@ -83,6 +83,9 @@ class Measured(Node):
             # Each failed probe is an Event, whose cost to the server would be billed to statuses.
             "eventRecordQPS": 1,
             "eventBurst": 1,
+            # Or one slow start would wait for the image of another.
+            "serializeImagePulls": False,
+            "registryPullQPS": 0,
         }
         super().__init__(cluster, runtime, settings)
 
@@ -99,6 +102,9 @@ class Measured(Node):
 
 class RunningKubelet(Measured):
     """Its containers end by themselves."""
+
+    # It looks at its containers once a second.
+    silence_s = 2.2
 
     def __init__(self, cluster: Cluster, plan: Plan) -> None:
         super().__init__(cluster, plan, "mortal_cri.py")

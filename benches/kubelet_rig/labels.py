@@ -1,12 +1,11 @@
 """The words and units that the report and the plot share."""
 
-from plan import FIFO, FLOOR, KUBELET, LINGERING, PATCHING, PODSTATUS, TASKS, WATCHING_FLOOR, Plan
+from plan import FIFO, FLOOR, KUBELET, PATCHING, PODSTATUS, TASKS, WATCHING_FLOOR, Plan
 from results import Sample
 
 WRITER_NAMES = {
     PODSTATUS: "podstatus",
     PATCHING: "podstatus, patch",
-    LINGERING: "podstatus, patch and linger",
     KUBELET: "kubelet",
     FIFO: "FIFO, 10 workers",
     TASKS: "task per update",

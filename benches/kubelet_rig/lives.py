@@ -1,9 +1,10 @@
 """Pods' whole lives. The rig is their controller: it creates them, and deletes those that end."""
 
+import itertools
 import time
 from collections.abc import Callable
 
-from cluster import NODE, PODS, Cluster
+from cluster import PODS, Cluster
 from plan import Plan
 from results import Lives, Sample
 from typical_pod import short_lived_pod
@@ -12,10 +13,17 @@ from writer import Runner
 
 POLL_S = 0.01
 PATIENCE_S = 180
+# Beyond a pod's own delays, enough for the slowest writer to start it and fall silent.
+TURN_SLACK_S = 1
+
+# No two pods of a run share a name.
+NUMBERS = itertools.count()
 
 
 class Nobody:
     """No node at all. What the server spends then is the cost of the controller's own requests."""
+
+    silence_s = 0.0
 
     def moments(self) -> dict[str, list[float]]:
         return {}
@@ -28,54 +36,51 @@ class Nobody:
 
 
 class Controller:
-    def __init__(self, cluster: Cluster, plan: Plan, runner: Runner) -> None:
+    """For one turn, or one spell of churn."""
+
+    def __init__(self, cluster: Cluster, plan: Plan, runner: Runner, node: str) -> None:
         self.cluster, self.watch, self.plan, self.runner = cluster, cluster.watch, plan, runner
-        self.connection = cluster.connect()
+        self.node, self.connection = node, cluster.connect()
         self.pods: list[str] = []
         self.living: set[str] = set()
 
-    def run(self, name: str) -> tuple[list[Sample], Lives]:
-        """The waits for Ready, and the rest."""
-        self.pods = []
-        rate = None
-        if name == "churn":
-            rate = self.one_after_another()
-        else:
-            self.at_a_steady_rate(name)
-        # Whatever the node still has to say about these pods is part of their cost.
-        quiet_s = self.plan.linger_s + 1
-        self.cluster.processes.require(
-            "quiet", lambda: time.time() - self.watch.last_event_at > quiet_s, PATIENCE_S
-        )
-        ready = self.waits(0, lambda event: event.ready)
-        return ready, Lives(len(self.pods), rate, self.waits(1, lambda event: event.ended))
-
-    def at_a_steady_rate(self, name: str) -> None:
-        """Slowly enough that no writer's budget merges its writes."""
-        began, run_s = time.monotonic(), self.plan.job_s if name == "job" else None
-        while len(self.pods) < self.plan.lives:
+    def take_turn(self, scenario: str) -> tuple[list[Sample], Lives]:
+        """Starts pods slowly enough that no writer's budget merges its writes."""
+        run_s = self.plan.job_s if scenario == "job" else None
+        pull_s = self.plan.pull_s if scenario == "slow-start" else None
+        began = time.monotonic()
+        while len(self.pods) < self.plan.lives_a_turn:
             if time.monotonic() >= began + len(self.pods) / self.plan.lives_a_second:
-                self.create(name, run_s)
+                self.create(run_s, pull_s)
             self.reap()
+        # Turns of about one length, so that an error in the server's idle use cancels out.
+        ends_at = time.monotonic() + (run_s or 0) + (pull_s or 0) + TURN_SLACK_S
         self.finish()
+        time.sleep(max(0, ends_at - time.monotonic()))
+        return self.outcome(None)
 
-    def one_after_another(self) -> float:
-        """Keeps a fixed number alive. Returns the lives a second, once the first burst is spent."""
+    def churn(self) -> tuple[list[Sample], Lives]:
+        """Keeps a fixed number alive. The lives a second count once the first burst is spent."""
         counts_from = time.monotonic() + self.plan.churn_lead_s
         ended = 0
         while (now := time.monotonic()) < counts_from + self.plan.churn_s:
             if len(self.living) < self.plan.lives_at_once:
-                self.create("churn", self.plan.job_s)
+                self.create(self.plan.job_s, None)
             reaped = self.reap()
             ended += reaped if now >= counts_from else 0
         self.finish()
-        return ended / self.plan.churn_s
+        return self.outcome(ended / self.plan.churn_s)
 
-    def create(self, prefix: str, run_s: int | None) -> None:
-        name = f"{prefix}-{len(self.pods):04}"
-        # An earlier writer had a pod of this name.
-        self.watch.events.pop(name, None)
-        self.cluster.send(self.connection, "POST", PODS, short_lived_pod(name, NODE, run_s)).read()
+    def outcome(self, lives_a_second: float | None) -> tuple[list[Sample], Lives]:
+        """The waits for Ready, and the rest."""
+        ready = self.waits(0, lambda event: event.ready)
+        endings = self.waits(1, lambda event: event.ended)
+        return ready, Lives(len(self.pods), lives_a_second, endings)
+
+    def create(self, run_s: int | None, pull_s: int | None) -> None:
+        name = f"life-{next(NUMBERS):05}"
+        pod = short_lived_pod(name, self.node, run_s, pull_s)
+        self.cluster.send(self.connection, "POST", PODS, pod).read()
         self.pods.append(name)
         if run_s:
             self.living.add(name)
@@ -93,11 +98,15 @@ class Controller:
     def finish(self) -> None:
         def is_done() -> bool:
             self.reap()
+            has_seen_all = all(pod in self.watch.events for pod in self.pods)
             lasting = self.watch.present.intersection(self.pods)
             is_run = not isinstance(self.runner, Nobody)
-            return not self.living and (not is_run or all(map(self.watch.is_ready, lasting)))
+            have_started = not is_run or all(map(self.watch.is_ready, lasting))
+            return has_seen_all and have_started and not self.living
 
         self.cluster.processes.require("the last lives", is_done, PATIENCE_S)
+        # Whatever the node still has to say about these pods is part of their cost.
+        self.cluster.await_silence(self.node, self.runner.silence_s)
 
     def waits(self, moment: int, arrived: Callable[[Event], bool]) -> list[Sample]:
         """A writer may skip Ready for a pod that has ended by its turn, and that is no sample."""

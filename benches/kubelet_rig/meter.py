@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from cluster import Cluster
+from cluster import NODE, Cluster, user_of
 from results import Cost
 from writer import Process
 
@@ -16,24 +16,25 @@ def describe(record: dict[str, Any]) -> str:
     return f"{record['verb']} {resource or 'other'} {record.get('responseStatus', {}).get('code')}"
 
 
-class Meter:
-    """Made on a quiet node, where it first finds what the server uses when nothing is written."""
+def idle_cores(cluster: Cluster, seconds: float) -> float:
+    """What the server uses while nothing is written."""
+    before = cluster.processes.cpu_seconds("apiserver")
+    time.sleep(seconds)
+    return (cluster.processes.cpu_seconds("apiserver") - before) / seconds
 
-    def __init__(self, cluster: Cluster, writer: Process, idle_s: float) -> None:
-        self.cluster, self.writer = cluster, writer
-        before = self.server_seconds()
-        time.sleep(idle_s)
-        self.idle_cores = (self.server_seconds() - before) / idle_s
-        self.reset()
+
+class Meter:
+    """Counts one node's requests, and the CPU time, from when it is made."""
+
+    def __init__(self, cluster: Cluster, writer: Process, idle: float, node: str = NODE) -> None:
+        self.cluster, self.writer, self.idle_cores, self.user = cluster, writer, idle, user_of(node)
+        cluster.audit()
+        cluster.watch.out_of_order, cluster.watch.longest_gap_s = 0, 0
+        self.began, self.server_before = time.monotonic(), self.server_seconds()
+        self.writer_before = writer.cpu_seconds() or 0
 
     def server_seconds(self) -> float:
         return self.cluster.processes.cpu_seconds("apiserver")
-
-    def reset(self) -> None:
-        self.cluster.audit()
-        self.cluster.watch.out_of_order = self.cluster.watch.interruptions = 0
-        self.began, self.server_before = time.monotonic(), self.server_seconds()
-        self.writer_before = self.writer.cpu_seconds() or 0
 
     def read(self) -> Cost:
         seconds, server = time.monotonic() - self.began, self.server_seconds() - self.server_before
@@ -42,7 +43,8 @@ class Meter:
         records = [
             record
             for record in self.cluster.audit()
-            if record["verb"] != "watch" or record["stage"] == "ResponseStarted"
+            if record["user"]["username"] == self.user
+            and (record["verb"] != "watch" or record["stage"] == "ResponseStarted")
         ]
         return Cost(
             seconds=round(seconds, 3),
@@ -51,6 +53,6 @@ class Meter:
             server_idle_cpu_s=round(self.idle_cores * seconds, 4),
             writer_cpu_s=None if writer is None else round(writer - self.writer_before, 5),
             out_of_order=watch.out_of_order,
-            watch_interruptions=watch.interruptions,
+            watch_gap_ms=round(1000 * watch.longest_gap_s, 2),
             left_stale=sum(map(watch.is_stale, list(watch.present))),
         )

@@ -4,6 +4,7 @@ A container's environment scripts it:
   FAKE_RUNS=2:1,3:0   seconds:exit code for each attempt. The last repeats, and "-" runs for ever.
   FAKE_STOP=2:143     the seconds that it takes to stop, and its exit code then
 An exec probe is ["probe", NAME, SECONDS], and passes once the container is that old.
+An image whose tag is like "slow-5-x" takes 5 s to pull.
 """
 
 import asyncio
@@ -85,6 +86,12 @@ class MortalRuntime(Runtime):
     def ExecSync(self, request: Message) -> Fields:
         age = time.time_ns() - self.containers[request.text(1)].started
         return {} if age >= float(request.repeated[2][2]) * 1e9 else {3: 1}
+
+    async def PullImage(self, request: Message) -> Fields:
+        tag = request.message(1).text(1).rpartition(":")[2]
+        if tag.startswith("slow-"):
+            await asyncio.sleep(int(tag.split("-")[1]))
+        return await super().PullImage(request)
 
     def StopPodSandbox(self, request: Message) -> Fields:
         if box := self.sandboxes.get(request.text(1)):

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from plan import ALL_WRITERS, LIFE_SCENARIOS, SCENARIOS
+from plan import ALL_SCENARIOS, ALL_WRITERS
 
 
 def positive(text: str) -> int:
@@ -17,8 +17,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--quick", action="store_true", help="few pods and samples: shows only that it all works")
     add("--writers", nargs="+", choices=ALL_WRITERS, default=ALL_WRITERS)
-    scenarios = [*SCENARIOS, *LIFE_SCENARIOS]
-    add("--scenarios", nargs="+", choices=scenarios, default=scenarios)
+    add("--scenarios", nargs="+", choices=ALL_SCENARIOS, default=ALL_SCENARIOS)
     add("--max-in-flight", type=positive, metavar="N", help="podstatus's, in place of its default")
     add("--repeat", type=positive, default=1, metavar="N", help="run N times and pool the samples")
     add("--transport", action="store_true", help="compare podstatus's transports, not the writers")

@@ -6,20 +6,17 @@ KUBELET, PODSTATUS, FIFO, TASKS, FLOOR = "kubelet", "podstatus", "fifo", "task-p
 PATCHING = "podstatus-patch"
 OURS = (PODSTATUS, PATCHING)
 WRITERS = (KUBELET, *OURS, FIFO, TASKS, FLOOR)
-# With the patch strategy and a linger: the cheapest settings.
-LINGERING = "podstatus-linger"
 # No node, which gives the cost of the rig's own requests.
 NOBODY = "nobody"
-LIFE_WRITERS = (KUBELET, PODSTATUS, LINGERING, FIFO, TASKS)
+LIFE_WRITERS = (KUBELET, *OURS, FIFO, TASKS)
 # The floor with a watch that it never parses: the least CPU of any writer that watches.
 WATCHING_FLOOR = "watching-floor"
-ALL_WRITERS = (*WRITERS, WATCHING_FLOOR, LINGERING, NOBODY)
-LIFE_GROUPS = (("start",), ("job", "churn"))
+ALL_WRITERS = (*WRITERS, WATCHING_FLOOR)
 
 # The writers that each scenario applies to.
 SCENARIOS = {
     "idle": WRITERS,
-    "small-burst": (*WRITERS, WATCHING_FLOOR),
+    "small-burst": WRITERS,
     "cold-burst": WRITERS,
     "succession": (PODSTATUS, FIFO, TASKS),
     "repair": (KUBELET, PODSTATUS),
@@ -29,11 +26,10 @@ SCENARIOS = {
     "routine": (PODSTATUS, FIFO, TASKS),
     "deletion": (PODSTATUS, FIFO, TASKS),
 }
-LIFE_SCENARIOS = {
-    "start": (*LIFE_WRITERS, NOBODY),
-    "job": (*LIFE_WRITERS, NOBODY),
-    "churn": LIFE_WRITERS,
-}
+# In these, the writers take turns. See costs.py.
+LIFE_SCENARIOS = ("start", "slow-start", "job")
+WRITE_WRITERS = (*OURS, FIFO, TASKS, FLOOR, WATCHING_FLOOR)
+ALL_SCENARIOS = (*SCENARIOS, "churn", *LIFE_SCENARIOS, "write")
 
 # Each group has new pods and a new writer. A crowd comes last in its group: it leaves a backlog,
 # and a history of writes that would make the next crowd easier to tell from the subjects.
@@ -65,11 +61,17 @@ class Plan:
     # it is a large share, and for the kubelet, which renews its lease every 10 s.
     idle_s: float = 2
     long_idle_s: float = 10
-    # Whole lives: how many are costed, at what rate, and for how long a Job's containers run.
-    lives: int = 100
-    lives_a_second: float = 4
+    # Writers take turns until each ratio is known to within this share of itself.
+    margin: float = 0.1
+    fewest_rounds: int = 6
+    most_rounds: int = 20
+    # Two bursts of this many must fit in the budget, which refills during the others' turns.
+    writes_a_turn: int = 40
+    lives_a_turn: int = 30
+    lives_a_second: float = 8
+    # For how long a Job's containers run, and how long a slow start's image takes to pull.
     job_s: int = 2
-    linger_s: float = 2
+    pull_s: int = 5
     # Pods one after another: enough at once to use up the budget at two requests a life.
     lives_at_once: int = 70
     churn_lead_s: float = 5
@@ -93,7 +95,10 @@ QUICK = Plan(
     kubelet_patience_s=30,
     idle_s=0.5,
     long_idle_s=1,
-    lives=10,
+    fewest_rounds=2,
+    most_rounds=2,
+    writes_a_turn=10,
+    lives_a_turn=4,
     lives_at_once=10,
     churn_lead_s=2,
     churn_s=4,

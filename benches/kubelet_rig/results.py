@@ -26,8 +26,8 @@ class Cost:
     writer_cpu_s: float | None
     out_of_order: int
     left_stale: int
-    # Times that the timing watch had to be resumed, which makes some samples too long.
-    watch_interruptions: int
+    # The longest that the timing watch took to resume. No sample is too long by more than that.
+    watch_gap_ms: float
 
     @property
     def writes(self) -> int:
@@ -133,14 +133,8 @@ class Pool:
     def a_life(self, amounts: Iterable[float]) -> float:
         return sum(amounts) / sum(lives.count for lives in self.lives) if self.lives else math.nan
 
-    def server_ms_a_life(self) -> float:
-        return 1000 * self.a_life(c.server_cpu_s - c.server_idle_cpu_s for c in self.costs)
-
     def requests_a_write(self) -> float:
         return self.a_write(cost.pod_requests for cost in self.costs)
-
-    def server_ms_a_write(self) -> float:
-        return 1000 * self.a_write(c.server_cpu_s - c.server_idle_cpu_s for c in self.costs)
 
     def writer_ms_a_write(self) -> float:
         return 1000 * self.a_write(cost.writer_cpu_s or math.nan for cost in self.costs)

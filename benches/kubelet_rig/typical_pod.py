@@ -39,8 +39,12 @@ def typical_pod(name: str, node: str) -> Json:
     return {"metadata": {"name": name, "labels": labels}, "spec": spec}
 
 
-def short_lived_pod(name: str, node: str, run_s: int | None) -> Json:
-    """Ready once it has started. With `run_s` it is a Job's, and succeeds after that long."""
+def short_lived_pod(name: str, node: str, run_s: int | None, pull_s: int | None) -> Json:
+    """Ready once it has started.
+
+    With `run_s` it is a Job's, and succeeds after that long. With `pull_s` it has an image of its
+    own, which takes that long to pull.
+    """
     pod = typical_pod(name, node)
     script = {"FAKE_RUNS": f"{run_s}:0" if run_s else "-", "FAKE_STOP": "0:0"}
     for container in pod["spec"]["containers"]:
@@ -49,6 +53,9 @@ def short_lived_pod(name: str, node: str, run_s: int | None) -> Json:
     if run_s:
         pod["spec"]["restartPolicy"] = "Never"
         pod["metadata"]["annotations"] = {"runs-for": str(run_s)}
+    if pull_s:
+        pod["spec"]["containers"][0]["image"] = f"example.test/app:slow-{pull_s}-{name}"
+        pod["metadata"]["annotations"] = {"pulls-for": str(pull_s)}
     return pod
 
 

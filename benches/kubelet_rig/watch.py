@@ -1,5 +1,7 @@
 """The undelayed watch whose events stop every writer's clock."""
 
+import contextlib
+import http.client
 import json
 import os
 import threading
@@ -32,27 +34,37 @@ class Watch:
         self.last_event_at = time.time()
         # Events that took a pod back to an earlier revision.
         self.out_of_order = 0
-        self.interruptions = 0
+        # The longest that it has taken to resume, which is the most that this added to any sample.
+        self.longest_gap_s = 0.0
         threading.Thread(target=self.follow, args=(open_from,), daemon=True).start()
 
     def follow(self, open_from: Callable[[str], Iterable[bytes]]) -> None:
         version = "0"
         try:
+            lines = open_from(version)
             while True:
-                for line in open_from(version):
-                    self.last_event_at = time.time()
-                    event = json.loads(line)
-                    if event["type"] == "ERROR":
-                        raise RuntimeError(event["object"])
-                    version = event["object"]["metadata"]["resourceVersion"]
-                    self.record(event["type"], event["object"])
-                # The server closes a watch that falls behind, as one may on a busy machine.
-                self.interruptions += 1
-                log("the server closed the watch; resuming")
-                time.sleep(0.01)
+                with contextlib.suppress(OSError, http.client.HTTPException):
+                    for line in lines:
+                        version = self.read(line) or version
+                # The server ends a watch that falls behind, as one may on a busy machine.
+                ended_at = time.monotonic()
+                lines = open_from(version)
+                self.longest_gap_s = max(self.longest_gap_s, time.monotonic() - ended_at)
         except Exception as error:
             log("the watch failed, so nothing more can be timed:", repr(error))
             os._exit(1)
+
+    def read(self, line: bytes) -> str | None:
+        """Returns the version to resume from, unless the line was cut off."""
+        if not line.endswith(b"\n"):
+            return None
+        self.last_event_at = time.time()
+        event = json.loads(line)
+        if event["type"] == "ERROR":
+            raise RuntimeError(event["object"])
+        self.record(event["type"], event["object"])
+        version: str = event["object"]["metadata"]["resourceVersion"]
+        return version
 
     def record(self, kind: str, pod: dict[str, Any]) -> None:
         name, message = pod["metadata"]["name"], pod["status"].get("message", "")

@@ -14,6 +14,9 @@ class Process(Protocol):
 class Runner(Process, Protocol):
     """Runs each new pod by itself."""
 
+    # After this long with no request about pods, it has nothing more to say about them.
+    silence_s: float
+
     def moments(self) -> dict[str, list[float]]:
         """For each pod, when its containers had all started, and when they had all ended."""
 
