@@ -1,4 +1,7 @@
-//! What each failed request means. This is the only place that decides.
+//! Turns the server's answer to a failed request into an [`ApiError`], which says what to do next.
+//!
+//! The status code alone is not enough. For example, a 500 may pass or be permanent, and a 403 may
+//! mean that a pod is gone. So this also reads the message. No other file interprets an answer.
 
 use super::skew::{Path, undeclared_fields, unknown_fields};
 use super::{Obstacle, Resource, Verb};
@@ -9,8 +12,8 @@ use std::{error::Error, fmt::Display, time::Duration};
 const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
 const MAX_MESSAGE_BYTES: usize = 1024;
 
-/// 500s that the same body gets for ever.
-const HOPELESS: [&str; 6] = [
+/// Words in the message of a 500 that the same body will get every time.
+const PERMANENT_500S: [&str; 6] = [
     "failed to create typed patch object",
     "duplicate entries for key",
     "request is too large",
@@ -28,6 +31,7 @@ pub(crate) struct Rejection {
     pub(crate) message: String,
 }
 
+/// Why a request failed.
 #[derive(Debug, PartialEq)]
 pub(crate) enum ApiError {
     /// Try again later. After `Unavailable`, a write may or may not have been stored.
@@ -69,7 +73,7 @@ impl ApiError {
         matches!(self, ApiError::Obstacle(Obstacle::Unavailable { .. }))
     }
 
-    /// For a request that is tried again whatever went wrong.
+    /// For a caller that retries every error alike, and only needs one to show to the agent.
     pub(crate) fn into_obstacle(self) -> Obstacle {
         match self {
             ApiError::Obstacle(obstacle) | ApiError::TurnedAway(obstacle) => obstacle,
@@ -122,8 +126,8 @@ impl Status {
         self.reason == "NotFound" && self.details.kind == kind
     }
 
-    /// A webhook or a policy chooses the code, the reason and the details, so only these words,
-    /// which the server puts before its own, tell that it spoke.
+    /// Whether an admission webhook or policy denied the request. It may choose any code, reason
+    /// and details, so the only sign is the prefix that the server adds to its message.
     fn is_denial(&self) -> bool {
         const WORDS: [(&str, &str); 4] = [
             ("admission webhook \"", "\" denied the request"),
@@ -135,19 +139,20 @@ impl Status {
         WORDS.iter().any(|(speaker, verdict)| self.says(speaker) && self.says(verdict))
     }
 
-    /// The authorizer's words, for the verb itself or for impersonation.
+    /// Whether the authorizer refused the request's verb, or our impersonation of a user.
     fn lacks_permission(&self) -> bool {
         let verbs = ["get", "create", "update", "patch", "delete", "impersonate"];
         verbs.iter().any(|verb| self.says(&format!("\" cannot {verb} resource \"")))
     }
 
-    /// The server checks a delete's UID in two places, each with its own words.
+    /// Whether a delete failed its UID precondition. The server checks that in two places, with a
+    /// different message in each.
     fn is_of_another_uid(&self) -> bool {
         self.says("the UID in the precondition") || self.says("UID in precondition")
     }
 }
 
-/// What was asked of the server.
+/// What we need to know about a request to interpret its answer.
 #[derive(Clone, Copy)]
 pub(super) struct Asked<'a> {
     pub(super) verb: Verb,
@@ -164,7 +169,7 @@ impl Asked<'_> {
     }
 }
 
-/// Interprets an answer whose code is not a success. The first row that fits decides.
+/// Interprets an answer whose code is not a success. The order of the `match` arms matters.
 pub(super) fn interpret(
     asked: Asked,
     code: u16,
@@ -172,7 +177,8 @@ pub(super) fn interpret(
     body: &[u8],
 ) -> ApiError {
     let Asked { verb, resource, is_status, node } = asked;
-    // Anything else came from something in between, and says nothing about the object.
+    // The API server answers with a `Status`. Any other body is from a proxy or a load balancer, so
+    // even a 404 with it says nothing about the object.
     let status =
         serde_json::from_slice(body).ok().filter(|status: &Status| status.kind == "Status");
     let from_api = status.is_some();
@@ -221,8 +227,9 @@ pub(super) fn interpret(
         // Admission says this of an object whose namespace is gone.
         404 if status.misses("namespaces") => denied(),
         403 if verb == Verb::Get && resource.plural == "pods" => ApiError::Hidden,
-        // A pod never changes its node. So if we speak as that node, another pod has the name.
-        // But a delete is checked against a cache, which may still hold an earlier pod.
+        // NodeRestriction says that the pod is on another node. A pod never moves, so if our
+        // identity is that of our pod's node, a new pod has taken the name and ours is gone. A
+        // delete is the exception: it is checked against a cache, which may hold an earlier pod.
         403 if says("with spec.nodeName set to itself") => match node {
             Some(node) if says(&format!("node {node:?} can only")) => match verb {
                 Verb::Delete => ApiError::Hidden,
@@ -237,17 +244,18 @@ pub(super) fn interpret(
 
         409 => ApiError::Conflict,
         422 if status.blames("metadata.uid") => ApiError::Gone,
-        // A failed `test` names no field, as validation does.
+        // Our JSON patch's `test` failed. That error names no field, while a validation error does.
         422 if verb == Verb::JsonPatch && status.details.causes.is_empty() => ApiError::Conflict,
         422 if verb == Verb::MergePatch && status.blames("patch") => lacking(unknown_fields),
         500 if verb == Verb::Apply && says("failed to create typed live object") => {
             ApiError::CannotApply
         }
         415 if verb == Verb::Apply => ApiError::CannotApply,
-        500 if HOPELESS.iter().any(|words| says(words)) => lacking(undeclared_fields),
+        500 if PERMANENT_500S.iter().any(|words| says(words)) => lacking(undeclared_fields),
         // NodeRestriction, about a field that a node may not change.
         403 if says("forbidden: node \"") => ApiError::Refused(refusal()),
-        // Admission also answers 403 for troubles of its own, so this is no verdict on the body.
+        // Admission also answers 403 when it has a problem of its own, so the same body may work
+        // later.
         403 => denied(),
         422 if !status.blamed_fields().is_empty() => {
             ApiError::Invalid(status.blamed_fields(), refusal())
@@ -261,14 +269,16 @@ pub(super) fn unreadable(error: impl Display) -> ApiError {
     Obstacle::unavailable(format_args!("unreadable answer: {error}")).into()
 }
 
-/// The innermost error is the one that says what to mend, such as "connection refused".
+/// For a request that got no answer. We keep the innermost error, since that is the useful one,
+/// such as "connection refused".
 pub(super) fn broken(error: BoxError) -> ApiError {
     let outermost: &(dyn Error + 'static) = &*error;
     let innermost = std::iter::successors(Some(outermost), |&error| error.source()).last();
     Obstacle::unavailable(innermost.unwrap_or(outermost)).into()
 }
 
-/// Keeps both ends: the server may quote the whole object before it gives its reason.
+/// Cuts the middle out of a long message. Both ends matter: the server may quote the whole object
+/// before it gives its reason.
 fn shorten(message: &str) -> String {
     if message.len() <= MAX_MESSAGE_BYTES {
         return message.to_owned();

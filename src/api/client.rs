@@ -1,4 +1,5 @@
-//! The requests. Each has a deadline, and none is retried here.
+//! Sends requests to the API server and parses the answers. Each request has a deadline. None is
+//! retried here: that is for the callers, who know the budget.
 
 use super::answer::{Asked, broken, interpret, unreadable};
 use super::echo::Echoes;
@@ -51,8 +52,8 @@ impl Client {
         }
     }
 
-    /// Has this node's watches, of every kind, try again as soon as the server allows, be they
-    /// broken, silent or sound.
+    /// Closes this node's watches, of every kind, and opens them again without waiting for their
+    /// backoff. A `Retry-After` from the server still holds.
     pub(crate) fn reopen_watches(&self) {
         self.transport.send_modify(|_| {});
     }
@@ -72,7 +73,8 @@ pub(crate) struct Api<K> {
     pub(super) client: Client,
     patience: Mutex<Patience>,
     warnings: Warnings,
-    /// The newest change in any answer about one object. A list must be no older.
+    /// The newest version that we have seen in an answer to a get or a write. A later list must be
+    /// at least that new, or it would undo what we know.
     pub(super) newest_answer: Mutex<Change>,
     echoes: Echoes<K>,
 }
@@ -149,8 +151,8 @@ impl<K: Object> Api<K> {
         Ok(metadata["finalizers"].as_array().is_none_or(Vec::is_empty))
     }
 
-    /// Shows each selected object as it arrives, and returns the list's version. An empty
-    /// `namespace` means all of them.
+    /// Passes each selected object to `show` as it arrives, and returns the list's version. An
+    /// empty `namespace` means all of them.
     pub(super) async fn list(
         &self,
         namespace: &str,
@@ -204,13 +206,13 @@ impl<K: Object> Api<K> {
     ) -> Result<T, ApiError> {
         let began = Instant::now();
         tokio::time::timeout(timeout, exchange).await.unwrap_or_else(|_| {
-            let carrier = self.client.transport.borrow().carrier.clone();
-            carrier.timed_out(began);
+            let http = self.client.transport.borrow().http.clone();
+            http.timed_out(began);
             Err(Obstacle::unavailable(format_args!("no answer within {timeout:?}")).into())
         })
     }
 
-    /// A request about one object, up to the end of its answer.
+    /// Sends a request about one object, and reads its whole answer.
     async fn exchange(
         &self,
         verb: Verb,
@@ -220,7 +222,8 @@ impl<K: Object> Api<K> {
         let asked =
             Asked { verb, resource: K::RESOURCE, is_status: target.is_status, node: target.node };
         let uri = target.uri(K::RESOURCE, verb, &self.client.field_manager);
-        // A change goes through admission, where a webhook may take its time.
+        // A change goes through admission, where a webhook may be slow. `patience` gives a longer
+        // timeout to an object whose last write timed out.
         let object = target.uid.or((verb == Verb::Create).then_some(target.name));
         let may_be_slow = object.filter(|_| verb != Verb::Get && target.timeout.is_none());
         let timeout = match may_be_slow {
@@ -237,8 +240,8 @@ impl<K: Object> Api<K> {
     }
 
     async fn send(&self, asked: Asked<'_>, uri: String, body: Vec<u8>) -> Result<Body, ApiError> {
-        let carrier = self.client.transport.borrow().carrier.clone();
-        let sent = carrier.send(http_request(asked.verb, uri, body)?);
+        let http = self.client.transport.borrow().http.clone();
+        let sent = http.send(http_request(asked.verb, uri, body)?);
         let (head, body) = sent.await.map_err(broken)?.into_parts();
         self.warnings.log(&head.headers);
         if head.status.is_success() {

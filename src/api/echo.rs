@@ -1,13 +1,14 @@
 //! Parses a written object once, though the server sends it twice: in the answer and on the watch.
 //!
-//! Either may come first. That one leaves what it parsed for the other, which takes it only if its
-//! own JSON is the same, byte for byte.
+//! Either may arrive first. The first to arrive is parsed, and the result is put in an inbox for
+//! the other side. That side uses it only if its own JSON is the same, byte for byte.
 
 use super::Object;
 use crate::lock;
 use std::{collections::VecDeque, sync::Mutex};
 
-/// Of JSON in one inbox. Some is never taken: a write that changes nothing has no event.
+/// The most JSON that one inbox holds. Some entries are never taken: for example, a write that
+/// changes nothing causes no watch event.
 const MAX_BYTES: usize = 1 << 20;
 
 pub(super) struct Echoes<K> {
@@ -15,7 +16,7 @@ pub(super) struct Echoes<K> {
     for_the_watch: Mutex<Inbox<K>>,
 }
 
-/// It keeps nothing unless a reader is open.
+/// Objects that the other side has parsed, with their JSON. It is empty while it has no readers.
 struct Inbox<K> {
     readers: usize,
     parsed: VecDeque<(Box<str>, K)>,
@@ -95,7 +96,7 @@ impl<K> Inbox<K> {
         let (json, object) = self.parsed.remove(at)?;
         self.bytes -= json.len();
         if self.parsed.is_empty() {
-            // Most nodes are at rest most of the time.
+            // Free the memory, since a writer may have a thousand nodes that are mostly idle.
             self.parsed.shrink_to_fit();
         }
         Some(object)
@@ -164,7 +165,9 @@ mod tests {
         let held = || lock(&echoes.for_the_watch).parsed.len();
         let write = |version| echoes.of_a_write().parse(&pod(version, &"a".repeat(MAX_BYTES / 4)));
         let watch = echoes.of_the_watch();
-        (0..10).for_each(|version| _ = write(version).unwrap());
+        for version in 0..10 {
+            write(version).unwrap();
+        }
         assert_eq!(held(), 3);
         drop(watch);
         write(10).unwrap();

@@ -4,7 +4,8 @@ use super::Verb;
 use serde::de::DeserializeOwned;
 use std::cmp::Ordering;
 
-/// Several times the largest object that a server stores, escapes included.
+/// We stop reading an answer at this size. It is several times the largest object that a server
+/// stores, even with every character escaped.
 pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 /// An object as the server sends it, or those parts of it that the reader cares for.
@@ -66,7 +67,7 @@ impl Resource {
     pub(crate) const LEASES: Self = resource!("/apis/coordination.k8s.io/v1", "leases");
 }
 
-/// For k8s-openapi's own types.
+/// Implements [`Object`] for one of k8s-openapi's types.
 macro_rules! whole_object {
     ($kind:ty, $resource:expr) => {
         impl Object for $kind {

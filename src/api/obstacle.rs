@@ -1,3 +1,5 @@
+//! The reasons for which a request is tried again, as the agent sees them.
+
 use crate::engine::Outcome;
 use std::time::Duration;
 
@@ -5,13 +7,14 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Obstacle {
-    /// The server was not reached, did not answer in time, failed, or did not accept the credentials.
+    /// The server was not reached, did not answer in time, failed, or did not accept the
+    /// credentials.
     #[error("the API server is unavailable: {message}")]
     #[non_exhaustive]
     Unavailable {
         /// What happened.
         message: String,
-        /// How long the server asked to be left before the next try, if it did.
+        /// The server's `Retry-After`, if it sent one.
         retry_after: Option<Duration>,
     },
     /// The server asked for a pause.
@@ -36,8 +39,8 @@ pub enum Obstacle {
     /// A static pod has no mirror pod to write to.
     #[error("the static pod has no mirror pod; create one")]
     NoMirror,
-    /// The server turns the request away for a reason that another status would not mend: a
-    /// webhook denies the pod's deletion, say, or the pod's namespace no longer exists.
+    /// The server turns the request away for a reason that has nothing to do with the status. For
+    /// example, a webhook denies the pod's deletion, or the pod's namespace no longer exists.
     #[error("the API server turns the request away: {message}")]
     #[non_exhaustive]
     Denied {
@@ -60,7 +63,7 @@ impl Obstacle {
         }
     }
 
-    /// What the engine is told of a turn that met it.
+    /// The outcome to give the engine for a write that failed this way.
     pub(crate) fn into_outcome(self) -> Outcome {
         let wait = self.retry_after().unwrap_or_default();
         match self {

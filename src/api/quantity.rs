@@ -1,4 +1,5 @@
-//! The value of a resource quantity, for comparing.
+//! Parses a resource quantity. The server rewrites `0.5` as `500m`, so quantities must be compared
+//! by value and not as text.
 
 /// `text` in thousandths, rounded away from zero as the server rounds resources. `None` if it is
 /// no quantity, or too large to matter.

@@ -1,15 +1,19 @@
-//! The status fields that this server is too old to know.
+//! Version skew: the status fields that this server is too old to know.
+//!
+//! An apply with such a field fails every time, with an error that names the field. We remember
+//! those names, and leave the fields out of later writes.
 
 use serde::Serialize;
 use serde_json::Value;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 const UNDECLARED: &str = ": field not declared in schema";
-/// Fields are then tried again, in case the server was upgraded.
+/// After this long the fields are sent again, in case the server was upgraded.
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 const MAX_FIELDS: usize = 256;
 
-/// Field names from the status down, passing through every item of a list.
+/// The names that lead from the status to a field, without list indices. For example,
+/// `["conditions", "observedGeneration"]` means that field in every condition.
 pub(crate) type Path = Vec<String>;
 
 #[derive(Debug, Default)]
@@ -26,23 +30,26 @@ impl UnknownFields {
         self.0.is_empty()
     }
 
-    /// Whether any is this field of the status, or a part of it.
+    /// Whether `field`, a top-level field of the status, is unknown or has an unknown field in it.
     pub(crate) fn touch(&self, field: &str) -> bool {
         self.0.iter().any(|path| path.first().is_some_and(|first| first == field))
     }
 
-    /// `status` as JSON, less these fields.
+    /// `status` as JSON, without these fields.
     pub(crate) fn strip(&self, status: &impl Serialize) -> Value {
         // A status has only string keys and times that format, so it always has a JSON form.
         let mut json = serde_json::to_value(status).unwrap_or_default();
-        self.0.iter().for_each(|path| _ = remove(&mut json, path));
+        for path in self.0.iter() {
+            remove(&mut json, path);
+        }
         json
     }
 }
 
 impl Skew {
-    /// Records those of `paths` that `sent` has. Returns false if there are none, in which case
-    /// sending again would not help.
+    /// Remembers the fields that the server complained of, if they are in the status that we
+    /// `sent`. Returns false if none of them is. Leaving them out would then change nothing, so the
+    /// caller should not send the status again.
     pub(crate) fn learn(&mut self, paths: &[Path], mut sent: Value, now: Duration) -> bool {
         self.learned_at = now;
         let mut helps = false;
@@ -76,7 +83,8 @@ fn remove(value: &mut Value, path: &[String]) -> bool {
     }
 }
 
-/// The paths in a message such as `.status.conditions[type="Ready"].x: field not declared in schema`.
+/// The paths in a message such as `.status.conditions[type="Ready"].x: field not declared in
+/// schema`.
 pub(super) fn undeclared_fields(message: &str) -> Vec<Path> {
     let lines = message.lines().filter_map(|line| line.strip_suffix(UNDECLARED));
     let path = |line: &str| {
@@ -97,6 +105,7 @@ pub(super) fn unknown_fields(message: &str) -> Vec<Path> {
     message.split("unknown field \"status.").skip(1).filter_map(path).collect()
 }
 
+/// Removes each part in brackets, such as `[0]` or `[type="Ready"]`.
 fn without_selectors(path: &str) -> String {
     let (mut in_brackets, mut in_quotes, mut escaped) = (false, false, false);
     let keep = |c: &char| {

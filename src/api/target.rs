@@ -27,7 +27,7 @@ impl<'a> Target<'a> {
         Self { namespace, name, ..Self::default() }
     }
 
-    /// An answer about another object of the same name counts as a failure.
+    /// This very object. If the answer is about a new object with the same name, the request fails.
     pub(crate) fn of(object: &'a impl Object) -> Self {
         let named = Self::named(object.namespace(), object.name());
         Self { uid: Some(object.uid()), node: object.node(), ..named }
@@ -61,7 +61,8 @@ impl<'a> Target<'a> {
             // Validation would parse the body a second time, only to look for repeated keys, and
             // that is a tenth of the server's work. An unknown field is refused with or without it.
             Verb::Apply => "&force=true&fieldValidation=Ignore",
-            // So that a server names the fields of a pod's status that it lacks, as it does for an apply.
+            // By default an old server silently drops the status fields that it does not know. We
+            // need it to name them, as it does for an apply, so that we stop sending them.
             Verb::MergePatch if self.is_status && resource.plural == "pods" => {
                 "&fieldValidation=Strict"
             }
@@ -71,8 +72,8 @@ impl<'a> Target<'a> {
     }
 }
 
-/// With no `oldest` version, the server proves that its list is current, if need be by reading every
-/// such object of the cluster from etcd. With one, it answers from its cache.
+/// With no `oldest` version, this is a consistent list. That is costly: the server may read every
+/// such object in the cluster from etcd. With `oldest`, the server answers from its cache.
 pub(super) fn list_uri(
     resource: &Resource,
     namespace: &str,

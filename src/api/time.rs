@@ -2,6 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 
+/// Rounds down, as the server does with every time in a status.
 pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
     match time.subsec_nanosecond() {
         0 => time,

@@ -1,3 +1,5 @@
+//! The kinds of request that we make.
+
 use http::Method;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +40,8 @@ impl Verb {
 /// What must be unchanged for a patch to land.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Guard {
-    /// The whole status, but not the metadata.
+    /// The whole status. Changes to the metadata do not make the patch fail.
     Status,
+    /// The `resourceVersion`, which any change to the object moves.
     Version,
 }

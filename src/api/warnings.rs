@@ -1,10 +1,12 @@
-//! Logs the `Warning` headers of answers, which tell of deprecations and of admission's doubts.
+//! Logs the `Warning` headers of answers, which come from deprecated APIs and from admission
+//! webhooks and policies.
 
 use crate::lock;
 use http::{HeaderMap, HeaderValue, header::WARNING};
 use std::sync::Mutex;
 
-/// A warning may name its object, so there can be any number of different ones.
+/// How many different warnings are remembered. There has to be a limit, since a warning may name
+/// its object.
 const MAX_LOGGED: usize = 64;
 
 #[derive(Default)]
@@ -13,15 +15,16 @@ pub(super) struct Warnings {
 }
 
 impl Warnings {
-    /// Each text is a warning once, and a debug event after that.
+    /// Logs each text at the level WARN the first time, and at DEBUG after that.
     pub(super) fn log(&self, headers: &HeaderMap) {
         for header in headers.get_all(WARNING) {
             let whole = String::from_utf8_lossy(header.as_bytes());
-            // It reads `299 - "text"`.
+            // The header has the form `299 - "text"`.
             let text = whole.find('"').map_or(&*whole, |quote| &whole[quote..]);
-            match self.is_new(header) {
-                true => tracing::warn!("the API server warns: {text}"),
-                false => tracing::debug!("the API server warns: {text}"),
+            if self.is_new(header) {
+                tracing::warn!("the API server warns: {text}");
+            } else {
+                tracing::debug!("the API server warns: {text}");
             }
         }
     }
@@ -29,7 +32,9 @@ impl Warnings {
     fn is_new(&self, header: &HeaderValue) -> bool {
         let mut logged = lock(&self.logged);
         let is_new = logged.len() < MAX_LOGGED && !logged.iter().any(|old| header == &**old);
-        logged.extend(is_new.then(|| header.as_bytes().into()));
+        if is_new {
+            logged.push(header.as_bytes().into());
+        }
         is_new
     }
 }

@@ -1,4 +1,5 @@
-//! How a request reaches the server: connections, credentials and proxies. It knows no kind of object.
+//! How a request reaches the server: connections, credentials and proxies. Nothing here knows what
+//! the request is about.
 
 #[cfg(feature = "kube")]
 mod connect;
@@ -12,23 +13,24 @@ use tokio::time::Instant;
 
 pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
 pub(crate) type Body = UnsyncBoxBody<Bytes, BoxError>;
-pub(crate) type Answer = Result<Response<Body>, BoxError>;
+pub(crate) type HttpResult = Result<Response<Body>, BoxError>;
 
 /// The way to an API server, with the credentials to use there.
 ///
 /// Clones share their connections, so several writers or nodes can use one.
 #[derive(Clone)]
 pub struct Transport {
-    pub(crate) carrier: Arc<dyn Carrier>,
-    /// For a pod that names none.
+    pub(crate) http: Arc<dyn HttpClient>,
+    /// The namespace of a pod whose manifest names none.
     pub(crate) default_namespace: Arc<str>,
 }
 
-/// What is behind a [`Transport`].
-pub(crate) trait Carrier: Send + Sync {
-    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer>;
+/// The HTTP client behind a [`Transport`]: kube's, our own, or the application's.
+pub(crate) trait HttpClient: Send + Sync {
+    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, HttpResult>;
 
-    /// A request that began at this time was given up, so connections as old as that may be dead.
+    /// Tells the client that a request which began at `began` has timed out. The connections that
+    /// were open at that time may be dead, so the client should stop using them.
     fn timed_out(&self, _began: Instant) {}
 }
 
@@ -50,14 +52,14 @@ impl Transport {
         B::Error: Into<Box<dyn Error + Send + Sync>>,
         E: Into<Box<dyn Error + Send + Sync>>,
     {
-        let boxed = move |request| -> BoxFuture<'static, Answer> {
+        let boxed = move |request| -> BoxFuture<'static, HttpResult> {
             let sent = send(request);
             Box::pin(async { sent.await.map(box_body).map_err(Into::into) })
         };
-        Self { carrier: Arc::new(Function(boxed)), default_namespace: "default".into() }
+        Self { http: Arc::new(Function(boxed)), default_namespace: "default".into() }
     }
 
-    /// Fails every request.
+    /// A transport that fails every request, for a writer that has no client of its own.
     pub(crate) fn nowhere() -> Self {
         Self::new(|_| async { Err::<Response<Body>, _>("the writer has no client of its own") })
     }
@@ -69,13 +71,14 @@ impl fmt::Debug for Transport {
     }
 }
 
+/// An application's function, as an HTTP client.
 struct Function<F>(F);
 
-impl<F> Carrier for Function<F>
+impl<F> HttpClient for Function<F>
 where
-    F: Fn(Request<Vec<u8>>) -> BoxFuture<'static, Answer> + Send + Sync,
+    F: Fn(Request<Vec<u8>>) -> BoxFuture<'static, HttpResult> + Send + Sync,
 {
-    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer> {
+    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, HttpResult> {
         self.0(request)
     }
 }
@@ -89,7 +92,8 @@ where
 
 /// The next piece of a body, or `None` at its end.
 pub(crate) async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, BoxError> {
-    // A body that is always ready must not keep the task from its deadline.
+    // Yield now and then. If a body never ends and always has data, the task would otherwise never
+    // get to notice that its deadline has passed.
     tokio::task::coop::consume_budget().await;
     let frame = body.frame().await.transpose()?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))

@@ -10,20 +10,22 @@ use secrecy::ExposeSecret;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-/// Long enough for a person to log in. Without a limit, one hang would stop every later renewal.
-const PLUGIN_TIME: Duration = Duration::from_secs(120);
+/// Long enough for a person to log in. Without a limit, one plugin that hangs would block every
+/// later renewal.
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The certificates that the server's is checked against.
+/// The CA certificates, in DER, that the server's certificate is checked against.
 pub(super) type Authorities = Vec<Vec<u8>>;
 
-/// A configuration that names no file and no exec plugin.
+/// A configuration whose files have been read and whose exec plugin has been run.
 pub(super) struct Loaded {
     pub(super) config: kube::Config,
     /// When a plugin's credentials run out.
     pub(super) expires: Option<SystemTime>,
 }
 
-/// Leaves in `config` only the sources of credentials that count.
+/// A kubeconfig can give several sources of credentials. This removes those that client-go would
+/// ignore, such as an empty string, or an exec plugin beside a token.
 pub(super) fn choose_sources(config: &mut kube::Config) {
     let user = &mut config.auth_info;
     for text in [
@@ -40,12 +42,13 @@ pub(super) fn choose_sources(config: &mut kube::Config) {
     for secret in [&mut user.token, &mut user.client_key_data] {
         secret.take_if(|secret| secret.expose_secret().is_empty());
     }
-    // `base64` wraps its lines, and Go's decoder takes that.
+    // The `base64` command wraps its output. Go's decoder accepts the line breaks, and kube's does
+    // not.
     let unwrapped = |text: &str| String::from_iter(text.split_whitespace());
     user.client_certificate_data = user.client_certificate_data.as_deref().map(unwrapped);
     user.client_key_data =
         user.client_key_data.as_ref().map(|key| unwrapped(key.expose_secret()).into());
-    // A token in the kubeconfig only stands in for a file that has never been read.
+    // `tokenFile` wins over `token`, which is used only if the file cannot be read.
     if user.token_file.as_ref().is_some_and(|path| read_token(path).is_ok()) {
         user.token = None;
     }
@@ -58,38 +61,46 @@ pub(super) fn choose_sources(config: &mut kube::Config) {
     }
     let is_plain = config.cluster_url.scheme_str() == Some("http") && config.proxy_url.is_none();
     if config.accept_invalid_certs || (is_plain && config.root_cert_file.is_none()) {
-        // No certificate is checked. kube would still want the system's, which a minimal image lacks.
+        // No certificate will be checked. Give an empty list of CAs, or kube would load the
+        // system's, and fail on a minimal image that has none.
         (config.root_cert_file, config.root_cert) = (None, Some(Vec::new()));
     } else if config.root_cert_file.is_none() {
         config.root_cert_file = authority_file(config);
     }
 }
 
-/// kube keeps what a kubeconfig's `certificate-authority` held, and drops its path. This finds the
-/// path again, if the usual kubeconfig has that server with those very certificates.
+/// The path of the CA's file, so that a rotated CA can be reloaded.
+///
+/// kube reads a kubeconfig's `certificate-authority` and drops the path. We find it again if the
+/// default kubeconfig names this server, with a file that holds the same certificates.
 fn authority_file(config: &kube::Config) -> Option<PathBuf> {
     let trusted = config.root_cert.as_ref()?;
-    usual_clusters(config)
+    default_kubeconfig_clusters(config)
         .filter(|cluster| cluster.certificate_authority_data.is_none())
         .filter_map(|cluster| cluster.certificate_authority.map(PathBuf::from))
         .find(|path| read_authorities(path).is_ok_and(|found| found == *trusted))
 }
 
-/// The entries for this server in the usual kubeconfig.
-pub(super) fn usual_clusters(config: &kube::Config) -> impl Iterator<Item = kube::config::Cluster> {
+/// The entries for this server in the default kubeconfig: `$KUBECONFIG` or `~/.kube/config`.
+pub(super) fn default_kubeconfig_clusters(
+    config: &kube::Config,
+) -> impl Iterator<Item = kube::config::Cluster> {
     let all = Kubeconfig::read().into_iter().flat_map(|kubeconfig| kubeconfig.clusters);
     all.filter_map(|named| named.cluster)
         .filter(|cluster| cluster.server.as_ref().is_some_and(|url| config.cluster_url == **url))
 }
 
-/// All that [`load`] reads.
+/// The files that [`load`] reads.
 pub(super) fn files_of(config: &kube::Config) -> impl Iterator<Item = &Path> {
     let user = &config.auth_info;
     let own = [&user.client_certificate, &user.client_key, &user.token_file].into_iter().flatten();
     own.map(Path::new).chain(config.root_cert_file.as_deref())
 }
 
-/// Blocks. The `last_good` authorities stand in for their file, whose loss must stop no renewal.
+/// Reads the files and runs the exec plugin, so it blocks.
+///
+/// If the CA's file cannot be read, `last_good` is used. A missing CA file must not keep us from
+/// loading a new token.
 pub(super) fn load(
     config: &kube::Config,
     last_good: Option<Authorities>,
@@ -102,7 +113,7 @@ pub(super) fn load(
     read_files(user)?;
     let mut expires = None;
     if let Some(plugin) = user.exec.take() {
-        let issued = plugin::run(&plugin, PLUGIN_TIME)?;
+        let issued = plugin::run(&plugin, PLUGIN_TIMEOUT)?;
         expires = issued.expires().map(Into::into);
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
         user.token = given(issued.token).map(Into::into);
@@ -138,7 +149,7 @@ fn read_token(path: &str) -> Result<String, BoxError> {
     Ok(tidy_token(&text).map_err(|why| format!("{path}: {why}"))?.to_owned())
 }
 
-/// kube would panic at a token that no header can hold.
+/// Trims a token, and refuses one that cannot be sent in a header, at which kube would panic.
 fn tidy_token(token: &str) -> Result<&str, &'static str> {
     match token.trim() {
         "" => Err("the token is empty"),
@@ -150,22 +161,22 @@ fn tidy_token(token: &str) -> Result<&str, &'static str> {
 fn read_authorities(path: &Path) -> Result<Authorities, BoxError> {
     let blocks = pem::parse_many(read_text(path)?).unwrap_or_default().into_iter();
     let certificates = blocks.filter(|block| block.tag() == "CERTIFICATE");
-    match Vec::from_iter(certificates.map(pem::Pem::into_contents)) {
-        none if none.is_empty() => {
-            Err(format!("{} holds no PEM certificate", path.display()).into())
-        }
-        certificates => Ok(certificates),
+    let certificates: Vec<_> = certificates.map(pem::Pem::into_contents).collect();
+    if certificates.is_empty() {
+        return Err(format!("{} holds no PEM certificate", path.display()).into());
     }
+    Ok(certificates)
 }
 
-/// The certificates and keys in a file. kube would stumble over any other block, such as a request.
+/// The certificates and keys in a file. Other PEM blocks, such as a certificate request, are left
+/// out because kube fails on them.
 fn read_identity(path: &Path) -> Result<String, BoxError> {
     let mut blocks = pem::parse_many(read_text(path)?).unwrap_or_default();
     blocks.retain(|block| block.tag() == "CERTIFICATE" || block.tag().ends_with("PRIVATE KEY"));
-    match blocks.is_empty() {
-        true => Err(format!("{} holds no PEM certificate or key", path.display()).into()),
-        false => Ok(pem::encode_many(&blocks)),
+    if blocks.is_empty() {
+        return Err(format!("{} holds no PEM certificate or key", path.display()).into());
     }
+    Ok(pem::encode_many(&blocks))
 }
 
 fn read_text(path: &Path) -> Result<String, BoxError> {

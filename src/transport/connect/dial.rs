@@ -46,7 +46,7 @@ pub(super) fn dialer(config: &kube::Config, tls: ClientConfig) -> Result<Dialer,
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(TCP_KEEPALIVE));
     let route = match &config.proxy_url {
-        // As in kube and client-go, an https proxy is trusted as the server is.
+        // As in kube and client-go, an https proxy is verified with the server's TLS settings.
         Some(proxy) => through_proxy(
             proxy,
             &config.cluster_url,

@@ -1,7 +1,7 @@
 //! kube's layers for the address, the credentials and impersonation, over a pool of our own.
 
-use super::{dial::dialer, pool::Pool, renewal::Built};
-use crate::transport::{Answer, Body, BoxError, Carrier};
+use super::{dial::dialer, pool::Pool, renewal::BuiltClient};
+use crate::transport::{Body, BoxError, HttpClient, HttpResult};
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use http_body_util::Full;
@@ -15,7 +15,7 @@ struct Layered {
     pool: Arc<Pool>,
 }
 
-pub(super) fn build(config: &kube::Config) -> Result<Built, BoxError> {
+pub(super) fn build(config: &kube::Config) -> Result<BuiltClient, BoxError> {
     install_kubes_crypto_provider(config);
     let auth = config.auth_layer()?;
     let tls = config.rustls_client_config()?;
@@ -26,12 +26,12 @@ pub(super) fn build(config: &kube::Config) -> Result<Built, BoxError> {
         .option_layer(auth)
         .layer(config.extra_headers_layer()?)
         .service_fn(move |request| sender.clone().send(request));
-    let carrier = Arc::new(Layered { service: BoxCloneSyncService::new(service), pool });
-    Ok(Built { carrier, heals: true })
+    let http = Arc::new(Layered { service: BoxCloneSyncService::new(service), pool });
+    Ok(BuiltClient { http, replaces_dead_connections: true })
 }
 
-/// With both of rustls's crypto providers compiled in, kube picks one only when it builds a client
-/// of its own. So this builds one, and drops it.
+/// If both of rustls's crypto providers are compiled in, one must be installed as the default. kube
+/// installs its choice only while it builds a client of its own. So build one, and drop it.
 fn install_kubes_crypto_provider(config: &kube::Config) {
     if rustls::crypto::CryptoProvider::get_default().is_none() {
         let mut bare = kube::Config::new(config.cluster_url.clone());
@@ -40,8 +40,8 @@ fn install_kubes_crypto_provider(config: &kube::Config) {
     }
 }
 
-impl Carrier for Layered {
-    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer> {
+impl HttpClient for Layered {
+    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, HttpResult> {
         Box::pin(self.service.clone().oneshot(request.map(Full::from)))
     }
 

@@ -1,4 +1,4 @@
-//! Transports made of kube's configuration, or of its client.
+//! Builds a [`Transport`] from a `kube::Config`, or from a ready `kube::Client`.
 
 mod credentials;
 #[cfg(feature = "http2")]
@@ -19,37 +19,38 @@ use layers::build;
 #[cfg(not(feature = "http2"))]
 use plain::build;
 
-use super::{Answer, BoxError, Carrier, Transport, box_body};
+use super::{BoxError, HttpClient, HttpResult, Transport, box_body};
 use crate::ConfigError;
 use futures_util::future::BoxFuture;
 use http::Request;
 use redact::without_plugin_output;
-use renewal::{Built, Renewing};
+use renewal::{BuiltClient, Renewing};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 impl Transport {
     /// The transport that [`Writer::start`](crate::Writer::start) uses.
     ///
-    /// It takes up new credentials by itself, replaces connections that have gone dead, and heeds
-    /// `NO_PROXY`. With the feature `http2` it uses one connection for everything. It connects at
-    /// the first request, but runs the configuration's exec plugin at once.
+    /// It reloads credentials when they change, replaces dead connections, and respects `NO_PROXY`.
+    /// With the feature `http2`, all requests share one connection. It connects at the first
+    /// request. If the configuration has an exec plugin, this call runs it and waits for it.
     ///
     /// # Errors
     ///
     /// If there is no tokio runtime, or no client can be built.
     pub fn from_kube_config(mut config: kube::Config) -> Result<Self, ConfigError> {
         tokio::runtime::Handle::try_current().map_err(|_| ConfigError::NoRuntime)?;
-        // Otherwise kube resends an old status for minutes, outside the budget and unseen.
+        // With its own retries, kube would resend an outdated status for minutes. The writer would
+        // not see those requests, and they would not count against its budget.
         config.default_retry = false;
         complete_server_url(&mut config);
-        proxy::heed_environment(&mut config);
+        proxy::apply_no_proxy(&mut config);
         config.proxy_url = config.proxy_url.take().map(proxy::with_user_escaped);
         credentials::choose_sources(&mut config);
         let default_namespace = config.default_namespace.as_str().into();
-        let renewing = Renewing::new(config, build_contained)
+        let renewing = Renewing::new(config, build_catching_panics)
             .map_err(|error| ConfigError::Client(error.into()))?;
-        Ok(Self { carrier: Arc::new(renewing), default_namespace })
+        Ok(Self { http: Arc::new(renewing), default_namespace })
     }
 
     /// A client for the agent's other requests, which shares this transport's connections and
@@ -59,28 +60,28 @@ impl Transport {
     ///
     /// Outside a tokio runtime, as [`kube::Client::new`] does.
     pub fn kube_client(&self) -> kube::Client {
-        let carrier = self.carrier.clone();
+        let http = self.http.clone();
         let service = tower::service_fn(move |request: Request<kube::client::Body>| {
-            let carrier = carrier.clone();
+            let http = http.clone();
             async move {
                 let (head, body) = request.into_parts();
-                carrier.send(Request::from_parts(head, body.collect_bytes().await?.into())).await
+                http.send(Request::from_parts(head, body.collect_bytes().await?.into())).await
             }
         });
         kube::Client::new(service, &*self.default_namespace)
     }
 }
 
-/// Build the client with `default_retry = false`. Its credentials and connections are its own affair.
+/// Build the client with `default_retry = false`. It manages its own credentials and connections.
 impl From<kube::Client> for Transport {
     fn from(client: kube::Client) -> Self {
-        Self { default_namespace: client.default_namespace().into(), carrier: Arc::new(client) }
+        Self { default_namespace: client.default_namespace().into(), http: Arc::new(client) }
     }
 }
 
-impl Carrier for kube::Client {
-    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer> {
-        // Only `send` shows the headers, where `Retry-After` is.
+impl HttpClient for kube::Client {
+    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, HttpResult> {
+        // kube's typed calls drop the headers, and we need `Retry-After`. So use `send`.
         Box::pin(async {
             let answer = kube::Client::send(self, request.map(Into::into)).await;
             answer.map(box_body).map_err(|error| without_plugin_output(error.into()))
@@ -88,7 +89,8 @@ impl Carrier for kube::Client {
     }
 }
 
-/// As in client-go, a bare host has TLS if any TLS setting is given.
+/// Adds a scheme to a server URL that has none. As in client-go, it is `https` if the configuration
+/// has any TLS setting.
 fn complete_server_url(config: &mut kube::Config) {
     let user = &config.auth_info;
     let has_tls = config.accept_invalid_certs
@@ -103,7 +105,7 @@ fn complete_server_url(config: &mut kube::Config) {
     }
 }
 
-fn build_contained(config: &kube::Config) -> Result<Built, BoxError> {
+fn build_catching_panics(config: &kube::Config) -> Result<BuiltClient, BoxError> {
     // rustls panics if the application has chosen no crypto provider, or two.
     let advice = "TLS is not set up: enable one of kube's features `ring` and `aws-lc-rs`";
     let built = catch_unwind(AssertUnwindSafe(|| build(config)));

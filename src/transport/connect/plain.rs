@@ -1,9 +1,12 @@
 //! kube's own client: HTTP/1.1, on whichever TLS backend the application chose.
 
-use super::renewal::Built;
+use super::renewal::BuiltClient;
 use crate::transport::BoxError;
 use std::sync::Arc;
 
-pub(super) fn build(config: &kube::Config) -> Result<Built, BoxError> {
-    Ok(Built { carrier: Arc::new(kube::Client::try_from(config.clone())?), heals: false })
+pub(super) fn build(config: &kube::Config) -> Result<BuiltClient, BoxError> {
+    Ok(BuiltClient {
+        http: Arc::new(kube::Client::try_from(config.clone())?),
+        replaces_dead_connections: false,
+    })
 }

@@ -20,25 +20,26 @@ const EXIT_POLL_PERIOD: Duration = Duration::from_millis(5);
 /// The `status` of an `ExecCredential`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Issued {
+pub(super) struct ExecCredentialStatus {
     pub(super) token: Option<String>,
     pub(super) client_certificate_data: Option<String>,
     pub(super) client_key_data: Option<String>,
     expiration_timestamp: Option<String>,
 }
 
-impl Issued {
-    /// Some plugins say "never" with a time past the end of our calendar. A 401 still renews those.
+impl ExecCredentialStatus {
+    /// `None` also for a time too far ahead to parse, which is how some plugins say "never". Such
+    /// credentials are renewed only after a 401.
     pub(super) fn expires(&self) -> Option<Timestamp> {
         self.expiration_timestamp.as_ref()?.parse().ok()
     }
 }
 
-/// Blocks, and kills a plugin that takes longer than `limit`.
-pub(super) fn run(plugin: &ExecConfig, limit: Duration) -> Result<Issued, BoxError> {
+/// Runs the plugin and waits for it. A plugin that takes longer than `limit` is killed.
+pub(super) fn run(plugin: &ExecConfig, limit: Duration) -> Result<ExecCredentialStatus, BoxError> {
     #[derive(Deserialize)]
     struct ExecCredential {
-        status: Issued,
+        status: ExecCredentialStatus,
     }
 
     let mut child = command(plugin)?.spawn().map_err(|error| {
@@ -112,7 +113,7 @@ fn command(plugin: &ExecConfig) -> Result<Command, BoxError> {
 mod tests {
     use super::*;
 
-    fn run_script(script: &str, limit: Duration) -> Result<Issued, BoxError> {
+    fn run_script(script: &str, limit: Duration) -> Result<ExecCredentialStatus, BoxError> {
         let env = json!([{"name": "SECRET", "value": "hush"}]);
         let plugin = json!({"command": "sh", "args": ["-c", script], "env": env});
         run(&serde_json::from_value(plugin).unwrap(), limit)

@@ -5,7 +5,7 @@
 
 use super::dial::{Dialer, Socket};
 use crate::lock;
-use crate::transport::{Answer, BoxError, box_body};
+use crate::transport::{BoxError, HttpResult, box_body};
 use bytes::Bytes;
 use http::{Request, Uri};
 use http_body_util::{BodyExt, Full};
@@ -17,19 +17,21 @@ use std::{error::Error, future::poll_fn, pin::Pin, task::Poll, time::Duration};
 use tokio::time::Instant;
 use tower::ServiceExt;
 
-/// A connection that has been silent this long is pinged, and has as long again to answer.
-const PING_TIME: Duration = Duration::from_secs(5);
+/// A connection that has been silent for this long is pinged. It is closed if the answer takes as
+/// long again.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a connection other than the first is kept with no request on it.
-const SPARE_TIME: Duration = Duration::from_secs(90);
-/// How often a request is sent, while the server says that it has not looked at it. Each
-/// connection that is closing can cost one, and so can a new one whose limit is not known yet.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+/// How many times a request is sent if the server keeps saying that it did not process it. That
+/// happens once on each connection that the server is closing. It can also happen on a new
+/// connection, before the server has told us its limit on streams.
 const MAX_SENDS: usize = 8;
 /// How much one stream may send that nobody has read yet.
 const STREAM_WINDOW: u32 = 1 << 20;
 /// The most that HTTP/2 allows, so that streams which nobody reads cannot hold up the others.
 const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
 
-type Driver = http2::Connection<Box<dyn Socket>, Full<Bytes>, TokioExecutor>;
+type ConnectionFuture = http2::Connection<Box<dyn Socket>, Full<Bytes>, TokioExecutor>;
 type Http1 = legacy::Client<Dialer, Full<Bytes>>;
 
 pub(super) struct Pool {
@@ -41,16 +43,17 @@ pub(super) struct Pool {
 }
 
 enum Connections {
-    Http2(Vec<Shared>),
+    Http2(Vec<Http2Connection>),
     Http1 { client: Box<Http1>, since: Instant },
 }
 
 /// One HTTP/2 connection. Dropping it closes the socket once the open streams have ended.
-struct Shared {
+struct Http2Connection {
     sender: SendRequest<Full<Bytes>>,
-    /// Shared with the task that polls it, to read the server's limit on streams. `None` once ended.
-    driver: Arc<Mutex<Option<Driver>>>,
-    /// Each open stream holds a clone.
+    /// Shared with the task that polls it, to read the server's limit on streams. `None` once
+    /// ended.
+    driver: Arc<Mutex<Option<ConnectionFuture>>>,
+    /// Each open stream holds a clone, so the `Arc`'s count tells how many there are.
     streams: Arc<()>,
     last_used: Instant,
 }
@@ -69,7 +72,7 @@ impl Pool {
         Self { dialer, server, connections: Mutex::new(connections), dialling: Default::default() }
     }
 
-    pub(super) async fn send(self: Arc<Self>, request: Request<Full<Bytes>>) -> Answer {
+    pub(super) async fn send(self: Arc<Self>, request: Request<Full<Bytes>>) -> HttpResult {
         let mut sends = 0;
         loop {
             let (mut sender, stream) = match self.route().await? {
@@ -79,6 +82,8 @@ impl Pool {
             sends += 1;
             match sender.send_request(request.clone()).await {
                 Ok(answer) => {
+                    // The body keeps this closure, so the stream counts as open until it is
+                    // dropped.
                     let holding_stream = move |error| {
                         let _open = &stream;
                         error
@@ -95,7 +100,8 @@ impl Pool {
         }
     }
 
-    /// HTTP/1.1 has no pings, so after one timeout all connections from before it may be dead.
+    /// HTTP/1.1 has no pings to show which connections are dead. So after a timeout, drop the whole
+    /// pool, unless it was made after the request began.
     pub(super) fn timed_out(&self, began: Instant) {
         let mut connections = lock(&self.connections);
         if matches!(*connections, Connections::Http1 { since, .. } if since <= began) {
@@ -117,10 +123,10 @@ impl Pool {
             *connections = Connections::http1(&self.dialer);
             return connections.route().ok_or_else(|| "no connection".into());
         }
-        let mut shared = Shared::open(socket).await?;
-        let route = shared.take_stream();
+        let mut connection = Http2Connection::open(socket).await?;
+        let route = connection.take_stream();
         if let Connections::Http2(all) = &mut *lock(&self.connections) {
-            all.push(shared);
+            all.push(connection);
         }
         Ok(route)
     }
@@ -128,7 +134,7 @@ impl Pool {
     /// Sends nothing more on the connection of this stream.
     fn retire(&self, stream: &Arc<()>) {
         if let Connections::Http2(all) = &mut *lock(&self.connections) {
-            all.retain(|shared| !Arc::ptr_eq(&shared.streams, stream));
+            all.retain(|connection| !Arc::ptr_eq(&connection.streams, stream));
         }
     }
 }
@@ -139,8 +145,8 @@ impl Connections {
             .pool_timer(TokioTimer::new())
             // In case a later connection reaches a server that does speak HTTP/2.
             .timer(TokioTimer::new())
-            .http2_keep_alive_interval(PING_TIME)
-            .http2_keep_alive_timeout(PING_TIME)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .http2_keep_alive_timeout(PING_INTERVAL)
             .http2_initial_stream_window_size(STREAM_WINDOW)
             .http2_initial_connection_window_size(CONNECTION_WINDOW)
             .build(dialer.clone());
@@ -153,19 +159,21 @@ impl Connections {
             Self::Http1 { client, .. } => return Some(Route::Http1(client.clone())),
             Self::Http2(all) => all,
         };
-        all.retain(|shared| !shared.sender.is_closed());
-        let route = all.iter_mut().find(|shared| shared.has_room())?.take_stream();
-        all.retain(|shared| shared.open_streams() > 0 || shared.last_used.elapsed() < SPARE_TIME);
+        all.retain(|connection| !connection.sender.is_closed());
+        let route = all.iter_mut().find(|connection| connection.has_room())?.take_stream();
+        all.retain(|connection| {
+            connection.open_streams() > 0 || connection.last_used.elapsed() < IDLE_TIMEOUT
+        });
         Some(route)
     }
 }
 
-impl Shared {
+impl Http2Connection {
     async fn open(socket: Box<dyn Socket>) -> Result<Self, BoxError> {
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
-            .keep_alive_interval(PING_TIME)
-            .keep_alive_timeout(PING_TIME)
+            .keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_INTERVAL)
             .keep_alive_while_idle(true)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
@@ -175,7 +183,7 @@ impl Shared {
         let driven = driver.clone();
         tokio::spawn(poll_fn(move |context| {
             let mut driver = lock(&driven);
-            // Its error reaches the requests too.
+            // Ignore the connection's error here: each of its requests fails with it.
             driver.take_if(|driver| Pin::new(driver).poll(context).is_ready());
             if driver.is_some() { Poll::Pending } else { Poll::Ready(()) }
         }));
@@ -187,7 +195,8 @@ impl Shared {
     }
 
     fn has_room(&self) -> bool {
-        let limit = lock(&self.driver).as_ref().map_or(0, Driver::current_max_send_streams);
+        let limit =
+            lock(&self.driver).as_ref().map_or(0, ConnectionFuture::current_max_send_streams);
         self.open_streams() < limit
     }
 
@@ -197,8 +206,9 @@ impl Shared {
     }
 }
 
-/// Whether the request never left, or the server turned it down unread: by a GOAWAY, as it sends
-/// to spread its load and to shut down, or for being over its limit on streams.
+/// Whether it is safe to send the request again. That is so if it never left, or if the server
+/// refused it unread. The server does that with a GOAWAY, to spread its load or to shut down, and
+/// when a connection is over its limit on streams.
 fn was_not_processed(error: &hyper::Error) -> bool {
     let is_unread = |cause: &h2::Error| match cause.reason() {
         Some(h2::Reason::NO_ERROR) => cause.is_go_away(),

@@ -1,17 +1,20 @@
 //! Whether the proxy that the environment names is used, by Go's rules.
 
-use super::credentials::usual_clusters;
+use super::credentials::default_kubeconfig_clusters;
 use http::Uri;
 use proxyvars::NoProxy;
 use std::net::Ipv6Addr;
 
-/// kube takes `HTTPS_PROXY` for any server. As in client-go, a kubeconfig's own proxy always stays.
-pub(super) fn heed_environment(config: &mut kube::Config) {
+/// Drops the proxy if it came from `HTTPS_PROXY` and Go would not use it for this server. kube uses
+/// it for every server. A kubeconfig's own `proxy-url` always stays, as in client-go.
+pub(super) fn apply_no_proxy(config: &mut kube::Config) {
     let Some(proxy) = proxyvars::https() else { return };
     let is_the_same = |url: &Uri| proxy.parse::<Uri>().is_ok_and(|of| of == *url);
-    // kube does not say where it took the proxy from, and both may name the same.
+    // kube does not say where it found the proxy, and the kubeconfig may name the same one as the
+    // environment. So look in the kubeconfig.
     let is_named = || {
-        usual_clusters(config).any(|cluster| cluster.proxy_url.is_some_and(|url| !url.is_empty()))
+        default_kubeconfig_clusters(config)
+            .any(|cluster| cluster.proxy_url.is_some_and(|url| !url.is_empty()))
     };
     if config.proxy_url.as_ref().is_some_and(is_the_same) && !is_named() {
         let mut lists = ["NO_PROXY", "no_proxy"].into_iter().flat_map(std::env::var);
@@ -20,7 +23,8 @@ pub(super) fn heed_environment(config: &mut kube::Config) {
     }
 }
 
-/// Go takes the last `@` for the end of the user and the password, and hyper takes the first.
+/// Escapes any `@` in the proxy's user or password. Go reads them up to the last `@` in the URL,
+/// and hyper only up to the first.
 pub(super) fn with_user_escaped(url: Uri) -> Uri {
     let extra =
         url.authority().map_or(0, |authority| authority.as_str().matches('@').skip(1).count());

@@ -1,4 +1,5 @@
-//! Keeps what a command that kube ran printed, which may be a credential, out of errors and logs.
+//! kube's errors quote the output of an auth provider's command, which may be a credential. This
+//! replaces such errors, so that the output reaches no log.
 
 use crate::transport::BoxError;
 use kube::client::AuthError;

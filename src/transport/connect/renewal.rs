@@ -1,4 +1,4 @@
-//! Builds the client anew when its credentials change, are about to expire, or are turned down.
+//! Builds a new client when the credentials change, are about to expire, or get a 401.
 //!
 //! A certificate belongs to a connection, so new credentials mean a new client. Requests that are
 //! under way end on the old one.
@@ -6,7 +6,7 @@
 use super::credentials::{Authorities, Loaded, files_of, load};
 use super::redact::without_plugin_output;
 use crate::lock;
-use crate::transport::{Answer, BoxError, Carrier};
+use crate::transport::{BoxError, HttpClient, HttpResult};
 use futures_util::future::BoxFuture;
 use http::{Request, StatusCode};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -17,22 +17,22 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-/// A request reads the credentials' files if none has for this long.
-const FILE_CHECK_GAP: Duration = Duration::from_secs(1);
+/// How often the files with the credentials are read again, while there are requests.
+const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The least time between two builds, each of which may run a plugin.
-const BUILD_GAP: Duration = Duration::from_secs(2);
+const MIN_BUILD_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a request waits for a renewal. A plugin may hang while the old credentials still work.
-const RENEWAL_PATIENCE: Duration = Duration::from_secs(5);
-/// A plugin is asked again when this part of its credentials' time has passed.
+const MAX_RENEWAL_WAIT: Duration = Duration::from_secs(5);
+/// A plugin is run again once this fraction of its credentials' lifetime has passed.
 const RENEW_AT: f64 = 0.8;
 
-pub(super) struct Built {
-    pub(super) carrier: Arc<dyn Carrier>,
-    /// Whether it finds and replaces dead connections by itself.
-    pub(super) heals: bool,
+pub(super) struct BuiltClient {
+    pub(super) http: Arc<dyn HttpClient>,
+    /// True for our own pool, and false for kube's client, which we must replace as a whole.
+    pub(super) replaces_dead_connections: bool,
 }
 
-type Build = fn(&kube::Config) -> Result<Built, BoxError>;
+type Build = fn(&kube::Config) -> Result<BuiltClient, BoxError>;
 
 pub(super) struct Renewing(Arc<Inner>);
 
@@ -47,7 +47,7 @@ struct Inner {
 }
 
 struct State {
-    client: Client,
+    client: CurrentClient,
     /// When to read the files next. `None` if there are none.
     check_files_at: Option<Instant>,
     no_build_before: Instant,
@@ -55,27 +55,27 @@ struct State {
     is_failing: bool,
 }
 
-struct Client {
-    built: Built,
+struct CurrentClient {
+    built: BuiltClient,
     since: Instant,
     /// A digest of the files, read before the build.
     files: u64,
-    /// What the CA's file held.
+    /// The certificates that were in the CA's file, in case that file cannot be read next time.
     authorities: Option<Authorities>,
     /// When an exec plugin's credentials run out, and when to ask it for the next.
     expires: Option<SystemTime>,
     renew_at: Option<SystemTime>,
-    /// A request timed out and it cannot tell which connections are dead, so it must be replaced.
-    is_spoilt: bool,
+    /// Set when a request timed out, if this client cannot replace its dead connections.
+    must_be_replaced: bool,
     /// Its last answer was a 401, and a plugin may have better credentials.
-    was_turned_down: bool,
+    was_unauthorized: bool,
 }
 
 /// When a renewal has to happen.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Due {
+enum RenewalDue {
     Never,
-    /// The client is good meanwhile.
+    /// The credentials expire soon. Requests go on with the old client meanwhile.
     InBackground,
     BeforeSending,
 }
@@ -85,8 +85,8 @@ impl Renewing {
         let now = Instant::now();
         let files = digest_files(&config);
         let state = State {
-            client: Client::new(&config, build, files, None)?,
-            check_files_at: files_of(&config).next().map(|_| now + FILE_CHECK_GAP),
+            client: CurrentClient::new(&config, build, files, None)?,
+            check_files_at: files_of(&config).next().map(|_| now + FILE_CHECK_INTERVAL),
             no_build_before: now,
             is_failing: false,
         };
@@ -98,24 +98,25 @@ impl Renewing {
     async fn renew_if_due(&self) {
         let renewing = self.0.renewing.clone();
         let due = self.0.due();
-        let turn = match due {
-            Due::Never => None,
-            Due::InBackground => renewing.try_lock_owned().ok(),
-            Due::BeforeSending => Some(renewing.lock_owned().await),
+        let guard = match due {
+            RenewalDue::Never => None,
+            RenewalDue::InBackground => renewing.try_lock_owned().ok(),
+            RenewalDue::BeforeSending => Some(renewing.lock_owned().await),
         };
         // Another request may have done it while this one waited.
-        let Some(turn) = turn.filter(|_| self.0.due() != Due::Never) else { return };
+        let Some(guard) = guard.filter(|_| self.0.due() != RenewalDue::Never) else { return };
         let inner = self.0.clone();
         let renewal = spawn_blocking(move || {
             inner.span.in_scope(|| inner.renew());
-            drop(turn);
+            drop(guard);
         });
-        if due == Due::BeforeSending {
+        if due == RenewalDue::BeforeSending {
             _ = renewal.await;
         }
     }
 
-    /// `since` names the client that got the answer, which may have been replaced by now.
+    /// Notes a 401. `since` identifies the client that got the answer. If that client has been
+    /// replaced by now, the answer says nothing about the new credentials.
     fn on_answer(&self, status: StatusCode, since: Instant) {
         let auth = &self.0.config.auth_info;
         let has_plugin = auth.exec.is_some()
@@ -124,23 +125,23 @@ impl Renewing {
         if state.client.since != since {
             return;
         }
-        let is_turned_down = status == StatusCode::UNAUTHORIZED;
-        state.client.was_turned_down = is_turned_down && has_plugin;
-        if is_turned_down {
+        let is_unauthorized = status == StatusCode::UNAUTHORIZED;
+        state.client.was_unauthorized = is_unauthorized && has_plugin;
+        if is_unauthorized {
             state.check_files_at = state.check_files_at.map(|_| Instant::now());
         }
     }
 }
 
-impl Carrier for Renewing {
-    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, Answer> {
+impl HttpClient for Renewing {
+    fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, HttpResult> {
         Box::pin(async {
-            _ = timeout(RENEWAL_PATIENCE, self.renew_if_due()).await;
-            let (carrier, since) = {
+            _ = timeout(MAX_RENEWAL_WAIT, self.renew_if_due()).await;
+            let (http, since) = {
                 let client = &lock(&self.0.state).client;
-                (client.built.carrier.clone(), client.since)
+                (client.built.http.clone(), client.since)
             };
-            let answer = carrier.send(request).await.map_err(without_plugin_output)?;
+            let answer = http.send(request).await.map_err(without_plugin_output)?;
             self.on_answer(answer.status(), since);
             Ok(answer)
         })
@@ -148,38 +149,42 @@ impl Carrier for Renewing {
 
     fn timed_out(&self, began: Instant) {
         let client = &mut lock(&self.0.state).client;
-        client.is_spoilt |=
-            !client.built.heals && client.since <= began && !keeps_a_refresh_token(&self.0.config);
-        client.built.carrier.timed_out(began);
+        client.must_be_replaced |= !client.built.replaces_dead_connections
+            && client.since <= began
+            && !keeps_a_refresh_token(&self.0.config);
+        client.built.http.timed_out(began);
     }
 }
 
 impl Inner {
-    fn due(&self) -> Due {
+    fn due(&self) -> RenewalDue {
         let (now, wall) = (Instant::now(), SystemTime::now());
         let state = lock(&self.state);
         match state.build_due(now, wall) {
-            Due::Never if state.check_files_at.is_some_and(|at| at <= now) => Due::BeforeSending,
+            RenewalDue::Never if state.check_files_at.is_some_and(|at| at <= now) => {
+                RenewalDue::BeforeSending
+            }
             due => due,
         }
     }
 
-    /// Blocks. If no client can be built, as when only one of two files is replaced yet, the old
-    /// one stays.
+    /// Reads files and may run a plugin, so it blocks. If no client can be built, the old one
+    /// stays. That happens, for example, when the certificate has been rotated and its key not yet.
     fn renew(&self) {
         let files = digest_files(&self.config);
         let (is_needed, authorities) = {
             let state = lock(&self.state);
-            let is_due = state.build_due(Instant::now(), SystemTime::now()) != Due::Never;
+            let is_due = state.build_due(Instant::now(), SystemTime::now()) != RenewalDue::Never;
             (files != state.client.files || is_due, state.client.authorities.clone())
         };
-        let outcome = is_needed.then(|| Client::new(&self.config, self.build, files, authorities));
+        let outcome =
+            is_needed.then(|| CurrentClient::new(&self.config, self.build, files, authorities));
 
         let now = Instant::now();
         let mut state = lock(&self.state);
-        state.check_files_at = state.check_files_at.map(|_| now + FILE_CHECK_GAP);
+        state.check_files_at = state.check_files_at.map(|_| now + FILE_CHECK_INTERVAL);
         let Some(outcome) = outcome else { return };
-        state.no_build_before = now + BUILD_GAP;
+        state.no_build_before = now + MIN_BUILD_INTERVAL;
         let was_failing = std::mem::replace(&mut state.is_failing, outcome.is_err());
         let outcome = outcome.map(|client| state.client = client);
         drop(state);
@@ -193,24 +198,24 @@ impl Inner {
 
 impl State {
     /// Whether a build is due even if the files are as they were.
-    fn build_due(&self, now: Instant, wall: SystemTime) -> Due {
+    fn build_due(&self, now: Instant, wall: SystemTime) -> RenewalDue {
         let has_passed = |time: Option<SystemTime>| time.is_some_and(|time| time <= wall);
         if now < self.no_build_before {
-            Due::Never
-        } else if self.client.is_spoilt
-            || self.client.was_turned_down
+            RenewalDue::Never
+        } else if self.client.must_be_replaced
+            || self.client.was_unauthorized
             || has_passed(self.client.expires)
         {
-            Due::BeforeSending
+            RenewalDue::BeforeSending
         } else if has_passed(self.client.renew_at) {
-            Due::InBackground
+            RenewalDue::InBackground
         } else {
-            Due::Never
+            RenewalDue::Never
         }
     }
 }
 
-impl Client {
+impl CurrentClient {
     fn new(
         config: &kube::Config,
         build: Build,
@@ -231,21 +236,25 @@ impl Client {
             authorities: config.root_cert.filter(|_| is_from_a_file),
             expires,
             renew_at: expires.map(renew_at),
-            is_spoilt: false,
-            was_turned_down: false,
+            must_be_replaced: false,
+            was_unauthorized: false,
         })
     }
 }
 
-/// kube keeps a renewed OIDC token only in memory, so a new client would begin with a used-up one.
+/// Whether the client must not be rebuilt. kube keeps a renewed OIDC refresh token only in memory,
+/// so a new client would start from the kubeconfig's, which has been used up.
 fn keeps_a_refresh_token(config: &kube::Config) -> bool {
     config.auth_info.auth_provider.as_ref().is_some_and(|provider| provider.name == "oidc")
 }
 
-/// It reads their contents, since a rotation may swap a link and keep the size and the time.
+/// Hashes the contents of the credentials' files. Their sizes and times would not do: a rotation
+/// may swap a symbolic link and change neither.
 fn digest_files(config: &kube::Config) -> u64 {
     let mut hasher = DefaultHasher::new();
-    files_of(config).for_each(|path| std::fs::read(path).ok().hash(&mut hasher));
+    for path in files_of(config) {
+        std::fs::read(path).ok().hash(&mut hasher);
+    }
     hasher.finish()
 }
 
@@ -293,7 +302,10 @@ mod tests {
         send().await;
         assert_eq!(accepted.load(SeqCst), pooled + 1);
         client.timed_out(began);
-        assert!(!lock(&client.0.state).client.is_spoilt, "that was the old client's request");
+        assert!(
+            !lock(&client.0.state).client.must_be_replaced,
+            "that was the old client's request"
+        );
     }
 
     #[tokio::test]
@@ -310,9 +322,9 @@ mod tests {
             let client = Renewing::new(config, without_provider).unwrap();
             let since = lock(&client.0.state).client.since;
             client.on_answer(StatusCode::UNAUTHORIZED, since);
-            assert_eq!(client.0.due() == Due::BeforeSending, is_rebuilt, "{provider}");
+            assert_eq!(client.0.due() == RenewalDue::BeforeSending, is_rebuilt, "{provider}");
             client.on_answer(StatusCode::OK, since);
-            assert_eq!(client.0.due(), Due::Never);
+            assert_eq!(client.0.due(), RenewalDue::Never);
         }
     }
 
@@ -321,7 +333,7 @@ mod tests {
         let client = Renewing::new(server().await.0, plain::build).unwrap();
         client.timed_out(Instant::now());
         let _a_renewal_that_hangs = client.0.renewing.lock().await;
-        let answer = timeout(12 * RENEWAL_PATIENCE, client.send(Request::new(Vec::new()))).await;
+        let answer = timeout(12 * MAX_RENEWAL_WAIT, client.send(Request::new(Vec::new()))).await;
         assert_eq!(answer.unwrap().unwrap().status(), StatusCode::NO_CONTENT);
     }
 
@@ -329,9 +341,9 @@ mod tests {
     async fn a_check_of_the_files_does_not_make_a_request_wait_for_a_background_renewal() {
         let client = Renewing::new(server().await.0, plain::build).unwrap();
         lock(&client.0.state).check_files_at = Some(Instant::now());
-        assert_eq!(client.0.due(), Due::BeforeSending);
+        assert_eq!(client.0.due(), RenewalDue::BeforeSending);
         lock(&client.0.state).client.renew_at = Some(SystemTime::UNIX_EPOCH);
-        assert_eq!(client.0.due(), Due::InBackground);
+        assert_eq!(client.0.due(), RenewalDue::InBackground);
     }
 
     #[cfg(unix)]
@@ -345,10 +357,13 @@ mod tests {
         let (mut config, _) = server().await;
         config.auth_info.exec = serde_json::from_value(plugin).unwrap();
         let now = Instant::now();
-        let client = Client::new(&config, plain::build, 0, None).unwrap();
+        let client = CurrentClient::new(&config, plain::build, 0, None).unwrap();
         let state = State { client, check_files_at: None, no_build_before: now, is_failing: false };
-        for (minutes, due) in [(79, Due::Never), (81, Due::InBackground), (100, Due::BeforeSending)]
-        {
+        for (minutes, due) in [
+            (79, RenewalDue::Never),
+            (81, RenewalDue::InBackground),
+            (100, RenewalDue::BeforeSending),
+        ] {
             assert_eq!(state.build_due(now, after(minutes)), due, "after {minutes} minutes");
         }
     }
