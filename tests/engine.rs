@@ -287,44 +287,6 @@ async fn a_refusal_gets_the_later_turn_that_it_asks_for_unless_a_publish_comes_f
 }
 
 #[tokio::test(start_paused = true)]
-async fn background_keys_get_only_what_the_budget_would_spill_and_the_oldest_are_dropped() {
-    let config = Config::default().max_background_waiting(500);
-    let (engine, log) = start(config, SECOND / 20, |_, _| Outcome::stored());
-    let background = engine.add_group(GroupConfig::named("events").background()).unwrap();
-    let record = |key| {
-        let handle = background.register(key, Placement::default()).unwrap();
-        handle.ticket(handle.publish(1, Level::Critical).unwrap())
-    };
-    let tickets: Vec<_> = (1000..1600).map(record).collect();
-    sleep(SECOND).await;
-    assert!((45..=51).contains(&log.lock().unwrap().len()));
-
-    // The whole burst is there for the others, and then every token.
-    log.lock().unwrap().clear();
-    (0..200).for_each(|key| drop(publish(&engine, key, 0, Level::Normal)));
-    sleep(2 * SECOND + SECOND / 20).await;
-    assert_eq!(column(&log, |write| write.2), [0; 200]);
-
-    let results = futures_util::future::join_all(tickets).await;
-    assert!(results[..100].iter().all(|result| matches!(result, Err(Error::Dropped))));
-    assert!(results[100..].iter().all(Result::is_ok));
-    assert_eq!((background.stats().dropped, background.stats().keys), (100, 500));
-}
-
-#[tokio::test(start_paused = true)]
-async fn background_writes_that_hang_take_no_place_from_the_others() {
-    let (engine, _) = start(unlimited(), HOUR, |_, _| Outcome::stored());
-    let background = engine.add_group(GroupConfig::named("events").background()).unwrap();
-    for key in 1000..1100 {
-        background.register(key, Placement::default()).unwrap().publish(0, Level::High).unwrap();
-    }
-    sleep(SECOND).await;
-    (0..100).for_each(|key| drop(publish(&engine, key, 0, Level::Normal)));
-    sleep(SECOND).await;
-    assert_eq!((background.stats().in_flight, engine.stats().in_flight), (11, 42));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_change_lingers_from_the_oldest_unless_it_is_critical_awaited_or_flushed() {
     let (engine, log) = start(unlimited(), Duration::ZERO, |_, _| Outcome::stored());
     let group = engine.add_group(GroupConfig::named("pods").linger(10 * SECOND)).unwrap();
@@ -348,17 +310,4 @@ async fn a_change_lingers_from_the_oldest_unless_it_is_critical_awaited_or_flush
     let expected =
         [(3, 1, 3), (4, 2, 2), (10, 0, 2), (10, 3, 2), (10, 4, 2), (11, 2, 3), (11, 3, 4)];
     assert_eq!(writes, expected);
-}
-
-#[tokio::test(start_paused = true)]
-async fn background_keys_get_any_token_once_the_engine_is_shutting_down() {
-    let config = Config::default().budget(Budget::new(1.0, 100));
-    let (engine, _) = start(config, Duration::ZERO, |_, _| Outcome::stored());
-    let background = engine.add_group(GroupConfig::named("events").background()).unwrap();
-    for key in 0..40 {
-        publish(&engine, key, 0, Level::Normal);
-        let event = background.register(100 + key, Placement::default()).unwrap();
-        event.publish(0, Level::Normal).unwrap();
-    }
-    assert!(engine.shutdown(SECOND).await.is_empty());
 }

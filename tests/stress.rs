@@ -162,7 +162,7 @@ fn with_engines<C: Cell<u64>>(
     let _inside = runtime.enter();
     for permits in [10_000, 3] {
         let config = Config::default().shards(3).budget(Budget::unlimited()).max_in_flight(permits);
-        let (config, destination) = (config.max_background_waiting(4), Destination::new());
+        let destination = Destination::new();
         test(&runtime, &start(destination.clone(), config), &*destination.0);
     }
 }
@@ -233,33 +233,6 @@ fn an_awaited_ticket_ends_lingering_while_flows_change<C: Cell<u64>>(start: Star
     });
 }
 
-fn a_background_key_is_stored_or_counted_as_dropped<C: Cell<u64>>(start: Start<C>) {
-    with_engines(start, |runtime, engine, records| {
-        let group = engine.add_group(GroupConfig::named("extras").background()).unwrap();
-        let dropped = on_each_share(|keys| {
-            let (urgent, mut dropped) =
-                (engine.register(keys[0], Placement::default()).unwrap(), 0);
-            for value in 1..200 {
-                urgent.publish(value, any_level()).unwrap();
-                let publish = |&key| {
-                    let handle = group.register(key, Placement::default()).unwrap();
-                    (key, handle.ticket(handle.publish(value, any_level()).unwrap()))
-                };
-                for (key, ticket) in keys[1..].iter().map(publish).collect::<Vec<_>>() {
-                    match wait_for(runtime, ticket) {
-                        Ok(()) => assert_eq!(records[key].stored(), value),
-                        Err(Error::Dropped) => dropped += 1,
-                        Err(other) => panic!("{other}"),
-                    }
-                }
-            }
-            wait_for(runtime, urgent.ticket(urgent.version())).unwrap();
-            dropped
-        });
-        assert_eq!(group.stats().dropped, dropped.iter().sum::<u64>());
-    });
-}
-
 fn shutdown_stores_all_that_was_accepted<C: Cell<u64>>(start: Start<C>) {
     for _ in 0..20 {
         with_engines(start, |runtime, engine, records| {
@@ -319,6 +292,5 @@ for_both_cells!(
     tickets_resolve_once_stored,
     a_key_registered_again_never_has_two_writes,
     an_awaited_ticket_ends_lingering_while_flows_change,
-    a_background_key_is_stored_or_counted_as_dropped,
     shutdown_stores_all_that_was_accepted,
 );

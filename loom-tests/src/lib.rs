@@ -16,9 +16,9 @@
 //! | `versions` | A claim holds the value of its version or a later one; no `update` is lost |
 //! | `levels` | A promotion neither loses nor doubles a slot; a level outlasts coalescing and retry |
 //! | `reuse` | A reusing publisher loses no last value, and gets back only values that no claim had |
-//! | `bell` | No ring or wake-up is lost, and no publisher depends on another to finish |
+//! | `ready_bitmap` | No notification or wake-up is lost, and no publisher depends on another to finish |
 //! | `engine::writes` | A key never has two writes at once, across shards and across its removal |
-//! | `engine::hand_offs` | No wake-up, place or token is lost between publishers, shards and permits |
+//! | `engine::hand_offs` | No wake-up, token or room in flight is lost between publishers, shards and permits |
 //! | `engine::lingering` | A critical change or an awaited ticket always ends a key's lingering |
 //! | `engine::tickets` | No ticket is left waiting against a write's end, a removal or a shutdown |
 //!
@@ -47,10 +47,10 @@ mod word;
 use coalesce::Level;
 
 mod models {
-    mod bell;
     mod claims;
     mod last_value;
     mod levels;
+    mod ready_bitmap;
     mod reuse;
     mod versions;
 }

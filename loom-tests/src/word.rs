@@ -1,7 +1,7 @@
 //! loom's `AtomicU64`, with a blind spot closed.
 //!
 //! loom reorders a write against the last access to its atomic only. A thread that loads and then
-//! writes, as `ring` does, so hides another thread's earlier load, and the schedules in which that
+//! writes, as `notify` does, so hides another thread's earlier load, and the schedules in which that
 //! load comes later are never run. Here each access also writes a shadow, so that loom reorders
 //! every pair. The shadow is relaxed, and orders nothing.
 

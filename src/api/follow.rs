@@ -2,7 +2,7 @@
 
 use super::position::{Change, Position};
 use super::watch::{Watch, WatchEvent};
-use super::{Api, ApiError, Fields, Object, Obstacle, contained};
+use super::{Api, ApiError, Fields, Object, Obstacle, Resource, contained};
 use crate::{digest::digest, lock, transport::Transport};
 use futures_util::future::{Either, select};
 use std::{pin::pin, time::Duration};
@@ -13,6 +13,9 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// Short, since no status is written before the first list.
 const FIRST_LIST_RETRY_CAP: Duration = Duration::from_secs(5);
 const LIST_RETRY_CAP: Duration = Duration::from_secs(10);
+/// A Node's list can wait as long as the kubelet's. No write depends on it, and the watch is opened
+/// again at once when the node's Lease shows that an outage is over.
+const NODE_LIST_RETRY_CAP: Duration = Duration::from_secs(30);
 /// Longer, since each of these rounds costs the server a whole list.
 const WATCH_RETRY_CAP: Duration = Duration::from_secs(30);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
@@ -41,8 +44,11 @@ pub(crate) trait Follower<K>: Send {
 
 /// Decides when a node may list, so that a thousand nodes do not all list at once.
 pub(crate) trait ListGate: Sync {
+    /// Kept for as long as the list lasts.
+    type Turn: Send;
+
     /// Awaited before each list. `is_retry` says that the request before it failed.
-    fn before_list(&self, is_retry: bool) -> impl Future<Output = ()> + Send;
+    fn before_list(&self, is_retry: bool) -> impl Future<Output = Self::Turn> + Send;
 }
 
 /// Runs until it is dropped. A watch that goes silent is noticed within `watch_timeout`.
@@ -152,9 +158,11 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
             self.next = Step::ListFromCache;
         }
         let step = self.next;
-        if step != Step::Watch {
-            gate.before_list(self.failures > 0).await;
-        }
+        let _turn = match step {
+            Step::Watch => None,
+            // Boxed, so that a node that only watches does not keep room for this.
+            _ => Some(Box::pin(gate.before_list(self.failures > 0)).await),
+        };
         let began = Instant::now();
         self.opened_at = None;
         let request = async {
@@ -285,6 +293,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         }
         let cap = match self.next {
             Step::Watch => WATCH_RETRY_CAP,
+            _ if K::RESOURCE.plural == Resource::NODES.plural => NODE_LIST_RETRY_CAP,
             _ if self.position.version.is_empty() => FIRST_LIST_RETRY_CAP,
             _ => LIST_RETRY_CAP,
         };

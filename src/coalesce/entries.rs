@@ -1,46 +1,47 @@
-//! All slots of one consumer, and the bell that they ring. It leaves their order to its user.
+//! All slots of one consumer, with the bitmap through which they notify it. The order in which
+//! they are served is left to the user of this type.
 
-use super::bell::Bell;
 use super::entry::Entry;
+use super::ready_bitmap::ReadyBitmap;
 use super::table::Table;
 use super::{Cell, Level, Placement, Slot};
 
 pub(crate) struct Entries<V, T, C> {
-    bell: Bell,
+    bitmap: ReadyBitmap,
     table: Table<Entry<V, T, C>>,
 }
 
 impl<V, T, C: Cell<V>> Entries<V, T, C> {
     /// Producers call `wake` while the consumer is [parked](Self::park).
     pub(crate) fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { bell: Bell::new(Box::new(wake)), table: Table::new() }
+        Self { bitmap: ReadyBitmap::new(Box::new(wake)), table: Table::new() }
     }
 
-    /// `section` is the user's own number for where the slot waits.
-    pub(crate) fn insert(&mut self, section: u32, tag: T, at: Placement) -> Slot<V, T, C> {
-        let make = |page, index| Entry::new(Slot::new(tag, page, index), section, at);
-        self.table.insert(&self.bell, make).slot.clone()
+    /// `list` is the caller's own number for the wait list that the slot belongs in.
+    pub(crate) fn insert(&mut self, list: u32, tag: T, at: Placement) -> Slot<V, T, C> {
+        let make = |page, index| Entry::new(Slot::new(tag, page, index), list, at);
+        self.table.insert(&self.bitmap, make).slot.clone()
     }
 
-    /// Closes the slot at `index`, which is not filed.
+    /// Closes the slot at `index`, which must not be in a wait list.
     pub(crate) fn remove(&mut self, index: u32) {
         if let Some(entry) = self.table.remove(index) {
             entry.slot.close();
         }
     }
 
-    /// Clears the bell, and visits each entry that was rung, with the highest level rung.
-    pub(crate) fn take_rung(&mut self, visit: impl FnMut(&mut Entry<V, T, C>, Option<Level>)) {
-        self.table.take_rung(&mut self.bell, visit);
+    /// Clears the bitmap, and visits each entry that was notified, with its highest level.
+    pub(crate) fn take_notified(&mut self, visit: impl FnMut(&mut Entry<V, T, C>, Option<Level>)) {
+        self.table.take_notified(&mut self.bitmap, visit);
     }
 
-    /// Returns false if there is a ring to take first.
+    /// Returns false if there is a notification to take first.
     pub(crate) fn park(&mut self) -> bool {
-        self.bell.park()
+        self.bitmap.park()
     }
 
     pub(crate) fn unpark(&mut self) {
-        self.bell.unpark();
+        self.bitmap.unpark();
     }
 }
 

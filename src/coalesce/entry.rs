@@ -2,13 +2,13 @@
 
 use super::activity::Activity;
 use super::rank::{Rank, WaitStart, micros};
-use super::section::{Lane, Section};
+use super::wait_list::{Band, WaitList};
 use super::{Cell, Claim, Level, Placement, Slot, Version};
 
 pub(crate) struct Entry<V, T, C> {
     pub(crate) slot: Slot<V, T, C>,
-    /// The consumer's number for the section that it waits in.
-    pub(crate) section: u32,
+    /// The consumer's number for the wait list that the slot belongs in.
+    pub(crate) list: u32,
     claimed_version: Version,
     /// When the oldest change that is waiting was first seen.
     queued_since: u64,
@@ -17,27 +17,28 @@ pub(crate) struct Entry<V, T, C> {
     wait_start: WaitStart,
     activity: Activity,
     priority: i32,
-    /// Our own copy of that field of the state word.
+    /// A copy of the field `queued` of the slot's state word, which only the consumer changes.
     queued: Option<Level>,
     claimed_level: Level,
-    /// A ring that came after its version was claimed. It counts if that claim comes back.
-    rung_late: Option<Level>,
-    filed: Option<Filed>,
+    /// The level of a notification that arrived after its publish was claimed. If that claim comes
+    /// back unfinished, the slot waits at this level or above.
+    notified_late: Option<Level>,
+    listed: Option<Listed>,
 }
 
-/// What it takes to find the slot in its section again.
+/// What it takes to find the slot in its wait list again.
 #[derive(Clone, Copy, PartialEq)]
-struct Filed {
-    lane: Lane,
+struct Listed {
+    band: Band,
     activity: u8,
 }
 
 impl<V, T, C: Cell<V>> Entry<V, T, C> {
-    pub(super) fn new(slot: Slot<V, T, C>, section: u32, placement: Placement) -> Self {
+    pub(super) fn new(slot: Slot<V, T, C>, list: u32, placement: Placement) -> Self {
         let fixed = placement.first_wait.map(|time| WaitStart::fixed(micros(time)));
         Self {
             slot,
-            section,
+            list,
             claimed_version: Version::default(),
             queued_since: 0,
             claimed_since: 0,
@@ -46,95 +47,95 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
             priority: placement.priority,
             queued: None,
             claimed_level: Level::Normal,
-            rung_late: None,
-            filed: None,
+            notified_late: None,
+            listed: None,
         }
     }
 
-    /// Acts on a ring of the slot's bell. `rung` is the level of a publish, or `None` if the ring
-    /// only asks for another look, as the end of a claim does. Returns the lane that the slot
+    /// Acts on a notification. `notified` is the level of a publish, or `None` if the notification
+    /// only asks for another look, as the end of a claim does. Returns the band that the slot
     /// belongs in, if it has something to serve and is not claimed.
     #[inline]
-    pub(crate) fn on_ring(&mut self, mut rung: Option<Level>, now: u64) -> Option<Lane> {
+    pub(crate) fn on_notify(&mut self, mut notified: Option<Level>, now: u64) -> Option<Band> {
         let mut state = self.slot.0.state.load();
-        // A publisher counts first and rings second, so a claim may have covered this publish
+        // A publisher counts first and notifies second, so a claim may have covered this publish
         // already. It then needs no new claim, but its level counts if that claim is retried.
         if state.version() == self.claimed_version {
-            self.rung_late = self.rung_late.max(rung.take());
+            self.notified_late = self.notified_late.max(notified.take());
         }
-        let mut level = self.queued.max(rung).max(state.unfinished())?;
+        let mut level = self.queued.max(notified).max(state.unfinished())?;
         if self.queued.is_none() {
             self.queued_since = now;
         }
-        // From here on, publishes at this level or below skip the bell.
+        // From here on, publishes at this level or below send no notification.
         if self.queued < Some(level) {
             state = self.slot.0.state.mark_queued(self.queued, level);
             self.queued = Some(level);
         }
-        // The holder will find the mark when it ends the claim, and ring again.
+        // The holder of the claim will see `queued` when it ends the claim, and notify us again.
         if state.is_claimed() {
             return None;
         }
         // The last claim came back unfinished, so its level and its wait carry over.
         if let Some(unfinished) = state.unfinished() {
-            level = level.max(unfinished).max(self.rung_late.unwrap_or(level));
-            if self.filed.is_none() {
+            level = level.max(unfinished).max(self.notified_late.unwrap_or(level));
+            if self.listed.is_none() {
                 self.queued_since = self.claimed_since;
             }
         }
-        Some(Lane::of(level, state.is_ending()))
+        Some(Band::of(level, state.is_ending()))
     }
 
-    /// Has the slot wait in `lane`. If it does already, it keeps its rank.
+    /// Has the slot wait in `band`. If it does already, it keeps its rank.
     #[inline]
-    pub(crate) fn file(&mut self, lane: Lane, section: &mut Section, now: u64) {
-        if self.filed.is_none_or(|filed| filed.lane != lane) {
-            self.file_anew(lane, section, now);
+    pub(crate) fn add_to(&mut self, band: Band, list: &mut WaitList, now: u64) {
+        if self.listed.is_none_or(|listed| listed.band != band) {
+            self.list_anew(band, list, now);
         }
     }
 
-    /// Has the slot wait in `lane` as if it were the busiest, and so behind the others of its priority.
-    pub(crate) fn file_last(&mut self, lane: Lane, section: &mut Section) {
-        self.file_as(Filed { lane, activity: u8::MAX }, section);
+    /// Has the slot wait in `band` as if it were the busiest, and so behind the others of its priority.
+    pub(crate) fn add_last_to(&mut self, band: Band, list: &mut WaitList) {
+        self.list_as(Listed { band, activity: u8::MAX }, list);
     }
 
-    pub(crate) fn is_filed(&self) -> bool {
-        self.filed.is_some()
+    pub(crate) fn is_listed(&self) -> bool {
+        self.listed.is_some()
     }
 
     pub(crate) fn priority(&self) -> i32 {
         self.priority
     }
 
-    /// Moves a slot in the Critical lane that has flapped or begun to end since it was filed.
+    /// Moves a slot in the Critical band that has flapped or begun to end since it was listed.
     /// Returns whether it moved.
-    pub(crate) fn rerank(&mut self, section: &mut Section, now: u64) -> bool {
+    pub(crate) fn rerank(&mut self, list: &mut WaitList, now: u64) -> bool {
         let flaps = self.slot.take_flaps();
         let ending = self.slot.0.state.load().is_ending();
-        let before = self.filed;
+        let before = self.listed;
         if flaps > 0 || ending {
             self.activity.add(flaps.into(), now);
-            self.file_anew(Lane::of(Level::Critical, ending), section, now);
+            self.list_anew(Band::of(Level::Critical, ending), list, now);
         }
-        self.filed != before
+        self.listed != before
     }
 
-    fn file_anew(&mut self, lane: Lane, section: &mut Section, now: u64) {
+    fn list_anew(&mut self, band: Band, list: &mut WaitList, now: u64) {
         let activity = self.activity.add(0.0, now);
-        self.file_as(Filed { lane, activity }, section);
+        self.list_as(Listed { band, activity }, list);
     }
 
     #[inline]
-    fn file_as(&mut self, filed: Filed, section: &mut Section) {
-        self.unfile(section);
-        self.filed = Some(filed);
-        section.insert(filed.lane, self.rank(filed.activity));
+    fn list_as(&mut self, listed: Listed, list: &mut WaitList) {
+        self.remove_from(list);
+        self.listed = Some(listed);
+        list.insert(listed.band, self.rank(listed.activity));
     }
 
     #[inline]
-    pub(crate) fn unfile(&mut self, section: &mut Section) {
-        if let Some(filed) = self.filed.take() {
-            section.remove(filed.lane, self.rank(filed.activity));
+    pub(crate) fn remove_from(&mut self, list: &mut WaitList) {
+        if let Some(listed) = self.listed.take() {
+            list.remove(listed.band, self.rank(listed.activity));
         }
     }
 
@@ -144,10 +145,10 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         Rank::new(self.priority, activity, since, self.slot.0.index)
     }
 
-    /// For a slot that [`on_ring`](Self::on_ring) gave a lane of this level.
+    /// For a slot that [`on_notify`](Self::on_notify) gave a band of this level.
     #[inline]
     pub(crate) fn claim(&mut self, level: Level, now: u64) -> Claim<V, T, C> {
-        debug_assert!(self.filed.is_none(), "a slot leaves its section before it is claimed");
+        debug_assert!(self.listed.is_none(), "a slot leaves its wait list before it is claimed");
         let claim = Claim::take(self.slot.clone(), level, self.queued_since, self.wait_start);
         self.claimed_version = claim.version();
         self.claimed_since = self.queued_since;
@@ -156,7 +157,7 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         self.wait_start = WaitStart::not_before(now);
         self.activity.add(1.0 + f32::from(self.slot.take_flaps()), now);
         self.queued = None;
-        self.rung_late = None;
+        self.notified_late = None;
         claim
     }
 
@@ -164,11 +165,11 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
     pub(crate) fn renew(&mut self, claim: Claim<V, T, C>, now: u64) -> Claim<V, T, C> {
         let earlier = claim.level();
         claim.defer();
-        let level = self.on_ring(None, now).map_or(earlier, Lane::level);
+        let level = self.on_notify(None, now).map_or(earlier, Band::level);
         self.claim(level, now)
     }
 
-    /// Has the claim that is out not count against the slot's rank.
+    /// Undoes what `claim` did to the slot's rank, for a claim that turned out to cost nothing.
     pub(crate) fn refund(&mut self, claim: &Claim<V, T, C>) {
         self.activity.take_one_back();
         self.wait_start = claim.earlier_wait;

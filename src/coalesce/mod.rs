@@ -1,8 +1,14 @@
-//! A latest-value-wins [`Slot`] per key, and the [`ReadyQueue`] that says which slot to serve next.
+//! A [`Slot`] that keeps the latest value of one key, and a [`ReadyQueue`] that says which slot to
+//! serve next.
 //!
-//! Use them when only the newest value of each key matters and the consumer is slower than the
-//! producers. They are not a channel: values in between are dropped. Nothing here is async, reads
-//! a clock or knows about Kubernetes.
+//! Suppose that many threads produce values for many keys, and that one consumer writes them to
+//! something slow, such as a server. A channel would fill up with values that are out of date by
+//! the time that they are read, and an urgent value would wait behind them all. If only the newest
+//! value of each key matters, there is no need to keep the others.
+//!
+//! So each key gets a *slot*, which has room for one value. A publish replaces what is there. The
+//! *queue* holds no values at all, only the slots that have changed, and each of them once. However
+//! fast the producers are, memory and the consumer's work are bounded by the number of keys.
 //!
 //! ```
 //! use podstatus::coalesce::{Level, Placement, ReadyQueue};
@@ -24,6 +30,43 @@
 //! # Ok::<(), podstatus::coalesce::Closed>(())
 //! ```
 //!
+//! # How it works
+//!
+//! ```text
+//!  producers, on any thread                             the one consumer
+//!
+//!  publish ──► slot "fan"   [1300] ──┐                ┌ Critical: alarm ┐
+//!                                    ├─► ready bitmap ┤ High:           ├──► claim
+//!  publish ──► slot "alarm" [1]    ──┘                └ Normal:   fan   ┘
+//! ```
+//!
+//! A producer never touches the queue's order, which would need a lock. It does three things:
+//!
+//! 1. It stores the value in the slot.
+//! 2. It adds one to the slot's [`Version`]. The same atomic step tells it whether the consumer
+//!    already has the slot waiting at this [`Level`] or a higher one. If so, it is done.
+//! 3. Otherwise it sets the slot's bit in a shared bitmap, and wakes the consumer if that sleeps.
+//!
+//! The consumer empties the bitmap, and sorts the slots that it names into lists that only the
+//! consumer sees. It then takes a [`Claim`] on the first slot. A claim is the sole right to serve
+//! that slot, so one key is never served twice at once. Producers can go on publishing meanwhile,
+//! and the slot is then queued again when the claim ends.
+//!
+//! No last value is lost, because the two sides go in opposite orders. A producer stores the value
+//! and then counts it, and a claim reads the count and then the value. So a claim has every value
+//! that it counted, and a value that it did not count queues the slot again.
+//!
+//! # What it costs
+//!
+//! - Values in between are dropped. If each one matters, use a channel.
+//! - Keys are not served in the order of their publishes. See [`ReadyQueue`] for the order.
+//! - A publish that races with a claim can have its value served twice.
+//! - There is one consumer. It can hand its claims to any number of threads.
+//! - A publish allocates, unless it is [`Slot::publish_reusing`].
+//!
+//! Nothing here is async, reads a clock or knows about Kubernetes. The `engine` module adds tasks, a
+//! request budget and retries.
+//!
 //! # Progress
 //!
 //! | Operation | Guarantee of this module's code | Where it stops |
@@ -38,7 +81,6 @@
 //! on Arm with LSE; on other processors the hardware retries them.
 
 mod activity;
-mod bell;
 mod cell;
 mod claim;
 mod entries;
@@ -48,11 +90,12 @@ mod placement;
 mod queue;
 mod rank;
 mod rank_set;
-mod section;
+mod ready_bitmap;
 mod slot;
 mod spare;
 mod state;
 mod table;
+mod wait_list;
 
 pub use cell::{Cell, ReadBack, TakeOnly};
 pub use claim::Claim;
@@ -63,8 +106,8 @@ pub use slot::{Closed, Slot};
 pub use spare::Spare;
 pub use state::Version;
 
-// For the engine, which keeps many sections and chooses among them itself.
+// For the engine, which keeps many wait lists and chooses among them itself.
 pub(crate) use entries::Entries;
 pub(crate) use entry::Entry;
 pub(crate) use rank::{Rank, micros};
-pub(crate) use section::{FAIR_SHARE, Lane, Pick, Section, Turns};
+pub(crate) use wait_list::{Band, FAIR_SHARE, Pick, Turns, WaitList};

@@ -2,7 +2,7 @@
 
 use super::entries::Entries;
 use super::rank::micros;
-use super::section::{Lane, Section, Turns};
+use super::wait_list::{Band, Turns, WaitList};
 use super::{Cell, Claim, Level, Placement, ReadBack, Slot, TakeOnly};
 use std::{fmt, time::Duration};
 
@@ -27,7 +27,7 @@ use std::{fmt, time::Duration};
 /// It must advance, if only by a microsecond a claim, or all waits are equal and a slot can starve.
 pub struct ReadyQueue<V, T = (), C = ReadBack<V>> {
     entries: Entries<V, T, C>,
-    waiting: Section,
+    waiting: WaitList,
     turns: Turns,
 }
 
@@ -47,7 +47,7 @@ impl<V: Send + Sync + 'static, T> ReadyQueue<V, T, TakeOnly<V>> {
 
 impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
     pub(crate) fn with_any_cell(wake: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { entries: Entries::new(wake), waiting: Section::default(), turns: Turns::default() }
+        Self { entries: Entries::new(wake), waiting: WaitList::default(), turns: Turns::default() }
     }
 
     /// Adds an empty slot, which stays until it is [removed](Self::remove).
@@ -60,7 +60,7 @@ impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
         let Some(entry) = self.entries.of_mut(slot) else {
             return false;
         };
-        entry.unfile(&mut self.waiting);
+        entry.remove_from(&mut self.waiting);
         self.entries.remove(slot.index());
         true
     }
@@ -69,27 +69,28 @@ impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
     pub fn claim(&mut self, now: Duration) -> Option<Claim<V, T, C>> {
         self.entries.unpark();
         self.collect(now);
-        // A publish to a waiting slot rings no bell, so its effect on the rank is found at the head.
+        // A publish to a slot that is waiting sends no notification. So we only find out that a
+        // slot has flapped when it comes first, and then move it back.
         for _ in 0..self.waiting.len() {
-            let head = self.waiting.first(Lane::Critical);
+            let head = self.waiting.first(Band::Critical);
             let entry = head.and_then(|rank| self.entries.at_mut(rank.index()));
             if !entry.is_some_and(|entry| entry.rerank(&mut self.waiting, micros(now))) {
                 break;
             }
         }
-        let (lane, rank) = self.turns.choose(|pick| self.waiting.head(pick))?;
-        self.turns.served(lane);
+        let (band, rank) = self.turns.choose(|pick| self.waiting.head(pick))?;
+        self.turns.served(band);
         let entry = self.entries.at_mut(rank.index())?;
-        entry.unfile(&mut self.waiting);
-        Some(entry.claim(lane.level(), micros(now)))
+        entry.remove_from(&mut self.waiting);
+        Some(entry.claim(band.level(), micros(now)))
     }
 
     /// Takes note of new publishes, which starts their wait. [`claim`](Self::claim) does this too.
     pub fn collect(&mut self, now: Duration) {
         let now = micros(now);
-        self.entries.take_rung(|entry, rung| {
-            if let Some(lane) = entry.on_ring(rung, now) {
-                entry.file(lane, &mut self.waiting, now);
+        self.entries.take_notified(|entry, notified| {
+            if let Some(band) = entry.on_notify(notified, now) {
+                entry.add_to(band, &mut self.waiting, now);
             }
         });
     }

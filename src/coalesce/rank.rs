@@ -1,4 +1,4 @@
-//! A waiting slot's place among those of its level, as one number. Times are in microseconds.
+//! A waiting slot's position among those of its level, as one number. Times are in microseconds.
 
 use std::time::Duration;
 
@@ -11,8 +11,8 @@ pub(crate) fn micros(time: Duration) -> u64 {
     whole.saturating_add(time.subsec_micros().into())
 }
 
-/// Least first: higher priority, less activity, longer wait, lower index. The lowest bit strikes
-/// the rank out.
+/// The least rank goes first. From the top bit down, it holds the inverted priority, the activity,
+/// the start of the wait and the slot's index. The lowest bit marks a tombstone in a `RankSet`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank(u128);
 
@@ -42,11 +42,11 @@ impl Rank {
     }
 
     /// Sorts where it did, but equals no slot's rank.
-    pub(super) fn struck_out(self) -> Self {
+    pub(super) fn tombstone(self) -> Self {
         Self(self.0 | 1)
     }
 
-    pub(super) fn is_struck_out(self) -> bool {
+    pub(super) fn is_tombstone(self) -> bool {
         self.0 & 1 != 0
     }
 }

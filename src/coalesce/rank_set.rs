@@ -7,9 +7,9 @@ const KEPT_CAPACITY: usize = 64;
 
 #[derive(Default)]
 pub(super) struct RankSet {
-    /// Sorted. A rank that leaves from the middle is struck out, and neither end ever is.
+    /// Sorted. A rank that is removed from the middle stays as a tombstone. Neither end is ever one.
     run: VecDeque<Rank>,
-    struck_out: usize,
+    tombstones: usize,
     /// The ranks that would have broken the run's order.
     others: BTreeSet<Rank>,
 }
@@ -31,8 +31,8 @@ impl RankSet {
         } else {
             self.remove_from_within(rank);
         }
-        if self.struck_out > 0 {
-            self.drop_struck_out();
+        if self.tombstones > 0 {
+            self.drop_tombstones();
         }
         if self.run.capacity() > KEPT_CAPACITY.max(self.run.len() * 8) {
             self.run.shrink_to(KEPT_CAPACITY.max(self.run.len() * 2));
@@ -43,24 +43,24 @@ impl RankSet {
         if !self.others.remove(&rank)
             && let Ok(at) = self.run.binary_search(&rank)
         {
-            self.run[at] = rank.struck_out();
-            self.struck_out += 1;
+            self.run[at] = rank.tombstone();
+            self.tombstones += 1;
         }
     }
 
-    /// Those at either end, and all of them once they are most of the run.
-    fn drop_struck_out(&mut self) {
-        while self.run.front().is_some_and(|first| first.is_struck_out()) {
+    /// Drops the tombstones at either end, and all of them once they are most of the run.
+    fn drop_tombstones(&mut self) {
+        while self.run.front().is_some_and(|first| first.is_tombstone()) {
             self.run.pop_front();
-            self.struck_out -= 1;
+            self.tombstones -= 1;
         }
-        while self.run.back().is_some_and(|last| last.is_struck_out()) {
+        while self.run.back().is_some_and(|last| last.is_tombstone()) {
             self.run.pop_back();
-            self.struck_out -= 1;
+            self.tombstones -= 1;
         }
-        if self.struck_out * 2 > self.run.len() {
-            self.run.retain(|rank| !rank.is_struck_out());
-            self.struck_out = 0;
+        if self.tombstones * 2 > self.run.len() {
+            self.run.retain(|rank| !rank.is_tombstone());
+            self.tombstones = 0;
         }
     }
 
@@ -78,6 +78,6 @@ impl RankSet {
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.run.len() - self.struck_out + self.others.len()
+        self.run.len() - self.tombstones + self.others.len()
     }
 }

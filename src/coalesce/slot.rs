@@ -1,6 +1,6 @@
 //! The producers' side of one key.
 
-use super::bell::Page;
+use super::ready_bitmap::Page;
 use super::state::{Published, State};
 use super::{Cell, Level, ReadBack, Version};
 use crate::sync::AtomicU8;
@@ -86,8 +86,8 @@ impl<V, T, C: Cell<V>> Slot<V, T, C> {
                 }
                 Ok(version)
             }
-            Published::MustRing(version) => {
-                self.0.page.ring(self.0.index, Some(level));
+            Published::MustNotify(version) => {
+                self.0.page.notify(self.0.index, Some(level));
                 Ok(version)
             }
             Published::Closed => Err(Closed),
@@ -145,7 +145,7 @@ impl<V, T, C> Slot<V, T, C> {
 
     /// Queues the slot if its last claim was [deferred](super::Claim::defer).
     pub fn resume(&self) {
-        self.0.page.ring(self.0.index, None);
+        self.0.page.notify(self.0.index, None);
     }
 
     #[inline]
@@ -157,10 +157,8 @@ impl<V, T, C> Slot<V, T, C> {
     }
 
     pub(super) fn take_flaps(&self) -> u8 {
-        match self.0.flaps.load(Relaxed) {
-            0 => 0,
-            _ => self.0.flaps.swap(0, Relaxed),
-        }
+        // Most slots have none, and a load is cheaper than a swap.
+        if self.0.flaps.load(Relaxed) == 0 { 0 } else { self.0.flaps.swap(0, Relaxed) }
     }
 
     /// Unique among the slots that are alive.

@@ -32,8 +32,8 @@ pub struct Version(pub(crate) u64);
 pub(super) enum Published {
     /// Nothing: the consumer has the slot at this level or above, and has yet to claim it.
     AlreadyQueued(Version),
-    /// A ring of the bell.
-    MustRing(Version),
+    /// Notify the consumer through the ready bitmap.
+    MustNotify(Version),
     /// An error to its caller.
     Closed,
 }
@@ -84,7 +84,8 @@ impl State {
 
     /// Counts a value that is already in the cell.
     ///
-    /// Only the consumer sets `queued`, so skipping the bell never relies on another publisher.
+    /// Only the consumer sets `queued`, so a publisher that skips the notification never relies
+    /// on another publisher to make it.
     #[inline]
     pub(super) fn publish(&self, level: Level) -> Published {
         // Release: a claim that counts this version must find the value. Acquire: as in `load`.
@@ -96,11 +97,12 @@ impl State {
         } else if before.queued() >= Some(level) {
             Published::AlreadyQueued(version)
         } else {
-            Published::MustRing(version)
+            Published::MustNotify(version)
         }
     }
 
-    /// Consumer only: raises `queued`. If the result is claimed, the holder will ring on release.
+    /// Consumer only: raises `queued`. If the result is claimed, the holder of the claim will
+    /// notify the consumer when it ends.
     #[inline]
     pub(super) fn mark_queued(&self, from: Option<Level>, to: Level) -> Snapshot {
         debug_assert!(from < Some(to), "the queued level may only rise");
@@ -123,7 +125,7 @@ impl State {
     }
 
     /// Holder only: ends the claim. Returns whether the consumer queued a publish meanwhile, in
-    /// which case the caller must ring.
+    /// which case the caller must notify it again.
     #[inline]
     pub(super) fn release(&self, unfinished: Option<Level>) -> bool {
         let change = (Level::encode(unfinished) << UNFINISHED_SHIFT).wrapping_sub(CLAIMED);

@@ -1,7 +1,7 @@
-//! The consumer's entries, in one block for each page of the bell. An empty block is freed.
+//! The consumer's entries, in one block for each page of the ready bitmap. An empty block is freed.
 
 use super::Level;
-use super::bell::{Bell, Page, ROOT_BITS, SLOTS_PER_PAGE};
+use super::ready_bitmap::{Page, ROOT_BITS, ReadyBitmap, SLOTS_PER_PAGE};
 use std::{collections::BTreeSet, sync::Arc};
 
 struct Block<E> {
@@ -26,14 +26,18 @@ impl<E> Table<E> {
         self.len
     }
 
-    pub(super) fn insert(&mut self, bell: &Bell, make: impl FnOnce(Arc<Page>, u32) -> E) -> &E {
+    pub(super) fn insert(
+        &mut self,
+        bitmap: &ReadyBitmap,
+        make: impl FnOnce(Arc<Page>, u32) -> E,
+    ) -> &E {
         let number = self.with_room.first().copied().unwrap_or_else(|| {
             self.blocks.push(None);
             self.with_room.insert(self.blocks.len() - 1);
             self.blocks.len() - 1
         });
         let block = self.blocks[number].get_or_insert_with(|| Block {
-            page: bell.page(number),
+            page: bitmap.page(number),
             entries: Vec::new(),
             vacant: Vec::new(),
         });
@@ -89,13 +93,13 @@ impl<E> Table<E> {
         blocks.flat_map(|block| block.entries.iter().flatten())
     }
 
-    /// Clears the bell, and visits each entry that was rung.
-    pub(super) fn take_rung(
+    /// Clears the bitmap, and visits each entry that was notified.
+    pub(super) fn take_notified(
         &mut self,
-        bell: &mut Bell,
+        bitmap: &mut ReadyBitmap,
         mut visit: impl FnMut(&mut E, Option<Level>),
     ) {
-        for bit in bell.take() {
+        for bit in bitmap.take() {
             let blocks = self.blocks.iter_mut().skip(bit).step_by(ROOT_BITS);
             for Block { page, entries, .. } in blocks.flatten() {
                 page.take(|offset, level| {

@@ -21,9 +21,20 @@ impl Budget {
         Self::new(f64::INFINITY, u32::MAX)
     }
 
-    pub(super) fn validate(self) -> Result<(), ConfigError> {
-        ConfigError::check(self.per_second >= 0.001, "budget", "at least 0.001 requests a second")?;
-        ConfigError::check(self.burst > 0, "budget", "a burst of at least 1")
+    /// The steady rate. It is infinite for an [unlimited](Self::unlimited) budget.
+    pub const fn per_second(self) -> f64 {
+        self.per_second
+    }
+
+    /// How many requests may go at once after a quiet time.
+    pub const fn burst(self) -> u32 {
+        self.burst
+    }
+
+    /// `setting` names the budget in the error.
+    pub(crate) fn validate(self, setting: &'static str) -> Result<(), ConfigError> {
+        ConfigError::check(self.per_second >= 0.001, setting, "at least 0.001 requests a second")?;
+        ConfigError::check(self.burst > 0, setting, "a burst of at least 1")
     }
 }
 
@@ -59,20 +70,11 @@ impl Bucket {
     /// When it will hold a token. That is `now` or earlier if it does.
     #[inline]
     pub(super) fn time_with_one(&self, now: Duration) -> Duration {
-        self.time_with(1, now)
-    }
-
-    pub(super) fn time_when_full(&self, now: Duration) -> Duration {
-        self.time_with(self.budget.burst, now)
-    }
-
-    #[inline]
-    fn time_with(&self, tokens: u32, now: Duration) -> Duration {
-        let missing = f64::from(tokens) - self.tokens;
+        let missing = 1.0 - self.tokens;
         if missing <= 0.0 || self.budget.per_second.is_infinite() {
             return now;
         }
-        // Rounded up, or the timer could fire with the token a hair short, for ever.
+        // Round up. Otherwise the timer could fire just before the token is whole, again and again.
         self.as_of + Duration::from_micros((missing / self.budget.per_second * 1e6).ceil() as u64)
     }
 
@@ -103,7 +105,7 @@ mod tests {
 
     /// Takes all that there is at `now`.
     fn drain(bucket: &mut Bucket, now: Duration) -> usize {
-        std::iter::from_fn(|| (bucket.time_with(1, now) <= now).then(|| bucket.take(now))).count()
+        std::iter::from_fn(|| (bucket.time_with_one(now) <= now).then(|| bucket.take(now))).count()
     }
 
     #[test]
@@ -119,7 +121,7 @@ mod tests {
         let mut bucket = Bucket::full(Budget::new(7.0, 1));
         let mut now = Duration::ZERO;
         for _ in 0..1000 {
-            now = bucket.time_with(1, now);
+            now = bucket.time_with_one(now);
             assert_eq!(drain(&mut bucket, now), 1);
         }
         assert_eq!(now.as_secs(), 999 / 7);

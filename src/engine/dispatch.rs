@@ -1,12 +1,12 @@
 //! The scheduler behind its lock, and the hand-offs between it, the shards and the tickets.
 //!
-//! There is one lock. A shard takes it to settle the writes that ended and to fetch new grants,
-//! so no grant ever waits between two owners. Whatever must be woken is collected under the lock
+//! There is one lock. A shard is a task that runs writes. It takes the lock to settle the writes
+//! that ended and to fetch new grants, so a grant goes straight to the task that will run it. Whatever must be woken is collected under the lock
 //! and woken after it. `loom-tests` checks this file as it is.
 
 use super::progress::Keyed;
 use super::runtime::Clock;
-use super::schedule::{Action, Grant, GroupId, News, PermitId, Scheduler};
+use super::schedule::{Action, Grant, GroupId, HealthChange, PermitId, Scheduler};
 use super::sink::Verdict;
 use super::{Config, Error, Key, Outcome, Slot};
 use crate::coalesce::{Cell, Placement, Version};
@@ -22,14 +22,15 @@ const FIRST_SHARD: usize = 0;
 
 pub(super) struct Dispatch<K, V, C: Cell<V>> {
     pub(super) clock: Clock,
-    state: Mutex<State<K, V, C>>,
+    state: Mutex<Locked<K, V, C>>,
     /// Changed only under the lock of `state`, and read without it.
     registry: DashMap<K, Slot<K, V, C>>,
     /// Each is set once, before its shard's first step, so that waking it takes no lock.
     shard_wakers: Arc<[OnceLock<Waker>]>,
 }
 
-pub(super) struct State<K, V, C: Cell<V>> {
+/// What the lock guards.
+pub(super) struct Locked<K, V, C: Cell<V>> {
     pub(super) scheduler: Scheduler<K, V, C>,
     /// The permits that are not yet picked up. `None` once one is granted.
     pub(super) permits: BTreeMap<PermitId, Option<Waker>>,
@@ -38,7 +39,7 @@ pub(super) struct State<K, V, C: Cell<V>> {
     still_in_flight: HashSet<K>,
     /// Threads read the clock before they take the lock, so their times can arrive out of order.
     latest: Duration,
-    /// It grants no more permits.
+    /// Once this is set, no more permits are granted.
     is_stopped: bool,
 }
 
@@ -46,23 +47,25 @@ pub(super) struct State<K, V, C: Cell<V>> {
 pub(super) struct Exchange<K, V, C: Cell<V>> {
     pub(super) ended: Vec<(Grant<K, V, C>, Outcome)>,
     pub(super) granted: Vec<Grant<K, V, C>>,
-    pub(super) news: Vec<News>,
+    pub(super) health_changes: Vec<HealthChange>,
 }
 
 impl<K, V, C: Cell<V>> Default for Exchange<K, V, C> {
     fn default() -> Self {
-        Self { ended: Vec::new(), granted: Vec::new(), news: Vec::new() }
+        Self { ended: Vec::new(), granted: Vec::new(), health_changes: Vec::new() }
     }
 }
 
+/// What a shard does after a step.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Next {
+pub(super) enum AfterStep {
+    /// Step again, without waiting.
     Step,
     /// Until woken, or until this time.
     Sleep(Option<Duration>),
 }
 
-impl<K, V, C: Cell<V>> State<K, V, C> {
+impl<K, V, C: Cell<V>> Locked<K, V, C> {
     /// The time to hand the scheduler, which must never see it go back.
     pub(super) fn advance_to(&mut self, now: Duration) -> Duration {
         self.latest = self.latest.max(now);
@@ -77,9 +80,13 @@ impl<K, V, C: Cell<V>> State<K, V, C> {
 impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
     pub(super) fn new(config: &Config, shards: usize) -> Self {
         let shard_wakers: Arc<[OnceLock<Waker>]> = (0..shards).map(|_| OnceLock::new()).collect();
-        let on_ring = shard_wakers.clone();
-        let wake = move || on_ring[FIRST_SHARD].get().into_iter().for_each(Waker::wake_by_ref);
-        let state = State {
+        let wakers = shard_wakers.clone();
+        let wake = move || {
+            if let Some(waker) = wakers[FIRST_SHARD].get() {
+                waker.wake_by_ref();
+            }
+        };
+        let state = Locked {
             scheduler: Scheduler::new(config, wake),
             permits: BTreeMap::new(),
             still_in_flight: HashSet::new(),
@@ -101,7 +108,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
     /// Runs `change` under the lock, and then wakes the wakers that it collected.
     pub(super) fn locked<T>(
         &self,
-        change: impl FnOnce(&mut State<K, V, C>, &mut Vec<Waker>) -> T,
+        change: impl FnOnce(&mut Locked<K, V, C>, &mut Vec<Waker>) -> T,
     ) -> T {
         let mut wakers = Vec::new();
         let result = change(&mut lock(&self.state), &mut wakers);
@@ -124,7 +131,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         self.wake_shard(FIRST_SHARD, wakers);
     }
 
-    /// A shard with no waker yet has its first step still to come.
+    /// A shard that has no waker yet needs no waking, since its first step is still to come.
     fn wake_shard(&self, shard: usize, wakers: &mut Vec<Waker>) {
         wakers.extend(self.shard_wakers[shard].get().cloned());
     }
@@ -139,18 +146,15 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         shard: usize,
         batch: usize,
         exchange: &mut Exchange<K, V, C>,
-    ) -> Next {
+    ) -> AfterStep {
         let now = self.clock.now();
         self.locked(|state, wakers| {
             let now = state.advance_to(now);
             state.scheduler.unpark();
             for (grant, outcome) in exchange.ended.drain(..) {
-                self.settle(state, grant, outcome, wakers, &mut exchange.news);
+                self.settle(state, grant, outcome, wakers, &mut exchange.health_changes);
             }
             state.scheduler.collect(now);
-            while let Some(slot) = state.scheduler.next_to_drop() {
-                self.remove_locked(state, &slot, Error::Dropped, wakers);
-            }
             let is_blocked = state.scheduler.serve_lone_flow(&mut exchange.granted, batch, now);
             let wake_at = loop {
                 if is_blocked {
@@ -170,21 +174,22 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             };
             // A shard that has writes to start comes back, so it need not listen for publishes.
             let is_idle = exchange.granted.is_empty() && state.scheduler.park();
-            if is_idle { Next::Sleep(wake_at) } else { Next::Step }
+            if is_idle { AfterStep::Sleep(wake_at) } else { AfterStep::Step }
         })
     }
 
     fn settle(
         &self,
-        state: &mut State<K, V, C>,
+        state: &mut Locked<K, V, C>,
         grant: Grant<K, V, C>,
         outcome: Outcome,
         wakers: &mut Vec<Waker>,
-        news: &mut Vec<News>,
+        log: &mut Vec<HealthChange>,
     ) {
         let (slot, version) = (grant.claim.slot(), grant.claim.version());
         let Keyed { key, progress, .. } = slot.tag();
-        // Before the verdict shows, so that the key is never seen confirmed with work still due.
+        // Touch the key before its tickets resolve. Otherwise someone could see it as confirmed while
+        // it still has work to do.
         let is_refused_touch = outcome.again.is_some_and(|level| slot.touch(level).is_err());
         match &outcome.verdict {
             Verdict::Stored | Verdict::Gone { stored: true, .. } => {
@@ -197,11 +202,13 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         }
         if !state.still_in_flight.is_empty() && state.still_in_flight.remove(key) {
             let successor = self.registry.get(key).map(|found| found.clone());
-            successor.iter().for_each(|successor| state.scheduler.unblock(successor));
+            if let Some(successor) = successor {
+                state.scheduler.unblock(&successor);
+            }
         }
         let needs_more = is_refused_touch || matches!(outcome.verdict, Verdict::Gone { .. });
         let slot = needs_more.then(|| slot.clone());
-        state.scheduler.settle(grant, &outcome, state.latest, news);
+        state.scheduler.settle(grant, &outcome, state.latest, log);
         match (slot, outcome.verdict) {
             (Some(slot), Verdict::Gone { cause, .. }) => {
                 self.remove_locked(state, &slot, Error::Gone(cause), wakers);
@@ -239,7 +246,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
 
     fn remove_locked(
         &self,
-        state: &mut State<K, V, C>,
+        state: &mut Locked<K, V, C>,
         slot: &Slot<K, V, C>,
         why: Error,
         wakers: &mut Vec<Waker>,
@@ -256,7 +263,8 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         if slot.is_claimed() {
             state.still_in_flight.insert(key.clone());
         }
-        // Now and then, since measuring the registry locks all of it.
+        // Free the registry's memory once it is mostly empty. Check only now and then, since
+        // measuring the registry locks all of it.
         if state.scheduler.len().is_multiple_of(256)
             && self.registry.len() * 8 < self.registry.capacity()
         {
@@ -291,7 +299,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             for slot in &slots {
                 self.remove_locked(state, slot, Error::ShutDown, wakers);
             }
-            // For good: a key that came now would never be written.
+            // Take no more keys, since one that came now would never be written.
             state.scheduler.close(only);
             state.is_stopped |= only.is_none();
             let permits = match only {
@@ -299,7 +307,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
                 None => state.permits.keys().copied().collect(),
             };
             wakers.extend(permits.iter().filter_map(|id| state.permits.remove(id).flatten()));
-            // So that the scheduler frees what the keys have left behind.
+            // The next step frees the flows and scopes that the keys have left behind.
             self.wake_first_shard(wakers);
             slots
         });

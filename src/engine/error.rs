@@ -16,9 +16,9 @@ pub enum Error {
     /// The key was removed. Register it again to publish more.
     #[error("the key was removed")]
     Removed,
-    /// Too many [background](super::GroupConfig::background) keys were waiting, and this one had
-    /// waited longest. It was removed.
-    #[error("dropped, since too much background work was waiting")]
+    /// No longer returned.
+    #[doc(hidden)]
+    #[error("the key was removed")]
     Dropped,
     /// The engine, or the key's group, was shut down or dropped.
     #[error("the engine is shut down")]

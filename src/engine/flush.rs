@@ -26,14 +26,18 @@ pub(super) async fn flush<K: Key, V: 'static, C: Cell<V>>(
     runtime: &tokio::runtime::Handle,
 ) -> Vec<Unconfirmed<K>> {
     let unstored = dispatch.unstored(only, stop);
-    unstored.iter().for_each(|(slot, version)| hurry(slot, *version));
+    for (slot, version) in &unstored {
+        hurry(slot, *version);
+    }
     dispatch.adjust(|scheduler| scheduler.retry_now(only));
     let all_settled = async {
         for (slot, version) in &unstored {
             _ = Ticket::new(slot.clone(), *version).await;
         }
     };
-    runtime::wait_up_to(deadline, all_settled, runtime).await;
+    if !unstored.is_empty() {
+        runtime::wait_up_to(deadline, all_settled, runtime).await;
+    }
     let verdicts = unstored.iter().filter_map(|(slot, version)| {
         let error = slot.tag().progress.check(*version).err()?;
         let key = slot.tag().key.clone();

@@ -12,7 +12,8 @@ use std::{fmt, sync::Weak, time::Duration};
 ///
 /// [`Engine::add_group`](super::Engine::add_group) makes one. Within a level, groups take turns,
 /// so one with many changes does not hold up one with few. Each has its own pauses, its own
-/// budget for retries, and one place in flight that no other can take. All share the engine's budget.
+/// budget for retries, and room for one write in flight that no other group can take. All share
+/// the engine's budget.
 ///
 /// Clones share the group, and dropping one changes nothing.
 pub struct Group<K, V, C: Cell<V> = ReadBack<V>> {
@@ -73,6 +74,14 @@ impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
     /// Refuses new values, [flushes](Self::flush), and removes the group with its keys.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed<K>> {
         self.drain(deadline, true).await
+    }
+
+    /// Removes the group with its keys at once, and fails their open tickets.
+    #[cfg(feature = "pods")]
+    pub(crate) fn stop(&self) {
+        if let Some(dispatch) = self.dispatch.upgrade() {
+            dispatch.stop(Some(self.id));
+        }
     }
 
     async fn drain(&self, deadline: Duration, stop: bool) -> Vec<Unconfirmed<K>> {

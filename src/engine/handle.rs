@@ -81,7 +81,7 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
     /// such as a tenant, and within that those of an `owner`, such as a workload. The two name a
     /// *flow*. Keys that are given none are one flow.
     ///
-    /// A flow that fails ranks below the others, one that hangs leaves them places in flight, and a
+    /// A flow that fails ranks below the others, one that hangs leaves them room in flight, and a
     /// [pause](super::Outcome::throttled) holds for one scope. This takes the engine's lock.
     pub fn set_flow(&self, scope: impl Hash, owner: impl Hash) {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();

@@ -27,8 +27,8 @@
 //! ```
 //!
 //! A key that fails, hangs or is throttled does not hold up the others: see [`Outcome`], and
-//! [`Handle::set_flow`] and [`Group`] for keys that share a fate. For several kinds of object on
-//! one budget, make the key and the value enums, and give each kind its groups.
+//! [`Handle::set_flow`] and [`Group`] for keys that share a fate. Work that must never wait for
+//! other work belongs in an engine of its own, with its own budget.
 //!
 //! Publishing takes no lock of the engine's, though tokio's wake of a shard can take a mutex.
 //! Registering, removing, flushing and reading statistics take a lock that the shards hold only

@@ -12,8 +12,9 @@ use crate::coalesce::{Cell, Level, ReadBack, TakeOnly};
 use std::{borrow::Borrow, fmt, hash::Hash, sync::Arc, time::Duration};
 use tokio::task::AbortHandle;
 
-/// The most writes that a shard starts in one step: alone, and with others to leave the rest to.
+/// The most writes that a shard starts in one step, if it is the only shard.
 const BATCH: usize = 64;
+/// The same if there are several. It is lower, so that the others get some of a burst.
 const SHARED_BATCH: usize = 16;
 
 /// Writes the latest value of each key to a [`Sink`]. See the [module](super) for an example.
@@ -106,7 +107,7 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
 
     /// Waits for one request's worth of the budget, for a request that the owner makes itself.
     ///
-    /// It goes ahead of the keys of its level, and takes no place among the writes in flight. No
+    /// It goes ahead of the keys of its level, and does not count as a write in flight. No
     /// failure or pause of any key holds it back.
     ///
     /// # Errors
@@ -122,7 +123,7 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
     ///
     /// If the budget makes no sense. The old one then stands.
     pub fn set_budget(&self, budget: Budget) -> Result<(), ConfigError> {
-        budget.validate()?;
+        budget.validate("budget")?;
         let now = self.dispatch.clock.now();
         self.dispatch.adjust(|scheduler| scheduler.set_budget(budget, now));
         Ok(())
@@ -157,7 +158,9 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
 
 impl<K: Key, V, C: Cell<V>> Engine<K, V, C> {
     pub(crate) fn stop(&self) {
-        self.tasks.iter().for_each(AbortHandle::abort);
+        for task in &self.tasks {
+            task.abort();
+        }
         self.dispatch.stop(None);
     }
 }

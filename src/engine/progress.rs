@@ -17,7 +17,8 @@ const DETAILED: u64 = 1 << 63;
 pub(super) struct Keyed<K> {
     pub(super) key: K,
     pub(super) progress: Progress,
-    /// The latest version that someone has waited for. A key that never lingers has the highest.
+    /// The latest version that someone has waited for. For a key that never lingers it starts at
+    /// `u64::MAX`, so that awaiting its tickets notifies nobody.
     awaited: AtomicU64,
 }
 
@@ -27,7 +28,8 @@ impl<K> Keyed<K> {
         Self { key, progress, awaited: AtomicU64::new(if may_linger { 0 } else { u64::MAX }) }
     }
 
-    /// Returns whether that is news. Relaxed, here and below: the bell orders the two.
+    /// Returns false if `version` was awaited already. Relaxed, here and in `is_awaited`: the caller
+    /// notifies the shard next, and that orders the two.
     pub(super) fn mark_awaited(&self, version: Version) -> bool {
         self.awaited.fetch_max(version.0, Relaxed) < version.0
     }
@@ -45,14 +47,15 @@ pub(super) struct Progress {
     detail: OnceLock<Box<Detail>>,
 }
 
+/// What a key needs only once someone waits for it, or a write of it goes wrong.
 struct Detail {
-    waiting: Mutex<Waiting>,
+    waiting: Mutex<Waiters>,
     /// Outside the lock, since a publisher reads it.
     ended: OnceLock<Error>,
 }
 
 #[derive(Default)]
-struct Waiting {
+struct Waiters {
     refused: Option<(Version, Cause)>,
     last_failure: Option<Cause>,
     wakers: BTreeMap<u64, Waker>,
@@ -84,14 +87,15 @@ impl Progress {
         self.judge(version, waiting.as_deref())
     }
 
-    fn judge(&self, version: Version, waiting: Option<&Waiting>) -> Result<(), Error> {
-        // This first, so that an end is never seen without the write that came before it.
+    fn judge(&self, version: Version, waiting: Option<&Waiters>) -> Result<(), Error> {
+        // Read `ended` before `stored`. Otherwise we could see that the key was removed, and miss the
+        // write that was stored just before.
         let ended = self.ended();
         if self.stored_version() >= version {
             return Ok(());
         }
         Err(match waiting {
-            Some(Waiting { refused: Some((refused, cause)), .. }) if *refused >= version => {
+            Some(Waiters { refused: Some((refused, cause)), .. }) if *refused >= version => {
                 Error::Refused(cause.clone())
             }
             _ => ended.unwrap_or_else(|| {
@@ -166,16 +170,17 @@ impl Progress {
         self.announce(wakers, |_| ());
     }
 
-    fn announce(&self, wakers: &mut Vec<Waker>, change: impl FnOnce(&mut Waiting)) {
+    fn announce(&self, wakers: &mut Vec<Waker>, change: impl FnOnce(&mut Waiters)) {
         let mut waiting = lock(&self.detail().waiting);
         change(&mut waiting);
         wakers.extend(std::mem::take(&mut waiting.wakers).into_values());
     }
 
     fn detail(&self) -> &Detail {
-        let new = || Detail { waiting: Mutex::new(Waiting::default()), ended: OnceLock::new() };
+        let new = || Detail { waiting: Mutex::new(Waiters::default()), ended: OnceLock::new() };
         let detail = self.detail.get_or_init(|| Box::new(new()));
-        // The other half of the step in `stored`.
+        // This pairs with the `fetch_add` in `stored`: either that sees the flag and wakes the waiters,
+        // or our caller sees the new version.
         self.stored.fetch_or(DETAILED, AcqRel);
         detail
     }

@@ -1,7 +1,7 @@
 //! A shard's task: runs its writes side by side, and sleeps when there is nothing to do.
 
-use super::dispatch::{Dispatch, Exchange, Next};
-use super::schedule::{Grant, News};
+use super::dispatch::{AfterStep, Dispatch, Exchange};
+use super::schedule::{Grant, HealthChange};
 use super::sink::Verdict;
 use super::{Key, Outcome, Sink};
 use crate::coalesce::Cell;
@@ -42,9 +42,11 @@ impl<K: Key, V, C: Cell<V>> Shard<K, V, C> {
                     exchange.ended.push(ended);
                 }
                 let next = self.dispatch.step(self.number, self.batch, &mut exchange);
-                exchange.news.drain(..).for_each(log);
+                for change in exchange.health_changes.drain(..) {
+                    log(change);
+                }
                 for grant in exchange.granted.drain(..) {
-                    // A turn that ends at once, as one with nothing to send does, allocates nothing.
+                    // Reuse the box of a write that ended at once, as one with nothing to send does.
                     let turn = turn(&*sink, grant);
                     let mut write = match spare_box.take() {
                         None => Box::pin(turn),
@@ -61,7 +63,7 @@ impl<K: Key, V, C: Cell<V>> Shard<K, V, C> {
                         }
                     }
                 }
-                let Next::Sleep(deadline) = next else {
+                let AfterStep::Sleep(deadline) = next else {
                     continue;
                 };
                 let Some(deadline) = deadline.and_then(|time| self.dispatch.clock.instant(time))
@@ -97,17 +99,17 @@ async fn turn<K: Key, V, C: Cell<V>>(
     (grant, outcome.unwrap_or_else(|_| Outcome::panicked()))
 }
 
-fn log(news: News) {
-    match news {
-        News::Outage(group, cause, true) => {
+fn log(change: HealthChange) {
+    match change {
+        HealthChange::Outage { group, cause, is_first: true } => {
             tracing::warn!(%group, %cause, "writes are failing; retrying only a few")
         }
-        // When a thousand groups fail at once, one warning says it.
-        News::Outage(group, cause, false) => {
+        // When a thousand groups fail at once, one warning is enough.
+        HealthChange::Outage { group, cause, is_first: false } => {
             tracing::info!(%group, %cause, "writes are failing in this group too")
         }
-        News::Recovered(group) => tracing::info!(%group, "writes are answered again"),
-        News::Paused(group, pause) => {
+        HealthChange::Recovered { group } => tracing::info!(%group, "writes are answered again"),
+        HealthChange::Paused { group, pause } => {
             tracing::warn!(%group, ?pause, "asked to slow down; pausing the writes")
         }
     }

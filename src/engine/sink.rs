@@ -19,7 +19,9 @@ pub trait Sink<K, V>: Send + Sync + 'static {
 #[must_use]
 pub struct Outcome {
     pub(super) verdict: Verdict,
+    /// Whether the sink made a request.
     pub(super) requested: bool,
+    /// The level of [`Outcome::and_touch`].
     pub(super) again: Option<Level>,
     pub(super) again_after: Option<Duration>,
     pub(super) not_before: Duration,
@@ -86,6 +88,9 @@ impl Outcome {
     /// The attempt failed. The key is retried for ever with its newest value, after a jittered
     /// wait that doubles from 0.2 s to 5 s.
     ///
+    /// A retry keeps its level, unless retries keep failing. They then get one request in eight while
+    /// other work waits.
+    ///
     /// A retry also spends from its group's budget, which successes fill. With none left, a group
     /// gets a retry every 1 to 2 s, and all such groups together a tenth of the request budget.
     pub fn failed(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
@@ -94,10 +99,13 @@ impl Outcome {
 
     /// As [`failed`](Self::failed), but the destination is overloaded, and asks for a `pause`.
     ///
-    /// After a key's first attempt, the pause holds for its [scope](super::Handle::set_flow) within
-    /// its group, which may then have half as many writes in flight until successes widen that
-    /// again. If one pause follows another, new changes go during it until one is throttled too.
-    /// After a retry, only that key waits.
+    /// The pause holds for the key's [scope](super::Handle::set_flow) within its group. The scope may
+    /// then have half as many writes in flight, until successes raise that again.
+    ///
+    /// If throttled keys are stored on their retries, the destination is taken to be full. A throttled
+    /// key then keeps its level, and its retry costs its group nothing. If they are not, it may be
+    /// that only those keys are throttled. A retry that is throttled then pauses only its own key, and
+    /// new changes may go during a repeated pause, until one of them is throttled too.
     pub fn throttled(pause: Duration, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::of(Verdict::Failed(Failure::Throttled, cause.into().into())).not_before(pause)
     }

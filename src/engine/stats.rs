@@ -15,7 +15,7 @@ const BOUNDS: [Duration; 17] = {
 };
 
 /// A snapshot of an [`Engine`](super::Engine) or of a [`Group`](super::Group). Counters run from
-/// its start. An engine's has nothing of its background groups but `dropped`.
+/// its start.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -27,13 +27,11 @@ pub struct Stats {
     pub backing_off: usize,
     /// Keys whose change [lingers](super::GroupConfig::linger).
     pub lingering: usize,
-    /// [Background](super::GroupConfig::background) keys that were removed unwritten.
-    pub dropped: u64,
-    /// Turns in progress.
+    /// Writes in flight.
     pub in_flight: usize,
     /// The age of the oldest change that is neither stored nor refused.
     pub oldest_unconfirmed: Option<Duration>,
-    /// Whether four keys of a group have begun to fail since its last success. It steers nothing.
+    /// Whether four keys of a group have begun to fail since its last success. It is only reported.
     pub in_outage: bool,
     /// Attempts in which the sink panicked.
     pub panics: u64,
@@ -50,7 +48,8 @@ pub enum Delay {
     InFlight,
     /// Its turn within the budget.
     Budget,
-    /// A place in flight: under a cap, the share of its flow, or the window after a pause.
+    /// Room for one more write in flight. It has reached a cap, its flow's share of one, or the lower
+    /// limit that follows a pause.
     MaxInFlight,
     /// The end of its backoff, after a failure.
     Backoff,
@@ -78,7 +77,7 @@ impl<T> ByLevel<T> {
         Level::ALL.iter().map(|&level| (level, &self[level]))
     }
 
-    pub(super) fn at(&mut self, level: Level) -> &mut T {
+    pub(crate) fn at(&mut self, level: Level) -> &mut T {
         &mut self.0[level as usize - 1]
     }
 }
@@ -131,8 +130,10 @@ impl Histogram {
         self.sum = self.sum.saturating_add(duration);
     }
 
-    pub(super) fn add(&mut self, other: &Self) {
-        self.counts.iter_mut().zip(other.counts).for_each(|(count, more)| *count += more);
+    pub(crate) fn add(&mut self, other: &Self) {
+        for (count, more) in self.counts.iter_mut().zip(other.counts) {
+            *count += more;
+        }
         self.sum = self.sum.saturating_add(other.sum);
     }
 }

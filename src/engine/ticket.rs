@@ -33,7 +33,7 @@ impl<K: Key, V: 'static, C: Cell<V>> Future for Ticket<K, V, C> {
 
 /// Ends the key's lingering, since someone waits for `version`.
 pub(super) fn hurry<K, V, C>(slot: &Slot<K, V, C>, version: Version) {
-    // The ring comes second, so the shard that takes it sees the mark.
+    // Mark first and notify second, so that the shard that is notified sees the mark.
     if slot.tag().mark_awaited(version) {
         slot.resume();
     }

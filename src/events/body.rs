@@ -2,6 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 /// The limits of `events.k8s.io`, through which the same Events can be read.
 const MAX_REASON_BYTES: usize = 128;
@@ -14,7 +15,7 @@ const COMBINED: &str = "(combined from similar events): ";
 pub enum EventType {
     /// Things are going as they should.
     Normal,
-    /// Something went wrong, or may.
+    /// Something went wrong, or may. Warnings are sent before Normal Events, and dropped after them.
     Warning,
 }
 
@@ -29,29 +30,44 @@ pub(crate) struct Subject<'a> {
     pub(crate) host: &'a str,
 }
 
+/// What an Event about a pod can have beyond its [`Subject`].
+#[derive(Default)]
+pub(crate) struct PodDetails {
+    /// The container that it is about, such as `spec.containers{app}`. Each value gets a history of
+    /// its own that lasts as long as the pod, so it must name a container of the pod's spec.
+    pub(crate) field_path: Option<String>,
+    /// For a static pod.
+    pub(crate) mirror_uid: Option<MirrorUid>,
+}
+
+/// Returns the annotation `kubernetes.io/config.mirror` of a static pod's mirror, or `None` while no
+/// mirror is known. `kubectl describe` looks for the Events of a mirror under that UID. It is called
+/// before each request, with no lock held.
+pub(crate) type MirrorUid = Arc<dyn Fn() -> Option<String> + Send + Sync>;
+
 impl Subject<'_> {
     pub(super) fn event_namespace(&self) -> &str {
         if self.namespace.is_empty() { "default" } else { self.namespace }
     }
 
-    /// As client-go names one, so that a list is in the order of time.
+    /// The object's name and a time, as client-go has it, so that a list by name is in the order of time.
     pub(super) fn event_name(&self, nanoseconds: u64) -> String {
         let suffix = format!(".{nanoseconds:x}");
         let name = cut(self.name, MAX_NAME_BYTES - suffix.len());
         name.trim_end_matches(['.', '-']).to_owned() + &suffix
     }
 
-    /// What a new Event has, short of its `Repeat`.
+    /// The JSON of a new Event, without the fields that a [`Repeat`] sets.
     pub(super) fn event(
         &self,
         name: &str,
+        field_path: Option<&str>,
         component: &str,
-        type_: EventType,
-        reason: &str,
+        (type_, reason): (EventType, &str),
         first: Timestamp,
     ) -> Box<str> {
         let Self { kind, namespace, uid, host, .. } = self;
-        let event = json!({
+        let mut event = json!({
             "apiVersion": "v1", "kind": "Event",
             "metadata": {"namespace": self.event_namespace(), "name": name},
             "involvedObject": {"apiVersion": "v1", "kind": kind, "namespace": namespace, "name": self.name, "uid": uid},
@@ -59,6 +75,9 @@ impl Subject<'_> {
             "reportingComponent": component, "reportingInstance": host,
             "type": format!("{type_:?}"), "reason": reason, "firstTimestamp": first,
         });
+        if let Some(field_path) = field_path {
+            event["involvedObject"]["fieldPath"] = json!(field_path);
+        }
         event.to_string().into()
     }
 }
@@ -71,12 +90,22 @@ pub(super) struct Repeat {
 
 impl Repeat {
     /// The body that creates `event`, or with `None`, the patch of one that exists.
-    pub(super) fn body(&self, event: Option<&str>, count: i32) -> Vec<u8> {
+    ///
+    /// A patch has the `mirror_uid` too, since the Event may have been created before the mirror.
+    pub(super) fn body(
+        &self,
+        event: Option<&str>,
+        count: i32,
+        mirror_uid: Option<&str>,
+    ) -> Vec<u8> {
         let mut body: Value =
             event.and_then(|event| serde_json::from_str(event).ok()).unwrap_or_default();
         body["count"] = json!(count);
         body["message"] = json!(self.message);
         body["lastTimestamp"] = json!(self.at);
+        if let Some(uid) = mirror_uid {
+            body["involvedObject"]["uid"] = json!(uid);
+        }
         body.to_string().into()
     }
 }

@@ -1,8 +1,17 @@
-//! What one object's recent Events were, and so what becomes of the next. The figures are client-go's.
+//! Decides what becomes of a new Event, from the recent Events about the same object or container. The
+//! rules and their figures are those of client-go's `EventCorrelator`:
+//!
+//! - An Event with the same type, reason and message as an earlier one is counted in that one.
+//! - After nine messages for one reason, further messages go into one combined Event.
+//! - Each type has an allowance of 25 writes, which grows back by one in five minutes. An Event beyond
+//!   it is spam: it is counted, but not written.
+//!
+//! With those alone, a probe that keeps failing uses the allowance up, and a later `Killing` is never
+//! seen. So there is a second allowance of the same size, which only the first Event of a reason may use.
 
 use std::time::Duration;
 
-use super::EventType;
+use super::body::EventType;
 use crate::digest::digest;
 
 /// An object's series beyond these are forgotten, the least recent first.
@@ -16,9 +25,9 @@ const REFILL: Duration = Duration::from_secs(300);
 
 /// A token bucket, kept as the time at which it is full again.
 #[derive(Clone, Copy, Default)]
-struct Bucket(Duration);
+struct Allowance(Duration);
 
-impl Bucket {
+impl Allowance {
     /// Takes a token, if that leaves at least `reserve`.
     fn take(&mut self, now: Duration, reserve: u32) -> bool {
         let full_at = self.0.max(now) + REFILL;
@@ -30,31 +39,34 @@ impl Bucket {
     }
 }
 
-/// Events that are counted in one, of which `T` is the caller's record.
-struct Series<T> {
-    /// Digests, so that a series is small whatever its text. The reason's covers the type.
+/// One Event on the server, in which repeats are counted. `T` is the caller's record of it.
+struct Remembered<T> {
+    /// A digest of the type and the reason. Digests keep a series small, whatever its text.
     reason: u64,
-    /// `None` for the combined Event.
+    /// A digest of the message, or `None` for the combined Event.
     message: Option<u64>,
+    /// When it was last recorded.
     recorded: Duration,
+    /// Whether it has passed the limit on spam since its reason last started afresh.
     has_passed: bool,
     record: T,
 }
 
 pub(super) struct History<T> {
     /// The least recent first.
-    series: Vec<Series<T>>,
-    /// By type.
-    all: [Bucket; 2],
-    /// By type, for the first Event of each reason. Repeats cannot empty these.
-    firsts: [Bucket; 2],
+    series: Vec<Remembered<T>>,
+    /// For each type, the allowance of all its Events.
+    all: [Allowance; 2],
+    /// For each type, the allowance of the first Event of each reason. Repeats cannot use it up.
+    firsts: [Allowance; 2],
 }
 
 /// What becomes of an Event.
-pub(super) struct Admission<'a, T> {
+pub(super) struct Correlated<'a, T> {
     pub(super) record: &'a T,
     pub(super) is_combined: bool,
-    /// If not, it is only counted, and the count goes with the next of its series that passes.
+    /// Whether it is to be written. If not, it is spam, and shows only in the count that is sent with
+    /// the next repeat that passes.
     pub(super) passes: bool,
 }
 
@@ -65,15 +77,15 @@ impl<T> Default for History<T> {
 }
 
 impl<T> History<T> {
-    /// `begin` makes the record of a new series. A repeat of one that `is_waiting` to be written
+    /// `new_record` makes the record of a new series. A repeat of one that `is_waiting` to be written
     /// adds no request, so it always passes.
-    pub(super) fn admit(
+    pub(super) fn correlate(
         &mut self,
         (type_, reason, message): (EventType, &str, &str),
         now: Duration,
-        begin: impl FnOnce() -> T,
+        new_record: impl FnOnce() -> T,
         is_waiting: impl FnOnce(&T) -> bool,
-    ) -> Admission<'_, T> {
+    ) -> Correlated<'_, T> {
         let (reason, message) = (digest((type_, reason)), Some(digest(message)));
         let position = |message| {
             self.series.iter().position(|it| (it.reason, it.message) == (reason, message))
@@ -89,22 +101,22 @@ impl<T> History<T> {
 
         let (record, had_passed) = match position(message).map(|at| self.series.remove(at)) {
             Some(known) => (known.record, known.has_passed && !is_first),
-            None => (begin(), false),
+            None => (new_record(), false),
         };
         let passes = is_waiting(&record) || self.take_token(type_, (is_first, is_known), now);
         if self.series.len() == MAX_SERIES {
             self.series.remove(0);
         }
-        // Most objects have a series or two for good.
+        // Most objects never have more than a series or two, so leave no spare capacity.
         self.series.reserve_exact(1);
-        self.series.push(Series {
+        self.series.push(Remembered {
             reason,
             message,
             recorded: now,
             has_passed: had_passed || passes,
             record,
         });
-        Admission { record: &self.series[self.series.len() - 1].record, is_combined, passes }
+        Correlated { record: &self.series[self.series.len() - 1].record, is_combined, passes }
     }
 
     fn take_token(
@@ -113,7 +125,8 @@ impl<T> History<T> {
         (is_first, is_known): (bool, bool),
         now: Duration,
     ) -> bool {
-        // A reason that comes back now and then starts afresh, and must leave some for new ones.
+        // A reason that comes back after ten quiet minutes counts as a first again. Many such reasons
+        // could use the allowance up, so they must leave half of it for reasons that were never seen.
         let reserve = if is_known { BURST / 2 } else { 0 };
         let as_a_first = is_first && self.firsts[type_ as usize].take(now, reserve);
         self.all[type_ as usize].take(now, 0) || as_a_first
@@ -134,7 +147,7 @@ mod tests {
             let (mut history, mut now, mut passed) = (History::default(), Duration::ZERO, 0);
             let mut record = |reason: &str, message: &str, now| {
                 let passes = history
-                    .admit((EventType::Warning, reason, message), now, || (), |()| false)
+                    .correlate((EventType::Warning, reason, message), now, || (), |()| false)
                     .passes;
                 assert!(history.series.len() <= MAX_SERIES);
                 passes

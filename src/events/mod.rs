@@ -2,21 +2,24 @@
 //!
 //! | File | Its job | A lock or I/O |
 //! |---|---|---|
+//! | `body` | Names, text and bodies | no |
 //! | `history` | Tells a repeat from a new Event, and limits spam | no |
 //! | `series` | The next request for one Event | no |
-//! | `body` | Names, text and bodies | no |
-//! | `driver` | Records and sends | yes |
-//! | `outbox` | Queues each Event in the engine | yes |
+//! | `backlog` | Which Event to drop when too many wait | no |
+//! | `recorder` | Records Events, queues them in the Events' lane, and sends them | yes |
+//! | `outbox` | One node's way to the recorder, which it creates at the first Event | yes |
 
+mod backlog;
 mod body;
-mod driver;
 mod history;
 mod outbox;
+mod recorder;
 mod series;
 mod stats;
 
 pub use body::EventType;
-pub(crate) use body::Subject;
-pub(crate) use driver::Journal;
+#[allow(unused_imports, reason = "`PodHandle::container_event` is about to use it")]
+pub(crate) use body::{PodDetails, Subject};
 pub(crate) use outbox::Outbox;
+pub(crate) use recorder::{Journal, SharedBacklog};
 pub use stats::EventStats;

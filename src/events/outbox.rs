@@ -1,23 +1,30 @@
-//! Queues a node's Events in the Events' lane.
+//! One node's way to record Events. A node that records none pays for no recorder and no group.
 
-use super::body::{EventType, Subject};
-use super::driver::{Delivery, Journal, Recorder};
+use super::body::{EventType, PodDetails, Subject};
+use super::recorder::{Journal, Recorder, SharedBacklog};
 use super::stats::EventStats;
-use crate::Level;
-use crate::engine::{GroupConfig, Outcome};
-use crate::object::{LazyGroup, NodeContext, ObjectSlot, Syncable};
-use futures_util::future::BoxFuture;
+use crate::engine::GroupConfig;
+use crate::object::{LazyGroup, NodeContext};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) struct Outbox {
     context: Arc<NodeContext>,
+    /// The node's group in the Events' lane.
     pub(crate) group: LazyGroup,
+    /// That group's cap on requests in flight. `None` for the writer's own client.
+    max_in_flight: Option<usize>,
+    backlog: SharedBacklog,
     recorder: OnceLock<Arc<Recorder>>,
 }
 
 impl Outbox {
-    pub(crate) fn new(context: Arc<NodeContext>, group: LazyGroup) -> Self {
-        Self { context, group, recorder: OnceLock::new() }
+    pub(crate) fn new(
+        context: Arc<NodeContext>,
+        group: LazyGroup,
+        max_in_flight: Option<usize>,
+        backlog: SharedBacklog,
+    ) -> Self {
+        Self { context, group, max_in_flight, backlog, recorder: OnceLock::new() }
     }
 
     pub(crate) fn stats(&self) -> EventStats {
@@ -31,23 +38,38 @@ impl Outbox {
         subject: Subject<'_>,
         event: (EventType, &str, &str),
     ) {
-        let NodeContext { name, client, clock, .. } = &*self.context;
-        let recorder = self.recorder.get_or_init(|| Arc::new(Recorder::new(client.for_kind())));
-        let times = (clock.now(), clock.wall_seconds());
-        let Some(delivery) = recorder.record(journal, subject, event, times) else { return };
-        let name = name.as_deref().unwrap_or("feeds");
-        let group = self.group.get(|| GroupConfig::named(&format!("{name}'s Events")).background());
-        // After a shutdown the delivery is dropped here, which counts it.
-        if let Some(Ok(slot)) = group.map(|group| ObjectSlot::register(&group, delivery)) {
-            // One namespace's quota or webhook must not hold up the Events of another.
-            slot.set_flow(subject.namespace, ());
-            _ = slot.request_sync(Level::Normal);
-        }
+        self.record_with(journal, subject, PodDetails::default(), event);
     }
-}
 
-impl Syncable for Delivery {
-    fn sync(&self) -> BoxFuture<'_, Outcome> {
-        Box::pin(self.take_turn())
+    /// As [`record`](Self::record), for an Event about a container or a static pod.
+    pub(crate) fn record_with(
+        &self,
+        journal: &Journal,
+        subject: Subject<'_>,
+        details: PodDetails,
+        event: (EventType, &str, &str),
+    ) {
+        let NodeContext { client, clock, .. } = &*self.context;
+        let recorder = self.recorder.get_or_init(|| {
+            let group = self.group.get(|| self.group_config());
+            Arc::new(Recorder::new(client.for_kind(), group, self.backlog.clone()))
+        });
+        recorder.record(journal, subject, details, event, (clock.now(), clock.wall_seconds()));
+    }
+
+    /// Counts the Events that are not written yet as dropped, and any that are recorded later.
+    /// Returns how many were not written yet.
+    pub(crate) fn close(&self) -> usize {
+        self.group.close();
+        self.recorder.get().map_or(0, |recorder| recorder.close())
+    }
+
+    fn group_config(&self) -> GroupConfig {
+        let node = self.context.name.as_deref().unwrap_or("feeds");
+        let config = GroupConfig::named(&format!("{node}'s Events"));
+        match self.max_in_flight {
+            Some(requests) => config.max_in_flight(requests),
+            None => config.without_reserve(),
+        }
     }
 }

@@ -3,26 +3,28 @@
 use crate::Obstacle;
 use crate::api::{ApiError, Verb};
 
-/// At the engine's pace these take two minutes, which is when client-go gives a write up too.
+/// With the engine's backoff, this many tries take two minutes or more. client-go gives a write up
+/// after two minutes too.
 const MAX_TRIES: u8 = 36;
 
 #[derive(Debug, Default)]
 pub(super) struct Series {
     /// How often it was recorded.
     count: i32,
-    /// Whether a write is due that will take the count as it then is.
+    /// Whether a write is due. It will send the count as it is by then.
     is_waiting: bool,
+    /// Whether the server has the Event, as far as we know.
     exists: bool,
     tries: u8,
 }
 
 /// What came of a request.
 #[derive(Debug)]
-pub(super) enum Progress {
+pub(super) enum WriteResult {
     /// The server has the count that was sent.
     Stored,
-    /// It takes the other verb.
-    Again,
+    /// A create found the Event there, or a patch found it gone.
+    NeedsOtherVerb,
     Failed(Obstacle),
     GivenUp(Obstacle),
 }
@@ -32,7 +34,7 @@ impl Series {
         self.is_waiting
     }
 
-    /// Counts one more, which is to be written if it `passes`.
+    /// Counts one more, which is to be written if it `passes` the limit on spam.
     pub(super) fn record(&mut self, passes: bool) {
         self.count = self.count.saturating_add(1);
         self.is_waiting |= passes;
@@ -44,31 +46,31 @@ impl Series {
         std::mem::take(&mut self.is_waiting).then_some((verb, self.count))
     }
 
-    pub(super) fn answered(&mut self, answer: Result<(), ApiError>) -> Progress {
+    pub(super) fn answered(&mut self, answer: Result<(), ApiError>) -> WriteResult {
         self.tries += 1;
-        let progress = match answer {
+        let result = match answer {
             Ok(()) => {
                 self.exists = true;
-                Progress::Stored
+                WriteResult::Stored
             }
-            Err(fault) if self.tries >= MAX_TRIES => Progress::GivenUp(fault.into_obstacle()),
+            Err(error) if self.tries >= MAX_TRIES => WriteResult::GivenUp(error.into_obstacle()),
             // A create whose answer was lost had worked, or the Event has expired.
-            Err(fault @ (ApiError::Conflict | ApiError::Gone)) => {
-                self.exists = fault == ApiError::Conflict;
-                Progress::Again
+            Err(error @ (ApiError::Conflict | ApiError::Gone)) => {
+                self.exists = error == ApiError::Conflict;
+                WriteResult::NeedsOtherVerb
             }
-            Err(fault) => match fault.into_obstacle() {
-                passing @ (Obstacle::Unavailable { .. } | Obstacle::Throttled { .. }) => {
-                    Progress::Failed(passing)
+            Err(error) => match error.into_obstacle() {
+                temporary @ (Obstacle::Unavailable { .. } | Obstacle::Throttled { .. }) => {
+                    WriteResult::Failed(temporary)
                 }
-                lasting => Progress::GivenUp(lasting),
+                lasting => WriteResult::GivenUp(lasting),
             },
         };
-        match progress {
-            Progress::Stored | Progress::GivenUp(_) => self.tries = 0,
-            Progress::Again | Progress::Failed(_) => self.is_waiting = true,
+        match result {
+            WriteResult::Stored | WriteResult::GivenUp(_) => self.tries = 0,
+            WriteResult::NeedsOtherVerb | WriteResult::Failed(_) => self.is_waiting = true,
         }
-        progress
+        result
     }
 
     /// The write that was due will not be made.

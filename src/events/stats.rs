@@ -2,15 +2,15 @@
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct EventStats {
-    /// Calls of `event`.
+    /// Calls of `event` and `container_event`.
     pub recorded: u64,
     /// Those that the limit on spam kept from being written.
     pub limited: u64,
     /// Writes that succeeded.
     pub written: u64,
-    /// Writes that were given up: the server would not take them, or they failed twelve times.
+    /// Writes that were given up: the server would not take them, or they failed 36 times.
     pub failed: u64,
-    /// Writes that were dropped, because too many were waiting or at a shutdown.
+    /// Events that were lost unwritten, because too many were waiting or the writer was shut down.
     pub dropped: u64,
     /// Events that are waiting or being written now.
     pub waiting: usize,

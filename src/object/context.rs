@@ -1,10 +1,10 @@
 //! What the pods, the Node and the Events of one node share: its name, its client and its health.
 
 use super::clock::Clock;
-use super::lane::{LaneGroup, LazyGroup};
+use super::lane::{LaneGroup, LazyGroup, ListQueue, ListTurn};
+use crate::Transport;
 use crate::api::{Client, ListGate};
 use crate::engine::GroupConfig;
-use crate::{Level, Transport};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -26,8 +26,9 @@ pub(crate) struct NodeContext {
     role: Role,
     pub(crate) client: Client,
     pub(crate) clock: Arc<Clock>,
-    /// In the Nodes' lane: for this node's Node object and its lists.
+    /// The group of this node's Node object, in the Nodes' lane.
     pub(crate) node_group: LazyGroup,
+    lists: ListQueue,
     has_transport: AtomicBool,
     /// False while the health check of a registered node fails.
     is_healthy: AtomicBool,
@@ -41,6 +42,7 @@ impl NodeContext {
         connect: impl FnOnce(Transport) -> Client,
         clock: Arc<Clock>,
         node_group: LazyGroup,
+        lists: ListQueue,
     ) -> Self {
         Self {
             name,
@@ -49,6 +51,7 @@ impl NodeContext {
             client: connect(transport.unwrap_or_else(Transport::nowhere)),
             clock,
             node_group,
+            lists,
             is_healthy: true.into(),
         }
     }
@@ -66,7 +69,7 @@ impl NodeContext {
     /// This node's group in the Nodes' lane. `None` once the node is shut down.
     pub(crate) fn join_nodes_lane(&self) -> Option<LaneGroup> {
         let name = self.name.as_deref().unwrap_or("feeds");
-        self.node_group.get(|| GroupConfig::named(&format!("{name}'s Node")).of_one_key())
+        self.node_group.get(|| GroupConfig::named(&format!("{name}'s Node")).max_in_flight(1))
     }
 
     pub(crate) fn has_transport(&self) -> bool {
@@ -89,18 +92,13 @@ impl NodeContext {
 }
 
 impl ListGate for NodeContext {
-    async fn before_list(&self, is_retry: bool) {
-        if self.added_name().is_none() {
-            return;
+    type Turn = ListTurn;
+
+    async fn before_list(&self, is_retry: bool) -> Self::Turn {
+        match self.lists.turn(is_retry).await {
+            Some(turn) => turn,
+            // The writer is shutting down, which ends the task that wanted to list.
+            None => std::future::pending().await,
         }
-        // Nodes whose lists keep failing must not take the budget from the others.
-        let level = if is_retry { Level::Normal } else { Level::High };
-        if let Some(group) = self.join_nodes_lane()
-            && group.permit(level).await.is_ok()
-        {
-            return;
-        }
-        // The node is shutting down, which ends the task that wanted to list.
-        std::future::pending().await
     }
 }

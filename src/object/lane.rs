@@ -1,4 +1,5 @@
-//! An engine for objects that keep their own latest value: Nodes and Events.
+//! An engine for objects that keep their own latest value: Nodes and Events. Lists wait in the
+//! Nodes' lane too.
 //!
 //! A pod's status lives in the engine's slot. These objects use the slot only to count their changes
 //! and to wait for the budget, so the value in it is `()`.
@@ -10,6 +11,8 @@ use futures_util::future::BoxFuture;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+use tokio::sync::oneshot;
 
 /// An object that is written through a [`Lane`].
 pub(crate) trait Syncable: Send + Sync {
@@ -93,12 +96,78 @@ impl LazyGroup {
         group.clone()
     }
 
-    /// The group, if it was added. With `close`, it will not be from now on.
-    pub(crate) fn existing(&self, close: bool) -> Option<LaneGroup> {
+    /// The group, if it was added.
+    pub(crate) fn existing(&self) -> Option<LaneGroup> {
+        lock(&self.0).1.clone()
+    }
+
+    /// Keeps the group from being added from now on. Returns it if it was added before.
+    pub(crate) fn close(&self) -> Option<LaneGroup> {
         let (engine, group) = &mut *lock(&self.0);
-        if close {
-            *engine = Weak::new();
-        }
+        *engine = Weak::new();
         group.clone()
+    }
+}
+
+/// A list holds its room in flight for this long at most. One that takes longer may be of a node
+/// whose requests hang, and enough of those would keep every other node from listing.
+const LONGEST_HOLD: Duration = Duration::from_secs(5);
+
+/// Where the lists of all nodes wait for the Nodes' budget, and for room in flight.
+///
+/// Each list is a key of the engine for as long as it lasts. When its turn comes, the key tells the
+/// task that wants to list to go ahead, and stays in flight until that task is done.
+#[derive(Clone)]
+pub(crate) struct ListQueue(LaneGroup);
+
+/// The right to make one list. Drop it when the list has ended.
+pub(crate) struct ListTurn {
+    _ended: oneshot::Sender<()>,
+}
+
+/// The key of one list. It holds the way to the task that waits, until the turn has come.
+struct PendingList(Mutex<Option<oneshot::Sender<ListTurn>>>);
+
+/// Takes a list out of the queue if its task stops waiting.
+struct Queued(ObjectSlot);
+
+impl ListQueue {
+    pub(crate) fn new(lane: &Lane) -> Result<Self, ConfigError> {
+        lane.add_group(GroupConfig::named("lists").without_reserve()).map(Self)
+    }
+
+    /// Waits for a list's turn. `None` if the writer is shut down.
+    ///
+    /// A list that follows a failure goes after the others, and such lists leave the others some room
+    /// in flight. So nodes that keep failing do not hold up the rest.
+    pub(crate) async fn turn(&self, is_retry: bool) -> Option<ListTurn> {
+        let (go_ahead, turn) = oneshot::channel();
+        let list = Arc::new(PendingList(Mutex::new(Some(go_ahead))));
+        let queued = Queued(ObjectSlot::register(&self.0, list).ok()?);
+        queued.0.set_flow(is_retry, queued.0.key());
+        queued.0.request_sync(if is_retry { Level::Normal } else { Level::High }).ok()?;
+        turn.await.ok()
+    }
+}
+
+impl Syncable for PendingList {
+    fn sync(&self) -> BoxFuture<'_, Outcome> {
+        Box::pin(async {
+            let (ended, has_ended) = oneshot::channel();
+            let go_ahead = lock(&self.0).take();
+            if go_ahead.is_none_or(|task| task.send(ListTurn { _ended: ended }).is_err()) {
+                return Outcome::stored().without_request();
+            }
+            _ = tokio::time::timeout(LONGEST_HOLD, has_ended).await;
+            // The task tries again by itself if the list has failed.
+            Outcome::stored()
+        })
+    }
+}
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        // If the turn has come, the engine still counts it as in flight until it ends.
+        self.0.remove();
     }
 }

@@ -26,7 +26,9 @@ mod unanswered;
 pub(crate) use clock::{Clock, LastTime, Stamp, WallClock};
 pub(crate) use conflicts::{AfterConflict, Conflicts};
 pub(crate) use context::{NodeContext, Role};
-pub(crate) use lane::{Lane, LaneGroup, LazyGroup, ObjectSlot, ObjectTicket, Syncable, start_lane};
+pub(crate) use lane::{
+    Lane, LaneGroup, LazyGroup, ListQueue, ObjectSlot, ObjectTicket, Syncable, start_lane,
+};
 pub(crate) use refusals::{Denials, Grounds, Refusals};
 pub(crate) use repairs::Repairs;
 pub use requests::Requests;

@@ -2,8 +2,8 @@
 
 /// For a type with these three private methods:
 ///
-/// - `member()`: the member that it is;
-/// - `track_as(pod, tracking)`: tracks a pod through the member that is to write it;
+/// - `served()`: the node that it serves, which for a writer is that of its own client;
+/// - `track_as(pod, tracking)`: tracks a pod through the node that is to write it;
 /// - `slots()`: the slots of all its pods.
 ///
 /// A macro and not a trait, so that a caller has nothing to import.
@@ -29,7 +29,7 @@ macro_rules! common_methods {
                 /// If the pod has no name or UID, is on another node or is known to be gone, or the
                 /// writer is shut down.
                 pub fn track(&self, pod: &Pod) -> Result<PodHandle, Error> {
-                    self.track_as(pod, Tracking::now(&self.member().link))
+                    self.track_as(pod, Tracking::now(&self.served().pods))
                 }
 
                 /// Tracks pods together, as after a restart. Within a level, their first writes go by
@@ -38,7 +38,7 @@ macro_rules! common_methods {
                     &self,
                     pods: impl IntoIterator<Item = &'a Pod>,
                 ) -> Vec<Result<PodHandle, Error>> {
-                    track_in_order(pods, &self.member().link, |pod, how| self.track_as(pod, how))
+                    track_in_order(pods, &self.served().pods, |pod, how| self.track_as(pod, how))
                 }
 
                 /// Tracks a static pod under its local UID. Its status goes to the mirror pod of the
@@ -56,26 +56,26 @@ macro_rules! common_methods {
                 pub fn track_static(&self, pod: &Pod) -> Result<PodHandle, Error> {
                     self.track_as(
                         pod,
-                        Tracking { is_static: true, ..Tracking::now(&self.member().link) },
+                        Tracking { is_static: true, ..Tracking::now(&self.served().pods) },
                     )
                 }
 
                 /// The handles of its tracked pods. A writer's are those of all its nodes.
                 pub fn pods(&self) -> Vec<PodHandle> {
-                    self.member().tracked_among(self.slots())
+                    self.served().tracked_among(self.slots())
                 }
 
                 /// [Forgets](PodHandle::forget) each of its [`pods`](Self::pods) but those with these
                 /// UIDs, and the static pods of mirrors with these UIDs.
                 pub fn keep_only<S: AsRef<str>>(&self, uids: impl IntoIterator<Item = S>) {
-                    self.member().keep_only(&self.pods(), uids);
+                    self.served().keep_only(&self.pods(), uids);
                 }
 
                 /// A new feed, for the events of one watch that the agent runs itself. See
                 /// [`Config::for_feeds`](crate::Config::for_feeds) and
                 /// [`NodeConfig::for_feed`](crate::NodeConfig::for_feed).
                 pub fn feed(&self) -> Feed {
-                    self.member().feed()
+                    self.served().feed()
                 }
 
                 /// The events of its own watch of its node's pods, so that the agent needs none. Call it
@@ -85,7 +85,7 @@ macro_rules! common_methods {
                 ///
                 /// If it has no watch of its own.
                 pub fn pod_events(&self) -> Result<PodEvents, ConfigError> {
-                    self.member().pod_events()
+                    self.served().pod_events()
                 }
 
                 /// Creates its node's Node from `manifest`, or adopts the one that is there, and keeps
@@ -101,7 +101,7 @@ macro_rules! common_methods {
                 /// If it has no one node, the manifest names another, the node is registered already,
                 /// or the writer is shut down.
                 pub fn register(&self, manifest: Manifest) -> Result<NodeHandle, ConfigError> {
-                    self.member().register(manifest, None)
+                    self.served().register(manifest, None)
                 }
 
                 /// As [`register`](Self::register), but the node looks alive only while `is_healthy`
@@ -120,10 +120,11 @@ macro_rules! common_methods {
                     manifest: Manifest,
                     is_healthy: impl Fn() -> F + Send + Sync + 'static,
                 ) -> Result<NodeHandle, ConfigError> {
-                    self.member().register(manifest, Some(Box::new(move || Box::pin(is_healthy()))))
+                    self.served().register(manifest, Some(Box::new(move || Box::pin(is_healthy()))))
                 }
 
-                /// Waits for one request's worth of the budget, for a request that the agent makes itself.
+                /// Waits for one request's worth of the statuses' budget, for a request that the agent
+                /// makes itself.
                 ///
                 /// It goes ahead of the pods that wait at its level, and no trouble of theirs holds it up.
                 ///
@@ -131,13 +132,13 @@ macro_rules! common_methods {
                 ///
                 /// If it is shut down.
                 pub async fn permit(&self, level: Level) -> Result<(), Error> {
-                    self.member().group.permit(level).await.map_err(Error::from_engine)
+                    self.served().group.permit(level).await.map_err(Error::from_engine)
                 }
 
                 /// Sends through `transport` from now on, and opens its own watches again on it.
                 /// Requests that are under way end on the old one. It must lead to the same cluster.
                 pub fn set_transport(&self, transport: Transport) {
-                    self.member().set_transport(transport);
+                    self.served().set_transport(transport);
                 }
             }
         };

@@ -1,3 +1,4 @@
+use super::lanes::BudgetSettings;
 use crate::api::{Client, is_name};
 use crate::engine::{self, Budget, ConfigError};
 use crate::object::WallClock;
@@ -24,7 +25,9 @@ const HOUR: Duration = Duration::from_secs(3600);
 #[must_use]
 pub struct Config {
     pub(super) node: Option<String>,
+    /// For each of the three lanes, apart from its budget.
     pub(super) engine: engine::Config,
+    pub(super) budgets: BudgetSettings,
     /// The default cap of a node: half of the writer's.
     pub(super) node_max_in_flight: usize,
     pub(super) field_manager: String,
@@ -53,6 +56,7 @@ impl Config {
         Self {
             node: None,
             engine: engine::Config::default(),
+            budgets: BudgetSettings::default(),
             node_max_in_flight: 32,
             field_manager: DEFAULT_FIELD_MANAGER.to_owned(),
             pods: Settings::default(),
@@ -63,24 +67,56 @@ impl Config {
         }
     }
 
-    /// The budget for every request about one pod, Node or Event, and for the lists of added nodes.
-    /// Leases are outside it. Default: the kubelet's, 50 a second with bursts of 100.
+    /// The budget for pod statuses: the writes, reads and deletes of pods, and the agent's
+    /// [permits](super::Writer::permit). Default: the kubelet's, 50 a second with bursts of 100.
+    ///
+    /// [Nodes](Self::node_budget) and [Events](Self::event_budget) each have another budget, which
+    /// follows this one unless you set it. For one ceiling on all requests, set all three so that
+    /// they add up to it. Leases and watches are outside all budgets.
+    ///
+    /// ```
+    /// use podstatus::{Budget, Config};
+    ///
+    /// // At most 10 requests a second.
+    /// let config = Config::for_node("node-a")
+    ///     .budget(Budget::new(7.0, 14))
+    ///     .node_budget(Budget::new(1.0, 2))
+    ///     .event_budget(Budget::new(2.0, 4));
+    /// ```
     pub fn budget(mut self, budget: Budget) -> Self {
-        self.engine = self.engine.budget(budget);
+        self.budgets.statuses = budget;
         self
     }
 
-    /// The cap on requests in flight, each of which takes a connection on HTTP/1.1. Default: 64.
+    /// The budget for the reads and writes of registered Nodes, and for every list.
     ///
-    /// One workload may hold two thirds of these places. Each added node and each registered Node
-    /// has one more of its own, and Events share a quarter as many again.
+    /// By default it is as large as the [statuses'](Self::budget), plus 0.4 requests a second for each
+    /// [added](super::Writer::add_node) node, so that a large fleet recovers from an outage as fast as
+    /// a small one. A budget that you set does not grow with the nodes.
+    pub fn node_budget(mut self, budget: Budget) -> Self {
+        self.budgets.nodes = Some(budget);
+        self
+    }
+
+    /// The budget for Events. By default it is as large as the [statuses'](Self::budget).
+    pub fn event_budget(mut self, budget: Budget) -> Self {
+        self.budgets.events = Some(budget);
+        self
+    }
+
+    /// The cap on requests in flight, each of which takes a connection on HTTP/1.1. Pod statuses,
+    /// lists and Events each have a cap of this size. Default: 64.
+    ///
+    /// One workload may use two thirds of the statuses' cap, so that there is room for others if its
+    /// writes hang. Beyond the caps, each added node may have one status and one Event in flight, and
+    /// each registered Node one request.
     pub fn max_in_flight(mut self, requests: usize) -> Self {
         self.engine = self.engine.max_in_flight(requests);
         self.node_max_in_flight = requests.div_ceil(2);
         self
     }
 
-    /// The number of tasks that run writes. Default: one for each runtime worker, up to 4.
+    /// The number of tasks that run the writes of each lane. Default: one for each runtime worker, up to 4.
     pub fn shards(mut self, shards: usize) -> Self {
         self.engine = self.engine.shards(shards);
         self
@@ -220,7 +256,7 @@ impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Config")
             .field("node", &self.node)
-            .field("engine", &self.engine)
+            .field("budgets", &self.budgets)
             .field("field_manager", &self.field_manager)
             .finish_non_exhaustive()
     }

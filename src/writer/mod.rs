@@ -1,22 +1,25 @@
 //! Puts the engine, the pods and the API together, as the public `Writer`, `Node` and `Config`.
 //!
-//! The roster's lock comes before any other.
+//! The node registry's lock comes before any other.
 
 mod common;
 mod config;
-mod member;
+mod flush;
+mod lanes;
 mod node;
 mod node_config;
+mod node_registry;
 mod owner;
 mod registrar;
-mod roster;
+mod served_node;
 mod stats;
 
 pub use crate::pod::registry::{Feed, FeedHealth, PodEvent, PodEvents, WatchHealth};
 pub use crate::pod::{Error, Event, EventKind, Explanation, PodHandle, PodId};
 pub use crate::pod::{ResizePending, Ticket, Unconfirmed, WriteStrategy};
 pub use config::Config;
+pub use lanes::ByLane;
 pub use node::Node;
 pub use node_config::NodeConfig;
 pub use owner::Writer;
-pub use stats::Stats;
+pub use stats::{LaneStats, Stats};

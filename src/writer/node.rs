@@ -1,10 +1,13 @@
 //! One of a writer's many nodes, as its agent sees it.
 
 use super::common::common_methods;
-use super::member::Member;
-use super::roster::Roster;
-use super::{Error, PodHandle, Stats, Unconfirmed};
+use super::lanes::ByLane;
+use super::node_registry::NodeRegistry;
+use super::served_node::ServedNode;
+use super::stats::Stats;
+use crate::object::LaneGroup;
 use crate::pod::registry::{PodSlot, Tracking};
+use crate::pod::{Error, PodHandle, Unconfirmed};
 use k8s_openapi::api::core::v1::Pod;
 use std::sync::{Arc, Weak};
 use std::{fmt, time::Duration};
@@ -12,7 +15,7 @@ use std::{fmt, time::Duration};
 /// One node in a writer that serves many. See [`Writer::add_node`](super::Writer::add_node).
 ///
 /// It has its own credentials, watch, statistics and cap on requests in flight, and its outages
-/// and pauses are its own. Within a level, nodes take turns in the writer's one budget.
+/// and pauses are its own. Within a level, nodes take turns in each of the writer's budgets.
 ///
 /// Clones share the node, and dropping one changes nothing: it stays until [`shutdown`](Self::shutdown).
 ///
@@ -34,8 +37,8 @@ use std::{fmt, time::Duration};
 /// ```
 #[derive(Clone)]
 pub struct Node {
-    pub(super) member: Arc<Member>,
-    pub(super) roster: Weak<Roster>,
+    pub(super) served: Arc<ServedNode>,
+    pub(super) registry: Weak<NodeRegistry>,
 }
 
 common_methods!(Node);
@@ -43,39 +46,48 @@ common_methods!(Node);
 impl Node {
     /// The node's name.
     pub fn name(&self) -> &str {
-        self.member.link.context.added_name().unwrap_or_default()
+        self.served.pods.context.added_name().unwrap_or_default()
     }
 
     /// A snapshot of this node. It visits the node's pods, and no others.
     pub fn stats(&self) -> Stats {
-        Stats::of(&self.member).with_engine(self.member.group.stats())
+        let served = &self.served;
+        let stats_of = |group: Option<LaneGroup>| group.map(|it| it.stats()).unwrap_or_default();
+        let lanes = ByLane {
+            statuses: served.group.stats(),
+            nodes: stats_of(served.node_group()),
+            events: stats_of(served.event_group()),
+        };
+        let budgets = self.registry.upgrade().map(|registry| registry.lanes.budgets());
+        served.stats().with_lanes(lanes, budgets.unwrap_or_default())
     }
 
     /// As [`Writer::flush`](super::Writer::flush), for this node.
     pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        self.member.flush(deadline).await
+        self.served.flush(deadline).await
     }
 
     /// Refuses new statuses, [flushes](Self::flush), and removes the node with its pods and its
-    /// watches. Its Lease is no longer renewed. Its name is then free. Its transport is dropped with the last handle to it or its pods.
+    /// watches. Its Lease is no longer renewed. Its name is then free. Its transport is
+    /// dropped with the last handle to it or its pods.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        let unconfirmed = self.member.shutdown(deadline).await;
-        if let Some(roster) = self.roster.upgrade() {
-            roster.remove(self.name(), &self.member);
+        let unconfirmed = self.served.shutdown(deadline).await;
+        if let Some(registry) = self.registry.upgrade() {
+            registry.remove(self.name(), &self.served);
         }
         unconfirmed
     }
 
-    fn member(&self) -> &Member {
-        &self.member
+    fn served(&self) -> &ServedNode {
+        &self.served
     }
 
     fn slots(&self) -> Vec<PodSlot> {
-        PodSlot::among(self.member.group.handles())
+        PodSlot::among(self.served.group.handles())
     }
 
     fn track_as(&self, pod: &Pod, tracking: Tracking) -> Result<PodHandle, Error> {
-        self.member.track(pod, tracking)
+        self.served.track(pod, tracking)
     }
 }
 

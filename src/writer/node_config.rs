@@ -22,7 +22,7 @@ impl NodeConfig {
         self
     }
 
-    /// The node's own cap on requests in flight. Default: half of
+    /// The node's own cap on requests in flight, for its pods and again for its Events. Default: half of
     /// [the writer's](super::Config::max_in_flight), so that a node that hangs leaves room.
     pub fn max_in_flight(mut self, requests: usize) -> Self {
         self.max_in_flight = Some(requests);

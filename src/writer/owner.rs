@@ -1,17 +1,21 @@
 //! The writer as its owner sees it: start, track, flush, stop.
 
 use super::common::common_methods;
-use super::member::{Member, explain};
+use super::config::Config;
+use super::flush::{log_lost_events, wait_for_events, wait_for_statuses};
+use super::lanes::{ByLane, Lanes};
+use super::node::Node;
+use super::node_config::NodeConfig;
+use super::node_registry::NodeRegistry;
 use super::registrar::Tasks;
-use super::roster::Roster;
-use super::{Config, Error, Node, NodeConfig, PodHandle, Stats, Unconfirmed};
+use super::served_node::ServedNode;
+use super::stats::Stats;
 use crate::Transport;
 use crate::engine::{Budget, ConfigError, GroupConfig};
 use crate::events::Outbox;
-use crate::object::{Clock, Lane, LazyGroup, NodeContext, Role, start_lane};
-use crate::pod::add_held;
-use crate::pod::registry::{Engine, Index, NodePods, PodSink, PodSlot, Tracking};
-use futures_util::future::join3;
+use crate::object::{Clock, LazyGroup, NodeContext, Role};
+use crate::pod::registry::{Index, NodePods, PodSink, PodSlot, Tracking};
+use crate::pod::{Error, PodHandle, Unconfirmed, add_held};
 use k8s_openapi::api::core::v1::Pod;
 use std::fmt;
 use std::sync::Arc;
@@ -38,40 +42,34 @@ use tokio::runtime::Handle as Runtime;
 /// # }
 /// ```
 pub struct Writer {
-    engine: Engine,
-    lanes: Lanes,
+    lanes: Arc<Lanes>,
     config: Config,
     index: Arc<Index>,
     /// For the pods that are on no added node.
-    own: Member,
-    roster: Arc<Roster>,
+    own: ServedNode,
+    registry: Arc<NodeRegistry>,
     tasks: Arc<Tasks>,
 }
 
 common_methods!(Writer);
 
-/// The engines beside the one for pod statuses.
-struct Lanes {
-    nodes: Arc<Lane>,
-    events: Arc<Lane>,
-}
-
-impl Lanes {
-    /// Builds what the objects of one node share.
-    fn connect(
-        &self,
-        name: Option<String>,
-        role: Role,
-        transport: Option<Transport>,
-        config: &Config,
-        clock: Arc<Clock>,
-    ) -> (Arc<NodeContext>, Arc<Outbox>) {
-        let node_group = LazyGroup::new(&self.nodes);
-        let connect = |transport| config.client(transport);
-        let context = Arc::new(NodeContext::new(name, role, transport, connect, clock, node_group));
-        let outbox = Arc::new(Outbox::new(context.clone(), LazyGroup::new(&self.events)));
-        (context, outbox)
-    }
+/// Builds what the pods, the Node and the Events of one node share. `max_in_flight` is the node's cap,
+/// or `None` for the writer's own client.
+fn connect(
+    (name, role): (Option<String>, Role),
+    transport: Option<Transport>,
+    max_in_flight: Option<usize>,
+    config: &Config,
+    lanes: &Lanes,
+    clock: Arc<Clock>,
+) -> (Arc<NodeContext>, Arc<Outbox>) {
+    let (node_group, lists) = (LazyGroup::new(&lanes.nodes), lanes.lists.clone());
+    let client = |transport| config.client(transport);
+    let context =
+        Arc::new(NodeContext::new(name, role, transport, client, clock, node_group, lists));
+    let (event_group, backlog) = (LazyGroup::new(&lanes.events), lanes.event_backlog.clone());
+    let outbox = Arc::new(Outbox::new(context.clone(), event_group, max_in_flight, backlog));
+    (context, outbox)
 }
 
 impl Writer {
@@ -123,34 +121,31 @@ impl Writer {
     fn launch(transport: Option<Transport>, config: Config) -> Result<Self, ConfigError> {
         config.validate()?;
         let index = Arc::<Index>::default();
-        let engine = Engine::start(PodSink(index.clone()), config.engine.clone())?;
-        let lanes = Lanes {
-            nodes: start_lane(config.engine.clone())?,
-            events: start_lane(config.engine.clone())?,
-        };
+        let lanes = Arc::new(Lanes::start(PodSink(index.clone()), &config.engine, config.budgets)?);
         let runtime = Runtime::try_current().map_err(|_| ConfigError::NoRuntime)?;
         let node = config.node.clone();
-        let group = engine.add_group(
+        let group = lanes.statuses.add_group(
             GroupConfig::named(node.as_deref().unwrap_or("feeds"))
                 .linger(config.linger)
-                .without_own_place(),
+                .without_reserve(),
         )?;
         let clock = Arc::new(Clock::start(config.clock.clone()));
-        let (context, outbox) = lanes.connect(node, Role::Own, transport, &config, clock);
-        let link = NodePods::new(context, Arc::new(config.pods.clone()), outbox);
+        let (context, outbox) = connect((node, Role::Own), transport, None, &config, &lanes, clock);
+        let pods = NodePods::new(context, Arc::new(config.pods.clone()), outbox);
         let tasks = Arc::new(Tasks {
             runtime,
             watch_timeout: config.watch_timeout,
             stagger: Default::default(),
         });
-        let own = Member::start(link, group, index.clone(), &tasks);
-        Ok(Self { engine, lanes, config, index, own, roster: Arc::default(), tasks })
+        let own = ServedNode::start(pods, group, index.clone(), &tasks);
+        let registry = Arc::new(NodeRegistry::new(lanes.clone()));
+        Ok(Self { lanes, config, index, own, registry, tasks })
     }
 
-    /// Serves one more node, through `transport` and within the writer's budget.
+    /// Serves one more node, through `transport` and within the writer's budgets.
     ///
     /// Nodes with the same credentials can share a transport by cloning it. The node's lists wait
-    /// for the budget, so adding a thousand at once is no stampede. It makes no request before
+    /// for the [Nodes' budget](Config::node_budget), so adding a thousand at once is no stampede. It makes no request before
     /// returning: bad credentials show in [`Node::stats`] and [`Node::pod_events`].
     ///
     /// # Errors
@@ -169,27 +164,28 @@ impl Writer {
             return Err(ConfigError::NodeExists { node: name });
         }
         let role = if has_own_watch { Role::WatchedNode } else { Role::FedNode };
-        let clock = self.own.link.context.clock.clone();
+        let clock = self.own.pods.context.clock.clone();
+        let max_in_flight = max_in_flight.unwrap_or(config.node_max_in_flight);
+        let identity = (Some(name.clone()), role);
         let (context, outbox) =
-            self.lanes.connect(Some(name.clone()), role, Some(transport), config, clock);
-        let link = NodePods::new(context, self.own.link.settings.clone(), outbox);
-        let group = GroupConfig::named(&name)
-            .linger(config.linger)
-            .max_in_flight(max_in_flight.unwrap_or(config.node_max_in_flight));
+            connect(identity, Some(transport), Some(max_in_flight), config, &self.lanes, clock);
+        let pods = NodePods::new(context, self.own.pods.settings.clone(), outbox);
+        let group = GroupConfig::named(&name).linger(config.linger).max_in_flight(max_in_flight);
         let start = || {
-            Ok(Member::start(link, self.engine.add_group(group)?, self.index.clone(), &self.tasks))
+            let group = self.lanes.statuses.add_group(group)?;
+            Ok(ServedNode::start(pods, group, self.index.clone(), &self.tasks))
         };
-        Ok(self.node_handle(self.roster.add(&name, start)?))
+        Ok(self.node_handle(self.registry.add(&name, start)?))
     }
 
     /// The added node of this name.
     pub fn node(&self, name: &str) -> Option<Node> {
-        self.roster.get(name).map(|member| self.node_handle(member))
+        self.registry.get(name).map(|served| self.node_handle(served))
     }
 
     /// All added nodes, by name.
     pub fn nodes(&self) -> Vec<Node> {
-        self.roster.all().into_iter().map(|member| self.node_handle(member)).collect()
+        self.registry.all().into_iter().map(|served| self.node_handle(served)).collect()
     }
 
     /// The handle of the tracked pod with this UID. A mirror's UID finds its static pod.
@@ -202,81 +198,115 @@ impl Writer {
         self.index.find(namespace, name).map(|handle| self.own.pod_handle(handle))
     }
 
-    /// Changes the budget from now on.
+    /// Changes the [budget for pod statuses](Config::budget) from now on. The budgets for Nodes and
+    /// Events follow it, unless they were set themselves.
     ///
     /// # Errors
     ///
     /// If the budget makes no sense. The old one then stands.
     pub fn set_budget(&self, budget: Budget) -> Result<(), ConfigError> {
-        self.engine.set_budget(budget)
+        self.lanes.change_budgets(|settings| settings.statuses = budget)
+    }
+
+    /// Changes the [budget for Nodes and lists](Config::node_budget) from now on.
+    ///
+    /// # Errors
+    ///
+    /// As [`set_budget`](Self::set_budget).
+    pub fn set_node_budget(&self, budget: Budget) -> Result<(), ConfigError> {
+        self.lanes.change_budgets(|settings| settings.nodes = Some(budget))
+    }
+
+    /// Changes the [budget for Events](Config::event_budget) from now on.
+    ///
+    /// # Errors
+    ///
+    /// As [`set_budget`](Self::set_budget).
+    pub fn set_event_budget(&self, budget: Budget) -> Result<(), ConfigError> {
+        self.lanes.change_budgets(|settings| settings.events = Some(budget))
     }
 
     /// A snapshot of the writer. It visits every pod.
     pub fn stats(&self) -> Stats {
-        let mut stats = Stats::of(&self.own);
-        self.roster.add_to(&mut stats);
-        stats.with_engine(self.engine.stats())
+        let mut stats = self.own.stats();
+        self.registry.add_to(&mut stats);
+        let Lanes { statuses, nodes, events, .. } = &*self.lanes;
+        let lanes =
+            ByLane { statuses: statuses.stats(), nodes: nodes.stats(), events: events.stats() };
+        stats.with_lanes(lanes, self.lanes.budgets())
     }
 
-    /// Waits up to `deadline` for everything published so far, and returns the pods whose latest
-    /// status is not stored. It waits for Nodes and Events too, but does not list them.
+    /// Waits up to `deadline` for everything published so far, and returns the pods and the registered
+    /// Nodes whose latest status is not stored.
     ///
-    /// It ends each pod's backoff once. The budget and a pause that the server asked for still hold.
-    /// Any executor may await it.
+    /// It then waits for the Events that are left, but stops once none has been written for 5 s. They
+    /// get half of the remaining time at most, or 5 s if that is more. Events are not listed:
+    /// [`Stats::events`] counts them.
+    ///
+    /// It ends each backoff once. The budgets and a pause that the server asked for still hold. Any
+    /// executor may await it.
     pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        let Lanes { nodes, events } = &self.lanes;
-        explain(
-            join3(self.engine.flush(deadline), nodes.flush(deadline), events.flush(deadline))
-                .await
-                .0,
-        )
+        self.drain(deadline, false).await
     }
 
     /// Refuses new statuses, [flushes](Self::flush), and stops.
     ///
     /// A terminal phase that is [held back](PodHandle::held_phase) is not written, and its pod is
     /// listed too. A publish on another thread at that very moment may fail, and yet be written.
+    ///
+    /// Events that are still not written are lost. A warning in the log says how many, and
+    /// [`EventStats::dropped`](crate::EventStats::dropped) has counted them when this returns.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        let Lanes { nodes, events } = &self.lanes;
-        let mut unconfirmed = explain(
-            join3(
-                self.engine.shutdown(deadline),
-                nodes.shutdown(deadline),
-                events.shutdown(deadline),
-            )
-            .await
-            .0,
-        );
+        let mut unconfirmed = self.drain(deadline, true).await;
         let pods = self.index.tables().slots();
         add_held(&mut unconfirmed, &pods);
         self.stop();
         unconfirmed
     }
 
-    fn member(&self) -> &Member {
+    /// With `stop`, pods and Nodes take no more changes. Lists go on either way, since a pod's first
+    /// write may be waiting for one.
+    async fn drain(&self, deadline: Duration, stop: bool) -> Vec<Unconfirmed> {
+        let Lanes { statuses, events, .. } = &*self.lanes;
+        let pods = async {
+            if stop { statuses.shutdown(deadline).await } else { statuses.flush(deadline).await }
+        };
+        let added = self.registry.all();
+        let mut nodes = vec![self.own.flush_node(deadline, stop)];
+        for node in &added {
+            nodes.push(node.flush_node(deadline, stop));
+        }
+        let (unconfirmed, time_left) =
+            wait_for_statuses(pods, nodes, deadline, &self.own.pods.context.clock).await;
+        let written = || {
+            let of_added = added.iter().map(|node| node.pods.outbox.stats().written);
+            self.own.pods.outbox.stats().written + of_added.sum::<u64>()
+        };
+        wait_for_events(|deadline| events.flush(deadline), written, time_left).await;
+        unconfirmed
+    }
+
+    fn served(&self) -> &ServedNode {
         &self.own
     }
 
     fn slots(&self) -> Vec<PodSlot> {
-        PodSlot::among(self.engine.handles())
+        PodSlot::among(self.lanes.statuses.handles())
     }
 
     fn track_as(&self, pod: &Pod, tracking: Tracking) -> Result<PodHandle, Error> {
         let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
-        let added = node.and_then(|node| self.roster.get(node));
+        let added = node.and_then(|node| self.registry.get(node));
         added.as_deref().unwrap_or(&self.own).track(pod, tracking)
     }
 
-    fn node_handle(&self, member: Arc<Member>) -> Node {
-        Node { member, roster: Arc::downgrade(&self.roster) }
+    fn node_handle(&self, served: Arc<ServedNode>) -> Node {
+        Node { served, registry: Arc::downgrade(&self.registry) }
     }
 
     fn stop(&self) {
-        self.roster.close().iter().for_each(|member| member.stop_tasks());
-        self.own.stop_tasks();
-        self.engine.stop();
-        self.lanes.nodes.stop();
-        self.lanes.events.stop();
+        log_lost_events(self.registry.stop_all() + self.own.stop(), None);
+        self.lanes.stop();
         self.index.clear();
     }
 }

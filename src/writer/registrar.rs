@@ -1,4 +1,4 @@
-//! Starts and stops a member's registration of its Node.
+//! Starts and stops the registration of one node's Node object.
 
 use crate::engine::ConfigError;
 use crate::lease::Stagger;

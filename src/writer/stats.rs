@@ -1,15 +1,15 @@
 //! Plain numbers about a writer.
 
-use super::member::Member;
-use crate::engine::{self, ByLevel, Histogram};
-use crate::node::Counts;
-use crate::pod::registry::{Counters, FeedHealth, WatchHealth};
-use crate::{EventStats, LeaseStats, Requests};
+use super::lanes::ByLane;
+use crate::engine::{self, Budget, ByLevel, Histogram};
+use crate::events::EventStats;
+use crate::node::{Counts, LeaseStats};
+use crate::object::Requests;
+use crate::pod::registry::{Counters, FeedHealth, NodePods, WatchHealth};
 use std::time::Duration;
 
 /// A snapshot of a [`Writer`](super::Writer), with all its nodes, or of one [`Node`](super::Node).
-/// Counters run from its start. In a writer's, the figures about turns count each registered Node
-/// as one more pod.
+/// Counters run from its start.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -23,9 +23,9 @@ pub struct Stats {
     pub backing_off: usize,
     /// Pods whose change [lingers](super::Config::linger).
     pub lingering: usize,
-    /// Pods whose turn is in progress.
+    /// Pods that have a request in flight.
     pub in_flight: usize,
-    /// The age of the oldest change that is neither stored nor refused.
+    /// The age of the oldest change of a pod or a Node that is neither stored nor refused.
     pub oldest_unconfirmed: Option<Duration>,
     /// Whether four pods of one node have begun to fail since its last success.
     pub in_outage: bool,
@@ -53,18 +53,52 @@ pub struct Stats {
     pub watch: Option<WatchHealth>,
     /// Each [`Feed`](super::Feed) that has not been dropped, oldest first.
     pub feeds: Vec<FeedHealth>,
-    /// For each stored write, the time from the pod's first unconfirmed change.
+    /// For each stored write of a pod or a Node, the time from its first unconfirmed change.
     pub latency: ByLevel<Histogram>,
+    /// The budget of each lane, and what waits for it.
+    pub lanes: ByLane<LaneStats>,
+}
+
+/// One of a writer's lanes. In the snapshot of one [`Node`](super::Node), the budget is the one that
+/// all nodes share, and the other figures are that node's own, without its lists.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LaneStats {
+    /// The budget that is in force.
+    pub budget: Budget,
+    /// Requests that wait for a first attempt. If there are many for long, the budget is too small.
+    pub waiting: usize,
+    /// Requests that have failed, and wait for a retry.
+    pub backing_off: usize,
+    /// Requests in flight.
+    pub in_flight: usize,
+    /// For how long the oldest of all these has waited.
+    pub oldest: Option<Duration>,
+}
+
+impl LaneStats {
+    fn new(engine: &engine::Stats, budget: Budget) -> Self {
+        Self {
+            budget,
+            waiting: engine.waiting.iter().map(|(_, keys)| keys).sum(),
+            backing_off: engine.backing_off,
+            in_flight: engine.in_flight,
+            oldest: engine.oldest_unconfirmed,
+        }
+    }
 }
 
 impl Stats {
-    /// All but the engine's figures.
-    pub(super) fn of(member: &Member) -> Self {
-        let (link, Counts { requests: node_requests, leases }) =
-            (&member.link, member.registrar.counts());
+    /// One node's own counters. `unstored_node` is the age of its Node's oldest unconfirmed change.
+    pub(super) fn of_node(
+        of_pods: &NodePods,
+        counts: Counts,
+        unstored_node: Option<Duration>,
+    ) -> Self {
+        let Counts { requests: node_requests, leases } = counts;
         let Counters { pods, held, publishes, coalesced, suppressed, repairs, requests, watch } =
-            link.count();
-        let feeds = link.feeds.health(link.context.clock.now());
+            of_pods.count();
+        let feeds = of_pods.feeds.health(of_pods.context.clock.now());
         Self {
             pods,
             held,
@@ -77,23 +111,36 @@ impl Stats {
             feeds,
             node_requests,
             leases,
-            events: link.outbox.stats(),
+            events: of_pods.outbox.stats(),
+            oldest_unconfirmed: unstored_node,
             ..Self::default()
         }
     }
 
-    pub(super) fn with_engine(self, engine: engine::Stats) -> Self {
+    /// Adds what the engines know, of the whole writer or of one node's groups.
+    pub(super) fn with_lanes(self, lanes: ByLane<engine::Stats>, budgets: ByLane<Budget>) -> Self {
+        let ByLane { statuses, nodes, events } = lanes;
+        let lanes = ByLane {
+            statuses: LaneStats::new(&statuses, budgets.statuses),
+            nodes: LaneStats::new(&nodes, budgets.nodes),
+            events: LaneStats::new(&events, budgets.events),
+        };
+        let mut latency = statuses.latency;
+        for (level, of_nodes) in nodes.latency.iter() {
+            latency.at(level).add(of_nodes);
+        }
         Self {
-            // The engine is the last to drop a pod that is removed, and the first at a shutdown.
-            pods: self.pods.min(engine.keys),
-            held: self.held.min(engine.keys),
-            waiting: engine.waiting,
-            backing_off: engine.backing_off,
-            lingering: engine.lingering,
-            in_flight: engine.in_flight,
-            oldest_unconfirmed: engine.oldest_unconfirmed,
-            in_outage: engine.in_outage,
-            latency: engine.latency,
+            // At a shutdown, the engine drops its pods before the counters hear of it.
+            pods: self.pods.min(statuses.keys),
+            held: self.held.min(statuses.keys),
+            waiting: statuses.waiting,
+            backing_off: statuses.backing_off,
+            lingering: statuses.lingering,
+            in_flight: statuses.in_flight,
+            oldest_unconfirmed: self.oldest_unconfirmed.max(statuses.oldest_unconfirmed),
+            in_outage: statuses.in_outage,
+            latency,
+            lanes,
             ..self
         }
     }
@@ -110,18 +157,13 @@ impl Stats {
         self.events.add_counters(&other.events);
     }
 
-    /// For a node that is shut down, whose last Events are dropped only afterwards.
-    pub(super) fn add_departed(&mut self, node: &Self) {
-        self.add_counters(node);
-        self.events.dropped += node.events.waiting as u64;
-    }
-
     pub(super) fn add_node(&mut self, node: Self) {
         self.add_counters(&node);
         self.pods += node.pods;
         self.held += node.held;
         self.events.waiting += node.events.waiting;
         self.leases.oldest = self.leases.oldest.max(node.leases.oldest);
+        self.oldest_unconfirmed = self.oldest_unconfirmed.max(node.oldest_unconfirmed);
         self.nodes += 1;
         self.nodes_disconnected += usize::from(node.watch.is_some_and(|watch| !watch.connected));
         self.feeds.extend(node.feeds);

@@ -3,10 +3,11 @@
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::Api;
 use podstatus::testing::{Fault, Proxy, Sent, StandIn};
-use podstatus::{Config, Event, Node, NodeConfig, PodHandle, Transport, Writer};
+use podstatus::{Config, Event, Node, NodeConfig, NodeHandle, PodHandle, Transport, Writer};
 use serde_json::{from_value, json};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use tokio::time::{Instant, sleep};
 
 pub(crate) const ROUND_TRIP: Duration = Duration::from_millis(50);
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
@@ -19,11 +20,29 @@ pub(crate) struct Fleet {
     pub(crate) events: Arc<Mutex<Vec<Event>>>,
 }
 
+pub(crate) struct Registered {
+    pub(crate) node: Node,
+    pub(crate) handle: NodeHandle,
+    pub(crate) proxy: Proxy,
+}
+
 impl Fleet {
     pub(crate) fn start(config: Config) -> Self {
         fastrand::seed(1);
-        let (server, events) = (StandIn::new(), Arc::<Mutex<Vec<Event>>>::default());
+        let server = StandIn::new();
         server.set_round_trip(ROUND_TRIP);
+        Self::start_on(server, config)
+    }
+
+    /// The agent stops without a word, and its successor starts after `downtime`.
+    pub(crate) async fn restart(self, downtime: Duration) -> Self {
+        drop(self.writer);
+        sleep(downtime).await;
+        Self::start_on(self.server, Config::for_nodes())
+    }
+
+    fn start_on(server: StandIn, config: Config) -> Self {
+        let events = Arc::<Mutex<Vec<Event>>>::default();
         let record = events.clone();
         let config = config
             .clock(server.clock())
@@ -45,6 +64,23 @@ impl Fleet {
     pub(crate) fn add_with(&self, name: &str, config: NodeConfig) -> (Node, Proxy) {
         let proxy = Proxy::new(self.server.node_client(name));
         (self.writer.add_node(config, proxy.client().into()).unwrap(), proxy)
+    }
+
+    /// Adds and registers the nodes `n0`, `n1` and so on.
+    pub(crate) fn register(&self, count: usize) -> Vec<Registered> {
+        let register = |number| {
+            let (node, proxy) = self.add(&format!("n{number}"));
+            Registered { handle: node.register(Default::default()).unwrap(), node, proxy }
+        };
+        (0..count).map(register).collect()
+    }
+
+    /// As `register`, and waits until each has its Node and its Lease.
+    pub(crate) async fn at_rest(&self, count: usize) -> Vec<Registered> {
+        let nodes = self.register(count);
+        sleep(15 * SECOND).await;
+        assert!(nodes.iter().all(|it| it.node.stats().leases.renewed > 0));
+        nodes
     }
 
     /// The pods `NODE-0` and so on.
@@ -71,6 +107,22 @@ pub(crate) fn make_ready(node: &Node, pods: &[Pod]) -> Vec<PodHandle> {
     let handles: Vec<_> = pods.iter().map(|pod| node.track(pod).unwrap()).collect();
     handles.iter().for_each(|handle| drop(handle.publish(ready()).unwrap()));
     handles
+}
+
+/// How long it takes until `holds`. It gives up after ten minutes.
+pub(crate) async fn time_until(mut holds: impl FnMut() -> bool) -> Duration {
+    let began = Instant::now();
+    while !holds() && began.elapsed() < 600 * SECOND {
+        sleep(2 * ROUND_TRIP).await;
+    }
+    began.elapsed()
+}
+
+/// Prints a figure, for `--nocapture`, and holds it to its limit.
+#[track_caller]
+pub(crate) fn assert_at_most<T: PartialOrd + std::fmt::Debug>(what: &str, seen: T, limit: T) {
+    println!("{what}: {seen:.2?} (at most {limit:.2?})");
+    assert!(seen <= limit, "{what}: {seen:?} is over {limit:?}");
 }
 
 /// Has every request meet `fault`, after a round trip.

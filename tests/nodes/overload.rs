@@ -1,11 +1,34 @@
-//! A server that is slow or full gets hardly more requests than it stores.
+//! A server that is slow or full gets hardly more requests than it stores, and Ready still goes first.
 
 use crate::fleet::*;
-use podstatus::Config;
 use podstatus::testing::{Fault, Proxy, Sent};
+use podstatus::{Config, Level, PodHandle};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
+
+/// How a server takes writes.
+#[derive(Clone, Copy)]
+struct Capacity {
+    /// Given the number of writes that are running, it says how long one more keeps its seat, or that
+    /// it gets 429.
+    seat_time: fn(usize) -> Option<Duration>,
+    /// Whether a write is answered at once, and keeps its seat all the same, as under a rate limit.
+    is_rate_limit: bool,
+    retry_after: u32,
+}
+
+const TWO_SEATS: Capacity = Capacity {
+    seat_time: |running| (running < 2).then_some(Duration::from_millis(200)),
+    is_rate_limit: false,
+    retry_after: 8,
+};
+
+const FIVE_A_SECOND: Capacity = Capacity {
+    seat_time: |running| (running < 1).then_some(Duration::from_millis(200)),
+    is_rate_limit: true,
+    retry_after: 1,
+};
 
 #[derive(Default)]
 struct Load {
@@ -15,60 +38,127 @@ struct Load {
     most_running: usize,
 }
 
-/// Makes 20 changes a second on 300 pods for a minute. `takes` is given the number of writes that
-/// are running, and says how long one more takes, or that it gets 429. Returns the requests for each
-/// stored write, and the most that ran at once.
-async fn load(takes: fn(usize) -> Option<Duration>) -> (f64, usize) {
-    let fleet = Fleet::start(Config::for_feeds());
-    let proxy = Proxy::new(fleet.server.node_client("a"));
-    let writer = fleet.writer_on(proxy.client(), Config::for_node("a"));
-    let pods = fleet.create("a", 0..300).await;
-    let pods: Vec<_> = pods.iter().map(|pod| writer.track(pod).unwrap()).collect();
-    pods.iter().for_each(|pod| drop(pod.publish(ready())));
-    assert_eq!(writer.flush(HOUR).await, []);
-
-    let load = Arc::<Mutex<Load>>::default();
-    let shared = load.clone();
-    proxy.set(move |sent: &Sent| {
+impl Load {
+    fn meet(&mut self, sent: &Sent, capacity: Capacity) -> Fault {
         if !sent.is_write() {
             return Fault::None;
         }
-        let mut load = shared.lock().unwrap();
-        let running = load.taken.iter().filter(|until| **until > sent.at).count();
-        load.requests += 1;
-        let Some(time) = takes(running) else {
-            return Fault::After(ROUND_TRIP, Box::new(Fault::answer(429, "full").retry_after(1)));
+        self.taken.retain(|until| *until > sent.at);
+        self.requests += 1;
+        let Some(time) = (capacity.seat_time)(self.taken.len()) else {
+            let full = Fault::answer(429, "full").retry_after(capacity.retry_after);
+            return Fault::After(ROUND_TRIP, Box::new(full));
         };
-        load.most_running = load.most_running.max(running + 1);
-        load.taken.push(sent.at + time);
-        Fault::After(time, Box::new(Fault::None))
-    });
+        self.taken.push(sent.at + time);
+        self.most_running = self.most_running.max(self.taken.len());
+        if capacity.is_rate_limit { Fault::None } else { Fault::After(time, Box::new(Fault::None)) }
+    }
+}
+
+#[derive(Debug)]
+struct Figures {
+    requests_a_stored_write: f64,
+    most_running: usize,
+    /// The median and the worst wait of the changes of Ready, and of the rest.
+    ready: [Duration; 2],
+    rest: [Duration; 2],
+}
+
+/// Makes 1,200 changes on 300 pods, `gap` apart. A fifth of them are of Ready.
+async fn load(capacity: Capacity, nodes: usize, gap: Duration) -> Figures {
+    let fleet = Fleet::start(Config::for_nodes());
+    let load = Arc::<Mutex<Load>>::default();
+    let (mut pods, mut proxies) = (Vec::<PodHandle>::new(), Vec::<Proxy>::new());
+    for name in (0..nodes).map(|number| format!("n{number}")) {
+        let created = fleet.create(&name, 0..300 / nodes).await;
+        let (node, proxy) = fleet.add(&name);
+        pods.extend(make_ready(&node, &created));
+        proxies.push(proxy);
+    }
+    assert_eq!(fleet.writer.flush(HOUR).await, []);
+    // Long enough for those first writes to count against no pod.
+    sleep(120 * SECOND).await;
+    for proxy in &proxies {
+        let load = load.clone();
+        proxy.set(move |sent| load.lock().unwrap().meet(sent, capacity));
+    }
     let counts = || {
-        let stats = writer.stats();
-        (stats.requests.total(), stats.latency.iter().map(|(_, all)| all.count()).sum::<u64>())
+        let stats = fleet.writer.stats();
+        let stored = Level::ALL.iter().map(|level| stats.latency[*level].count()).sum::<u64>();
+        (stats.requests.total(), stored)
     };
     let before = counts();
+
+    let (mut random, mut waits) = (fastrand::Rng::with_seed(1), [Vec::new(), Vec::new()]);
     for serial in 0..1200 {
-        let pod = &pods[fastrand::usize(..pods.len())];
-        pod.update(|status| status.message = Some(serial.to_string())).unwrap();
-        sleep(SECOND / 20).await;
+        let (pod, is_of_ready) = (&pods[random.usize(..pods.len())], serial % 5 == 0);
+        let changed = pod.update(|status| {
+            if is_of_ready {
+                let mut conditions = status.conditions.iter_mut().flatten();
+                let ready = conditions.find(|condition| condition.type_ == "Ready").unwrap();
+                ready.status = if ready.status == "True" { "False" } else { "True" }.into();
+            } else {
+                status.message = Some(serial.to_string());
+            }
+        });
+        let (ticket, began) = (changed.unwrap(), Instant::now());
+        waits[usize::from(is_of_ready)].push(tokio::spawn(async move {
+            ticket.await.unwrap();
+            began.elapsed()
+        }));
+        sleep(gap).await;
     }
-    assert_eq!(writer.flush(HOUR).await, []);
+    let [rest, ready] = waits.map(async |waits| {
+        let mut waits = futures_util::future::try_join_all(waits).await.unwrap();
+        waits.sort();
+        [waits[waits.len() / 2], waits[waits.len() - 1]]
+    });
+    let (rest, ready) = (rest.await, ready.await);
     let (load, after) = (load.lock().unwrap(), counts());
     assert_eq!(after.0 - before.0, load.requests, "the statistics count every request");
-    let figures = (load.requests as f64 / (after.1 - before.1) as f64, load.most_running);
-    println!("requests a stored write, and the most running: {figures:?}");
+    let requests_a_stored_write = load.requests as f64 / (after.1 - before.1) as f64;
+    let figures = Figures { requests_a_stored_write, most_running: load.most_running, ready, rest };
+    println!("{nodes} nodes, changes {gap:?} apart: {figures:.1?}");
     figures
+}
+
+const TWENTY_A_SECOND: Duration = Duration::from_millis(50);
+
+#[track_caller]
+fn assert_that_ready_goes_first(Figures { ready, rest, .. }: &Figures) {
+    assert_at_most("Ready's worst wait over the rest's", ready[1].div_duration_f64(rest[1]), 0.8);
+    assert!(ready[0] < rest[0], "the medians");
 }
 
 #[tokio::test(start_paused = true)]
 async fn each_write_takes_up_to_ten_seconds() {
-    let (requests, running) = load(|_| Some(Duration::from_millis(fastrand::u64(..10_000)))).await;
-    assert!(requests <= 1.02 && running <= 64);
+    let seat_time = |_| Some(Duration::from_millis(fastrand::u64(..10_000)));
+    let figures = load(Capacity { seat_time, ..TWO_SEATS }, 1, TWENTY_A_SECOND).await;
+    assert!(figures.requests_a_stored_write <= 1.02 && figures.most_running <= 64);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_server_has_ten_seats_of_a_second_and_throttles_the_rest() {
-    let (requests, _) = load(|running| (running < 10).then_some(SECOND)).await;
-    assert!(requests <= 1.5);
+    let seat_time = |running| (running < 10).then_some(SECOND);
+    let figures =
+        load(Capacity { seat_time, retry_after: 1, ..TWO_SEATS }, 1, TWENTY_A_SECOND).await;
+    assert!(figures.requests_a_stored_write <= 1.5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn ready_goes_first_at_a_server_with_two_seats() {
+    assert_that_ready_goes_first(&load(TWO_SEATS, 1, TWENTY_A_SECOND).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn ready_goes_first_at_a_server_that_takes_five_writes_a_second() {
+    let figures = load(FIVE_A_SECOND, 1, TWENTY_A_SECOND).await;
+    assert_that_ready_goes_first(&figures);
+    assert_at_most("requests a stored write", figures.requests_a_stored_write, 2.5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn ready_goes_first_when_the_changes_come_all_at_once_or_on_many_nodes() {
+    assert_that_ready_goes_first(&load(FIVE_A_SECOND, 1, Duration::ZERO).await);
+    assert_that_ready_goes_first(&load(TWO_SEATS, 10, TWENTY_A_SECOND).await);
 }

@@ -184,7 +184,7 @@ impl<C: Cell<u32>> Pair<C> {
             End::Defer => claim.defer(),
         }
         self.model.end(tag, end);
-        // The ring of a removed slot may resume whichever slot has its index now.
+        // The notification of a removed slot may resume whichever slot has its index now.
         if self.model.is_removed(tag) {
             self.resume_all();
         }

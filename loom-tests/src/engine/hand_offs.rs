@@ -1,4 +1,4 @@
-//! No wake-up, place or token is lost between publishers, shards and permits.
+//! No wake-up, token or room in flight is lost between publishers, shards and permits.
 
 use super::permit::Permit;
 use super::schedule::GroupId;
@@ -35,7 +35,7 @@ fn a_shard_that_is_busy_leaves_the_rest_to_the_next() {
 }
 
 #[test]
-fn the_only_place_passes_from_one_write_to_the_next() {
+fn room_for_the_only_write_in_flight_passes_from_one_write_to_the_next() {
     check_large(|| {
         let engine = Engine::new(Config::default().budget(Budget::unlimited()).max_in_flight(1));
         let mut first = Shard::asleep(&engine, 0);

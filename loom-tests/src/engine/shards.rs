@@ -3,7 +3,7 @@
 //! A shard's thread runs until the shard would sleep. Once all threads have ended, `finish` runs
 //! only the shards that were woken, so work that is left then shows a lost wake-up.
 
-use super::dispatch::{Dispatch, Exchange, Next};
+use super::dispatch::{AfterStep, Dispatch, Exchange};
 use super::schedule::GroupId;
 use super::{Budget, Config, Outcome, Slot};
 use crate::coalesce::{Level, Placement, ReadBack};
@@ -104,7 +104,7 @@ impl Shard {
     }
 
     /// Takes at most one grant, and leaves its write in flight.
-    pub(super) fn step(&mut self) -> Next {
+    pub(super) fn step(&mut self) -> AfterStep {
         self.engine.dispatch.attach(self.number, &Waker::from(self.woken.clone()));
         self.engine.dispatch.step(self.number, 1, &mut self.exchange)
     }
@@ -117,7 +117,7 @@ impl Shard {
                 self.engine.written.lock().unwrap().push((key, *grant.claim.value().unwrap()));
                 self.exchange.ended.push((grant, Outcome::stored()));
             }
-            if self.step() != Next::Step {
+            if self.step() != AfterStep::Step {
                 return;
             }
         }

@@ -100,7 +100,7 @@ fn comes_back_once<C: Cell<u32>>(end: End) {
     });
 }
 
-/// The removed slot's publisher may ring the bit that now belongs to its successor.
+/// The removed slot's publisher may set the bit that now belongs to its successor.
 fn against_removal_and_reuse_of_the_index<C: Cell<u32>>() {
     check(|| {
         let (mut queue, removed) = one_slot::<C>();

@@ -48,7 +48,7 @@ fn a_level_survives_coalescing<C: Cell<u32>>() {
     });
 }
 
-/// The claim may count the urgent publish before that has rung its level.
+/// The claim may count the urgent publish before that has notified the consumer of its level.
 fn a_level_survives_a_retry_that_it_races<C: Cell<u32>>() {
     for end in [End::Retry, End::Defer] {
         check_large(move || {

@@ -8,7 +8,7 @@ use loom::thread;
 
 for_both_cells!(a_claim_covers_its_version, a_claim_covers_its_version_with_two_publishers);
 
-/// The slot is already waiting, so no bell rings and only the state word orders the two threads.
+/// The slot is already waiting, so nothing is notified, and only the state word orders the two threads.
 fn a_claim_covers_its_version<C: Cell<u32>>() {
     check(|| {
         let (mut queue, slot) = one_slot::<C>();

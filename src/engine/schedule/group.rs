@@ -1,15 +1,18 @@
-//! What is kept for each group, and what the groups share.
+//! What the scheduler keeps for each group.
 
 use super::order::{Order, Ranking};
-use super::permits::Rounds;
-use super::retry_budget::{RetryBudget, Trickle};
-use super::rotation::{Bid, Rotation, Standing};
-use super::thresholds::{Among, Held, Pool};
+use super::permits::GroupPermits;
+use super::retry_budget::RetryBudget;
+use super::rotation::{GroupRank, RotationState};
+use super::thresholds::{Among, InFlight};
 use crate::coalesce::Turns;
 use crate::engine::{ByLevel, GroupConfig, Histogram};
 use std::{collections::BTreeSet, time::Duration};
 
-/// Names a group, and no later one.
+/// A group is reported as in an outage once this many of its keys fail with no success between.
+const OUTAGE_KEYS: u32 = 4;
+
+/// Names a group. A later group may reuse the `number`, but never the `serial`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::engine) struct GroupId {
     pub(super) number: u32,
@@ -24,48 +27,39 @@ impl GroupId {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Attempt {
     First,
-    /// A retry that the group's budget pays for.
+    /// A retry that the group's retry budget pays for.
     Retry,
-    /// A retry of a group whose budget is spent.
+    /// One of the few retries that a group gets once its retry budget is spent.
     Trickle,
 }
 
 impl Attempt {
     pub(super) const ALL: [Self; 3] = [Self::First, Self::Retry, Self::Trickle];
-}
 
-/// What the foreground groups share among themselves. The background groups have another.
-pub(super) struct Tier {
-    pub(super) pool: Pool,
-    /// Indexed by [`Attempt`].
-    pub(super) rotations: [Rotation; 3],
-    pub(super) trickle: Trickle,
-    /// The two kinds of retry alternate.
-    pub(super) is_trickle_next: bool,
-}
-
-impl Tier {
-    pub(super) fn new(places: usize) -> Self {
-        Self {
-            pool: Pool::new(places.try_into().unwrap_or(u32::MAX)),
-            rotations: Default::default(),
-            trickle: Trickle::default(),
-            is_trickle_next: false,
-        }
+    pub(super) fn is_retry(self) -> bool {
+        self != Self::First
     }
 }
 
-/// What outlasts a group, in the engine's statistics.
+/// The statistics of a group that still count for the engine once the group is removed.
 #[derive(Clone, Default)]
-pub(super) struct Counts {
-    /// Over half of a group's size, so one that has stored nothing goes without.
+pub(super) struct GroupCounters {
+    /// These are over half of a group's size, so they are allocated at its first stored write.
     pub(super) latency: Option<Box<ByLevel<Histogram>>>,
     pub(super) panics: u64,
-    pub(super) dropped: u64,
+}
+
+impl GroupCounters {
+    pub(super) fn add(&mut self, other: &Self) {
+        for (level, histogram) in other.latency.iter().flat_map(|latency| latency.iter()) {
+            self.latency.get_or_insert_default().at(level).add(histogram);
+        }
+        self.panics += other.panics;
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Phase {
+pub(super) enum Lifecycle {
     Open,
     /// It takes no more keys.
     Closed,
@@ -73,92 +67,98 @@ pub(super) enum Phase {
     Removed,
 }
 
-pub(super) struct Group {
+pub(super) struct GroupState {
     pub(super) serial: u64,
     pub(super) config: GroupConfig,
-    pub(super) phase: Phase,
+    pub(super) lifecycle: Lifecycle,
+    /// None of its keys is written while this is set.
     pub(super) is_held: bool,
     /// The indexes of its keys. The default group, which may have millions, keeps no list.
-    pub(super) members: Option<BTreeSet<u32>>,
+    pub(super) keys: Option<BTreeSet<u32>>,
     pub(super) scope_count: u32,
 
+    /// Its scopes, sorted by their first keys.
     pub(super) scopes: Ranking,
     pub(super) turns: Turns,
     /// Counts its retries up to eight, since each eighth goes to the key that was tried longest ago.
     pub(super) retry_turn: u8,
     /// The id of its latest first attempt, and of its latest retry.
     pub(super) last_served: [u64; 2],
-    /// Indexed by [`Attempt`]. Out of date while `is_stale`.
-    pub(super) standings: [Standing; 3],
+    /// Where it is in the rotation for each [`Attempt`]. Out of date while `is_stale` is set.
+    pub(super) rotation_states: [RotationState; 3],
     pub(super) is_stale: bool,
-    pub(super) permit_rounds: Rounds,
+    pub(super) permits: GroupPermits,
 
-    pub(super) in_flight: Held,
-    pub(super) is_own_place_free: bool,
+    pub(super) in_flight: InFlight,
+    /// Whether the group has a reserved write, which does not count against the engine's cap, and
+    /// is not using it.
+    pub(super) is_reserve_free: bool,
     pub(super) retry_budget: RetryBudget,
     /// How many keys have begun to fail since its last success. It is only reported.
     pub(super) newly_failing: u32,
-    pub(super) counts: Counts,
+    pub(super) counters: GroupCounters,
 }
 
-impl Group {
+impl GroupState {
     pub(super) fn new(serial: u64, config: &GroupConfig) -> Self {
         Self {
             serial,
             config: config.clone(),
-            phase: Phase::Open,
+            lifecycle: Lifecycle::Open,
             is_held: false,
-            members: (serial != GroupId::DEFAULT.serial).then(BTreeSet::new),
+            keys: (serial != GroupId::DEFAULT.serial).then(BTreeSet::new),
             scope_count: 0,
             scopes: Ranking::default(),
             turns: Turns::default(),
             retry_turn: 0,
             last_served: [0; 2],
-            standings: Default::default(),
+            rotation_states: Default::default(),
             is_stale: false,
-            permit_rounds: Rounds::default(),
+            permits: GroupPermits::default(),
             in_flight: [0; 2],
-            is_own_place_free: config.has_own_place,
+            is_reserve_free: config.has_reserve,
             retry_budget: RetryBudget::default(),
             newly_failing: 0,
-            counts: Counts::default(),
+            counters: GroupCounters::default(),
         }
     }
 
-    /// The index of its [`Tier`].
-    #[inline]
-    pub(super) fn tier(&self) -> usize {
-        self.config.is_background.into()
+    pub(super) fn is_in_outage(&self) -> bool {
+        self.newly_failing >= OUTAGE_KEYS
     }
 
     /// How many more writes its own cap allows.
     #[inline]
-    pub(super) fn free_places(&self, among: Among) -> u32 {
-        among.free(self.config.max_in_flight.try_into().unwrap_or(u32::MAX), self.in_flight)
+    pub(super) fn room(&self, among: Among) -> u32 {
+        among.room(self.config.max_in_flight.try_into().unwrap_or(u32::MAX), self.in_flight)
     }
 
-    /// Whether a write would take the group's own place, and so need none of the pool's.
+    /// Whether a write would be the group's reserved one, and so need no room in the shared pool.
+    ///
+    /// A retry is likely to hang again, so the reserve is kept for first attempts. A group that
+    /// makes only one write at a time has nothing to keep it for.
     #[inline]
-    pub(super) fn has_own_place_for(&self, is_retry: bool) -> bool {
-        self.is_own_place_free && (!is_retry || self.config.has_one_key)
+    pub(super) fn can_use_reserve(&self, is_retry: bool) -> bool {
+        self.is_reserve_free && (!is_retry || self.config.max_in_flight == 1)
     }
 
-    /// Its position in the rotation for `attempt`, if it has one to make now.
-    pub(super) fn bid(&self, number: u32, attempt: Attempt, now: Duration) -> Option<Bid> {
+    /// Its rank in the rotation for `attempt`, if it has such an attempt to make now.
+    pub(super) fn rank(&self, number: u32, attempt: Attempt, now: Duration) -> Option<GroupRank> {
+        if self.is_held {
+            return None;
+        }
         let urgency = |order| self.scopes.first(order).map(|head| head.urgency());
         let is_spent = self.retry_budget.is_spent();
         let urgency = match attempt {
-            _ if self.is_held => None,
             Attempt::First => [Order::Urgent, Order::Ending].into_iter().filter_map(urgency).min(),
             Attempt::Retry if !is_spent => urgency(Order::UrgentRetry),
-            // A trickle is there to find out who has recovered, so levels do not count in it. A
-            // group of one key has no other success to earn its retries, and goes first.
+            // The trickle is there to find out which groups have recovered, so all rank alike in it.
             Attempt::Trickle if is_spent && self.retry_budget.next_trickle() <= now => {
-                urgency(Order::LikelyRetry).map(|_| u8::from(!self.config.has_one_key))
+                urgency(Order::LikelyRetry).and(Some(0))
             }
             Attempt::Retry | Attempt::Trickle => None,
         };
-        let last_served = self.last_served[usize::from(attempt != Attempt::First)];
-        Some(Bid { urgency: urgency?, last_served, group: number })
+        let last_served = self.last_served[usize::from(attempt.is_retry())];
+        Some(GroupRank { urgency: urgency?, last_served, group: number })
     }
 }

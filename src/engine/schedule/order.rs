@@ -4,19 +4,22 @@
 //! A flow whose last write failed ranks last within its level, and is served newest first: of all
 //! its changes, the newest is the least likely to be part of what failed.
 //!
-//! The keys form a tree of scopes and flows. Each branch tells its parent only its [`Heads`], so
-//! the next key is found without a scan, and a branch that may not go is passed over whole.
+//! The keys form a tree of scopes and flows, and are kept in several [`Order`]s at once. Each branch
+//! tells its parent only its [`Heads`], which are its first key in each order. So the next key is
+//! found without a scan, and a branch that may not go is passed over whole.
 
-use crate::coalesce::{Lane, Level, Pick, Rank, Section};
+use crate::coalesce::{Band, Level, Pick, Rank, WaitList, micros};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// One of the orders that keys are kept in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Order {
-    /// First attempts, as [`Pick`] has them.
+    /// First attempts by level and rank, apart from the keys that are ending.
     Urgent,
+    /// Critical first attempts of the keys that are ending.
     Ending,
+    /// First attempts, the longest waiter first.
     Oldest,
     /// First attempts, newest first.
     Newest,
@@ -41,16 +44,22 @@ impl Order {
     ];
 
     pub(super) fn of(pick: Pick) -> Self {
-        Self::ALL[pick as usize]
+        match pick {
+            Pick::Urgent => Self::Urgent,
+            Pick::Ending => Self::Ending,
+            Pick::Oldest => Self::Oldest,
+        }
     }
 }
 
-/// A key's position in one order, least first.
+/// A key's position in one order. The least goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Head {
+    /// What counts before the rank. The low byte is the key's own part, such as its level. For
+    /// retries, the bits above it are the flow's or the scope's part.
     class: u64,
     rank: Rank,
-    pub(super) lane: Lane,
+    pub(super) band: Band,
     pub(super) is_failing: bool,
 }
 
@@ -64,13 +73,15 @@ impl Head {
         self.rank.newest_first().since()
     }
 
-    /// A head of [`Order::Newest`], as it ranks in another order: last within its level.
-    pub(super) fn standing_in(self) -> Self {
+    /// Converts a head of [`Order::Newest`] for use in another order. It ranks there as the head of
+    /// a failing flow does, which is last within its level.
+    pub(super) fn as_failing(self) -> Self {
         let failing = Self { is_failing: true, ..self };
         Self { class: failing.urgency().into(), ..failing }
     }
 
-    /// A flow's head as its scope's. Scopes take turns at retries as the flows within one do.
+    /// Converts a flow's head into its scope's. In the orders where flows take turns, scopes do too,
+    /// so the flow's last retry is replaced by `last_retry`, which is the scope's.
     pub(super) fn in_turn(self, order: Order, last_retry: u64) -> Self {
         match order {
             Order::LikelyRetry | Order::OldestRetry => {
@@ -80,9 +91,9 @@ impl Head {
         }
     }
 
-    /// Least for the most urgent level, and within that for a flow that is not failing.
+    /// A number that sorts by level, most urgent first. Within a level, a failing flow comes last.
     pub(super) fn urgency(self) -> u8 {
-        level_class(self.lane.level()) << 1 | u8::from(self.is_failing)
+        level_class(self.band.level()) << 1 | u8::from(self.is_failing)
     }
 
     pub(super) fn level_of(urgency: u8) -> Level {
@@ -100,10 +111,25 @@ pub(super) struct Heads([Option<Head>; 7]);
 
 /// What a flow's order depends on, beside its keys.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Record {
+pub(super) struct FlowHealth {
+    /// Whether its last write failed.
     pub(super) is_failing: bool,
     /// The id of its latest retry. Ids rise with time.
     pub(super) last_retry: u64,
+}
+
+/// What the position of a key among its flow's retries depends on.
+#[derive(Clone, Copy)]
+pub(super) struct RetryRank {
+    pub(super) key: u32,
+    pub(super) level: Level,
+    pub(super) priority: i32,
+    pub(super) failures: u8,
+    /// Whether its last failure was a "slow down".
+    pub(super) was_throttled: bool,
+    /// The time of its oldest change that is not stored.
+    pub(super) changed_at: Duration,
+    pub(super) failed_at: Duration,
 }
 
 impl Heads {
@@ -119,38 +145,33 @@ impl Heads {
         self.0.iter().all(Option::is_none)
     }
 
-    /// Those of one key that is ready for a retry. `since` is the time of its oldest change that is
-    /// not stored, and `tried` that of its last failure, both in microseconds.
-    pub(super) fn of_retry(
-        key: u32,
-        (level, priority): (Level, i32),
-        failures: u8,
-        (since, tried): (u64, u64),
-    ) -> Self {
+    /// The heads of one key that is ready for a retry.
+    pub(super) fn of_retry(retry: RetryRank) -> Self {
+        let RetryRank { key, level, priority, .. } = retry;
+        let (changed_at, failed_at) = (micros(retry.changed_at), micros(retry.failed_at));
+        // How often a key was told to slow down says little about the key. So such keys go by their
+        // levels, behind a key that has failed only once in another way.
+        let failures = if retry.was_throttled { 2 + level_class(level) } else { retry.failures };
         let head = |class: u8, rank| {
-            Some(Head {
-                class: class.into(),
-                rank,
-                lane: Lane::of(level, false),
-                is_failing: false,
-            })
+            let band = Band::of(level, false);
+            Some(Head { class: class.into(), rank, band, is_failing: false })
         };
         Self::from_fn(|order| match order {
-            Order::UrgentRetry => head(level_class(level), Rank::new(priority, 0, tried, key)),
-            Order::LikelyRetry => head(failures, Rank::new(0, 0, since, key).newest_first()),
-            Order::OldestRetry => head(0, Rank::new(0, 0, tried, key)),
+            Order::UrgentRetry => head(level_class(level), Rank::new(priority, 0, failed_at, key)),
+            Order::LikelyRetry => head(failures, Rank::new(0, 0, changed_at, key).newest_first()),
+            Order::OldestRetry => head(0, Rank::new(0, 0, failed_at, key)),
             _ => None,
         })
     }
 
-    /// Those of a flow with these first attempts and retries.
-    pub(super) fn of_flow(first: &Section, retries: &Ranking, record: Record) -> Self {
-        let is_failing = record.is_failing;
-        let head = |(lane, rank)| Head { class: 0, rank, lane, is_failing };
-        let newest = |lane| Some(head((lane, first.newest(lane)?.newest_first())));
+    /// The heads of a flow with these first attempts and retries.
+    pub(super) fn of_flow(first: &WaitList, retries: &Ranking, health: FlowHealth) -> Self {
+        let is_failing = health.is_failing;
+        let head = |(band, rank)| Head { class: 0, rank, band, is_failing };
+        let newest = |band| Some(head((band, first.newest(band)?.newest_first())));
         let by_level = |pick| {
             let best = head(first.head(pick)?);
-            let best = if is_failing { newest(best.lane)? } else { best };
+            let best = if is_failing { newest(best.band)? } else { best };
             Some(Head { class: best.urgency().into(), ..best })
         };
         let retry = |order, before: u64| {
@@ -161,9 +182,9 @@ impl Heads {
             Order::Urgent => by_level(Pick::Urgent),
             Order::Ending => by_level(Pick::Ending),
             Order::Oldest => first.head(Pick::Oldest).map(head),
-            Order::Newest => Lane::ALL.into_iter().filter_map(newest).min(),
+            Order::Newest => Band::ALL.into_iter().filter_map(newest).min(),
             Order::UrgentRetry => retry(order, is_failing.into()),
-            Order::LikelyRetry | Order::OldestRetry => retry(order, record.last_retry),
+            Order::LikelyRetry | Order::OldestRetry => retry(order, health.last_retry),
         })
     }
 }
@@ -173,15 +194,15 @@ impl Heads {
 pub(super) struct Ranking(BTreeSet<(Order, Head, u32)>);
 
 impl Ranking {
-    /// `filed` is what this has for `child`, and becomes `new`.
-    pub(super) fn refile(&mut self, child: u32, filed: &mut Heads, new: Heads) {
-        for order in Order::ALL.into_iter().filter(|order| filed.get(*order) != new.get(*order)) {
-            if let Some(head) = filed.get(order) {
+    /// Moves `child`. `current` is the child's own record of its heads, and becomes `new`.
+    pub(super) fn update(&mut self, child: u32, current: &mut Heads, new: Heads) {
+        for order in Order::ALL.into_iter().filter(|order| current.get(*order) != new.get(*order)) {
+            if let Some(head) = current.get(order) {
                 self.0.remove(&(order, head, child));
             }
             self.0.extend(new.get(order).map(|head| (order, head, child)));
         }
-        *filed = new;
+        *current = new;
         if self.0.is_empty() {
             // An emptied tree keeps a node, and most branches are idle most of the time.
             self.0.clear();
@@ -206,20 +227,22 @@ impl Ranking {
 mod tests {
     use super::*;
 
-    const FAILING: Record = Record { is_failing: true, last_retry: 0 };
+    const FAILING: FlowHealth = FlowHealth { is_failing: true, last_retry: 0 };
 
     /// The heads of a flow whose key `n` changed at time `n`, at the `n`th of these levels.
-    fn flow(levels: &[Level], record: Record) -> Heads {
-        let mut section = Section::default();
+    fn flow(levels: &[Level], health: FlowHealth) -> Heads {
+        let mut list = WaitList::default();
         for (key, level) in (0..).zip(levels) {
-            section.insert(Lane::of(*level, false), Rank::new(0, 0, key.into(), key));
+            list.insert(Band::of(*level, false), Rank::new(0, 0, key.into(), key));
         }
-        Heads::of_flow(&section, &Ranking::default(), record)
+        Heads::of_flow(&list, &Ranking::default(), health)
     }
 
     fn sorted(order: Order, children: impl IntoIterator<Item = Heads>) -> (Ranking, Vec<u32>) {
         let mut ranking = Ranking::default();
-        (0..).zip(children).for_each(|(n, new)| ranking.refile(n, &mut Heads::default(), new));
+        for (child, heads) in (0..).zip(children) {
+            ranking.update(child, &mut Heads::default(), heads);
+        }
         let children = ranking.iter(order).map(|(_, child)| child).collect();
         (ranking, children)
     }
@@ -231,12 +254,24 @@ mod tests {
             [Order::Urgent, Order::Oldest, Order::Newest]
                 .map(|order| heads.get(order).unwrap().key())
         };
-        assert_eq!(keys(flow(&levels, Record::default())), [1, 0, 3]);
+        assert_eq!(keys(flow(&levels, FlowHealth::default())), [1, 0, 3]);
         assert_eq!(keys(flow(&levels, FAILING)), [2, 0, 3]);
 
-        let healthy = |level| flow(&[level], Record::default());
+        let healthy = |level| flow(&[level], FlowHealth::default());
         let flows = [healthy(Level::Normal), flow(&levels, FAILING), healthy(Level::High)];
         assert_eq!(sorted(Order::Urgent, flows).1, [2, 1, 0]);
+    }
+
+    fn retry(key: u32, level: Level, failures: u8) -> RetryRank {
+        let (changed_at, failed_at) = (Duration::ZERO, Duration::ZERO);
+        RetryRank { key, level, priority: 0, failures, was_throttled: false, changed_at, failed_at }
+    }
+
+    #[test]
+    fn scarce_retries_of_throttled_keys_go_by_level_however_often_they_were_throttled() {
+        let throttled = [retry(0, Level::Normal, 1), retry(1, Level::Critical, 9)]
+            .map(|retry| Heads::of_retry(RetryRank { was_throttled: true, ..retry }));
+        assert_eq!(sorted(Order::LikelyRetry, throttled).1, [1, 0]);
     }
 
     #[test]
@@ -244,7 +279,10 @@ mod tests {
         let keys = [(Level::Critical, 2, 9), (Level::Normal, 1, 1), (Level::High, 1, 5)];
         let keys = || {
             (0..).zip(keys).map(|(key, (level, failures, since))| {
-                Heads::of_retry(key, (level, 0), failures, (since, 0))
+                Heads::of_retry(RetryRank {
+                    changed_at: Duration::from_secs(since),
+                    ..retry(key, level, failures)
+                })
             })
         };
         assert_eq!(sorted(Order::UrgentRetry, keys()).1, [0, 2, 1]);
@@ -252,7 +290,7 @@ mod tests {
         assert_eq!(likely, [2, 1, 0]);
 
         let flows = [7, 0, 3].map(|last_retry| {
-            Heads::of_flow(&Section::default(), &retries, Record { last_retry, ..FAILING })
+            Heads::of_flow(&WaitList::default(), &retries, FlowHealth { last_retry, ..FAILING })
         });
         assert_eq!(sorted(Order::LikelyRetry, flows).1, [1, 2, 0]);
     }

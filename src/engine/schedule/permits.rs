@@ -1,12 +1,14 @@
-//! The waits for a permit. Within a level, groups take turns by start-time fair queuing (Goyal, Vin
-//! and Cheng): each permit gets a round, and a group has one permit in each.
+//! The queue of those who wait for a permit, which is a token of the budget for a request that the
+//! engine's owner makes itself.
 //!
-//! Nothing that befalls a group's keys has any bearing on its permits.
+//! Within a level, groups take turns by start-time fair queuing (Goyal, Vin and Cheng). Each permit
+//! is given a round number, a group gets one permit in each round, and the lowest round goes first.
+//! A group's failures and pauses have no effect on its permits.
 
 use crate::Level;
 use std::collections::BTreeSet;
 
-/// Names one wait, and sorts it among those of its level.
+/// Names one wait for a permit, and sorts it among those of its level.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::engine) struct PermitId {
     round: u64,
@@ -15,56 +17,75 @@ pub(in crate::engine) struct PermitId {
     pub(super) group: u32,
 }
 
-/// One group's part, for each level: the round of its next permit, and how many it has waiting.
+/// The permits that wait at one level.
 #[derive(Default)]
-pub(super) struct Rounds([(u64, u32); 3]);
+struct LevelQueue {
+    /// In the queue of all groups, the round that is being served. In one group's own, the round
+    /// that its next permit gets.
+    round: u64,
+    waiting: BTreeSet<PermitId>,
+}
 
-/// For each level: the round that is being served, and the waits.
+/// One group's permits. With these, removing a group visits no other group's.
 #[derive(Default)]
-pub(super) struct Permits([(u64, BTreeSet<PermitId>); 3]);
+pub(super) struct GroupPermits([LevelQueue; 3]);
 
-fn number(level: Level) -> usize {
+/// The permits of all groups.
+#[derive(Default)]
+pub(super) struct Permits([LevelQueue; 3]);
+
+fn index(level: Level) -> usize {
     level as usize - 1
 }
 
 impl Permits {
+    /// The levels at which a permit waits.
     #[inline]
-    pub(super) fn levels(&self) -> impl Iterator<Item = Level> {
-        Level::ALL.iter().copied().filter(|level| !self.0[number(*level)].1.is_empty())
+    pub(super) fn levels(&self) -> impl Iterator<Item = Level> + Clone + use<> {
+        let is_waiting = self.0.each_ref().map(|queue| !queue.waiting.is_empty());
+        Level::ALL.iter().copied().filter(move |level| is_waiting[index(*level)])
     }
 
-    /// `serial` rises with time.
+    /// Adds a permit of the group with the number `group`. `serial` must rise with each call.
     pub(super) fn request(
         &mut self,
-        (group, rounds): (u32, &mut Rounds),
+        group: u32,
+        of_group: &mut GroupPermits,
         level: Level,
         serial: u64,
     ) -> PermitId {
-        let ((current, waits), (next, waiting)) =
-            (&mut self.0[number(level)], &mut rounds.0[number(level)]);
-        // The rounds of permits that were given up are not held against the group.
-        let round = if *waiting == 0 { (*next).min(*current + 1) } else { *next }.max(*current);
-        (*next, *waiting) = (round + 1, *waiting + 1);
-        let id = PermitId { round, serial, level, group };
-        waits.insert(id);
+        let (all, own) = (&mut self.0[index(level)], &mut of_group.0[index(level)]);
+        if own.waiting.is_empty() {
+            // The group may have given up many permits. Their rounds must not push this one back.
+            own.round = own.round.min(all.round + 1);
+        }
+        let id = PermitId { round: own.round.max(all.round), serial, level, group };
+        own.round = id.round + 1;
+        own.waiting.insert(id);
+        all.waiting.insert(id);
         id
     }
 
-    /// The next to grant at this level. Its round becomes the current one.
+    /// The next permit to grant at this level. Its round becomes the one that is being served.
     pub(super) fn next(&mut self, level: Level) -> Option<PermitId> {
-        let (current, waits) = &mut self.0[number(level)];
-        waits.first().copied().inspect(|id| *current = id.round)
+        let all = &mut self.0[index(level)];
+        let id = *all.waiting.first()?;
+        all.round = id.round;
+        Some(id)
     }
 
-    pub(super) fn remove(&mut self, id: PermitId, rounds: &mut Rounds) {
-        if self.0[number(id.level)].1.remove(&id) {
-            rounds.0[number(id.level)].1 -= 1;
+    pub(super) fn remove(&mut self, id: PermitId, of_group: &mut GroupPermits) {
+        self.0[index(id.level)].waiting.remove(&id);
+        of_group.0[index(id.level)].waiting.remove(&id);
+    }
+
+    /// Removes and returns all permits of one group.
+    pub(super) fn remove_group(&mut self, of_group: GroupPermits) -> Vec<PermitId> {
+        let removed: Vec<_> = of_group.0.into_iter().flat_map(|own| own.waiting).collect();
+        for id in &removed {
+            self.0[index(id.level)].waiting.remove(id);
         }
-    }
-
-    pub(super) fn remove_group(&mut self, group: u32) -> Vec<PermitId> {
-        let waits = self.0.iter_mut().map(|(_, waits)| waits);
-        waits.flat_map(|waits| waits.extract_if(.., move |id| id.group == group)).collect()
+        removed
     }
 }
 
@@ -72,24 +93,49 @@ impl Permits {
 mod tests {
     use super::*;
 
+    #[derive(Default)]
+    struct ThreeGroups {
+        permits: Permits,
+        groups: [GroupPermits; 3],
+        last_serial: u64,
+    }
+
+    impl ThreeGroups {
+        fn request(&mut self, group: u32) -> PermitId {
+            self.last_serial += 1;
+            let of_group = &mut self.groups[group as usize];
+            self.permits.request(group, of_group, Level::High, self.last_serial)
+        }
+
+        /// Grants all that wait, and returns their groups in order.
+        fn grant_all(&mut self) -> Vec<u32> {
+            let mut served = Vec::new();
+            while let Some(id) = self.permits.next(Level::High) {
+                self.permits.remove(id, &mut self.groups[id.group as usize]);
+                served.push(id.group);
+            }
+            served
+        }
+    }
+
     #[test]
     fn groups_take_turns_and_permits_that_were_given_up_do_not_count() {
-        let (mut permits, mut rounds) = (Permits::default(), [(); 3].map(|()| Rounds::default()));
-        let mut serials = 0..;
-        let mut request = |permits: &mut Permits, rounds: &mut [Rounds], group: u32| {
-            let its_own = (group, &mut rounds[group as usize]);
-            permits.request(its_own, Level::High, serials.next().unwrap())
-        };
-        let given_up = [2; 50].map(|group| request(&mut permits, &mut rounds, group));
-        given_up.into_iter().for_each(|id| permits.remove(id, &mut rounds[2]));
-        for group in [0, 0, 0, 0, 1, 1, 2] {
-            request(&mut permits, &mut rounds, group);
+        let mut all = ThreeGroups::default();
+        for id in [2; 50].map(|group| all.request(group)) {
+            all.permits.remove(id, &mut all.groups[2]);
         }
-        let served = std::iter::from_fn(|| {
-            let id = permits.next(Level::High)?;
-            permits.remove(id, &mut rounds[id.group as usize]);
-            Some(id.group)
-        });
-        assert_eq!(served.collect::<Vec<_>>(), [0, 1, 0, 1, 2, 0, 0]);
+        for group in [0, 0, 0, 0, 1, 1, 2] {
+            all.request(group);
+        }
+        assert_eq!(all.grant_all(), [0, 1, 0, 1, 2, 0, 0]);
+    }
+
+    #[test]
+    fn removing_a_group_removes_its_permits_and_no_others() {
+        let mut all = ThreeGroups::default();
+        let ids = [0, 1, 1, 2].map(|group| all.request(group));
+        let removed = all.permits.remove_group(std::mem::take(&mut all.groups[1]));
+        assert!(removed == ids[1..3]);
+        assert_eq!(all.grant_all(), [0, 2]);
     }
 }

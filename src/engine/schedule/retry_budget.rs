@@ -1,20 +1,21 @@
 //! Retry budgets, as in Finagle and tower: retries are paid for by successes, so that a
 //! destination in trouble never gets more load for it.
 //!
-//! Each group has a [`RetryBudget`]. Once that is spent the group gets a trickle, by which it finds
-//! out that the trouble is over, and all such groups share one [`Trickle`].
+//! Each group has a [`RetryBudget`]. Once that is spent, the group gets only a trickle of retries, one
+//! every second or two, by which it finds out when the trouble is over. The [`Trickle`] limits the sum
+//! of those retries over all groups to a tenth of the request budget.
 
 use fastrand::Rng;
 use std::time::Duration;
 
-/// What a retry costs. A successful first attempt earns one, so it pays for a tenth of a retry.
-/// The shared trickle is as small a part of the request budget.
+/// What a retry costs, in tokens. A successful first attempt earns one token, so ten of them pay for
+/// a retry. The shared trickle likewise allows one retry for each ten requests of the budget.
 const PRICE: u32 = 10;
 /// What a group starts with, and what successful first attempts fill it up to.
 const RESERVE: u32 = 4 * PRICE;
 /// What a retry earns by succeeding. It is over its price, so that a backlog drains ever faster.
 const EARNED: u32 = 2 * PRICE;
-/// So that one long recovery does not pay for a storm in the next outage.
+/// The most that can be saved up, so that one long recovery does not pay for a storm in the next outage.
 const MOST_SAVED: u32 = 32 * PRICE;
 /// A group with no budget waits from this long to twice as long between retries.
 const TRICKLE_GAP: Duration = Duration::from_secs(1);
@@ -48,7 +49,7 @@ impl RetryBudget {
         }
     }
 
-    /// For a retry that made no request.
+    /// Gives back the price of a retry.
     pub(super) fn refund(&mut self) {
         self.tokens = (self.tokens + PRICE).min(MOST_SAVED);
     }
@@ -73,7 +74,8 @@ impl RetryBudget {
 /// The pace of the retries of all groups that have no budget left.
 #[derive(Default)]
 pub(super) struct Trickle {
-    /// One group's recovery suggests that others have recovered too.
+    /// Tokens that successful retries have earned, which speed the trickle up. One group's recovery
+    /// suggests that others have recovered too.
     earned: u32,
     next: Duration,
 }
@@ -119,7 +121,9 @@ mod tests {
         let earned = |count, succeed: fn(&mut RetryBudget)| {
             let mut budget = RetryBudget::default();
             spend_all(&mut budget);
-            (0..count).for_each(|_| succeed(&mut budget));
+            for _ in 0..count {
+                succeed(&mut budget);
+            }
             spend_all(&mut budget)
         };
         assert_eq!([3, 1000].map(|count| earned(count, RetryBudget::retry_succeeded)), [6, 32]);

@@ -4,9 +4,9 @@ use super::thresholds::Limit;
 use crate::coalesce::FAIR_SHARE;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A group's position, least first.
+/// A group's position in a [`Rotation`]. The least goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Bid {
+pub(super) struct GroupRank {
     /// As [`Head::urgency`](super::order::Head::urgency).
     pub(super) urgency: u8,
     /// The id of its latest grant. Ids rise with time.
@@ -16,88 +16,93 @@ pub(super) struct Bid {
 
 /// Where a group stands in a [`Rotation`].
 #[derive(Default)]
-pub(super) enum Standing {
+pub(super) enum RotationState {
     #[default]
     Out,
-    Ready(Bid),
-    /// It found no place, and waits for one of these limits to allow it, or for a change of its own.
-    Aside(Bid, Vec<Limit>),
+    Ready(GroupRank),
+    /// The limits on writes in flight allowed none of its keys. It waits until one of these limits
+    /// has room, or until something changes within the group.
+    Parked(GroupRank, Vec<Limit>),
 }
 
-/// Groups, sorted by their bids and by their waits alone.
+/// Groups, sorted both by their whole ranks and by when they were last served.
 #[derive(Default)]
-struct Line {
-    by_urgency: BTreeSet<Bid>,
-    by_wait: BTreeSet<(u64, Bid)>,
+struct GroupQueue {
+    by_urgency: BTreeSet<GroupRank>,
+    by_wait: BTreeSet<(u64, GroupRank)>,
 }
 
-impl Line {
-    fn insert(&mut self, bid: Bid) {
-        self.by_urgency.insert(bid);
-        self.by_wait.insert((bid.last_served, bid));
+impl GroupQueue {
+    fn insert(&mut self, rank: GroupRank) {
+        self.by_urgency.insert(rank);
+        self.by_wait.insert((rank.last_served, rank));
     }
 
-    fn remove(&mut self, bid: Bid) {
-        self.by_urgency.remove(&bid);
-        self.by_wait.remove(&(bid.last_served, bid));
+    fn remove(&mut self, rank: GroupRank) {
+        self.by_urgency.remove(&rank);
+        self.by_wait.remove(&(rank.last_served, rank));
     }
 
-    fn first(&self, by_wait: bool) -> Option<Bid> {
-        match by_wait {
-            true => self.by_wait.first().map(|(_, bid)| *bid),
-            false => self.by_urgency.first().copied(),
+    fn first(&self, by_wait: bool) -> Option<GroupRank> {
+        if by_wait {
+            self.by_wait.first().map(|(_, rank)| *rank)
+        } else {
+            self.by_urgency.first().copied()
         }
     }
 }
 
 /// The most urgent group goes first, and among equals the one that was served longest ago. Every
-/// eighth grant goes by that alone.
+/// eighth grant goes to the group that was served longest ago, however urgent the others are.
 #[derive(Default)]
 pub(super) struct Rotation {
-    ready: Line,
-    /// Set aside, so that no later grant has to pass over them again.
-    aside: BTreeMap<Limit, Line>,
+    ready: GroupQueue,
+    /// The parked groups, by the limit that they wait for. Keeping them out of `ready` means that no
+    /// later grant has to pass over them again.
+    parked: BTreeMap<Limit, GroupQueue>,
     since_fair_share: u8,
 }
 
 impl Rotation {
-    /// `standing` is what this has for the group, and becomes `new`.
-    pub(super) fn set(&mut self, standing: &mut Standing, new: Standing) {
-        match std::mem::replace(standing, new) {
-            Standing::Out => {}
-            Standing::Ready(bid) => self.ready.remove(bid),
-            Standing::Aside(bid, limits) => {
+    /// Moves a group. `state` is the group's own record of where it is, and becomes `new`.
+    pub(super) fn set(&mut self, state: &mut RotationState, new: RotationState) {
+        match std::mem::replace(state, new) {
+            RotationState::Out => {}
+            RotationState::Ready(rank) => self.ready.remove(rank),
+            RotationState::Parked(rank, limits) => {
                 for limit in limits {
-                    let line = self.aside.entry(limit).or_default();
-                    line.remove(bid);
-                    if line.by_urgency.is_empty() {
-                        self.aside.remove(&limit);
+                    let queue = self.parked.entry(limit).or_default();
+                    queue.remove(rank);
+                    if queue.by_urgency.is_empty() {
+                        self.parked.remove(&limit);
                     }
                 }
             }
         }
-        match standing {
-            Standing::Out => {}
-            Standing::Ready(bid) => self.ready.insert(*bid),
-            Standing::Aside(bid, limits) => {
-                limits.iter().for_each(|limit| self.aside.entry(*limit).or_default().insert(*bid));
+        match state {
+            RotationState::Out => {}
+            RotationState::Ready(rank) => self.ready.insert(*rank),
+            RotationState::Parked(rank, limits) => {
+                for limit in limits {
+                    self.parked.entry(*limit).or_default().insert(*rank);
+                }
             }
         }
     }
 
-    /// For each limit that has opened, the next group among those that wait for it. A limit closes
-    /// only on writes in flight, so their cap bounds the number of limits here.
-    pub(super) fn reopened(&self, allows: impl Fn(Limit) -> bool) -> Vec<Bid> {
-        let open = self.aside.iter().filter(|(limit, _)| allows(**limit));
-        open.filter_map(|(_, line)| line.first(self.is_fair_share_next())).collect()
+    /// For each limit that now `allows` a write, the next group among those that wait for it. Only
+    /// writes in flight can reach a limit, so their cap bounds the number of limits here.
+    pub(super) fn next_to_unpark(&self, allows: impl Fn(Limit) -> bool) -> Vec<GroupRank> {
+        let open = self.parked.iter().filter(|(limit, _)| allows(**limit));
+        open.filter_map(|(_, queue)| queue.first(self.is_fair_share_next())).collect()
     }
 
-    pub(super) fn most_urgent(&self) -> Option<Bid> {
+    pub(super) fn most_urgent(&self) -> Option<GroupRank> {
         self.ready.first(false)
     }
 
     pub(super) fn next(&self) -> Option<u32> {
-        self.ready.first(self.is_fair_share_next()).map(|bid| bid.group)
+        self.ready.first(self.is_fair_share_next()).map(|rank| rank.group)
     }
 
     #[inline]
@@ -117,30 +122,33 @@ mod tests {
 
     #[test]
     fn equals_take_turns_and_every_eighth_grant_goes_to_the_longest_waiter() {
-        let (mut rotation, mut standings) = (Rotation::default(), [(); 3].map(|()| Standing::Out));
-        let mut bid = |rotation: &mut Rotation, group: u32, last_served| {
-            let bid = Bid { urgency: u8::from(group == 2), last_served, group };
-            rotation.set(&mut standings[group as usize], Standing::Ready(bid));
+        let (mut rotation, mut states) =
+            (Rotation::default(), [(); 3].map(|()| RotationState::Out));
+        let mut rank = |rotation: &mut Rotation, group: u32, last_served| {
+            let rank = GroupRank { urgency: u8::from(group == 2), last_served, group };
+            rotation.set(&mut states[group as usize], RotationState::Ready(rank));
         };
-        (0..3).for_each(|group| bid(&mut rotation, group, 0));
+        for group in 0..3 {
+            rank(&mut rotation, group, 0);
+        }
         let served = (1..10).map(|id| {
             let group = rotation.next().unwrap();
             rotation.served();
-            bid(&mut rotation, group, id);
+            rank(&mut rotation, group, id);
             group
         });
         assert_eq!(served.collect::<Vec<_>>(), [0, 1, 0, 1, 0, 1, 0, 2, 1]);
     }
 
     #[test]
-    fn a_group_that_is_set_aside_comes_back_with_any_of_its_limits() {
-        let (mut rotation, mut standing) = (Rotation::default(), Standing::Out);
-        let bid = Bid { urgency: 0, last_served: 0, group: 5 };
+    fn a_group_that_is_parked_comes_back_with_any_of_its_limits() {
+        let (mut rotation, mut state) = (Rotation::default(), RotationState::Out);
+        let rank = GroupRank { urgency: 0, last_served: 0, group: 5 };
         let limits = vec![Limit::Flow(All, 2, 1), Limit::Scope(All, 2)];
-        rotation.set(&mut standing, Standing::Aside(bid, limits));
-        assert!(rotation.next().is_none() && rotation.reopened(|_| false).is_empty());
-        assert!(rotation.reopened(|limit| limit == Limit::Scope(All, 2)) == [bid]);
-        rotation.set(&mut standing, Standing::Ready(bid));
-        assert_eq!((rotation.next(), rotation.aside.len()), (Some(5), 0));
+        rotation.set(&mut state, RotationState::Parked(rank, limits));
+        assert!(rotation.next().is_none() && rotation.next_to_unpark(|_| false).is_empty());
+        assert!(rotation.next_to_unpark(|limit| limit == Limit::Scope(All, 2)) == [rank]);
+        rotation.set(&mut state, RotationState::Ready(rank));
+        assert_eq!((rotation.next(), rotation.parked.len()), (Some(5), 0));
     }
 }

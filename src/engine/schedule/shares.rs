@@ -1,77 +1,115 @@
-//! Which kind of work gets the next token: the most urgent, with a share for each so that none
-//! starves.
+//! Which kind of work gets the next token of the budget.
 //!
-//! A first attempt is never braked by the failures of others. So retries rank below all other work,
-//! whatever their level, and go ahead of it once in eight grants at most.
+//! The most urgent level goes first, whether it is a first attempt, a retry or a permit. Each kind
+//! also has a share of the grants, so that none starves.
+//!
+//! How far retries can be trusted depends on how the latest ones went:
+//!
+//! - Normally a retry goes after the first attempts of its level, and before those of lower levels.
+//! - If the last retry succeeded, the trouble is probably over. Retries then go first within their
+//!   level, since they have waited longer.
+//! - If retries keep failing, a token that is spent on one is probably wasted. They then go after all
+//!   other work, whatever their level, and get only their share of one grant in eight.
 
 use crate::coalesce::{FAIR_SHARE, Level};
 
+/// After this many failed retries in a row, retries lose their levels.
+const MAX_RETRY_CREDIT: u8 = 8;
+/// With this, retries keep their levels for as long as a third of them succeed.
+const CREDIT_FOR_A_SUCCESS: u8 = 2;
+
+/// A kind of work that waits, with the level of the most urgent of that kind.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Work {
-    Retry,
-    /// First attempts, the most urgent of which has this level.
-    First(Level),
-    /// The owner's own requests of this level.
+    FirstAttempt(Level),
+    Retry(Level),
+    /// A request that the engine's owner makes itself. Each level is a kind of its own.
     Permit(Level),
 }
 
 impl Work {
-    fn number(self) -> usize {
+    /// Its position in [`Shares::passed_over`].
+    fn index(self) -> usize {
         match self {
-            Work::Retry => 0,
-            Work::First(_) => 1,
+            Work::FirstAttempt(_) => 0,
+            Work::Retry(_) => 1,
             Work::Permit(level) => 1 + level as usize,
         }
     }
 
-    /// How many grants in a row may pass it over.
-    fn patience(self) -> u8 {
+    /// How many grants in a row may go to other work while this waits.
+    fn max_passed_over(self) -> u8 {
         match self {
-            Work::Retry => FAIR_SHARE - 1,
-            Work::First(_) => 3,
+            Work::FirstAttempt(_) => 3,
+            Work::Retry(_) => FAIR_SHARE - 1,
             Work::Permit(_) => 4,
-        }
-    }
-
-    fn level(self) -> Option<Level> {
-        match self {
-            Work::Retry => None,
-            Work::First(level) | Work::Permit(level) => Some(level),
         }
     }
 }
 
-/// How many grants each kind of work has seen go to others since its own last one.
-#[derive(Default)]
-pub(super) struct Shares([u8; 5]);
+pub(super) struct Shares {
+    /// For each kind of work, how many grants have gone to others since its own last one.
+    passed_over: [u8; 5],
+    /// A failed retry takes one, and a successful one adds some. At zero, retries rank last.
+    retry_credit: u8,
+    has_last_retry_succeeded: bool,
+}
 
 impl Shares {
+    pub(super) fn new() -> Self {
+        Self {
+            passed_over: [0; 5],
+            retry_credit: MAX_RETRY_CREDIT,
+            has_last_retry_succeeded: false,
+        }
+    }
+
     pub(super) fn choose(&self, waiting: impl Iterator<Item = Work>) -> Option<Work> {
         waiting.max_by_key(|&work| {
-            // Among those that are overdue, the one that is most so.
-            let overdue = self.0[work.number()].checked_sub(work.patience());
-            (overdue, work.level(), work.number())
+            // `None` unless the work is due its share, so that overdue work goes first.
+            let overdue = self.passed_over[work.index()].checked_sub(work.max_passed_over());
+            let (level, within_level) = match work {
+                Work::Permit(level) => (Some(level), 3),
+                Work::Retry(level) if self.has_last_retry_succeeded => (Some(level), 2),
+                Work::FirstAttempt(level) => (Some(level), 1),
+                Work::Retry(level) if self.retry_credit > 0 => (Some(level), 0),
+                Work::Retry(_) => (None, 0),
+            };
+            (overdue, level, within_level)
         })
     }
 
     #[inline]
     pub(super) fn granted(&mut self, chosen: Work, waiting: impl Iterator<Item = Work>) {
-        let before = std::mem::take(&mut self.0);
-        // Retries count on while none waits, so that a lone one goes at once.
-        for number in waiting.chain([Work::Retry]).map(Work::number) {
-            self.0[number] = before[number].saturating_add(1);
+        let before = std::mem::take(&mut self.passed_over);
+        // Retries count as passed over even while none waits, so that a lone one goes at once.
+        for index in waiting.chain([Work::Retry(Level::Normal)]).map(Work::index) {
+            self.passed_over[index] = before[index].saturating_add(1);
         }
-        self.0[chosen.number()] = 0;
+        self.passed_over[chosen.index()] = 0;
+    }
+
+    pub(super) fn retry_succeeded(&mut self) {
+        self.has_last_retry_succeeded = true;
+        self.retry_credit = (self.retry_credit + CREDIT_FOR_A_SUCCESS).min(MAX_RETRY_CREDIT);
+    }
+
+    pub(super) fn retry_failed(&mut self) {
+        self.has_last_retry_succeeded = false;
+        self.retry_credit = self.retry_credit.saturating_sub(1);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use Level::{Critical, High, Normal};
+    use Work::{FirstAttempt, Permit, Retry};
 
     /// How many of 800 grants each of these gets.
-    fn grants<const N: usize>(waiting: [Work; N]) -> [usize; N] {
-        let (mut shares, mut counts) = (Shares::default(), [0; N]);
+    fn grants<const N: usize>(shares: &mut Shares, waiting: [Work; N]) -> [usize; N] {
+        let mut counts = [0; N];
+        shares.passed_over = [0; 5];
         for _ in 0..800 {
             let chosen = shares.choose(waiting.into_iter()).unwrap();
             shares.granted(chosen, waiting.into_iter());
@@ -81,20 +119,43 @@ mod tests {
     }
 
     #[test]
-    fn retries_get_one_grant_in_eight_beside_first_attempts_of_any_level() {
-        assert_eq!(grants([Work::First(Level::Normal), Work::Retry]), [700, 100]);
+    fn a_level_counts_for_more_than_whether_an_attempt_is_the_first() {
+        let shares = &mut Shares::new();
+        assert_eq!(grants(shares, [FirstAttempt(Normal), Retry(Critical)]), [200, 600]);
+        assert_eq!(grants(shares, [FirstAttempt(Critical), Retry(Normal)]), [700, 100]);
+    }
+
+    #[test]
+    fn within_a_level_retries_go_first_only_after_one_has_succeeded() {
+        let shares = &mut Shares::new();
+        assert_eq!(grants(shares, [FirstAttempt(High), Retry(High)]), [700, 100]);
+        shares.retry_succeeded();
+        assert_eq!(grants(shares, [FirstAttempt(High), Retry(High)]), [200, 600]);
+    }
+
+    #[test]
+    fn retries_that_keep_failing_get_one_grant_in_eight_until_one_succeeds() {
+        let shares = &mut Shares::new();
+        for _ in 0..MAX_RETRY_CREDIT {
+            shares.retry_failed();
+        }
+        assert_eq!(grants(shares, [FirstAttempt(Normal), Retry(Critical)]), [700, 100]);
+        shares.retry_succeeded();
+        assert_eq!(grants(shares, [FirstAttempt(Normal), Retry(Critical)]), [200, 600]);
     }
 
     #[test]
     fn a_permit_goes_ahead_of_its_level_and_neither_starves_the_other() {
-        assert_eq!(grants([Work::First(Level::High), Work::Permit(Level::High)]), [200, 600]);
-        assert_eq!(grants([Work::First(Level::High), Work::Permit(Level::Normal)]), [640, 160]);
+        let shares = &mut Shares::new();
+        assert_eq!(grants(shares, [FirstAttempt(High), Permit(High)]), [200, 600]);
+        assert_eq!(grants(shares, [FirstAttempt(High), Permit(Normal)]), [640, 160]);
     }
 
     #[test]
     fn nothing_starves_when_all_kinds_wait() {
-        let [critical, high, normal] = [0, 1, 2].map(|at| Work::Permit(Level::ALL[at]));
-        let counts = grants([critical, high, normal, Work::First(Level::Normal), Work::Retry]);
+        let waiting =
+            [Permit(Critical), Permit(High), Permit(Normal), FirstAttempt(Normal), Retry(Normal)];
+        let counts = grants(&mut Shares::new(), waiting);
         assert!(counts.iter().all(|count| *count >= 80), "{counts:?}");
     }
 }

@@ -1,20 +1,21 @@
-//! Dynamic thresholds (Choudhury and Hahne), by which switches share a buffer among their queues:
-//! each may hold no more than a multiple of what is still free.
+//! Dynamic thresholds (Choudhury and Hahne), by which a network switch shares its buffer among its
+//! queues: each queue may hold no more than a multiple of what is still free.
 //!
-//! Here the buffer is a cap on writes in flight, shared at two levels: among scopes, and within a
-//! scope's part among its flows. One that is alone gets most of the places, and one whose writes
-//! hang leaves some for the others. Retries may hold half of the places, which they share likewise.
+//! Here the buffer is a cap on writes in flight. It is shared among scopes, and each scope's part is
+//! shared among its flows. A flow that is alone gets most of the cap, but if its writes hang, there is
+//! still room for the others. With a cap of 64, one scope can have 56 writes in flight, and one flow
+//! 42. Retries may use half of the cap, which they share by the same rule.
 
 use slab::Slab;
 use std::collections::BTreeMap;
 
-/// By [`Among`]. Alone, a scope gets seven eighths of the places. Retries are rare outside an
-/// outage, so they need less kept free.
+/// The multiple for a scope, indexed by [`Among`]. With 7, a scope that is alone gets seven eighths
+/// of the cap. Retries are rare outside an outage, so less of their room is kept free.
 const SCOPE_FACTORS: [u64; 2] = [7, 15];
-/// By [`Among`]. Alone, a flow gets three quarters of its scope's part.
+/// The multiple for a flow. With 3, a flow that is alone gets three quarters of its scope's part.
 const FLOW_FACTORS: [u64; 2] = [3, 7];
 
-/// The writes that share some places. An index into [`Held`].
+/// Which writes a limit counts. It is also an index into [`InFlight`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Among {
     All,
@@ -22,36 +23,36 @@ pub(super) enum Among {
 }
 
 impl Among {
-    /// Those that a write counts among.
+    /// The counts that a write adds to: a retry adds to both.
     #[inline]
     pub(super) fn of(is_retry: bool) -> &'static [Self] {
         &[Self::All, Self::Retries][..=usize::from(is_retry)]
     }
 
-    /// How many of `cap` places are left to them.
+    /// How many more such writes `cap` allows, while `held` are in flight.
     #[inline]
-    pub(super) fn free(self, cap: u32, held: Held) -> u32 {
+    pub(super) fn room(self, cap: u32, held: InFlight) -> u32 {
         let share = if self == Self::All { cap } else { cap.div_ceil(2) };
         share - held[self as usize]
     }
 
-    /// How many more places a scope that has `held` could take, if nobody else took any.
+    /// How many more writes a scope with `held` in flight could start, if nobody else started any.
     #[inline]
-    pub(super) fn scope_room(self, held: Held, free: u32) -> u64 {
+    pub(super) fn scope_room(self, held: InFlight, free: u32) -> u64 {
         let factor = SCOPE_FACTORS[self as usize];
         (u64::from(free) * factor).saturating_sub(held[self as usize].into()).div_ceil(factor + 1)
     }
 
     #[inline]
-    pub(super) fn admits_flow(self, held: Held, scope_room: u64) -> bool {
+    pub(super) fn allows_flow(self, held: InFlight, scope_room: u64) -> bool {
         u64::from(held[self as usize]) < scope_room * FLOW_FACTORS[self as usize]
     }
 }
 
 /// Writes in flight: all, and the retries among them.
-pub(super) type Held = [u32; 2];
+pub(super) type InFlight = [u32; 2];
 
-/// A limit on who may take a place in a [`Pool`].
+/// One of the limits of a [`Pool`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Limit {
     Cap(Among),
@@ -69,22 +70,23 @@ pub(super) struct Charge {
     pub(super) is_retry: bool,
 }
 
-/// A scope, or a scope and an owner.
-pub(super) type Name = (u64, Option<u64>);
+/// A scope's name, and for a flow also its owner's.
+pub(super) type AccountName = (u64, Option<u64>);
 
+/// The count of writes in flight for one scope or one flow, across all groups.
 struct Account {
-    name: Name,
+    name: AccountName,
     users: u32,
-    held: Held,
+    held: InFlight,
 }
 
-/// The places that groups share. Scopes and flows of one name count together across the groups, or
-/// a workload that hangs on every node would take them all.
+/// The cap on writes in flight that all groups share. Scopes and flows of one name count together
+/// across the groups. Otherwise a workload that hangs on every node would fill the cap.
 pub(super) struct Pool {
     cap: u32,
-    held: Held,
+    held: InFlight,
     accounts: Slab<Account>,
-    by_name: BTreeMap<Name, u32>,
+    by_name: BTreeMap<AccountName, u32>,
 }
 
 impl Pool {
@@ -93,7 +95,7 @@ impl Pool {
     }
 
     /// The account of that name. It lasts until each `open` has had its `close`.
-    pub(super) fn open(&mut self, name: Name) -> u32 {
+    pub(super) fn open(&mut self, name: AccountName) -> u32 {
         let new = || self.accounts.insert(Account { name, users: 0, held: [0; 2] }) as u32;
         let number = *self.by_name.entry(name).or_insert_with(new);
         self.accounts[number as usize].users += 1;
@@ -110,18 +112,18 @@ impl Pool {
     #[inline(always)]
     pub(super) fn allows(&self, limit: Limit) -> bool {
         let held = |number: u32| self.accounts[number as usize].held;
-        let free = |among: Among| among.free(self.cap, self.held);
+        let free = |among: Among| among.room(self.cap, self.held);
         let room = |among: Among, scope| among.scope_room(held(scope), free(among));
         match limit {
             Limit::Cap(among) => free(among) > 0,
             Limit::Scope(among, scope) => room(among, scope) > 0,
-            Limit::Flow(among, scope, flow) => among.admits_flow(held(flow), room(among, scope)),
+            Limit::Flow(among, scope, flow) => among.allows_flow(held(flow), room(among, scope)),
         }
     }
 
     #[inline]
     pub(super) fn take(&mut self, charge: Charge) {
-        debug_assert!(self.allows(Limit::Cap(Among::All)), "a write needs a place");
+        debug_assert!(self.allows(Limit::Cap(Among::All)), "the cap is exceeded");
         self.count(charge, |count| *count += 1);
     }
 
@@ -144,7 +146,7 @@ impl Pool {
 mod tests {
     use super::*;
 
-    /// Has a flow take all that it may, and returns how many places that is.
+    /// Has a flow take all that it may, and returns how many writes that is.
     fn fill(pool: &mut Pool, scope: u64, owner: u64, is_retry: bool) -> usize {
         let (scope, flow) = (pool.open((scope, None)), pool.open((scope, Some(owner))));
         std::iter::from_fn(|| {
@@ -170,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn retries_share_half_of_the_places_by_the_same_rule() {
+    fn retries_share_half_of_the_cap_by_the_same_rule() {
         let mut pool = Pool::new(64);
         assert_eq!([0, 1, 2, 3, 4].map(|scope| fill(&mut pool, scope, 0, true)), [27, 5, 0, 0, 0]);
     }

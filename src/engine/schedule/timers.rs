@@ -1,4 +1,4 @@
-//! Things that wait for a time, at most one for each name.
+//! A set of timers. Each has a name `N` and a value `T`, and setting a name again replaces its timer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -15,10 +15,6 @@ impl<N, T> Default for Timers<N, T> {
 }
 
 impl<N: Copy + Ord, T> Timers<N, T> {
-    pub(super) fn len(&self) -> usize {
-        self.by_name.len()
-    }
-
     pub(super) fn next_deadline(&self) -> Option<Duration> {
         self.by_time.first().map(|(deadline, _)| *deadline)
     }

@@ -1,14 +1,16 @@
 //! The groups, their scopes and their flows. A scope or a flow exists while something uses it.
 //!
-//! A change marks its branch stale. [`Tree::refresh`] then carries the new heads up to the
-//! rotations, once for however many changes there were.
+//! Each branch is sorted within its parent by its first keys, which are called its heads. A change
+//! only marks its branch as stale. [`Tree::refresh`] then works the heads out again, from the flows up
+//! to the rotations of the groups, once for however many changes there were.
 
-use super::group::{Attempt, Group, Phase, Tier};
-use super::order::{Head, Heads, Order, Ranking, Record};
-use super::rotation::Standing;
-use super::thresholds::{Among, Held};
+use super::group::{Attempt, GroupState, Lifecycle};
+use super::order::{FlowHealth, Head, Heads, Order, Ranking};
+use super::retry_budget::Trickle;
+use super::rotation::{Rotation, RotationState};
+use super::thresholds::{Among, InFlight, Pool};
 use super::window::Window;
-use crate::coalesce::Section;
+use crate::coalesce::WaitList;
 use slab::Slab;
 use std::{collections::BTreeMap, time::Duration};
 
@@ -23,16 +25,17 @@ pub(in crate::engine) struct FlowName {
 pub(super) struct Scope {
     pub(super) group: u32,
     name: u64,
-    /// In its tier's pool.
+    /// Its account in the shared pool.
     pub(super) account: u32,
-    /// Its flows, and its window.
+    /// Counts its flows, and its window if it has one. At zero the scope is removed.
     pub(super) users: u32,
-    pub(super) in_flight: Held,
+    pub(super) in_flight: InFlight,
     pub(super) window: Option<Window>,
     /// The id of its latest retry.
     pub(super) last_retry: u64,
     pub(super) flows: Ranking,
-    filed: Heads,
+    /// What it is sorted by within its group.
+    heads: Heads,
     is_stale: bool,
 }
 
@@ -41,38 +44,53 @@ pub(super) struct Flow {
     pub(super) group: u32,
     pub(super) scope: u32,
     owner: u64,
-    /// In its tier's pool.
+    /// Its account in the shared pool.
     pub(super) account: u32,
-    /// Its keys, and its writes in flight.
+    /// Counts its keys and its writes in flight. At zero the flow is removed.
     pub(super) users: u32,
-    pub(super) in_flight: Held,
-    pub(super) record: Record,
+    pub(super) in_flight: InFlight,
+    pub(super) health: FlowHealth,
     /// How many of its keys have failed, and are not stored since.
     failed_keys: u32,
-    /// Most flows have nothing waiting, and so go without.
-    pub(super) waiting: Option<Box<Waiting>>,
+    /// `None` while none of its keys waits, which is true of most flows.
+    pub(super) queue: Option<Box<FlowQueue>>,
     is_stale: bool,
 }
 
+/// What all groups share.
+pub(super) struct Shared {
+    pub(super) pool: Pool,
+    /// Indexed by [`Attempt`].
+    pub(super) rotations: [Rotation; 3],
+    pub(super) trickle: Trickle,
+}
+
+impl Shared {
+    pub(super) fn rotation(&self, attempt: Attempt) -> &Rotation {
+        &self.rotations[attempt as usize]
+    }
+}
+
+/// The keys of a flow that wait for a write.
 #[derive(Default)]
-pub(super) struct Waiting {
-    pub(super) first: Section,
+pub(super) struct FlowQueue {
+    pub(super) first_attempts: WaitList,
     pub(super) retries: Ranking,
-    filed: Heads,
+    /// What the flow is sorted by within its scope.
+    heads: Heads,
 }
 
 /// A flow, and all that it is part of.
 pub(super) struct Path<'a> {
     pub(super) flow: &'a mut Flow,
     pub(super) scope: &'a mut Scope,
-    pub(super) group: &'a mut Group,
-    pub(super) tier: &'a mut Tier,
+    pub(super) group: &'a mut GroupState,
+    pub(super) shared: &'a mut Shared,
 }
 
 pub(super) struct Tree {
-    /// Foreground and background.
-    pub(super) tiers: [Tier; 2],
-    pub(super) groups: Slab<Box<Group>>,
+    pub(super) shared: Shared,
+    pub(super) groups: Slab<Box<GroupState>>,
     pub(super) scopes: Slab<Scope>,
     pub(super) flows: Slab<Flow>,
     /// By the number of the parent and the name within it.
@@ -81,16 +99,21 @@ pub(super) struct Tree {
     stale_groups: Vec<u32>,
     stale_scopes: Vec<u32>,
     stale_flows: Vec<u32>,
-    /// How many flows have a [`Waiting`].
+    /// How many flows have a [`FlowQueue`].
     waiting_flows: usize,
-    /// So that a flow whose keys come and go one at a time allocates nothing.
-    spare: Option<Box<Waiting>>,
+    /// An empty queue that is kept for reuse, so that a flow whose keys come and go one at a time
+    /// allocates nothing.
+    spare: Option<Box<FlowQueue>>,
 }
 
 impl Tree {
-    pub(super) fn new(tiers: [Tier; 2]) -> Self {
+    pub(super) fn new(max_in_flight: usize) -> Self {
         Self {
-            tiers,
+            shared: Shared {
+                pool: Pool::new(max_in_flight.try_into().unwrap_or(u32::MAX)),
+                rotations: Default::default(),
+                trickle: Trickle::default(),
+            },
             groups: Slab::new(),
             scopes: Slab::new(),
             flows: Slab::new(),
@@ -107,7 +130,7 @@ impl Tree {
     /// Adds a user to the flow of that name, and returns its number.
     pub(super) fn join(&mut self, group: u32, FlowName { scope: name, owner }: FlowName) -> u32 {
         let parent = &mut self.groups[group as usize];
-        let pool = &mut self.tiers[parent.tier()].pool;
+        let pool = &mut self.shared.pool;
         let scope = *self.scope_numbers.entry((group, name)).or_insert_with(|| {
             parent.scope_count += 1;
             self.scopes.insert(Scope {
@@ -119,7 +142,7 @@ impl Tree {
                 window: None,
                 last_retry: 0,
                 flows: Ranking::default(),
-                filed: Heads::default(),
+                heads: Heads::default(),
                 is_stale: false,
             }) as u32
         });
@@ -132,9 +155,9 @@ impl Tree {
                 account: pool.open((name, Some(owner))),
                 users: 0,
                 in_flight: [0; 2],
-                record: Record::default(),
+                health: FlowHealth::default(),
                 failed_keys: 0,
-                waiting: None,
+                queue: None,
                 is_stale: false,
             }) as u32
         });
@@ -142,7 +165,7 @@ impl Tree {
         flow
     }
 
-    /// The flow goes at the next refresh, if that was its last user.
+    /// Takes a user from the flow. If that was its last, the next refresh removes the flow.
     #[inline]
     pub(super) fn leave(&mut self, flow: u32) {
         self.flow_mut(flow).users -= 1;
@@ -150,7 +173,7 @@ impl Tree {
 
     /// This, and each method below whose name ends in `_mut`, marks what it returns as stale.
     #[inline]
-    pub(super) fn group_mut(&mut self, number: u32) -> &mut Group {
+    pub(super) fn group_mut(&mut self, number: u32) -> &mut GroupState {
         let group = &mut self.groups[number as usize];
         mark_stale(&mut group.is_stale, &mut self.stale_groups, number);
         group
@@ -176,21 +199,21 @@ impl Tree {
         mark_stale(&mut flow.is_stale, &mut self.stale_flows, number);
         let (scope, group) =
             (&mut self.scopes[flow.scope as usize], &mut *self.groups[flow.group as usize]);
-        Path { tier: &mut self.tiers[group.tier()], flow, scope, group }
+        Path { shared: &mut self.shared, flow, scope, group }
     }
 
     #[inline(always)]
-    pub(super) fn waiting_mut(&mut self, number: u32) -> &mut Waiting {
+    pub(super) fn queue_mut(&mut self, number: u32) -> &mut FlowQueue {
         let flow = &mut self.flows[number as usize];
         mark_stale(&mut flow.is_stale, &mut self.stale_flows, number);
-        flow.waiting.get_or_insert_with(|| {
+        flow.queue.get_or_insert_with(|| {
             self.waiting_flows += 1;
             self.spare.take().unwrap_or_default()
         })
     }
 
     #[inline]
-    pub(super) fn group_of(&self, flow: u32) -> &Group {
+    pub(super) fn group_of(&self, flow: u32) -> &GroupState {
         &self.groups[self.flows[flow as usize].group as usize]
     }
 
@@ -200,7 +223,7 @@ impl Tree {
         let is_alone =
             self.waiting_flows == 1 && self.stale_scopes.is_empty() && self.stale_groups.is_empty();
         match self.stale_flows[..] {
-            [number] if is_alone && self.flows[number as usize].waiting.is_some() => Some(number),
+            [number] if is_alone && self.flows[number as usize].queue.is_some() => Some(number),
             _ => None,
         }
     }
@@ -223,17 +246,17 @@ impl Tree {
         let scope = &mut self.scopes[flow.scope as usize];
         flow.is_stale = false;
         mark_stale(&mut scope.is_stale, &mut self.stale_scopes, flow.scope);
-        if let Some(waiting) = &mut flow.waiting {
-            let heads = Heads::of_flow(&waiting.first, &waiting.retries, flow.record);
-            scope.flows.refile(number, &mut waiting.filed, heads);
-            if waiting.first.len() == 0 && waiting.retries.is_empty() {
-                self.spare = flow.waiting.take();
+        if let Some(queue) = &mut flow.queue {
+            let heads = Heads::of_flow(&queue.first_attempts, &queue.retries, flow.health);
+            scope.flows.update(number, &mut queue.heads, heads);
+            if queue.first_attempts.len() == 0 && queue.retries.is_empty() {
+                self.spare = flow.queue.take();
                 self.waiting_flows -= 1;
             }
         }
         if flow.users == 0 {
             scope.users -= 1;
-            self.tiers[self.groups[flow.group as usize].tier()].pool.close(flow.account);
+            self.shared.pool.close(flow.account);
             self.flow_numbers.remove(&(flow.scope, flow.owner));
             self.flows.remove(number as usize);
         }
@@ -244,11 +267,11 @@ impl Tree {
         let group = &mut self.groups[scope.group as usize];
         scope.is_stale = false;
         mark_stale(&mut group.is_stale, &mut self.stale_groups, scope.group);
-        let heads = Heads::from_fn(|order| Some(scope.flows_on_offer(order, now).next()?.0));
-        group.scopes.refile(number, &mut scope.filed, heads);
+        let heads = Heads::from_fn(|order| Some(scope.flows_that_may_go(order, now).next()?.0));
+        group.scopes.update(number, &mut scope.heads, heads);
         if scope.users == 0 {
             group.scope_count -= 1;
-            self.tiers[group.tier()].pool.close(scope.account);
+            self.shared.pool.close(scope.account);
             self.scope_numbers.remove(&(scope.group, scope.name));
             self.scopes.remove(number as usize);
         }
@@ -258,11 +281,12 @@ impl Tree {
         let group = &mut self.groups[number as usize];
         group.is_stale = false;
         for attempt in Attempt::ALL {
-            let standing = group.bid(number, attempt, now).map_or(Standing::Out, Standing::Ready);
-            let rotation = &mut self.tiers[group.tier()].rotations[attempt as usize];
-            rotation.set(&mut group.standings[attempt as usize], standing);
+            let state =
+                group.rank(number, attempt, now).map_or(RotationState::Out, RotationState::Ready);
+            let rotation = &mut self.shared.rotations[attempt as usize];
+            rotation.set(&mut group.rotation_states[attempt as usize], state);
         }
-        if group.phase == Phase::Removed && group.scope_count == 0 {
+        if group.lifecycle == Lifecycle::Removed && group.scope_count == 0 {
             self.groups.remove(number as usize);
         }
     }
@@ -273,10 +297,10 @@ impl Flow {
         self.failed_keys += 1;
     }
 
-    /// A flow is failing no longer than its keys are.
+    /// A flow stops counting as failing when its last failed key is stored or removed.
     pub(super) fn remove_failed_key(&mut self) {
         self.failed_keys -= 1;
-        self.record.is_failing &= self.failed_keys > 0;
+        self.health.is_failing &= self.failed_keys > 0;
     }
 }
 
@@ -285,23 +309,23 @@ impl Scope {
         self.window.is_none_or(|window| window.has_room(self.in_flight[Among::All as usize]))
     }
 
-    /// Its flows in `order`, as far as its window lets them go. During a pause that is at most
-    /// those with a new change, newest first.
-    pub(super) fn flows_on_offer(
+    /// Its flows in `order`, as far as its window lets them go. During a pause, the only ones that
+    /// may go are those whose newest change [passes](Window::passes) it, and they go newest first.
+    pub(super) fn flows_that_may_go(
         &self,
         order: Order,
         now: Duration,
     ) -> impl Iterator<Item = (Head, u32)> {
         let pause = self.window.filter(|window| window.is_paused(now));
-        let in_force = match order {
+        let order_to_use = match order {
             _ if !self.window_has_room() => None,
             Order::Newest => None,
             Order::Urgent | Order::Oldest if pause.is_some() => Some(Order::Newest),
             _ => pause.is_none().then_some(order),
         };
-        let flows = in_force.into_iter().flat_map(|order| self.flows.iter(order));
+        let flows = order_to_use.into_iter().flat_map(|order| self.flows.iter(order));
         flows.map_while(move |(head, flow)| match pause {
-            Some(pause) => pause.passes(head.changed_at()).then(|| (head.standing_in(), flow)),
+            Some(pause) => pause.passes(head.changed_at()).then(|| (head.as_failing(), flow)),
             None => Some((head.in_turn(order, self.last_retry), flow)),
         })
     }

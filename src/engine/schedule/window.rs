@@ -1,37 +1,44 @@
 //! Additive increase and multiplicative decrease (Chiu and Jain), for a destination that says "slow
-//! down".
+//! down", as an HTTP server does with 429.
 //!
-//! Such an answer pauses the writes, and halves the number that may be in flight. A window's worth
-//! of successes widens it by one. As in NewReno's recovery period (RFC 6582), the answer to a write
-//! from before the cut changes nothing.
+//! Such an answer pauses the writes of a scope, and halves its *window*: the number of writes that
+//! it may have in flight. A window's worth of successes widens the window by one. As in NewReno's
+//! recovery period (RFC 6582), the answer to a write from before the cut changes nothing.
 //!
-//! If the pauses follow one another, it may be that only some keys are throttled. So, as a
-//! half-open circuit breaker does, a repeated pause lets new changes through until one of them is
-//! throttled too.
+//! The answer does not say whether the destination is full or throttles only some keys, as a webhook
+//! might. What happens to the retries tells the two apart:
+//!
+//! - If a key that was throttled is stored on its retry, the destination is full. The next "slow
+//!   down" is then not the fault of the key that happens to get it.
+//! - If pauses follow one another and no retry succeeds, it may be that only some keys are
+//!   throttled. So, like a half-open circuit breaker, the pause lets new changes through until one
+//!   of them is throttled too.
 
 use std::time::Duration;
 
-/// Neither a missing pause nor a wrong one is obeyed to the letter.
-const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(300));
+/// A pause that the destination asks for is brought within these, in case it is missing or absurd.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// A window is dropped this long after its last pause, so that it does not slow a later burst.
-const MEMORY: Duration = Duration::from_secs(60);
+const KEPT_FOR: Duration = Duration::from_secs(60);
 
-pub(super) fn bounded(pause: Duration) -> Duration {
-    pause.clamp(PAUSES.0, PAUSES.1)
+pub(super) fn bounded_pause(pause: Duration) -> Duration {
+    pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
-/// A write, as a window tells it from others. Ids rise with time.
+/// Says when a write was granted.
 #[derive(Clone, Copy)]
-pub(super) struct Sent {
+pub(super) struct WriteStamp {
+    /// A later write has a higher id.
     pub(super) id: u64,
     pub(super) began: Duration,
 }
 
 /// A write was told to slow down.
-pub(super) struct Signal {
-    pub(super) write: Sent,
+pub(super) struct Throttle {
+    pub(super) write: WriteStamp,
     pub(super) pause: Duration,
-    /// The writes in flight in this window, that one included.
+    /// The scope's writes in flight, that one included.
     pub(super) in_flight: u32,
     /// The id of the latest write of all.
     pub(super) latest_id: u64,
@@ -42,34 +49,58 @@ pub(super) struct Window {
     size: f32,
     /// The id of the latest write before the last cut.
     cut_after: u64,
+    /// The end of the pause.
     opens_at: Duration,
     /// A change that came after this time may go during the pause.
     passes_after: Option<Duration>,
+    /// Whether a retry has succeeded since the last cut.
+    has_recovered: bool,
+    /// What `has_recovered` was at the last cut.
+    had_recovered: bool,
 }
 
 impl Window {
-    /// What becomes of the window, or of none, on a signal.
-    pub(super) fn cut(before: Option<Self>, signal: &Signal, now: Duration) -> Self {
-        let opens_at = now + signal.pause;
-        let size = (signal.in_flight as f32 / 2.0).max(1.0);
-        let cut = Self { size, cut_after: signal.latest_id, opens_at, passes_after: None };
-        match before {
-            Some(before) if signal.write.id <= before.cut_after => before,
-            // It was let through a pause, which from now on holds for all.
-            Some(before) if signal.write.began < before.opens_at => {
-                Self { opens_at: opens_at.max(before.opens_at), ..cut }
-            }
-            Some(before) if signal.write.began <= before.opens_at + signal.pause => {
-                Self { passes_after: Some(signal.write.began), ..cut }
-            }
-            _ => cut,
+    /// The scope's window after `throttle`. `before` is `None` if it had no window.
+    pub(super) fn cut(before: Option<Self>, throttle: &Throttle, now: Duration) -> Self {
+        let cut = Self {
+            size: (throttle.in_flight as f32 / 2.0).max(1.0),
+            cut_after: throttle.latest_id,
+            opens_at: now + throttle.pause,
+            passes_after: None,
+            has_recovered: false,
+            had_recovered: before.is_some_and(|before| before.has_recovered),
+        };
+        let Some(before) = before else {
+            return cut;
+        };
+        let write = throttle.write;
+        if write.id <= before.cut_after {
+            return before;
+        }
+        if write.began < before.opens_at {
+            // This write was let through the pause and was throttled too. Let no more through.
+            return Self { opens_at: cut.opens_at.max(before.opens_at), ..cut };
+        }
+        let is_repeated = write.began <= before.opens_at + throttle.pause;
+        if is_repeated && !before.has_recovered {
+            return Self { passes_after: Some(write.began), ..cut };
+        }
+        cut
+    }
+
+    pub(super) fn succeeded(&mut self, write: WriteStamp, is_retry: bool) {
+        // As in NewReno, the first retry that succeeds ends the recovery and widens nothing. It only
+        // makes up for the write that was throttled.
+        if is_retry && !self.has_recovered {
+            self.has_recovered = true;
+        } else if write.id > self.cut_after {
+            self.size += 1.0 / self.size;
         }
     }
 
-    pub(super) fn succeeded(&mut self, write: Sent) {
-        if write.id > self.cut_after {
-            self.size += 1.0 / self.size;
-        }
+    /// Whether `write` was throttled because the destination is full, and not because of its key.
+    pub(super) fn is_destination_full(&self, write: WriteStamp) -> bool {
+        self.has_recovered || (write.id <= self.cut_after && self.had_recovered)
     }
 
     pub(super) fn has_room(&self, in_flight: u32) -> bool {
@@ -85,9 +116,9 @@ impl Window {
         self.passes_after.is_some_and(|after| changed > after)
     }
 
-    /// When the pause ends, or else the window does. `None` once it has.
+    /// When the pause ends or, if it has, when the window is to be dropped. `None` after that.
     pub(super) fn next_change(&self, now: Duration) -> Option<Duration> {
-        [self.opens_at, self.opens_at + MEMORY].into_iter().find(|time| now < *time)
+        [self.opens_at, self.opens_at + KEPT_FOR].into_iter().find(|time| now < *time)
     }
 }
 
@@ -100,8 +131,9 @@ mod tests {
 
     /// Write `id` began at `began` and is throttled for a second. No write began after it.
     fn throttle(before: Option<Window>, id: u64, began: Duration, in_flight: u32) -> Window {
-        let signal = Signal { write: Sent { id, began }, pause: SECOND, in_flight, latest_id: id };
-        Window::cut(before, &signal, began + ANSWERED)
+        let write = WriteStamp { id, began };
+        let throttle = Throttle { write, pause: SECOND, in_flight, latest_id: id };
+        Window::cut(before, &throttle, began + ANSWERED)
     }
 
     fn room(window: Window) -> usize {
@@ -109,10 +141,12 @@ mod tests {
     }
 
     #[test]
-    fn a_signal_halves_it_and_a_windows_worth_of_successes_widens_it_by_one() {
+    fn a_throttle_halves_it_and_a_windows_worth_of_successes_widens_it_by_one() {
         let mut window = throttle(None, 1, SECOND, 20);
         assert_eq!(room(window), 10);
-        (2..13).for_each(|id| window.succeeded(Sent { id, began: 3 * SECOND }));
+        for id in 2..13 {
+            window.succeeded(WriteStamp { id, began: 3 * SECOND }, false);
+        }
         assert_eq!(room(window), 11);
         assert_eq!(room(throttle(None, 1, SECOND, 1)), 1);
     }
@@ -120,7 +154,9 @@ mod tests {
     #[test]
     fn answers_to_writes_from_before_the_cut_change_nothing() {
         let mut window = throttle(None, 100, SECOND, 2);
-        (0..50).for_each(|id| window.succeeded(Sent { id, began: SECOND }));
+        for id in 0..50 {
+            window.succeeded(WriteStamp { id, began: SECOND }, false);
+        }
         let window = throttle(Some(window), 99, SECOND + ANSWERED, 40);
         assert_eq!((room(window), window.next_change(SECOND)), (1, Some(2 * SECOND + ANSWERED)));
     }
@@ -136,6 +172,20 @@ mod tests {
         assert!(!third.passes(Duration::MAX));
         assert!(third.next_change(reopened) > second.next_change(reopened));
         assert!(!throttle(Some(first), 2, 10 * SECOND, 1).passes(Duration::MAX));
+    }
+
+    #[test]
+    fn a_retry_that_succeeds_shows_the_destination_to_be_full_until_the_next_cut() {
+        let reopened = 2 * SECOND + ANSWERED;
+        let write = |id| WriteStamp { id, began: reopened };
+        let mut window = throttle(None, 1, SECOND, 1);
+        assert!(!window.is_destination_full(write(2)));
+        window.succeeded(write(2), true);
+        assert!(window.is_destination_full(write(4)));
+
+        let window = throttle(Some(window), 4, reopened, 2);
+        assert!(!window.passes(Duration::MAX));
+        assert!(window.is_destination_full(write(3)) && !window.is_destination_full(write(5)));
     }
 
     #[test]

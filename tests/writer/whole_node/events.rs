@@ -194,7 +194,7 @@ async fn a_flood_of_events_delays_no_status_and_the_oldest_are_dropped() {
 
         world.proxy.heal();
         writer.set_budget(Budget::unlimited()).unwrap();
-        writer.flush(seconds(600)).await;
+        until(async || writer.stats().events.waiting == 0).await;
         let reasons = column(&events_of(&world, &writer, &pods[249]).await, "reason");
         let has = |reason: &str| reasons.as_array().unwrap().contains(&reason.into());
         assert!(has("Reason19") && !has("Reason1"), "{reasons}");

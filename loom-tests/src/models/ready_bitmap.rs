@@ -1,4 +1,4 @@
-//! Every ring reaches the consumer, awake or parked, whatever other publishers are doing.
+//! Every notification reaches the consumer, awake or parked, whatever other publishers are doing.
 
 use crate::coalesce::{Cell, Level, Placement, ReadBack, Slot};
 use crate::harness::{NOW, Queue, check, for_both_cells, serve, serve_all, spawn_publish};
@@ -96,7 +96,7 @@ fn a_publish_is_served_while_another_is_half_done<C: Cell<u32>>() {
             let level = if same_slot { Level::Normal } else { Level::Critical };
             let version = slot.publish(2, level).unwrap();
             assert!(woken.take(), "the wake-up was left to the other publisher");
-            let claim = queue.claim(NOW).expect("the ring was left to the other publisher");
+            let claim = queue.claim(NOW).expect("the notification was left to the other publisher");
             assert!(claim.slot().id() == slot.id() && claim.version() >= version);
 
             claim.complete();

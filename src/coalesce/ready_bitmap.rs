@@ -1,8 +1,11 @@
 //! How producers tell the consumer which slots to look at: a three-level atomic bitmap.
 //!
-//! A producer sets its leaf bit, then makes sure of each bit above it, then wakes a parked
-//! consumer. It checks every step itself, so one that stalls half-way holds up nobody. The
-//! consumer clears from the root down.
+//! The *leaves* have bits for each slot. A page's *summary* has a bit for each of its leaves, and
+//! the *root* has a bit for each page, so the consumer finds the set bits without a scan.
+//!
+//! To *notify* the consumer, a producer sets its leaf bit, then the summary's and the root's bits if
+//! they are clear, and then wakes the consumer if it is parked. It checks every step itself, so a
+//! producer that stalls half-way holds up no other. The consumer clears from the root down.
 
 use super::Level;
 use crate::sync::{AtomicU64, CachePadded};
@@ -25,12 +28,12 @@ struct Root {
 }
 
 /// The consumer's end.
-pub(super) struct Bell {
+pub(super) struct ReadyBitmap {
     root: Arc<Root>,
     parked: bool,
 }
 
-impl Bell {
+impl ReadyBitmap {
     pub(super) fn new(wake: Box<dyn Fn() + Send + Sync>) -> Self {
         let word = CachePadded::new(AtomicU64::new(0));
         Self { root: Arc::new(Root { word, wake }), parked: false }
@@ -48,20 +51,21 @@ impl Bell {
     /// Clears the root and returns the bits that were set.
     pub(super) fn take(&mut self) -> impl Iterator<Item = usize> + use<> {
         // Relaxed: a bit missed here is seen by `park`.
-        let rung = self.root.word.load(Relaxed) & !PARKED;
-        if rung != 0 {
+        let notified = self.root.word.load(Relaxed) & !PARKED;
+        if notified != 0 {
             // Acquire: sees the summaries that were set before these bits.
-            self.root.word.fetch_sub(rung, AcqRel);
+            self.root.word.fetch_sub(notified, AcqRel);
         }
-        set_bits(rung)
+        set_bits(notified)
     }
 
-    /// Asks to be woken by the next ring. Returns false if one came since `take`.
+    /// Asks to be woken by the next notification. Returns false if one came since `take`.
     pub(super) fn park(&mut self) -> bool {
         let flag = if self.parked { 0 } else { PARKED };
         self.parked = true;
-        // A ring falls before or after this in the word's own order. Before, we see its bit;
-        // after, it sees the flag. Release: `wake` sees what was set up for it, such as a waker.
+        // A notification changes the root either before this step or after it. If before, we see
+        // its bit. If after, it sees `PARKED`. Release: `wake` sees what was set up for it, such as
+        // a waker.
         self.root.word.fetch_add(flag, Release) & !PARKED == 0
     }
 
@@ -82,10 +86,13 @@ pub(super) struct Page {
 }
 
 impl Page {
-    /// Reading an upper bit as set is enough. Had the consumer cleared it and then emptied the word
-    /// below before our write there, that write's Acquire would have shown us the clearing.
+    /// Tells the consumer to look at the slot with this index.
+    ///
+    /// A bit of the summary or the root that we read as set need not be set again. The danger would
+    /// be a stale read, where the consumer has already cleared that bit and emptied the word below.
+    /// But then our own write to the word below, which is Acquire, would have shown us the clearing.
     #[inline]
-    pub(super) fn ring(&self, index: u32, level: Option<Level>) {
+    pub(super) fn notify(&self, index: u32, level: Option<Level>) {
         let offset = index as usize % SLOTS_PER_PAGE;
         let leaf = offset / SLOTS_PER_LEAF;
         let bit = (offset % SLOTS_PER_LEAF * BITS_PER_SLOT) as u64 + Level::encode(level);
@@ -105,17 +112,18 @@ impl Page {
         }
     }
 
-    /// Drops the rings of a slot that is removed, or the next at its offset would take its level.
-    /// One that is under way still arrives, and can only bring that slot forward.
+    /// Clears the bits of a slot that is removed, so that the next slot at this offset does not
+    /// inherit its level. A notification that is under way still arrives. At worst, that gets the
+    /// new slot served sooner.
     pub(super) fn forget(&self, offset: usize) {
         let bits = 0b1111 << (offset % SLOTS_PER_LEAF * BITS_PER_SLOT);
         // Relaxed: it takes no bit that anyone acts on.
         self.leaves[offset / SLOTS_PER_LEAF].fetch_and(!bits, Relaxed);
     }
 
-    /// Clears the page, and visits each rung slot's offset with the highest level rung.
+    /// Clears the page, and visits the offset of each notified slot with its highest level.
     pub(super) fn take(&self, mut visit: impl FnMut(usize, Option<Level>)) {
-        // Always exchanges, never only loads: `ring` relies on their Release.
+        // Always exchanges, never only loads: `notify` relies on their Release.
         for leaf in set_bits(self.summary.swap(0, AcqRel)) {
             let mut word = self.leaves[leaf].swap(0, AcqRel);
             while word != 0 {

@@ -1,0 +1,140 @@
+//! Applies the limits on writes in flight: finds the first key of a group that they allow, and
+//! counts each write against them.
+//!
+//! A write must fit under two caps, its group's own and the pool's that all groups share. Under each
+//! of them it must also fit within the thresholds of its scope and its flow.
+
+use super::group::GroupState;
+use super::order::{Head, Order};
+use super::thresholds::{Among, Charge, Limit, Pool};
+use super::tree::{Flow, Path, Scope, Tree};
+use std::time::Duration;
+
+/// What one write in flight was counted against.
+#[derive(Clone, Copy)]
+pub(super) struct Reservation {
+    pub(super) flow: u32,
+    pub(super) is_retry: bool,
+    /// It is the group's reserved write, which is outside the pool.
+    uses_reserve: bool,
+}
+
+/// Tests whether the limits allow one more write of a group.
+pub(super) struct LimitCheck<'a> {
+    group: &'a GroupState,
+    pool: &'a Pool,
+    is_retry: bool,
+    /// The limits of the pool that have failed a test. The group waits for one of them to open.
+    pub(super) reached: Vec<Limit>,
+}
+
+impl<'a> LimitCheck<'a> {
+    #[inline]
+    pub(super) fn new(group: &'a GroupState, pool: &'a Pool, is_retry: bool) -> Self {
+        Self { group, pool, is_retry, reached: Vec::new() }
+    }
+
+    /// The first key in `order` that the limits allow, with its flow.
+    ///
+    /// A scope or a flow is only passed over if it has several writes in flight. So the cap on those
+    /// bounds the search, however many keys wait.
+    pub(super) fn first_allowed(
+        &mut self,
+        tree: &Tree,
+        order: Order,
+        now: Duration,
+    ) -> Option<(Head, u32)> {
+        if !self.allows_group() {
+            return None;
+        }
+        let mut best = None::<(Head, u32)>;
+        for (first_of_scope, number) in self.group.scopes.iter(order) {
+            // Scopes are sorted by their first keys, but the limits may allow only a later key of
+            // one. So go on until no scope can beat the best that was found.
+            if best.is_some_and(|(head, _)| head <= first_of_scope) {
+                break;
+            }
+            let scope = &tree.scopes[number as usize];
+            if self.allows_scope(scope) {
+                let mut flows = scope.flows_that_may_go(order, now);
+                let found = flows.find(|(_, flow)| self.allows(scope, &tree.flows[*flow as usize]));
+                best = best.into_iter().chain(found).min();
+            }
+        }
+        best
+    }
+
+    /// A flow's threshold lies within its scope's, and that within the cap, so this tests all three.
+    #[inline]
+    pub(super) fn allows(&mut self, scope: &Scope, flow: &Flow) -> bool {
+        Among::of(self.is_retry).iter().all(|&among| {
+            among.allows_flow(flow.in_flight, self.room_in_group(among, scope))
+                && self.pool_allows(Limit::Flow(among, scope.account, flow.account))
+        })
+    }
+
+    fn allows_group(&mut self) -> bool {
+        Among::of(self.is_retry)
+            .iter()
+            .all(|&among| self.group.room(among) > 0 && self.pool_allows(Limit::Cap(among)))
+    }
+
+    fn allows_scope(&mut self, scope: &Scope) -> bool {
+        Among::of(self.is_retry).iter().all(|&among| {
+            self.room_in_group(among, scope) > 0
+                && self.pool_allows(Limit::Scope(among, scope.account))
+        })
+    }
+
+    /// How many more writes the scope could start under the group's own cap.
+    #[inline]
+    fn room_in_group(&self, among: Among, scope: &Scope) -> u64 {
+        among.scope_room(scope.in_flight, self.group.room(among))
+    }
+
+    #[inline(always)]
+    fn pool_allows(&mut self, limit: Limit) -> bool {
+        let allows = self.group.can_use_reserve(self.is_retry) || self.pool.allows(limit);
+        if !allows && !self.reached.contains(&limit) {
+            self.reached.push(limit);
+        }
+        allows
+    }
+}
+
+impl Path<'_> {
+    /// Counts a write that the limits have allowed. `flow` is the number of this path's flow.
+    #[inline]
+    pub(super) fn reserve(&mut self, flow: u32, is_retry: bool) -> Reservation {
+        let uses_reserve = self.group.can_use_reserve(is_retry);
+        let charge = self.count(is_retry, |count| *count += 1);
+        if uses_reserve {
+            self.group.is_reserve_free = false;
+        } else {
+            self.shared.pool.take(charge);
+        }
+        Reservation { flow, is_retry, uses_reserve }
+    }
+
+    /// Stops counting a write that has ended.
+    #[inline]
+    pub(super) fn release(&mut self, reservation: Reservation) {
+        let charge = self.count(reservation.is_retry, |count| *count -= 1);
+        if reservation.uses_reserve {
+            self.group.is_reserve_free = true;
+        } else {
+            self.shared.pool.free(charge);
+        }
+    }
+
+    #[inline]
+    fn count(&mut self, is_retry: bool, change: impl Fn(&mut u32)) -> Charge {
+        change(&mut self.flow.users);
+        for &among in Among::of(is_retry) {
+            change(&mut self.flow.in_flight[among as usize]);
+            change(&mut self.scope.in_flight[among as usize]);
+            change(&mut self.group.in_flight[among as usize]);
+        }
+        Charge { scope: self.scope.account, flow: self.flow.account, is_retry }
+    }
+}

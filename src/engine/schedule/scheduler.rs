@@ -1,0 +1,1030 @@
+//! The scheduler itself. A write goes through it in three steps:
+//!
+//! 1. [`Scheduler::collect`] puts the keys that have changed into the wait lists of their flows.
+//! 2. [`Scheduler::next`] chooses a kind of work, then a group, and then a key, and grants its write.
+//! 3. [`Scheduler::settle`] takes the outcome, and tells the rules about it.
+//!
+//! Keys, flows, scopes and groups are known by their numbers. A key's number is the index of its
+//! entry, and the entry's field `list` is the number of its flow.
+
+use super::group::{Attempt, GroupCounters, GroupId, GroupState, Lifecycle};
+use super::limits::{LimitCheck, Reservation};
+use super::order::{Head, Heads, Order, RetryRank};
+use super::permits::{PermitId, Permits};
+use super::rotation::RotationState;
+use super::shares::{Shares, Work};
+use super::thresholds::{Among, Limit};
+use super::timers::Timers;
+use super::tree::{FlowName, Path, Tree};
+use super::window::{Throttle, Window, WriteStamp, bounded_pause};
+use crate::coalesce::{Band, Cell, Entries, Entry, FAIR_SHARE, Level, Placement, micros};
+use crate::engine::budget::Bucket;
+use crate::engine::progress::Keyed;
+use crate::engine::sink::{Failure, Verdict};
+use crate::engine::{
+    Budget, Cause, Claim, Config, Delay, GroupConfig, Outcome, Slot, Stats, backoff,
+};
+use std::collections::{BTreeMap, BTreeSet};
+use std::{sync::Arc, time::Duration};
+
+/// A key's wait after a failure doubles up to this.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// A deferred key normally waits for a touch. A closed slot takes none, so it is polled this often.
+const CLOSED_SLOT_POLL: Duration = Duration::from_millis(100);
+
+/// What the scheduler's caller is to do.
+pub(in crate::engine) enum Action<K, V, C: Cell<V>> {
+    Write(Grant<K, V, C>),
+    /// Wake the task that waits for this permit.
+    Permit(PermitId),
+    /// Nothing, until a publish, the end of a write or this time.
+    Wait(Option<Duration>),
+}
+
+/// The right to make one request for a key. It has taken a token of the budget, and counts as in
+/// flight until it is settled.
+pub(in crate::engine) struct Grant<K, V, C: Cell<V>> {
+    pub(in crate::engine) claim: Claim<K, V, C>,
+    stamp: WriteStamp,
+    reservation: Reservation,
+}
+
+/// A change in a group's health, for the log. `group` is the group's name.
+pub(in crate::engine) enum HealthChange {
+    /// `is_first` says that no other group is in an outage.
+    Outage {
+        group: Arc<str>,
+        cause: Cause,
+        is_first: bool,
+    },
+    Recovered {
+        group: Arc<str>,
+    },
+    Paused {
+        group: Arc<str>,
+        pause: Duration,
+    },
+}
+
+/// A key whose latest value has failed at least once.
+struct FailedKey<K, V, C: Cell<V>> {
+    /// Held between attempts, so that a new publish cannot pass for a first attempt. `None` while a
+    /// retry has it.
+    claim: Option<Claim<K, V, C>>,
+    failures: u8,
+    /// Whether the last failure was a "slow down".
+    was_throttled: bool,
+    failed_at: Duration,
+    /// The earliest time for a retry that the destination allows.
+    not_before: Duration,
+    /// Its position among its flow's retries. Empty until its backoff is over.
+    heads: Heads,
+}
+
+/// What a key's timer is for.
+#[derive(Clone, Copy, PartialEq)]
+enum KeyTimer {
+    Backoff,
+    Linger,
+    /// The wait of [`Outcome::deferred`].
+    Deferral,
+    /// The wait of [`Outcome::again_after`].
+    AnotherTurn,
+}
+
+/// A part of the tree that has a timer.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Branch {
+    /// The timer is for the group's next retry of the trickle.
+    Group(u32),
+    /// The timer is for the end of the scope's pause, or of its window.
+    Scope(u32),
+}
+
+pub(in crate::engine) struct Scheduler<K, V, C: Cell<V>> {
+    entries: Entries<V, Keyed<K>, C>,
+    tree: Tree,
+    permits: Permits,
+    shares: Shares,
+    bucket: Bucket,
+    /// By group and key.
+    failed: BTreeMap<(u32, u32), FailedKey<K, V, C>>,
+    /// Keys that were removed and registered again, and must wait for their old write to end.
+    blocked: BTreeSet<u32>,
+    key_timers: Timers<u32, KeyTimer>,
+    branch_timers: Timers<Branch, ()>,
+    /// Retries that are paid for and those of the trickle take turns.
+    is_trickle_next: bool,
+    /// The latest id of a write, a permit or a group. Ids rise with time.
+    last_id: u64,
+    groups_in_outage: usize,
+    /// Once this is set, it takes no more keys.
+    is_closed: bool,
+    /// What the groups that were removed had counted.
+    removed_counters: GroupCounters,
+    random: fastrand::Rng,
+}
+
+/// Adding and removing groups, keys and permits.
+impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
+    /// Publishers call `wake` while the scheduler is [parked](Self::park).
+    pub(in crate::engine) fn new(config: &Config, wake: impl Fn() + Send + Sync + 'static) -> Self {
+        let mut tree = Tree::new(config.max_in_flight);
+        let default = GroupConfig::named("default").without_reserve();
+        tree.groups.insert(Box::new(GroupState::new(GroupId::DEFAULT.serial, &default)));
+        Self {
+            entries: Entries::new(wake),
+            tree,
+            permits: Permits::default(),
+            shares: Shares::new(),
+            bucket: Bucket::full(config.budget),
+            failed: BTreeMap::new(),
+            blocked: BTreeSet::new(),
+            key_timers: Timers::default(),
+            branch_timers: Timers::default(),
+            is_trickle_next: false,
+            last_id: 0,
+            groups_in_outage: 0,
+            is_closed: false,
+            removed_counters: GroupCounters::default(),
+            random: fastrand::Rng::new(),
+        }
+    }
+
+    pub(in crate::engine) fn add_group(&mut self, config: &GroupConfig) -> GroupId {
+        let serial = self.next_id();
+        let number = self.tree.groups.insert(Box::new(GroupState::new(serial, config))) as u32;
+        GroupId { number, serial }
+    }
+
+    /// Removes a group that has no keys left. Returns its permits that were waiting.
+    pub(in crate::engine) fn remove_group(&mut self, id: GroupId) -> Vec<PermitId> {
+        let Some(group) = self.group_mut(id) else {
+            return Vec::new();
+        };
+        group.lifecycle = Lifecycle::Removed;
+        let counters = std::mem::take(&mut group.counters);
+        let permits = std::mem::take(&mut group.permits);
+        self.removed_counters.add(&counters);
+        self.branch_timers.take(Branch::Group(id.number));
+        self.permits.remove_group(permits)
+    }
+
+    pub(in crate::engine) fn has_group(&self, id: GroupId) -> bool {
+        self.group(id).is_some()
+    }
+
+    pub(in crate::engine) fn is_open(&self, id: GroupId) -> bool {
+        !self.is_closed && self.group(id).is_some_and(|group| group.lifecycle == Lifecycle::Open)
+    }
+
+    /// Has one group take no more keys or, with `None`, all groups.
+    pub(in crate::engine) fn close(&mut self, only: Option<GroupId>) {
+        self.is_closed |= only.is_none();
+        if let Some(group) = only.and_then(|id| self.group_mut(id)) {
+            group.lifecycle = Lifecycle::Closed;
+        }
+    }
+
+    pub(in crate::engine) fn hold(&mut self, id: GroupId, held: bool) {
+        if let Some(group) = self.group_mut(id) {
+            group.is_held = held;
+        }
+    }
+
+    /// Adds a key to an open group. If `blocked`, it waits until it is [unblocked](Self::unblock).
+    pub(in crate::engine) fn insert(
+        &mut self,
+        id: GroupId,
+        key: K,
+        placement: Placement,
+        blocked: bool,
+    ) -> Slot<K, V, C> {
+        let flow = self.tree.join(id.number, FlowName::default());
+        let group = &mut self.tree.groups[id.number as usize];
+        let tag = Keyed::new(key, !group.config.linger.is_zero());
+        let slot = self.entries.insert(flow, tag, placement);
+        if let Some(keys) = &mut group.keys {
+            keys.insert(slot.index());
+        }
+        if blocked {
+            self.blocked.insert(slot.index());
+        }
+        slot
+    }
+
+    pub(in crate::engine) fn unblock(&mut self, slot: &Slot<K, V, C>) {
+        self.blocked.remove(&slot.index());
+        slot.resume();
+    }
+
+    pub(in crate::engine) fn contains(&self, slot: &Slot<K, V, C>) -> bool {
+        self.entries.of(slot).is_some()
+    }
+
+    /// Moves a key to another flow of its group.
+    pub(in crate::engine) fn set_flow(&mut self, slot: &Slot<K, V, C>, name: FlowName) {
+        let Some(old) = self.entries.of(slot).map(|entry| entry.list) else {
+            return;
+        };
+        let (key, group) = (slot.index(), self.tree.flows[old as usize].group);
+        let was_waiting = self.dequeue(key);
+        let new = self.tree.join(group, name);
+        if self.failed.contains_key(&(group, key)) {
+            self.tree.flow_mut(new).add_failed_key();
+            self.tree.flow_mut(old).remove_failed_key();
+        }
+        self.tree.leave(old);
+        if let Some(entry) = self.entries.of_mut(slot) {
+            entry.list = new;
+        }
+        if was_waiting {
+            // The first call queues the key if it had failed, and the second if it had not.
+            self.enqueue_retry(key);
+            slot.resume();
+        }
+    }
+
+    pub(in crate::engine) fn remove(&mut self, slot: &Slot<K, V, C>) {
+        let Some(flow) = self.entries.of(slot).map(|entry| entry.list) else {
+            return;
+        };
+        let (key, group) = (slot.index(), self.tree.flows[flow as usize].group);
+        self.dequeue(key);
+        self.forget_failures(group, key);
+        self.blocked.remove(&key);
+        self.key_timers.take(key);
+        if let Some(keys) = &mut self.tree.group_mut(group).keys {
+            keys.remove(&key);
+        }
+        self.tree.leave(flow);
+        self.entries.remove(key);
+    }
+
+    pub(in crate::engine) fn set_budget(&mut self, budget: Budget, now: Duration) {
+        self.bucket.set_budget(budget, now);
+    }
+
+    /// Ends each backoff, as far as the destination allows, and lets each group make one retry at
+    /// once. If that succeeds, it pays for more.
+    pub(in crate::engine) fn retry_now(&mut self, only: Option<GroupId>) {
+        let groups = match only {
+            Some(id) if !self.has_group(id) => return,
+            Some(id) => (id.number, 0)..=(id.number, u32::MAX),
+            None => (0, 0)..=(u32::MAX, u32::MAX),
+        };
+        for (&(group, key), failed) in self.failed.range(groups) {
+            self.tree.group_mut(group).retry_budget.allow_one();
+            if self.key_timers.get(key) == Some(&KeyTimer::Backoff) {
+                self.key_timers.set(key, failed.not_before, KeyTimer::Backoff);
+            }
+        }
+    }
+
+    /// The group must [exist](Self::has_group). A later [`Action::Permit`] names the returned id.
+    pub(in crate::engine) fn request_permit(&mut self, id: GroupId, level: Level) -> PermitId {
+        let serial = self.next_id();
+        let of_group = &mut self.tree.groups[id.number as usize].permits;
+        self.permits.request(id.number, of_group, level, serial)
+    }
+
+    /// Gives up a permit that nobody will use. If it was `granted`, its token goes back.
+    pub(in crate::engine) fn cancel_permit(&mut self, permit: PermitId, granted: bool) {
+        if granted {
+            self.bucket.add(1.0);
+        } else if let Some(group) = self.tree.groups.get_mut(permit.group as usize) {
+            self.permits.remove(permit, &mut group.permits);
+        }
+    }
+
+    /// Has publishers call `wake`. Returns false if there is something to collect first.
+    pub(in crate::engine) fn park(&mut self) -> bool {
+        self.entries.park()
+    }
+
+    pub(in crate::engine) fn unpark(&mut self) {
+        self.entries.unpark();
+    }
+
+    #[inline]
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    fn group(&self, id: GroupId) -> Option<&GroupState> {
+        let group = self.tree.groups.get(id.number as usize)?;
+        (group.serial == id.serial && group.lifecycle != Lifecycle::Removed).then_some(group)
+    }
+
+    fn group_mut(&mut self, id: GroupId) -> Option<&mut GroupState> {
+        self.has_group(id).then(|| self.tree.group_mut(id.number))
+    }
+}
+
+/// Step 1: queueing the keys that have become ready, by a publish or by the end of a wait.
+impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
+    pub(in crate::engine) fn collect(&mut self, now: Duration) {
+        while let Some((key, timer)) = self.key_timers.take_due(now) {
+            self.on_key_timer(key, timer, now);
+        }
+        while let Some((branch, ())) = self.branch_timers.take_due(now) {
+            match branch {
+                // This marks the group as stale, so its rank is worked out again.
+                Branch::Group(number) => _ = self.tree.group_mut(number),
+                Branch::Scope(number) => self.review_window(number, now),
+            }
+        }
+        self.collect_publishes(now);
+    }
+
+    fn on_key_timer(&mut self, key: u32, timer: KeyTimer, now: Duration) {
+        let Some(entry) = self.entries.at_mut(key) else {
+            return;
+        };
+        match timer {
+            KeyTimer::Backoff => self.enqueue_retry(key),
+            KeyTimer::Linger | KeyTimer::Deferral => entry.slot.resume(),
+            KeyTimer::AnotherTurn => {
+                // No change calls for this turn, so it goes behind all the Normal ones. The touch
+                // fails only during a shutdown, when no more is to be written.
+                if entry.slot.touch(Level::Normal).is_ok()
+                    && let Some(band) = entry.on_notify(Some(Level::Normal), micros(now))
+                {
+                    entry.add_last_to(band, &mut self.tree.queue_mut(entry.list).first_attempts);
+                }
+            }
+        }
+    }
+
+    /// Sets the scope's timer for the next change of its window, or drops a window that is over.
+    fn review_window(&mut self, number: u32, now: Duration) {
+        let scope = self.tree.scope_mut(number);
+        if let Some(time) = scope.window.and_then(|window| window.next_change(now)) {
+            self.branch_timers.set(Branch::Scope(number), time, ());
+        } else if scope.window.take().is_some() {
+            scope.users -= 1;
+        }
+    }
+
+    fn collect_publishes(&mut self, now: Duration) {
+        let (mut changed_while_claimed, now_micros) = (Vec::new(), micros(now));
+        self.entries.take_notified(|entry, level| {
+            let key = entry.slot.index();
+            let Some(band) = entry.on_notify(level, now_micros) else {
+                if !self.failed.is_empty() {
+                    changed_while_claimed.push(key);
+                }
+                return;
+            };
+            let linger = self.tree.group_of(entry.list).config.linger;
+            let may_linger = !linger.is_zero() && band.level() < Level::Critical;
+            if may_linger && !entry.is_listed() && !entry.slot.tag().is_awaited() {
+                let since = entry.unserved_since().map_or(now, Duration::from_micros);
+                let end = since.saturating_add(linger);
+                if now < end {
+                    self.key_timers.set(key, end, KeyTimer::Linger);
+                    return;
+                }
+            }
+            if !self.blocked.contains(&key) {
+                // The key's timer would only ask for a turn, and it is about to get one.
+                self.key_timers.take(key);
+                entry.add_to(band, &mut self.tree.queue_mut(entry.list).first_attempts, now_micros);
+            }
+        });
+        // A key that waits for a retry is claimed. Its new change may have raised its level.
+        for key in changed_while_claimed {
+            if self.dequeue(key) {
+                self.enqueue_retry(key);
+            }
+        }
+    }
+
+    /// Puts a key among its flow's retries, if it has failed and no retry of it is under way.
+    fn enqueue_retry(&mut self, key: u32) {
+        let Some(entry) = self.entries.at(key) else {
+            return;
+        };
+        let group = self.tree.flows[entry.list as usize].group;
+        if let Some(failed) = self.failed.get_mut(&(group, key))
+            && let Some(claim) = &failed.claim
+        {
+            let heads = Heads::of_retry(RetryRank {
+                key,
+                level: entry.unserved_level().unwrap_or(claim.level()),
+                priority: entry.priority(),
+                failures: failed.failures,
+                was_throttled: failed.was_throttled,
+                changed_at: claim.since(),
+                failed_at: failed.failed_at,
+            });
+            self.tree.queue_mut(entry.list).retries.update(key, &mut failed.heads, heads);
+        }
+    }
+
+    /// Takes a key out of its flow's first attempts or retries. Returns whether it was among them.
+    fn dequeue(&mut self, key: u32) -> bool {
+        let Some(entry) = self.entries.at_mut(key) else {
+            return false;
+        };
+        if entry.is_listed() {
+            entry.remove_from(&mut self.tree.queue_mut(entry.list).first_attempts);
+            return true;
+        }
+        let group = self.tree.flows[entry.list as usize].group;
+        if let Some(failed) = self.failed.get_mut(&(group, key))
+            && !failed.heads.is_empty()
+        {
+            let retries = &mut self.tree.queue_mut(entry.list).retries;
+            retries.update(key, &mut failed.heads, Heads::default());
+            return true;
+        }
+        false
+    }
+}
+
+/// Step 2: choosing the next write or permit.
+impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
+    /// The next thing to do for what was collected.
+    pub(in crate::engine) fn next(&mut self, now: Duration) -> Action<K, V, C> {
+        // A key that was published again may move back when its turn comes. Publishers could keep
+        // that up for ever, so the moves are limited.
+        let mut reranks_left = self.entries.len();
+        loop {
+            self.tree.refresh(now);
+            self.unpark_groups();
+            let first = self.tree.shared.rotation(Attempt::First).most_urgent();
+            let first = first.map(|rank| Work::FirstAttempt(Head::level_of(rank.urgency)));
+            let retry = self.next_retry(now);
+            let keys = first.into_iter().chain(retry.map(|(_, level)| Work::Retry(level)));
+            let waiting = self.permits.levels().map(Work::Permit).chain(keys);
+
+            let Some(work) = self.shares.choose(waiting.clone()) else {
+                return Action::Wait(self.next_wake(None, now));
+            };
+            let token_at = self.bucket.time_with_one(now);
+            if now < token_at {
+                return Action::Wait(self.next_wake(Some(token_at), now));
+            }
+            let action = match (work, retry) {
+                (Work::Permit(level), _) => self.grant_permit(level, now).map(Action::Permit),
+                (Work::Retry(_), Some((attempt, _))) => {
+                    self.serve_group(attempt, &mut reranks_left, now).map(Action::Write)
+                }
+                _ => self.serve_group(Attempt::First, &mut reranks_left, now).map(Action::Write),
+            };
+            if let Some(action) = action {
+                self.shares.granted(work, waiting);
+                return action;
+            }
+        }
+    }
+
+    pub(in crate::engine) fn next_timer(&self) -> Option<Duration> {
+        let deadlines = [self.key_timers.next_deadline(), self.branch_timers.next_deadline()];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// When to look again: at a timer, at the token that work waits for, or when the trickle opens.
+    fn next_wake(&self, token_at: Option<Duration>, now: Duration) -> Option<Duration> {
+        let shared = &self.tree.shared;
+        let is_trickle_wanted = shared.rotation(Attempt::Trickle).most_urgent().is_some();
+        let trickle_at =
+            Some(shared.trickle.opens_at()).filter(|at| is_trickle_wanted && now < *at);
+        [self.next_timer(), token_at, trickle_at].into_iter().flatten().min()
+    }
+
+    /// Brings back the groups that were parked at a limit on writes in flight which now has room.
+    fn unpark_groups(&mut self) {
+        let shared = &mut self.tree.shared;
+        for attempt in Attempt::ALL {
+            // Check the pool's caps first. Otherwise we would wake every parked group, and park each
+            // one again.
+            let caps = Among::of(attempt.is_retry());
+            let has_room = caps.iter().all(|among| shared.pool.allows(Limit::Cap(*among)));
+            let rotation = &mut shared.rotations[attempt as usize];
+            for rank in rotation.next_to_unpark(|limit| has_room && shared.pool.allows(limit)) {
+                let group = &mut self.tree.groups[rank.group as usize];
+                let state = &mut group.rotation_states[attempt as usize];
+                rotation.set(state, RotationState::Ready(rank));
+            }
+        }
+    }
+
+    /// The kind of retry that would go next, and the level at which retries compete with other work.
+    fn next_retry(&self, now: Duration) -> Option<(Attempt, Level)> {
+        let shared = &self.tree.shared;
+        let paid = shared.rotation(Attempt::Retry).most_urgent();
+        let paid = paid.map(|rank| Head::level_of(rank.urgency));
+        let trickling = shared.rotation(Attempt::Trickle).next();
+        let trickle = trickling.filter(|_| shared.trickle.opens_at() <= now).and_then(|number| {
+            let head = self.tree.groups[number as usize].scopes.first(Order::LikelyRetry)?;
+            Some(head.band.level())
+        });
+        let is_trickle = trickle.is_some() && (self.is_trickle_next || paid.is_none());
+        let attempt = if is_trickle { Attempt::Trickle } else { Attempt::Retry };
+        // The two kinds take turns, so an urgent retry of either kind must hurry the other too.
+        Some((attempt, paid.max(trickle)?))
+    }
+
+    /// Grants a write to the next group in the rotation for `attempt`. Returns `None` if it changed
+    /// the order instead, by parking the group or by moving a key back.
+    fn serve_group(
+        &mut self,
+        attempt: Attempt,
+        reranks_left: &mut usize,
+        now: Duration,
+    ) -> Option<Grant<K, V, C>> {
+        let number = self.tree.shared.rotation(attempt).next()?;
+        let group = &self.tree.groups[number as usize];
+        let mut limits = LimitCheck::new(group, &self.tree.shared.pool, attempt.is_retry());
+        let mut first_in = |order| {
+            let (head, flow) = limits.first_allowed(&self.tree, order, now)?;
+            Some((head.band, (head.key(), flow)))
+        };
+        let found = match attempt {
+            Attempt::First => group.turns.choose(|pick| first_in(Order::of(pick))),
+            _ if group.retry_turn + 1 == FAIR_SHARE => first_in(Order::OldestRetry),
+            Attempt::Retry => first_in(Order::UrgentRetry),
+            Attempt::Trickle => first_in(Order::LikelyRetry),
+        };
+        let Some((band, (key, flow))) = found else {
+            let reached = limits.reached;
+            let state = &mut self.tree.groups[number as usize].rotation_states[attempt as usize];
+            if let RotationState::Ready(rank) = *state {
+                let rotation = &mut self.tree.shared.rotations[attempt as usize];
+                rotation.set(state, RotationState::Parked(rank, reached));
+            }
+            return None;
+        };
+        if attempt.is_retry() {
+            return self.grant_retry(flow, key, attempt, now);
+        }
+        let entry = self.entries.at_mut(key)?;
+        let mut path = self.tree.path_mut(flow);
+        if *reranks_left > 0 && path.rerank(entry, band, micros(now)) {
+            *reranks_left -= 1;
+            return None;
+        }
+        let claim = path.claim(entry, band, micros(now))?;
+        Some(self.grant(claim, flow, Attempt::First, now))
+    }
+
+    fn grant_retry(
+        &mut self,
+        flow: u32,
+        key: u32,
+        attempt: Attempt,
+        now: Duration,
+    ) -> Option<Grant<K, V, C>> {
+        self.dequeue(key);
+        let number = self.tree.flows[flow as usize].group;
+        let earlier = self.failed.get_mut(&(number, key))?.claim.take()?;
+        let claim = self.entries.at_mut(key)?.renew(earlier, micros(now));
+
+        let group = &mut self.tree.groups[number as usize];
+        group.retry_turn = (group.retry_turn + 1) % FAIR_SHARE;
+        group.retry_budget.spend(now, &mut self.random);
+        self.is_trickle_next = attempt == Attempt::Retry;
+        if attempt == Attempt::Trickle {
+            self.tree.shared.trickle.spend(self.bucket.token_gap(), now);
+            self.branch_timers.set(Branch::Group(number), group.retry_budget.next_trickle(), ());
+        }
+        let grant = self.grant(claim, flow, attempt, now);
+        let path = self.tree.path_mut(flow);
+        path.flow.health.last_retry = grant.stamp.id;
+        path.scope.last_retry = grant.stamp.id;
+        Some(grant)
+    }
+
+    fn grant(
+        &mut self,
+        claim: Claim<K, V, C>,
+        flow: u32,
+        attempt: Attempt,
+        now: Duration,
+    ) -> Grant<K, V, C> {
+        let stamp = WriteStamp { id: self.next_id(), began: now };
+        self.bucket.take(now);
+        self.tree.path_mut(flow).grant(flow, claim, attempt, stamp)
+    }
+
+    fn grant_permit(&mut self, level: Level, now: Duration) -> Option<PermitId> {
+        let id = self.permits.next(level)?;
+        self.permits.remove(id, &mut self.tree.groups[id.group as usize].permits);
+        self.bucket.take(now);
+        Some(id)
+    }
+
+    /// A fast path for when one healthy flow has the only work. Its next key is then the next of
+    /// all, so the order among flows and groups need not be kept up between grants.
+    ///
+    /// It adds to `granted`, up to `batch` in all. It returns true if nothing more can go until a
+    /// write ends, a publish comes or [a timer](Self::next_timer) is due. Otherwise the caller goes
+    /// on with [`next`](Self::next).
+    pub(in crate::engine) fn serve_lone_flow(
+        &mut self,
+        granted: &mut Vec<Grant<K, V, C>>,
+        batch: usize,
+        now: Duration,
+    ) -> bool {
+        let Some(number) = self.tree.lone_flow() else {
+            return false;
+        };
+        let mut path = self.tree.path_mut(number);
+        if !path.is_untroubled() || self.permits.levels().next().is_some() {
+            return false;
+        }
+        let now_micros = micros(now);
+        while granted.len() < batch && self.bucket.time_with_one(now) <= now {
+            let has_room =
+                LimitCheck::new(path.group, &path.shared.pool, false).allows(path.scope, path.flow);
+            let head = |pick| path.flow.queue.as_ref()?.first_attempts.head(pick);
+            let Some((band, rank)) = path.group.turns.choose(head) else {
+                break;
+            };
+            let Some(entry) = self.entries.at_mut(rank.index()).filter(|_| has_room) else {
+                return true;
+            };
+            if path.rerank(entry, band, now_micros) {
+                break;
+            }
+            let Some(claim) = path.claim(entry, band, now_micros) else {
+                break;
+            };
+            self.last_id += 1;
+            self.bucket.take(now);
+            self.shares.granted(Work::FirstAttempt(band.level()), std::iter::empty());
+            let stamp = WriteStamp { id: self.last_id, began: now };
+            granted.push(path.grant(number, claim, Attempt::First, stamp));
+        }
+        false
+    }
+}
+
+/// The steps of a grant within one flow, which the fast path takes too.
+impl Path<'_> {
+    /// Whether only the budget and the limits on writes in flight hold the flow's keys back.
+    #[inline]
+    fn is_untroubled(&self) -> bool {
+        !self.flow.health.is_failing
+            && self.flow.queue.as_ref().is_some_and(|queue| queue.retries.is_empty())
+            && self.scope.window.is_none()
+            && !self.group.is_held
+    }
+
+    /// A publish to a key that is waiting sends no notification. So we only find out that a key has
+    /// flapped when it is next, and then move it back. Returns whether the key moved.
+    #[inline(always)]
+    fn rerank<V, T, C: Cell<V>>(
+        &mut self,
+        entry: &mut Entry<V, T, C>,
+        band: Band,
+        now_micros: u64,
+    ) -> bool {
+        let queue = self.flow.queue.as_mut().filter(|_| band == Band::Critical);
+        queue.is_some_and(|queue| entry.rerank(&mut queue.first_attempts, now_micros))
+    }
+
+    /// Takes a key out of the flow's first attempts.
+    #[inline(always)]
+    fn claim<K, V, C: Cell<V>>(
+        &mut self,
+        entry: &mut Entry<V, Keyed<K>, C>,
+        band: Band,
+        now_micros: u64,
+    ) -> Option<Claim<K, V, C>> {
+        entry.remove_from(&mut self.flow.queue.as_mut()?.first_attempts);
+        self.group.turns.served(band);
+        Some(entry.claim(band.level(), now_micros))
+    }
+
+    /// Counts the write as in flight, and sends the group to the back of its rotation.
+    #[inline(always)]
+    fn grant<K, V, C: Cell<V>>(
+        &mut self,
+        flow: u32,
+        claim: Claim<K, V, C>,
+        attempt: Attempt,
+        stamp: WriteStamp,
+    ) -> Grant<K, V, C> {
+        self.group.last_served[usize::from(attempt.is_retry())] = stamp.id;
+        self.shared.rotations[attempt as usize].served();
+        Grant { claim, stamp, reservation: self.reserve(flow, attempt.is_retry()) }
+    }
+}
+
+/// Step 3: acting on the outcome of a write.
+impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
+    /// Tells the rules what came of a write, and ends or keeps its claim.
+    #[inline]
+    pub(in crate::engine) fn settle(
+        &mut self,
+        grant: Grant<K, V, C>,
+        outcome: &Outcome,
+        now: Duration,
+        log: &mut Vec<HealthChange>,
+    ) {
+        let (claim, reservation) = (&grant.claim, grant.reservation);
+        let is_registered = self.contains(claim.slot());
+        let mut path = self.tree.path_mut(reservation.flow);
+        let group = path.flow.group;
+        // A retry that needs several requests is queued like a first attempt for the later ones.
+        let had_failed =
+            || is_registered && self.failed.contains_key(&(group, claim.slot().index()));
+        let is_retry = reservation.is_retry || had_failed();
+        path.release(reservation);
+
+        let mut is_keys_fault = false;
+        match &outcome.verdict {
+            _ if !outcome.requested => self.refund(&grant, &outcome.verdict),
+            Verdict::Failed(Failure::Throttled, _) => {
+                is_keys_fault = self.on_throttled(&grant, is_retry, outcome.not_before, now, log);
+            }
+            Verdict::Failed(..) => is_keys_fault = true,
+            // The key has more to do, so it is too early to say how it went.
+            Verdict::Deferred(_) => {}
+            verdict => {
+                if path.group.is_in_outage() {
+                    self.groups_in_outage -= 1;
+                    log.push(HealthChange::Recovered { group: path.group.config.name.clone() });
+                }
+                path.succeeded(grant.stamp, is_retry);
+                if is_retry {
+                    self.shares.retry_succeeded();
+                }
+                if matches!(verdict, Verdict::Stored) && is_registered {
+                    let latency = path.group.counters.latency.get_or_insert_default();
+                    latency.at(claim.level()).record(now.saturating_sub(claim.since()));
+                }
+            }
+        }
+        if is_keys_fault && is_retry {
+            self.shares.retry_failed();
+        }
+
+        match &outcome.verdict {
+            _ if !is_registered => grant.claim.complete(),
+            Verdict::Failed(..) => self.back_off(grant.claim, outcome, is_keys_fault, now, log),
+            Verdict::Deferred(wait) => self.defer(grant.claim, *wait, now),
+            _ => self.complete(grant.claim, group, outcome, now),
+        }
+    }
+
+    /// Gives back what a turn had taken, since it made no request.
+    fn refund(&mut self, grant: &Grant<K, V, C>, verdict: &Verdict) {
+        self.bucket.add(1.0);
+        if let Some(entry) = self.entries.of_mut(grant.claim.slot()) {
+            entry.refund(&grant.claim);
+        }
+        // A deferred key comes back among the first attempts, so it still uses the retry that its
+        // group paid for.
+        if grant.reservation.is_retry && !matches!(verdict, Verdict::Deferred(_)) {
+            self.tree.path_mut(grant.reservation.flow).group.retry_budget.refund();
+        }
+    }
+
+    /// Acts on a "slow down". Returns whether the key itself may be the cause of it.
+    fn on_throttled(
+        &mut self,
+        grant: &Grant<K, V, C>,
+        is_retry: bool,
+        pause: Duration,
+        now: Duration,
+        log: &mut Vec<HealthChange>,
+    ) -> bool {
+        let Path { flow, scope, group, .. } = self.tree.path_mut(grant.reservation.flow);
+        let is_full = scope.window.is_some_and(|window| window.is_destination_full(grant.stamp));
+        if is_retry && !is_full {
+            // This key has failed before, and may be the only one that is throttled. It waits by
+            // itself, and the rest of its scope goes on.
+            return true;
+        }
+        if grant.reservation.is_retry {
+            // The pause below protects a full destination. The retry budget need not do so too.
+            group.retry_budget.refund();
+        }
+        let throttle = Throttle {
+            write: grant.stamp,
+            pause: bounded_pause(pause),
+            // The throttled write was released just now.
+            in_flight: scope.in_flight[Among::All as usize] + 1,
+            latest_id: self.last_id,
+        };
+        if scope.window.is_none() {
+            scope.users += 1;
+            let group = group.config.name.clone();
+            log.push(HealthChange::Paused { group, pause: throttle.pause });
+        }
+        scope.window = Some(Window::cut(scope.window, &throttle, now));
+        let number = flow.scope;
+        self.review_window(number, now);
+        !is_full
+    }
+
+    /// Keeps the claim of a key that failed, and sets the timer for its retry.
+    ///
+    /// Unless `is_keys_fault`, the failure says nothing about the key's flow or its group: no request
+    /// was made, or the destination is full.
+    fn back_off(
+        &mut self,
+        claim: Claim<K, V, C>,
+        outcome: &Outcome,
+        is_keys_fault: bool,
+        now: Duration,
+        log: &mut Vec<HealthChange>,
+    ) {
+        let key = claim.slot().index();
+        let (Some(entry), Verdict::Failed(failure, cause)) =
+            (self.entries.at(key), &outcome.verdict)
+        else {
+            return;
+        };
+        let Path { flow, group, .. } = self.tree.path_mut(entry.list);
+        let earlier = self.failed.get(&(flow.group, key)).map(|failed| failed.failures);
+        let is_destination_full = outcome.requested && !is_keys_fault;
+        let failures = if is_destination_full { 1 } else { earlier.unwrap_or(0).saturating_add(1) };
+
+        let asked_for = bounded_pause(outcome.not_before);
+        let own_wait = backoff(failures.into(), LONGEST_BACKOFF, &mut self.random);
+        self.key_timers.set(key, now + asked_for.max(own_wait), KeyTimer::Backoff);
+        let failed = FailedKey {
+            claim: Some(claim),
+            failures,
+            was_throttled: *failure == Failure::Throttled,
+            failed_at: now,
+            not_before: if outcome.not_before.is_zero() { now } else { now + asked_for },
+            heads: Heads::default(),
+        };
+        self.failed.insert((flow.group, key), failed);
+
+        flow.health.is_failing |= is_keys_fault;
+        if earlier.is_none() {
+            flow.add_failed_key();
+        }
+        if *failure == Failure::Panicked {
+            group.counters.panics += 1;
+        }
+        if earlier.is_none() && is_keys_fault && !group.is_in_outage() {
+            group.newly_failing += 1;
+            if group.is_in_outage() {
+                self.groups_in_outage += 1;
+                log.push(HealthChange::Outage {
+                    group: group.config.name.clone(),
+                    cause: cause.clone(),
+                    is_first: self.groups_in_outage == 1,
+                });
+            }
+        }
+    }
+
+    fn defer(&mut self, claim: Claim<K, V, C>, wait: Duration, now: Duration) {
+        let wait = if claim.slot().is_closed() { wait.min(CLOSED_SLOT_POLL) } else { wait };
+        if wait.is_zero() {
+            // Dropping a claim queues its key again.
+            drop(claim);
+            return;
+        }
+        if wait != Duration::MAX {
+            self.key_timers.set(claim.slot().index(), now.saturating_add(wait), KeyTimer::Deferral);
+        }
+        claim.defer();
+    }
+
+    #[inline]
+    fn complete(&mut self, claim: Claim<K, V, C>, group: u32, outcome: &Outcome, now: Duration) {
+        let key = claim.slot().index();
+        if let Some(wait) = outcome.again_after {
+            self.key_timers.set(key, now.saturating_add(wait), KeyTimer::AnotherTurn);
+        }
+        if !self.failed.is_empty() {
+            self.forget_failures(group, key);
+        }
+        claim.complete();
+    }
+
+    /// The key must not be waiting among its flow's retries.
+    fn forget_failures(&mut self, group: u32, key: u32) {
+        let Some(entry) = self.failed.remove(&(group, key)).and(self.entries.at(key)) else {
+            return;
+        };
+        self.tree.flow_mut(entry.list).remove_failed_key();
+        // A group whose failing keys were all removed has no success that could end its outage.
+        if self.failed.range((group, 0)..=(group, u32::MAX)).next().is_none() {
+            let group = &mut self.tree.groups[group as usize];
+            if group.is_in_outage() {
+                self.groups_in_outage -= 1;
+            }
+            group.newly_failing = 0;
+        }
+    }
+}
+
+impl Path<'_> {
+    /// The destination has stored or refused a value, so it is working.
+    #[inline]
+    fn succeeded(&mut self, write: WriteStamp, is_retry: bool) {
+        self.flow.health.is_failing = false;
+        self.group.newly_failing = 0;
+        if let Some(window) = &mut self.scope.window {
+            window.succeeded(write, is_retry);
+        }
+        if is_retry {
+            self.group.retry_budget.retry_succeeded();
+            self.shared.trickle.retry_succeeded();
+        } else {
+            self.group.retry_budget.first_attempt_succeeded();
+        }
+    }
+}
+
+/// What the scheduler can say about itself. `only` names one group, or is `None` for all.
+impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
+    pub(in crate::engine) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(in crate::engine) fn slots(
+        &self,
+        only: Option<GroupId>,
+    ) -> impl Iterator<Item = &Slot<K, V, C>> {
+        self.entries_in(only).map(|entry| &entry.slot)
+    }
+
+    /// For one group, this visits no other group's keys.
+    fn entries_in(&self, only: Option<GroupId>) -> impl Iterator<Item = &Entry<V, Keyed<K>, C>> {
+        let all = only.is_none().then(|| self.entries.iter());
+        let keys_of_one = only.and_then(|id| self.group(id)?.keys.as_ref());
+        let of_one = keys_of_one.into_iter().flatten().filter_map(|key| self.entries.at(*key));
+        all.into_iter().flatten().chain(of_one)
+    }
+
+    pub(in crate::engine) fn stats(&self, only: Option<GroupId>, now: Duration) -> Stats {
+        let (groups, mut counters): (Vec<&GroupState>, _) = match only {
+            Some(id) => (self.group(id).into_iter().collect(), GroupCounters::default()),
+            None => {
+                let all = self.tree.groups.iter().map(|(_, group)| &**group);
+                (all.collect(), self.removed_counters.clone())
+            }
+        };
+        let mut stats = Stats::default();
+        for group in groups {
+            stats.in_flight += group.in_flight[Among::All as usize] as usize;
+            stats.in_outage |= group.is_in_outage();
+            counters.add(&group.counters);
+        }
+        for entry in self.entries_in(only) {
+            stats.keys += 1;
+            let Some((level, since)) = entry.unserved_level().zip(entry.unserved_since()) else {
+                continue;
+            };
+            let age = now.saturating_sub(Duration::from_micros(since));
+            stats.oldest_unconfirmed = stats.oldest_unconfirmed.max(Some(age));
+            let key = entry.slot.index();
+            if self.awaits_retry(entry) {
+                stats.backing_off += 1;
+            } else if self.key_timers.get(key) == Some(&KeyTimer::Linger) {
+                stats.lingering += 1;
+            } else if entry.is_listed() || self.blocked.contains(&key) {
+                *stats.waiting.at(level) += 1;
+            }
+        }
+        Stats { latency: *counters.latency.unwrap_or_default(), panics: counters.panics, ..stats }
+    }
+
+    fn awaits_retry(&self, entry: &Entry<V, Keyed<K>, C>) -> bool {
+        let group = self.tree.flows[entry.list as usize].group;
+        self.failed.get(&(group, entry.slot.index())).is_some_and(|failed| failed.claim.is_some())
+    }
+
+    /// The level at which a key waits and what it waits for, unless it has nothing to write.
+    pub(in crate::engine) fn delay(
+        &self,
+        slot: &Slot<K, V, C>,
+        now: Duration,
+    ) -> Option<(Level, Delay)> {
+        let entry = self.entries.of(slot)?;
+        let (level, is_retry) = (entry.unserved_level()?, self.awaits_retry(entry));
+        let group = self.tree.group_of(entry.list);
+        let flow = &self.tree.flows[entry.list as usize];
+        let scope = &self.tree.scopes[flow.scope as usize];
+        let has_room = scope.window_has_room()
+            && LimitCheck::new(group, &self.tree.shared.pool, is_retry).allows(scope, flow);
+        let is_unpaid = is_retry && group.retry_budget.is_spent();
+        let delay = match self.key_timers.get(slot.index()) {
+            _ if slot.is_claimed() && !is_retry => Delay::InFlight,
+            Some(KeyTimer::Linger) => Delay::Linger,
+            _ if self.blocked.contains(&slot.index()) => Delay::InFlight,
+            _ if !is_retry && !entry.is_listed() => Delay::Deferred,
+            _ if scope.window.is_some_and(|window| window.is_paused(now)) => Delay::Paused,
+            Some(KeyTimer::Backoff) => Delay::Backoff,
+            _ if group.is_held => Delay::Held,
+            _ if is_unpaid && group.is_in_outage() => Delay::Outage,
+            _ if is_unpaid => Delay::RetryBudget,
+            _ if !has_room => Delay::MaxInFlight,
+            _ => Delay::Budget,
+        };
+        Some((level, delay))
+    }
+}

@@ -1,0 +1,61 @@
+//! What `flush` and `shutdown` wait for, and what they report.
+//!
+//! They first wait for pod statuses and Nodes, up to the deadline, and list those that are not stored.
+//! Events go on in their own lane meanwhile. What is left of them then gets a shorter wait, since an
+//! agent that is told to stop has more important things to do than to wait for Events.
+
+use crate::engine;
+use crate::object::Clock;
+use crate::pod::Unconfirmed;
+use crate::pod::registry::PodKey;
+use futures_util::future::{join, join_all};
+use std::time::Duration;
+
+/// The wait for Events ends when none has been written for this long.
+const EVENT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Waits for the flush of some pods and of each of their Nodes. Returns what is not stored, Nodes
+/// first, and how much of `deadline` is left.
+pub(super) async fn wait_for_statuses(
+    pods: impl Future<Output = Vec<engine::Unconfirmed<PodKey>>>,
+    nodes: impl IntoIterator<Item = impl Future<Output = Option<Unconfirmed>>>,
+    deadline: Duration,
+    clock: &Clock,
+) -> (Vec<Unconfirmed>, Duration) {
+    let began = clock.now();
+    let (pods, nodes) = join(pods, join_all(nodes)).await;
+    let mut unconfirmed: Vec<_> = nodes.into_iter().flatten().collect();
+    for engine::Unconfirmed { key: pod, error } in pods {
+        let node = pod.link.context.added_name().map(str::to_owned);
+        let error = pod.explain(error);
+        unconfirmed.push(Unconfirmed { pod: pod.identity.id.clone(), node, error });
+    }
+    unconfirmed.sort_by(|a, b| a.pod.cmp(&b.pod));
+    (unconfirmed, deadline.saturating_sub(clock.now().saturating_sub(began)))
+}
+
+/// Waits for Events for as long as they are being written, but for no more than half of `time_left`.
+/// If that is short, they may have all of it, up to [`EVENT_PATIENCE`].
+///
+/// `flush` flushes them with the given deadline, and `written` counts those that were written.
+pub(super) async fn wait_for_events<K, F: Future<Output = Vec<engine::Unconfirmed<K>>>>(
+    flush: impl Fn(Duration) -> F,
+    written: impl Fn() -> u64,
+    time_left: Duration,
+) {
+    let mut allowed = (time_left / 2).max(EVENT_PATIENCE).min(time_left);
+    while !allowed.is_zero() {
+        let (step, written_before) = (allowed.min(EVENT_PATIENCE), written());
+        if flush(step).await.is_empty() || written() == written_before {
+            return;
+        }
+        allowed -= step;
+    }
+}
+
+/// `node` is `None` for a whole writer.
+pub(super) fn log_lost_events(lost: usize, node: Option<&str>) {
+    if lost > 0 {
+        tracing::warn!(node, lost, "stopping with Events that are not written; they are lost");
+    }
+}
