@@ -311,3 +311,26 @@ async fn a_change_lingers_from_the_oldest_unless_it_is_critical_awaited_or_flush
         [(3, 1, 3), (4, 2, 2), (10, 0, 2), (10, 3, 2), (10, 4, 2), (11, 2, 3), (11, 3, 4)];
     assert_eq!(writes, expected);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_first_linger_counts_from_the_registration_and_holds_only_the_first_write() {
+    let (engine, log) = start(unlimited(), Duration::ZERO, |_, _| Outcome::stored());
+    let lingering = Placement::default().first_linger(10 * SECOND);
+    let handles = [0, 1, 2, 3].map(|key| engine.register(key, lingering).unwrap());
+    sleep(SECOND).await;
+    for handle in &handles[..3] {
+        handle.publish(0, Level::High).unwrap();
+    }
+    sleep(SECOND).await;
+    assert_eq!(handles[0].delay(), Some((Level::High, Delay::Linger)));
+    handles[1].publish(1, Level::Critical).unwrap();
+    handles[2].ticket(handles[2].version()).await.unwrap();
+    sleep(SECOND).await;
+    handles[1].publish(2, Level::Normal).unwrap();
+    sleep(9 * SECOND).await;
+    handles[3].publish(0, Level::Normal).unwrap();
+    sleep(HOUR).await;
+    let mut writes = column(&log, |write| (write.0.as_secs(), write.1));
+    writes.sort();
+    assert_eq!(writes, [(2, 1), (2, 2), (3, 1), (10, 0), (12, 3)]);
+}

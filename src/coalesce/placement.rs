@@ -6,6 +6,7 @@ use std::time::Duration;
 pub struct Placement {
     pub(super) priority: i32,
     pub(super) first_wait: Option<Duration>,
+    pub(crate) first_linger: Duration,
 }
 
 impl Placement {
@@ -20,6 +21,14 @@ impl Placement {
     /// are inserted together.
     pub fn first_wait_from(mut self, time: Duration) -> Self {
         self.first_wait = Some(time);
+        self
+    }
+
+    /// For an engine's key: its first write lingers until this long after it was registered, even in
+    /// a group that does not linger. A critical change, an awaited ticket and a flush end the wait. A
+    /// [`ReadyQueue`](super::ReadyQueue) has no timers, and ignores this.
+    pub fn first_linger(mut self, time: Duration) -> Self {
+        self.first_linger = time;
         self
     }
 }

@@ -224,7 +224,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         key: K,
         placement: Placement,
     ) -> Result<Slot<K, V, C>, Error> {
-        let tag = key.clone();
+        let (tag, now) = (key.clone(), self.clock.now());
         self.locked(|state, _| {
             if !state.scheduler.is_open(group) {
                 return Err(Error::ShutDown);
@@ -233,7 +233,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
                 return Ok(slot.clone());
             }
             let blocked = state.still_in_flight.contains(&key);
-            let slot = state.scheduler.insert(group, tag, placement, blocked);
+            let slot = state.scheduler.insert(group, tag, placement, blocked, now);
             self.registry.insert(key, slot.clone());
             Ok(slot)
         })

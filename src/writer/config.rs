@@ -137,8 +137,11 @@ impl Config {
         self
     }
 
-    /// How long a new pod's `startTime` waits for a first status, to share its write. Default:
-    /// 200 ms.
+    /// How long a new pod's first write waits for the pod to turn Ready or end, counted from `track`.
+    /// A pod that starts within this time costs one write. A critical change, an awaited ticket and a
+    /// flush end the wait. Default: 1 s.
+    ///
+    /// A pod that has a `startTime` already does not wait. With zero, the first write goes at once.
     pub fn acknowledge_after(mut self, wait: Duration) -> Self {
         self.pods.acknowledge_after = wait;
         self

@@ -199,11 +199,16 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         key: K,
         placement: Placement,
         blocked: bool,
+        now: Duration,
     ) -> Slot<K, V, C> {
         let flow = self.tree.join(id.number, FlowName::default());
         let group = &mut self.tree.groups[id.number as usize];
-        let tag = Keyed::new(key, !group.config.linger.is_zero());
+        let first_linger = placement.first_linger;
+        let tag = Keyed::new(key, !group.config.linger.is_zero() || !first_linger.is_zero());
         let slot = self.entries.insert(flow, tag, placement);
+        if !first_linger.is_zero() {
+            self.key_timers.set(slot.index(), now.saturating_add(first_linger), KeyTimer::Linger);
+        }
         if let Some(keys) = &mut group.keys {
             keys.insert(slot.index());
         }
@@ -378,10 +383,13 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                 return;
             };
             let linger = self.tree.group_of(entry.list).config.linger;
-            let may_linger = !linger.is_zero() && band.level() < Level::Critical;
+            // A new key may have a linger of its own, whose timer was set when it was registered.
+            let lingers_until = self.key_timers.deadline_of(key, &KeyTimer::Linger);
+            let may_linger =
+                (!linger.is_zero() || lingers_until.is_some()) && band.level() < Level::Critical;
             if may_linger && !entry.is_listed() && !entry.slot.tag().is_awaited() {
                 let since = entry.unserved_since().map_or(now, Duration::from_micros);
-                let end = since.saturating_add(linger);
+                let end = since.saturating_add(linger).max(lingers_until.unwrap_or_default());
                 if now < end {
                     self.key_timers.set(key, end, KeyTimer::Linger);
                     return;

@@ -23,6 +23,16 @@ impl<N: Copy + Ord, T> Timers<N, T> {
         self.by_name.get(&name).map(|(_, value)| value)
     }
 
+    /// When the timer of this name is due, if it has this value.
+    #[inline]
+    pub(super) fn deadline_of(&self, name: N, value: &T) -> Option<Duration>
+    where
+        T: PartialEq,
+    {
+        let (deadline, found) = self.by_name.get(&name)?;
+        (found == value).then_some(*deadline)
+    }
+
     pub(super) fn set(&mut self, name: N, deadline: Duration, value: T) {
         self.take(name);
         self.by_name.insert(name, (deadline, value));
