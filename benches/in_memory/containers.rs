@@ -49,14 +49,14 @@ impl Crowded {
             json!({"initContainerStatuses": list("s", step, running.clone()), "containerStatuses": list("c", step, running)})
         };
         let sidecars = list("s", 1, json!({"restartPolicy": "Always"}));
-        let mut pod = sample::pod(0);
+        let mut pod = sample::pod(0, 2);
         pod.spec =
             from_value(json!({"initContainers": sidecars, "containers": list("c", 1, json!({}))}))
                 .unwrap();
         pod.status = from_value(statuses(1)).unwrap();
 
         let runtime = Builder::new_current_thread().enable_time().build().unwrap();
-        let writer = runtime.block_on(async { sample::writer() });
+        let writer = runtime.block_on(async { sample::writer(&pod) });
         let mut feed = writer.feed();
         let handle = sample::track(&writer, &mut feed, &pod);
         handle.publish(from_value(statuses(1)).unwrap()).unwrap();

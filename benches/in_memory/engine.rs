@@ -105,7 +105,9 @@ pub(crate) fn measure(figures: &mut Figures) {
                     let began = Instant::now();
                     for round in 0..rounds {
                         sink.0.0.store(keys, Relaxed);
-                        (0..keys).for_each(|key| publish(key, [round; 8]));
+                        for key in 0..keys {
+                            publish(key, [round; 8]);
+                        }
                         while sink.0.0.load(Relaxed) > 0 {
                             std::thread::park();
                         }

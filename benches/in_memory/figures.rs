@@ -1,19 +1,19 @@
 //! Runs benchmarks under criterion, and keeps their medians for the comparison at the end.
 
 use criterion::{Criterion, SamplingMode};
-use std::{collections::HashMap, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 /// Criterion's sample size, which leaves out its warm-up.
 const SAMPLES: usize = 15;
 
 pub(crate) struct Figures {
     criterion: Criterion,
-    nanoseconds: HashMap<String, f64>,
+    nanoseconds: BTreeMap<String, f64>,
 }
 
 impl Figures {
     pub(crate) fn new(criterion: Criterion) -> Self {
-        Self { criterion, nanoseconds: HashMap::new() }
+        Self { criterion, nanoseconds: BTreeMap::new() }
     }
 
     /// False under `cargo test`, where each benchmark runs once, and small.
@@ -53,6 +53,11 @@ impl Figures {
 
     pub(crate) fn record(&mut self, name: &str, nanoseconds: f64) {
         self.nanoseconds.insert(name.to_owned(), nanoseconds);
+    }
+
+    /// The names that begin with `prefix`, without it, in alphabetical order.
+    pub(crate) fn names_under(&self, prefix: &str) -> Vec<&str> {
+        self.nanoseconds.keys().filter_map(|name| name.strip_prefix(prefix)).collect()
     }
 
     /// Nanoseconds an operation; NaN if it was filtered out.

@@ -1,5 +1,7 @@
-//! The slot, the engine and the pod writer in memory, beside their peers. See `docs/benchmarks.md`.
+//! The slot and the engine beside their peers, and each public call of the pod writer, all in
+//! memory. See `docs/benchmarks.md`.
 
+mod calls;
 mod containers;
 mod engine;
 mod figures;
@@ -20,12 +22,17 @@ fn main() {
         .without_plots()
         .configure_from_args();
     let mut figures = figures::Figures::new(criterion);
-    // Last, since each thread that it starts slows every later arc-swap store in the process.
-    for suite in [engine::measure, pod::measure, containers::measure, publish::measure] {
+    // `publish` is last, since each thread that it starts slows every later arc-swap store in the
+    // process.
+    for suite in
+        [calls::measure, engine::measure, pod::measure, containers::measure, publish::measure]
+    {
         suite(&mut figures);
     }
     if figures.is_measuring() {
-        for report in [publish::report, engine::report, pod::report, containers::report] {
+        for report in
+            [publish::report, engine::report, pod::report, containers::report, calls::report]
+        {
             report(&figures);
         }
     }

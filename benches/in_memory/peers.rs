@@ -69,7 +69,9 @@ fn every_tick(mut serve_one: impl FnMut() + Send + 'static) {
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(TICK).await;
-            (0..SERVED_PER_TICK).for_each(|_| serve_one());
+            for _ in 0..SERVED_PER_TICK {
+                serve_one();
+            }
         }
     });
 }

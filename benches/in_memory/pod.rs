@@ -26,10 +26,10 @@ struct Node {
 impl Node {
     fn new(pods: usize) -> Self {
         let runtime = Builder::new_current_thread().enable_time().build().unwrap();
-        let writer = runtime.block_on(async { sample::writer() });
-        let (mut feed, status) = (writer.feed(), sample::running(false));
+        let writer = runtime.block_on(async { sample::writer(&sample::pod(0, 2)) });
+        let (mut feed, status) = (writer.feed(), sample::running(false, 2));
         let start = |number| {
-            let pod = sample::track(&writer, &mut feed, &sample::pod(number));
+            let pod = sample::track(&writer, &mut feed, &sample::pod(number, 2));
             pod.publish(status.clone()).unwrap();
             pod
         };
@@ -41,7 +41,7 @@ impl Node {
 
 /// Times `work` on batches of statuses that flip Ready, made and dropped off the clock.
 fn batches(rounds: u64, mut work: impl FnMut(&mut Vec<PodStatus>, &[PodStatus; 2])) -> Duration {
-    let both = [true, false].map(sample::running);
+    let both = [true, false].map(|ready| sample::running(ready, 2));
     let batch = |_| {
         let mut statuses: Vec<_> = both.iter().cycle().take(BATCH).cloned().collect();
         statuses.reserve(BATCH);
@@ -69,7 +69,9 @@ pub(crate) fn measure(figures: &mut Figures) {
         || Node::new(1),
         |node, rounds| {
             batches(rounds, |statuses, _| {
-                statuses.drain(..).for_each(|status| drop(node.pods[0].publish(status).unwrap()))
+                for status in statuses.drain(..) {
+                    node.pods[0].publish(status).unwrap();
+                }
             })
         },
     );
@@ -78,9 +80,11 @@ pub(crate) fn measure(figures: &mut Figures) {
         1,
         || Node::new(1),
         |node, rounds| {
-            let (pod, id) = (&node.pods[0], sample::container_id());
+            let (pod, id) = (&node.pods[0], sample::container_id(0, 0));
             let began = Instant::now();
-            (0..rounds).for_each(|_| drop(pod.set_container_ready(&id, false)));
+            for _ in 0..rounds {
+                pod.set_container_ready(&id, false);
+            }
             began.elapsed()
         },
     );
