@@ -30,7 +30,8 @@ async fn the_stand_in_answers_as_the_table_says() {
         admin: stand_in.client(),
         node: stand_in.node_client(NODE),
         namespace: "any".into(),
-        minor: 34,
+        // It is 1.34 but for the newer fields of a Node, which it checks as 1.36 does.
+        minor: 36,
     };
     server.check(table::rows()).await;
 }

@@ -9,6 +9,7 @@ mod create;
 mod delete;
 mod history;
 mod json;
+mod managed_fields;
 mod mismatch;
 mod network;
 mod node;
@@ -91,14 +92,15 @@ use crate::Transport;
 /// - Every namespace exists. A spec is barely validated, gets only the defaults that bear on a
 ///   status, and may give its own `priority`.
 /// - No controller runs: a Node keeps its `not-ready` taint, and what it owns outlives it.
-/// - Ownership is tracked for a pod's status only, and `metadata.managedFields` is not shown.
+/// - Ownership is tracked for Nodes and for a pod's status, and only a Node shows its
+///   `metadata.managedFields`.
 /// - An apply must be JSON, though its text is treated as a YAML parser would treat it.
 /// - A JSON patch's `test` compares strings by value, and not with their escapes.
 /// - A list ignores `limit` and comes whole.
 /// - A watch can start up to 20,000 events or 32 MiB back. One that falls further behind gets 410.
 /// - Its calendar starts at 2025-01-01T00:00:00Z with the first write, and follows tokio's clock.
 ///   [`clock`](Self::clock) gives it to a writer.
-/// - Status fields newer than 1.34 are stored unchecked.
+/// - Status fields newer than 1.34 are stored. Of these, only a Node's `declaredFeatures` is checked.
 #[derive(Clone, Debug, Default)]
 pub struct StandIn {
     server: Arc<Server>,

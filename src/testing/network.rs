@@ -29,6 +29,11 @@ impl Network {
     }
 }
 
+/// The error of a connection that broke.
+pub(super) fn reset() -> io::Error {
+    io::ErrorKind::ConnectionReset.into()
+}
+
 pub(super) fn streamed(body: kube::client::Body) -> Body {
     body.map_err(io::Error::other).boxed_unsync()
 }

@@ -5,12 +5,13 @@ use serde_json::{Value, json};
 use super::{
     canonical::canonicalize_quantities,
     json::{is_empty, items, set, set_default, text},
+    quantity::Quantity,
     refusal::Cause,
 };
 
 const RESOURCE_LISTS: [&str; 2] = ["capacity", "allocatable"];
 
-/// `node` has the shape of a Node.
+/// Fills in what the server always shows. The caller has checked that `node` has the shape of a Node.
 pub(super) fn with_defaults(mut node: Value) -> Result<Value, String> {
     set_default(&mut node, "spec", json!({}));
     set_default(&mut node, "status", json!({}));
@@ -47,6 +48,14 @@ pub(super) fn check(node: &Value, causes: &mut Vec<Cause>) {
                 let why = "must be greater than or equal to 0";
                 causes.push(Cause::invalid(format!("status.{list}.{name}"), amount, why));
             }
+            let is_counted =
+                name == "pods" || name.contains('/') && !name.contains("kubernetes.io/");
+            let is_fraction = Quantity::parse(text(amount))
+                .is_some_and(|quantity| !quantity.thousandths.is_multiple_of(1000));
+            if is_counted && is_fraction {
+                let why = "must be an integer";
+                causes.push(Cause::invalid(format!("status.{list}.{name}"), amount, why));
+            }
         }
     }
     let addresses = items(&status["addresses"]);
@@ -54,6 +63,32 @@ pub(super) fn check(node: &Value, causes: &mut Vec<Cause>) {
         if addresses[..index].contains(address) {
             causes.push(Cause::duplicate(format!("status.addresses[{index}]"), address));
         }
+    }
+    for (index, pair) in items(&status["declaredFeatures"]).windows(2).enumerate() {
+        let field = format!("status.declaredFeatures[{}]", index + 1);
+        if pair[0] == pair[1] {
+            causes.push(Cause::duplicate(field, &pair[1]));
+        } else if text(&pair[0]) > text(&pair[1]) {
+            causes.push(Cause::invalid(field, &pair[1], "list must be sorted alphabetically"));
+        }
+    }
+    for value in node["metadata"]["labels"].as_object().into_iter().flat_map(|all| all.values()) {
+        if let Some(why) = why_no_label_value(text(value)) {
+            causes.push(Cause::invalid("metadata.labels", value, why));
+        }
+    }
+}
+
+fn why_no_label_value(value: &str) -> Option<&'static str> {
+    let is_punctuation = |character| matches!(character, '-' | '_' | '.');
+    let is_well_formed = value.trim_matches(is_punctuation) == value
+        && value.chars().all(|it| it.is_ascii_alphanumeric() || is_punctuation(it));
+    if value.len() > 63 {
+        Some("must be no more than 63 bytes")
+    } else if !is_well_formed {
+        Some("a valid label must be an empty string or consist of alphanumeric characters")
+    } else {
+        None
     }
 }
 

@@ -95,7 +95,11 @@ impl Draft {
             Resource::Event => &[b",", &spec[1..]],
         };
         let event = watch_event(event_type, &[&[head.as_bytes(), &metadata], rest].concat());
-        let Self { definition, metadata, status, owners } = self;
+        let Self { definition, mut metadata, status, owners } = self;
+        // Parsed, these would be most of a Node's memory. `document` finds them in the encoding.
+        if resource == Resource::Node {
+            take(&mut metadata, "managedFields");
+        }
         Stored { definition, metadata, status, owners, event }
     }
 }

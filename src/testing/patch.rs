@@ -90,8 +90,15 @@ pub(super) fn strategic_merge(target: &mut Value, patch: Value) {
 /// Patched items take the patch's order, and new ones go first.
 fn merge_list(live: &[Value], patch: Vec<Value>, key: &str) -> Vec<Value> {
     // With nothing to merge into, even items that repeat a key are taken as they are.
-    if live.is_empty() || patch.iter().any(|item| item["$patch"] == "replace") {
+    if live.is_empty() {
         return patch.into_iter().filter(|item| item["$patch"].is_null()).collect();
+    }
+    // A replacement is sorted by where each key first occurs, which moves repeats together.
+    if patch.iter().any(|item| item["$patch"] == "replace") {
+        let mut replacement = patch.clone();
+        replacement.retain(|item| item["$patch"].is_null());
+        set_order(&mut replacement, &patch, key);
+        return replacement;
     }
     let mut untouched: Vec<_> = live
         .iter()

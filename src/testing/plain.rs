@@ -1,5 +1,5 @@
-//! Creates, changes and deletes Nodes, Leases and Events, which have no field ownership here and
-//! no graceful deletion. The steps are in the real server's order.
+//! Creates, changes and deletes Nodes, Leases and Events. Unlike pods, they have no server-side apply
+//! here, and no graceful deletion. The steps are in the real server's order.
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -12,7 +12,7 @@ use super::{
     create::{identify, stamp},
     delete,
     json::{items, set, set_default, set_or_omit, take, text},
-    node,
+    managed_fields, node,
     object::{Draft, Key, Stored},
     refusal::{Cause, Refusal},
     request::{Part, Request},
@@ -33,17 +33,20 @@ pub(super) fn create(
     if !text(&document["metadata"]["resourceVersion"]).is_empty() {
         return Err(Refusal::versioned_creation());
     }
-    insert(store, identity, key, uid, document)
+    insert(store, identity, request, key, uid, document)
 }
 
 fn insert(
     store: &mut Store,
     identity: &Identity,
+    request: &Request,
     key: Key,
     uid: String,
     mut document: Value,
 ) -> Result<Bytes, Refusal> {
+    let mut managers = Value::Null;
     if key.resource == Resource::Node {
+        managers = managed_fields::after_creation(&document, request.manager(), store.now());
         node::taint_as_not_ready(&mut document);
     }
     identity.admit_plain(&key, None, &document)?;
@@ -52,6 +55,7 @@ fn insert(
         return Err(Refusal::already_exists(&key));
     }
     stamp(store, &key, uid, &mut document["metadata"]);
+    set_or_omit(&mut document["metadata"], "managedFields", managers);
     store.put(Draft::of_document(key, document))
 }
 
@@ -72,7 +76,10 @@ pub(super) fn update(
                 return Err(uid_conflict(key, claimed, ""));
             }
             let (_, uid) = store.next_identity();
-            return Ok((StatusCode::CREATED, insert(store, identity, key.clone(), uid, document)?));
+            return Ok((
+                StatusCode::CREATED,
+                insert(store, identity, request, key.clone(), uid, document)?,
+            ));
         }
         (Err(missing), _) => return Err(missing),
         (Ok(old), _) => {
@@ -86,11 +93,16 @@ pub(super) fn update(
     if key.resource == Resource::Lease && text(&claimed["resourceVersion"]).is_empty() {
         return Err(Refusal::unversioned_update(key));
     }
-    let document = covered_by(request.part, &old, proposed);
+    let mut document = covered_by(request.part, &old, proposed);
+    if key.resource == Resource::Node {
+        let managers = managed_fields::after_update(&before, &document, request, store.now());
+        set_or_omit(&mut document["metadata"], "managedFields", managers);
+    }
     check(key, &document, validate::uid(&old, &claimed["uid"]).into_iter().collect())?;
-    let stored = match document == before {
-        true => old.encoded(),
-        false => store.put(Draft::of_document(key.clone(), document))?,
+    let stored = if document == before {
+        old.encoded()
+    } else {
+        store.put(Draft::of_document(key.clone(), document))?
     };
     Ok((StatusCode::OK, stored))
 }

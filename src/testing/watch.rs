@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    network::Network,
+    network::{Network, reset},
     object::{metadata_only, split_event, watch_event},
     refusal::Refusal,
     request::{Request, Selector},
@@ -108,7 +108,7 @@ impl Watch {
                     self.network.travel(at).await;
                     return Some((Ok(last_event?), None));
                 }
-                Step::Break => return Some((Err(io::ErrorKind::ConnectionReset.into()), None)),
+                Step::Break => return Some((Err(reset()), None)),
                 // The next step finds out which of a change, a restore and the deadline ended the wait.
                 Step::Wait => match self.deadline {
                     Some(deadline) => _ = timeout_at(deadline, self.changes.changed()).await,

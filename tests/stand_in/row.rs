@@ -90,7 +90,8 @@ pub(crate) fn json_patch(operations: Value) -> Row {
 pub(crate) fn apply(status: Value) -> Row {
     let body =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "$NAME"}, "status": status});
-    patch("apply-patch+yaml", "/status?fieldManager=writer&force=true", body).by_node()
+    patch("apply-patch+yaml", "/status?fieldManager=writer&force=true&fieldValidation=Ignore", body)
+        .by_node()
 }
 
 impl Row {

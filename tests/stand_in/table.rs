@@ -30,6 +30,9 @@ pub(crate) fn rows() -> Vec<Row> {
         node::registration,
         node::status,
         node::permissions,
+        node::managers,
+        node::no_managers,
+        node::json_patches,
         node::leases,
         node::events,
     ]

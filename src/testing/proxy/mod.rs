@@ -15,7 +15,7 @@ use tokio::time::sleep;
 pub use self::fault::Fault;
 use self::relay::Relay;
 pub use self::sent::{Kind, Sent};
-use super::network::{Body, streamed, whole};
+use super::network::{Body, reset, streamed, whole};
 use crate::lock;
 
 const DEFAULT_LOG_LIMIT: usize = 10_000;
@@ -251,8 +251,4 @@ impl Drop for Writing {
     fn drop(&mut self) {
         self.proxy.state().writing.remove(&self.target);
     }
-}
-
-fn reset() -> io::Error {
-    io::ErrorKind::ConnectionReset.into()
 }

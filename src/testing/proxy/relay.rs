@@ -10,8 +10,7 @@ use http_body_util::{BodyExt, StreamBody};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::reset;
-use crate::testing::network::Body;
+use crate::testing::network::{Body, reset};
 
 /// Beyond this many undelivered frames, the server is kept waiting.
 const FRAMES_ON_THE_WAY: usize = 4096;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::NODE;
-use crate::stand_in::row::{Row, delete, get, other_writes, patch, request};
+use crate::stand_in::row::{Row, delete, get, json_patch, other_writes, patch, request};
 
 const NODES: &str = "/api/v1/nodes";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -73,6 +73,8 @@ pub(super) fn status() -> Vec<Row> {
     let (ready, theirs) = (condition("Ready", "True"), condition("Theirs", "False"));
     let [first, second, replace] =
         [address("10.0.0.1"), address("fd00::1"), json!({"$patch": "replace"})];
+    let host = json!({"type": "Hostname", "address": "host"});
+    let order = json!([{"type": "Theirs"}, {"type": "Ready"}]);
     let claiming = |metadata: Value| {
         other_writes(json!({"phase": "Running"})).with(json!({"metadata": metadata}))
     };
@@ -101,7 +103,31 @@ pub(super) fn status() -> Vec<Row> {
             .stores(json!({"addresses": [second, first]})),
         other_writes(json!({"addresses": [first, first, replace]}))
             .invalid("status.addresses[1]: Duplicate value"),
+        other_writes(json!({"addresses": [first, host, second, replace]}))
+            .stores(json!({"addresses": [first, second, host]})),
         other_writes(json!({"addresses": null})).stores(json!({"addresses": null})),
+        other_writes(json!({"addresses": [first, host, second]}))
+            .stores(json!({"addresses": [first, host, second]})),
+        other_writes(json!({"conditions": [theirs, ready], "$setElementOrder/conditions": order}))
+            .stores(json!({"conditions": [theirs, ready]})),
+        other_writes(json!({"allocatable": {"example.com/gpu": "0.5"}}))
+            .invalid(
+                "status.allocatable.example.com/gpu: Invalid value: \"500m\": must be an integer",
+            )
+            .shows("/details/causes/0/field", "status.allocatable.example.com/gpu"),
+        other_writes(json!({"capacity": {"cpu": "lots"}}))
+            .invalid("quantities must match the regular expression")
+            .shows("/details/causes/0/field", "patch"),
+        claiming(json!({"labels": {"a": "b c"}}))
+            .invalid("a valid label must be an empty string or consist of")
+            .shows("/details/causes/0/field", "metadata.labels"),
+        claiming(json!({"labels": {"a": "b".repeat(64)}})).invalid("must be no more than 63"),
+        other_writes(json!({"declaredFeatures": ["B", "A"]}))
+            .since(36)
+            .invalid("status.declaredFeatures[1]: Invalid value: \"A\": list must be sorted"),
+        other_writes(json!({"declaredFeatures": ["A", "A"]}))
+            .since(36)
+            .invalid("status.declaredFeatures[1]: Duplicate value"),
         claiming(json!({"resourceVersion": "1"})).refused(
             409,
             "Conflict",
@@ -144,6 +170,103 @@ pub(super) fn permissions() -> Vec<Row> {
             .by_node()
             .forbidden("cannot delete resource \"nodes\" in API group \"\" at the cluster scope"),
         delete(json!({})).removes().shows("/status", "Success"),
+    ]
+}
+
+/// A new Node with one cpu and no other status.
+#[track_caller]
+fn create_small_node(metadata: Value) -> Row {
+    let cpu = json!({"cpu": "1"});
+    let no_information = json!(k8s_openapi::api::core::v1::NodeSystemInfo::default());
+    create(NODES, NODE, json!({"metadata": metadata, "status": {"capacity": cpu}}))
+        .query("fieldManager=agent")
+        .stores(json!({
+            "capacity": cpu, "allocatable": cpu,
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": 0}}, "nodeInfo": no_information,
+        }))
+}
+
+/// The server sorts the entries by time and then by name, so the managers write in the order of
+/// their names.
+pub(super) fn managers() -> Vec<Row> {
+    let agent_writes = |status| other_writes(status).query("fieldManager=agent").by_node();
+    let (ready, unready) = (condition("Ready", "True"), condition("Ready", "False"));
+    let dual_stack = json!([address("10.0.0.1"), address("fd00::1")]);
+    let (ready_key, address_key) = (r#"k:{"type":"Ready"}"#, r#"k:{"type":"InternalIP"}"#);
+    let all_but_status =
+        json!({".": {}, "f:type": {}, "f:lastHeartbeatTime": {}, "f:lastTransitionTime": {}});
+    vec![
+        create_small_node(json!({"labels": {"a": "b"}}))
+            .shows("/metadata/managedFields/0/manager", "agent")
+            .shows("/metadata/managedFields/0/operation", "Update")
+            .shows("/metadata/managedFields/0/subresource", ())
+            .shows(
+                "/metadata/managedFields/0/fieldsV1",
+                json!({"f:metadata": {"f:labels": {".": {}, "f:a": {}}}}),
+            )
+            .shows("/metadata/managedFields/1", ()),
+        agent_writes(json!({"capacity": {"cpu": "1", "pods": "9"}, "conditions": [ready], "addresses": dual_stack}))
+            .stores(json!({"capacity": {"cpu": "1", "pods": "9"}, "conditions": [ready], "addresses": dual_stack}))
+            .shows("/metadata/managedFields/1/subresource", "status")
+            .shows("/metadata/managedFields/1/fieldsV1/f:status/f:capacity", json!({"f:pods": {}}))
+            .shows(
+                "/metadata/managedFields/1/fieldsV1/f:status/f:addresses",
+                json!({".": {}, address_key: {}}),
+            ),
+        // To write the value that a field has does not make a client its manager.
+        other_writes(json!({"capacity": {"pods": "9"}})).shows("/metadata/managedFields/2", ()),
+        other_writes(json!({"capacity": {"pods": "8"}, "conditions": [unready], "addresses": null}))
+            .stores(json!({"capacity": {"cpu": "1", "pods": "8"}, "conditions": [unready], "addresses": null}))
+            .shows(
+                "/metadata/managedFields/1/fieldsV1",
+                json!({"f:status": {"f:conditions": {".": {}, ready_key: all_but_status}}}),
+            )
+            .shows("/metadata/managedFields/2/manager", "other")
+            .shows(
+                "/metadata/managedFields/2/fieldsV1",
+                json!({"f:status": {"f:capacity": {"f:pods": {}}, "f:conditions": {ready_key: {"f:status": {}}}}}),
+            ),
+        delete(json!({})).removes(),
+    ]
+}
+
+pub(super) fn no_managers() -> Vec<Row> {
+    vec![
+        create_small_node(json!({})).shows("/metadata/managedFields", ()),
+        other_writes(json!({"phase": "Running"}))
+            .stores(json!({"phase": "Running"}))
+            .shows("/metadata/managedFields", ()),
+        delete(json!({})).removes(),
+    ]
+}
+
+pub(super) fn json_patches() -> Vec<Row> {
+    let ready = condition("Ready", "True");
+    let add_if_missing = |path: &str, value: Value| {
+        json_patch(json!([
+            {"op": "test", "path": path, "value": null},
+            {"op": "add", "path": path, "value": value},
+        ]))
+    };
+    let if_length_is = |length: usize| {
+        let end = format!("/status/conditions/{length}");
+        json_patch(json!([
+            {"op": "add", "path": "/status/conditions/-", "value": {"end": true}},
+            {"op": "test", "path": end, "value": {"end": true}},
+            {"op": "remove", "path": end},
+        ]))
+    };
+    let gpus = "/status/capacity/example.com~1gpu";
+    vec![
+        create_small_node(json!({})),
+        add_if_missing(gpus, json!("2"))
+            .stores(json!({"capacity": {"cpu": "1", "example.com/gpu": "2"}})),
+        add_if_missing(gpus, json!("3")).invalid("").shows("/details/causes", ()),
+        add_if_missing("/status/conditions", json!([ready])).stores(json!({"conditions": [ready]})),
+        if_length_is(1),
+        if_length_is(0).invalid("").shows("/details/causes", ()),
+        if_length_is(2).invalid("").shows("/details/causes", ()),
+        delete(json!({})).removes(),
     ]
 }
 
