@@ -7,22 +7,23 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 pub(super) const NAMESPACE: &str = "kube-node-lease";
 const DURATION_SECONDS: i32 = 40;
 
-/// `lease` as renewed by `node` at `now`, and owned by the Node with `node_uid` if that is known.
-/// All that others have put on it stays.
-pub(super) fn renewed(
-    mut lease: Lease,
-    node: &str,
-    node_uid: Option<String>,
-    now: Timestamp,
-) -> Lease {
+/// Makes the Node of this name and UID an owner of `lease`, in place of any earlier Node, so that the
+/// Lease is deleted with it. Returns whether that changed anything.
+pub(super) fn set_owner(lease: &mut Lease, node: &str, uid: String) -> bool {
+    let owners = lease.metadata.owner_references.get_or_insert_default();
+    if owners.iter().any(|owner| owner.uid == uid) {
+        return false;
+    }
+    owners.retain(|owner| owner.kind != "Node");
+    let (api_version, kind, name) = ("v1".into(), "Node".into(), node.into());
+    owners.push(OwnerReference { api_version, kind, name, uid, ..OwnerReference::default() });
+    true
+}
+
+/// `lease` as renewed by `node` at `now`. Whatever other clients have put on it stays.
+pub(super) fn renewed(mut lease: Lease, node: &str, now: Timestamp) -> Lease {
     let metadata = &mut lease.metadata;
     (metadata.name, metadata.namespace) = (Some(node.to_owned()), Some(NAMESPACE.to_owned()));
-    if let Some(uid) = node_uid {
-        let owners = metadata.owner_references.get_or_insert_default();
-        owners.retain(|owner| owner.kind != "Node");
-        let (api_version, kind, name) = ("v1".into(), "Node".into(), node.into());
-        owners.push(OwnerReference { api_version, kind, name, uid, ..OwnerReference::default() });
-    }
     let spec = lease.spec.get_or_insert_default();
     spec.holder_identity = Some(node.to_owned());
     spec.lease_duration_seconds = Some(DURATION_SECONDS);

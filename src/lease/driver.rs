@@ -1,6 +1,6 @@
 //! Renews one node's Lease.
 
-use super::body::{NAMESPACE, renewed};
+use super::body::{NAMESPACE, renewed, set_owner};
 use super::schedule::{INTERVAL, RECHECK_HEALTH, Schedule};
 use crate::Obstacle;
 use crate::api::{Api, ApiError, Target, Verb, contained};
@@ -16,29 +16,40 @@ pub(crate) trait Holder: Sync {
     fn now(&self) -> Timestamp;
     /// Its Node's UID, once that is known.
     fn uid(&self) -> Option<String>;
-    /// Ends when its Node's UID is known.
+    /// Resolves when its Node's UID is known.
     fn registered(&self) -> impl Future<Output = ()> + Send;
     /// Asks the server whether its Node is still there.
     fn exists(&self) -> impl Future<Output = Result<bool, ApiError>> + Send;
-    /// Whether it may be shown as alive. It ends within a few seconds.
+    /// Whether the node may be shown as alive. This resolves within a few seconds.
     fn is_healthy(&self) -> impl Future<Output = bool> + Send;
+    /// `had_lapsed` says that the gap was long enough for the node controller to give the node up.
     fn renewed(&self, had_lapsed: bool);
     fn failed(&self, obstacle: Obstacle);
 }
 
-enum Ending {
-    Renewed(Box<Lease>),
+/// What the next renewal starts from, so that it needs no read.
+#[derive(Clone, Default)]
+struct LastRenewal {
+    lease: Lease,
+    /// The server did not let us make the Node its owner, so we do not ask again.
+    owner_was_refused: bool,
+}
+
+/// How an attempt ended, if no request failed.
+enum Attempt {
+    Renewed(Box<LastRenewal>),
     /// The holder is not healthy.
     Withheld,
     /// There is no Lease, and no Node to own one.
     NoOwner,
 }
 
-/// Begins after `wait`, and runs until it is dropped.
+/// Renews the Lease, first after `wait`, until the future is dropped. A slow attempt may still be
+/// under way when the next one begins, and the first to succeed ends the others.
 pub(crate) async fn keep(api: &Api<Lease>, holder: &impl Holder, wait: Duration) {
     let start = Instant::now();
     let mut schedule = Schedule::starting_at(wait);
-    let mut last: Option<Box<Lease>> = None;
+    let mut last: Option<Box<LastRenewal>> = None;
     let mut attempts = FuturesUnordered::new();
     loop {
         let due = pin!(sleep_until(start + schedule.due()));
@@ -57,22 +68,22 @@ pub(crate) async fn keep(api: &Api<Lease>, holder: &impl Holder, wait: Duration)
             None => {
                 schedule.began(now);
                 let attempt = contained(attempt(api, holder, last.clone()));
-                // Boxed, so that a node at rest is small.
-                attempts.push(attempt.map(move |ending| (now, ending)).boxed());
+                // The attempt is boxed, so that a node holds its memory only while it is under way.
+                attempts.push(attempt.map(move |result| (now, result)).boxed());
             }
-            Some((began, Ok(Ending::Renewed(lease)))) => {
+            Some((began, Ok(Attempt::Renewed(renewal)))) => {
                 attempts.clear();
-                last = Some(lease);
+                last = Some(renewal);
                 holder.renewed(schedule.renewed(began));
             }
-            Some((_, Ok(Ending::Withheld))) => schedule.withheld(now),
-            Some((_, Ok(Ending::NoOwner))) => {
+            Some((_, Ok(Attempt::Withheld))) => schedule.withheld(now),
+            Some((_, Ok(Attempt::NoOwner))) => {
                 attempts.clear();
                 Box::pin(await_owner(holder)).await;
                 schedule = Schedule::starting_at(start.elapsed());
             }
-            Some((_, Err(fault))) => {
-                let obstacle = fault.into_obstacle();
+            Some((_, Err(error))) => {
+                let obstacle = error.into_obstacle();
                 schedule.failed(now, obstacle.retry_after());
                 holder.failed(obstacle);
             }
@@ -80,7 +91,8 @@ pub(crate) async fn keep(api: &Api<Lease>, holder: &impl Holder, wait: Duration)
     }
 }
 
-/// The holder is still asked about its health, which decides whether its Node is created Ready.
+/// Waits for the Node to exist. The health check keeps running meanwhile, since it decides whether
+/// the Node is created as Ready.
 async fn await_owner(holder: &impl Holder) {
     let checks = async {
         loop {
@@ -95,36 +107,66 @@ async fn await_owner(holder: &impl Holder) {
 async fn attempt(
     api: &Api<Lease>,
     holder: &impl Holder,
-    last: Option<Box<Lease>>,
-) -> Result<Ending, ApiError> {
+    last: Option<Box<LastRenewal>>,
+) -> Result<Attempt, ApiError> {
     if !holder.is_healthy().await {
-        return Ok(Ending::Withheld);
+        return Ok(Attempt::Withheld);
     }
-    let target = Target::named(NAMESPACE, holder.name()).within(INTERVAL);
-    let write = async |verb, lease: Lease| {
-        let lease = renewed(lease, holder.name(), holder.uid(), holder.now());
-        let mut stored =
-            api.request(verb, target, serde_json::to_vec(&lease).unwrap_or_default()).await?;
-        // The server keeps them if they are left out.
-        stored.metadata.managed_fields = None;
-        Ok(Ending::Renewed(Box::new(stored)))
-    };
     if let Some(last) = last {
         // The UID in the body keeps this from creating a Lease that was deleted with its Node.
-        match write(Verb::Put, *last).await {
-            // The copy may be what the server objects to, so it is read afresh.
+        match write(api, holder, Verb::Put, *last).await {
+            // Our copy may be what the server objects to, so we read the Lease again.
             Err(
                 ApiError::Conflict | ApiError::Gone | ApiError::Invalid(..) | ApiError::Refused(_),
             ) => {}
             ended => return ended,
         }
     }
-    match api.request(Verb::Get, target, Vec::new()).await {
-        Ok(stored) => write(Verb::Put, stored).await,
-        Err(ApiError::Gone) if holder.exists().await? => {
-            write(Verb::Create, Lease::default()).await
+    match api.request(Verb::Get, target(holder), Vec::new()).await {
+        Ok(lease) => {
+            write(api, holder, Verb::Put, LastRenewal { lease, owner_was_refused: false }).await
         }
-        Err(ApiError::Gone) => Ok(Ending::NoOwner),
-        Err(fault) => Err(fault),
+        Err(ApiError::Gone) if holder.exists().await? => {
+            write(api, holder, Verb::Create, LastRenewal::default()).await
+        }
+        Err(ApiError::Gone) => Ok(Attempt::NoOwner),
+        Err(error) => Err(error),
     }
+}
+
+/// Renews the Lease, and makes the Node its owner if it is not yet.
+///
+/// Under the admission plugin OwnerReferencesPermissionEnforcement, only a client that may delete a
+/// Lease may change its owners. The renewal matters more, so it is then sent without that change.
+async fn write(
+    api: &Api<Lease>,
+    holder: &impl Holder,
+    verb: Verb,
+    last: LastRenewal,
+) -> Result<Attempt, ApiError> {
+    let send = async |lease: Lease, owner_was_refused: bool| {
+        let body = serde_json::to_vec(&renewed(lease, holder.name(), holder.now()));
+        let mut lease = api.request(verb, target(holder), body.unwrap_or_default()).await?;
+        // The server keeps these if the next renewal leaves them out.
+        lease.metadata.managed_fields = None;
+        Ok(Attempt::Renewed(Box::new(LastRenewal { lease, owner_was_refused })))
+    };
+    let mut owned = last.lease.clone();
+    if let Some(uid) = holder.uid().filter(|_| !last.owner_was_refused)
+        && set_owner(&mut owned, holder.name(), uid)
+    {
+        return match send(owned, false).await {
+            Err(ApiError::TurnedAway(Obstacle::Denied { .. }) | ApiError::Denied(_))
+                if verb == Verb::Put =>
+            {
+                send(last.lease, true).await
+            }
+            ended => ended,
+        };
+    }
+    send(last.lease, last.owner_was_refused).await
+}
+
+fn target(holder: &impl Holder) -> Target<'_> {
+    Target::named(NAMESPACE, holder.name()).within(INTERVAL)
 }

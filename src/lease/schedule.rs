@@ -3,7 +3,7 @@
 use crate::engine::backoff;
 use std::time::Duration;
 
-/// The kubelet's. The node controller waits 40 s or more for a renewal.
+/// The time between renewals, as the kubelet has it. The node controller waits 40 s or more for one.
 pub(super) const INTERVAL: Duration = Duration::from_secs(10);
 /// The share of the interval by which it varies either way, so that nodes drift apart.
 const JITTER: f64 = 0.04;
@@ -11,13 +11,14 @@ const JITTER: f64 = 0.04;
 /// soon noticed. One that is still unanswered then goes on beside the next: the server may only
 /// be slow. Dean and Barroso call that a hedged request.
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
+/// While the health check fails, it runs this often.
 pub(super) const RECHECK_HEALTH: Duration = Duration::from_secs(1);
 /// After a gap this long, the node controller may have given the node up.
 const LAPSE: Duration = Duration::from_secs(15);
 /// A process does not know how long the gap before its start was, so it allows itself less.
 const LAPSE_AT_START: Duration = Duration::from_secs(3);
 
-/// Its times are on any one clock.
+/// Each time here is a `Duration` since the same start.
 pub(super) struct Schedule {
     due: Duration,
     lapses_at: Duration,
@@ -46,8 +47,8 @@ impl Schedule {
         began > std::mem::replace(&mut self.lapses_at, began + LAPSE)
     }
 
-    /// A pause that the server asks for is kept up to the interval. A longer one would cost the
-    /// node its life, to save the server one request.
+    /// `pause` is the server's `Retry-After`. We wait at most one interval for it, since a longer wait
+    /// could lose the node, and would save the server only one request.
     pub(super) fn failed(&mut self, now: Duration, pause: Option<Duration>) {
         self.failures = self.failures.saturating_add(1);
         let retry = now + backoff(self.failures, LONGEST_RETRY, &mut self.random);
@@ -68,7 +69,7 @@ pub(crate) struct Stagger {
 impl Stagger {
     const STEP: Duration = Duration::from_millis(10);
 
-    /// How long a node that registers at `now` waits. One alone does not.
+    /// How long a node that registers at `now` waits for its first renewal. A lone node does not wait.
     pub(crate) fn wait(&mut self, now: Duration) -> Duration {
         let wait = Some(self.next.saturating_sub(now)).filter(|wait| *wait < INTERVAL);
         let wait = wait.unwrap_or_default();

@@ -1,7 +1,7 @@
 //! What the agent is told of its Node.
 
-use super::driver::{Driver, State};
-use super::stored::StoredNode;
+use super::driver::{NodeDriver, State};
+use super::observed::ObservedNode;
 use crate::{Obstacle, api::Object};
 use k8s_openapi::api::core::v1::Node;
 use std::{fmt, sync::Arc};
@@ -15,7 +15,7 @@ pub enum NodeChange {
     /// Someone deleted the Node. It is not created again and its Lease is no longer renewed, unless
     /// you register anew. The cluster will delete its pods.
     Deleted,
-    /// The Node cannot be watched or written, or its Lease cannot be renewed.
+    /// The Node cannot be watched, some or all of it cannot be written, or its Lease cannot be renewed.
     Trouble(Obstacle),
 }
 
@@ -24,56 +24,60 @@ pub enum NodeChange {
 /// It begins with the Node as it is. A reader that falls behind holds up nothing, and gets only the
 /// latest version. It ends after [`NodeChange::Deleted`], or when its node or writer stops.
 pub struct NodeChanges {
-    driver: Arc<Driver>,
-    shown: Option<Arc<StoredNode>>,
+    driver: Arc<NodeDriver>,
+    shown: Option<Arc<ObservedNode>>,
     troubles: [Option<Obstacle>; 3],
     has_ended: bool,
 }
 
+/// A Node is parsed only after the lock is released.
 enum Unread {
-    Node(Arc<StoredNode>),
+    Node(Arc<ObservedNode>),
     Other(Option<NodeChange>),
 }
 
 impl NodeChanges {
-    pub(super) fn new(driver: Arc<Driver>) -> Self {
+    pub(super) fn new(driver: Arc<NodeDriver>) -> Self {
         Self { driver, shown: None, troubles: Default::default(), has_ended: false }
     }
 
     /// The next change, or `None` at the end. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<NodeChange> {
-        let (driver, mut news) = (self.driver.clone(), self.driver.news.subscribe());
+        let driver = self.driver.clone();
+        let mut changes = driver.state_changed.subscribe();
         loop {
             let unread = self.take_unread(&driver.state());
             match unread {
                 Some(Unread::Node(node)) => return Some(parse(&node)),
                 Some(Unread::Other(change)) => return change,
-                None => news.changed().await.ok()?,
+                None => changes.changed().await.ok()?,
             }
         }
     }
 
     fn take_unread(&mut self, state: &State) -> Option<Unread> {
         if state.has_ended {
-            let is_news =
-                !std::mem::replace(&mut self.has_ended, true) && state.machine.is_deleted();
-            return Some(Unread::Other(is_news.then_some(NodeChange::Deleted)));
+            let is_unread = !self.has_ended && state.machine.is_deleted();
+            self.has_ended = true;
+            return Some(Unread::Other(is_unread.then_some(NodeChange::Deleted)));
         }
         let shown = self.shown.as_ref().map(|node| node.version());
         if let Some(node) = state.machine.node().filter(|node| Some(node.version()) != shown) {
             return Some(Unread::Node(self.shown.insert(node.clone()).clone()));
         }
-        let changed =
-            self.troubles.iter_mut().zip(&state.troubles).filter(|(told, now)| told != now);
-        let mut news = changed.filter_map(|(told, now)| {
-            told.clone_from(now);
-            now.clone()
-        });
-        Some(Unread::Other(Some(NodeChange::Trouble(news.next()?))))
+        for (shown, trouble) in self.troubles.iter_mut().zip(&state.troubles) {
+            if shown != trouble {
+                shown.clone_from(trouble);
+                if let Some(obstacle) = trouble {
+                    return Some(Unread::Other(Some(NodeChange::Trouble(obstacle.clone()))));
+                }
+            }
+        }
+        None
     }
 }
 
-fn parse(node: &StoredNode) -> NodeChange {
+fn parse(node: &ObservedNode) -> NodeChange {
     match node.typed() {
         Ok(node) => NodeChange::Changed(Box::new(node)),
         Err(why) => NodeChange::Trouble(Obstacle::unavailable(format_args!(

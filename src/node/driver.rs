@@ -1,69 +1,77 @@
-//! A Node's state machine behind a lock, and its turns in the engine.
+//! A Node's state machine behind a lock, and the requests that it asks for.
 
-use super::machine::{Conclusion, Inputs, Machine, Next, Request};
-use super::{Counts, manifest::Manifest, stored::StoredNode, wanted::Wanted};
+use super::desired::Desired;
+use super::field::Field;
+use super::machine::{Inputs, Machine, Next, Request, SyncResult};
+use super::manifest::Manifest;
+use super::observed::ObservedNode;
+use super::stats::Counts;
 use crate::api::{Api, ApiError, Target, Verb};
 use crate::engine::Outcome;
 use crate::object::{NodeContext, Syncable};
-use crate::{Error, Obstacle, lock};
+use crate::{Error, Obstacle, Refusal, lock};
 use arc_swap::ArcSwap;
 use futures_util::future::{BoxFuture, Either, select};
 use std::pin::pin;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use tokio::sync::{Notify, watch};
 
-/// What can be in trouble.
+/// The things that a registered node does, each of which can be in trouble.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Part {
-    Watch,
-    Node,
-    Lease,
+pub(super) enum Activity {
+    Watching,
+    WritingTheNode,
+    RenewingTheLease,
 }
 
 pub(super) struct State {
     pub(super) machine: Machine,
-    /// By `Part`.
+    /// One for each `Activity`.
     pub(super) troubles: [Option<Obstacle>; 3],
-    /// The last renewal of the Lease, or else the registration.
+    /// When the Lease was last renewed, or else when the node was registered.
     pub(super) renewed_at: Duration,
     pub(super) has_ended: bool,
 }
 
-pub(super) struct Driver {
+pub(super) struct NodeDriver {
     pub(super) name: String,
     pub(super) context: Arc<NodeContext>,
-    pub(super) api: Api<StoredNode>,
-    /// A publisher stores here first, and then counts the change in the engine's slot.
-    pub(super) wanted: ArcSwap<Wanted>,
-    /// The machine's, for publishers, which take no lock. Relaxed: a stale one is only cautious.
-    pub(super) stored_serial: AtomicU64,
+    pub(super) api: Api<ObservedNode>,
+    /// A call of `update` stores its result here first, and then asks the engine for a sync.
+    pub(super) desired: ArcSwap<Desired>,
+    /// Copies of what the machine says, for `update`, which takes no lock. Their accesses are
+    /// relaxed: with a stale value, `update` only remembers more than it needs to.
+    pub(super) stored_generation: AtomicU64,
+    pub(super) may_inherit: [AtomicBool; 3],
     pub(super) counts: Arc<Mutex<Counts>>,
-    /// Tells readers to look at the state again.
-    pub(super) news: watch::Sender<()>,
-    /// Ends a request that began before an outage did.
+    /// Notified after each change of `state`.
+    pub(super) state_changed: watch::Sender<()>,
+    /// Cuts short a request that was sent during an outage, and may never be answered.
     pub(super) outage_ended: Notify,
     state: Mutex<State>,
 }
 
-impl Driver {
+impl NodeDriver {
     pub(super) fn new(
         name: &str,
         manifest: Manifest,
+        api: Api<ObservedNode>,
         context: Arc<NodeContext>,
         counts: Arc<Mutex<Counts>>,
     ) -> Self {
         let now = context.clock.now();
-        let machine = Machine::new(manifest, now);
+        let machine = Machine::new(manifest, api.field_manager(), now);
         Self {
             name: name.to_owned(),
-            api: context.client.for_kind(),
+            api,
             context,
-            wanted: ArcSwap::default(),
-            stored_serial: AtomicU64::new(0),
+            desired: ArcSwap::default(),
+            stored_generation: machine.stored_generation().into(),
+            may_inherit: machine.may_inherit().map(AtomicBool::new),
             counts,
-            news: watch::Sender::default(),
+            state_changed: watch::Sender::default(),
             outage_ended: Notify::new(),
             state: Mutex::new(State {
                 machine,
@@ -74,7 +82,7 @@ impl Driver {
         }
     }
 
-    /// To read. `change` is for the rest.
+    /// For reading. To change the state, use [`Self::change`], which tells those who wait.
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
@@ -82,45 +90,57 @@ impl Driver {
     pub(super) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state();
         let result = change(&mut state);
-        self.stored_serial.store(state.machine.stored_serial(), Relaxed);
+        self.stored_generation.store(state.machine.stored_generation(), Relaxed);
+        for (copy, value) in self.may_inherit.iter().zip(state.machine.may_inherit()) {
+            copy.store(value, Relaxed);
+        }
         drop(state);
-        self.news.send_replace(());
+        self.state_changed.send_replace(());
         result
     }
 
-    pub(super) fn set_trouble(&self, part: Part, trouble: Option<Obstacle>) {
-        let earlier = self
-            .change(|state| std::mem::replace(&mut state.troubles[part as usize], trouble.clone()));
-        // The watch logs its own.
-        if let (None, Some(obstacle), Part::Node | Part::Lease) = (earlier, trouble, part) {
-            tracing::warn!(node = self.name, %obstacle, "cannot write the {part:?}");
+    pub(super) fn set_trouble(&self, activity: Activity, trouble: Option<Obstacle>) {
+        let earlier = self.change(|state| {
+            std::mem::replace(&mut state.troubles[activity as usize], trouble.clone())
+        });
+        let (None, Some(obstacle)) = (earlier, trouble) else { return };
+        match activity {
+            // `api::follow` logs these.
+            Activity::Watching => {}
+            Activity::WritingTheNode => {
+                tracing::warn!(node = self.name, %obstacle, "cannot write the Node");
+            }
+            Activity::RenewingTheLease => {
+                tracing::warn!(node = self.name, %obstacle, "cannot write the Lease");
+            }
         }
     }
 
-    pub(super) async fn read(&self) -> Result<StoredNode, ApiError> {
-        self.counted(Verb::Get, Target::named("", &self.name), Vec::new()).await
+    pub(super) async fn read(&self) -> Result<ObservedNode, ApiError> {
+        self.request(Verb::Get, Target::named("", &self.name), Vec::new()).await
     }
 
-    async fn counted(
+    /// Logs and counts the request.
+    async fn request(
         &self,
         verb: Verb,
         target: Target<'_>,
         body: Vec<u8>,
-    ) -> Result<StoredNode, ApiError> {
+    ) -> Result<ObservedNode, ApiError> {
         let answer = self.api.request(verb, target, body).await;
-        let fault = answer.as_ref().err();
-        tracing::debug!(node = self.name, ?verb, ?fault, "request about the Node answered");
-        lock(&self.counts).requests.record(verb, fault);
+        let error = answer.as_ref().err();
+        tracing::debug!(node = self.name, ?verb, ?error, "request about the Node answered");
+        lock(&self.counts).requests.record(verb, error);
         answer
     }
 
-    /// `None` if it was cut short.
-    async fn send(&self, request: &mut Request) -> Option<Result<StoredNode, ApiError>> {
-        let target = match &request.onto {
+    /// Returns `None` if the end of an outage cut the request short.
+    async fn send(&self, request: &mut Request) -> Option<Result<ObservedNode, ApiError>> {
+        let target = match &request.base {
             Some(node) => Target::of(&**node).status(),
             None => Target::named("", &self.name),
         };
-        let answer = self.counted(request.verb, target, std::mem::take(&mut request.body));
+        let answer = self.request(request.verb, target, std::mem::take(&mut request.body));
         match select(pin!(answer), pin!(self.outage_ended.notified())).await {
             Either::Left((answer, _)) => Some(answer),
             Either::Right(_) => {
@@ -130,51 +150,67 @@ impl Driver {
         }
     }
 
-    async fn take_turn(&self) -> Outcome {
-        let (wanted, clock) = (self.wanted.load_full(), &self.context.clock);
-        let (is_healthy, wall) = (self.context.is_healthy(), self.context.clock.wall_seconds());
-        let inputs = Inputs { wanted: &wanted, is_healthy, now: clock.now(), wall };
-        let mut request = match self.change(|state| state.machine.begin_turn(inputs)) {
+    async fn sync_once(&self) -> Outcome {
+        let (desired, clock) = (self.desired.load_full(), &self.context.clock);
+        let inputs = Inputs {
+            desired: &desired,
+            is_healthy: self.context.is_healthy(),
+            now: clock.now(),
+            wall_time: clock.wall_seconds(),
+        };
+        let mut request = match self.change(|state| state.machine.poll_request(inputs)) {
             Next::Send(request) => request,
-            Next::Done(conclusion) => return self.outcome(conclusion).without_request(),
+            Next::Done(result) => return self.report(result).without_request(),
         };
         let asked = clock.moment();
         let Some(answer) = self.send(&mut request).await else {
             return Outcome::deferred(Duration::ZERO);
         };
         let inputs = Inputs { now: clock.now(), ..inputs };
-        self.outcome(self.change(|state| {
-            state.machine.end_turn(request, answer, (asked, clock.moment()), inputs)
+        self.report(self.change(|state| {
+            state.machine.handle_response(request, answer, (asked, clock.moment()), inputs)
         }))
     }
 
-    fn outcome(&self, conclusion: Conclusion) -> Outcome {
+    /// Tells the agent of any trouble, and returns what the engine is to be told.
+    fn report(&self, result: SyncResult) -> Outcome {
         let wait = |until: Duration| until.saturating_sub(self.context.clock.now());
-        match conclusion {
-            Conclusion::Settled(result, again_at) => {
-                let trouble =
-                    result.as_ref().err().map(|why| Obstacle::Denied { message: why.to_string() });
-                self.set_trouble(Part::Node, trouble);
-                result
-                    .map_or_else(Outcome::refused, |()| Outcome::stored())
-                    .again_after(wait(again_at))
+        let set_trouble = |trouble| self.set_trouble(Activity::WritingTheNode, trouble);
+        match result {
+            SyncResult::Stored { unknown_fields, sync_at } => {
+                set_trouble((!unknown_fields.is_empty()).then(|| Obstacle::Denied {
+                    message: format!("it does not keep {}", listed(&unknown_fields)),
+                }));
+                Outcome::stored().again_after(wait(sync_at))
             }
-            Conclusion::Wait(until) => Outcome::deferred(until.map_or(Duration::MAX, wait)),
-            Conclusion::BackOff(until) => {
-                self.set_trouble(Part::Node, Some(Obstacle::Contended));
+            SyncResult::Refused { why, fields, sync_at } => {
+                let message = match why {
+                    Refusal::Altered => format!("it alters {}", listed(&fields)),
+                    _ => why.to_string(),
+                };
+                set_trouble(Some(Obstacle::Denied { message }));
+                Outcome::refused(why).again_after(wait(sync_at))
+            }
+            SyncResult::Wait(until) => Outcome::deferred(until.map_or(Duration::MAX, wait)),
+            SyncResult::BackOff(until) => {
+                set_trouble(Some(Obstacle::Contended));
                 Outcome::deferred(wait(until))
             }
-            Conclusion::Failed(obstacle) => {
-                self.set_trouble(Part::Node, Some(obstacle.clone()));
+            SyncResult::Failed(obstacle) => {
+                set_trouble(Some(obstacle.clone()));
                 obstacle.into_outcome()
             }
-            Conclusion::Deleted => Outcome::gone(Error::NodeDeleted),
+            SyncResult::Deleted => Outcome::gone(Error::NodeDeleted),
         }
     }
 }
 
-impl Syncable for Driver {
+impl Syncable for NodeDriver {
     fn sync(&self) -> BoxFuture<'_, Outcome> {
-        Box::pin(self.take_turn())
+        Box::pin(self.sync_once())
     }
+}
+
+fn listed(fields: &[Field]) -> String {
+    fields.iter().map(Field::to_string).collect::<Vec<_>>().join(", ")
 }

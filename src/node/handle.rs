@@ -1,7 +1,8 @@
 //! A registered Node as its agent sees it.
 
-use super::difference::READY;
-use super::{NodeChanges, Registration};
+use super::changes::NodeChanges;
+use super::field::READY;
+use super::registration::Registration;
 use crate::events::{Journal, Subject};
 use crate::{Error, EventType, Ticket};
 use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus};
@@ -44,12 +45,25 @@ impl NodeHandle {
         Self { registration, journal: Arc::default() }
     }
 
-    /// Has `change` edit the agent's part of the status, which begins as the manifest's. It runs
-    /// again if another call came between.
+    /// Calls `change` to edit the agent's part of the status, which begins as the manifest's.
+    /// `change` runs again if another call came between.
     ///
-    /// That part is each resource, condition, entry of `nodeInfo` and list that it names. Those are
-    /// repaired if others change them, and removed if `change` drops them; the rest is left alone.
-    /// Ready and the three pressure conditions cannot be dropped. The writer stamps the times.
+    /// The agent owns each resource, condition, entry of `nodeInfo` and list that this status names.
+    /// The writer repairs those if another client changes them, and removes them if `change` drops
+    /// them. It leaves the rest of the Node alone, and it sets the times of the conditions.
+    ///
+    /// - Ready and the three pressure conditions cannot be dropped. A pressure condition that you
+    ///   have not given is False. After a restart it first keeps its stored value for a minute, and
+    ///   `change` sees it as Unknown meanwhile.
+    /// - A resource that `allocatable` leaves out follows `capacity`.
+    /// - `NetworkUnavailable` is written when you change it, but is not repaired or removed.
+    ///   `volumesAttached` is never written.
+    /// - If the manifest expects a cloud controller, `addresses` only fills an empty list.
+    /// - `declaredFeatures` tells the scheduler which features of a pod's spec the node supports.
+    ///
+    /// The ticket fails if the server refuses or alters a field. The other fields are stored all the
+    /// same, and the writer keeps trying that one. A field that the server is too old to know does
+    /// not fail the ticket, and is reported as [`NodeChange::Trouble`](crate::NodeChange::Trouble).
     ///
     /// # Errors
     ///

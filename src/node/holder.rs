@@ -1,6 +1,7 @@
-//! A registered node as its Lease sees it, and what the Lease's fortunes mean for the rest.
+//! Connects the renewals of a node's Lease to its Node, its pods and its health check.
 
-use super::{Registration, driver::Part};
+use super::driver::Activity;
+use super::registration::Registration;
 use crate::api::{ApiError, Object};
 use crate::lease::Holder;
 use crate::object::Origin;
@@ -44,16 +45,16 @@ impl Holder for LeaseHolder<'_> {
         match driver.read().await {
             Ok(node) => {
                 driver.change(|state| {
-                    state.machine.show(node, Origin::Answer(asked), clock.moment())
+                    state.machine.observe(node, Origin::Answer(asked), clock.moment())
                 });
                 self.registration.review();
                 Ok(self.uid().is_some())
             }
             Err(ApiError::Gone) => {
-                driver.change(|state| state.machine.deleted());
+                driver.change(|state| state.machine.observe_deletion());
                 Ok(false)
             }
-            Err(fault) => Err(fault),
+            Err(error) => Err(error),
         }
     }
 
@@ -67,9 +68,9 @@ impl Holder for LeaseHolder<'_> {
         if !is_healthy {
             let mut counts = lock(&driver.counts);
             counts.leases.withheld += 1;
-            let is_news = was_healthy || counts.leases.withheld == 1;
+            let has_just_begun = was_healthy || counts.leases.withheld == 1;
             drop(counts);
-            if is_news {
+            if has_just_begun {
                 tracing::warn!(
                     node = driver.name,
                     "the health check fails; the Lease is not renewed"
@@ -85,26 +86,30 @@ impl Holder for LeaseHolder<'_> {
     fn renewed(&self, had_lapsed: bool) {
         let Registration { driver, slot, group, pods, .. } = self.registration;
         lock(&driver.counts).leases.renewed += 1;
-        driver.change(|state| state.renewed_at = driver.context.clock.now());
-        driver.set_trouble(Part::Lease, None);
+        let now = driver.context.clock.now();
+        driver.change(|state| state.renewed_at = now);
+        driver.set_trouble(Activity::RenewingTheLease, None);
         if had_lapsed {
             // The node controller may have marked the Node and its pods, which renewing does not undo.
-            // The watches would show that late: they are backing off, or silent.
-            driver.change(|state| state.machine.doubt());
+            // The watches would show that late, since after an outage they are backing off or dead.
+            driver.change(|state| state.machine.outage_ended());
             driver.outage_ended.notify_waiters();
             _ = slot.touch(Level::Critical);
             group.retry_now();
             pods.retry_now();
             driver.context.client.reopen_watches();
+        } else if driver.change(|state| state.machine.lease_renewed(now)) {
+            self.registration.review();
         }
     }
 
     fn failed(&self, obstacle: Obstacle) {
         lock(&self.registration.driver.counts).leases.failed += 1;
-        self.registration.driver.set_trouble(Part::Lease, Some(obstacle));
+        self.registration.driver.set_trouble(Activity::RenewingTheLease, Some(obstacle));
     }
 }
 
+/// A check that panics or hangs has failed.
 async fn passes(check: &HealthCheck) -> bool {
     let checked = AssertUnwindSafe(async { check().await }).catch_unwind();
     matches!(tokio::time::timeout(CHECK_TIMEOUT, checked).await, Ok(Ok(true)))

@@ -1,8 +1,17 @@
-//! One Node's dealings with the server: what to send next, and what each answer means for it.
+//! The state machine that keeps one Node: it decides the next request, and takes in each answer.
+//!
+//! It has no lock, clock or I/O. A sync is one call of [`Machine::poll_request`] and, if that gives a
+//! request, one of [`Machine::handle_response`]. Each sync works out afresh which fields are ours
+//! (see `ownership`), and writes those that the server holds with another value.
 
-use super::difference::{Difference, Items, Place, creation, differences, patch};
-use super::{manifest::Manifest, refused::Refused, stored::StoredNode, wanted::Wanted};
-use crate::api::{ApiError, Object, Verb};
+use super::body::Write;
+use super::desired::{Desired, no_pressure};
+use super::field::{Field, Fields, READY, differences};
+use super::manifest::Manifest;
+use super::observed::ObservedNode;
+use super::ownership::{NETWORK_UNAVAILABLE, Ownership};
+use super::rejections::Rejections;
+use crate::api::{ApiError, Guard, Object, Verb};
 use crate::digest::digest;
 use crate::object::{
     AfterConflict, Conflicts, Freshness, Moment, Origin, Repairs, ServerCopy, Unanswered,
@@ -13,384 +22,544 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 use std::{sync::Arc, time::Duration};
 
-/// As the kubelet does, the status is sent this often even if it has not changed.
+/// As the kubelet does, we send the status this often even if it has not changed.
 const REPORT_EVERY: Duration = Duration::from_secs(300);
+/// How long after its start an agent has to measure what its last process reported.
+const GRACE_PERIOD: Duration = Duration::from_secs(60);
+/// If the first list has had no answer for this long, we read the Node by its name.
+const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(5);
+/// While the watch does not work, we read the Node this often.
+const READ_EVERY: Duration = Duration::from_secs(30);
 
-/// What to write, in turn, if the server refuses more. So no bad field keeps a node from being Ready.
-const FALLBACKS: [fn(&Place) -> bool; 3] = [|_| true, Place::is_condition, Place::is_ready];
-
+/// What one sync is told of the world outside the machine.
 #[derive(Clone, Copy)]
 pub(super) struct Inputs<'a> {
-    pub(super) wanted: &'a Wanted,
-    /// If not, nothing is written that would show the node as alive.
+    pub(super) desired: &'a Desired,
+    /// If it is false, nothing is written that would show the node as alive.
     pub(super) is_healthy: bool,
     pub(super) now: Duration,
-    pub(super) wall: Timestamp,
+    pub(super) wall_time: Timestamp,
 }
 
 pub(super) struct Request {
     pub(super) verb: Verb,
     pub(super) body: Vec<u8>,
-    /// The version that a patch is for.
-    pub(super) onto: Option<Arc<StoredNode>>,
-    items: Items,
+    /// The version of the Node that a patch was made from.
+    pub(super) base: Option<Arc<ObservedNode>>,
+    /// The fields that it changes. It also renews the heartbeat of our other conditions.
+    changes: Fields,
+    has_ready: bool,
 }
 
 pub(super) enum Next {
     Send(Request),
-    Done(Conclusion),
+    Done(SyncResult),
 }
 
-pub(super) enum Conclusion {
-    /// The tickets resolve. Another turn is due at that time.
-    Settled(Result<(), Refusal>, Duration),
-    /// Until that time, or until there is news.
+pub(super) enum SyncResult {
+    /// The server holds the desired status, apart from any fields that it is too old to know.
+    Stored {
+        unknown_fields: Vec<Field>,
+        sync_at: Duration,
+    },
+    /// The server holds all but these fields.
+    Refused {
+        why: Refusal,
+        fields: Vec<Field>,
+        sync_at: Duration,
+    },
+    /// Sync again at this time, or when something changes.
     Wait(Option<Duration>),
-    /// Another client keeps undoing our writes, so the next is not before that time.
+    /// Another client keeps undoing our writes, so the next one waits until this time.
     BackOff(Duration),
     Failed(Obstacle),
     Deleted,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Life {
-    /// It is not known whether the Node exists.
+enum Existence {
+    /// The server has not said yet whether the Node exists.
     Unknown,
-    /// The copy is of the Node, or is empty if that has yet to be created.
+    /// `copy` holds the Node, or is empty if the Node has yet to be created.
     Known,
-    /// For good: an administrator who deletes a Node does not want it back.
+    /// This is final: an administrator who deletes a Node does not want it back.
     Deleted,
 }
 
 pub(super) struct Machine {
     manifest: Manifest,
-    life: Life,
-    copy: ServerCopy<StoredNode>,
+    field_manager: Box<str>,
+    existence: Existence,
+    copy: ServerCopy<ObservedNode>,
+    /// Since when the watch has not worked, or when we last read the Node in its place.
+    unwatched_since: Option<Duration>,
+    grace_ends_at: Duration,
+    /// The pressure conditions that the Node had when we first saw it, where they are not our defaults.
+    inherited: Fields,
     conflicts: Conflicts,
     unanswered: Unanswered,
-    refused: Refused,
-    /// The server has turned the manifest away.
-    was_not_admitted: bool,
-    /// For each item, so that a fight over one does not hold up the repair of another.
-    repairs: BTreeMap<Place, Repairs>,
-    /// Digests of the differences that a write left, as a webhook or an older server does.
-    /// Writing again would not help.
-    tolerated: Vec<u64>,
+    rejections: Rejections,
+    /// Changes that the server accepts without effect, each with a digest of its value. They go with
+    /// every write, in case the server has changed, but they cause none.
+    ignored: BTreeMap<Field, u64>,
+    creation_was_refused: bool,
+    /// For each field, a digest of the value that we last put back, and how often we have done so.
+    /// A fight over one field thus does not hold up the repair of another.
+    repairs: BTreeMap<Field, (u64, Repairs)>,
     report_at: Duration,
-    /// The last change of the agent's that the server has taken, if only in part, and that it has
-    /// taken whole.
-    written_serial: u64,
-    stored_serial: u64,
+    /// The generations of the desired status at the last write, at the last write of Ready, and when
+    /// the server last held all of it.
+    written_generation: u64,
+    ready_generation: u64,
+    stored_generation: u64,
 }
 
 impl Machine {
-    pub(super) fn new(manifest: Manifest, now: Duration) -> Self {
-        // The list that begins the watch is sure to come, so nothing is read before it.
+    pub(super) fn new(manifest: Manifest, field_manager: &str, now: Duration) -> Self {
+        // The watch begins with a list, so there is no need to read the Node unless that fails.
         let mut copy = ServerCopy::unknown(now);
         copy.discard();
         Self {
             manifest,
-            life: Life::Unknown,
+            field_manager: field_manager.into(),
+            existence: Existence::Unknown,
             copy,
+            unwatched_since: None,
+            grace_ends_at: now + GRACE_PERIOD,
+            inherited: Fields::new(),
             conflicts: Conflicts::default(),
             unanswered: Unanswered::default(),
-            refused: Refused::default(),
-            was_not_admitted: false,
+            rejections: Rejections::default(),
+            ignored: BTreeMap::new(),
+            creation_was_refused: false,
             repairs: BTreeMap::new(),
-            tolerated: Vec::new(),
             report_at: next_report(now),
-            written_serial: 0,
-            stored_serial: 0,
+            written_generation: 0,
+            ready_generation: 0,
+            stored_generation: 0,
         }
     }
 
-    pub(super) fn node(&self) -> Option<&Arc<StoredNode>> {
+    pub(super) fn node(&self) -> Option<&Arc<ObservedNode>> {
         self.copy.get()
     }
 
     pub(super) fn is_deleted(&self) -> bool {
-        self.life == Life::Deleted
+        self.existence == Existence::Deleted
     }
 
-    /// Whether it may take another registration to bring the Node about.
-    pub(super) fn is_in_vain(&self) -> bool {
-        self.is_deleted() || (self.node().is_none() && self.was_not_admitted)
+    /// Whether the agent may register again: its Node was deleted, or its manifest was refused.
+    pub(super) fn may_be_replaced(&self) -> bool {
+        self.is_deleted() || (self.creation_was_refused && self.stored_generation == 0)
     }
 
-    pub(super) fn stored_serial(&self) -> u64 {
-        self.stored_serial
+    pub(super) fn stored_generation(&self) -> u64 {
+        self.stored_generation
     }
 
-    /// Takes in a version of the Node. Returns whether it may change what is to be sent.
-    pub(super) fn show(&mut self, node: StoredNode, origin: Origin, now: Moment) -> bool {
+    /// The argument for [`Desired::status_to_edit`].
+    pub(super) fn may_inherit(&self) -> [bool; 3] {
+        if self.existence == Existence::Unknown {
+            [true; 3]
+        } else if self.inherited.is_empty() {
+            [false; 3]
+        } else {
+            no_pressure().map(|(field, _)| self.inherited.contains_key(&field))
+        }
+    }
+
+    /// Takes in a version of the Node. Returns whether that may change what is to be sent.
+    pub(super) fn observe(&mut self, mut node: ObservedNode, origin: Origin, now: Moment) -> bool {
         if self.is_deleted() {
             return false;
         }
         let arrival = self.copy.arrived(node.version(), origin);
         if arrival.supersedes && self.node().is_some_and(|known| known.uid() != node.uid()) {
-            self.deleted();
+            self.observe_deletion();
         } else if arrival.supersedes {
-            self.life = Life::Known;
+            if self.existence == Existence::Unknown {
+                self.inherited = pressure_conditions_of(&node.value());
+            }
+            self.existence = Existence::Known;
+            node.find_our_fields(&self.field_manager);
             self.copy.replace(Arc::new(node), now);
         }
         arrival.supersedes || arrival.ends_wait
     }
 
     /// A request that was made at `asked` found no Node.
-    pub(super) fn missing(&mut self, asked: Moment) {
+    pub(super) fn observe_absence(&mut self, asked: Moment) {
         if self.copy.was_known_before(asked) {
-            self.deleted();
+            self.observe_deletion();
         } else if self.node().is_none() && !self.is_deleted() {
-            self.life = Life::Known;
+            self.existence = Existence::Known;
             self.copy.discard();
         }
     }
 
-    pub(super) fn deleted(&mut self) {
-        self.life = Life::Deleted;
+    pub(super) fn observe_deletion(&mut self) {
+        self.existence = Existence::Deleted;
         self.copy.discard();
     }
 
-    /// The watch may have missed a change.
-    pub(super) fn doubt(&mut self) {
+    /// The Lease has lapsed, so the node controller may have marked the Node without our watch
+    /// showing it. We read the Node, and let nothing delay its repair.
+    pub(super) fn outage_ended(&mut self) {
         self.copy.demand_read();
         self.repairs.clear();
-        self.refused = Refused::default();
+        self.rejections = Rejections::default();
     }
 
-    /// The level of a turn that looks at the server's copy.
-    pub(super) fn level(&self, wanted: &Wanted) -> Level {
+    pub(super) fn list_began(&mut self, now: Duration) {
+        self.unwatched_since.get_or_insert(now);
+    }
+
+    pub(super) fn watch_connected(&mut self) {
+        self.unwatched_since = None;
+    }
+
+    /// Returns whether the Node is to be read, because we have never seen it.
+    pub(super) fn watch_failed(&mut self, now: Duration) -> bool {
+        self.unwatched_since.get_or_insert(now);
+        self.existence == Existence::Unknown && self.read_in_place_of_the_watch(now)
+    }
+
+    /// Returns whether the Node is to be read, because the server answers and yet the watch does not
+    /// work. Without that, a Node could stay Unknown while its Lease is renewed.
+    pub(super) fn lease_renewed(&mut self, now: Duration) -> bool {
+        let patience =
+            if self.existence == Existence::Unknown { FIRST_LIST_PATIENCE } else { READ_EVERY };
+        self.unwatched_since.is_some_and(|since| now >= since + patience)
+            && self.read_in_place_of_the_watch(now)
+    }
+
+    /// Returns false if a read is due already.
+    fn read_in_place_of_the_watch(&mut self, now: Duration) -> bool {
+        let is_new = self.copy.freshness() != Freshness::MustRead;
+        self.unwatched_since = Some(now);
+        self.copy.demand_read();
+        is_new
+    }
+
+    /// The level of a sync that follows a change on the server.
+    pub(super) fn level(&self, desired: &Desired) -> Level {
         let Some(node) = self.node() else { return Level::High };
-        let differences = differences(&wanted.items(self.stored_serial), &node.value());
-        if differences.iter().any(Difference::changes_readiness) {
-            Level::Critical
-        } else {
-            Level::Normal
-        }
+        let node = node.value();
+        let stored = Field::condition(READY).value_in(&node)["status"].as_str();
+        if stored == desired.readiness().as_deref() { Level::Normal } else { Level::Critical }
     }
 
-    pub(super) fn begin_turn(&mut self, inputs: Inputs<'_>) -> Next {
-        self.refused.expire(inputs.now);
+    pub(super) fn poll_request(&mut self, inputs: Inputs<'_>) -> Next {
+        self.rejections.expire(inputs.now);
+        if inputs.now >= self.grace_ends_at {
+            self.inherited.clear();
+        }
         let next = self.next(inputs);
-        if matches!(&next, Next::Send(request) if request.verb == Verb::MergePatch) {
+        if matches!(&next, Next::Send(Request { base: Some(_), .. })) {
             self.unanswered.sent();
         }
         next
     }
 
-    pub(super) fn end_turn(
+    /// `asked` and `answered` are when the request was sent and when its answer came.
+    pub(super) fn handle_response(
         &mut self,
         request: Request,
-        answer: Result<StoredNode, ApiError>,
-        (asked, now): (Moment, Moment),
+        answer: Result<ObservedNode, ApiError>,
+        (asked, answered): (Moment, Moment),
         inputs: Inputs<'_>,
-    ) -> Conclusion {
-        if request.verb == Verb::MergePatch
-            && answer.as_ref().is_err_and(|fault| !fault.leaves_outcome_open())
-        {
+    ) -> SyncResult {
+        let (is_patch, is_creation) = (request.base.is_some(), request.verb == Verb::Create);
+        if is_patch && answer.as_ref().is_err_and(|error| !error.leaves_outcome_open()) {
             self.unanswered.not_stored();
         }
         match answer {
             Ok(node) => {
                 if request.verb != Verb::Get {
-                    self.written(&request, &node.value(), inputs);
+                    self.write_stored(request, &node.value(), inputs);
                 }
-                self.show(node, Origin::Answer(asked), now);
+                self.observe(node, Origin::Answer(asked), answered);
             }
-            Err(ApiError::Gone) if request.verb != Verb::Create => {
-                self.missing_after(&request, asked)
-            }
+            Err(ApiError::Gone) if is_patch => self.observe_deletion(),
+            Err(ApiError::Gone) if !is_creation => self.observe_absence(asked),
             Err(ApiError::Conflict) => {
                 let known = self.node().map(|node| node.version());
-                let is_behind = known == request.onto.as_ref().map(|node| node.version());
+                let is_behind = known == request.base.as_ref().map(|node| node.version());
                 match self.conflicts.add() {
-                    _ if self.conflicts.call_for_a_backoff() => {
-                        return Conclusion::Failed(Obstacle::Contended);
-                    }
                     AfterConflict::AwaitWatch if is_behind => self.copy.await_watch(inputs.now),
                     AfterConflict::AwaitWatch | AfterConflict::Patch => {}
                     AfterConflict::Read => self.copy.demand_read(),
                 }
+                if self.conflicts.call_for_a_backoff() {
+                    return SyncResult::Failed(Obstacle::Contended);
+                }
+            }
+            Err(ApiError::Invalid(causes, why)) => {
+                self.write_rejected(request, &causes, why.into(), inputs.now);
             }
             Err(
-                ApiError::Invalid(_, why)
-                | ApiError::Refused(why)
-                | ApiError::UnknownFields(_, why)
-                | ApiError::Denied(why),
-            ) => {
-                self.was_not_admitted |= request.verb == Verb::Create;
-                self.refused.add(digest(&request.items), why.into(), inputs.now);
-            }
-            Err(fault) => {
-                let obstacle = fault.into_obstacle();
-                self.was_not_admitted |=
-                    request.verb == Verb::Create && matches!(obstacle, Obstacle::Denied { .. });
-                return Conclusion::Failed(obstacle);
+                ApiError::Refused(why) | ApiError::UnknownFields(_, why) | ApiError::Denied(why),
+            ) => self.write_rejected(request, &[], why.into(), inputs.now),
+            Err(error) => {
+                let obstacle = error.into_obstacle();
+                self.creation_was_refused |=
+                    is_creation && matches!(obstacle, Obstacle::Denied { .. });
+                return SyncResult::Failed(obstacle);
             }
         }
         match self.next(inputs) {
-            Next::Send(_) => Conclusion::Wait(Some(inputs.now)),
-            Next::Done(conclusion) => conclusion,
+            // Each request needs its own share of the budget, so the next one gets a sync of its own.
+            Next::Send(_) => SyncResult::Wait(Some(inputs.now)),
+            Next::Done(result) => result,
         }
     }
 
-    fn missing_after(&mut self, request: &Request, asked: Moment) {
-        match request.onto {
-            Some(_) => self.deleted(),
-            None => self.missing(asked),
-        }
+    fn write_rejected(&mut self, request: Request, causes: &[String], why: Refusal, now: Duration) {
+        let is_creation = request.verb == Verb::Create;
+        self.creation_was_refused |= is_creation;
+        self.ignored.retain(|field, _| !request.changes.contains_key(field));
+        self.rejections.write_rejected(request.changes, causes, is_creation, why, now);
     }
 
-    fn written(&mut self, request: &Request, node: &Value, inputs: Inputs<'_>) {
+    /// `answer` is the Node as the write left it.
+    fn write_stored(&mut self, request: Request, answer: &Value, inputs: Inputs<'_>) {
+        let Inputs { desired, now, .. } = inputs;
         self.conflicts = Conflicts::default();
         self.unanswered.stored();
-        self.report_at = next_report(inputs.now);
-        self.repairs.retain(|_, repairs| repairs.are_recent(inputs.now));
-        if std::mem::replace(&mut self.written_serial, inputs.wanted.serial) == inputs.wanted.serial
-        {
-            let before = request.onto.as_ref().map(|node| node.value()).unwrap_or_default();
-            for repaired in differences(&request.items, &before) {
-                self.repairs.entry(repaired.place).or_default().add(inputs.now);
+        self.rejections.write_stored();
+        self.report_at = next_report(now);
+        self.count_repairs(&request.changes, inputs);
+        self.written_generation = desired.generation;
+        if request.has_ready {
+            self.ready_generation = desired.generation;
+        }
+
+        self.ignored.retain(|field, _| !request.changes.contains_key(field));
+        for (field, value) in differences(&request.changes, answer) {
+            let is_unknown = field.depends_on_the_server() && field.value_in(answer).is_null();
+            // We took the field for a leftover of ours, but it is a webhook that keeps adding it.
+            let is_a_webhooks =
+                value.is_null() && !desired.was_updated_after(&field, self.stored_generation);
+            if is_unknown || is_a_webhooks {
+                self.ignored.insert(field, digest(&value));
+            } else if request.verb != Verb::Create {
+                // What a webhook alters at the creation is patched at once, as it may act only then.
+                self.rejections.field_rejected(field, &value, Refusal::Altered, now);
             }
         }
-        let left = differences(&self.items(inputs.wanted), node);
-        let stays = |it: &&Difference| {
-            request.items.contains_key(&it.place) || self.tolerated.contains(&digest(it))
-        };
-        self.tolerated = left.iter().filter(stays).map(digest).collect();
     }
 
-    fn items(&self, wanted: &Wanted) -> Items {
-        let mut items = wanted.items(self.stored_serial);
-        items.extend(self.manifest.own_labels());
-        items
+    fn count_repairs(&mut self, changes: &Fields, inputs: Inputs<'_>) {
+        self.repairs.retain(|_, (_, repairs)| repairs.are_recent(inputs.now));
+        for (field, value) in changes {
+            let earlier = self.repairs.remove(field);
+            if !inputs.desired.is_newer_than(field, self.written_generation) {
+                let earlier = earlier.filter(|(repaired_to, _)| *repaired_to == digest(value));
+                let mut repairs = earlier.map(|(_, repairs)| repairs).unwrap_or_default();
+                // A repair that was not due went along with another change, and cost nothing.
+                if repairs.next_at() <= inputs.now {
+                    repairs.add(inputs.now);
+                }
+                self.repairs.insert(field.clone(), (digest(value), repairs));
+            }
+        }
+    }
+
+    /// The earliest time to write `value` to `field`. It is in the future only during a fight.
+    fn may_write_at(&self, field: &Field, value: &Value, desired: &Desired) -> Duration {
+        match self.repairs.get(field) {
+            Some((repaired_to, repairs))
+                if *repaired_to == digest(value)
+                    && !desired.is_newer_than(field, self.written_generation) =>
+            {
+                repairs.next_at()
+            }
+            _ => Duration::ZERO,
+        }
     }
 
     fn next(&mut self, inputs: Inputs<'_>) -> Next {
-        let conclusion = match (self.life, self.copy.freshness()) {
-            (Life::Deleted, _) => Conclusion::Deleted,
+        match (self.existence, self.copy.freshness()) {
+            (Existence::Deleted, _) => Next::Done(SyncResult::Deleted),
             (_, Freshness::AwaitsWatch(until)) if inputs.now < until => {
-                Conclusion::Wait(Some(until))
+                Next::Done(SyncResult::Wait(Some(until)))
             }
-            (_, Freshness::AwaitsWatch(_) | Freshness::MustRead) => {
-                return Next::Send(Request {
-                    verb: Verb::Get,
-                    body: Vec::new(),
-                    onto: None,
-                    items: Items::new(),
-                });
-            }
-            (Life::Unknown, Freshness::Good) => Conclusion::Wait(None),
-            (Life::Known, Freshness::Good) => return self.next_write(inputs),
+            (_, Freshness::AwaitsWatch(_) | Freshness::MustRead) => Next::Send(Request {
+                verb: Verb::Get,
+                body: Vec::new(),
+                base: None,
+                changes: Fields::new(),
+                has_ready: false,
+            }),
+            (Existence::Unknown, Freshness::Good) => Next::Done(SyncResult::Wait(None)),
+            (Existence::Known, Freshness::Good) => self.next_write(inputs),
+        }
+    }
+
+    fn our_fields(&self, desired: &Desired, node: &Value, is_in_grace_period: bool) -> Fields {
+        let ownership = Ownership {
+            manifest: &self.manifest.value(),
+            desired,
+            observed: self.node().map(|node| &**node),
+            node,
+            stored_generation: self.stored_generation,
+            inherited: is_in_grace_period.then_some(&self.inherited),
         };
-        Next::Done(conclusion)
+        ownership.our_fields()
     }
 
     fn next_write(&mut self, inputs: Inputs<'_>) -> Next {
+        let Inputs { desired, now, .. } = inputs;
         let node = self.node().map(|node| node.value()).unwrap_or_default();
-        let mut items = self.items(inputs.wanted);
-        let mut differing = differences(&items, &node);
-        differing.retain(|difference| !self.tolerated.contains(&digest(difference)));
+        let mut ours = self.our_fields(desired, &node, now < self.grace_ends_at);
+        let mut changes = differences(&ours, &node);
+        if node.is_null() {
+            // A label that the manifest leaves empty has to be taken out of the creation.
+            changes.clone_from(&ours);
+            // This one is ours only now, so even a creation that leaves out all changes has it.
+            changes.remove(&Field::condition(NETWORK_UNAVAILABLE));
+        }
+        let mut awaits_health = false;
         if !inputs.is_healthy {
-            items.retain(|place, item| self.suits_a_sick_node(place, item, &node, inputs.wanted));
+            let ready = Field::condition(READY);
+            ours.retain(|field, value| {
+                self.may_write_while_unhealthy(field, value, &node, desired)
+            });
+            // Once the agent's word on Ready was stored, it is no loss if the controller overrules it.
+            awaits_health = changes.contains_key(&ready)
+                && !ours.contains_key(&ready)
+                && desired.is_newer_than(&ready, self.stored_generation);
+            changes.retain(|field, _| ours.contains_key(field));
         }
-        // Once the agent's word on Ready was stored, it is no loss that the controller overrules it.
-        let awaits_health = inputs.wanted.ready_serial > self.stored_serial
-            && differing.iter().any(|it| it.place.is_ready() && !items.contains_key(&it.place));
-        let differs = |place: &Place| differing.iter().any(|it| it.place == *place);
-        // Every write is a heartbeat of all conditions.
-        items.retain(|place, _| differs(place) || place.is_condition());
-        // A write moves the version on, so that an earlier one can no longer land.
-        let is_due = self.unanswered.may_have_landed()
-            || (inputs.is_healthy && inputs.now >= self.report_at);
+        let mut heartbeats = ours;
+        heartbeats.retain(|field, _| field.is_condition() && !changes.contains_key(field));
+        let withheld = self.rejections.withhold(&mut changes);
+        self.ignored.retain(|field, value| changes.get(field).map(digest) == Some(*value));
 
-        let mut refusal = None;
-        for is_included in &FALLBACKS[..if node.is_null() { 1 } else { FALLBACKS.len() }] {
-            items.retain(|place, _| is_included(place));
-            if items.is_empty() || !(is_due || items.keys().any(differs)) {
-                break;
+        let needed = changes.iter().filter(|(field, _)| !self.ignored.contains_key(field));
+        let write_at = needed.map(|(field, value)| self.may_write_at(field, value, desired)).min();
+        let is_due = node.is_null()
+            || (!heartbeats.is_empty() && self.is_due_without_a_change(&heartbeats, &node, inputs));
+        let blocked_by = self.rejections.of_every_write().filter(|_| is_due).cloned();
+        let sync_at = match write_at {
+            Some(time) if time > now && withheld.is_empty() => {
+                return Next::Done(SyncResult::BackOff(time));
             }
-            if let Some(why) = self.refused.why(digest(&items)) {
-                refusal.get_or_insert_with(|| why.clone());
-                continue;
+            Some(time) if time > now => Some(time),
+            None if !is_due || blocked_by.is_some() => None,
+            _ => {
+                let changes = self.rejections.next_batch(changes);
+                return Next::Send(self.write(changes, heartbeats, &node, inputs.wall_time));
             }
-            return match (
-                self.back_off(items.keys().filter(|place| differs(place)), inputs),
-                refusal,
-            ) {
-                (None, _) => Next::Send(self.write(items, &node, inputs.wall)),
-                (Some(until), None) => Next::Done(Conclusion::BackOff(until)),
-                (Some(until), Some(why)) => Next::Done(Conclusion::Settled(Err(why), until)),
-            };
-        }
-        Next::Done(self.settle(refusal, awaits_health, inputs))
-    }
-
-    /// Any write of Ready is a heartbeat, so only fresh bad news goes. And the node controller marks
-    /// a silent node's conditions again for as long as we would put them back.
-    fn suits_a_sick_node(
-        &self,
-        place: &Place,
-        item: &Value,
-        node: &Value,
-        wanted: &Wanted,
-    ) -> bool {
-        if place.is_ready() {
-            return item["status"] != "True" && wanted.ready_serial > self.written_serial;
-        }
-        wanted.serial > self.written_serial || place.find_in(node)["status"] != "Unknown"
-    }
-
-    /// Until when a write has to wait, if it only repairs `places` and each is fought over.
-    fn back_off<'a>(
-        &self,
-        places: impl Iterator<Item = &'a Place>,
-        inputs: Inputs<'_>,
-    ) -> Option<Duration> {
-        let repair_at = |place| self.repairs.get(place).map_or(Duration::ZERO, Repairs::next_at);
-        let is_repair = self.written_serial == inputs.wanted.serial;
-        places.map(repair_at).min().filter(|until| is_repair && inputs.now < *until)
-    }
-
-    /// Nothing more can be written now.
-    fn settle(
-        &mut self,
-        refusal: Option<Refusal>,
-        awaits_health: bool,
-        inputs: Inputs<'_>,
-    ) -> Conclusion {
-        self.conflicts = Conflicts::default();
-        if inputs.now >= self.report_at {
-            self.report_at = next_report(inputs.now);
-        }
-        match refusal {
-            Some(why) => {
-                Conclusion::Settled(Err(why), self.refused.retry_at().unwrap_or(self.report_at))
-            }
-            None if awaits_health => Conclusion::Wait(None),
-            None => {
-                self.refused = Refused::default();
-                (self.written_serial, self.stored_serial) =
-                    (inputs.wanted.serial, inputs.wanted.serial);
-                Conclusion::Settled(Ok(()), self.report_at)
-            }
-        }
-    }
-
-    fn write(&self, items: Items, node: &Value, wall: Timestamp) -> Request {
-        let onto = self.node().cloned();
-        let (verb, mut body) = match onto {
-            None => (Verb::Create, creation(self.manifest.value(), &items, wall)),
-            Some(_) => (Verb::MergePatch, patch(&items, node, wall)),
         };
-        // Others are busy with the Node. The patch names only our items, so it can do without.
-        if let Value::Object(metadata) = &mut body["metadata"]
-            && self.conflicts.call_for_a_looser_guard()
-        {
-            metadata.remove("resourceVersion");
+
+        self.conflicts = Conflicts::default();
+        self.rejections.end_search();
+        if now >= self.report_at {
+            self.report_at = next_report(now);
         }
-        Request { verb, body: body.to_string().into(), onto, items }
+        Next::Done(match withheld.first().map(|(_, why)| why.clone()).or(blocked_by) {
+            Some(why) => self.refused(why, withheld.into_iter().map(|(field, _)| field), sync_at),
+            None if awaits_health => SyncResult::Wait(None),
+            None => self.stored(&node, inputs),
+        })
     }
+
+    /// Any write of Ready counts as a sign of life, so only bad news that is new goes out. And the
+    /// node controller would mark a silent node's conditions again as often as we put them back.
+    fn may_write_while_unhealthy(
+        &self,
+        field: &Field,
+        value: &Value,
+        node: &Value,
+        desired: &Desired,
+    ) -> bool {
+        if field.is_ready() {
+            value["status"] != "True" && desired.is_newer_than(field, self.ready_generation)
+        } else {
+            desired.generation > self.written_generation
+                || field.value_in(node)["status"] != "Unknown"
+        }
+    }
+
+    fn is_due_without_a_change(
+        &self,
+        conditions: &Fields,
+        node: &Value,
+        inputs: Inputs<'_>,
+    ) -> bool {
+        // Some clients take the last condition for Ready. Each write puts it there, so only an adopted
+        // Node can have one of ours behind it.
+        let is_out_of_order = || {
+            let stored = node["status"]["conditions"].as_array().into_iter().flatten();
+            let types = stored.filter_map(|condition| condition["type"].as_str());
+            let mut behind_ready = types.skip_while(|type_| *type_ != READY).skip(1);
+            behind_ready.any(|type_| conditions.contains_key(&Field::condition(type_)))
+        };
+        // A write whose answer never came could still land, unless we change the Node first.
+        self.unanswered.may_have_landed()
+            || (inputs.is_healthy && inputs.now >= self.report_at)
+            || (self.written_generation == 0 && is_out_of_order())
+    }
+
+    fn write(&self, changes: Fields, heartbeats: Fields, node: &Value, now: Timestamp) -> Request {
+        let mut fields = heartbeats;
+        fields.extend(changes.clone());
+        let must_change_the_node = self.unanswered.may_have_landed();
+        let write = Write { fields: &fields, node, now, must_change_the_node };
+        let is_contended = self.conflicts.call_for_a_looser_guard()
+            && matches!(self.conflicts.patch_guard(), Guard::Status);
+        let (verb, body) = if node.is_null() {
+            (Verb::Create, write.creation(self.manifest.value()))
+        } else if is_contended {
+            (Verb::JsonPatch, write.json_patch())
+        } else {
+            (Verb::MergePatch, write.merge_patch())
+        };
+        let has_ready = fields.contains_key(&Field::condition(READY));
+        Request { verb, body: body.into(), base: self.node().cloned(), changes, has_ready }
+    }
+
+    fn refused(
+        &self,
+        mut why: Refusal,
+        fields: impl Iterator<Item = Field>,
+        repair_at: Option<Duration>,
+    ) -> SyncResult {
+        let takes_the_rest = self.rejections.of_every_write().is_none();
+        let fields: Vec<_> = fields.filter(|_| takes_the_rest).collect();
+        if let Refusal::ByServer { left_out, .. } = &mut why {
+            *left_out = fields.iter().map(Field::to_string).collect();
+        }
+        let times = [repair_at, self.rejections.retry_at()].into_iter().flatten();
+        SyncResult::Refused { why, fields, sync_at: times.min().unwrap_or(self.report_at) }
+    }
+
+    fn stored(&mut self, node: &Value, inputs: Inputs<'_>) -> SyncResult {
+        let Inputs { desired, now, .. } = inputs;
+        self.rejections = Rejections::default();
+        self.written_generation = desired.generation;
+        self.ready_generation = desired.generation;
+        self.stored_generation = desired.generation;
+        let has_leftovers = now < self.grace_ends_at
+            && self.our_fields(desired, node, true) != self.our_fields(desired, node, false);
+        let sync_at = if has_leftovers { self.grace_ends_at } else { self.report_at };
+        let unknown = self.ignored.keys().filter(|field| field.value_in(node).is_null());
+        SyncResult::Stored { unknown_fields: unknown.cloned().collect(), sync_at }
+    }
+}
+
+/// Those that an agent or a kubelet gave, unless they are what we would say by default.
+fn pressure_conditions_of(node: &Value) -> Fields {
+    let mut conditions = Fields::new();
+    for (field, default) in no_pressure() {
+        let stored = field.value_in(node);
+        let is_measured = stored["status"] == "True" || stored["status"] == "False";
+        if is_measured && field.canonical(stored) != field.canonical(&default) {
+            conditions.insert(field, stored.clone());
+        }
+    }
+    conditions
 }
 
 /// Up to a tenth late, so that nodes drift apart.

@@ -1,47 +1,75 @@
-//! What a manifest gives a Node apart from its status.
+//! What the agent's manifest gives a Node apart from its status.
 
-use super::difference::{Items, Place};
-use k8s_openapi::api::core::v1::Node;
+use super::field::Field;
+use super::managed_fields::ManagedFields;
+use k8s_openapi::api::core::v1::{Node, NodeStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-/// They describe the machine, so the kubelet sets them on a Node that it adopts. Any other label is
-/// a choice, which the cluster's owner may change.
-const MACHINE_LABELS: [&str; 6] = [
-    "kubernetes.io/arch",
-    "kubernetes.io/hostname",
-    "kubernetes.io/os",
-    "node.kubernetes.io/instance-type",
-    "topology.kubernetes.io/region",
-    "topology.kubernetes.io/zone",
-];
+/// Tells a cloud controller which of the machine's addresses the agent uses.
+pub(super) const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
+/// Keeps pods away until a cloud controller has set the Node up.
+const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
+/// As JSON, which is a fraction of the size.
 pub(super) struct Manifest(Box<str>);
 
 impl Manifest {
-    /// `node` may be a copy of a stored one, so what only a server may set is left out.
-    pub(super) fn new(name: &str, node: Node) -> Self {
+    /// Splits `node` into a manifest and the agent's first status.
+    ///
+    /// `node` may be a copy of a stored Node. So what only a server may set is left out, and so are
+    /// the conditions and extended resources that a field manager other than `manager` wrote.
+    pub(super) fn split(name: &str, node: Node, manager: &str) -> (Self, NodeStatus) {
+        let mut status = node.status.unwrap_or_default();
+        let managed_fields = json!(node.metadata.managed_fields);
+        drop_what_others_wrote(&mut status, &ManagedFields::new(&managed_fields, manager));
+
         let ObjectMeta { labels, annotations, owner_references, finalizers, .. } = node.metadata;
-        let name = Some(name.to_owned());
         let metadata = ObjectMeta {
-            name,
+            name: Some(name.to_owned()),
             labels,
             annotations,
             owner_references,
             finalizers,
             ..ObjectMeta::default()
         };
-        Self(json!(Node { metadata, spec: node.spec, status: None }).to_string().into())
+        let manifest = json!(Node { metadata, spec: node.spec, status: None });
+        (Self(manifest.to_string().into()), status)
     }
 
     pub(super) fn value(&self) -> Value {
         serde_json::from_str(&self.0).unwrap_or_default()
     }
+}
 
-    /// The labels that are kept as the manifest has them.
-    pub(super) fn own_labels(&self) -> Items {
-        let labels = &self.value()["metadata"]["labels"];
-        let given = |name| Some((Place::label(name), labels.get(name)?.clone()));
-        MACHINE_LABELS.into_iter().filter_map(given).collect()
+/// Whether `manifest` says that a cloud controller looks after the Node. A kubelet sets the taint
+/// and the annotation only when it runs with `--cloud-provider=external`.
+pub(super) fn expects_a_cloud_controller(manifest: &Value) -> bool {
+    let mut taints = manifest["spec"]["taints"].as_array().into_iter().flatten();
+    taints.any(|taint| taint["key"] == CLOUD_TAINT)
+        || manifest["metadata"]["annotations"][PROVIDED_NODE_IP].is_string()
+}
+
+/// A resource such as `example.com/gpu`, as opposed to one that Kubernetes itself defines.
+pub(super) fn is_extended_resource(name: &str) -> bool {
+    name.contains('/') && !name.contains("kubernetes.io/") && !name.starts_with("requests.")
+}
+
+fn drop_what_others_wrote(status: &mut NodeStatus, managed_fields: &ManagedFields) {
+    if let Some(conditions) = &mut status.conditions {
+        conditions.retain(|condition| {
+            // These are the agent's whoever wrote them last, which may be a kubelet that it replaces.
+            let is_the_agents = matches!(
+                condition.type_.as_str(),
+                "Ready" | "MemoryPressure" | "DiskPressure" | "PIDPressure"
+            );
+            is_the_agents || !managed_fields.is_anothers(&Field::condition(&condition.type_))
+        });
+    }
+    for resources in [&mut status.capacity, &mut status.allocatable].into_iter().flatten() {
+        resources.retain(|name, _| {
+            !is_extended_resource(name)
+                || !managed_fields.is_anothers(&Field::Capacity(name.clone()))
+        });
     }
 }

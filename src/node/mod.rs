@@ -1,26 +1,38 @@
 //! A node's Node object: registers it, keeps its status as the agent wants it, and holds its Lease.
 //!
-//! | File | Its job | A lock, a clock or I/O |
-//! |---|---|---|
-//! | `manifest`, `wanted`, `stored` | What the agent gave, what it wants now, and what the server has | no |
-//! | `difference` | Compares them, and makes the bodies | no |
-//! | `machine`, `refused` | Decides each request, and takes in its answer | no |
-//! | `driver` | Sends the requests when the engine gives the Node a turn | yes |
-//! | `registration`, `watch`, `holder` | The node's task, with its watch and its Lease | yes |
-//! | `handle`, `changes`, `stats` | The agent's calls, and what it is told | short locks, to read |
+//! Other clients write to a Node too, so start with `ownership`, which says whose each field is.
+//! The files down to `machine` have no lock, clock or I/O.
+//!
+//! | File | Its job |
+//! |---|---|
+//! | `field` | Takes a Node apart into fields, and compares them |
+//! | `manifest`, `desired` | What the agent registered, and the status that it wants now |
+//! | `observed`, `managed_fields` | The Node on the server, and who wrote each of its fields |
+//! | `ownership` | Which fields are ours, and what values they should have |
+//! | `body` | The JSON of a creation or a patch |
+//! | `rejections` | The fields that the server would not store |
+//! | `machine` | Decides each request, and takes in its answer |
+//! | `driver` | Sends those requests when the engine allows it |
+//! | `registration` | What the handles and the task share |
+//! | `task`, `watch`, `holder` | The task that watches the Node and renews its Lease |
+//! | `handle`, `changes`, `stats` | The agent's calls, and what it is told |
 
+mod body;
 mod changes;
-mod difference;
+mod desired;
 mod driver;
+mod field;
 mod handle;
 mod holder;
 mod machine;
+mod managed_fields;
 mod manifest;
-mod refused;
+mod observed;
+mod ownership;
 mod registration;
+mod rejections;
 mod stats;
-mod stored;
-mod wanted;
+mod task;
 mod watch;
 
 pub use changes::{NodeChange, NodeChanges};

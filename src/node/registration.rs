@@ -1,21 +1,16 @@
-//! A registered node: its slot in the engine, and the task that watches its Node and keeps its Lease.
+//! A registered node: what its handles, its watch and its Lease share.
 
-use super::driver::Driver;
-use super::holder::{HealthCheck, LeaseHolder};
-use super::{Counts, manifest::Manifest, watch::NodeWatch};
-use crate::api::follow;
+use super::driver::NodeDriver;
+use super::manifest::Manifest;
+use super::stats::Counts;
 use crate::coalesce::Version;
 use crate::events::Outbox;
-use crate::lease::{self, Holder};
 use crate::object::{LaneGroup, NodeContext, ObjectSlot};
-use crate::{Error, Level, engine};
-use futures_util::future::{OptionFuture, join, select};
+use crate::{Error, Level};
 use k8s_openapi::api::core::v1::{Node, NodeStatus};
-use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use tokio::time::timeout;
 
 /// The pods of a registered node, which the node controller marks along with their Node.
 pub(crate) trait PodsOfNode: Send + Sync {
@@ -28,7 +23,7 @@ pub(crate) trait PodsOfNode: Send + Sync {
 /// What a registration shares with the rest of its node.
 pub(crate) struct Surroundings {
     pub(crate) context: Arc<NodeContext>,
-    /// For the Node alone, so that the trouble of pods does not hold it.
+    /// The node's group in the Nodes' lane.
     pub(crate) group: LaneGroup,
     pub(crate) pods: Box<dyn PodsOfNode>,
     pub(crate) outbox: Arc<Outbox>,
@@ -36,7 +31,7 @@ pub(crate) struct Surroundings {
 }
 
 pub(crate) struct Registration {
-    pub(super) driver: Arc<Driver>,
+    pub(super) driver: Arc<NodeDriver>,
     pub(super) slot: ObjectSlot,
     pub(super) group: LaneGroup,
     pub(super) pods: Box<dyn PodsOfNode>,
@@ -44,102 +39,55 @@ pub(crate) struct Registration {
 }
 
 impl Registration {
-    pub(crate) fn new(name: &str, mut manifest: Node, around: Surroundings) -> Result<Self, Error> {
+    pub(crate) fn new(name: &str, manifest: Node, around: Surroundings) -> Result<Self, Error> {
         let Surroundings { context, group, pods, outbox, counts } = around;
-        let status = manifest.status.take().unwrap_or_default();
-        let driver = Arc::new(Driver::new(name, Manifest::new(name, manifest), context, counts));
+        let api = context.client.for_kind();
+        let (manifest, status) = Manifest::split(name, manifest, api.field_manager());
+        let driver = Arc::new(NodeDriver::new(name, manifest, api, context, counts));
         let slot = ObjectSlot::register(&group, driver.clone()).map_err(Error::from_engine)?;
         let registration = Self { driver, slot, group, pods, outbox };
         registration.update(|first| first.clone_from(&status))?;
         Ok(registration)
     }
 
+    /// Whether the agent may register again: its Node was deleted, or its manifest was refused.
     pub(crate) fn is_in_vain(&self) -> bool {
-        self.driver.state().machine.is_in_vain()
+        self.driver.state().machine.may_be_replaced()
     }
 
-    fn is_deleted(&self) -> bool {
+    pub(super) fn is_deleted(&self) -> bool {
         self.driver.state().machine.is_deleted()
     }
 
-    /// `None` once the Lease is no longer kept.
+    /// The time since the Lease was last renewed, or `None` if we have stopped renewing it.
     pub(crate) fn lease_age(&self) -> Option<Duration> {
         let state = self.driver.state();
         (!state.has_ended).then(|| self.driver.context.clock.now().saturating_sub(state.renewed_at))
     }
 
-    /// The node's task. It ends if the Node is deleted.
-    pub(crate) fn run(
-        self: Arc<Self>,
-        check: Option<HealthCheck>,
-        lease_wait: Duration,
-        watch_timeout: Duration,
-    ) -> impl Future<Output = ()> + Send + 'static {
-        // Outside the future, so that it also ends a task that never began.
-        let running = Running(self);
-        async move {
-            let (registration, driver) = (&*running.0, &*running.0.driver);
-            let (fields, leases) =
-                ([("metadata.name", &*driver.name)], driver.context.client.for_kind());
-            let watch = follow(
-                &driver.api,
-                &*driver.context,
-                &driver.name,
-                &fields,
-                watch_timeout,
-                NodeWatch::new(registration),
-            );
-            let holder = LeaseHolder { registration, check };
-            // The Node's first write needs the agent's health, and must not wait for a late renewal.
-            let check_early = || Box::pin(timeout(lease_wait, holder.is_healthy()));
-            let early_check = (!lease_wait.is_zero()).then(check_early);
-            let renewals =
-                join(OptionFuture::from(early_check), lease::keep(&leases, &holder, lease_wait));
-            let deleted = registration.wait_until(|| registration.is_deleted());
-            select(pin!(deleted), select(pin!(watch), pin!(renewals))).await;
-        }
-    }
-
     pub(super) async fn wait_until(&self, holds: impl Fn() -> bool) {
-        let mut news = self.driver.news.subscribe();
-        while !holds() && news.changed().await.is_ok() {}
+        let mut changes = self.driver.state_changed.subscribe();
+        while !holds() && changes.changed().await.is_ok() {}
     }
 
     pub(super) fn update(&self, mut change: impl FnMut(&mut NodeStatus)) -> Result<Version, Error> {
         let mut level = Level::Normal;
-        self.driver.wanted.rcu(|wanted| {
-            let mut status = wanted.status();
+        let NodeDriver { desired, stored_generation, may_inherit, .. } = &*self.driver;
+        desired.rcu(|desired| {
+            let mut status =
+                desired.status_to_edit(may_inherit.each_ref().map(|flag| flag.load(Relaxed)));
             change(&mut status);
             let next;
-            (next, level) = wanted.followed_by(status, self.driver.stored_serial.load(Relaxed));
+            (next, level) = desired.followed_by(status, stored_generation.load(Relaxed));
             next
         });
         self.slot.request_sync(level).map_err(Error::from_engine)
     }
 
-    /// Has the server's copy compared with what is wanted.
+    /// Asks for a sync, because the Node on the server or the agent's health has changed.
     pub(super) fn review(&self) {
-        let level = self.driver.state().machine.level(&self.driver.wanted.load());
-        // It fails only once the registration is ending.
+        let level = self.driver.state().machine.level(&self.driver.desired.load());
+        // This fails only if the registration is ending.
         _ = self.slot.touch(level);
-    }
-}
-
-/// Tells the agent when the task ends, for whatever reason.
-struct Running(Arc<Registration>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let Registration { driver, slot, .. } = &*self.0;
-        if self.0.is_deleted() {
-            tracing::warn!(
-                node = driver.name,
-                "the Node was deleted; its Lease is no longer renewed"
-            );
-            slot.remove_because(engine::Error::Gone(Arc::new(Error::NodeDeleted)));
-        } else {
-            slot.remove_because(engine::Error::ShutDown);
-        }
-        driver.change(|state| state.has_ended = true);
     }
 }

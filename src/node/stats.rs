@@ -1,3 +1,5 @@
+//! The counters of a registered node.
+
 use crate::object::Requests;
 use std::time::Duration;
 
@@ -23,7 +25,7 @@ impl LeaseStats {
             .into_iter()
     }
 
-    /// Adds what only ever rises.
+    /// Adds the counters, and leaves `oldest` as it is.
     pub(crate) fn add_counters(&mut self, other: &Self) {
         self.renewed += other.renewed;
         self.failed += other.failed;
@@ -31,7 +33,7 @@ impl LeaseStats {
     }
 }
 
-/// A node's own figures, through all its registrations.
+/// One node's counters. They carry on if the node is registered again.
 #[derive(Clone, Default)]
 pub(crate) struct Counts {
     pub(crate) requests: Requests,

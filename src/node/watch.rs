@@ -1,6 +1,8 @@
 //! Passes the list and watch of one Node to its state machine.
 
-use super::{Registration, driver::Part, stored::StoredNode};
+use super::driver::Activity;
+use super::observed::ObservedNode;
+use super::registration::Registration;
 use crate::Obstacle;
 use crate::api::{Follower, Object};
 use crate::object::{Moment, Origin};
@@ -8,7 +10,7 @@ use crate::object::{Moment, Origin};
 pub(super) struct NodeWatch<'a> {
     registration: &'a Registration,
     list_began: Moment,
-    listed: Option<StoredNode>,
+    listed: Option<ObservedNode>,
     has_failed: bool,
 }
 
@@ -17,20 +19,23 @@ impl<'a> NodeWatch<'a> {
         Self { registration, list_began: Moment::default(), listed: None, has_failed: false }
     }
 
-    fn show(&self, node: StoredNode, origin: Origin) {
+    fn observe(&self, node: ObservedNode, origin: Origin) {
         let driver = &self.registration.driver;
-        if driver.change(|state| state.machine.show(node, origin, driver.context.clock.moment())) {
+        if driver.change(|state| state.machine.observe(node, origin, driver.context.clock.moment()))
+        {
             self.registration.review();
         }
     }
 }
 
-impl Follower<StoredNode> for NodeWatch<'_> {
+impl Follower<ObservedNode> for NodeWatch<'_> {
     fn list_begins(&mut self) {
-        (self.list_began, self.listed) = (self.registration.driver.context.clock.moment(), None);
+        let driver = &self.registration.driver;
+        (self.list_began, self.listed) = (driver.context.clock.moment(), None);
+        driver.change(|state| state.machine.list_began(driver.context.clock.now()));
     }
 
-    fn listed(&mut self, node: StoredNode, _: &str) {
+    fn listed(&mut self, node: ObservedNode, _: &str) {
         if node.name() == self.registration.driver.name {
             self.listed = Some(node);
         }
@@ -38,35 +43,42 @@ impl Follower<StoredNode> for NodeWatch<'_> {
 
     fn list_ends(&mut self) {
         match self.listed.take() {
-            Some(node) => self.show(node, Origin::Answer(self.list_began)),
+            Some(node) => self.observe(node, Origin::Answer(self.list_began)),
             None => {
-                self.registration.driver.change(|state| state.machine.missing(self.list_began));
+                self.registration
+                    .driver
+                    .change(|state| state.machine.observe_absence(self.list_began));
                 self.registration.review();
             }
         }
     }
 
-    fn changed(&mut self, node: StoredNode, _: &str) {
-        self.show(node, Origin::Event);
+    fn changed(&mut self, node: ObservedNode, _: &str) {
+        self.observe(node, Origin::Event);
     }
 
-    fn deleted(&mut self, node: StoredNode, _: &str) {
+    fn deleted(&mut self, node: ObservedNode, _: &str) {
         self.registration.driver.change(|state| {
             if state.machine.node().is_some_and(|known| known.uid() == node.uid()) {
-                state.machine.deleted();
+                state.machine.observe_deletion();
             }
         });
     }
 
     fn connected(&mut self) {
+        self.registration.driver.change(|state| state.machine.watch_connected());
         if std::mem::take(&mut self.has_failed) {
-            self.registration.driver.set_trouble(Part::Watch, None);
+            self.registration.driver.set_trouble(Activity::Watching, None);
             self.registration.group.retry_now();
         }
     }
 
     fn failed(&mut self, obstacle: Obstacle) {
         self.has_failed = true;
-        self.registration.driver.set_trouble(Part::Watch, Some(obstacle));
+        let driver = &self.registration.driver;
+        driver.set_trouble(Activity::Watching, Some(obstacle));
+        if driver.change(|state| state.machine.watch_failed(driver.context.clock.now())) {
+            self.registration.review();
+        }
     }
 }

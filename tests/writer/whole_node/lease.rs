@@ -94,6 +94,22 @@ async fn a_lease_is_renewed_though_the_clock_goes_back() {
     assert!(renewed().await > first);
 }
 
+/// `permissions` has the same on a real server, with the admission plugin that does this.
+#[tokio::test(start_paused = true)]
+async fn a_lease_whose_owner_may_not_be_set_is_renewed_without_one() {
+    let world = World::stand_in();
+    world.create_ownerless_lease().await;
+    world.spoil(
+        |sent| sent.verb == Kind::Replace && sent.json()["metadata"]["ownerReferences"].is_array(),
+        || Fault::status(403, "forbidden: cannot set an ownerRef on a resource you can't delete"),
+    );
+    let (writer, _me) = world.registered(json!({})).await;
+    sleep(seconds(65)).await;
+    let leases = writer.stats().leases;
+    assert_eq!((leases.renewed, leases.failed), (7, 0));
+    assert!(world.asked(Resource::Lease).len() <= 7, "{:?}", world.asked(Resource::Lease));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_deleted_lease_comes_back_but_not_without_its_node() {
     let world = World::stand_in();

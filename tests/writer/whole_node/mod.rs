@@ -4,12 +4,17 @@ mod agent;
 mod controllers;
 mod events;
 mod health;
+mod kubelet;
 mod lease;
+mod neighbours;
 mod node;
+mod ownership;
 mod permissions;
 mod random_runs;
 mod registering;
+mod takeover;
 mod troubles;
+mod writes;
 
 use crate::support::*;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -17,14 +22,50 @@ use k8s_openapi::api::core::v1::{Event, Node};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Api, ListParams, Patch, PatchParams};
 use podstatus::testing::Resource;
-use podstatus::{NodeHandle, Writer};
+use podstatus::{NodeChange, NodeChanges, NodeHandle, Ticket, Writer};
 use serde_json::{Value, json};
 use std::time::Duration;
 use tokio::time::Instant;
 
+const ZONE: &str = "topology.kubernetes.io/zone";
+const ATTACH_DETACH: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
+
 fn manifest(changes: Value) -> Node {
     let capacity = json!({"cpu": "4000m", "memory": "8192Mi", "pods": "110"});
     typed(merged(json!({"metadata": {}, "status": {"capacity": capacity}}), changes))
+}
+
+/// The changes to a manifest that say that a cloud controller will set the Node up.
+fn in_a_cloud() -> Value {
+    let key = "node.cloudprovider.kubernetes.io/uninitialized";
+    json!({"spec": {"taints": [{"key": key, "value": "true", "effect": "NoSchedule"}]}})
+}
+
+fn addresses(internal_ips: &[&str]) -> Value {
+    internal_ips.iter().map(|ip| json!({"type": "InternalIP", "address": ip})).collect()
+}
+
+fn types_of_conditions(status: &Value) -> Vec<String> {
+    let conditions = status["conditions"].as_array().into_iter().flatten();
+    conditions.map(|condition| typed(condition["type"].clone())).collect()
+}
+
+/// Has the agent apply a JSON merge patch to its status.
+fn edit(me: &NodeHandle, changes: Value) -> Ticket {
+    me.update(|status| *status = typed(merged(untyped(status), changes.clone()))).unwrap()
+}
+
+fn as_another() -> PatchParams {
+    PatchParams::apply("other")
+}
+
+async fn next_but_versions(changes: &mut NodeChanges) -> Option<NodeChange> {
+    loop {
+        match changes.next().await {
+            Some(NodeChange::Changed(_)) => {}
+            other => return other,
+        }
+    }
 }
 
 /// Matches the requests about `resource`, watches included.
@@ -64,6 +105,27 @@ impl World {
         untyped(&self.leases().get_opt(&self.node).await.unwrap())
     }
 
+    async fn node_status(&self) -> Value {
+        self.stored_node().await["status"].take()
+    }
+
+    /// Another client creates the Node.
+    async fn create_node(&self, node: Value) {
+        let node = typed(merged(node, json!({"metadata": {"name": self.node}})));
+        self.nodes().create(&Default::default(), &node).await.unwrap();
+    }
+
+    async fn create_ownerless_lease(&self) {
+        let lease = typed(json!({"metadata": {"name": self.node}}));
+        self.leases().create(&Default::default(), &lease).await.unwrap();
+    }
+
+    /// Another client's write.
+    async fn replace_addresses(&self, addresses: &Value) {
+        let patch = Patch::Merge(json!({"status": {"addresses": addresses}}));
+        self.nodes().patch_status(&self.node, &as_another(), &patch).await.unwrap();
+    }
+
     async fn readiness(&self) -> Value {
         condition_of(&self.stored_node().await["status"], "Ready")["status"].clone()
     }
@@ -71,13 +133,13 @@ impl World {
     /// Another client's write.
     async fn edit_node(&self, changes: Value) {
         let patch = Patch::Strategic(changes);
-        self.nodes().patch(&self.node, &PatchParams::default(), &patch).await.unwrap();
+        self.nodes().patch(&self.node, &as_another(), &patch).await.unwrap();
     }
 
     /// Another client's write.
     async fn edit_node_status(&self, status: Value) {
         let patch = Patch::Strategic(json!({"status": status}));
-        self.nodes().patch_status(&self.node, &PatchParams::default(), &patch).await.unwrap();
+        self.nodes().patch_status(&self.node, &as_another(), &patch).await.unwrap();
     }
 
     /// As the node controller does to a silent node.

@@ -1,8 +1,7 @@
 //! The Node object.
 
 use super::*;
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use podstatus::{Budget, ConfigError, Error, NodeChange, NodeChanges, Obstacle};
+use podstatus::{Budget, ConfigError, Error, NodeChange, Obstacle};
 use tokio::time::sleep;
 
 scenarios!(
@@ -19,20 +18,8 @@ scenarios!(
     a_field_that_the_server_is_too_old_for_is_no_obstacle,
 );
 
-fn set_capacity(me: &NodeHandle, name: &str, amount: &str) -> podstatus::Ticket {
-    let set = me.update(|status| {
-        status.capacity.get_or_insert_default().insert(name.into(), Quantity(amount.into()));
-    });
-    set.unwrap()
-}
-
-async fn next_but_versions(changes: &mut NodeChanges) -> Option<NodeChange> {
-    loop {
-        match changes.next().await {
-            Some(NodeChange::Changed(_)) => {}
-            other => return other,
-        }
-    }
+fn set_capacity(me: &NodeHandle, name: &str, amount: &str) -> Ticket {
+    edit(me, json!({"capacity": {name: amount}}))
 }
 
 async fn a_node_is_created_ready_with_a_lease_that_it_owns(world: World) {
@@ -73,7 +60,10 @@ async fn an_adopted_node_keeps_what_others_gave_it(world: World) {
         (&node["spec"], &node["metadata"]["uid"]),
         (&before["spec"], &before["metadata"]["uid"])
     );
-    assert_eq!(node["metadata"]["labels"], json!({"pool": "theirs", "kubernetes.io/os": "linux"}));
+    assert_eq!(
+        node["metadata"]["labels"],
+        json!({"pool": "theirs", "kubernetes.io/os": "linux", "kubernetes.io/hostname": world.node})
+    );
     for list in ["capacity", "allocatable"] {
         assert_eq!(
             [&node["status"][list]["cpu"], &node["status"][list]["example.com/gpu"]],
@@ -247,7 +237,9 @@ async fn changes_coalesce_and_readiness_goes_first() {
     let handles: Vec<_> = writer.track_all(&pods).into_iter().map(Result::unwrap).collect();
     writer.flush(PATIENCE).await;
     writer.set_budget(Budget::new(1.0, 1)).unwrap();
-    handles.iter().for_each(|pod| drop(pod.publish(status("Running", up(), false)).unwrap()));
+    for pod in &handles {
+        pod.publish(status("Running", up(), false)).unwrap();
+    }
     sleep(seconds(3)).await;
 
     let tickets: Vec<_> =
@@ -339,26 +331,15 @@ async fn no_update_from_any_thread_is_lost() {
     };
     std::thread::scope(|scope| {
         for _ in 0..4 {
-            scope.spawn(|| (0..101).for_each(|_| drop(me.update(add_one).unwrap())));
+            scope.spawn(|| {
+                for _ in 0..101 {
+                    me.update(add_one).unwrap();
+                }
+            });
         }
     });
     me.stored().await.unwrap();
     assert_eq!(world.stored_node().await["status"]["capacity"]["pods"], "404");
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_field_that_the_server_will_not_keep_is_not_sent_for_ever() {
-    let world = World::stand_in();
-    let (_writer, me) = world.registered(json!({})).await;
-    world.proxy.set(|sent| match sent.verb {
-        Kind::Patch => Fault::Rewrite(
-            merged(sent.json(), json!({"status": {"capacity": {"cpu": "3"}}})).to_string().into(),
-        ),
-        _ => Fault::None,
-    });
-    set_capacity(&me, "cpu", "16").await.unwrap();
-    sleep(seconds(200)).await;
-    assert_eq!(world.asked(Resource::Node), [Kind::Patch]);
 }
 
 #[tokio::test(start_paused = true)]

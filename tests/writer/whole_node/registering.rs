@@ -32,9 +32,12 @@ async fn a_manifest_that_was_turned_away_may_be_corrected_at_any_moment() {
         let writer = world.writer();
         let mut refusal = Some(Fault::status(code, "nodes \"node-a\" is forbidden: no such owner"));
         // Its retry stays in flight.
-        world.proxy.set(move |sent| match creates_the_node(sent) {
-            true => refusal.take().unwrap_or(Fault::Stall),
-            false => Fault::None,
+        world.proxy.set(move |sent| {
+            if creates_the_node(sent) {
+                refusal.take().unwrap_or(Fault::Stall)
+            } else {
+                Fault::None
+            }
         });
         writer.register(manifest(json!({}))).unwrap();
         until(async || world.asked(Resource::Node).len() == 2).await;

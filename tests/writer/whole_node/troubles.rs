@@ -30,7 +30,9 @@ impl Trouble {
         for pod in &pods {
             let pod = writer.track(pod).unwrap();
             pod.publish(running(true)).unwrap();
-            (0..5).for_each(|reason| pod.event(EventType::Normal, &format!("Reason{reason}"), ""));
+            for reason in 0..5 {
+                pod.event(EventType::Normal, &format!("Reason{reason}"), "");
+            }
         }
         let gap = world.longest_lease_gap(time).await;
         let stats = writer.stats();

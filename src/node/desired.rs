@@ -1,0 +1,200 @@
+//! The status that the agent wants its Node to have. Each call of `update` makes a new one.
+
+use super::field::{Field, Fields, READY, fields_of, group_by_key};
+use crate::Level;
+use crate::digest::digest;
+use k8s_openapi::api::core::v1::{NodeCondition, NodeStatus};
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+/// The types of the pressure conditions, each with the reason that we give when it is False.
+///
+/// The node controller sets these and Ready to Unknown when a node falls silent, and only the agent
+/// sets them back. So a Node of ours always has all four.
+const PRESSURES: [(&str, &str); 3] = [
+    ("MemoryPressure", "AgentHasSufficientMemory"),
+    ("DiskPressure", "AgentHasNoDiskPressure"),
+    ("PIDPressure", "AgentHasSufficientPID"),
+];
+
+/// The reasons that the node controller gives with Unknown.
+const NODE_CONTROLLERS_REASONS: [&str; 2] = ["NodeStatusUnknown", "NodeStatusNeverUpdated"];
+
+/// How many earlier values of a field are remembered while its changes wait to be stored.
+const EARLIER_VALUES: usize = 32;
+
+/// The pressure conditions of a node that has no pressure, in a fixed order.
+pub(super) fn no_pressure() -> [(Field, Value); 3] {
+    PRESSURES
+        .map(|(type_, reason)| (Field::condition(type_), json!(condition(type_, "False", reason))))
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Desired {
+    /// As JSON, which is a fraction of the size. It has Ready, and only those pressure conditions
+    /// that the agent has given.
+    status: Box<str>,
+    /// Counts the changes. The manifest's status is the first generation.
+    pub(super) generation: u64,
+    /// The fields that calls of `update` have set or dropped, until that is known to be stored.
+    changes: BTreeMap<Field, Change>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Change {
+    /// The generation that last changed the field.
+    generation: u64,
+    /// Digests of the values that the agent gave the field before, oldest first.
+    earlier_values: Vec<u64>,
+}
+
+impl Desired {
+    fn status(&self) -> NodeStatus {
+        serde_json::from_str(&self.status).unwrap_or_default()
+    }
+
+    /// The status to hand to the closure of an `update`.
+    ///
+    /// A pressure condition that the agent has not given is shown as False. If the Node may still
+    /// have another value for it from before a restart, as `may_be_inherited` says in the order of
+    /// [`no_pressure`], it is shown as Unknown. Otherwise we could not tell that the closure has set
+    /// it to False.
+    pub(super) fn status_to_edit(&self, may_be_inherited: [bool; 3]) -> NodeStatus {
+        let mut status = self.status();
+        let conditions = status.conditions.get_or_insert_default();
+        for ((type_, reason), is_open) in PRESSURES.into_iter().zip(may_be_inherited).rev() {
+            if conditions.iter().all(|given| given.type_ != type_) {
+                let value = if is_open { "Unknown" } else { "False" };
+                conditions.insert(0, condition(type_, value, reason));
+            }
+        }
+        status
+    }
+
+    /// What is desired once the agent gives `status`, and how urgent that is. The generations up to
+    /// `stored_generation` are stored, so their changes are forgotten.
+    pub(super) fn followed_by(&self, status: NodeStatus, stored_generation: u64) -> (Self, Level) {
+        let before = self.status();
+        let status = normalised(status, &before);
+        if status == before {
+            return (self.clone(), Level::Normal);
+        }
+        let json = json!(status);
+        let mut next = Self {
+            status: json.to_string().into(),
+            generation: self.generation + 1,
+            changes: self.changes.clone(),
+        };
+        if self.generation == 0 {
+            return (next, Level::High);
+        }
+        next.changes.retain(|_, change| change.generation > stored_generation);
+        next.record_changes(&self.fields(), &next.fields());
+        let is_critical = readiness(&before) != readiness(&status);
+        (next, if is_critical { Level::Critical } else { Level::Normal })
+    }
+
+    fn record_changes(&mut self, before: &Fields, after: &Fields) {
+        let all: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+        for field in all.into_iter().filter(|field| before.get(field) != after.get(field)) {
+            let change = self.changes.entry(field.clone()).or_default();
+            change.generation = self.generation;
+            if let Some(value) = before.get(field) {
+                // The oldest value stays, since it is the one that the server most likely holds.
+                if change.earlier_values.len() == EARLIER_VALUES {
+                    change.earlier_values.remove(1);
+                }
+                change.earlier_values.push(digest(&field.canonical(value)));
+            }
+        }
+    }
+
+    /// The fields that the agent names. Its conditions have no times.
+    pub(super) fn fields(&self) -> Fields {
+        let mut fields = fields_of(&serde_json::from_str(&self.status).unwrap_or_default());
+        // The server refuses this list unless it is sorted and has no repeats. It is done here, in
+        // JSON, because older versions of k8s-openapi lack the field.
+        if let Some(Value::Array(features)) = fields.get_mut(&Field::whole("declaredFeatures")) {
+            features.sort_by(|a, b| a.as_str().cmp(&b.as_str()));
+            features.dedup();
+        }
+        fields
+    }
+
+    /// The `status` of the condition Ready.
+    pub(super) fn readiness(&self) -> Option<String> {
+        readiness(&self.status()).map(String::from)
+    }
+
+    /// Whether a call of `update` set or dropped `field` after `generation`.
+    pub(super) fn was_updated_after(&self, field: &Field, generation: u64) -> bool {
+        self.changes.get(field).is_some_and(|change| change.generation > generation)
+    }
+
+    /// As [`Self::was_updated_after`], but what the manifest says counts as well.
+    pub(super) fn is_newer_than(&self, field: &Field, generation: u64) -> bool {
+        generation == 0 || self.was_updated_after(field, generation)
+    }
+
+    /// Whether `value` is one that the agent gave `field` before its latest change.
+    pub(super) fn had_value(&self, field: &Field, value: &Value) -> bool {
+        let value = digest(&field.canonical(value));
+        self.changes.get(field).is_some_and(|change| change.earlier_values.contains(&value))
+    }
+}
+
+fn condition(type_: &str, status: &str, reason: &str) -> NodeCondition {
+    NodeCondition {
+        type_: type_.into(),
+        status: status.into(),
+        reason: Some(reason.into()),
+        ..NodeCondition::default()
+    }
+}
+
+fn readiness(status: &NodeStatus) -> Option<&str> {
+    let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == READY);
+    ready.map(|ready| ready.status.as_str())
+}
+
+/// Puts `status` in the form that the server stores, and leaves out what is never the agent's.
+fn normalised(mut status: NodeStatus, before: &NodeStatus) -> NodeStatus {
+    status.conditions = Some(merged_conditions(status.conditions.unwrap_or_default(), before));
+    status.volumes_attached = None;
+    if let Some(mut addresses) = status.addresses.take() {
+        let mut seen = HashSet::new();
+        addresses.retain(|it| seen.insert((it.type_.clone(), it.address.clone())));
+        status.addresses = Some(group_by_key(addresses, |address| address.type_.clone()));
+    }
+    status
+}
+
+/// One condition of each type, the last one given, with Ready at the end. Ready and the pressure
+/// conditions cannot be dropped, so those that are not `given` stay as they were `before`.
+fn merged_conditions(given: Vec<NodeCondition>, before: &NodeStatus) -> Vec<NodeCondition> {
+    let is_permanent = |condition: &NodeCondition| {
+        condition.type_ == READY || PRESSURES.iter().any(|(type_, _)| condition.type_ == *type_)
+    };
+    let kept = before.conditions.iter().flatten().filter(|it| is_permanent(it)).cloned();
+    let mut by_type = BTreeMap::new();
+    for condition in [condition(READY, "True", "AgentReady")].into_iter().chain(kept).chain(given) {
+        if is_the_agents_word(&condition) {
+            let untimed = NodeCondition {
+                last_heartbeat_time: None,
+                last_transition_time: None,
+                ..condition
+            };
+            by_type.insert((untimed.type_ == READY, untimed.type_.clone()), untimed);
+        }
+    }
+    by_type.into_values().collect()
+}
+
+/// An Unknown is not the agent's word if it was copied from what the node controller stored, or if
+/// `status_to_edit` put it there.
+fn is_the_agents_word(condition: &NodeCondition) -> bool {
+    let reason = condition.reason.as_deref().unwrap_or_default();
+    let is_passed_on = NODE_CONTROLLERS_REASONS.contains(&reason)
+        || PRESSURES.contains(&(condition.type_.as_str(), reason));
+    !(condition.status == "Unknown" && is_passed_on)
+}

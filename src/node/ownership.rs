@@ -1,0 +1,276 @@
+//! Who owns each part of a Node. The table in `docs/whole-node.md` describes this file.
+//!
+//! [`Ownership::our_fields`] returns the fields that are ours to write, with the values that they
+//! should have. Every other field belongs to someone else and is left alone. The rules are those of
+//! the kubelet (`kubelet_node_status.go` and `nodestatus/setters.go`), except where a comment says
+//! why not.
+
+use super::desired::{Desired, no_pressure};
+use super::field::{Field, Fields, fields_of};
+use super::manifest::{PROVIDED_NODE_IP, expects_a_cloud_controller, is_extended_resource};
+use super::observed::ObservedNode;
+use crate::api::thousandths;
+use serde_json::Value;
+use std::collections::BTreeMap;
+
+const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
+/// These labels are always repaired. Each defaults to a member of `nodeInfo`.
+const PLATFORM_LABELS: [(&str, &str); 2] =
+    [("kubernetes.io/os", "operatingSystem"), ("kubernetes.io/arch", "architecture")];
+
+/// These labels describe the machine, so they follow the manifest when a Node is adopted.
+const MACHINE_LABELS: [&str; 4] = [
+    HOSTNAME_LABEL,
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/os",
+    "node.kubernetes.io/windows-build",
+];
+
+/// As [`MACHINE_LABELS`], but a cloud controller sets these too.
+const CLOUD_LABELS: [&str; 6] = [
+    "beta.kubernetes.io/instance-type",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "node.kubernetes.io/instance-type",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
+
+/// Without this annotation, the attach-detach controller attaches no volume to the Node.
+const ATTACH_DETACH: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
+
+pub(super) const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
+
+/// All that decides who owns what.
+pub(super) struct Ownership<'a> {
+    pub(super) manifest: &'a Value,
+    pub(super) desired: &'a Desired,
+    /// `None` if the Node has yet to be created.
+    pub(super) observed: Option<&'a ObservedNode>,
+    /// The same as JSON, or null.
+    pub(super) node: &'a Value,
+    /// The newest generation of `desired` that was stored whole.
+    pub(super) stored_generation: u64,
+    /// The pressure conditions that the Node had when this process first saw it. It is `Some` only
+    /// during the grace period after a start, in which the agent may still be measuring.
+    pub(super) inherited: Option<&'a Fields>,
+}
+
+impl Ownership<'_> {
+    pub(super) fn our_fields(&self) -> Fields {
+        let mut ours = self.desired.fields();
+        let stored = fields_of(&self.node["status"]);
+        self.add_pressure_conditions(&mut ours);
+        self.add_removals(&mut ours, &stored);
+        self.leave_networking_to_its_controllers(&mut ours);
+        self.zero_the_devices_of_another_machine(&mut ours, &stored);
+        self.add_allocatable(&mut ours, &stored);
+        self.add_labels(&mut ours);
+        self.add_annotations(&mut ours);
+        ours
+    }
+
+    /// True from the start until the Node is first stored whole, be it created or adopted.
+    fn is_registering(&self) -> bool {
+        self.stored_generation == 0
+    }
+
+    fn we_wrote(&self, field: &Field) -> bool {
+        self.observed.is_some_and(|node| node.is_ours(field))
+    }
+
+    fn is_unset(&self, field: &Field) -> bool {
+        field.canonical(field.value_in(self.node)).is_null()
+    }
+
+    /// A pressure condition that the agent has not given is False. After a restart it first keeps
+    /// its stored value, or pods would be scheduled onto a full disk until the agent has measured it.
+    fn add_pressure_conditions(&self, ours: &mut Fields) {
+        for (field, absent) in no_pressure() {
+            let inherited = self.inherited.and_then(|inherited| inherited.get(&field)).cloned();
+            ours.entry(field).or_insert(inherited.unwrap_or(absent));
+        }
+    }
+
+    /// Removes the stored fields that the agent named once and names no longer.
+    fn add_removals(&self, ours: &mut Fields, stored: &Fields) {
+        let names_capacity = ours.keys().any(|field| matches!(field, Field::Capacity(_)));
+        for (field, value) in stored {
+            if !ours.contains_key(field) && self.is_obsolete(field, value, names_capacity) {
+                ours.insert(field.clone(), Value::Null);
+            }
+        }
+    }
+
+    /// Whether to remove a stored `field` that the agent does not name.
+    fn is_obsolete(&self, field: &Field, value: &Value, names_capacity: bool) -> bool {
+        if self.desired.was_updated_after(field, self.stored_generation) {
+            // The agent has just dropped it. If another client has set it meanwhile, theirs stays.
+            return self.we_wrote(field) || self.desired.had_value(field, value);
+        }
+        let is_in_grace_period = self.inherited.is_some();
+        match field {
+            // The attach-detach controller owns the first. It detaches a volume that is missing from
+            // the second, so only the agent can say that an entry is out of date.
+            Field::Whole(name) if name == "volumesAttached" || name == "volumesInUse" => false,
+            // The kubelet and `zero_the_devices_of_another_machine` say this of a device that is gone.
+            Field::Capacity(name) | Field::Allocatable(name)
+                if is_extended_resource(name) && value == "0" =>
+            {
+                false
+            }
+            // An agent that gives a capacity has measured it, so there is nothing to wait for.
+            Field::Capacity(name) if names_capacity => {
+                self.we_wrote(field) || (self.is_registering() && is_huge_pages(name))
+            }
+            _ => self.we_wrote(field) && !is_in_grace_period,
+        }
+    }
+
+    fn leave_networking_to_its_controllers(&self, ours: &mut Fields) {
+        // The route controller or the network plugin owns this condition. The manifest gives its
+        // first value. The kubelet never writes it again; we do when an `update` sets it, since the
+        // agent may be its own network plugin.
+        let network = Field::condition(NETWORK_UNAVAILABLE);
+        let is_to_be_set = ours.get(&network).is_some_and(Value::is_object)
+            && (self.observed.is_none()
+                || self.desired.was_updated_after(&network, self.stored_generation));
+        if !is_to_be_set {
+            ours.remove(&network);
+        }
+
+        let addresses = Field::whole("addresses");
+        if expects_a_cloud_controller(self.manifest) && !self.is_unset(&addresses) {
+            ours.remove(&addresses);
+        }
+    }
+
+    /// The devices that others advertised for an earlier machine of this name may not be in this one.
+    /// The kubelet tells a new machine by a missing checkpoint file, and we by `nodeInfo.machineID`.
+    fn zero_the_devices_of_another_machine(&self, ours: &mut Fields, stored: &Fields) {
+        let machine = Field::node_info("machineID");
+        let is_another_machine = matches!(
+            (ours.get(&machine), stored.get(&machine)),
+            (Some(Value::String(new)), Some(Value::String(old))) if new != old
+        );
+        if self.is_registering() && is_another_machine {
+            for field in stored.keys() {
+                if matches!(field, Field::Capacity(name) if is_extended_resource(name)) {
+                    ours.entry(field.clone()).or_insert("0".into());
+                }
+            }
+        }
+    }
+
+    /// Works out from all of `capacity` the allocatable amounts that the agent does not give.
+    fn add_allocatable(&self, ours: &mut Fields, stored: &Fields) {
+        let mut capacity = BTreeMap::new();
+        for (field, amount) in stored.iter().chain(&*ours) {
+            if let Field::Capacity(name) = field {
+                capacity.insert(name.clone(), amount.clone());
+            }
+        }
+        for (name, amount) in &capacity {
+            let (total, allocatable) =
+                (Field::Capacity(name.clone()), Field::Allocatable(name.clone()));
+            if ours.get(&allocatable).is_some_and(|given| !given.is_null()) {
+                continue;
+            }
+            // Where another client gave both amounts of cpu, say, the gap is a reservation that we
+            // know nothing about. An extended resource has no such thing.
+            let follows_anothers = !self.we_wrote(&total)
+                && (is_extended_resource(name) || self.we_wrote(&allocatable));
+            if ours.contains_key(&total) || self.is_unset(&allocatable) || follows_anothers {
+                let less_pages = (name == "memory").then(|| memory_less_huge_pages(&capacity));
+                ours.insert(allocatable, less_pages.flatten().unwrap_or_else(|| amount.clone()));
+            } else {
+                ours.remove(&allocatable);
+            }
+        }
+        for field in stored.keys() {
+            if let Field::Allocatable(name) = field
+                && is_extended_resource(name)
+                && !capacity.contains_key(name)
+            {
+                ours.entry(field.clone()).or_insert(Value::Null);
+            }
+        }
+    }
+
+    fn add_labels(&self, ours: &mut Fields) {
+        let given = |name: &str| self.manifest["metadata"]["labels"][name].as_str();
+        let mut labels = Vec::new();
+        for (name, member) in PLATFORM_LABELS {
+            let described = ours.get(&Field::node_info(member)).and_then(Value::as_str);
+            let default = described.map(str::to_lowercase).filter(|value| is_label_value(value));
+            labels.push((name, given(name).map(String::from).or(default)));
+        }
+        if self.is_registering() {
+            let is_free = |name: &str| {
+                let field = Field::Label(name.into());
+                self.is_unset(&field) || self.we_wrote(&field)
+            };
+            // The kubelet would overwrite the cloud's labels at each restart.
+            let has_cloud = expects_a_cloud_controller(self.manifest);
+            let cloud_labels = CLOUD_LABELS.into_iter().filter(|name| !has_cloud || is_free(name));
+            for name in MACHINE_LABELS.into_iter().chain(cloud_labels) {
+                labels.push((name, given(name).map(String::from)));
+            }
+            // The name is only a guess at the hostname. Local volumes are bound to this label, so
+            // the guess does not replace a value that another client gave.
+            if given(HOSTNAME_LABEL).is_none() && is_free(HOSTNAME_LABEL) {
+                let name = self.manifest["metadata"]["name"].as_str();
+                labels
+                    .push((HOSTNAME_LABEL, name.filter(|it| is_label_value(it)).map(String::from)));
+            }
+        }
+        for (name, value) in labels {
+            if let Some(value) = value {
+                // As with the kubelet, an empty value removes the label.
+                let value = if value.is_empty() { Value::Null } else { value.into() };
+                ours.insert(Field::Label(name.into()), value);
+            }
+        }
+    }
+
+    fn add_annotations(&self, ours: &mut Fields) {
+        let attach_detach = self.is_registering().then_some(ATTACH_DETACH);
+        for name in attach_detach.into_iter().chain([PROVIDED_NODE_IP]) {
+            let field = Field::Annotation(name.into());
+            let given = field.value_in(self.manifest);
+            // The kubelet removes these whoever set them, as its configuration always has a value
+            // for them. A manifest that leaves one out may simply not know of it.
+            if !given.is_null() || self.we_wrote(&field) {
+                ours.insert(field, given.clone());
+            }
+        }
+    }
+}
+
+fn is_huge_pages(resource: &str) -> bool {
+    resource.starts_with("hugepages-")
+}
+
+/// Huge pages are carved out of the machine's memory, and pods cannot use them as ordinary memory.
+/// Returns `None` if there are none to subtract.
+fn memory_less_huge_pages(capacity: &BTreeMap<String, Value>) -> Option<Value> {
+    let bytes = |amount: &Value| {
+        let thousandths = amount.as_str().and_then(thousandths)?;
+        u64::try_from(thousandths / 1000).ok()
+    };
+    let pages = capacity.iter().filter(|(name, _)| is_huge_pages(name));
+    let pages = pages.filter_map(|(_, amount)| bytes(amount)).fold(0, u64::saturating_add);
+    let left = bytes(capacity.get("memory")?)?.saturating_sub(pages);
+    let text = if left % 1024 == 0 { format!("{}Ki", left / 1024) } else { left.to_string() };
+    (pages > 0).then(|| text.into())
+}
+
+/// A default that the server would refuse is left out. A Node's name may be longer than a label.
+fn is_label_value(text: &str) -> bool {
+    let is_alphanumeric = |character: char| character.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
+        && text.chars().all(|character| is_alphanumeric(character) || "-_.".contains(character))
+}
