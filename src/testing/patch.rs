@@ -15,6 +15,7 @@ use super::{
 pub(super) fn json_patch(document: &mut Value, body: &[u8]) -> Result<(), Refusal> {
     let operations: Vec<PatchOperation> = serde_json::from_slice(body)
         .map_err(|error| Refusal::bad_request(format!("error decoding patch: {error}")))?;
+    let mut copies = 0;
     for operation in operations {
         let path = operation.path();
         let parent = path.parent().and_then(|parent| document.pointer(parent.as_str()));
@@ -26,7 +27,13 @@ pub(super) fn json_patch(document: &mut Value, body: &[u8]) -> Result<(), Refusa
                 PatchOperation::Add(AddOperation { path: replace.path, value: replace.value })
             }
             // A few dozen copies could fill the memory.
-            PatchOperation::Copy(_) => return Err(Refusal::unsupported("`copy` in a JSON patch")),
+            PatchOperation::Copy(_) if copies > 0 => {
+                return Err(Refusal::unsupported("a second `copy` in a JSON patch"));
+            }
+            copy @ PatchOperation::Copy(_) => {
+                copies += 1;
+                copy
+            }
             other => other,
         };
         json_patch::patch_unsafe(document, slice::from_ref(&operation))
