@@ -1,0 +1,365 @@
+//! Follows a node's pods, and keeps one task for each.
+
+use super::calls::{limit, retry};
+use super::control::{Command, Control};
+use super::planner::{Eviction, Input, Planner, Settings};
+use super::runtime::{Inventory, Rejection, Runtime};
+use super::worker::{Clock, Message, UnstoredStarts, Worker};
+use crate::status::{Action, action_for};
+use crate::{ConfigError, Error, Node, PodEvent, PodEvents, PodHandle, Writer};
+use futures_util::{FutureExt, StreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+/// The priority of the class `system-cluster-critical`. Pods from here up are stopped last.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+
+/// Runs the pods of one node on a [`Runtime`], and reports them through the writer.
+///
+/// ```no_run
+/// use podstatus::supervisor::{Runtime, Supervisor};
+/// use podstatus::Writer;
+/// use std::time::Duration;
+///
+/// # async fn agent(writer: Writer, runtime: impl Runtime, power_button: impl Future<Output = ()>) -> Result<(), podstatus::ConfigError> {
+/// let supervisor = Supervisor::new(&writer, runtime);
+/// let control = supervisor.control();
+/// let shut_down = async {
+///     power_button.await;
+///     control.shut_down_node(Duration::from_secs(20), Duration::from_secs(10)).await;
+/// };
+/// tokio::select! {
+///     result = supervisor.run() => result?,
+///     () = shut_down => {}
+/// }
+/// writer.shutdown(Duration::from_secs(5)).await;
+/// # Ok(())
+/// # }
+/// ```
+pub struct Supervisor<'a, R> {
+    events: Result<PodEvents, ConfigError>,
+    control: Control,
+    dispatcher: Dispatcher<'a, R>,
+}
+
+/// Passes each event and command on to the task of the pod that it is about.
+struct Dispatcher<'a, R> {
+    source: Source<'a>,
+    runtime: Arc<R>,
+    settings: Settings,
+    clock: Clock,
+    commands: mpsc::UnboundedReceiver<Command>,
+    tasks: JoinSet<String>,
+    /// The pods that have a task, by UID.
+    pods: BTreeMap<String, Supervised>,
+    /// What the runtime has recovered of pods that have no task yet.
+    unclaimed: Inventory,
+    /// By namespace and name.
+    static_pods: BTreeMap<(Option<String>, Option<String>), StaticPod>,
+    is_shutting_down: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Writer(&'a Writer),
+    Node(&'a Node),
+}
+
+struct Supervised {
+    inbox: mpsc::UnboundedSender<Message>,
+    is_critical: bool,
+    handle: Option<PodHandle>,
+    unstored_starts: UnstoredStarts,
+}
+
+impl Drop for Supervised {
+    fn drop(&mut self) {
+        if let Some(handle) = &self.handle {
+            self.unstored_starts.withdraw(handle);
+        }
+    }
+}
+
+#[derive(Default)]
+struct StaticPod {
+    /// The manifest that is to run under this name.
+    wanted: Option<Pod>,
+    /// The UID and the manifest of the pod that has a task.
+    running: Option<(String, Pod)>,
+}
+
+/// What wakes the supervisor.
+enum News {
+    Command(Command),
+    TaskEnded(String),
+    Event(PodEvent),
+}
+
+impl<'a, R: Runtime> Supervisor<'a, R> {
+    /// A supervisor for the node that `writer` is [for](crate::Config::for_node).
+    ///
+    /// Make it right after the writer. It reads [`Writer::pod_events`], and a reader that comes
+    /// late costs another list of the pods.
+    pub fn new(writer: &'a Writer, runtime: R) -> Self {
+        Self::with(Source::Writer(writer), writer.pod_events(), runtime)
+    }
+
+    /// A supervisor for one of a writer's many nodes. Each needs a runtime of its own, since a
+    /// supervisor stops any container that [`Runtime::recover`] lists and its node does not have.
+    pub fn for_node(node: &'a Node, runtime: R) -> Self {
+        Self::with(Source::Node(node), node.pod_events(), runtime)
+    }
+
+    fn with(source: Source<'a>, events: Result<PodEvents, ConfigError>, runtime: R) -> Self {
+        let (control, commands) = mpsc::unbounded_channel();
+        let dispatcher = Dispatcher {
+            source,
+            settings: Settings { keeps_records: runtime.keeps_records(), ..Settings::default() },
+            runtime: Arc::new(runtime),
+            clock: Clock(Arc::new(SystemTime::now)),
+            commands,
+            tasks: JoinSet::new(),
+            pods: BTreeMap::new(),
+            unclaimed: Inventory::new(),
+            static_pods: BTreeMap::new(),
+            is_shutting_down: false,
+        };
+        Self { events, control: Control(control), dispatcher }
+    }
+
+    /// The longest wait before a container is restarted. The default is the kubelet's, five minutes.
+    #[must_use]
+    pub fn max_restart_delay(mut self, delay: Duration) -> Self {
+        self.dispatcher.settings.max_restart_delay = delay;
+        self
+    }
+
+    /// Where the times in statuses come from, as with [`Config::clock`](crate::Config::clock). It is
+    /// for tests on a paused clock. Timers always follow tokio's clock.
+    #[must_use]
+    pub fn clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        self.dispatcher.clock = Clock(Arc::new(clock));
+        self
+    }
+
+    /// A handle with which to steer the supervisor while it runs.
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// Runs the node's pods until the writer stops, with one tokio task for each.
+    ///
+    /// When it returns or is dropped, those tasks end and the containers are left running. The next
+    /// supervisor picks them up.
+    ///
+    /// # Errors
+    ///
+    /// At once, if the writer or node does not watch its own pods.
+    pub async fn run(self) -> Result<(), ConfigError> {
+        self.dispatcher.run(self.events?).await;
+        Ok(())
+    }
+}
+
+impl<R: Runtime> Dispatcher<'_, R> {
+    async fn run(mut self, mut events: PodEvents) {
+        let runtime = self.runtime.clone();
+        let warn = |why: &str| tracing::warn!("cannot recover the runtime's containers: {why}");
+        self.unclaimed = retry(|| limit(runtime.recover()), warn).await;
+
+        while let Some(news) = poll_fn(|context| self.poll_news(&mut events, context)).await {
+            match news {
+                News::Command(command) => self.obey(command),
+                News::TaskEnded(uid) => self.task_ended(&uid),
+                News::Event(PodEvent::Changed(pod)) => {
+                    // Its pods would otherwise be taken for orphans.
+                    if self.changed(pod) == Err(Error::ShutDown) {
+                        break;
+                    }
+                }
+                News::Event(PodEvent::Gone(pod)) => self.send(&pod.uid, Input::Gone),
+                News::Event(PodEvent::Listed) => self.stop_orphans(),
+                // The writer has logged it, and keeps trying.
+                News::Event(PodEvent::Trouble(_)) => {}
+            }
+            // Events are always at hand during a long list, and the pods' tasks need the thread too.
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    /// Commands come first, so that static pods claim their containers before orphans are sought.
+    fn poll_news(
+        &mut self,
+        events: &mut PodEvents,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<News>> {
+        // tokio's budget makes a channel look empty now and then, so it is asked directly too.
+        if let Poll::Ready(Some(command)) = self.commands.poll_recv(context) {
+            return Poll::Ready(Some(News::Command(command)));
+        } else if let Ok(command) = self.commands.try_recv() {
+            return Poll::Ready(Some(News::Command(command)));
+        }
+        if let Poll::Ready(Some(Ok(uid))) = self.tasks.poll_join_next(context) {
+            return Poll::Ready(Some(News::TaskEnded(uid)));
+        }
+        events.poll_next_unpin(context).map(|event| event.map(News::Event))
+    }
+
+    fn changed(&mut self, pod: Box<Pod>) -> Result<(), Error> {
+        let uid = pod.metadata.uid.clone().unwrap_or_default();
+        if self.pods.contains_key(&uid) {
+            self.send(&uid, Input::Changed(pod));
+        } else if action_for(&pod) != Action::Ignore {
+            let handle = match self.source {
+                Source::Writer(writer) => writer.track(&pod),
+                Source::Node(node) => node.track(&pod),
+            }?;
+            self.supervise(*pod, handle, self.settings);
+        }
+        Ok(())
+    }
+
+    fn supervise(&mut self, pod: Pod, handle: PodHandle, settings: Settings) {
+        let uid = handle.id().uid.clone();
+        let priority = pod.spec.as_ref().and_then(|spec| spec.priority);
+        let is_critical = handle.is_static() || priority >= Some(CRITICAL_PRIORITY);
+        let found = self.unclaimed.remove(&uid).unwrap_or_default();
+        let now = self.clock.now();
+        let mut planner = Planner::new(pod, &found, settings, now);
+        if self.is_shutting_down {
+            let rejection = Rejection::new("NodeShutdown", "the node is shutting down");
+            planner.handle(Input::Admission(Err(rejection)), now);
+        }
+        self.spawn(uid, planner, Some(handle), is_critical);
+    }
+
+    /// Every pod that exists has been shown, so what is still unclaimed belongs to none.
+    fn stop_orphans(&mut self) {
+        for (uid, found) in std::mem::take(&mut self.unclaimed) {
+            let planner = Planner::for_orphan(&uid, &found, self.clock.now());
+            self.spawn(uid, planner, None, false);
+        }
+    }
+
+    fn spawn(
+        &mut self,
+        uid: String,
+        planner: Planner,
+        handle: Option<PodHandle>,
+        is_critical: bool,
+    ) {
+        let (inbox, messages) = mpsc::unbounded_channel();
+        let worker = Worker::new(self.runtime.clone(), planner, handle.clone(), self.clock.clone());
+        let unstored_starts = worker.unstored_starts.clone();
+        self.pods.insert(uid.clone(), Supervised { inbox, is_critical, handle, unstored_starts });
+        let work = Box::pin(worker.run(messages));
+        self.tasks.spawn(async move {
+            if AssertUnwindSafe(work).catch_unwind().await.is_err() {
+                // A new task would not know of this pod's containers, and could start them twice.
+                tracing::error!(pod_uid = uid, "the pod's task panicked; restart the agent");
+                std::future::pending::<()>().await;
+            }
+            uid
+        });
+    }
+
+    fn task_ended(&mut self, uid: &str) {
+        self.pods.remove(uid);
+        for pod in self.static_pods.values_mut() {
+            pod.running.take_if(|(running, _)| running == uid);
+        }
+        self.sync_static_pods();
+    }
+
+    fn send(&self, uid: &str, input: Input) {
+        if let Some(pod) = self.pods.get(uid) {
+            _ = pod.inbox.send(Message::Input(Box::new(input)));
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Evict { pod_uid, eviction } => self.send(&pod_uid, Input::Evict(eviction)),
+            Command::SetStaticPods(manifests) => {
+                for pod in self.static_pods.values_mut() {
+                    pod.wanted = None;
+                }
+                for manifest in manifests {
+                    let key = (manifest.metadata.namespace.clone(), manifest.metadata.name.clone());
+                    self.static_pods.entry(key).or_default().wanted = Some(manifest);
+                }
+                self.sync_static_pods();
+            }
+            Command::ShutDown { is_for_critical_pods, max_grace, finished } => {
+                self.is_shutting_down = true;
+                let eviction = Eviction {
+                    reason: "Terminated".into(),
+                    message: "Pod was terminated in response to imminent node shutdown.".into(),
+                    max_grace,
+                };
+                for (uid, pod) in &self.pods {
+                    if pod.is_critical == is_for_critical_pods {
+                        self.send(uid, Input::Evict(eviction.clone()));
+                        _ = pod.inbox.send(Message::NotifyWhenFinished(finished.clone()));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Stops each static pod whose manifest has changed or gone, and starts those whose name is free.
+    fn sync_static_pods(&mut self) {
+        let mut all = std::mem::take(&mut self.static_pods);
+        all.retain(|_, pod| pod.wanted.is_some() || pod.running.is_some());
+        for StaticPod { wanted, running } in all.values_mut() {
+            if let Some((uid, manifest)) = running {
+                if wanted.as_ref() != Some(manifest) {
+                    self.send(uid, Input::Stop);
+                }
+            } else if let Some(manifest) = wanted {
+                match self.start_static(manifest) {
+                    Ok(uid) => *running = uid.map(|uid| (uid, manifest.clone())),
+                    Err(error) => {
+                        let name = &manifest.metadata.name;
+                        tracing::warn!(name, %error, "cannot run a static pod");
+                        *wanted = None;
+                    }
+                }
+            }
+        }
+        self.static_pods = all;
+    }
+
+    /// Returns the pod's UID, or `None` if its containers are still being stopped as orphans.
+    fn start_static(&mut self, manifest: &Pod) -> Result<Option<String>, Error> {
+        let handle = match self.source {
+            Source::Writer(writer) => writer.track_static(manifest),
+            Source::Node(node) => node.track_static(manifest),
+        }?;
+        let id = handle.id().clone();
+        if self.pods.contains_key(&id.uid) {
+            return Ok(None);
+        }
+        let mut pod = Pod { status: None, ..manifest.clone() };
+        pod.metadata.uid = Some(id.uid.clone());
+        pod.metadata.namespace = Some(id.namespace);
+        self.supervise(pod, handle, Settings { is_static: true, ..self.settings });
+        Ok(Some(id.uid))
+    }
+}
+
+impl<R> fmt::Debug for Supervisor<'_, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Supervisor")
+            .field("settings", &self.dispatcher.settings)
+            .finish_non_exhaustive()
+    }
+}
