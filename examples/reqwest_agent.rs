@@ -67,7 +67,9 @@ async fn main() -> Result<()> {
     while tokio::time::timeout(Duration::from_secs(1), &mut interrupted).await.is_err() {
         sync_all().await.unwrap_or_else(|error| eprintln!("{error}"));
     }
-    writer.shutdown(Duration::from_secs(5)).await.iter().for_each(|left| eprintln!("{left}"));
+    for unconfirmed in writer.shutdown(Duration::from_secs(5)).await {
+        eprintln!("{unconfirmed}");
+    }
     Ok(())
 }
 
@@ -77,9 +79,11 @@ fn sync(writer: &Writer, own: &Pod) -> Result<()> {
         handle.finish();
         return Ok(());
     }
+    // A real agent gives the time at which its runtime started the container.
+    let state = json!({"running": {"startedAt": own.metadata["creationTimestamp"]}});
     let running = own.spec["containers"].as_array().into_iter().flatten().map(|container| {
         let id = format!("pretend://{}", container["name"].as_str().unwrap_or_default());
-        json!({"name": container["name"], "containerID": id, "ready": true, "state": {"running": {}}})
+        json!({"name": container["name"], "containerID": id, "ready": true, "state": state})
     });
     let seen = Status { container_statuses: running.collect() };
     handle.report(interop::status(&seen)?)?;

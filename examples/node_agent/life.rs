@@ -2,6 +2,7 @@
 
 use crate::Result;
 use podstatus::k8s_openapi::api::core::v1::{Pod, PodStatus};
+use podstatus::k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use podstatus::kube::api::{Api, DeleteParams};
 use podstatus::{PodHandle, status};
 use serde_json::{Value, from_value, json};
@@ -41,7 +42,9 @@ pub(crate) async fn live(
         handle.publish(report(json!({"waiting": {"reason": "ContainerCreating"}}), false, "")?)?;
         pause(1500).await;
     }
-    handle.publish(report(json!({"running": {}}), false, "")?)?.await?;
+    let started_at = Time(Timestamp::now());
+    let running = json!({"running": {"startedAt": started_at}});
+    handle.publish(report(running.clone(), false, "")?)?.await?;
     tokio::time::sleep(Duration::from_secs(2)).await;
     pause(5000).await;
     handle.set_container_ready(CONTAINER_ID, true);
@@ -49,7 +52,9 @@ pub(crate) async fn live(
     match number % 10 {
         0 => {
             pause(2000).await;
-            handle.finish_with(report(json!({"terminated": {"exitCode": 0}}), false, "")?)?;
+            let finished_at = Time(Timestamp::now());
+            let completed = json!({"terminated": {"exitCode": 0, "startedAt": started_at, "finishedAt": finished_at}});
+            handle.finish_with(report(completed, false, "")?)?;
             Ok(Ending::Completed)
         }
         1 => {
@@ -65,7 +70,7 @@ pub(crate) async fn live(
             for percent in 1..=100 {
                 pause(40).await;
                 message = format!("warming up: {percent}%");
-                handle.publish(report(json!({"running": {}}), true, &message)?)?;
+                handle.publish(report(running.clone(), true, &message)?)?;
             }
             Ok(Ending::Serving { message })
         }

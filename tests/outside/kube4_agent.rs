@@ -1,7 +1,9 @@
 //! A node agent on kube 4 and k8s-openapi 0.28, which `scripts/check-outside` builds and runs.
 
 use futures_util::StreamExt;
-use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodStatus};
+use k8s_openapi::api::core::v1::{
+    ContainerState, ContainerStateRunning, ContainerStatus, Pod, PodStatus,
+};
 use kube::runtime::{WatchStreamExt, watcher, watcher::Event};
 use podstatus::{Config, Feed, Transport, Writer, interop};
 use std::time::Duration;
@@ -56,11 +58,12 @@ fn on_event(writer: &Writer, feed: &mut Feed, event: Event<Pod>) -> Result<()> {
 
 fn running(pod: &Pod) -> PodStatus {
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    let running = ContainerStateRunning { started_at: pod.metadata.creation_timestamp.clone() };
     let statuses = containers.map(|container| ContainerStatus {
         name: container.name.clone(),
         container_id: Some(format!("pretend://{}", container.name)),
         ready: true,
-        state: Some(ContainerState { running: Some(Default::default()), ..Default::default() }),
+        state: Some(ContainerState { running: Some(running.clone()), ..Default::default() }),
         ..Default::default()
     });
     PodStatus { container_statuses: Some(statuses.collect()), ..Default::default() }
