@@ -95,9 +95,10 @@ fn fail(pod: &PodHandle, why: &PodStatus) -> Result<Ticket, Error> {
     let [reason, message] =
         [&why.reason, &why.message].map(|text| text.as_deref().unwrap_or_default());
     let mut conditions = why.conditions.iter().flatten();
-    match conditions.any(|found| found.type_ == "DisruptionTarget" && found.status == "True") {
-        true => pod.evict(reason, message),
-        false => pod.fail(reason, message),
+    if conditions.any(|found| found.type_ == "DisruptionTarget" && found.status == "True") {
+        pod.evict(reason, message)
+    } else {
+        pod.fail(reason, message)
     }
 }
 

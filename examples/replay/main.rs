@@ -81,6 +81,8 @@ async fn run(options: Options) -> Result<bool, Box<dyn std::error::Error>> {
         }
     });
     let failures = ledger.close(options.timeout).await;
-    failures.iter().for_each(|failure| say(format_args!("not confirmed: {failure}")));
+    for failure in &failures {
+        say(format_args!("not confirmed: {failure}"));
+    }
     Ok(understood && failures.is_empty())
 }

@@ -75,9 +75,12 @@ async fn a_write_is_stored_however_long_the_server_lets_its_webhooks_take() {
     for (seconds, requests) in [(10, 1), (20, 2), (34, 2)] {
         let world = World::stand_in();
         let (_writer, pod) = world.published(json!({}), running(false)).await;
-        world.proxy.set(move |sent| match sent.is_write() {
-            true => Fault::RoundTrip(Duration::from_secs(seconds)),
-            false => Fault::None,
+        world.proxy.set(move |sent| {
+            if sent.is_write() {
+                Fault::RoundTrip(Duration::from_secs(seconds))
+            } else {
+                Fault::None
+            }
         });
         let pods = [pod];
         burst(&pods, "first").await;

@@ -136,9 +136,12 @@ async fn a_429_for_a_list_or_a_watch_holds_back_no_write() {
     for throttled in [Kind::List, Kind::Watch] {
         let world = World::stand_in();
         let writer = following(&world).await;
-        world.proxy.set(move |sent| match sent.kind == throttled {
-            true => Fault::answer(429, "storage is (re)initializing").retry_after(30),
-            false => Fault::None,
+        world.proxy.set(move |sent| {
+            if sent.kind == throttled {
+                Fault::answer(429, "storage is (re)initializing").retry_after(30)
+            } else {
+                Fault::None
+            }
         });
         world.proxy.cut_watches();
         sleep(Duration::from_secs(2)).await;
