@@ -1,217 +1,270 @@
-//! The bounds of `docs/guarantees.md`, on two plays of one plan.
+//! The bounds of `docs/guarantees.md`.
+//!
+//! They speak only of what an operator sees: changes, levels, budgets and the server's log. Any
+//! scheduler meets them that serves the more urgent first and gives failing work less than half of
+//! the budget.
 
-use crate::plan::{Kind, Plan, Pod, ROUND_TRIP, Step};
-use crate::play::{Played, Request};
-use std::collections::{HashMap, HashSet};
-use std::{ops::Range, time::Duration};
+use crate::plan::{By, Incident, Kind, Plan, Pod, ROUND_TRIP, Step, Target};
+use crate::play::{Played, Request, Work};
+use podstatus::Level;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{fmt, ops::Range, time::Duration};
 
-const SLACK: Duration = Duration::from_secs(2);
 const MINUTE: Duration = Duration::from_secs(60);
-const TOKEN: Duration = Duration::from_millis(20);
+/// What each wait may take before anything counts against it.
+const BASE_WAIT: Duration = Duration::from_secs(2);
+/// What one request takes of half of the default budget, which is 50 a second.
+const AT_HALF_BUDGET: Duration = Duration::from_millis(40);
+/// What everything may take after the last trouble, beyond what the budget needs.
+const RECOVERY: Duration = Duration::from_secs(30);
+/// What marked Nodes may take after an outage or a restart.
+const NODE_RECOVERY: Duration = Duration::from_secs(15);
+/// A fifth of the default budget.
+const FAILED_RETRIES_A_MINUTE: f64 = 600.0;
+const FAILED_RETRIES_A_NODE: f64 = 4.0;
 
 /// What the draws came to, for `--nocapture`.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Tally {
     draws: usize,
     pub(crate) healthy_changes: usize,
     pub(crate) failed_requests: usize,
-    /// The draws in which the worst healthy wait grew by more than 2 s, apart from its excuses.
-    draws_over_two_seconds: usize,
-    worst_growth: Duration,
-    worst_growth_of_a_permit: Duration,
-    most_unearned_retries_a_minute: usize,
-    worst_recovery_beyond_the_budget: Duration,
+    /// For each bound: how often it was tested, and the worst figure with its limit.
+    worst: BTreeMap<&'static str, (usize, f64, f64)>,
+    /// The bounds that the current draw has broken, each with its first case.
+    broken: BTreeMap<&'static str, String>,
+}
+
+impl Tally {
+    fn at_most(&mut self, bound: &'static str, seen: f64, limit: f64, case: impl Fn() -> String) {
+        let (count, worst, its_limit) = self.worst.entry(bound).or_insert((0, seen, limit));
+        *count += 1;
+        if seen / limit > *worst / *its_limit {
+            (*worst, *its_limit) = (seen, limit);
+        }
+        if seen > limit {
+            let what = || format!("{bound}: {seen:.2} is over {limit:.2}, for {}", case());
+            self.broken.entry(bound).or_insert_with(what);
+        }
+    }
+
+    fn within(&mut self, bound: &'static str, seen: Duration, limit: Duration, work: &Work) {
+        let case = || format!("{:?} in {:?}", work.step, work.wait);
+        self.at_most(bound, seen.as_secs_f64(), limit.as_secs_f64(), case);
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{} draws, {} failed requests", self.draws, self.failed_requests)?;
+        for (bound, (count, worst, limit)) in &self.worst {
+            writeln!(f, "- {bound}: {worst:.2} of {limit:.2} at worst, in {count} cases")?;
+        }
+        Ok(())
+    }
 }
 
 /// Returns the bounds that were broken.
-pub(crate) fn check(
-    plan: &Plan,
-    calm: &Played,
-    troubled: &Played,
-    tally: &mut Tally,
-) -> Vec<String> {
+pub(crate) fn check(plan: &Plan, played: &Played, tally: &mut Tally) -> Vec<String> {
     tally.draws += 1;
-    tally.failed_requests += troubled.requests.iter().filter(|one| one.met.is_some()).count();
-    let checks = [healthy_waits, permit_waits, retries, recovery];
-    checks.into_iter().filter_map(|check| check(plan, calm, troubled, tally).err()).collect()
+    tally.failed_requests += played.requests.iter().filter(|one| one.met.is_some()).count();
+    healthy_waits(plan, played, tally);
+    failed_retries(plan, played, tally);
+    recovery(plan, played, tally);
+    recovery_of_nodes(plan, played, tally);
+    std::mem::take(&mut tally.broken).into_values().collect()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Lane {
+    Statuses,
+    Nodes,
+    Events,
+}
+
+impl Lane {
+    /// `None` is a permit.
+    fn of(target: Option<Target>) -> Self {
+        match target {
+            Some(Target::Pod(_)) | None => Self::Statuses,
+            Some(Target::Node(_) | Target::Other(_)) => Self::Nodes,
+            Some(Target::Event(_)) => Self::Events,
+        }
+    }
+}
+
+fn level_of(step: Step) -> Level {
+    match step {
+        Step::ChangePod { level, .. } | Step::Permit { level, .. } => level,
+        Step::RecordEvent { is_warning: true, .. } => Level::High,
+        Step::RecordEvent { is_warning: false, .. } => Level::Normal,
+        _ => Level::Critical,
+    }
 }
 
 fn length(times: &Range<Duration>) -> Duration {
     times.end.saturating_sub(times.start)
 }
 
-/// Retries get one grant in eight of a backlog.
-fn and_a_seventh(time: Duration) -> Duration {
-    time * 8 / 7
+/// Healthy work waits 2 s, plus what half of its lane's budget needs for the work that is at least as
+/// urgent. What other lanes carry does not count, and nor does any retry that fails.
+fn healthy_waits(plan: &Plan, played: &Played, tally: &mut Tally) {
+    let is_near_incident = |wait: &Range<Duration>| {
+        let incident = plan.incident.as_ref();
+        incident.is_some_and(|(_, it)| wait.end > it.start && wait.start < it.end + MINUTE)
+    };
+    for work in &played.work {
+        let is_healthy = work.target.is_none_or(|target| plan.is_healthy(target));
+        if !is_healthy || is_near_incident(&work.wait) {
+            continue;
+        }
+        tally.healthy_changes += 1;
+        let bound = match (Lane::of(work.target), work.target) {
+            (_, None) => "seconds that a permit waits",
+            (Lane::Statuses, _) => "seconds that a healthy pod waits",
+            (Lane::Nodes, _) => "seconds that a healthy Node waits",
+            (Lane::Events, _) => "seconds that a healthy Event waits",
+        };
+        let (mut wait, mut limit) = (length(&work.wait), BASE_WAIT);
+        if wait > limit {
+            limit += AT_HALF_BUDGET * work_ahead_of(work, played) as u32;
+        }
+        if wait > limit {
+            wait = wait.saturating_sub(time_that_does_not_count(work, plan, played));
+        }
+        tally.within(bound, wait, limit, work);
+    }
 }
 
-fn at_most<T: PartialOrd + std::fmt::Debug>(what: &str, seen: T, limit: T) -> Result<(), String> {
-    if seen <= limit { Ok(()) } else { Err(format!("{what}: {seen:?}, over {limit:?}")) }
-}
-
-/// The times that the bound on a healthy pod's wait leaves out.
-struct Excuses<'a> {
-    plan: &'a Plan,
-    /// By node and namespace, each `Retry-After` that was given.
-    pauses: HashMap<(usize, usize), Vec<Range<Duration>>>,
-    /// The pods that hang, each with the start of a write.
-    hangs: Vec<(Pod, Duration)>,
-}
-
-impl<'a> Excuses<'a> {
-    fn new(plan: &'a Plan, played: &Played) -> Self {
-        let mut excuses = Self { plan, pauses: HashMap::new(), hangs: Vec::new() };
-        for &Request { at, pod, met } in &played.requests {
-            let pod = plan.pods[pod];
-            match met {
-                Some(Kind::Throttled { retry_after }) => {
-                    let pause = at..at + ROUND_TRIP + Duration::from_secs(retry_after.into());
-                    excuses.pauses.entry((pod.node, pod.namespace)).or_default().push(pause);
-                }
-                Some(Kind::Hang) => excuses.hangs.push((pod, at)),
-                _ => {}
+/// How many requests in the lane of `own`, while it waited, were the first try or the successful one
+/// of work that is at least as urgent.
+fn work_ahead_of(own: &Work, played: &Played) -> usize {
+    let mut requests = HashSet::new();
+    for (number, other) in played.work.iter().enumerate() {
+        if Lane::of(other.target) != Lane::of(own.target)
+            || level_of(other.step) < level_of(own.step)
+        {
+            continue;
+        }
+        let Some(target) = other.target else {
+            if own.wait.contains(&other.wait.end) {
+                requests.insert((Err(number), other.wait.end));
+            }
+            continue;
+        };
+        // Changes that share a request count once.
+        for sent_at in [other.first_tried, other.wait.end - ROUND_TRIP] {
+            if own.wait.contains(&sent_at) {
+                requests.insert((Ok(target), sent_at));
             }
         }
-        excuses
     }
-
-    fn hanging(&self, time: Duration, timeout: Duration) -> impl Iterator<Item = Pod> {
-        let at_that_time = move |(_, at): &&(Pod, Duration)| (*at..*at + timeout).contains(&time);
-        self.hangs.iter().filter(at_that_time).map(|(pod, _)| *pod)
-    }
-
-    /// Whether so much hangs at `time` that the thresholds cannot keep a place for this pod.
-    fn is_crowded_out(&self, pod: Pod, time: Duration, timeout: Duration) -> bool {
-        let hanging: Vec<_> = self.hanging(time, timeout).collect();
-        let namespaces: HashSet<_> = hanging.iter().map(|other| other.namespace).collect();
-        let workloads: HashSet<_> = hanging.iter().map(|other| other.workload).collect();
-        let on_its_node = hanging.iter().filter(|other| other.node == pod.node).count();
-        let is_much = hanging.len() >= 32 || (self.plan.nodes > 1 && on_its_node >= 16);
-        let is_narrow =
-            workloads.len() == 1 || (namespaces.len() == 1 && !namespaces.contains(&pod.namespace));
-        is_much && (!is_narrow || workloads.contains(&pod.workload))
-    }
-
-    fn time_within(&self, pod: Pod, wait: &Range<Duration>, timeout: Duration) -> Duration {
-        let pauses = self.pauses.get(&(pod.node, pod.namespace)).map_or(&[][..], Vec::as_slice);
-        let moments = (0..).map(|step| wait.start + ROUND_TRIP * step);
-        let excused = moments.take_while(|time| *time < wait.end).filter(|time| {
-            let is_within =
-                |after| pauses.iter().any(|pause| (pause.start..pause.end + after).contains(time));
-            // The window is narrow at first, and lasts a minute.
-            is_within(SLACK)
-                || (is_within(MINUTE)
-                    && self
-                        .hanging(*time, timeout)
-                        .any(|other| (other.node, other.namespace) == (pod.node, pod.namespace)))
-                || self.is_crowded_out(pod, *time, timeout)
-        });
-        ROUND_TRIP * excused.count() as u32
-    }
+    requests.len()
 }
 
-/// The budget's time for the changes that go ahead of step `own` only because the faults shift
-/// them: those of troubled pods that are made up for, and later ones that are at least as urgent.
-fn shifted_work(plan: &Plan, calm: &Played, troubled: &Played, own: usize) -> Duration {
-    let Step::Change { level: own_level, .. } = plan.steps[own].1 else { return Duration::ZERO };
-    let usual = &calm.waits[own];
-    let shifted = plan.steps.iter().enumerate().filter_map(|(other, (made, step))| {
-        let Step::Change { pod, level } = *step else { return None };
-        let (usually_stored, stored) = (calm.waits[other].end, troubled.waits[other].end);
-        let is_made_up = !plan.is_healthy(pod) && usually_stored < usual.start;
-        let overtakes = *made > usual.start && level >= own_level && usually_stored > usual.end;
-        let is_ahead = troubled.waits[own].contains(&stored);
-        (is_ahead && (is_made_up || overtakes)).then_some((pod, stored))
-    });
-    // Changes that share a write count once.
-    TOKEN * shifted.collect::<HashSet<_>>().len() as u32
-}
-
-fn healthy_waits(
-    plan: &Plan,
-    calm: &Played,
-    troubled: &Played,
-    tally: &mut Tally,
-) -> Result<(), String> {
-    let healthy = plan.steps.iter().enumerate().filter_map(|(number, (_, step))| match *step {
-        Step::Change { pod, .. } if plan.is_healthy(pod) => Some((number, plan.pods[pod])),
-        _ => None,
-    });
-    let mut healthy: Vec<_> = healthy.collect();
-    tally.healthy_changes += healthy.len();
-    let usual = healthy.iter().map(|(at, _)| length(&calm.waits[*at])).max().unwrap_or_default();
-    healthy.sort_by_key(|(at, _)| std::cmp::Reverse(length(&troubled.waits[*at])));
-    let excuses = Excuses::new(plan, troubled);
-    let (mut worst, mut worst_unshifted) = (Duration::ZERO, Duration::ZERO);
-    for (at, pod) in healthy {
-        let wait = &troubled.waits[at];
-        if length(wait) > worst_unshifted.max(usual) {
-            let excused = excuses.time_within(pod, wait, troubled.longest_request);
-            let left = length(wait).saturating_sub(excused);
-            worst = worst.max(left);
-            let shifted = and_a_seventh(shifted_work(plan, calm, troubled, at));
-            worst_unshifted = worst_unshifted.max(left.saturating_sub(shifted));
-        }
-    }
-    tally.worst_growth = tally.worst_growth.max(worst.saturating_sub(usual));
-    tally.draws_over_two_seconds += usize::from(worst > usual + SLACK);
-    at_most("the worst wait of a healthy pod", worst_unshifted, and_a_seventh(usual + SLACK))
-}
-
-fn permit_waits(
-    plan: &Plan,
-    calm: &Played,
-    troubled: &Played,
-    tally: &mut Tally,
-) -> Result<(), String> {
-    let permits =
-        (0..plan.steps.len()).filter(|at| matches!(plan.steps[*at].1, Step::Permit { .. }));
-    let growth = |at: usize| length(&troubled.waits[at]).saturating_sub(length(&calm.waits[at]));
-    let worst = permits.map(growth).max().unwrap_or_default();
-    tally.worst_growth_of_a_permit = tally.worst_growth_of_a_permit.max(worst);
-    at_most("the growth of a permit's wait", worst, SLACK)
-}
-
-/// In each minute, the retries less those that their node had in hand or that successes earned.
-fn retries(plan: &Plan, _: &Played, troubled: &Played, tally: &mut Tally) -> Result<(), String> {
-    // In tenths of a retry.
-    let (mut failing, mut in_hand, mut shared) = (HashSet::new(), vec![40; plan.nodes], 0);
-    let mut unearned = Vec::new();
-    for &Request { at, pod, met } in &troubled.requests {
-        let is_retry = if met.is_some() { !failing.insert(pod) } else { failing.remove(&pod) };
-        let in_hand = &mut in_hand[plan.pods[pod].node];
-        match is_retry {
-            true if *in_hand >= 10 => *in_hand -= 10,
-            true if shared >= 10 => shared -= 10,
-            true => unearned.push(at),
-            false => {}
-        }
-        match met {
-            None if is_retry => (*in_hand, shared) = (*in_hand + 20, shared + 20),
-            None if *in_hand < 40 => *in_hand += 1,
+/// The part of a healthy pod's or Event's wait that the bound leaves out:
+///
+/// - while its own node was told to slow down for its namespace, and for 2 s more, or for as long as a
+///   write there hangs in the minute after;
+/// - while hanging writes fill half of a cap, unless they are all of one other workload.
+fn time_that_does_not_count(work: &Work, plan: &Plan, played: &Played) -> Duration {
+    let Some(own) = work.target.and_then(|target| plan.pod_of(target)) else {
+        return Duration::ZERO;
+    };
+    let is_neighbour = |other: Pod| (other.node, other.namespace) == (own.node, own.namespace);
+    let (mut pauses, mut hangs) = (Vec::new(), Vec::new());
+    for &Request { at, target, met, .. } in &played.requests {
+        let is_same_lane = Lane::of(Some(target)) == Lane::of(work.target);
+        match (met, plan.pod_of(target).filter(|_| is_same_lane)) {
+            (Some(Kind::Throttled { retry_after }), Some(pod)) if is_neighbour(pod) => {
+                pauses.push(at..at + ROUND_TRIP + Duration::from_secs(retry_after.into()));
+            }
+            (Some(Kind::Hang), Some(pod)) => hangs.push((pod, at..at + played.longest_request)),
             _ => {}
         }
     }
-    let in_a_minute = |(first, at): (usize, &Duration)| {
-        unearned.partition_point(|later| *later < *at + MINUTE) - first
+    let does_not_count = |time: &Duration| {
+        let is_paused = |after| pauses.iter().any(|it| (it.start..it.end + after).contains(time));
+        let hanging: Vec<Pod> =
+            hangs.iter().filter(|(_, during)| during.contains(time)).map(|(pod, _)| *pod).collect();
+        let on_its_node = hanging.iter().filter(|pod| pod.node == own.node).count();
+        let is_crowded = hanging.len() >= 32 || (plan.nodes > 1 && on_its_node >= 16);
+        let is_one_other_workload = hanging
+            .iter()
+            .all(|pod| pod.workload == hanging[0].workload && pod.workload != own.workload);
+        is_paused(BASE_WAIT)
+            || (is_paused(MINUTE) && hanging.iter().any(|pod| is_neighbour(*pod)))
+            || (is_crowded && !is_one_other_workload)
     };
-    let most = unearned.iter().enumerate().map(in_a_minute).max().unwrap_or(0);
-    tally.most_unearned_retries_a_minute = tally.most_unearned_retries_a_minute.max(most);
-    // A success counts here from when it is sent, which can move a few across the minute's edge.
-    at_most("unearned retries in a minute", most, 300 + 3)
+    let moments = (0..).map(|step| work.wait.start + ROUND_TRIP * step);
+    ROUND_TRIP
+        * moments.take_while(|time| *time < work.wait.end).filter(does_not_count).count() as u32
 }
 
-/// Of the changes that were made before the last fault ended.
-fn recovery(plan: &Plan, _: &Played, troubled: &Played, tally: &mut Tally) -> Result<(), String> {
-    let healed = plan.faults.iter().map(|fault| fault.during.end).max().unwrap_or_default();
-    let earlier = troubled.waits.iter().filter(|wait| wait.start < healed);
-    let stored = earlier.map(|wait| wait.end).max().unwrap_or_default();
-    let requests = troubled.requests.iter().filter(|one| (healed..stored).contains(&one.at));
-    // A write that hangs is not dropped when its fault ends.
-    let hung = troubled.requests.iter().rfind(|one| one.met == Some(Kind::Hang));
-    let hanging =
-        hung.map_or(Duration::ZERO, |one| length(&(healed..one.at + troubled.longest_request)));
-    let beyond = length(&(healed..stored)).saturating_sub(TOKEN * requests.count() as u32);
-    tally.worst_recovery_beyond_the_budget = tally.worst_recovery_beyond_the_budget.max(beyond);
-    at_most("the recovery, less what the budget needs", beyond, Duration::from_secs(30) + hanging)
+/// In any minute, the retries that fail take a fifth of their lane's budget at most, after four for
+/// each node. A server that is full may get more, since it stores writes all the while.
+fn failed_retries(plan: &Plan, played: &Played, tally: &mut Tally) {
+    let is_full = |at| matches!(&plan.incident, Some((Incident::FullServer { .. }, during)) if during.contains(&at));
+    for lane in [Lane::Statuses, Lane::Nodes, Lane::Events] {
+        let (mut has_failed, mut times) = (HashMap::new(), Vec::new());
+        for request in played.requests.iter().filter(|it| Lane::of(Some(it.target)) == lane) {
+            let is_retry = has_failed.insert(request.target, request.met.is_some()) == Some(true);
+            if is_retry && request.met.is_some() && !is_full(request.at) {
+                times.push(request.at);
+            }
+        }
+        let in_a_minute = |(first, at): (usize, &Duration)| {
+            times.partition_point(|later| *later < *at + MINUTE) - first
+        };
+        let most = times.iter().enumerate().map(in_a_minute).max().unwrap_or(0);
+        let nodes = plan.nodes as f64;
+        let budget_over_default = if lane == Lane::Nodes { 1.0 + nodes * 0.4 / 50.0 } else { 1.0 };
+        let limit = FAILED_RETRIES_A_MINUTE * budget_over_default + FAILED_RETRIES_A_NODE * nodes;
+        tally.at_most("failed retries in a minute", most as f64, limit, || format!("{lane:?}"));
+    }
+}
+
+/// Once all trouble is over, every pod and Node is stored within 30 s, plus what the budget needs. A
+/// write that hangs, or a pause that the server asked for, has to end first.
+fn recovery(plan: &Plan, played: &Played, tally: &mut Tally) {
+    let ends = plan.faults.iter().map(|fault| fault.during.end);
+    let ends = ends.chain(plan.incident.iter().map(|(_, during)| during.end));
+    let lasts_until = |request: &Request| match request.met? {
+        Kind::Hang => Some(request.at + played.longest_request),
+        Kind::Throttled { retry_after } => {
+            Some(request.at + Duration::from_secs(retry_after.into()))
+        }
+        _ => None,
+    };
+    let healed =
+        ends.chain(played.requests.iter().filter_map(lasts_until)).max().unwrap_or_default();
+    for lane in [Lane::Statuses, Lane::Nodes] {
+        let earlier = played.work.iter().filter(|work| work.wait.start < healed);
+        let of_lane = earlier.filter(|work| work.target.is_some() && Lane::of(work.target) == lane);
+        let Some(last) = of_lane.max_by_key(|work| work.wait.end) else { continue };
+        let is_meanwhile = |it: &&Request| {
+            Lane::of(Some(it.target)) == lane && (healed..last.wait.end).contains(&it.at)
+        };
+        let budget_needs =
+            AT_HALF_BUDGET / 2 * played.requests.iter().filter(is_meanwhile).count() as u32;
+        let beyond = length(&(healed..last.wait.end)).saturating_sub(budget_needs);
+        tally.within("seconds to recover, beyond what the budget needs", beyond, RECOVERY, last);
+    }
+}
+
+/// Nodes that were marked during an outage or a restart are repaired within 15 s of its end, whatever
+/// their pods and Events are doing. Nodes whose lists hang can add to that.
+fn recovery_of_nodes(plan: &Plan, played: &Played, tally: &mut Tally) {
+    let Some((_, during)) = &plan.incident else { return };
+    if plan.faults.iter().any(|fault| (fault.by, fault.kind) == (By::Node, Kind::Hang)) {
+        return;
+    }
+    for work in &played.work {
+        if let Step::Mark { node } = work.step
+            && plan.is_healthy(Target::Node(node))
+        {
+            let wait = length(&(during.end..work.wait.end));
+            tally.within("seconds until a marked Node is repaired", wait, NODE_RECOVERY, work);
+        }
+    }
 }
