@@ -4,7 +4,7 @@
 //! is the part to take into an agent.
 
 use hyper::{Response, header::CONTENT_TYPE, server::conn::http1, service::service_fn};
-use podstatus::{Config, EventType, Writer, kube, testing::StandIn};
+use podstatus::{Config, EventType, LaneStats, Writer, kube, testing::StandIn};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
@@ -25,8 +25,8 @@ impl Collector for WriterMetrics {
             ("pods", "Pods tracked", stats.pods as f64),
             ("pods_held", "Pods whose terminal phase waits for containers", stats.held as f64),
             ("pods_backing_off", "Pods waiting after a failure", stats.backing_off as f64),
-            ("pods_lingering", "Pods whose change waits for company", stats.lingering as f64),
-            ("requests_in_flight", "Turns in progress", stats.in_flight as f64),
+            ("pods_lingering", "Pods whose change waits for later ones", stats.lingering as f64),
+            ("requests_in_flight", "Pods with a request in flight", stats.in_flight as f64),
             (
                 "oldest_unconfirmed_seconds",
                 "Age of the oldest unconfirmed change",
@@ -74,12 +74,30 @@ impl Collector for WriterMetrics {
                     .encode_counter::<NoLabelSet, _, u64>(&count, None)?;
             }
         }
+        type Figure = fn(&LaneStats) -> f64;
+        let of_lanes: [(&str, &str, Figure); 5] = [
+            ("lane_budget", "Requests a second that a lane may make", |lane| {
+                lane.budget.per_second()
+            }),
+            ("lane_waiting", "Requests waiting for a first attempt", |lane| lane.waiting as f64),
+            ("lane_backing_off", "Requests waiting for a retry", |lane| lane.backing_off as f64),
+            ("lane_in_flight", "Requests in flight", |lane| lane.in_flight as f64),
+            ("lane_oldest_seconds", "Age of the oldest request that is not done", |lane| {
+                lane.oldest.unwrap_or_default().as_secs_f64()
+            }),
+        ];
+        for (name, help, figure) in of_lanes {
+            let mut family = out.encode_descriptor(name, help, None, Gauge)?;
+            for (label, lane) in stats.lanes.iter() {
+                family.encode_family(&[("lane", label)])?.encode_gauge(&figure(lane))?;
+            }
+        }
         let mut waiting =
             out.encode_descriptor("pods_waiting", "Pods waiting for a turn", None, Gauge)?;
         for (level, pods) in stats.waiting.iter() {
             waiting.encode_family(&[("level", level.name())])?.encode_gauge(&(*pods as i64))?;
         }
-        let help = "Time from a pod's first unconfirmed change until it is stored";
+        let help = "Time from the first unconfirmed change of a pod or a Node until it is stored";
         let mut latency =
             out.encode_descriptor("confirm_duration_seconds", help, None, Histogram)?;
         for (level, times) in stats.latency.iter() {

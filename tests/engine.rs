@@ -59,7 +59,9 @@ fn column<T>(log: &Log, pick: fn(&(Duration, u32, u32)) -> T) -> Vec<T> {
 #[tokio::test(start_paused = true)]
 async fn the_default_budget_is_one_burst_of_100_and_then_50_a_second_across_shards() {
     let (engine, log) = start(Config::default(), Duration::ZERO, |_, _| Outcome::stored());
-    (0..300).for_each(|key| drop(publish(&engine, key, 0, Level::Normal)));
+    for key in 0..300 {
+        publish(&engine, key, 0, Level::Normal);
+    }
     assert!(engine.flush(HOUR).await.is_empty());
     let times = column(&log, |write| write.0.as_millis());
     assert_eq!((times[99], times[100] / 10, times[299] / 10), (0, 2, 400));
@@ -92,7 +94,9 @@ async fn permits_go_in_one_order_across_shards() {
 #[tokio::test(start_paused = true)]
 async fn writes_in_flight_are_capped() {
     let (engine, log) = start(unlimited().max_in_flight(10), SECOND, |_, _| Outcome::stored());
-    (0..25).for_each(|key| publish(&engine, key, 0, Level::Normal).set_flow(key, ()));
+    for key in 0..25 {
+        publish(&engine, key, 0, Level::Normal).set_flow(key, ());
+    }
     sleep(SECOND / 2).await;
     assert_eq!((engine.stats().in_flight, engine.stats().waiting[Level::Normal]), (10, 15));
     engine.flush(HOUR).await;
@@ -108,7 +112,9 @@ async fn a_turn_with_no_request_costs_no_budget() {
         start(Config::default().budget(Budget::new(1.0, 1)), Duration::ZERO, |_, _| {
             Outcome::stored().without_request()
         });
-    (0..50).for_each(|key| drop(publish(&engine, key, 0, Level::Normal)));
+    for key in 0..50 {
+        publish(&engine, key, 0, Level::Normal);
+    }
     engine.flush(HOUR).await;
     assert_eq!(column(&log, |write| write.0.as_secs()), [0; 50]);
 }
@@ -159,7 +165,9 @@ async fn a_panic_costs_one_attempt() {
     let (engine, _) = start(unlimited(), Duration::ZERO, |writes, _| {
         if writes == 1 { panic!("once") } else { Outcome::stored() }
     });
-    (0..20).for_each(|key| drop(publish(&engine, key, 0, Level::Normal)));
+    for key in 0..20 {
+        publish(&engine, key, 0, Level::Normal);
+    }
     assert!(engine.flush(HOUR).await.is_empty());
     assert_eq!(engine.stats().panics, 1);
 }
@@ -209,7 +217,9 @@ async fn an_idle_engine_never_wakes() {
     let (engine, _) = start(Config::default(), SECOND, |writes, _| {
         if writes < 3 { Outcome::failed("down") } else { Outcome::stored() }
     });
-    (0..500).for_each(|key| drop(publish(&engine, key, 0, Level::Normal)));
+    for key in 0..500 {
+        publish(&engine, key, 0, Level::Normal);
+    }
     engine.flush(HOUR).await;
     sleep(60 * SECOND).await;
     let metrics = tokio::runtime::Handle::current().metrics();
@@ -232,7 +242,9 @@ async fn many_failing_keys_retry_seldom_even_after_a_stray_success() {
     let (engine, log) = start(unlimited(), Duration::ZERO, |_, value| {
         if value == 1 { Outcome::stored() } else { Outcome::failed("down") }
     });
-    (0..100).for_each(|key| drop(publish(&engine, key, 0, Level::Normal)));
+    for key in 0..100 {
+        publish(&engine, key, 0, Level::Normal);
+    }
     sleep(SECOND).await;
     publish(&engine, 100, 1, Level::Critical);
     sleep(60 * SECOND).await;
@@ -292,7 +304,9 @@ async fn a_change_lingers_from_the_oldest_unless_it_is_critical_awaited_or_flush
     let group = engine.add_group(GroupConfig::named("pods").linger(10 * SECOND)).unwrap();
     let handles = [0, 1, 2, 3, 4].map(|key| group.register(key, Placement::default()).unwrap());
     for value in 0..3 {
-        handles.iter().for_each(|handle| _ = handle.publish(value, Level::High).unwrap());
+        for handle in handles.iter() {
+            handle.publish(value, Level::High).unwrap();
+        }
         sleep(SECOND).await;
     }
     assert_eq!(handles[0].delay(), Some((Level::High, Delay::Linger)));

@@ -48,17 +48,25 @@ mod order {
     #[test]
     fn endings_and_other_critical_changes_take_turns() {
         let (mut queue, slots) = with_slots::<5>();
-        slots[..3].iter().for_each(Slot::mark_ending);
-        slots.iter().for_each(|slot| _ = slot.publish(0, Critical).unwrap());
+        for slot in &slots[..3] {
+            slot.mark_ending();
+        }
+        for slot in slots.iter() {
+            slot.publish(0, Critical).unwrap();
+        }
         assert_eq!(serve_all(&mut queue, at(0)), [3, 0, 4, 1, 2]);
     }
 
     #[test]
     fn slots_that_begin_to_end_while_waiting_give_way() {
         let (mut queue, slots) = with_slots::<4>();
-        slots.iter().for_each(|slot| _ = slot.publish(0, Critical).unwrap());
+        for slot in slots.iter() {
+            slot.publish(0, Critical).unwrap();
+        }
         queue.collect(at(0));
-        slots[..3].iter().for_each(Slot::mark_ending);
+        for slot in &slots[..3] {
+            slot.mark_ending();
+        }
         assert_eq!(serve_all(&mut queue, at(0)), [3, 0, 1, 2]);
     }
 
@@ -120,7 +128,9 @@ mod order {
             queue.insert(queue.len(), Placement::default().first_wait_from(at(second)))
         });
         for expected in [[1, 2, 0], [0, 1, 2]] {
-            slots.iter().for_each(|slot| _ = slot.publish(0, Normal).unwrap());
+            for slot in slots.iter() {
+                slot.publish(0, Normal).unwrap();
+            }
             assert_eq!(serve_all(&mut queue, at(10)), expected);
         }
     }
@@ -266,7 +276,9 @@ mod size {
         let (mut queue, value) = (ReadyQueue::new(|| {}), Arc::new(()));
         let slots = [0, 1, 2].map(|tag| queue.insert(tag, Placement::default()));
         for level in [Normal, High, Critical].into_iter().cycle().take(3000) {
-            slots.iter().for_each(|slot| _ = slot.publish(value.clone(), level).unwrap());
+            for slot in slots.iter() {
+                slot.publish(value.clone(), level).unwrap();
+            }
             queue.collect(at(0));
         }
         assert_eq!([Normal, High, Critical].map(|level| queue.waiting(level)), [0, 0, 3]);
@@ -283,7 +295,9 @@ mod size {
             let slots: Vec<_> =
                 (0..SLOTS).map(|tag| queue.insert(tag, Placement::default())).collect();
             let sample = [0, 1023, 1024, 63 * 1024 - 1, 63 * 1024, SLOTS - 1];
-            sample.iter().for_each(|&tag| _ = slots[tag].publish(0, Normal).unwrap());
+            for &tag in sample.iter() {
+                slots[tag].publish(0, Normal).unwrap();
+            }
             assert_eq!(serve_all(&mut queue, at(0)), sample);
 
             let (last, rest) = slots.split_last().unwrap();

@@ -104,14 +104,19 @@ fn queue_serves_every_last_value<C: Cell<u64>>(
     thread::scope(|scope| {
         let holders = [(); 2].map(|()| {
             let (holder, claims) = mpsc::channel();
-            scope.spawn(move || claims.into_iter().for_each(hold));
+            scope.spawn(move || {
+                for claim in claims {
+                    hold(claim);
+                }
+            });
             holder
         });
         scope.spawn(|| {
             on_each_share(|keys| {
                 for value in 1..=LAST {
-                    keys.iter()
-                        .for_each(|&key| _ = slots[key].publish(value, any_level()).unwrap());
+                    for &key in keys.iter() {
+                        slots[key].publish(value, any_level()).unwrap();
+                    }
                 }
             })
         });
@@ -146,7 +151,11 @@ fn concurrent_updates_lose_nothing() {
     let mut queue = ReadyQueue::new(|| {});
     let slot = queue.insert((), Placement::default());
     let add_one = |sum: Option<&usize>| Ok::<_, Closed>((sum.unwrap_or(&0) + 1, any_level()));
-    on_each_share(|_| (0..UPDATES).for_each(|_| _ = slot.update(add_one).unwrap()));
+    on_each_share(|_| {
+        for _ in 0..UPDATES {
+            slot.update(add_one).unwrap();
+        }
+    });
     assert_eq!(queue.claim(Duration::ZERO).unwrap().value(), Some(&(PUBLISHERS * UPDATES)));
 }
 

@@ -44,7 +44,9 @@ async fn measure(code: Option<u16>) -> Vec<Duration> {
         proxy.set(move |_| Fault::After(ROUND_TRIP, Box::new(Fault::status(code, "no"))));
     }
     let publish = |pod| writer.track(pod).unwrap().publish(running(true)).unwrap();
-    pods[SAMPLES..].iter().for_each(|pod| drop(publish(pod)));
+    for pod in pods[SAMPLES..].iter() {
+        publish(pod);
+    }
     let mut waits = Vec::new();
     for pod in &pods[..SAMPLES] {
         let began = Instant::now();

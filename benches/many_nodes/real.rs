@@ -18,15 +18,14 @@ pub(crate) async fn report() {
 
     let writer = Writer::for_nodes(Config::for_nodes().budget(Budget::new(500.0, 1000))).unwrap();
     for name in (0..NODES).map(node_name) {
-        let config =
-            read(format!("{}/{name}.kubeconfig", setting("PODSTATUS_NODE_KUBECONFIGS"))).await;
-        writer.add_node(name, Transport::from_kube_config(config).unwrap()).unwrap();
+        writer.add_node(&name, node_transport(&name).await).unwrap();
     }
     let (began, mut most_sockets) = (Instant::now(), 0);
     let work = async {
         for ready in [false, true] {
-            pods.iter()
-                .for_each(|pod| drop(writer.track(pod).unwrap().publish(running(ready)).unwrap()));
+            for pod in pods.iter() {
+                writer.track(pod).unwrap().publish(running(ready)).unwrap();
+            }
             assert_eq!(writer.flush(HOUR).await, []);
         }
     };
@@ -48,11 +47,16 @@ pub(crate) async fn report() {
     println!("- sockets a node, at most: {:.2}", most_sockets as f64 / NODES as f64);
 }
 
-fn setting(name: &str) -> String {
+pub(crate) async fn node_transport(name: &str) -> Transport {
+    let path = format!("{}/{name}.kubeconfig", setting("PODSTATUS_NODE_KUBECONFIGS"));
+    Transport::from_kube_config(read(path).await).unwrap()
+}
+
+pub(crate) fn setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: use scripts/cluster"))
 }
 
-async fn read(path: String) -> kube::Config {
+pub(crate) async fn read(path: String) -> kube::Config {
     let file = Kubeconfig::read_from(path).unwrap();
     let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
     let mut config = config.unwrap();

@@ -57,7 +57,9 @@ async fn measure(count: usize) -> Costs {
     let pods = create(&admin, 0..count * PODS_A_NODE, |pod| pod % count).await;
     settle().await;
     let handles: Vec<_> = pods.into_iter().map(|pod| writer.track(&pod).unwrap()).collect();
-    handles.iter().for_each(|handle| drop(handle.publish(running(false)).unwrap()));
+    for handle in handles.iter() {
+        handle.publish(running(false)).unwrap();
+    }
     assert_eq!(writer.flush(HOUR).await, []);
     settle().await;
 
@@ -65,17 +67,23 @@ async fn measure(count: usize) -> Costs {
     let writes = NODES_A_ROUND * PODS_A_NODE;
     let write = median_cost(writes, |round| {
         let spread = handles.iter().skip(round).step_by(handles.len() / writes);
-        spread.for_each(|handle| drop(handle.publish(ready.clone()).unwrap()));
+        for handle in spread {
+            handle.publish(ready.clone()).unwrap();
+        }
     })
     .await;
     let relist = median_cost(NODES_A_ROUND, |round| {
         // A reader that comes late has the node listed again.
         let some = nodes.iter().skip(round * NODES_A_ROUND).take(NODES_A_ROUND);
-        some.for_each(|node| drop(node.pod_events().unwrap()));
+        for node in some {
+            node.pod_events().unwrap();
+        }
     })
     .await;
     let add_node = median_cost(NODES_A_ROUND, |round| {
-        (0..NODES_A_ROUND).for_each(|number| drop(add(count + round * NODES_A_ROUND + number)));
+        for number in 0..NODES_A_ROUND {
+            add(count + round * NODES_A_ROUND + number);
+        }
     })
     .await;
     let stats = writer.stats();

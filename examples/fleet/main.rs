@@ -18,7 +18,7 @@ use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 type Failure = Box<dyn Error + Send + Sync>;
 
-/// Serves many nodes from one writer, each with its own credentials, on one budget.
+/// Serves many nodes from one writer, each with its own credentials.
 #[derive(Parser)]
 struct Options {
     /// How many nodes to simulate
@@ -30,7 +30,7 @@ struct Options {
     /// Serve each NAME.kubeconfig in this folder as the node NAME, on its real server
     #[arg(long, value_name = "DIR", conflicts_with_all = ["nodes", "pods"])]
     kubeconfigs: Option<PathBuf>,
-    /// Requests a second, for all nodes together and apart from their Leases [default: 500, or no limit in a simulation]
+    /// Requests a second for the pods of all nodes. Nodes and Events each get as many again [default: 500, or no limit in a simulation]
     #[arg(long, value_name = "N")]
     qps: Option<f64>,
     /// Requests at once after a quiet time [default: twice the rate]

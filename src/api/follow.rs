@@ -10,21 +10,21 @@ use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep_until};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-/// Short, since no status is written before the first list.
+/// The longest wait between tries of the first list. It is short, since no status is written before the first list.
 const FIRST_LIST_RETRY_CAP: Duration = Duration::from_secs(5);
 const LIST_RETRY_CAP: Duration = Duration::from_secs(10);
 /// A Node's list can wait as long as the kubelet's. No write depends on it, and the watch is opened
 /// again at once when the node's Lease shows that an outage is over.
 const NODE_LIST_RETRY_CAP: Duration = Duration::from_secs(30);
-/// Longer, since each of these rounds costs the server a whole list.
+/// The longest wait after a watch fails. It is long, since each try costs the server a whole list.
 const WATCH_RETRY_CAP: Duration = Duration::from_secs(30);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// A watch that lasted this long was working, so the backoff starts over.
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
-/// Too short a time for a write, and then a restore of etcd that loses it.
+/// A break shorter than this leaves no time for a write to be stored and then lost in a restore of etcd.
 const BRIEF_BREAK: Duration = Duration::from_secs(2);
 
-/// Whoever the objects are followed for. `json` is the whole object, as the server sent it.
+/// Is told what the list and the watch show. `json` is the whole object, as the server sent it.
 pub(crate) trait Follower<K>: Send {
     /// A list is about to be requested. It will be no older than anything that this `Api` has
     /// shown or answered by now, unless etcd was restored. If it fails, no `list_ends` follows.
@@ -60,7 +60,7 @@ pub(crate) async fn follow<K: Object>(
     node: &str,
     fields: &Fields<'_>,
     watch_timeout: Duration,
-    owner: impl Follower<K>,
+    follower: impl Follower<K>,
 ) {
     let mut replaced = api.client.transport.subscribe();
     let mut state = Following {
@@ -68,7 +68,7 @@ pub(crate) async fn follow<K: Object>(
         node,
         fields,
         watch_timeout,
-        owner,
+        follower,
         position: Position::default(),
         next: Step::ListCurrent,
         at_break: None,
@@ -81,7 +81,7 @@ pub(crate) async fn follow<K: Object>(
     };
     let mut list_was_cut = false;
     loop {
-        // A list is cut short only once in a row, or one that is slow might never end.
+        // A new transport cuts a list short, but not twice in a row. Otherwise a slow list might never end.
         let is_list = state.next != Step::Watch;
         let may_be_cut = !(is_list && list_was_cut);
         let ended = unless(may_be_cut.then_some(&mut replaced), pin!(state.step(gate))).await;
@@ -95,7 +95,7 @@ pub(crate) async fn follow<K: Object>(
         if !has_waited {
             state.failures = 0;
             if state.next == Step::Watch {
-                state.note_break();
+                state.remember_break();
                 state.next = Step::Resume;
             }
         }
@@ -116,9 +116,10 @@ async fn unless<T>(
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Step {
-    /// A consistent list: at the start, when nothing tells how stale a cache is, and when the
-    /// server does not have the versions that we know.
+    /// A consistent list. We need one at the start, when we cannot tell how stale the server's cache
+    /// is, and when the server does not have the versions that we know.
     ListCurrent,
+    /// A list from the server's cache, no older than what we know.
     ListFromCache,
     /// Find out whether a broken watch can go on from where it was.
     Resume,
@@ -130,7 +131,7 @@ struct Following<'a, K, F> {
     node: &'a str,
     fields: &'a Fields<'a>,
     watch_timeout: Duration,
-    owner: F,
+    follower: F,
     position: Position,
     next: Step,
     /// The newest known change when the watch last broke, and when that was.
@@ -154,7 +155,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         if Instant::now() < self.not_before {
             sleep_until(self.not_before).await;
         }
-        if self.next == Step::Resume && self.witness().is_none() {
+        if self.next == Step::Resume && self.last_known_change().is_none() {
             self.next = Step::ListFromCache;
         }
         let step = self.next;
@@ -178,14 +179,14 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         if self.opened_at.is_some() && (outcome.is_ok() || took >= HEALTHY_AFTER) {
             self.failures = 0;
         }
-        let fault = outcome.map(|next| self.next = next).err()?;
-        let (asked_for, backoff) = self.on_failure(fault, took);
+        let error = outcome.map(|next| self.next = next).err()?;
+        let (asked_for, backoff) = self.on_failure(error, took);
         self.not_before = Instant::now() + asked_for;
         Some(self.not_before + backoff)
     }
 
     async fn list(&mut self) -> Result<Step, ApiError> {
-        self.owner.list_begins();
+        self.follower.list_begins();
         let floor = match self.next {
             Step::ListFromCache => {
                 Some(self.position.floor(&lock(&self.api.newest_answer).version))
@@ -200,37 +201,40 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         self.position.before_list();
         let show = |object: K, json: &str| {
             self.position.last_change.saw(&object);
-            self.owner.listed(object, json);
+            self.follower.listed(object, json);
         };
         self.position.version = self.api.list("", self.fields, floor.as_deref(), show).await?;
-        self.owner.list_ends();
+        self.follower.list_ends();
         Ok(Step::Watch)
     }
 
     fn newest_change(&self) -> Option<Change> {
-        self.position.witness(&lock(&self.api.newest_answer))
+        self.position.last_known_change(&lock(&self.api.newest_answer))
     }
 
-    /// Remembers the change to look for before resuming. An answer that is ahead of a silent watch
-    /// will not do: that watch may have died before a restore of etcd, and the answer come after.
-    fn note_break(&mut self) {
+    /// Remembers the change that the server must still have if the watch is to resume.
+    ///
+    /// If the watch has been silent, the answer to a later write is no use for this. The watch may have
+    /// died before a restore of etcd, and the write may have come after it.
+    fn remember_break(&mut self) {
         let was_alive = self.heard_at.elapsed() < BRIEF_BREAK;
-        let witness = self
+        let last_known_change = self
             .newest_change()
             .filter(|change| was_alive || self.position.has_reached(&change.version));
-        self.at_break = witness.map(|change| (change, Instant::now()));
+        self.at_break = last_known_change.map(|change| (change, Instant::now()));
     }
 
-    /// The change noted at the break, unless a long break has brought a newer one. A restore of
-    /// etcd could have lost that one and kept this.
-    fn witness(&self) -> Option<Change> {
+    /// The change that was remembered at the break. `None` if the break was long and a newer change has
+    /// come since, because a restore of etcd could have lost the newer one and kept this one.
+    fn last_known_change(&self) -> Option<Change> {
         let (change, broke_at) = self.at_break.clone()?;
         let is_still_the_newest = || self.newest_change().as_ref() == Some(&change);
         (broke_at.elapsed() < BRIEF_BREAK || is_still_the_newest()).then_some(change)
     }
 
     async fn resume(&mut self) -> Result<Step, ApiError> {
-        let Some(Change { version, object: Some((namespace, name)) }) = self.witness() else {
+        let Some(Change { version, object: Some((namespace, name)) }) = self.last_known_change()
+        else {
             return Ok(Step::ListFromCache);
         };
         let oldest = self.position.floor(&version);
@@ -247,7 +251,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         // A busy server queues the request first, and counts the watch's time only from then.
         let opening = Box::pin(self.api.watch(self.fields, &self.position.version, length));
         let events = self.api.within(self.watch_timeout, opening).await?;
-        self.owner.connected();
+        self.follower.connected();
         self.opened_at = Some(Instant::now());
         let from = self.position.version.clone();
         self.api.within(self.watch_timeout, self.read_events(events)).await?;
@@ -273,12 +277,12 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
                 WatchEvent::Changed(object, json) => {
                     object.version().clone_into(&mut self.position.version);
                     self.position.last_change.saw(&object);
-                    self.owner.changed(object, json);
+                    self.follower.changed(object, json);
                 }
                 WatchEvent::Deleted(object, json) => {
                     object.version().clone_into(&mut self.position.version);
                     self.position.last_change.saw_deletion(object.version());
-                    self.owner.deleted(object, json);
+                    self.follower.deleted(object, json);
                 }
             }
         }
@@ -286,10 +290,10 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
     }
 
     /// Chooses the next step, and returns the waits before it: the server's, and then our own.
-    fn on_failure(&mut self, fault: ApiError, took: Duration) -> (Duration, Duration) {
+    fn on_failure(&mut self, error: ApiError, took: Duration) -> (Duration, Duration) {
         self.failures = self.failures.saturating_add(1);
         if self.next == Step::Watch {
-            self.note_break();
+            self.remember_break();
         }
         let cap = match self.next {
             Step::Watch => WATCH_RETRY_CAP,
@@ -298,12 +302,12 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
             _ => LIST_RETRY_CAP,
         };
         let is_brief = self.failures == 1 && took < self.watch_timeout;
-        self.next = after_failure(self.next, &fault, is_brief);
-        let obstacle = match fault {
+        self.next = after_failure(self.next, &error, is_brief);
+        let obstacle = match error {
             ApiError::Conflict => {
                 Obstacle::unavailable("it cannot go on from the last version seen")
             }
-            fault => fault.into_obstacle(),
+            error => error.into_obstacle(),
         };
         let asked_for = obstacle.retry_after().unwrap_or_default().min(MAX_RETRY_AFTER);
         let (node, kind) = (self.node, K::RESOURCE.plural);
@@ -313,18 +317,19 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
             }
             _ => tracing::debug!(node, %obstacle, "lost the watch of {kind}"),
         }
-        match is_brief && self.opened_at.is_some() {
-            true => self.owner.interrupted(obstacle),
-            false => self.owner.failed(obstacle),
+        if is_brief && self.opened_at.is_some() {
+            self.follower.interrupted(obstacle)
+        } else {
+            self.follower.failed(obstacle)
         }
         (asked_for, backoff(self.failures, cap, &mut self.random))
     }
 }
 
-/// Only a brief break is worth resuming from. After a longer one the server has probably been
-/// restarted, and has dropped the history; after a silent watch, another may be silent too.
-fn after_failure(step: Step, fault: &ApiError, is_brief: bool) -> Step {
-    match (step, fault) {
+/// A watch resumes only after a brief break. After a longer one, the server has probably been restarted
+/// and has dropped its history. And if the watch went silent, a resumed one may be silent too.
+fn after_failure(step: Step, error: &ApiError, is_brief: bool) -> Step {
+    match (step, error) {
         (Step::ListCurrent, _) => Step::ListCurrent,
         (Step::ListFromCache | Step::Resume, ApiError::Conflict) => Step::ListCurrent,
         (Step::ListFromCache, _) | (Step::Watch, ApiError::Conflict) => Step::ListFromCache,
@@ -335,13 +340,15 @@ fn after_failure(step: Step, fault: &ApiError, is_brief: bool) -> Step {
     }
 }
 
-/// Two thirds of the timeout on average, in whole seconds, so that nodes drift apart.
+/// How long to ask a watch to last: two thirds of the timeout on average, in whole seconds. It varies so
+/// that the nodes do not all renew their watches at once.
 fn watch_length(timeout: Duration, random: &mut fastrand::Rng) -> Duration {
     let seconds = |ninths: u32| (timeout * ninths / 9).as_secs().max(1);
     Duration::from_secs(random.u64(seconds(5)..=seconds(7)))
 }
 
-/// Mostly random, since every node's watch breaks at once and they must not return together.
+/// The wait before the next try. It is mostly random, since all nodes lose their watches at once when
+/// the server restarts, and must not come back together.
 fn backoff(failures: u32, cap: Duration, random: &mut fastrand::Rng) -> Duration {
     let doubled = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(failures - 1)).min(cap);
     doubled.mul_f64(0.25 + 0.75 * random.f64())

@@ -1,7 +1,8 @@
 //! Reads a list as it arrives, holding one item at a time.
 //!
-//! Pages would not do: the server's cache ignores `limit`, or leaves such a list to etcd. And
-//! serde_json cannot stop in the middle of a value to wait for more of it.
+//! Asking for pages would not bound the memory: the server's cache either ignores `limit`, or passes
+//! such a list on to etcd. And serde_json cannot stop in the middle of a value to wait for more of it.
+//! So a small scanner finds where each item ends, and serde_json parses one item at a time.
 
 use super::answer::{broken, unreadable};
 use super::object::MAX_OBJECT_BYTES;
@@ -102,7 +103,7 @@ impl Splitter {
         #[derive(Deserialize)]
         struct Envelope {
             metadata: Metadata,
-            // Named, so that serde requires the key. Go writes an empty list as null.
+            // Naming the function makes serde require the key. Go writes an empty list as null.
             #[serde(deserialize_with = "Option::deserialize")]
             items: Option<Vec<IgnoredAny>>,
         }
@@ -116,9 +117,10 @@ impl Splitter {
         let Envelope { metadata, items } =
             serde_json::from_slice(&self.envelope).map_err(unreadable)?;
         let has_more = metadata.r#continue.is_some_and(|token| !token.is_empty());
-        match has_more || items.is_some_and(|unread| !unread.is_empty()) {
-            true => Err(unreadable("the list is not whole")),
-            false => Ok(metadata.resource_version),
+        if has_more || items.is_some_and(|unread| !unread.is_empty()) {
+            Err(unreadable("the list is not whole"))
+        } else {
+            Ok(metadata.resource_version)
         }
     }
 }

@@ -1,8 +1,8 @@
 //! How long a write may take.
 //!
 //! A short deadline gets past a lost request quickly. But the server lets its webhooks take up to
-//! 34 s, and under a short deadline alone such an object would never be stored. So one whose write
-//! was given up gets a long one next, and keeps it for as long as that is what it takes.
+//! 34 s, and an object behind such a webhook would never be stored. So after a write has timed
+//! out, the object's next write gets a long deadline. It keeps that for as long as its writes are slow.
 
 use std::{collections::BTreeMap, time::Duration};
 use tokio::time::Instant;
@@ -14,7 +14,7 @@ const MEMORY: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(super) struct Patience {
-    /// By UID, or by name until it has one: when each slow object's last write ended.
+    /// When each slow object's last write ended. The key is its UID, or its name until it has one.
     slow: BTreeMap<Box<str>, Instant>,
     swept: Option<Instant>,
 }

@@ -2,7 +2,7 @@
 //!
 //! After etcd is restored from a backup, the server accepts a watch from a version that it never
 //! had, and sends no event for what was lost. So a broken watch resumes only if the server still has
-//! the newest change that we know of, the *witness*: a restore that lost any change lost that one.
+//! the newest change that we know of. A restore that lost any change has lost that one too.
 
 use super::{Object, compare_versions};
 
@@ -10,13 +10,13 @@ use super::{Object, compare_versions};
 pub(super) struct Position {
     /// Empty before the first list.
     pub(super) version: String,
-    /// The newest that a list or the watch has shown.
+    /// The newest change that a list or the watch has shown.
     pub(super) last_change: Change,
     /// The newest version in any list that broke half-way. The next list must not be older.
     half_listed: String,
 }
 
-/// The newest of the changes that it has been shown.
+/// The newest of the changes that were passed to [`saw`](Self::saw) and `saw_deletion`.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Change {
     pub(super) version: String,
@@ -67,7 +67,7 @@ impl Position {
     ///
     /// Answers count too: in a burst of writes they are ahead of the watch, and that is just when
     /// a server ends a watch as too slow.
-    pub(super) fn witness(&self, newest_answer: &Change) -> Option<Change> {
+    pub(super) fn last_known_change(&self, newest_answer: &Change) -> Option<Change> {
         let newest = if self.has_reached(&newest_answer.version) {
             &self.last_change
         } else {
@@ -76,7 +76,8 @@ impl Position {
         newest.object.is_some().then(|| newest.clone())
     }
 
-    /// The version that a list must reach, so as to undo nothing that is known.
+    /// The oldest version that a list from the server's cache may have. An older list would undo
+    /// something that we know.
     pub(super) fn floor(&self, newest_answer: &str) -> String {
         let known = [&self.version, &self.last_change.version, &self.half_listed, newest_answer];
         known.into_iter().max_by(|a, b| compare_versions(a, b)).unwrap_or_default().into()
@@ -95,7 +96,9 @@ mod tests {
         position
             .last_change
             .saw(&serde_json::from_str::<k8s_openapi::api::core::v1::Event>(pod).unwrap());
-        (0..2).for_each(|_| position.before_list());
+        for _ in 0..2 {
+            position.before_list();
+        }
         assert_eq!(position.floor(""), "95");
         position.forget_changes();
         assert_eq!(position.floor(""), "80");

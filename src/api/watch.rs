@@ -64,7 +64,8 @@ impl<'a, K: Object> Watch<'a, K> {
     }
 }
 
-/// The usual event, as the server spells it. `parse` would go over the object twice.
+/// A fast path for a MODIFIED event in the exact form that the server writes. `parse` would read the
+/// object twice.
 fn modified<'a, K: Object>(line: &'a str, echo: &Reader<K>) -> Option<WatchEvent<'a, K>> {
     let json = line.strip_prefix(r#"{"type":"MODIFIED","object":"#)?.strip_suffix('}')?;
     Some(WatchEvent::Changed(echo.parse(json).ok()?, json))

@@ -55,7 +55,7 @@ impl Requests {
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        // Taken apart, so that a new outcome cannot be left out here.
+        // Naming every field here makes the compiler point out a new one that is not added.
         let Self {
             created,
             applied,
@@ -82,11 +82,13 @@ impl Requests {
             throttled,
             failed,
         ];
-        ours.into_iter().zip(other.iter()).for_each(|(count, (_, more))| *count += more);
+        for (count, (_, more)) in ours.into_iter().zip(other.iter()) {
+            *count += more;
+        }
     }
 
-    pub(crate) fn record(&mut self, verb: Verb, fault: Option<&ApiError>) {
-        *match (verb, fault) {
+    pub(crate) fn record(&mut self, verb: Verb, error: Option<&ApiError>) {
+        *match (verb, error) {
             (Verb::Create, None) => &mut self.created,
             (Verb::Apply, None) => &mut self.applied,
             (Verb::MergePatch | Verb::JsonPatch, None) => &mut self.patched,

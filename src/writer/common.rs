@@ -2,7 +2,7 @@
 
 /// For a type with these three private methods:
 ///
-/// - `served()`: the node that it serves, which for a writer is that of its own client;
+/// - `served()`: the node that it serves. For a writer, that is the one of its own client;
 /// - `track_as(pod, tracking)`: tracks a pod through the node that is to write it;
 /// - `slots()`: the slots of all its pods.
 ///

@@ -57,7 +57,9 @@ async fn a_success_from_before_a_pause_undoes_neither_the_pause_nor_the_narrow_w
     rig.publish((0, 0), Fate::Slow);
     rig.publish((0, 1), Fate::Throttled);
     sleep(SECOND).await;
-    (2..50).for_each(|key| drop(rig.publish((0, key), Fate::Slow)));
+    for key in 2..50 {
+        rig.publish((0, key), Fate::Slow);
+    }
     rig.take_log();
     sleep(PAUSE - SECOND).await;
     assert_eq!(rig.take_log(), []);

@@ -10,7 +10,9 @@ use tokio::time::sleep;
 async fn a_retry_gets_its_share_however_many_groups_are_busy() {
     const GROUPS: usize = 100;
     let rig = Rig::start(Config::default().budget(Budget::new(50.0, 1)), GROUPS + 1);
-    (0..GROUPS).for_each(|group| rig.publish_many(group, 10, Fate::Stored));
+    for group in 0..GROUPS {
+        rig.publish_many(group, 10, Fate::Stored);
+    }
     rig.publish_many(GROUPS, 1, Fate::Failed);
     while !rig.take_log().contains(&(GROUPS, 0)) {
         sleep(ROUND_TRIP / 5).await;
@@ -25,7 +27,9 @@ async fn an_outage_of_a_thousand_groups_costs_a_tenth_of_the_budget_and_ends_for
     for fate in [Fate::Failed, Fate::Throttled] {
         let rig = Rig::start(Config::default().budget(Budget::new(500.0, 1000)), 1000);
         *rig.destination.weather.lock().unwrap() = Some(fate);
-        (0..1000).for_each(|group| rig.publish_many(group, 1 + group % 5, Fate::Stored));
+        for group in 0..1000 {
+            rig.publish_many(group, 1 + group % 5, Fate::Stored);
+        }
         sleep(MINUTE).await;
         rig.take_log();
         sleep(MINUTE).await;
@@ -57,7 +61,9 @@ async fn a_key_that_loses_a_request_is_not_retried_behind_a_crowd_that_always_fa
 #[tokio::test(start_paused = true)]
 async fn a_group_that_fails_briefly_does_not_queue_behind_those_that_always_do() {
     let rig = Rig::start(Config::default(), 51);
-    (1..51).for_each(|group| rig.publish_many(group, 5, Fate::Failed));
+    for group in 1..51 {
+        rig.publish_many(group, 5, Fate::Failed);
+    }
     sleep(MINUTE).await;
     rig.publish_many(0, 2, Fate::Failed);
     sleep(2 * ROUND_TRIP).await;
@@ -83,4 +89,44 @@ async fn a_key_that_failed_for_long_is_retried_beside_others_that_have_just_begu
     rig.publish_many(0, 10, Fate::Failed);
     sleep(10 * SECOND).await;
     assert!(rig.wait_of((0, 100)).await <= 8 * 2 * SECOND + 5 * SECOND);
+}
+
+/// Gives the group with this number 2,000 routine changes, which is 40 s of the default budget.
+fn fill_with_routine_changes(rig: &Rig, group: usize) {
+    for key in 1000..3000 {
+        let handle = rig.groups[group].register((group, key), Placement::default()).unwrap();
+        handle.publish(Fate::Stored, Level::Normal).unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn urgent_retries_go_ahead_of_routine_first_attempts_once_their_trouble_is_over() {
+    for groups in [1, 100] {
+        let rig = Rig::start(Config::default(), groups + 1);
+        *rig.destination.weather.lock().unwrap() = Some(Fate::Failed);
+        let urgent: Vec<_> =
+            (0..100).map(|key| rig.publish((key % groups, key), Fate::Stored)).collect();
+        sleep(3 * SECOND).await;
+        *rig.destination.weather.lock().unwrap() = None;
+        fill_with_routine_changes(&rig, groups);
+        // With one grant in eight, these would take 16 s.
+        sleep(6 * SECOND).await;
+        assert!(urgent.iter().all(|handle| handle.confirmed().is_ok()), "{groups} groups");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn urgent_keys_that_keep_failing_leave_most_of_the_budget_to_routine_changes() {
+    let rig = Rig::start(Config::default(), 401);
+    for group in 0..400 {
+        rig.publish((group, 0), Fate::Failed);
+    }
+    // Each has had its first attempt, and their groups can still pay for 1,600 retries.
+    sleep(8 * SECOND).await;
+    fill_with_routine_changes(&rig, 400);
+    rig.take_log();
+    sleep(20 * SECOND).await;
+    let log = rig.take_log();
+    let routine = log.iter().filter(|key| key.0 == 400).count();
+    assert!(routine * 100 >= log.len() * 86, "{routine} of {}", log.len());
 }

@@ -84,7 +84,9 @@ impl Rig {
     }
 
     pub(crate) fn publish_many(&self, group: usize, keys: usize, fate: Fate) {
-        (0..keys).for_each(|key| drop(self.publish((group, key), fate)));
+        for key in 0..keys {
+            self.publish((group, key), fate);
+        }
     }
 
     /// How long a good value takes to be stored.

@@ -9,10 +9,9 @@ use tokio::time::sleep;
 #[tokio::test(start_paused = true)]
 async fn within_a_level_groups_take_turns() {
     let rig = Rig::start(Config::default().budget(Budget::new(10.0, 1)), 3);
-    [100, 2, 2]
-        .into_iter()
-        .enumerate()
-        .for_each(|(group, keys)| rig.publish_many(group, keys, Fate::Stored));
+    for (group, keys) in [100, 2, 2].into_iter().enumerate() {
+        rig.publish_many(group, keys, Fate::Stored);
+    }
     sleep(SECOND).await;
     let groups: Vec<_> = rig.take_log().iter().take(8).map(|key| key.0).collect();
     assert_eq!(groups, [0, 1, 2, 0, 1, 2, 0, 0]);
@@ -32,7 +31,9 @@ async fn a_quiet_group_waits_a_few_round_trips_whatever_befalls_the_others() {
     for fate in [Fate::Stored, Fate::Failed, Fate::Throttled, Fate::Hangs] {
         for (groups, keys) in [(1, 3000), (11, 100)] {
             let rig = Rig::start(Config::default(), groups + 1);
-            (1..=groups).for_each(|group| rig.publish_many(group, keys, fate));
+            for group in 1..=groups {
+                rig.publish_many(group, keys, fate);
+            }
             for (key, pause) in [60, 200, 1000, 5000, 70_000].into_iter().enumerate() {
                 sleep(Duration::from_millis(pause)).await;
                 let wait = rig.wait_of((0, key)).await;

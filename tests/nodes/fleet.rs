@@ -105,7 +105,9 @@ pub(crate) fn ready() -> PodStatus {
 
 pub(crate) fn make_ready(node: &Node, pods: &[Pod]) -> Vec<PodHandle> {
     let handles: Vec<_> = pods.iter().map(|pod| node.track(pod).unwrap()).collect();
-    handles.iter().for_each(|handle| drop(handle.publish(ready()).unwrap()));
+    for handle in handles.iter() {
+        handle.publish(ready()).unwrap();
+    }
     handles
 }
 

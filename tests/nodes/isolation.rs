@@ -15,7 +15,9 @@ async fn a_quiet_nodes_ready_takes_at_most_three_round_trips_beside_a_node_in_an
         let ((quiet, _), (busy, proxy)) = (fleet.add("quiet"), fleet.add("busy"));
         let (few, many) = (fleet.create("quiet", 0..6).await, fleet.create("busy", 0..500).await);
         sleep(5 * SECOND).await;
-        trouble.into_iter().for_each(|fault| spoil(&proxy, fault));
+        for fault in trouble {
+            spoil(&proxy, fault);
+        }
         make_ready(&busy, &many);
         for (pod, pause) in few.iter().zip([0, 10, 100, 1000, 3000, 70_000]) {
             sleep(Duration::from_millis(pause)).await;
@@ -63,12 +65,16 @@ async fn a_server_that_is_down_gets_a_tenth_of_the_budget_from_all_nodes() {
         make_ready(node, pods);
     }
     sleep(60 * SECOND).await;
-    nodes.iter().for_each(|((_, proxy), _)| proxy.clear_log());
+    for ((_, proxy), _) in nodes.iter() {
+        proxy.clear_log();
+    }
     sleep(60 * SECOND).await;
     let writes = nodes.iter().flat_map(|((_, proxy), _)| proxy.log()).filter(Sent::is_write);
     assert!(writes.count() <= 50 * 60 / 10);
 
-    nodes.iter().for_each(|((_, proxy), _)| proxy.heal());
+    for ((_, proxy), _) in nodes.iter() {
+        proxy.heal();
+    }
     // Three seconds, and as many for 250 writes at this budget.
     sleep(6 * SECOND).await;
     assert_eq!(fleet.writer.stats().oldest_unconfirmed, None);

@@ -32,7 +32,9 @@ async fn a_fed_node_that_is_added_again_reads_only_the_pods_that_its_feed_is_beh
     let (node, proxy) = fleet.add_with("a", NodeConfig::new("a").for_feed());
     let shown = [created[0].clone(), fleet.admin.get("a-1").await.unwrap()];
     let mut feed = node.feed();
-    shown.iter().for_each(|pod| feed.apply(pod));
+    for pod in shown.iter() {
+        feed.apply(pod);
+    }
     make_ready(&node, &shown);
     assert_eq!(node.flush(HOUR).await, []);
     let requests: Vec<_> = proxy.log().into_iter().map(|sent| (sent.kind, sent.pod)).collect();

@@ -35,9 +35,12 @@ impl Member {
     fn spoil(&self, count: usize, fault: fn() -> Fault) -> Vec<PodHandle> {
         let pods = &self.pods[..count];
         let names: Vec<_> = pods.iter().flat_map(|pod| pod.metadata.name.clone()).collect();
-        self.proxy.set(move |sent: &Sent| match sent.is_write() && names.contains(&sent.pod) {
-            true => Fault::After(ROUND_TRIP, Box::new(fault())),
-            false => Fault::None,
+        self.proxy.set(move |sent: &Sent| {
+            if sent.is_write() && names.contains(&sent.pod) {
+                Fault::After(ROUND_TRIP, Box::new(fault()))
+            } else {
+                Fault::None
+            }
         });
         make_ready(&self.node, pods)
     }
@@ -59,7 +62,9 @@ async fn assert_stored_within(limit: Duration, pods: &[PodHandle]) {
 #[tokio::test(start_paused = true)]
 async fn a_pod_of_a_daemon_set_fails_on_each_of_a_hundred_nodes() {
     let (_fleet, members) = start([2; 100]).await;
-    members.iter().for_each(|member| drop(member.spoil(1, unavailable)));
+    for member in members.iter() {
+        member.spoil(1, unavailable);
+    }
     sleep(90 * SECOND).await;
     let Member { node, pods, .. } = &members[99];
     assert_stored_within(2 * ROUND_TRIP, &make_ready(node, &pods[1..])).await;
@@ -70,7 +75,9 @@ async fn a_node_heals_after_ten_minutes_just_as_others_begin_to_fail() {
     let (_fleet, members) = start([5; 4]).await;
     let pods = members[0].spoil(5, unavailable);
     sleep(600 * SECOND).await;
-    members[1..].iter().for_each(|member| drop(member.spoil(5, unavailable)));
+    for member in members[1..].iter() {
+        member.spoil(5, unavailable);
+    }
     sleep(5 * SECOND).await;
     members[0].proxy.heal();
     assert_stored_within(10 * SECOND, &pods).await;
@@ -79,12 +86,17 @@ async fn a_node_heals_after_ten_minutes_just_as_others_begin_to_fail() {
 #[tokio::test(start_paused = true)]
 async fn a_node_loses_two_requests_while_a_hundred_get_401() {
     let (_fleet, members) = start([1; 101]).await;
-    members[1..].iter().for_each(|member| drop(member.spoil(1, unauthorized)));
+    for member in members[1..].iter() {
+        member.spoil(1, unauthorized);
+    }
     sleep(20 * SECOND).await;
     let (Member { node, proxy, pods }, writes) = (&members[0], AtomicUsize::new(0));
-    proxy.set(move |sent| match sent.is_write() && writes.fetch_add(1, Relaxed) < 2 {
-        true => Fault::LoseRequest,
-        false => Fault::None,
+    proxy.set(move |sent| {
+        if sent.is_write() && writes.fetch_add(1, Relaxed) < 2 {
+            Fault::LoseRequest
+        } else {
+            Fault::None
+        }
     });
     assert_stored_within(5 * SECOND, &make_ready(node, pods)).await;
 }
@@ -93,7 +105,9 @@ async fn a_node_loses_two_requests_while_a_hundred_get_401() {
 async fn all_writes_of_sixty_nodes_hang() {
     for after in [SECOND / 10, 90 * SECOND] {
         let (_fleet, members) = start([5; 60].into_iter().chain([25; 4])).await;
-        members[..60].iter().for_each(|member| drop(member.spoil(5, || Fault::Stall)));
+        for member in members[..60].iter() {
+            member.spoil(5, || Fault::Stall);
+        }
         sleep(after).await;
         let pods = members[60..].iter().flat_map(|member| make_ready(&member.node, &member.pods));
         assert_stored_within(5 * SECOND, &pods.collect::<Vec<_>>()).await;
@@ -114,13 +128,17 @@ async fn a_heartbeat_does_not_wait_for_a_pod_that_is_throttled() {
 #[tokio::test(start_paused = true)]
 async fn one_nodes_successes_do_not_pay_for_the_retries_of_two_hundred_that_fail() {
     let (_fleet, members) = start([1; 201]).await;
-    members[1..].iter().for_each(|member| drop(member.spoil(1, unavailable)));
+    for member in members[1..].iter() {
+        member.spoil(1, unavailable);
+    }
     let good = members[0].node.track(&members[0].pods[0]).unwrap();
     for second in 0..120 {
         good.update(|status| status.message = Some(second.to_string())).unwrap();
         sleep(SECOND).await;
         if second == 59 {
-            members.iter().for_each(|member| member.proxy.clear_log());
+            for member in members.iter() {
+                member.proxy.clear_log();
+            }
         }
     }
     let sent = members[1..].iter().flat_map(|member| member.proxy.log());
@@ -137,7 +155,9 @@ async fn two_hundred_nodes_with_heartbeats_get_their_watches_back_beside_pods_th
         for is_ready in [false, true].into_iter().cycle() {
             let mut status = ready();
             status.conditions.take_if(|_| !is_ready);
-            flapping.iter().for_each(|pod| drop(pod.publish(status.clone())));
+            for pod in flapping.iter() {
+                pod.publish(status.clone());
+            }
             sleep(SECOND).await;
         }
     });
@@ -155,7 +175,9 @@ async fn two_hundred_nodes_with_heartbeats_get_their_watches_back_beside_pods_th
     sleep(20 * SECOND).await;
     assert_eq!(fleet.writer.stats().nodes_disconnected, 200);
     assert!(fleet.writer.stats().waiting[Level::Critical] > 0);
-    members.iter().for_each(|member| member.proxy.heal());
+    for member in members.iter() {
+        member.proxy.heal();
+    }
     let healed = Instant::now();
     while fleet.writer.stats().nodes_disconnected > 0 {
         assert!(healed.elapsed() <= 30 * SECOND, "{}", fleet.writer.stats().nodes_disconnected);

@@ -126,10 +126,9 @@ fn healthy_waits(plan: &Plan, played: &Played, tally: &mut Tally) {
             (Lane::Events, _) => "seconds that a healthy Event waits",
         };
         let (mut wait, mut limit) = (length(&work.wait), BASE_WAIT);
-        if wait > limit {
+        // The rest is slow to work out, and most waits are nowhere near their limit.
+        if wait > limit / 4 {
             limit += AT_HALF_BUDGET * work_ahead_of(work, played) as u32;
-        }
-        if wait > limit {
             wait = wait.saturating_sub(time_that_does_not_count(work, plan, played));
         }
         tally.within(bound, wait, limit, work);

@@ -46,7 +46,9 @@ struct Running(Option<Child>);
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.iter_mut().for_each(|child| drop(child.kill()));
+        for child in self.0.iter_mut() {
+            drop(child.kill());
+        }
     }
 }
 

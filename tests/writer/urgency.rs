@@ -77,11 +77,9 @@ impl Life {
         if self.reports {
             _ = self.pod.report([ContainerStatus { restart_count, ..seen("app", state) }]);
         } else {
-            whole
-                .container_statuses
-                .iter_mut()
-                .flatten()
-                .for_each(|it| it.restart_count = restart_count);
+            for it in whole.container_statuses.iter_mut().flatten() {
+                it.restart_count = restart_count;
+            }
             _ = self.pod.publish(whole);
         }
     }
@@ -111,7 +109,9 @@ impl Life {
             23 => _ = pod.finish(),
             24 | 25 => {
                 _ = pod.update(|status| {
-                    status.container_statuses.iter_mut().flatten().for_each(|it| it.ready = yes)
+                    for it in status.container_statuses.iter_mut().flatten() {
+                        it.ready = yes;
+                    }
                 })
             }
             26 => {
@@ -156,9 +156,12 @@ async fn a_status_that_replaces_a_refused_one_is_judged_against_the_servers() {
         let writer = world.start(lingering(&world));
         let pod = writer.track(&world.create("pod", json!({})).await).unwrap();
         pod.publish(running(false)).unwrap().await.unwrap();
-        world.proxy.set(|sent| match String::from_utf8_lossy(&sent.body).contains("taboo") {
-            true => Fault::After(ROUND_TRIP, Box::new(Fault::status(422, "invalid"))),
-            false => Fault::None,
+        world.proxy.set(|sent| {
+            if String::from_utf8_lossy(&sent.body).contains("taboo") {
+                Fault::After(ROUND_TRIP, Box::new(Fault::status(422, "invalid")))
+            } else {
+                Fault::None
+            }
         });
         pod.publish(running(true).saying("taboo")).unwrap();
         sleep(if is_in_flight { ROUND_TRIP / 2 } else { seconds(1) }).await;

@@ -138,7 +138,9 @@ impl<C: Cell<u32>> Pair<C> {
     }
 
     fn resume_all(&mut self) {
-        (0..self.slots.len()).for_each(|tag| self.resume(tag));
+        for tag in 0..self.slots.len() {
+            self.resume(tag);
+        }
     }
 
     fn collect(&mut self) {

@@ -117,7 +117,9 @@ fn both_are_served(distance: usize) {
         ];
 
         queue.collect(NOW);
-        publishers.into_iter().for_each(|publisher| _ = publisher.join().unwrap());
+        for publisher in publishers {
+            publisher.join().unwrap();
+        }
 
         let values = [(); 3].map(|()| serve(&mut queue).and_then(|served| served.value));
         assert_eq!(values, [Some(1), Some(2), None]);

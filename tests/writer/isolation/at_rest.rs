@@ -33,7 +33,9 @@ async fn two_writers_that_publish_the_same_come_to_rest() {
         let writers = [Duration::ZERO, ahead].map(|ahead| writer_with_clock(&world, ahead));
         for (step, call) in steps {
             let call_on = |writer: &Writer| {
-                pods.iter().for_each(|pod| call(&writer.track(pod).unwrap()));
+                for pod in pods.iter() {
+                    call(&writer.track(pod).unwrap());
+                }
             };
             call_on(&writers[0]);
             sleep(millis(1200)).await;
@@ -51,7 +53,9 @@ async fn two_writers_that_publish_the_same_come_to_rest() {
 
 fn list(feed: &mut Feed, pods: &[Pod]) {
     feed.observe(&Event::Init);
-    pods.iter().for_each(|pod| feed.observe(&Event::InitApply(pod.clone())));
+    for pod in pods.iter() {
+        feed.observe(&Event::InitApply(pod.clone()));
+    }
     feed.observe(&Event::InitDone);
 }
 

@@ -53,10 +53,7 @@ async fn wake_a_meddler(end: End, awaits_a_flush: bool) {
     });
     let ticket = pod.publish(running(true)).unwrap();
     let mut awaited = std::pin::pin!(async {
-        match awaits_a_flush {
-            true => drop(writer.flush(PATIENCE).await),
-            false => drop(ticket.await),
-        }
+        if awaits_a_flush { drop(writer.flush(PATIENCE).await) } else { drop(ticket.await) }
     });
     let meddler =
         Arc::new(Meddler { writer: writer.clone(), pod: pod.clone(), bystander, wakes: 0.into() });
@@ -139,7 +136,10 @@ async fn seen_in_the_callback(exit: Exit) -> (EventKind, Vec<&'static str>) {
         Exit::OwnWatch => {}
         Exit::AnswerToAWrite => drop(pod.publish(running(true))),
         Exit::FedDelete => feed.observe(&Event::Delete(created)),
-        Exit::FedList => [Event::Init, Event::InitDone].iter().for_each(|step| feed.observe(step)),
+        Exit::FedList => {
+            feed.observe(&Event::Init);
+            feed.observe(&Event::InitDone);
+        }
         Exit::OwnDelete => drop(pod.finish()),
         Exit::OwnDeleteAfterAFinalizer => {
             pod.finish();

@@ -113,7 +113,7 @@ async fn pods_get_429() {
 
 #[tokio::test(start_paused = true)]
 async fn pods_hang() {
-    // The pods of `default` are one flow, which may have all its places taken.
+    // The pods of `default` are one flow, whose whole share of the cap may be hanging.
     let [few, other, many] = CROWDS;
     check_each_moment(Trouble::Hang, &[few, other, (many.0, REQUEST_TIMEOUT)]).await;
 }

@@ -34,9 +34,12 @@ async fn a_mirror_that_reads_find_and_writes_do_not_backs_off() {
         let node = BusyNode::start();
         node.world.create("pod", mirror()).await;
         let body = merged(json!({"kind": "Status"}), answer.clone()).to_string();
-        node.world.proxy.set(move |sent| match sent.is_write() {
-            true => Fault::After(ROUND_TRIP, Box::new(Fault::answer(404, body.clone()))),
-            false => Fault::None,
+        node.world.proxy.set(move |sent| {
+            if sent.is_write() {
+                Fault::After(ROUND_TRIP, Box::new(Fault::answer(404, body.clone())))
+            } else {
+                Fault::None
+            }
         });
         let pod = node.writer.track_static(&manifest(&node.world, "local")).unwrap();
         let ticket = pod.publish(running(true)).unwrap();
@@ -79,10 +82,9 @@ async fn a_pod_that_changes_hands_during_a_write_has_one_in_flight() {
     for (case, first, forgets, second) in cases {
         let BusyNode { world, writer } = BusyNode::start();
         let on_server = world.create("pod", mirror()).await;
-        world.proxy.set(|sent| match sent.is_write() {
-            true => Fault::RoundTrip(seconds(2)),
-            false => Fault::None,
-        });
+        world
+            .proxy
+            .set(|sent| if sent.is_write() { Fault::RoundTrip(seconds(2)) } else { Fault::None });
         let old = first(&world, &writer, &on_server);
         old.publish(running(false).saying("old")).unwrap();
         until(async || world.requests().iter().any(Sent::is_write)).await;

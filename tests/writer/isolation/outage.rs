@@ -52,7 +52,9 @@ async fn measure(outage: Outage, bounds: &mut Bounds) {
 
     let first_minute = node.requests_in(seconds(60)).await;
     let second_minute = node.requests_in(seconds(60)).await;
-    changes.iter().for_each(|task| task.abort());
+    for task in changes.iter() {
+        task.abort();
+    }
     println!("{outage:?}");
     // Each pod may be tried once before the writer can know.
     bounds.at_most("requests in the first minute", first_minute, outage.pods + TRICKLE_A_MINUTE);

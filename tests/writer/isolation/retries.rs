@@ -53,16 +53,20 @@ impl Fleet {
     /// The pods of `bad` meet `trouble`, and each change of another first loses this many requests.
     fn spoil(&self, trouble: fn() -> Fault, losses: usize) {
         let mut is_lost = (0..=losses).map(move |attempt| attempt < losses).cycle();
-        self.proxy.set(move |sent| match sent.is_write() {
-            true if sent.pod.starts_with("bad") => Fault::After(ROUND_TRIP, Box::new(trouble())),
-            true if is_lost.next() == Some(true) => Trouble::Reset.fault(),
-            _ => Fault::None,
+        self.proxy.set(move |sent| {
+            if sent.is_write() && sent.pod.starts_with("bad") {
+                Fault::After(ROUND_TRIP, Box::new(trouble()))
+            } else if sent.is_write() && is_lost.next() == Some(true) {
+                Trouble::Reset.fault()
+            } else {
+                Fault::None
+            }
         });
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_workload_that_hangs_leaves_places_for_anothers_retry() {
+async fn a_workload_that_hangs_leaves_room_for_anothers_retry() {
     let mut bounds = Bounds::default();
     for (nodes, pods_on_each) in [(60, 1), (1, 60)] {
         let fleet = Fleet::start(nodes);
@@ -133,10 +137,13 @@ async fn one_of_many_denied_pods_is_stored_soon_after_it_is_allowed() {
     let fleet = Fleet::start(1);
     let pods = fleet.pods("bad", 0..1, &[0; 110]).await;
     let allowed_at = Instant::now() + seconds(400);
-    fleet.proxy.set(move |sent| match sent.is_write() {
-        true if sent.pod == "bad-0-55" && sent.at >= allowed_at => Fault::None,
-        true => Fault::status(400, "admission webhook \"a\" denied the request: no"),
-        false => Fault::None,
+    fleet.proxy.set(move |sent| {
+        let is_allowed = sent.pod == "bad-0-55" && sent.at >= allowed_at;
+        if sent.is_write() && !is_allowed {
+            Fault::status(400, "admission webhook \"a\" denied the request: no")
+        } else {
+            Fault::None
+        }
     });
     publish_all(&pods, &running(true));
     sleep(seconds(400 + 75)).await;
@@ -144,16 +151,17 @@ async fn one_of_many_denied_pods_is_stored_soon_after_it_is_allowed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_nodes_retries_go_ahead_of_the_pods_when_retries_are_scarce() {
+async fn a_nodes_retries_do_not_wait_for_those_of_pods() {
     let fleet = Fleet::start(101);
     let bad = fleet.pods("bad", 0..100, &[0]).await;
     let me = fleet.nodes[100].register(Default::default()).unwrap();
     me.stored().await.unwrap();
     let mended_at = Instant::now() + seconds(125);
     fleet.proxy.set(move |sent| {
-        match sent.is_write() || (sent.verb == Kind::Patch && sent.at < mended_at) {
-            true => Trouble::Bare(503).fault(),
-            false => Fault::None,
+        if sent.is_write() || (sent.verb == Kind::Patch && sent.at < mended_at) {
+            Trouble::Bare(503).fault()
+        } else {
+            Fault::None
         }
     });
     publish_all(&bad, &running(true));

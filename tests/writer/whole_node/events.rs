@@ -44,7 +44,9 @@ async fn events_are_found_as_kubectl_finds_them(world: World) {
 async fn repeats_are_counted_in_one_event(world: World) {
     let (writer, pod) = world.published(json!({}), running(true)).await;
     let repeat = async |times| {
-        (0..times).for_each(|_| pod.event(Warning, "BackOff", "again"));
+        for _ in 0..times {
+            pod.event(Warning, "BackOff", "again");
+        }
         events_of(&world, &writer, &pod).await
     };
     world.spoil_once(about(Resource::Event), Fault::LoseAnswer);
@@ -52,7 +54,9 @@ async fn repeats_are_counted_in_one_event(world: World) {
     world.proxy.set(|_| Fault::RoundTrip(millis(200)));
     world.proxy.clear_log();
     let began = Instant::now();
-    (0..100).for_each(|_| pod.event(Warning, "BackOff", "again"));
+    for _ in 0..100 {
+        pod.event(Warning, "BackOff", "again");
+    }
     // None, unless the machine stalls.
     let round_trips = began.elapsed().as_millis() as usize / 200;
     let events = repeat(0).await;
@@ -104,7 +108,9 @@ async fn slow_repeats_hide_no_other_reason_either() {
         let (writer, pod) = world.published(json!({}), running(true)).await;
         for _ in 0..20 {
             sleep(period).await;
-            (0..20).for_each(|reason| pod.event(Warning, &format!("Periodic{reason}"), "same"));
+            for reason in 0..20 {
+                pod.event(Warning, &format!("Periodic{reason}"), "same");
+            }
         }
         pod.event(Warning, "Killing", "");
         let events = events_of(&world, &writer, &pod).await;
@@ -127,7 +133,9 @@ async fn an_event_outlasts_an_outage_of_a_minute_and_a_half() {
 async fn many_messages_for_one_reason_are_combined() {
     let world = World::stand_in();
     let (writer, pod) = world.published(json!({}), running(true)).await;
-    (0..500).for_each(|number| pod.event(Warning, "Failed", &format!("try {number}")));
+    for number in 0..500 {
+        pod.event(Warning, "Failed", &format!("try {number}"));
+    }
     let events = events_of(&world, &writer, &pod).await;
     assert_eq!(column(&events, "count"), json!([1, 1, 1, 1, 1, 1, 1, 1, 1, 491]));
     assert_eq!(events[9]["message"], "(combined from similar events): try 499");
@@ -169,7 +177,9 @@ async fn a_flood_of_events_delays_no_status_and_the_oldest_are_dropped() {
         sleep(seconds(5)).await;
         world.spoil(about(Resource::Event), fault);
         for reason in 0..20 {
-            pods.iter().for_each(|pod| pod.event(Normal, &format!("Reason{reason}"), ""));
+            for pod in pods.iter() {
+                pod.event(Normal, &format!("Reason{reason}"), "");
+            }
         }
         sleep(seconds(5)).await;
         let stats = writer.stats();

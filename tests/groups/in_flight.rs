@@ -1,4 +1,4 @@
-//! The places in flight, beside writes that are slow or hang.
+//! The limits on writes in flight, beside writes that are slow or hang.
 
 use crate::rig::*;
 use podstatus::engine::{Config, GroupConfig, Placement};
@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 #[tokio::test(start_paused = true)]
-async fn a_groups_own_cap_holds_and_keeps_a_place_for_its_other_flows() {
+async fn a_groups_own_cap_holds_and_keeps_room_for_its_other_flows() {
     let mut rig = Rig::start(Config::default(), 0);
     rig.groups.push(rig.engine.add_group(GroupConfig::named("a").max_in_flight(16)).unwrap());
     rig.publish_many(0, 100, Fate::Stored);
@@ -23,13 +23,16 @@ async fn a_groups_own_cap_holds_and_keeps_a_place_for_its_other_flows() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_flow_gets_a_place_while_ever_more_writes_hang() {
+async fn another_flow_gets_room_while_ever_more_writes_hang() {
     for cap in [4, 8, 64] {
         let rig = Rig::start(Config::default().max_in_flight(cap), 1);
         for key in 0..200 {
             rig.publish((0, key), Fate::Hangs);
             sleep(2 * ROUND_TRIP).await;
-            assert!(rig.engine.stats().in_flight <= cap + 1, "the pool, and the group's own place");
+            assert!(
+                rig.engine.stats().in_flight <= cap + 1,
+                "the pool, and the group's reserved write"
+            );
             if key % 20 == 19 {
                 let wait = rig.wait_of_another_flow((0, 1000 + key), 0).await;
                 assert_eq!(wait, ROUND_TRIP, "cap {cap}, after {key}");
@@ -38,9 +41,9 @@ async fn another_flow_gets_a_place_while_ever_more_writes_hang() {
     }
 }
 
-/// Each group's own place is taken too, so only the thresholds across groups leave any.
+/// Each group's reserved write hangs too, so only the thresholds across groups leave any room.
 #[tokio::test(start_paused = true)]
-async fn a_workload_or_a_scope_that_hangs_in_every_group_leaves_places_for_the_rest() {
+async fn a_workload_or_a_scope_that_hangs_in_every_group_leaves_room_for_the_rest() {
     for (owners, healthy_scope) in [(1, 0_usize), (50, 1)] {
         let rig = Rig::start(Config::default().budget(Budget::unlimited()), 200);
         for key in (0..200).flat_map(|group| (0..5).map(move |key| (group, key))) {
@@ -85,11 +88,13 @@ async fn a_slow_destination_under_more_load_than_it_takes_keeps_the_order() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_routine_change_gets_its_share_when_places_are_the_limit() {
+async fn a_routine_change_gets_its_share_when_the_cap_is_the_limit() {
     let rig = Rig::start(Config::default().budget(Budget::unlimited()).max_in_flight(1), 3);
-    (0..3).for_each(|group| rig.publish_many(group, 1000, Fate::Stored));
+    for group in 0..3 {
+        rig.publish_many(group, 1000, Fate::Stored);
+    }
     sleep(SECOND).await;
-    // It is in no group, and so has no place of its own.
+    // It is in no group, and so has no reserved write.
     let routine = rig.engine.register((9, 0), Placement::default()).unwrap();
     let stored = routine.ticket(routine.publish(Fate::Stored, Level::Normal).unwrap());
     tokio::time::timeout(2 * SECOND, stored).await.unwrap().unwrap();
