@@ -51,7 +51,7 @@ impl Registration {
     }
 
     /// Whether the agent may register again: its Node was deleted, or its manifest was refused.
-    pub(crate) fn is_in_vain(&self) -> bool {
+    pub(crate) fn may_be_replaced(&self) -> bool {
         self.driver.state().machine.may_be_replaced()
     }
 

@@ -92,9 +92,13 @@ macro_rules! common_methods {
                 /// its status and its Lease until the shutdown. It makes no request before returning:
                 /// see [`NodeHandle::stored`].
                 ///
-                /// The node is Ready unless the manifest's status says otherwise. A Node that exists
-                /// gets that status, and the labels for hostname, OS, architecture, instance type,
-                /// region and zone, but nothing else of the manifest.
+                /// The node is Ready unless the manifest's status says otherwise. The labels for hostname, OS and
+                /// architecture default to the node's name and to `nodeInfo`.
+                ///
+                /// As with the kubelet, a Node that exists already gets the status, the labels that describe the
+                /// machine, and the annotations for attaching volumes and for the node's IP. It gets no other
+                /// label, and no taint or spec. Resources that an earlier process offered and this one does not
+                /// are removed. [`NodeHandle::update`] says which parts of the status are the agent's.
                 ///
                 /// # Errors
                 ///

@@ -55,7 +55,7 @@ impl Registrar {
             Stage::Stopped => return Err(ConfigError::ShutDown),
             Stage::Registered(earlier, task) => {
                 ConfigError::check(
-                    earlier.is_in_vain(),
+                    earlier.may_be_replaced(),
                     "node",
                     "registered only once, unless it is deleted or refused",
                 )?;

@@ -160,7 +160,6 @@ async fn nodes_that_get_401_do_not_take_the_retries_of_a_healthy_nodes_pods() {
 }
 
 #[tokio::test(start_paused = true)]
-#[ignore = "a read does not yet stand in for the list"]
 async fn a_node_whose_own_list_fails_after_a_restart_is_read_and_is_ready() {
     let fleet = Fleet::start(Config::for_nodes());
     fleet.at_rest(1).await;
