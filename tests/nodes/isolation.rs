@@ -15,7 +15,7 @@ async fn a_quiet_nodes_ready_takes_at_most_three_round_trips_beside_a_node_in_an
         let ((quiet, _), (busy, proxy)) = (fleet.add("quiet"), fleet.add("busy"));
         let (few, many) = (fleet.create("quiet", 0..6).await, fleet.create("busy", 0..500).await);
         sleep(5 * SECOND).await;
-        for fault in trouble {
+        if let Some(fault) = trouble {
             spoil(&proxy, fault);
         }
         make_ready(&busy, &many);

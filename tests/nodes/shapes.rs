@@ -156,7 +156,7 @@ async fn two_hundred_nodes_with_heartbeats_get_their_watches_back_beside_pods_th
             let mut status = ready();
             status.conditions.take_if(|_| !is_ready);
             for pod in flapping.iter() {
-                pod.publish(status.clone());
+                _ = pod.publish(status.clone());
             }
             sleep(SECOND).await;
         }
