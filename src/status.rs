@@ -16,7 +16,7 @@
 //! # Ok::<(), serde_json::Error>(())
 //! ```
 
-pub use crate::pod::compose::HeldPhase;
+pub use crate::pod::kubelet::ending::HeldPhase;
 pub use crate::pod::kubelet::{
     Action, Restart, TerminationSources, action_for, conditions, derive, phase, restart_for,
     should_restart, termination_message,

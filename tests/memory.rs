@@ -72,18 +72,18 @@ async fn generic_layers(keys: isize) {
 }
 
 async fn tracked_pods(pods: usize) {
-    let with_resources = sample::running(true);
+    let with_resources = sample::running(true, 2);
     let mut without = with_resources.clone();
     for container in without.container_statuses.iter_mut().flatten() {
         (container.resources, container.allocated_resources) = (None, None);
     }
     for (kind, status) in [("without", without), ("with", with_resources)] {
-        let writer = sample::writer();
+        let writer = sample::writer(&sample::pod(0, 2));
         let (mut feed, before) = (writer.feed(), live_bytes());
         let (copy, typed) = (Box::new(status.clone()), live_bytes() - before);
         drop(copy);
         for number in 0..pods {
-            sample::track(&writer, &mut feed, &sample::pod(number))
+            sample::track(&writer, &mut feed, &sample::pod(number, 2))
                 .publish(status.clone())
                 .unwrap();
         }
@@ -92,17 +92,17 @@ async fn tracked_pods(pods: usize) {
         println!(
             "- {pods} two-container pods {kind} resources: {per_pod} B a pod, where a `PodStatus` takes {typed} B"
         );
-        assert!(per_pod <= 6000);
+        assert!(per_pod <= 5700);
         drop((writer, feed));
         tokio::task::yield_now().await;
     }
 }
 
 async fn pods_that_come_and_go(pods: usize) {
-    let (writer, status) = (sample::writer(), sample::running(true));
+    let (writer, status) = (sample::writer(&sample::pod(0, 2)), sample::running(true, 2));
     let (mut feed, mut after_the_first) = (writer.feed(), None);
     for first in (0..pods).step_by(250) {
-        let batch: Vec<_> = (first..first + 250).map(sample::pod).collect();
+        let batch: Vec<_> = (first..first + 250).map(|number| sample::pod(number, 2)).collect();
         for pod in &batch {
             sample::track(&writer, &mut feed, pod).publish(status.clone()).unwrap();
         }
@@ -116,10 +116,10 @@ async fn pods_that_come_and_go(pods: usize) {
 }
 
 async fn publishes_after_finish() {
-    let writer = sample::writer();
-    let pod = sample::track(&writer, &mut writer.feed(), &sample::pod(0));
+    let writer = sample::writer(&sample::pod(0, 2));
+    let pod = sample::track(&writer, &mut writer.feed(), &sample::pod(0, 2));
     let publish =
-        |count| (0..count).for_each(|_| drop(pod.publish(sample::running(false)).unwrap()));
+        |count| (0..count).for_each(|_| drop(pod.publish(sample::running(false, 2)).unwrap()));
     pod.fail("Evicted", "").unwrap();
     pod.finish();
     publish(5);
@@ -129,9 +129,9 @@ async fn publishes_after_finish() {
 }
 
 async fn probe_results_that_change_nothing() {
-    let (writer, id) = (sample::writer(), sample::container_id());
-    let pod = sample::track(&writer, &mut writer.feed(), &sample::pod(0));
-    pod.publish(sample::running(true)).unwrap().await.unwrap();
+    let (writer, id) = (sample::writer(&sample::pod(0, 2)), sample::container_id(0, 0));
+    let pod = sample::track(&writer, &mut writer.feed(), &sample::pod(0, 2));
+    pod.publish(sample::running(true, 2)).unwrap().await.unwrap();
     let before = ALLOCATOR.stats().allocations;
     for _ in 0..100 {
         pod.set_container_ready(&id, true).await.unwrap();
@@ -143,8 +143,8 @@ async fn probe_results_that_change_nothing() {
 
 /// Allocations stand in for work, which a test cannot time. A scan that allocates nothing escapes.
 async fn a_list_among_other_feeds(others: usize) {
-    let writer = sample::writer();
-    let own: Vec<_> = (0..110).map(sample::pod).collect();
+    let writer = sample::writer(&sample::pod(0, 2));
+    let own: Vec<_> = (0..110).map(|number| sample::pod(number, 2)).collect();
     let mut feed = writer.feed();
     let mut bytes_to_end_a_list = || {
         feed.observe(&Event::Init);
@@ -157,7 +157,7 @@ async fn a_list_among_other_feeds(others: usize) {
     let alone = bytes_to_end_a_list();
     let mut other_feed = writer.feed();
     for number in own.len()..own.len() + others {
-        sample::track(&writer, &mut other_feed, &sample::pod(number));
+        sample::track(&writer, &mut other_feed, &sample::pod(number, 2));
     }
     let among_others = bytes_to_end_a_list();
     println!("- a list of 110 pods ends: {alone} B alone, {among_others} B among {others} others");

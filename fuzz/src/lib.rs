@@ -16,11 +16,13 @@ mod digest;
 #[path = "../../src/pod"]
 #[allow(dead_code, unused_imports, reason = "the writer is not compiled here")]
 mod pod {
-    pub(crate) mod admit;
-    pub(crate) mod compose;
+    pub(crate) mod desired;
     pub(crate) mod kubelet;
     pub(crate) mod model;
-    pub(crate) mod wire;
+    pub(crate) mod sync {
+        pub(crate) mod body;
+        pub(crate) mod merge;
+    }
 }
 #[path = "../../src/transport/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the writer is not compiled here")]

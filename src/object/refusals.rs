@@ -4,13 +4,13 @@
 //! it is not retried. One that a webhook or a policy *denied* is, since the cluster changes: soon
 //! at first, and in the end once a minute.
 //!
-//! While a write is denied, a lesser one may be tried in its place. Whatever denies one write often
-//! denies all, so the first, quick tries of the real write allow only one *stand-by* each, and
-//! repeat none. The slow ones repeat them all.
+//! While a write is denied, a fallback may be tried in its place. But whatever denies one write often
+//! denies all. So each of the first, quick retries may be followed by only one new fallback. Once
+//! the retries have slowed down, each may be followed by all the fallbacks.
 
 use std::time::Duration;
 
-/// More than there are stand-bys for one write.
+/// How many refused writes are remembered, which is more than one write has fallbacks.
 const KEPT: usize = 16;
 /// An invalid write is sent again if it is asked for again after this long.
 const INVALID_FOR: Duration = Duration::from_secs(30);
@@ -39,7 +39,7 @@ pub(crate) enum Grounds {
     Invalid,
     Denied,
     /// Denied too, when it was sent in place of a denied write.
-    DeniedAsStandBy,
+    DeniedAsFallback,
 }
 
 pub(crate) struct Refused<Why> {
@@ -54,13 +54,13 @@ pub(crate) struct Refusals<Why> {
     writes: Vec<Refused<Why>>,
     retry_at: Option<Duration>,
     denials: Denials,
-    has_spent_stand_by: bool,
+    has_tried_a_fallback: bool,
 }
 
 impl<Why> Default for Refusals<Why> {
     fn default() -> Self {
         let denials = Denials::default();
-        Self { writes: Vec::new(), retry_at: None, denials, has_spent_stand_by: false }
+        Self { writes: Vec::new(), retry_at: None, denials, has_tried_a_fallback: false }
     }
 }
 
@@ -79,37 +79,33 @@ impl<Why> Refusals<Why> {
         self.writes.push(Refused { digest, at: now, grounds, why });
         if grounds != Grounds::Invalid {
             self.retry_at = Some(now + self.denials.add());
-            self.has_spent_stand_by = grounds == Grounds::DeniedAsStandBy;
+            self.has_tried_a_fallback = grounds == Grounds::DeniedAsFallback;
         }
     }
 
-    pub(crate) fn allow_a_stand_by(&self) -> bool {
-        !self.has_spent_stand_by || self.denial_lasts()
+    pub(crate) fn allow_a_fallback(&self) -> bool {
+        !self.has_tried_a_fallback || self.denials.are_slow()
     }
 
-    pub(crate) fn denial_lasts(&self) -> bool {
-        self.denials.are_slow()
-    }
-
-    /// When the object needs a turn, even if nothing else happens.
+    /// When the object needs a sync, even if nothing else happens.
     pub(crate) fn retry_at(&self) -> Option<Duration> {
         self.retry_at
     }
 
-    /// Forgets the refusals that are due for another try. Call it as each turn begins.
-    /// `was_asked`: the agent has made a call since the last turn. `may_retry`: a denied write may go again.
+    /// Forgets the refusals that are due for another try. Call it as each sync begins.
+    /// `was_asked`: the agent has made a call since the last sync. `may_retry`: a denied write may go again.
     pub(crate) fn expire(&mut self, now: Duration, was_asked: bool, may_retry: bool) {
         let retries = self.retry_at.take_if(|time| may_retry && *time <= now).is_some();
         let are_slow = self.denials.are_slow();
-        self.has_spent_stand_by &= !retries;
+        self.has_tried_a_fallback &= !retries;
         self.writes.retain(|refused| match refused.grounds {
             Grounds::Invalid => !was_asked || now < refused.at + INVALID_FOR,
             Grounds::Denied => !retries,
-            Grounds::DeniedAsStandBy => !(retries && are_slow),
+            Grounds::DeniedAsFallback => !(retries && are_slow),
         });
     }
 
-    /// The server holds a write that stood in for no denied one.
+    /// The server holds a write that was no fallback for a denied one.
     pub(crate) fn end_denial(&mut self) {
         let mut writes = std::mem::take(&mut self.writes);
         writes.retain(|refused| refused.grounds == Grounds::Invalid);

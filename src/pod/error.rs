@@ -1,8 +1,8 @@
 //! Why a call failed, or a status is not stored.
 
-use super::compose::HeldPhase;
 use super::event::write_about;
-use super::machine::PodId;
+use super::sync::PodId;
+use crate::pod::kubelet::ending::HeldPhase;
 use crate::{Obstacle, Refusal, engine};
 use std::fmt;
 
@@ -74,18 +74,18 @@ impl Error {
                 None => Self::Pending(Some(obstacle(cause))),
             },
             engine::Error::Gone(cause) => cause.downcast_ref().cloned().unwrap_or(Self::Gone),
-            engine::Error::Removed | engine::Error::Dropped => Self::Forgotten,
             engine::Error::ShutDown => Self::ShutDown,
             engine::Error::Pending(cause) => Self::Pending(cause.map(obstacle)),
+            _ => Self::Forgotten,
         }
     }
 }
 
-/// A pod whose latest status is not stored.
+/// A pod, or a [registered](crate::Writer::register) Node, whose latest status is not stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Unconfirmed {
-    /// The pod.
+    /// The pod. For a Node, this has the Node's name, and no namespace or UID.
     pub pod: PodId,
     /// Its node, if that was [added](crate::Writer::add_node) to the writer.
     pub node: Option<String>,
@@ -93,8 +93,18 @@ pub struct Unconfirmed {
     pub error: Error,
 }
 
+impl Unconfirmed {
+    /// Whether it is a Node, and not a pod.
+    pub fn is_node(&self) -> bool {
+        self.pod.namespace.is_empty()
+    }
+}
+
 impl fmt::Display for Unconfirmed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_node() {
+            return write!(f, "Node {}: {}", self.pod.name, self.error);
+        }
         write_about(f, &self.pod, self.node.as_deref(), &self.error)
     }
 }

@@ -1,7 +1,7 @@
 //! What the writer tells the agent about a pod.
 
-use super::machine::PodId;
-use crate::pod::compose::HeldPhase;
+use super::sync::PodId;
+use crate::pod::kubelet::ending::HeldPhase;
 use crate::{Obstacle, Refusal};
 use std::fmt;
 

@@ -1,8 +1,8 @@
 //! The part of the writer's configuration that is about pods, and the agent's code that it names.
 
 use super::event::Event;
-use super::machine::{WriteOptions, WriteStrategy};
 use super::model::{Change, Ownership};
+use super::sync::{WriteOptions, WriteStrategy};
 use crate::{Level, catch_panic};
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +29,7 @@ impl Default for Settings {
                 guard_writes: true,
                 delete_finished: true,
             },
-            acknowledge_after: Duration::from_millis(200),
+            acknowledge_after: Duration::from_secs(1),
             suppress_unchanged: true,
             classifier: None,
             on_event: None,

@@ -124,27 +124,32 @@ fn check_observed_generation(parent: &Value, path: impl Fn() -> String, causes: 
     }
 }
 
-fn check_restarts(old: &Stored, new: &Value, causes: &mut Vec<Cause>) {
-    let is_sidecar = |name: &Value| {
-        let init_containers = items(&old.spec()["initContainers"]);
-        init_containers
-            .iter()
-            .any(|container| container["name"] == *name && container["restartPolicy"] == "Always")
+/// Whether the server lets a container run again after this exit. A spec has a container's own
+/// policy or rules only where their feature gates are on, and the server then goes by them.
+fn may_restart(spec: &Value, name: &Value, exit_code: &Value) -> bool {
+    let all = || items(&spec["initContainers"]).iter().chain(items(&spec["containers"]));
+    let Some(container) = all().find(|container| container["name"] == *name) else {
+        return text(&spec["restartPolicy"]) == "Always";
     };
-    let pod_policy = text(&old.spec()["restartPolicy"]);
-    for (list, policy) in [
-        ("containerStatuses", pod_policy),
-        ("initContainerStatuses", pod_policy),
-        ("ephemeralContainerStatuses", "Never"),
-    ] {
-        if policy == "Always" {
-            continue;
-        }
+    let mut all_rules = all().flat_map(|container| items(&container["restartPolicyRules"]));
+    let matches = |rule: &Value| {
+        let is_listed = items(&rule["exitCodes"]["values"]).contains(exit_code);
+        is_listed == (rule["exitCodes"]["operator"] == "In")
+    };
+    let policy = container["restartPolicy"].as_str().unwrap_or(text(&spec["restartPolicy"]));
+    all_rules.any(|rule| rule["action"] == "RestartAllContainers")
+        || items(&container["restartPolicyRules"]).iter().any(matches)
+        || policy == "Always"
+        || (policy == "OnFailure" && *exit_code != 0)
+}
+
+fn check_restarts(old: &Stored, new: &Value, causes: &mut Vec<Cause>) {
+    for list in ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"] {
         for (index, before) in items(&old.status[list]).iter().enumerate() {
             let (name, ending) = (&before["name"], &before["state"]["terminated"]);
             let may_run = ending.is_null()
-                || (policy == "OnFailure" && ending["exitCode"] != 0)
-                || (list == "initContainerStatuses" && is_sidecar(name));
+                || (list != "ephemeralContainerStatuses"
+                    && may_restart(old.spec(), name, &ending["exitCode"]));
             let runs =
                 |after: &Value| after["name"] == *name && after["state"]["terminated"].is_null();
             if !may_run && items(&new[list]).iter().any(runs) {

@@ -13,7 +13,8 @@ const HOUR: Duration = Duration::from_secs(3600);
 async fn a_pod_says_what_it_waits_for() {
     let world = World::stand_in();
     world.proxy.set(|_| Fault::code(503));
-    let (writer, pod) = world.tracked(json!({})).await;
+    let writer = world.start(world.config().acknowledge_after(Duration::ZERO));
+    let pod = writer.track(&world.create("pod", json!({})).await).unwrap();
     let stored = pod.publish(running(false)).unwrap();
     assert_eq!(pod.explain().delay, Some(Delay::Held));
     assert_eq!(pod.explain().view_age, None);

@@ -1,7 +1,9 @@
-//! A change below Critical waits for later ones to share its write.
+//! A new pod's first write waits for the pod to turn Ready. With a linger, so does every change
+//! below Critical.
 
 use crate::support::*;
 use podstatus::engine::Delay;
+use podstatus::status::{Report, Sandbox};
 use podstatus::{PodHandle, Writer};
 use serde_json::json;
 use std::time::{Duration, SystemTime};
@@ -85,4 +87,106 @@ async fn the_repair_of_readiness_and_the_end_of_a_deleted_pod_do_not_linger() {
     pod.finish();
     sleep(seconds(1)).await;
     assert!(world.pods.get_opt("pod").await.unwrap().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn readiness_that_is_withdrawn_while_a_restarted_agents_report_lingers_is_repaired() {
+    let world = World::stand_in();
+    let probed = merged(spec_of("app"), json!({"readinessProbe": {"tcpSocket": {"port": 80}}}));
+    let (writer, pod) = world.tracked(json!({"spec": {"containers": [probed]}})).await;
+    pod.report([seen("app", up())]).unwrap();
+    pod.set_container_ready(APP_ID, true).await.unwrap();
+    drop(writer);
+
+    for waits_for_the_list in [false, true] {
+        let writer = world.start(world.config().linger(LINGER));
+        let pod = writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
+        if waits_for_the_list {
+            sleep(seconds(1)).await;
+        }
+        pod.report([seen("app", up())]).unwrap();
+        sleep(seconds(1)).await;
+        world.patch_status("pod", json!({"conditions": [condition("Ready", false)]})).await;
+        sleep(millis(10)).await;
+        assert!(is_ready(&world.status("pod").await));
+    }
+}
+
+/// A writer with the default settings that has been idle for an hour, and a pod that it has just
+/// been given.
+async fn new_pod(world: &World) -> (Writer, PodHandle, Instant) {
+    let writer = world.start(world.defaults().write_strategy(strategy()));
+    sleep(seconds(3600)).await;
+    let pod = writer.track(&world.create("pod", never()).await).unwrap();
+    (writer, pod, Instant::now())
+}
+
+fn times_of_requests(world: &World, began: Instant) -> Vec<Duration> {
+    world.requests().iter().map(|sent| sent.at - began).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_turns_ready_or_ends_within_a_second_costs_one_write_at_that_moment() {
+    for state in [up(), exit(0)] {
+        let world = World::stand_in();
+        let (_writer, pod, began) = new_pod(&world).await;
+        let tracked_at = untyped(&pod.status().start_time);
+        pod.report([seen("app", waiting())]).unwrap();
+        sleep(millis(400)).await;
+        pod.report(Report::default().sandbox(Sandbox::Ready).pod_ips(["10.0.0.1"])).unwrap();
+        sleep(millis(500)).await;
+        pod.report([seen("app", state)]).unwrap();
+        sleep(seconds(10)).await;
+        assert_eq!(times_of_requests(&world, began), [millis(900)]);
+        assert_eq!(world.status("pod").await["startTime"], tracked_at);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_pod_is_written_a_second_after_track_and_at_once_from_then_on() {
+    for reports_meanwhile in [false, true] {
+        let world = World::stand_in();
+        let (_writer, pod, began) = new_pod(&world).await;
+        sleep(millis(700)).await;
+        if reports_meanwhile {
+            pod.report([seen("app", waiting())]).unwrap();
+        }
+        sleep(millis(400)).await;
+        pod.update(|status| status.message = Some("pulling".into())).unwrap();
+        sleep(seconds(10)).await;
+        assert_eq!(times_of_requests(&world, began), [millis(1000), millis(1100)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ticket_or_a_flush_ends_the_first_wait_for_good() {
+    for flushes in [false, true] {
+        let world = World::stand_in();
+        let (writer, pod, began) = new_pod(&world).await;
+        let ticket = pod.report([seen("app", waiting())]).unwrap();
+        if flushes {
+            assert_eq!(writer.flush(PATIENCE).await, []);
+        } else {
+            ticket.await.unwrap();
+        }
+        sleep(millis(100)).await;
+        pod.update(|status| status.message = Some("pulling".into())).unwrap();
+        sleep(seconds(10)).await;
+        assert_eq!(times_of_requests(&world, began), [Duration::ZERO, millis(100)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_has_a_status_of_ours_does_not_wait_even_if_track_is_given_an_old_copy() {
+    let world = World::stand_in();
+    let created = world.create("pod", json!({})).await;
+    let first = world.writer();
+    first.track(&created).unwrap().publish(running(false)).unwrap().await.unwrap();
+    drop(first);
+    for (number, given) in [world.pods.get("pod").await.unwrap(), created].iter().enumerate() {
+        let writer = world.start(world.defaults());
+        writer.track(given).unwrap().publish(running(false).saying(number)).unwrap();
+        sleep(millis(10)).await;
+        assert_eq!(world.status("pod").await["message"], number.to_string());
+    }
 }

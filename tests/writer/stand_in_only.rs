@@ -41,7 +41,7 @@ fn status_answer(code: u16, message: &str) -> Fault {
 async fn a_pod_that_starts_at_once_costs_one_write_and_a_slow_one_two() {
     let world = World::stand_in();
     let (pods, writer) = (world.create_many(2).await, world.writer());
-    for (pod, delay) in pods.iter().zip([150, 250]) {
+    for (pod, delay) in pods.iter().zip([950, 1050]) {
         let handle = writer.track(pod).unwrap();
         sleep(Duration::from_millis(delay)).await;
         handle.publish(running(true)).unwrap().await.unwrap();

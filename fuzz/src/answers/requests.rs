@@ -2,8 +2,8 @@
 
 use super::{Answer, NODE};
 use crate::api::{Api, ApiError, Client, Follower, Guard, ListGate, Obstacle, Skew, Verb, follow};
-use crate::pod::model::Meaning;
-use crate::pod::wire::{ObservedPod, json_patch_body, on_node};
+use crate::pod::model::{CanonicalForm, ObservedPod, on_node};
+use crate::pod::sync::body::json_patch_body;
 use crate::transport::Transport;
 use http::Response;
 use kube::client::Body;
@@ -128,7 +128,7 @@ fn read(view: &ObservedPod) {
         );
     }
     let status = serde_json::to_value(typed).expect("a status has a JSON form");
-    let meaning = Meaning::of(&status);
+    let meaning = CanonicalForm::of(&status);
     assert!(!meaning.exceeds(&meaning));
     // No status that a server sends may make this panic.
     json_patch_body(

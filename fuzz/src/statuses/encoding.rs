@@ -1,8 +1,8 @@
 //! A request's body means to the server what it means to us.
 
 use crate::api::Guard;
-use crate::pod::model::Meaning;
-use crate::pod::wire::{ObservedPod, apply_body, json_patch_body};
+use crate::pod::model::{CanonicalForm, ObservedPod};
+use crate::pod::sync::body::{apply_body, json_patch_body};
 use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ pub(super) fn check(view: &ObservedPod, stored: &PodStatus, wanted: &PodStatus) 
     let as_json: Value = serde_json::from_slice(&apply).expect("an apply is JSON");
     let as_yaml: Value = serde_norway::from_slice(&apply).expect("an apply is YAML");
     assert_eq!(as_yaml, as_json);
-    assert_eq!(Meaning::of(&as_yaml["status"]), Meaning::of(wanted));
+    assert_eq!(CanonicalForm::of(&as_yaml["status"]), CanonicalForm::of(wanted));
 
     let before = super::json(&view.status.typed().expect("it came from a typed pod"));
     let patch = json_patch_body(view, &before.to_string(), stored, wanted.clone(), Guard::Status);
@@ -21,5 +21,8 @@ pub(super) fn check(view: &ObservedPod, stored: &PodStatus, wanted: &PodStatus) 
     let mut pod = json!({"metadata": metadata, "status": before});
     json_patch::patch(&mut pod, &patch).expect("the patch fits the pod");
     let patched = &pod["status"];
-    assert!(!Meaning::of(wanted).exceeds(&Meaning::of(patched)), "the patch leaves something out");
+    assert!(
+        !CanonicalForm::of(wanted).exceeds(&CanonicalForm::of(patched)),
+        "the patch leaves something out"
+    );
 }

@@ -4,23 +4,26 @@ mod encoding;
 pub(crate) mod generate;
 
 use crate::api::whole_seconds;
-use crate::pod::admit::{Accepted, Admission, Amendment, Kept};
-use crate::pod::compose::{Basis, Composed, Context, compose, read_back};
-use crate::pod::kubelet::{derive, prepare};
+use crate::pod::desired::{Call, Context, Desired, PackedDesired, ProbeResult, StatusKind};
+use crate::pod::kubelet::derive;
+use crate::pod::kubelet::normalise::normalise;
+use crate::pod::model::probe::{Probe, ProbeKind};
 use crate::pod::model::{
-    Meaning, Ownership, Phase, ProbeKind, Sandbox, Spec, Transition, containers,
+    CanonicalForm, ObservedPod, Ownership, Phase, Sandbox, Spec, StoredStatus, containers,
 };
-use crate::pod::wire::ObservedPod;
+use crate::pod::sync::merge::{Merged, SyncedTimes, merge};
 use arbitrary::{Result, Unstructured};
 use generate::{CONTAINERS, FOREIGN_GATE, OWN_GATE};
 use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
-use std::sync::Arc;
 
 const MAX_STEPS: usize = 12;
+/// The log keeps this many early calls as they are, whatever their shapes.
+const EXACT_REPLAY: u64 = 8;
 
-/// Panics if a rule panics, undoes a terminal phase or is not idempotent, or if a body is misread.
+/// Panics if a rule panics, undoes a terminal phase or is not idempotent, if calls that came before
+/// the first read end otherwise than they would have after it, or if a body is misread.
 pub fn check(input: &[u8]) {
     let mut input = Unstructured::new(input);
     let Ok(mut story) = Story::begin(&mut input) else {
@@ -31,7 +34,7 @@ pub fn check(input: &[u8]) {
             break;
         }
     }
-    story.write(Basis::All);
+    story.write();
 }
 
 struct Story {
@@ -42,9 +45,12 @@ struct Story {
     is_static: bool,
     tracked_at: Timestamp,
     now: Timestamp,
-    accepted: Accepted,
+    desired: PackedDesired,
+    /// The same calls, made on a stale seed by a writer that has not read the pod. It is kept until
+    /// the server's status first changes.
+    unread: Option<PackedDesired>,
     stored_end: Option<Phase>,
-    agreed: Box<[Transition]>,
+    synced: SyncedTimes,
 }
 
 fn json(status: &PodStatus) -> Value {
@@ -61,149 +67,156 @@ impl Story {
             is_static: input.arbitrary()?,
             tracked_at: now,
             now,
-            accepted: Accepted::default(),
+            desired: PackedDesired::new(&PodStatus::default()),
+            unread: None,
             stored_end: None,
-            agreed: Box::default(),
+            synced: SyncedTimes::default(),
         };
         let mut earlier =
-            if input.arbitrary()? { story.prepared(input)? } else { PodStatus::default() };
+            if input.arbitrary()? { story.status(input)? } else { PodStatus::default() };
         earlier.nominated_node_name = input.arbitrary::<bool>()?.then(|| "node".to_owned());
         story.store(&earlier);
+        let seed = if input.arbitrary()? { story.status(input)? } else { PodStatus::default() };
+        story.unread = Some(PackedDesired::new(&seed));
         Ok(story)
     }
 
     fn step(&mut self, input: &mut Unstructured<'_>) -> Result<()> {
         match input.int_in_range(0..=5_u8)? {
-            0 => {
-                let bases: Vec<_> = Basis::for_(&self.accepted).collect();
-                self.write(*input.choose(&bases)?);
-            }
+            0 => self.write(),
             1 => self.set_foreign_gate(input.choose(&["True", "False"])?),
             2 => self.now = whole_seconds(generate::time(input)?),
             _ => {
-                if let Some(next) = self.call(input)? {
-                    assert_eq!(Kept::of(next.clone()).unpack(), next, "packing lost something");
-                    next.status().into_iter().for_each(assert_no_name_is_repeated);
-                    self.accepted = next;
-                }
+                let call = self.call(input)?;
+                self.apply(&call);
             }
         }
         Ok(())
     }
 
-    /// `None` if the call is refused or changes nothing.
-    fn call(&self, input: &mut Unstructured<'_>) -> Result<Option<Accepted>> {
-        let pod = Admission {
-            spec: &self.spec,
-            stored_end: self.stored_end.as_ref(),
-            tracked_at: self.tracked_at,
-            is_static: self.is_static,
-            stored: &|| self.stored().clone(),
-            now: &|| self.now,
-        };
-        let accepted = &self.accepted;
-        Ok(match input.int_in_range(0..=6_u8)? {
-            0 => Some(accepted.finish(&pod)),
-            1 => accepted.evict("Evicted", &generate::text(input)?, &pod).ok(),
+    fn call(&self, input: &mut Unstructured<'_>) -> Result<Call> {
+        Ok(match input.int_in_range(0..=8_u8)? {
+            0 => Call::Finish,
+            1 => Call::Fail {
+                reason: "Evicted".to_owned(),
+                message: generate::text(input)?,
+                is_eviction: input.arbitrary()?,
+            },
             2 | 3 => {
                 let kind = *input.choose(&[ProbeKind::Readiness, ProbeKind::Startup])?;
-                let (id, passed) = (input.choose(CONTAINERS)?, input.arbitrary()?);
-                let next = accepted.probe(id, kind, passed, &pod);
-                let is_foreseen = Kept::of(accepted.clone()).foresees(id, kind, passed, pod.spec);
-                assert_eq!(is_foreseen, next.is_none(), "the packed form judges a probe otherwise");
-                next
+                let container = (*input.choose(CONTAINERS)?).to_owned();
+                Call::Probe(ProbeResult {
+                    container,
+                    probe: Probe { kind, passed: input.arbitrary()? },
+                })
+            }
+            4 | 5 => {
+                let then_finish = input.ratio(1, 4)?;
+                Call::Status(self.status(input)?, StatusKind::Publish { then_finish })
+            }
+            6 | 7 => {
+                let sandboxes =
+                    [None, Some(Sandbox::NotReady), Some(Sandbox::Ready), Some(Sandbox::New)];
+                Call::Status(self.status(input)?, StatusKind::Report(*input.choose(&sandboxes)?))
             }
             _ => {
-                let given = Arc::new(self.prepared(input)?);
-                let outcome = match input.int_in_range(0..=4_u8)? {
-                    0 | 1 => accepted.publish(&given, &pod),
-                    2 | 3 => {
-                        let sandboxes = [
-                            None,
-                            Some(Sandbox::NotReady),
-                            Some(Sandbox::Ready),
-                            Some(Sandbox::New),
-                        ];
-                        accepted.report(&given, *input.choose(&sandboxes)?, &pod)
-                    }
-                    _ => {
-                        let before = read_back(accepted, &self.context());
-                        let amendment = Amendment::between(&before, PodStatus::clone(&given));
-                        accepted.amend(&amendment, &self.ownership, &pod)
-                    }
-                };
-                outcome.map_or_else(|why| accepted.doubting(&given, &why, &pod), Some)
+                let shown =
+                    self.with_context(true, |pod| self.desired.unpack(pod).shown(pod).into_owned());
+                Call::update(&shown, self.status(input)?)
             }
         })
     }
 
-    fn prepared(&self, input: &mut Unstructured<'_>) -> Result<PodStatus> {
-        let given = generate::status(input)?;
-        let given = if input.arbitrary()? { derive(&self.pod, given) } else { given };
-        let prepare = |status| prepare(status, &self.spec, &self.ownership);
-        let prepared = prepare(given);
-        assert_eq!(prepare(prepared.clone()), prepared, "preparing is not idempotent");
-        Ok(prepared)
+    fn apply(&mut self, call: &Call) {
+        let after = |packed: &PackedDesired, is_read| {
+            self.with_context(is_read, |pod| {
+                let (mut next, _) =
+                    packed.apply(&mut packed.unpack(pod), call.clone(), &call.pack(), pod);
+                next.tally.calls += 1;
+                next
+            })
+        };
+        let next = after(&self.desired, true);
+        let unread = self.unread.as_ref().map(|unread| after(unread, false));
+        let status = self.unpack(&next).status;
+        assert_no_name_is_repeated(&status);
+        if let Call::Probe(result) = call
+            && self.desired.ignores(&result.container, result.probe)
+        {
+            let [before, after] = [&self.unpack(&self.desired).status, &status].map(|status| {
+                Vec::from_iter(containers::all(status).map(|(_, one)| (one.ready, one.started)))
+            });
+            assert_eq!(before, after, "a probe's result that matters is ignored");
+        }
+        if let Some(unread) = unread.as_ref().filter(|it| it.tally.calls <= EXACT_REPLAY) {
+            assert_eq!(self.unpack(unread).status, status, "a replay ends otherwise");
+        }
+        (self.desired, self.unread) = (next, unread);
     }
 
-    fn write(&mut self, basis: Basis) {
-        let Some((wanted, replaced)) = self.draft(basis) else {
-            return;
-        };
-        if self.stored_end.is_some() && !self.is_static {
-            assert_eq!(wanted.phase, self.stored().phase, "a terminal phase is changed");
-            assert_eq!(read_back(&self.accepted, &self.context()).phase, wanted.phase);
-        }
-        let is_interim = compose(&self.accepted, &self.context(), basis).is_interim;
-        encoding::check(&self.view(), &replaced, &wanted);
+    fn status(&self, input: &mut Unstructured<'_>) -> Result<PodStatus> {
+        let given = generate::status(input)?;
+        let mut status = if input.arbitrary()? { derive(&self.pod, given) } else { given };
+        normalise(&mut status, &self.spec);
+        let mut again = status.clone();
+        normalise(&mut again, &self.spec);
+        assert_eq!(again, status, "normalising is not idempotent");
+        Ok(status)
+    }
 
-        let mut stored = wanted.clone();
+    fn write(&mut self) {
+        let (first, replaced) = self.merge();
+        if self.stored_end.is_some() && !self.is_static {
+            assert_eq!(first.status.phase, self.stored().phase, "a terminal phase is changed");
+            assert_eq!(self.unpack(&self.desired).status.phase, first.status.phase);
+        }
+        encoding::check(&self.observed(), &replaced, &first.status);
+
+        let mut stored = first.status.clone();
         stored.nominated_node_name.take_if(|node| node.is_empty());
         let was_replaced =
             |old: &&PodCondition| replaced.conditions.iter().flatten().any(|it| it == *old);
         let theirs = self.stored().conditions.iter().flatten().filter(|old| !was_replaced(old));
         stored.conditions.get_or_insert_default().extend(theirs.cloned());
         self.store(&stored);
-        self.agreed = self.accepted.transitions_in(&wanted);
+        self.synced = first.times;
         self.now += SignedDuration::from_secs(10);
 
-        if is_interim {
-            assert!(
-                !compose(&self.accepted, &self.context(), basis).is_interim,
-                "a step is repeated"
-            );
+        let (second, stored) = self.merge();
+        if first.is_interim {
+            assert!(!second.is_interim, "a step is repeated");
             return;
         }
-        let (again, stored) = self.draft(basis).expect("what was just stored is now refused");
-        let (again, stored) = (Meaning::of(&json(&again)), Meaning::of(&json(&stored)));
-        assert_eq!(again, stored, "composing is not idempotent");
+        let [again, stored] = [&second.status, &stored].map(|it| CanonicalForm::of(&json(it)));
+        assert_eq!(again, stored, "merging is not idempotent");
     }
 
     /// The status to write, and the part of the server's that it replaces.
-    fn draft(&self, basis: Basis) -> Option<(PodStatus, PodStatus)> {
-        let Composed { status: wanted, broken_rule: broken, .. } =
-            compose(&self.accepted, &self.context(), basis);
-        if broken.is_some() && !self.accepted.is_finished() {
-            return None;
-        }
-        let replaced = self.ownership.part_to_replace(self.stored().clone(), &wanted);
-        Some((wanted, replaced))
+    fn merge(&self) -> (Merged, PodStatus) {
+        let merged = self.with_context(true, |pod| {
+            merge(self.desired.unpack(pod), self.stored(), &self.synced, pod)
+        });
+        let replaced = self.ownership.part_to_replace(self.stored().clone(), &merged.status);
+        (merged, replaced)
     }
 
-    fn context(&self) -> Context<'_> {
-        Context {
+    fn unpack(&self, packed: &PackedDesired) -> Desired {
+        self.with_context(true, |pod| packed.unpack(pod))
+    }
+
+    /// `is_read`: the writer knows the server's status.
+    fn with_context<T>(&self, is_read: bool, use_it: impl FnOnce(&Context<'_>) -> T) -> T {
+        let stored = StoredStatus::from_typed(self.stored());
+        use_it(&Context {
             spec: &self.spec,
             ownership: &self.ownership,
-            stored: self.stored(),
-            stored_end: self.stored_end.as_ref(),
-            agreed: &self.agreed,
-            first_revision: self.spec.revision,
-            start_time: None,
+            stored: is_read.then_some(&stored),
+            stored_end: self.stored_end.as_ref().filter(|_| is_read && !self.is_static),
+            is_static: self.is_static,
             created: None,
             tracked_at: self.tracked_at,
-            now: self.now,
-            is_static: self.is_static,
-        }
+            now: &|| self.now,
+        })
     }
 
     fn set_foreign_gate(&mut self, value: &str) {
@@ -216,14 +229,16 @@ impl Story {
     /// Through JSON, which loses what a request would.
     fn store(&mut self, status: &PodStatus) {
         self.pod.status = serde_json::from_value(json(status)).expect("a status reads back");
-        self.stored_end = self.stored_end.take().or_else(|| self.view().status.terminal_phase());
+        self.stored_end =
+            self.stored_end.take().or_else(|| self.observed().status.terminal_phase());
+        self.unread = None;
     }
 
     fn stored(&self) -> &PodStatus {
         self.pod.status.as_ref().expect("one is stored at the start")
     }
 
-    fn view(&self) -> ObservedPod {
+    fn observed(&self) -> ObservedPod {
         ObservedPod::of(&self.pod).expect("the pod has an identity")
     }
 }

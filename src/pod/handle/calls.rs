@@ -1,26 +1,26 @@
-//! What every call on a pod goes through: it is combined with the earlier ones, judged for
-//! urgency and handed to the engine, all with no lock.
+//! What every call on a pod goes through. It is applied to the desired status, given a level and
+//! handed to the engine, all with no lock.
 
-use super::edit;
 use super::ticket::Ticket;
 use crate::coalesce::Version;
-use crate::pod::admit::{Accepted, Admission, Amendment, Kept};
-use crate::pod::compose::{Context, Outlook, read_back};
-use crate::pod::kubelet::{implied_phase::awaits_its_sidecars, prepare};
-use crate::pod::machine::Known;
-use crate::pod::model::{Change, Phase, ProbeKind, Refusal};
-use crate::pod::registry::PodSlot;
-use crate::pod::{Error, Settings};
+use crate::pod::desired::{Call, Context, Desired, PackedDesired, ProbeResult};
+use crate::pod::error::Error;
+use crate::pod::kubelet::ending::PendingTermination;
+use crate::pod::kubelet::implied_phase::awaits_its_sidecars;
+use crate::pod::model::change::outline;
+use crate::pod::model::phase::is_terminal;
+use crate::pod::model::probe::Probe;
+use crate::pod::model::{Change, PackedStatus};
+use crate::pod::registry::{PodSlot, replay_early_calls};
+use crate::pod::settings::Settings;
 use crate::{Level, engine};
 use k8s_openapi::api::core::v1::PodStatus;
-use std::cell::{Cell, RefCell};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 pub(super) struct Calls<'a>(pub(super) &'a PodSlot);
 
 /// Why a call stored no new value.
-pub(super) enum Declined {
+enum Declined {
     Unchanged,
     Error(Error),
 }
@@ -31,259 +31,204 @@ impl From<engine::Error> for Declined {
     }
 }
 
-impl From<Refusal> for Declined {
-    fn from(refusal: Refusal) -> Self {
-        Self::Error(refusal.into())
-    }
+/// What is noted of the desired status before a call, to tell afterwards how urgent the call is.
+struct Previous {
+    status: PodStatus,
+    has_start_time: bool,
+    is_failed: bool,
+    is_finished: bool,
+    only_sidecars_run: bool,
 }
 
 impl Calls<'_> {
-    pub(super) fn settings(&self) -> &Settings {
-        &self.0.pod().link.settings
-    }
-
-    fn accepted(&self) -> Accepted {
-        self.0.read(Kept::unpack).unwrap_or_default()
-    }
-
     pub(super) fn status(&self) -> PodStatus {
-        let (accepted, known) = (self.accepted(), self.0.pod().known.load_full());
-        self.shown(&accepted, &known, &known.stored_status())
+        self.read(|desired, pod| desired.shown(pod).into_owned())
     }
 
-    pub(super) fn update(&self, edit: impl FnMut(&mut PodStatus)) -> Result<Ticket, Error> {
-        let (edit, amendment) = (RefCell::new(edit), RefCell::new(Amendment::default()));
-        let ownership = &self.settings().options.ownership;
-        self.call_or_doubt(
-            |accepted, pod| {
-                let known = self.0.pod().known.load_full();
-                let shown = self.shown(accepted, &known, &known.stored_status());
-                let (made, refusal) =
-                    edit::amendment(&mut *edit.borrow_mut(), shown, accepted, &known, ownership);
-                amendment.replace(made);
-                refusal.map_or_else(|| accepted.amend(&amendment.borrow(), ownership, pod), Err)
-            },
-            |accepted, why, pod| accepted.doubting(&amendment.borrow().changes, why, pod),
-        )
+    pub(super) fn pending_termination(&self) -> PendingTermination {
+        self.read(Desired::pending_termination)
     }
 
-    pub(super) fn prepare(&self, status: PodStatus) -> Arc<PodStatus> {
-        let known = self.0.pod().known.load();
-        Arc::new(prepare(status, &known.spec, &self.settings().options.ownership))
+    pub(super) fn call(&self, call: Call) -> Result<Ticket, Error> {
+        let mut call = Some(call);
+        self.apply(|_, _| call.take())
     }
 
-    /// For a call that ends the pod and brings no status.
-    pub(super) fn end(
-        &self,
-        end: impl Fn(&Accepted, &Admission<'_>) -> Result<Accepted, Refusal>,
-    ) -> Result<Ticket, Error> {
-        self.call(|accepted, pod| Ok(end(accepted, pod)?)).map(Ticket::for_an_ending)
-    }
-
-    /// For `fail` and `evict`, which leave an ending alone even if only the stored exits show it.
-    pub(super) fn fail(
-        &self,
-        fail: impl Fn(&Accepted, &Admission<'_>) -> Result<Accepted, Refusal>,
-    ) -> Result<Ticket, Error> {
-        self.end(|accepted, pod| {
-            let known = self.0.pod().known.load_full();
-            let shown = Phase::of(&self.shown(accepted, &known, &known.stored_status()));
-            let ending = Some(&shown).filter(|shown| shown.is_terminal() && !pod.is_static);
-            fail(accepted, &Admission { stored_end: ending.or(pod.stored_end), ..*pod })
+    pub(super) fn update(&self, mut edit: impl FnMut(&mut PodStatus)) -> Result<Ticket, Error> {
+        let mut edited_after = None;
+        self.apply(|desired, pod| {
+            // Unless another call came between, the same edit is applied again.
+            if edited_after.replace(desired.tally.calls) == Some(desired.tally.calls) {
+                return None;
+            }
+            let before = desired.shown(pod);
+            let mut after = PodStatus::clone(&before);
+            edit(&mut after);
+            Some(Call::update(&before, after))
         })
     }
 
-    pub(super) fn probe(&self, container_id: &str, kind: ProbeKind, passed: bool) -> Ticket {
-        self.call_unless(
-            |kept, pod| kept.foresees(container_id, kind, passed, pod.spec),
-            |accepted, pod| {
-                accepted.probe(container_id, kind, passed, pod).ok_or(Declined::Unchanged)
-            },
-        )
-        .unwrap_or_else(Ticket::failed)
-    }
-
-    pub(super) fn call(
-        &self,
-        change: impl Fn(&Accepted, &Admission<'_>) -> Result<Accepted, Declined>,
-    ) -> Result<Ticket, Error> {
-        self.call_unless(|_, _| false, change)
-    }
-
-    /// `changes_nothing` is asked first, to spare such a call the unpacking.
-    fn call_unless(
-        &self,
-        changes_nothing: impl Fn(&Kept, &Admission<'_>) -> bool,
-        change: impl Fn(&Accepted, &Admission<'_>) -> Result<Accepted, Declined>,
-    ) -> Result<Ticket, Error> {
-        let (tracked, settings) = (self.0.pod(), self.settings());
-        if let Some(removal) = tracked.removal.get() {
-            return Err(Error::from_engine(removal.error()));
-        }
-        let known = tracked.known.load();
-        let pod = Admission {
-            spec: &known.spec,
-            // A mirror's phase may be an earlier static pod's.
-            stored_end: known.stored_end.as_deref().filter(|_| !tracked.identity.is_static),
-            tracked_at: tracked.identity.tracked_at,
-            is_static: tracked.identity.is_static,
-            stored: &|| known.best_guess(&tracked.identity),
-            now: &|| self.0.pod().link.context.clock.wall_seconds(),
+    pub(super) fn probe(&self, container: &str, probe: Probe) -> Ticket {
+        let ignored = |desired: &PackedDesired| {
+            desired.ignores(container, probe).then_some(desired.tally.calls)
         };
-        // How many calls, this one included, its ticket must cover.
-        let mut serial = 0;
-        let updated = self.0.change(|previous| {
-            serial = previous.serial();
-            if changes_nothing(previous, &pod) {
-                return Err(Declined::Unchanged);
-            }
-            let previous = &previous.unpack();
-            let mut next = change(previous, &pod)?;
-            if settings.suppress_unchanged && self.is_stored(serial) && next == *previous {
-                tracked.link.count_call(true);
-                return Err(Declined::Unchanged);
-            }
-            serial += 1;
-            next.serial = serial;
-            next.forced += u64::from(!settings.suppress_unchanged);
-            if next.final_phase(&pod).is_some() {
-                self.0.mark_ending();
-            }
-            let level = self.level(previous, &next, &known);
-            Ok((Kept::of(next), level))
+        let ticket = match self.0.read(ignored).flatten() {
+            Some(calls) => self.check_tracked().and_then(|()| self.ticket_for_no_change(calls)),
+            None => self.call(Call::Probe(ProbeResult { container: container.to_owned(), probe })),
+        };
+        ticket.unwrap_or_else(Ticket::failed)
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.0.pod().link.settings
+    }
+
+    fn read<T: Default>(&self, read: impl FnOnce(&Desired, &Context<'_>) -> T) -> T {
+        let unpack = |packed: &PackedDesired| {
+            self.0.pod().with_context(|pod| read(&packed.unpack(pod), pod))
+        };
+        self.0.read(unpack).unwrap_or_default()
+    }
+
+    fn check_tracked(&self) -> Result<(), Error> {
+        match self.0.pod().removal.get() {
+            Some(removal) => Err(Error::from_engine(removal.error())),
+            None if !self.0.is_registered() => Err(Error::ShutDown),
+            None => Ok(()),
+        }
+    }
+
+    /// Applies the call that `make_call` gives. If another thread changes the status meanwhile,
+    /// all is done again, and `make_call` may then give `None` for the same call as before.
+    fn apply(
+        &self,
+        mut make_call: impl FnMut(&Desired, &Context<'_>) -> Option<Call>,
+    ) -> Result<Ticket, Error> {
+        self.check_tracked()?;
+        let tracked = self.0.pod();
+        // `apply` consumes the call. Packing a copy for a second attempt is cheaper than cloning it.
+        let mut kept_call: Option<Call<PackedStatus>> = None;
+        // These are as of the last attempt. The ticket must cover this many calls.
+        let (mut calls, mut outcome, mut was_observed) = (0, Ok(()), false);
+
+        let stored = self.0.change(|packed| {
+            tracked.with_context(|pod| {
+                let mut desired = packed.unpack(pod);
+                let (call, kept_call) = match (make_call(&desired, pod), &mut kept_call) {
+                    (Some(call), kept) => {
+                        let kept = kept.insert(call.pack());
+                        (call, kept)
+                    }
+                    (None, Some(kept)) => (kept.unpack(), kept),
+                    (None, None) => unreachable!("the first attempt always makes a call"),
+                };
+                let previous = self.note_previous(&desired, pod);
+                let mut next;
+                (next, outcome) = packed.apply(&mut desired, call, kept_call, pod);
+                (calls, was_observed) = (packed.tally.calls, pod.stored.is_some());
+
+                if next == *packed {
+                    if outcome.is_err() || matches!(kept_call, Call::Probe(_)) {
+                        return Err(Declined::Unchanged);
+                    }
+                    if self.settings().suppress_unchanged && self.is_stored(calls) {
+                        tracked.link.count_call(true);
+                        return Err(Declined::Unchanged);
+                    }
+                }
+                calls += 1;
+                next.tally.calls = calls;
+                next.tally.forced += u64::from(!self.settings().suppress_unchanged);
+                if is_terminal(&desired.status) {
+                    self.0.mark_ending();
+                }
+                Ok((next, self.level(&previous, &desired, pod)))
+            })
         });
-        let is_new = updated.is_ok();
-        let version = match updated {
+
+        match stored {
             Ok(version) => {
                 tracked.link.count_call(false);
                 // Release: whoever reads this count also reads a version that covers it.
-                tracked.counted_serial.fetch_max(serial, AcqRel);
-                version
+                tracked.counted_calls.fetch_max(calls, AcqRel);
+                self.correct_level(was_observed, version);
+                outcome?;
+                Ok(Ticket::new(self.0.ticket(version)))
             }
-            // Nothing changed, so the pod needs no turn, and stays confirmed if it was.
-            Err(Declined::Unchanged) if self.is_counted(serial) => self.0.version(),
-            // Another thread has stored its value and not yet counted it. The ticket must cover it.
-            Err(Declined::Unchanged) => self.0.touch(Level::Normal).map_err(Error::from_engine)?,
-            Err(Declined::Error(error)) => return Err(error),
-        };
-        if is_new {
-            self.reconsider(&known, version);
+            Err(Declined::Unchanged) => {
+                outcome?;
+                self.ticket_for_no_change(calls)
+            }
+            Err(Declined::Error(error)) => Err(error),
         }
+    }
+
+    /// For a call that changes nothing after this many `calls`. The pod needs no sync for it, and
+    /// stays confirmed if it was.
+    fn ticket_for_no_change(&self, calls: u64) -> Result<Ticket, Error> {
+        let version = if self.is_counted(calls) {
+            self.0.version()
+        } else {
+            // Another thread has stored its value and not yet counted it. The ticket must cover it.
+            self.0.touch(Level::Normal).map_err(Error::from_engine)?
+        };
         Ok(Ticket::new(self.0.ticket(version)))
     }
 
     /// Whether the engine's version covers this many calls.
-    fn is_counted(&self, serial: u64) -> bool {
-        self.0.pod().counted_serial.load(Acquire) >= serial
+    fn is_counted(&self, calls: u64) -> bool {
+        self.0.pod().counted_calls.load(Acquire) >= calls
     }
 
-    fn is_stored(&self, serial: u64) -> bool {
-        self.is_counted(serial) && self.0.version() <= self.0.stored_version()
+    fn is_stored(&self, calls: u64) -> bool {
+        self.is_counted(calls) && self.0.version() <= self.0.stored_version()
     }
 
-    fn level(&self, previous: &Accepted, next: &Accepted, known: &Known) -> Level {
-        let spec = &known.spec;
-        let only_sidecars_run =
-            |it: &Accepted| it.status().is_some_and(|it| awaits_its_sidecars(spec, it));
-        let ends =
-            next.ends_after(previous) || (only_sidecars_run(next) && !only_sidecars_run(previous));
-        let needs_composing = ends
-            || !spec.readiness_gates.is_empty()
-            || previous.needs_composing()
-            || next.needs_composing();
-        if let (Some(previous), Some(next), false) =
-            (previous.status(), next.status(), needs_composing)
-        {
-            return self.settings().classify(&Change::new(previous, next));
+    fn note_previous(&self, desired: &Desired, pod: &Context<'_>) -> Previous {
+        let needs_all =
+            self.settings().classifier.is_some() || !pod.spec.readiness_gates.is_empty();
+        Previous {
+            status: if needs_all {
+                desired.shown(pod).into_owned()
+            } else {
+                outline(&desired.status)
+            },
+            has_start_time: !desired.is_untouched() || desired.status.start_time.is_some(),
+            is_failed: desired.is_failed(),
+            is_finished: desired.notes.is_finished,
+            only_sidecars_run: awaits_its_sidecars(pod.spec, &desired.status),
         }
-        if known.view.is_none() && self.0.pod().link.awaits_first_list() {
+    }
+
+    fn level(&self, previous: &Previous, next: &Desired, pod: &Context<'_>) -> Level {
+        if pod.stored.is_none() && self.0.pod().link.awaits_first_list() {
             // After a restart, most first statuses are no change. The list will tell which are.
             return Level::Normal;
         }
-        let stored = known.stored_status();
-        let (before, after) =
-            (self.shown(previous, known, &stored), self.shown(next, known, &stored));
-        self.settings().classify(
-            &Change::new(&before, &after)
-                .acknowledging(stored.start_time.is_none())
-                .or_ending(ends),
-        )
+        let ends = next.is_failed() != previous.is_failed
+            || next.notes.is_finished != previous.is_finished
+            || (!previous.only_sidecars_run && awaits_its_sidecars(pod.spec, &next.status));
+        let shown = next.shown(pod);
+        let change = Change::new(&previous.status, &shown);
+        self.settings().classify(&change.acknowledging(!previous.has_start_time).or_ending(ends))
     }
 
-    /// A call is judged against the one before it. This covers the cases in which that says too
-    /// little about the server. `before` is what the call went by.
-    fn reconsider(&self, before: &Known, version: Version) {
+    /// A call gets its level from the status before it. This covers the cases in which that status
+    /// is not what the server holds.
+    fn correct_level(&self, was_observed: bool, version: Version) {
         let tracked = self.0.pod();
-        let known = tracked.known.load();
-        if known.view.is_none() {
-            // The call may take readiness away, and only the pod's turn can find that out.
+        let snapshot = tracked.snapshot.load();
+        if !snapshot.has_recent_status() {
+            // The call may take readiness away, and only a read of the pod can find that out.
             if tracked.identity.may_be_ready && !tracked.link.awaits_first_list() {
                 self.0.hurry(version);
             }
-        } else if before.view.is_none() || tracked.falls_short() {
-            // The watch or the turn that brought this news may have looked at the pod without the call.
-            _ = self.0.touch(self.level(&Accepted::default(), &self.accepted(), &known));
+        } else if !was_observed || tracked.is_refused() {
+            // The watch or the sync that brought this news may have looked at the pod before the call.
+            replay_early_calls(self.0);
+            let (stored, shown) = (snapshot.stored_status(), self.status());
+            let change = Change::new(&stored, &shown).acknowledging(stored.start_time.is_none());
+            _ = self.0.touch(self.settings().classify(&change));
         }
-    }
-
-    fn shown(&self, accepted: &Accepted, known: &Known, stored: &PodStatus) -> PodStatus {
-        read_back(accepted, &self.context(known, stored))
-    }
-
-    fn context<'a>(&'a self, known: &'a Known, stored: &'a PodStatus) -> Context<'a> {
-        let settings = self.settings();
-        known.context(
-            &self.0.pod().identity,
-            &settings.options.ownership,
-            stored,
-            self.0.pod().link.context.clock.wall_seconds(),
-        )
-    }
-
-    /// Has `accept` take a whole status.
-    pub(super) fn call_with_status(
-        &self,
-        status: PodStatus,
-        accept: impl Fn(&Accepted, &Arc<PodStatus>, &Admission<'_>) -> Result<Accepted, Refusal>,
-    ) -> Result<Ticket, Error> {
-        let foreign = self.settings().options.ownership.foreign_conditions(&status);
-        let given = self.prepare(status);
-        self.call_or_doubt(
-            |accepted, pod| Ok(accept(accepted, &given, pod)?.noting_foreign(&foreign)),
-            |accepted, why, pod| accepted.doubting(&given, why, pod),
-        )
-    }
-
-    /// If `change` is refused, `doubt` may still take from it that a container is not ready, or
-    /// has stopped. That is stored in the same step.
-    pub(super) fn call_or_doubt(
-        &self,
-        change: impl Fn(&Accepted, &Admission<'_>) -> Result<Accepted, Refusal>,
-        doubt: impl Fn(&Accepted, &Refusal, &Admission<'_>) -> Option<Accepted>,
-    ) -> Result<Ticket, Error> {
-        let refusal = Cell::new(None);
-        let ticket = self.call(|accepted, pod| {
-            refusal.set(None);
-            change(accepted, pod).or_else(|why| {
-                refusal.set(Some(why.clone()));
-                doubt(accepted, &why, pod).ok_or(why.into())
-            })
-        })?;
-        refusal.take().map_or(Ok(ticket), |why| Err(why.into()))
-    }
-
-    pub(super) fn amend(&self, amendment: &Amendment) -> Result<Ticket, Error> {
-        self.call_or_doubt(
-            |accepted, pod| accepted.amend(amendment, &self.settings().options.ownership, pod),
-            |accepted, why, pod| accepted.doubting(&amendment.changes, why, pod),
-        )
-    }
-
-    pub(super) fn outlook(&self) -> Outlook {
-        let accepted = self.accepted();
-        let known = self.0.pod().known.load_full();
-        let stored = known.stored_status();
-        let pod = self.context(&known, &stored);
-        Outlook::of(&read_back(&accepted, &pod), &accepted, &pod)
     }
 }

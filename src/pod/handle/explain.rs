@@ -1,20 +1,21 @@
 //! Says why one pod's status is not on the server yet.
 
-use super::PodHandle;
-use crate::{Error, Level, engine::Delay};
-use std::{fmt, time::Duration};
+use crate::pod::error::Error;
+use crate::pod::registry::{Index, PodSlot};
+use crate::{Level, engine::Delay};
+use std::{fmt, sync::Weak, time::Duration};
 
-/// Where a pod's latest status stands. See [`PodHandle::explain`].
+/// Where a pod's latest status stands. See [`PodHandle::explain`](crate::PodHandle::explain).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// As from [`PodHandle::confirmed`]: `None` if the status is stored, and else the last thing
+    /// As from [`PodHandle::confirmed`](crate::PodHandle::confirmed): `None` if the status is stored, and else the last thing
     /// that went wrong.
     pub error: Option<Error>,
     /// The level at which the pod waits, if it does.
     pub level: Option<Level>,
     /// What it waits for. [`Delay::Held`] is the first list of its node. [`Delay::Deferred`] is the
-    /// watch, a mirror pod, or a first status to send the start time with.
+    /// watch, a mirror pod, or the next repair of a status that another client keeps undoing.
     pub delay: Option<Delay>,
     /// How long ago the writer last heard from the server about this pod, or from its own watch of
     /// the pod's node. `None` if it has no copy of the pod.
@@ -22,16 +23,16 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    pub(super) fn of(handle: &PodHandle) -> Self {
-        let (level, delay) = handle.slot.delay().unzip();
-        Self { error: handle.confirmed().err(), level, delay, view_age: view_age(handle) }
+    pub(super) fn of(slot: &PodSlot, index: &Weak<Index>, error: Option<Error>) -> Self {
+        let (level, delay) = slot.delay().unzip();
+        Self { error, level, delay, view_age: view_age(slot, index) }
     }
 }
 
-fn view_age(handle: &PodHandle) -> Option<Duration> {
-    let pod = handle.slot.pod();
-    let view = pod.known.load().view.clone()?;
-    let shown = handle.index.upgrade().and_then(|index| index.last_shown(&view.uid));
+fn view_age(slot: &PodSlot, index: &Weak<Index>) -> Option<Duration> {
+    let pod = slot.pod();
+    let view = pod.snapshot.load().observed.clone()?;
+    let shown = index.upgrade().and_then(|index| index.last_shown(&view.uid));
     let is_watched = pod
         .link
         .context
@@ -69,6 +70,6 @@ fn awaited(delay: Delay) -> &'static str {
         Delay::Outage => "its turn among the few retries of an outage",
         Delay::Linger => "later changes to share its write",
         Delay::Held => "the first list",
-        Delay::Deferred => "the watch, a mirror or a first status",
+        Delay::Deferred => "the watch, a mirror or its next repair",
     }
 }

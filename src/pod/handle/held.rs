@@ -11,7 +11,7 @@ pub(crate) fn add_held(report: &mut Vec<Unconfirmed>, pods: &[PodSlot]) {
     let held = pods.iter().filter(|slot| slot.pod().counts_as_held()).filter_map(|slot| {
         let pod = slot.pod();
         Some(Unconfirmed {
-            error: Error::PhaseHeld(Calls(slot).outlook().held?),
+            error: Error::PhaseHeld(Calls(slot).pending_termination().held?),
             pod: pod.identity.id.clone(),
             node: pod.link.context.added_name().map(str::to_owned),
         })

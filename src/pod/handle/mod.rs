@@ -1,7 +1,6 @@
 //! A tracked pod as the agent sees it. This file is the interface, and `calls` does the work.
 
 mod calls;
-mod edit;
 mod explain;
 mod held;
 mod ticket;
@@ -10,12 +9,15 @@ pub use explain::Explanation;
 pub(crate) use held::add_held;
 pub use ticket::Ticket;
 
-use super::admit::{Accepted, Amendment};
-use super::compose::HeldPhase;
-use super::model::{ProbeKind, RESIZE_IN_PROGRESS, RESIZE_PENDING, Refusal, Report, new_condition};
+use super::desired::{Call, StatusKind};
+use super::model::conditions::{self, RESIZE_IN_PROGRESS, RESIZE_PENDING};
+use super::model::probe::{Probe, ProbeKind};
+use super::model::spec::Kind;
+use super::model::{Refusal, Report};
 use super::registry::{Index, PodSlot, Removal};
 use super::{Error, PodId};
-use crate::events::{EventType, Subject};
+use crate::events::{EventType, PodDetails, Subject};
+use crate::pod::kubelet::ending::HeldPhase;
 use calls::Calls;
 use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -112,12 +114,7 @@ impl PodHandle {
     /// [`set_container_ready`]: Self::set_container_ready
     pub fn report(&self, seen: impl Into<Report>) -> Result<Ticket, Error> {
         let Report { status, sandbox } = seen.into();
-        let foreign = self.calls().settings().options.ownership.foreign_conditions(&status);
-        let given = self.calls().prepare(status);
-        self.calls().call_or_doubt(
-            |accepted, pod| Ok(accepted.report(&given, sandbox, pod)?.noting_foreign(&foreign)),
-            |accepted, why, pod| accepted.doubting_part(&given, why, pod),
-        )
+        self.calls().call(Call::Status(status, StatusKind::Report(sandbox)))
     }
 
     /// Has `status` written, in place of any that is still waiting.
@@ -131,19 +128,20 @@ impl PodHandle {
     /// [`Error::Refused`] if it may not follow the previous status, which then stands, but no
     /// readier than the refused one. Or the pod is gone or forgotten, or the writer shut down.
     pub fn publish(&self, status: PodStatus) -> Result<Ticket, Error> {
-        self.calls().call_with_status(status, Accepted::publish)
+        self.calls().call(Call::Status(status, StatusKind::Publish { then_finish: false }))
     }
 
     /// Changes a part of the status, and loses no call that comes between the read and the write.
     ///
-    /// `edit` gets what [`status`](Self::status) returns. What it sets is taken, and repaired from
-    /// then on. The rest stays as it is, even if the server's copy has not been read yet. A
-    /// container cannot be removed. After [`report`](Self::report), the phase and the conditions
-    /// follow from the edited containers.
+    /// `edit` gets what [`status`](Self::status) returns, and what it changes is taken. A container
+    /// cannot be removed. After [`report`](Self::report), the phase and the conditions follow from
+    /// the edited containers.
     ///
-    /// `edit` should do nothing but edit, and must not call this handle. It runs again if another
-    /// call on this pod came between. It may also run with made-up values in the fields that the
-    /// agent has not given, which shows those that it sets to what they were.
+    /// Until the writer has read the pod, `edit` sees the status that was given to `track`. The
+    /// fields that it changes are later changed in the server's status, and the rest stay as stored.
+    ///
+    /// `edit` should do nothing but edit, and must not call this handle. It runs again only if
+    /// another call on this pod came between.
     ///
     /// ```
     /// # fn run(handle: podstatus::PodHandle) -> Result<(), podstatus::Error> {
@@ -154,8 +152,7 @@ impl PodHandle {
     ///
     /// # Errors
     ///
-    /// As [`publish`](Self::publish) and [`set_condition`](Self::set_condition); and
-    /// [`Refusal::ContainerNotRead`] or [`Refusal::ConditionNotRead`].
+    /// As [`publish`](Self::publish) and [`set_condition`](Self::set_condition).
     pub fn update(&self, edit: impl FnMut(&mut PodStatus)) -> Result<Ticket, Error> {
         self.calls().update(edit)
     }
@@ -170,7 +167,7 @@ impl PodHandle {
     /// [`Error::Refused`] if the condition is not [the writer's own](crate::Config::own_condition),
     /// or is one of those three and is derived from reports. Otherwise as [`publish`](Self::publish).
     pub fn set_condition(&self, condition: PodCondition) -> Result<Ticket, Error> {
-        self.calls().amend(&Amendment::setting(condition))
+        self.calls().call(Call::set_condition(condition))
     }
 
     /// Removes one condition, whoever wrote it.
@@ -179,7 +176,7 @@ impl PodHandle {
     ///
     /// As [`set_condition`](Self::set_condition).
     pub fn remove_condition(&self, type_: &str) -> Result<Ticket, Error> {
-        self.calls().amend(&Amendment::removing(type_))
+        self.calls().call(Call::remove_condition(type_))
     }
 
     /// Sets PodResizePending, for the resize that the pod's `generation` asks for.
@@ -234,16 +231,21 @@ impl PodHandle {
 
     /// Records a readiness probe's result, and works out Ready and ContainersReady again.
     ///
-    /// A result for an ID that the status does not have, such as an earlier container's, is dropped.
-    /// After a [`report`](Self::report), it is kept until the next one, which may bring that ID.
-    pub fn set_container_ready(&self, container_id: &str, ready: bool) -> Ticket {
-        self.calls().probe(container_id, ProbeKind::Readiness, ready)
+    /// `container` is the container's ID, or else its name. Prefer the ID: a late result for an
+    /// earlier run is then dropped, whereas a name always means the present run. After a
+    /// [`report`](Self::report), a result for an unknown ID is kept for the next one, which may
+    /// bring that ID.
+    ///
+    /// The ticket fails with [`Refusal::UnknownContainer`] if `container` matches nothing while a
+    /// container runs that was reported with no ID.
+    pub fn set_container_ready(&self, container: &str, ready: bool) -> Ticket {
+        self.calls().probe(container, Probe { kind: ProbeKind::Readiness, passed: ready })
     }
 
-    /// Records a startup probe's result. It sets `started`, and only after a
-    /// [`report`](Self::report) anything that follows from that.
-    pub fn set_container_started(&self, container_id: &str, started: bool) -> Ticket {
-        self.calls().probe(container_id, ProbeKind::Startup, started)
+    /// Records a startup probe's result, for a container's ID or name. It sets `started`, and only
+    /// after a [`report`](Self::report) anything that follows from that.
+    pub fn set_container_started(&self, container: &str, started: bool) -> Ticket {
+        self.calls().probe(container, Probe { kind: ProbeKind::Startup, passed: started })
     }
 
     /// Fixes the outcome as Failed, as for a deadline. For the node's own doing, see
@@ -251,13 +253,13 @@ impl PodHandle {
     ///
     /// Later publishes update the containers, but not the phase, reason or message. The phase is
     /// held back until no container is running, or until [`finish`](Self::finish). A pod that has
-    /// failed already keeps its own reason and message.
+    /// failed already keeps its own reason and message. `reason` is cut to 1 KiB, and `message` to 32 KiB.
     ///
     /// # Errors
     ///
     /// As [`publish`](Self::publish): it is refused if the pod has succeeded.
     pub fn fail(&self, reason: &str, message: &str) -> Result<Ticket, Error> {
-        self.calls().fail(|accepted, pod| accepted.fail(reason, message, pod))
+        self.end_as_failed(reason, message, false)
     }
 
     /// As [`fail`](Self::fail), where the node is to blame and not the pod: it is short of
@@ -272,20 +274,20 @@ impl PodHandle {
     ///
     /// As `fail`.
     pub fn evict(&self, reason: &str, message: &str) -> Result<Ticket, Error> {
-        self.calls().fail(|accepted, pod| accepted.evict(reason, message, pod))
+        self.end_as_failed(reason, message, true)
     }
 
     /// The terminal phase that is held back, if one is. It is written once no container is
     /// reported as running, or at [`finish`](Self::finish).
     pub fn held_phase(&self) -> Option<HeldPhase> {
-        self.calls().outlook().held
+        self.calls().pending_termination().held
     }
 
     /// The sidecars that keep the pod from ending, in the order in which to stop them.
     ///
     /// It is empty while any other init or regular container runs, or is still to run.
     pub fn sidecars_to_stop(&self) -> Vec<String> {
-        self.calls().outlook().idle_sidecars
+        self.calls().pending_termination().idle_sidecars
     }
 
     /// Says that nothing of the pod runs any more.
@@ -301,7 +303,7 @@ impl PodHandle {
         if self.stands_for_a_lost_mirror() {
             return self.ticket_for_nothing();
         }
-        self.calls().end(|accepted, pod| Ok(accepted.finish(pod))).unwrap_or_else(Ticket::failed)
+        self.calls().call(Call::Finish).map_or_else(Ticket::failed, Ticket::for_an_ending)
     }
 
     /// [`publish`](Self::publish) and [`finish`](Self::finish) in one step, and so in one write.
@@ -314,16 +316,12 @@ impl PodHandle {
         if self.stands_for_a_lost_mirror() {
             return Err(Refusal::OnlyTheMirrorEnds.into());
         }
-        self.calls()
-            .call_with_status(status, Accepted::finish_with)
-            .inspect_err(|_| drop(self.finish()))
+        self.calls().call(Call::Status(status, StatusKind::Publish { then_finish: true }))
     }
 
     /// Has the status written once more, even if the server is thought to hold it.
     pub fn force(&self) -> Ticket {
-        self.calls()
-            .call(|accepted, _| Ok(accepted.clone().forced()))
-            .unwrap_or_else(Ticket::failed)
+        self.calls().call(Call::Force).unwrap_or_else(Ticket::failed)
     }
 
     /// Stops tracking the pod, and drops what is not written yet. It can be tracked again.
@@ -336,8 +334,9 @@ impl PodHandle {
         }
     }
 
-    /// The accepted status, written or not, with a terminal phase that is held back shown. Before
-    /// the first publish it is the server's. Conditions and fields of other owners are left out.
+    /// The status that the pod should have, written or not, with a terminal phase that is held back
+    /// shown. Before the first call it is the server's, or else the one given to `track`. Conditions
+    /// and fields of other owners are left out.
     pub fn status(&self) -> PodStatus {
         self.calls().status()
     }
@@ -346,12 +345,43 @@ impl PodHandle {
     /// such as `Started`, and is cut to 128 bytes; `message` is cut to 1,024.
     ///
     /// It returns at once, from any thread, and takes only short locks. Repeats are counted in one
-    /// Event, and spam is limited. Events go when nothing else wants the budget, and may be dropped:
-    /// [`Stats::events`](crate::Stats::events) counts what becomes of them.
+    /// Event, and spam is limited. Events have [a budget of their own](crate::Config::event_budget), in
+    /// which Warnings go first. [`Stats::events`](crate::Stats::events) counts what becomes of them.
     pub fn event(&self, type_: EventType, reason: &str, message: &str) {
+        self.record_event(None, (type_, reason, message));
+    }
+
+    /// As [`event`](Self::event), about the container with this name. The Event's `fieldPath` names the
+    /// container, and each container has its own repeats and its own limit on spam.
+    ///
+    /// If the pod's spec has no such container, the Event is about the pod.
+    pub fn container_event(&self, container: &str, type_: EventType, reason: &str, message: &str) {
+        let spec = self.slot.pod().snapshot.load().spec.clone();
+        let has_it = |kind: &Kind| spec.list(*kind).iter().any(|it| it.name == container);
+        let field_path = Kind::ALL.into_iter().find(has_it).map(|kind| {
+            let list = match kind {
+                Kind::Init => "initContainers",
+                Kind::Regular => "containers",
+                Kind::Ephemeral => "ephemeralContainers",
+            };
+            format!("spec.{list}{{{container}}}")
+        });
+        self.record_event(field_path, (type_, reason, message));
+    }
+
+    fn record_event(&self, field_path: Option<String>, event: (EventType, &str, &str)) {
         let (pod, PodId { namespace, name, uid }) = (self.slot.pod(), self.id());
         let subject = Subject { kind: "Pod", namespace, name, uid, host: &pod.node };
-        pod.link.outbox.record(&pod.events, subject, (type_, reason, message));
+        let mut details = PodDetails { field_path, mirror_uid: None };
+        if pod.writes_to_mirror {
+            // Weak, so that an Event that waits does not keep the pod alive.
+            let tracked = Arc::downgrade(&pod.0);
+            details.mirror_uid = Some(Arc::new(move || {
+                let snapshot = tracked.upgrade()?.snapshot.load_full();
+                snapshot.observed.as_ref()?.mirror_hash.as_deref().map(str::to_owned)
+            }));
+        }
+        pod.link.outbox.record_with(&pod.events, subject, details, event);
     }
 
     /// False once the pod is gone or forgotten, or the writer has stopped.
@@ -373,7 +403,7 @@ impl PodHandle {
     ///
     /// It takes short locks, and makes no request. The fields are read one after the other.
     pub fn explain(&self) -> Explanation {
-        Explanation::of(self)
+        Explanation::of(&self.slot, &self.index, self.confirmed().err())
     }
 
     /// Whether this is a [static pod](crate::Writer::track_static), even if it was found by its
@@ -406,15 +436,28 @@ impl PodHandle {
 
     fn stands_for_a_lost_mirror(&self) -> bool {
         self.mirror.as_ref().is_some_and(|mirror| {
-            let known = self.slot.pod().known.load();
-            let lives =
-                known.view.as_ref().is_some_and(|view| *view.uid == *mirror.uid && !view.deleting);
+            let known = self.slot.pod().snapshot.load();
+            let lives = known
+                .observed
+                .as_ref()
+                .is_some_and(|view| *view.uid == *mirror.uid && !view.deleting);
             mirror.was_deleting || !lives
         })
     }
 
     fn ticket_for_nothing(&self) -> Ticket {
         Ticket::new(self.slot.ticket(self.slot.stored_version()))
+    }
+
+    fn end_as_failed(
+        &self,
+        reason: &str,
+        message: &str,
+        is_eviction: bool,
+    ) -> Result<Ticket, Error> {
+        let call =
+            Call::Fail { reason: reason.to_owned(), message: message.to_owned(), is_eviction };
+        self.calls().call(call).map(Ticket::for_an_ending)
     }
 
     fn set_resize(
@@ -424,7 +467,7 @@ impl PodHandle {
         reason: Option<&str>,
         message: Option<&str>,
     ) -> Result<Ticket, Error> {
-        let mut condition = new_condition(type_, true, reason, message.map(str::to_owned));
+        let mut condition = conditions::new(type_, true, reason, message.map(str::to_owned));
         condition.observed_generation = Some(generation);
         condition.last_probe_time = Some(Time(self.slot.pod().link.context.clock.wall_seconds()));
         self.set_condition(condition)

@@ -1,10 +1,13 @@
 //! What an agent is to do with a pod and its containers. The phase is derived by the same rules.
 
 use super::derive::completed;
-use super::implied_phase::{causes_of_a_full_restart, is_over, outcome};
-use crate::pod::model::by_name::{Specs, Statuses};
-use crate::pod::model::containers::last_exit;
+use super::implied_phase::{
+    RESTARTING_ALL, awaits_restart_of_all, causes_of_a_full_restart, is_over, outcome,
+};
+use crate::pod::model::containers::Statuses;
+use crate::pod::model::containers::{earlier_exit, last_exit};
 use crate::pod::model::phase::is_terminal;
+use crate::pod::model::spec::Specs;
 use crate::pod::model::spec::{Kind, Spec, is_mirror};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -69,10 +72,15 @@ pub fn should_restart(pod: &Pod, status: &PodStatus, name: &str) -> bool {
     };
     let has_completed = kind == Kind::Init && !container.is_sidecar() && exit.exit_code == 0;
     let mut causes = causes_of_a_full_restart(&spec, &statuses);
-    match has_completed {
-        true => causes.any(|cause| end_of(found) <= end_of(cause)),
-        false => causes.next().is_some() || !is_over(&spec, container, found),
+    if !has_completed {
+        return causes.next().is_some() || !is_over(&spec, container, found);
     }
+    // `report` marks the exits that a restart of all is still to follow, and so the mark in
+    // `lastState` shows that this one has run again. Without marks, the order of the exits tells.
+    let has_run_again =
+        earlier_exit(found).is_some_and(|exit| exit.reason.as_deref() == Some(RESTARTING_ALL));
+    awaits_restart_of_all(found)
+        || (!has_run_again && causes.any(|cause| end_of(found) <= end_of(cause)))
 }
 
 /// What follows a container's exit. See [`restart_for`].

@@ -27,6 +27,9 @@ fn tidy_pair<T>(
     unwrap: fn(T) -> String,
     wrap: fn(String) -> T,
 ) {
+    if single.is_none() && list.is_none() {
+        return;
+    }
     let listed = list.iter_mut().flat_map(|list| list.drain(..)).map(unwrap);
     let given: Vec<_> =
         single.take().into_iter().chain(listed).filter(|it| !it.is_empty()).collect();
@@ -43,6 +46,10 @@ fn tidy_pair<T>(
     if single.is_some() {
         *list = Some(kept.into_iter().map(wrap).collect());
     }
+}
+
+pub(crate) fn is_valid(text: &str) -> bool {
+    parse(text).is_some()
 }
 
 /// As Kubernetes reads it: leading zeros are allowed, and do not mean octal.

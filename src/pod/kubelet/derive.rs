@@ -2,9 +2,9 @@
 
 use super::implied_phase::{Circumstances, past_init_as_stored};
 use super::{gates, implied_conditions};
-use crate::pod::model::by_name::Statuses;
 use crate::pod::model::conditions::{self, POD_SCHEDULED};
 use crate::pod::model::containers;
+use crate::pod::model::containers::Statuses;
 use crate::pod::model::phase::is_terminal;
 use crate::pod::model::spec::Spec;
 use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus};

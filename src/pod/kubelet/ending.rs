@@ -1,17 +1,12 @@
 //! What the end of a pod means for its conditions and its containers.
 
-use super::{implied_conditions, steps};
-use crate::pod::model::by_name::Specs;
+use super::{implied_conditions, implied_phase, steps};
 use crate::pod::model::conditions::{self, ALL_RESTARTING, READINESS, RESIZE};
 use crate::pod::model::containers::{self, KILLED, is_running, last_exit, terminated};
-use crate::pod::model::phase::SUCCEEDED;
-use crate::pod::model::spec::{Kind, Spec};
+use crate::pod::model::phase::{SUCCEEDED, is_terminal};
+use crate::pod::model::spec::{Kind, Spec, Specs};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
-use std::collections::HashMap;
-
-pub(crate) fn has_running_container(status: &PodStatus) -> bool {
-    containers::all(status).any(|(_, container)| is_running(container))
-}
+use std::fmt;
 
 pub(crate) fn claims_readiness(status: &PodStatus) -> bool {
     READINESS.iter().any(|type_| conditions::is_true(status, type_))
@@ -32,7 +27,9 @@ pub(crate) fn withdraw_readiness(status: &mut PodStatus, phase: &str) {
 }
 
 pub(crate) fn give_up_resizing(status: &mut PodStatus) {
-    RESIZE.iter().for_each(|type_| conditions::remove(status, type_));
+    for type_ in RESIZE {
+        conditions::remove(status, type_);
+    }
 }
 
 /// The exit code of a container that was last seen running. It never contradicts the phase.
@@ -40,50 +37,90 @@ pub(crate) fn assumed_exit_code(phase: Option<&str>) -> i32 {
     if phase == Some(SUCCEEDED) { 0 } else { KILLED }
 }
 
-/// Gives an end to every container that has run.
-///
-/// `earlier` are statuses from before, so that a failure is neither forgotten nor made a success.
-pub(crate) fn stop_containers<'a>(
-    status: &mut PodStatus,
-    spec: &Spec,
-    earlier: impl Iterator<Item = (Kind, &'a ContainerStatus)>,
-) {
-    let exit_code = assumed_exit_code(status.phase.as_deref());
-    let specs = Specs::of(spec);
-    let mut failures = HashMap::<_, Vec<_>>::new();
-    for (kind, old) in
-        earlier.filter(|(_, old)| terminated(old).is_some() && !containers::has_succeeded(old))
-    {
-        failures.entry((kind as u8, old.name.as_str())).or_default().push(old);
-    }
-    for (kind, container) in containers::all_mut(status) {
-        if terminated(container).is_some() {
-            continue;
-        }
-        stop(container, exit_code);
-        let would_be_lost = |failed: &&&ContainerStatus| {
-            terminated(container).is_none()
-                || steps::check_failure_stands(&specs, kind, failed, container).is_err()
-        };
-        let its_own = failures.get(&(kind as u8, container.name.as_str())).into_iter().flatten();
-        if let Some(&failed) = its_own.rev().find(would_be_lost) {
-            container.state.clone_from(&failed.state);
-            (container.ready, container.started) = (false, Some(false));
-        }
-    }
-}
-
-/// A running container gets `exit_code`, and one that waits to run again gets its last exit.
+/// Gives a container of a finished pod its exit: `exit_code` if it runs, and its last exit if it
+/// waits to run again. A `past_failure` is neither forgotten nor turned into a success.
 ///
 /// One that never ran goes on waiting. The kubelet gives it exit code 137, but a Job's failure
 /// policy would take that for a fact.
-pub(crate) fn stop(container: &mut ContainerStatus, exit_code: i32) {
-    let why = "The pod ended before this container's exit was reported";
-    let assumed = || containers::unknown_exit(container, exit_code, why);
-    let known = last_exit(container).cloned().map(containers::ended_in);
-    if let Some(end) = known.or_else(|| is_running(container).then(assumed)) {
-        container.state = Some(end);
+pub(crate) fn stop(
+    container: &mut ContainerStatus,
+    kind: Kind,
+    exit_code: i32,
+    past_failure: Option<&ContainerStatus>,
+    specs: &Specs<'_>,
+) {
+    if terminated(container).is_some() {
+        return;
+    }
+    if is_running(container) {
+        let why = "The pod ended before this container's exit was reported";
+        container.state = Some(containers::unknown_exit(container, exit_code, why));
+    } else if let Some(exit) = last_exit(container) {
+        container.state = Some(containers::ended_in(exit.clone()));
+    }
+    if let Some(failure) = past_failure
+        && (terminated(container).is_none()
+            || steps::check_failure_stands(specs, kind, failure, container).is_err())
+    {
+        container.state.clone_from(&failure.state);
+    }
+    if terminated(container).is_some() {
         container.ready = false;
         container.started = Some(false);
+    }
+}
+
+/// A terminal phase that is not written yet, because containers are still reported as running.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HeldPhase {
+    /// Succeeded or Failed.
+    pub phase: String,
+    /// The names of those containers.
+    pub running: Vec<String>,
+}
+
+impl fmt::Display for HeldPhase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { phase, running } = self;
+        write!(f, "phase {phase} is held back while {running:?} run; report their exits, or finish")
+    }
+}
+
+/// What the agent has left to do for the pod to end.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct PendingTermination {
+    pub(crate) held: Option<HeldPhase>,
+    /// The sidecars that run with nothing left to serve, in the order in which to stop them.
+    pub(crate) idle_sidecars: Vec<String>,
+}
+
+impl PendingTermination {
+    /// A terminal phase frees the pod's address and its room on the node, so it waits for the
+    /// containers to stop. `may_hold` is false after `finish`, and once the server shows an end.
+    pub(crate) fn of(status: &PodStatus, spec: &Spec, may_hold: bool, is_deleting: bool) -> Self {
+        let running = || containers::all(status).filter(|(_, found)| is_running(found));
+        let is_held = may_hold && is_terminal(status) && running().next().is_some();
+        let held = is_held.then(|| HeldPhase {
+            phase: status.phase.clone().unwrap_or_default(),
+            running: running().map(|(_, found)| found.name.clone()).collect(),
+        });
+
+        let specs = Specs::of(spec);
+        let serving = || running().filter(|(kind, _)| *kind != Kind::Ephemeral);
+        let only_sidecars_run = serving().next().is_some()
+            && serving().all(|(kind, found)| specs.is_sidecar(kind, &found.name));
+        let is_over = || {
+            is_deleting
+                || is_terminal(status)
+                || implied_phase::outcome(spec, status, false).is_some()
+        };
+        let mut idle_sidecars = Vec::new();
+        if only_sidecars_run && is_over() {
+            // The statuses are in the spec's order, which is the order in which they started.
+            idle_sidecars.extend(serving().map(|(_, found)| found.name.clone()));
+            idle_sidecars.reverse();
+        }
+        Self { held, idle_sidecars }
     }
 }

@@ -3,6 +3,7 @@
 use super::implied_conditions;
 use crate::pod::model::conditions::{self, CONTAINERS_READY, READY};
 use crate::pod::model::ownership::Ownership;
+use crate::pod::model::phase::terminal_phase;
 use crate::pod::model::spec::Spec;
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 
@@ -57,19 +58,18 @@ pub(crate) fn close<'a>(
     Gates::Closed
 }
 
-/// Lets the gates decide Ready. `ended_in` is the phase of a pod that cannot be ready any more.
+/// Lets the gates decide Ready. Those that are not the writer's own are read from `stored`.
 pub(crate) fn follow(
     status: &mut PodStatus,
     spec: &Spec,
     ownership: &Ownership,
     stored: &PodStatus,
-    ended_in: Option<&str>,
 ) -> Gates {
     let ready = conditions::get(status, READY).filter(|_| !spec.readiness_gates.is_empty());
     let Some(mut ready) = ready.cloned() else {
         return Gates::None;
     };
-    let ended = ended_in.and_then(|phase| implied_conditions::ended(READY, phase));
+    let ended = terminal_phase(status).and_then(|phase| implied_conditions::ended(READY, phase));
     if let Some(verdict) =
         ended.filter(|_| holds_but_for_gates(&ready)).or_else(|| ready_if_open(spec, status))
     {

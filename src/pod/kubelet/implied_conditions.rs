@@ -2,14 +2,19 @@
 //! those are the kubelet's.
 
 use super::implied_phase::{self};
-use crate::pod::model::by_name::Statuses;
 use crate::pod::model::conditions::{
-    self, ALL_RESTARTING, CONTAINERS_READY, INITIALIZED, READINESS, READY,
+    self, ALL_RESTARTING, CONTAINERS_READY, INITIALIZED, POD_SCHEDULED, READINESS, READY,
+    SANDBOX_READY,
 };
+use crate::pod::model::containers::Statuses;
 use crate::pod::model::containers::{self, has_succeeded, is_running, terminated};
 use crate::pod::model::phase::{FAILED, SUCCEEDED};
 use crate::pod::model::spec::{ContainerSpec, Kind, Spec};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
+
+/// The conditions that are derived for an agent that reports.
+pub(crate) const FROM_REPORTS: [&str; 6] =
+    [SANDBOX_READY, INITIALIZED, READY, CONTAINERS_READY, POD_SCHEDULED, ALL_RESTARTING];
 
 const POD_COMPLETED: &str = "PodCompleted";
 const POD_FAILED: &str = "PodFailed";
@@ -49,9 +54,10 @@ fn all_pass<'a>(
         .filter(|(_, names)| !names.is_empty())
         .map(|(what, names)| format!("containers with {what} status: [{}]", names.join(" ")))
         .collect();
-    match complaints.is_empty() {
-        true => conditions::new(type_, true, None, None),
-        false => conditions::new(type_, false, Some(reason), Some(complaints.join(", "))),
+    if complaints.is_empty() {
+        conditions::new(type_, true, None, None)
+    } else {
+        conditions::new(type_, false, Some(reason), Some(complaints.join(", ")))
     }
 }
 

@@ -1,12 +1,15 @@
 //! The phase that a pod's containers imply.
 
-use crate::pod::model::by_name::Statuses;
+use crate::pod::model::containers::Statuses;
 use crate::pod::model::containers::{
     self, earlier_exit, has_run, is_new_run, is_running, is_stopped, last_exit, terminated,
 };
 use crate::pod::model::phase::{FAILED, PENDING, RUNNING, SUCCEEDED};
 use crate::pod::model::spec::{ContainerSpec, Kind, Spec};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+
+/// The reason of an exit that is not final, because the whole pod is starting again.
+pub(crate) const RESTARTING_ALL: &str = "RestartingAllContainers";
 
 /// What bears on the phase, and is not in the containers' statuses.
 #[derive(Clone, Copy, Default)]
@@ -36,9 +39,10 @@ pub(crate) fn derive(spec: &Spec, status: &PodStatus, known: Circumstances) -> &
         Some(found) if is_stopped(found) => !has_run(found),
         found => !past_init.unwrap_or_else(|| found.is_some_and(|it| seems_past_init(it, regular))),
     };
-    match has_run_everything(spec, status, &statuses) && !spec.sidecars().any(holds_up) {
-        true => RUNNING,
-        false => PENDING,
+    if has_run_everything(spec, status, &statuses) && !spec.sidecars().any(holds_up) {
+        RUNNING
+    } else {
+        PENDING
     }
 }
 
@@ -154,7 +158,7 @@ pub(super) fn is_over(spec: &Spec, container: &ContainerSpec, found: &ContainerS
 
 /// Whether it was stopped only so that the whole pod could start again.
 pub(crate) fn awaits_restart_of_all(found: &ContainerStatus) -> bool {
-    last_exit(found).is_some_and(|exit| exit.reason.as_deref() == Some("RestartingAllContainers"))
+    last_exit(found).is_some_and(|exit| exit.reason.as_deref() == Some(RESTARTING_ALL))
 }
 
 /// Whether a container has exited in a way that restarts the whole pod.

@@ -16,6 +16,4 @@ pub(crate) mod termination;
 
 pub use action::{Action, Restart, action_for, restart_for, should_restart};
 pub use derive::{conditions, derive, phase};
-pub(crate) use ending::claims_readiness;
-pub(crate) use normalise::prepare;
 pub use termination::{TerminationSources, termination_message};

@@ -1,22 +1,77 @@
-//! Puts a status in the one form that is sent. Looks at no other status.
+//! Puts a status in the one form that is sent. It looks at the spec, and at no other status.
 
 use super::addresses;
 use crate::api::whole_seconds;
-use crate::pod::model::Ownership;
-use crate::pod::model::by_name::Specs;
-use crate::pod::model::containers::{self, list_mut};
-use crate::pod::model::spec::{Kind, Spec};
-use k8s_openapi::api::core::v1::{ContainerState, PodStatus};
+use crate::pod::model::containers::{self, Statuses, list_mut};
+use crate::pod::model::spec::{Kind, Spec, Specs};
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use std::collections::HashSet;
 
 /// What all of a pod's termination messages may come to.
 const MESSAGE_BYTES_PER_POD: usize = 12 * 1024;
 
-/// Readies a caller's status for admission.
-pub(crate) fn prepare(mut status: PodStatus, spec: &Spec, ownership: &Ownership) -> PodStatus {
-    ownership.keep_sendable(&mut status);
-    normalise(&mut status, spec);
-    status
+/// The limits that Kubernetes sets on the reason and the message of a `metav1.Condition`.
+const REASON_BYTES: usize = 1024;
+const MESSAGE_BYTES: usize = 32 * 1024;
+
+/// For the reason of an ending, which must never be too large to store.
+pub(crate) fn cut_reason(mut reason: String) -> String {
+    truncate(&mut reason, REASON_BYTES);
+    reason
+}
+
+/// As [`cut_reason`]. An eviction's message is stored twice, since DisruptionTarget repeats it.
+pub(crate) fn cut_message(mut message: String) -> String {
+    truncate(&mut message, MESSAGE_BYTES);
+    message
+}
+
+/// Moves each container to the list that the spec has it in. A name that the spec lacks is taken
+/// for an ephemeral container that has just been added.
+pub(crate) fn sort_into_lists(status: &mut PodStatus, specs: &Specs<'_>) {
+    let kind_of = |found: &ContainerStatus| specs.kind_of(&found.name).unwrap_or(Kind::Ephemeral);
+    if specs.are_unknown() || containers::all(status).all(|(kind, found)| kind == kind_of(found)) {
+        return;
+    }
+    let lists = Kind::ALL.map(|kind| list_mut(status, kind).take());
+    let all = lists.into_iter().flatten().flatten();
+    containers::append(status, all.map(|found| (kind_of(&found), found)));
+}
+
+/// Leaves out the containers that the spec does not have in that list, such as a sidecar that a
+/// host cluster has injected. Only an ephemeral container can be newer than the spec.
+pub(crate) fn drop_strangers(status: &mut PodStatus, specs: &Specs<'_>) {
+    for kind in Kind::ALL {
+        if let Some(list) = list_mut(status, kind).as_mut().filter(|_| !specs.are_unknown()) {
+            list.retain(|found| specs.kind_of(&found.name).unwrap_or(Kind::Ephemeral) == kind);
+        }
+    }
+}
+
+/// Gives a waiting status to each container of this kind that has none.
+pub(crate) fn add_missing(status: &mut PodStatus, spec: &Spec, kind: Kind) {
+    // Only the list of ephemeral containers can have names that the spec lacks.
+    if kind != Kind::Ephemeral && containers::list(status, kind).len() >= spec.list(kind).len() {
+        return;
+    }
+    let statuses = Statuses::of(status);
+    let missing = spec.list(kind).iter().filter(|one| statuses.get(kind, &one.name).is_none());
+    let missing: Vec<_> = missing.map(|one| containers::never_started(one, spec)).collect();
+    if !missing.is_empty() {
+        let list = list_mut(status, kind).get_or_insert_default();
+        list.extend(missing);
+        sort_list(list, kind, &Specs::of(spec));
+    }
+}
+
+/// Init containers follow the spec, and the others are sorted by name.
+pub(crate) fn sort_list(list: &mut [ContainerStatus], kind: Kind, specs: &Specs<'_>) {
+    let position = |container: &ContainerStatus| match kind {
+        Kind::Init => specs.position(kind, &container.name).unwrap_or(usize::MAX),
+        Kind::Regular | Kind::Ephemeral => 0,
+    };
+    list.sort_by(|a, b| (position(a), &a.name).cmp(&(position(b), &b.name)));
 }
 
 pub(crate) fn normalise(status: &mut PodStatus, spec: &Spec) {
@@ -24,36 +79,30 @@ pub(crate) fn normalise(status: &mut PodStatus, spec: &Spec) {
     status.phase.take_if(|phase| phase.is_empty());
     if let Some(conditions) = &mut status.conditions {
         keep_last(conditions, |condition| &condition.type_);
-        conditions.iter_mut().for_each(|condition| cut(&mut condition.last_probe_time));
+        for condition in conditions {
+            cut(&mut condition.last_probe_time);
+        }
     }
     k8s_openapi::k8s_if_ge_1_37! {
-        status.volume_health.iter_mut().for_each(|volumes| keep_last(volumes, |volume| &volume.name));
+        if let Some(volumes) = &mut status.volume_health {
+            keep_last(volumes, |volume| &volume.name);
+        }
     }
     addresses::tidy(status);
 
     for kind in Kind::ALL {
         if let Some(list) = list_mut(status, kind) {
             keep_last(list, |container| &container.name);
-            match kind {
-                Kind::Init => {
-                    let specs = Specs::of(spec);
-                    let position = |name: &str| specs.position(kind, name).unwrap_or(usize::MAX);
-                    list.sort_by(|a, b| {
-                        (position(&a.name), &a.name).cmp(&(position(&b.name), &b.name))
-                    })
-                }
-                _ => list.sort_by(|a, b| a.name.cmp(&b.name)),
-            }
+            sort_list(list, kind, &Specs::of(spec));
         }
     }
     // The agent may know of an ephemeral container before the spec here does.
     let count = spec.container_count().max(containers::all(status).count()).max(1);
     for kind in Kind::ALL {
         for container in list_mut(status, kind).iter_mut().flatten() {
-            container
-                .volume_mounts
-                .iter_mut()
-                .for_each(|mounts| keep_last(mounts, |mount| &mount.mount_path));
+            if let Some(mounts) = &mut container.volume_mounts {
+                keep_last(mounts, |mount| &mount.mount_path);
+            }
             if let Some(statuses) = &mut container.allocated_resources_status {
                 keep_last(statuses, |status| &status.name);
                 statuses.sort_by(|a, b| a.name.cmp(&b.name));
@@ -77,11 +126,16 @@ fn normalise_state(state: &mut ContainerState, message_bytes: usize) {
     if let Some(end) = &mut state.terminated {
         cut(&mut end.started_at);
         cut(&mut end.finished_at);
-        if let Some(message) = end.message.as_mut().filter(|message| message.len() > message_bytes)
-        {
-            message.truncate(message.floor_char_boundary(message_bytes));
-            message.shrink_to_fit();
+        if let Some(message) = &mut end.message {
+            truncate(message, message_bytes);
         }
+    }
+}
+
+fn truncate(text: &mut String, bytes: usize) {
+    if text.len() > bytes {
+        text.truncate(text.floor_char_boundary(bytes));
+        text.shrink_to_fit();
     }
 }
 
@@ -91,14 +145,14 @@ fn cut(time: &mut Option<Time>) {
     }
 }
 
+/// Of the items that have the same key, keeps the last.
 fn keep_last<T>(items: &mut Vec<T>, key: impl Fn(&T) -> &String) {
     // Real lists are short and have no repeats, which this shows without allocating.
     let repeats = |at: usize| items[..at].iter().any(|earlier| key(earlier) == key(&items[at]));
     if items.len() <= 16 && !(1..items.len()).any(repeats) {
         return;
     }
-    let mut seen = std::collections::HashSet::new();
-    items.reverse();
-    items.retain(|item| seen.insert(key(item).clone()));
-    items.reverse();
+    let mut seen = HashSet::with_capacity(items.len());
+    let mut is_last: Vec<_> = items.iter().rev().map(|item| seen.insert(key(item))).collect();
+    items.retain(|_| is_last.pop() == Some(true));
 }

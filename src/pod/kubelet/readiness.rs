@@ -1,21 +1,28 @@
 //! Whether a reported container is started and ready.
 
-use crate::pod::model::containers::{has_succeeded, is_running};
+use super::gates;
+use crate::pod::model::conditions::{self, READY};
+use crate::pod::model::containers::{self, has_succeeded, is_running};
+use crate::pod::model::phase::is_terminal;
 use crate::pod::model::probe::{Probe, ProbeKind};
-use crate::pod::model::spec::{ContainerSpec, Kind};
-use k8s_openapi::api::core::v1::ContainerStatus;
+use crate::pod::model::spec::{ContainerSpec, Kind, Spec, Specs};
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
-/// What is known of `ready` or of `started`, in the container's present run.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// What is known of `ready` or of `started` in the container's present run, weakest first.
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Evidence {
-    #[default]
-    Unknown,
-    /// It was running when first reported, so an earlier agent may have written a probe's result.
-    AsStored,
+    /// What the status showed before any report, as after a restart of the agent.
+    Shown(bool),
     /// A report said so, and a later one may say otherwise.
-    Given(bool),
+    Reported(bool),
     /// A probe's result, which only another can change.
     Probed(bool),
+}
+
+impl Default for Evidence {
+    fn default() -> Self {
+        Self::Shown(false)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -24,49 +31,26 @@ pub(crate) struct Readiness {
     started: Evidence,
 }
 
-/// A container that the spec here does not have yet is taken to have both probes.
-fn has_probes(spec: Option<&ContainerSpec>) -> (bool, bool) {
-    spec.map_or((true, true), |spec| (spec.has_readiness_probe, spec.has_startup_probe))
-}
-
 impl Readiness {
-    /// For a running container of which this writer has been told nothing.
-    pub(crate) fn at_first_sight(spec: Option<&ContainerSpec>) -> Self {
-        let (readiness, startup) = has_probes(spec);
-        let verdict = |has_probe| if has_probe { Evidence::AsStored } else { Evidence::Unknown };
-        Self { ready: verdict(readiness), started: verdict(startup) }
-    }
-
-    /// What a published status says of a container that has probes is their result.
-    pub(crate) fn of_published(
-        container: &ContainerStatus,
-        spec: Option<&ContainerSpec>,
-        was_probed: bool,
-    ) -> Self {
-        let (readiness, startup) = has_probes(spec);
-        let ready = match container.ready {
-            ready if was_probed => Evidence::Probed(ready),
-            true if readiness => Evidence::Probed(true),
-            _ => Evidence::Unknown,
-        };
-        let has_started = startup && container.started == Some(true);
+    /// For a container in a stored or published status. Its `ready` does not count if the pod's
+    /// readiness [was withdrawn](was_withdrawn).
+    pub(crate) fn as_shown(container: &ContainerStatus, is_withdrawn: bool) -> Self {
         Self {
-            ready,
-            started: if has_started { Evidence::Probed(true) } else { Evidence::Unknown },
+            ready: Evidence::Shown(container.ready && !is_withdrawn),
+            started: Evidence::Shown(container.ready || container.started == Some(true)),
         }
     }
 
     /// Takes in what a report says. `ready: false` is also how a report says nothing.
     pub(crate) fn after_report(self, given: &ContainerStatus) -> Self {
         let ready = match (self.ready, given.ready) {
-            (Evidence::Probed(_), _) => self.ready,
-            (Evidence::Given(_), _) | (_, true) => Evidence::Given(given.ready),
-            (_, false) => self.ready,
+            (Evidence::Probed(_), _) | (Evidence::Shown(_), false) => self.ready,
+            (_, ready) => Evidence::Reported(ready),
         };
         let started = match (self.started, given.started) {
             (Evidence::Probed(_), _) => self.started,
-            (_, Some(started)) => Evidence::Given(started),
-            (Evidence::Given(false), None) => Evidence::Unknown,
+            (_, Some(started)) => Evidence::Reported(started),
+            (Evidence::Reported(false), None) => Evidence::default(),
             (_, None) => self.started,
         };
         Self { ready, started }
@@ -79,46 +63,47 @@ impl Readiness {
         }
     }
 
-    pub(crate) fn need_the_server(self) -> bool {
-        let implies_a_start = matches!(self.ready, Evidence::Probed(true) | Evidence::Given(true));
-        self.ready == Evidence::AsStored || (self.started == Evidence::AsStored && !implies_a_start)
-    }
-
-    /// Sets `started` and `ready` as the kubelet does. `stored` is the server's copy of this run,
-    /// whose `ready` does not count if it `is_withdrawn`.
+    /// Sets `started` and `ready` as the kubelet does. A container that the spec lacks is taken to
+    /// have both probes.
     pub(crate) fn apply(
         self,
         kind: Kind,
         container: &mut ContainerStatus,
         spec: Option<&ContainerSpec>,
-        stored: Option<&ContainerStatus>,
-        is_withdrawn: bool,
     ) {
         if kind == Kind::Ephemeral {
             return;
         }
-        let (has_readiness, has_startup) = has_probes(spec);
         let started = match (self.started, self.ready) {
             (Evidence::Probed(started), _) => started,
             // Readiness is not probed before the start.
-            (_, Evidence::Probed(true) | Evidence::Given(true)) => true,
-            (Evidence::Given(started), _) => started,
-            _ if !has_startup => true,
-            (Evidence::AsStored, _) => {
-                stored.is_some_and(|old| old.started == Some(true) || old.ready)
+            (_, Evidence::Probed(true) | Evidence::Reported(true)) => true,
+            (Evidence::Reported(started), _) => started,
+            (Evidence::Shown(started), _) => {
+                started || spec.is_some_and(|spec| !spec.has_startup_probe)
             }
-            (Evidence::Unknown, _) => false,
         };
         let passes = match self.ready {
             Evidence::Probed(ready) => ready,
-            _ if !has_readiness => true,
-            Evidence::Given(ready) => ready,
-            Evidence::AsStored => stored.is_some_and(|old| old.ready) && !is_withdrawn,
-            Evidence::Unknown => false,
+            Evidence::Reported(ready) | Evidence::Shown(ready) => {
+                ready || spec.is_some_and(|spec| !spec.has_readiness_probe)
+            }
         };
         let started = started && is_running(container);
         let is_plain_init = kind == Kind::Init && !spec.is_some_and(ContainerSpec::is_sidecar);
         container.ready = if is_plain_init { has_succeeded(container) } else { started && passes };
         container.started = Some(started);
     }
+}
+
+/// Whether the pod is unready in `stored` although all its containers are ready. The node controller
+/// does that when a node falls silent, and the stored results of the probes are then too old to trust.
+pub(crate) fn was_withdrawn(stored: &PodStatus, spec: &Spec) -> bool {
+    let specs = Specs::of(spec);
+    let explains_it = |(kind, found): (Kind, &ContainerStatus)| {
+        !found.ready && specs.decides_readiness(kind, &found.name)
+    };
+    conditions::get(stored, READY).is_some_and(|ready| !gates::holds_but_for_gates(ready))
+        && !is_terminal(stored)
+        && !containers::all(stored).any(explains_it)
 }

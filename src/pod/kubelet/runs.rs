@@ -46,18 +46,17 @@ fn has_ended_unseen(earlier: &ContainerStatus, next: &ContainerStatus) -> bool {
         || next.restart_count > earlier.restart_count.saturating_add(1)
 }
 
-/// What becomes of a container that was left in an earlier sandbox.
-pub(crate) fn without_its_sandbox(earlier: &ContainerStatus, spec: &Spec) -> ContainerStatus {
-    let mut container = earlier.clone();
-    if is_running(earlier) {
+/// A container that was running in a sandbox that is gone waits to be created again.
+pub(crate) fn lose_with_its_sandbox(container: &mut ContainerStatus, spec: &Spec) {
+    if is_running(container) {
+        let earlier = container.clone();
         container.state = Some(containers::not_created(spec));
         container.last_state = None;
         container.container_id = None;
         container.ready = false;
         container.started = Some(false);
-        recall_last_run(&mut container, earlier);
+        recall_last_run(container, &earlier);
     }
-    container
 }
 
 /// The stored end stands. It may have been stored without the details, so an agent that still

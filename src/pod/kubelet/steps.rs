@@ -1,11 +1,10 @@
 //! Which status of a container may follow which.
 
 use crate::pod::model::Refusal;
-use crate::pod::model::by_name::{Specs, Statuses};
 use crate::pod::model::containers::{self, earlier_exit, has_succeeded, is_new_run, terminated};
-use crate::pod::model::spec::Kind;
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodStatus};
-use std::collections::HashSet;
+use crate::pod::model::spec::{Kind, Specs};
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
+use std::sync::Arc;
 
 /// Whether `next` may follow `previous` as the status of one container.
 pub(crate) fn check(
@@ -21,7 +20,7 @@ pub(crate) fn check(
 }
 
 /// The API server's own rule: it answers such a step with 422.
-fn is_revival(
+pub(crate) fn is_revival(
     specs: &Specs<'_>,
     kind: Kind,
     previous: &ContainerStatus,
@@ -97,54 +96,30 @@ pub(crate) fn check_failure_stands(
             exit.exit_code != 0 && same_id && same_start && !is_new_run(previous, next)
         }),
     };
-    match is_undone {
-        true => Err(Refusal::FailureUndone { container: next.name.clone() }),
-        false => Ok(()),
+    if is_undone {
+        return Err(Refusal::FailureUndone { container: next.name.clone() });
     }
+    Ok(())
 }
 
-/// [`check_failure_stands`], for each container of `previous`.
-pub(crate) fn check_failures_stand(
+/// The latest failure that `next` no longer shows and that still matters, once it has followed
+/// `previous`. `remembered` is the one from before `previous`.
+pub(crate) fn failure_to_remember(
     specs: &Specs<'_>,
-    previous: &PodStatus,
-    next: &Statuses<'_>,
-) -> Result<(), Refusal> {
-    containers::all(previous).try_for_each(|(kind, old)| {
-        next.get(kind, &old.name).map_or(Ok(()), |new| check_failure_stands(specs, kind, old, new))
-    })
-}
-
-/// Failures that the accepted status no longer shows, and that still matter: at most one for each
-/// container that is not terminated.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct PastFailures(Box<[(Kind, ContainerStatus)]>);
-
-impl PastFailures {
-    /// Those to remember once `next` has followed `previous`. Refuses it if it undoes one.
-    pub(crate) fn after(
-        &self,
-        previous: &PodStatus,
-        next: &Statuses<'_>,
-        specs: &Specs<'_>,
-    ) -> Result<Self, Refusal> {
-        let has_failed = |old| terminated(old).is_some_and(|exit| exit.exit_code != 0);
-        let shown = containers::all(previous).filter(|(_, old)| has_failed(old));
-        let (mut kept, mut names) = (Vec::new(), HashSet::new());
-        for (kind, failed) in shown.chain(self.iter()) {
-            let Some(new) = next.get(kind, &failed.name) else { continue };
-            check_failure_stands(specs, kind, failed, new)?;
-            // The server may still hold a success from before, and then needs to see the failure.
-            let may_be_needed = !specs.may_restart(kind, &new.name, 0);
-            let matters = terminated(new).is_none() && (may_be_needed || !is_new_run(failed, new));
-            // The latest of a container's failures comes first.
-            if matters && names.insert((kind as u8, &failed.name)) {
-                kept.push((kind, failed.clone()));
-            }
-        }
-        Ok(Self(kept.into()))
+    kind: Kind,
+    previous: &ContainerStatus,
+    next: &ContainerStatus,
+    remembered: Option<Arc<ContainerStatus>>,
+) -> Option<Arc<ContainerStatus>> {
+    if terminated(next).is_some() {
+        return None;
     }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (Kind, &ContainerStatus)> {
-        self.0.iter().map(|(kind, failed)| (*kind, failed))
+    // If a success is final, the server may still hold one, and then needs to see the failure.
+    let matters = |failure: &ContainerStatus| {
+        !is_new_run(failure, next) || !specs.may_restart(kind, &next.name, 0)
+    };
+    if terminated(previous).is_some_and(|exit| exit.exit_code != 0) && matters(previous) {
+        return Some(Arc::new(previous.clone()));
     }
+    remembered.filter(|failure| matters(failure))
 }

@@ -1,12 +1,10 @@
 //! How urgent a change of status is.
 
-use super::by_name::Statuses;
 use super::conditions::{self, READY};
-use super::containers::{self, is_running, terminated};
+use super::containers::{self, Statuses, any_running, is_running, terminated};
 use super::phase::is_terminal;
 use crate::Level;
-use crate::pod::kubelet::ending::has_running_container;
-use k8s_openapi::api::core::v1::PodStatus;
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, PodStatus};
 
 /// A change of one pod's status, as a [classifier](crate::Config::classifier) sees it.
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +18,7 @@ pub struct Change<'a> {
 impl<'a> Change<'a> {
     /// The change from `previous` to `next`.
     pub fn new(previous: &'a PodStatus, next: &'a PodStatus) -> Self {
-        let releases_hold = || has_running_container(previous) && !has_running_container(next);
+        let releases_hold = || any_running(previous) && !any_running(next);
         let ends = is_terminal(next) && (!is_terminal(previous) || releases_hold());
         Self { previous, next, acknowledges: false, ends }
     }
@@ -80,9 +78,38 @@ impl<'a> Change<'a> {
         });
         let new_address = next.pod_ips.is_some() && next.pod_ips != previous.pod_ips;
         let new_phase = next.phase.is_some() && next.phase != previous.phase;
-        match self.acknowledges || new_address || new_phase || starts_or_ends {
-            true => Level::High,
-            false => Level::Normal,
+        if self.acknowledges || new_address || new_phase || starts_or_ends {
+            Level::High
+        } else {
+            Level::Normal
         }
+    }
+}
+
+/// A copy of those parts of `status` that [`Change::default_level`] looks at. It costs a fraction
+/// of a whole copy.
+pub(crate) fn outline(status: &PodStatus) -> PodStatus {
+    let outline_of = |container: &ContainerStatus| ContainerStatus {
+        name: container.name.clone(),
+        restart_count: container.restart_count,
+        state: Some(ContainerState {
+            running: is_running(container).then(Default::default),
+            terminated: terminated(container).map(|_| Default::default()),
+            waiting: None,
+        }),
+        ..ContainerStatus::default()
+    };
+    let outlines = |list: &Option<Vec<ContainerStatus>>| {
+        list.as_ref().map(|list| list.iter().map(outline_of).collect())
+    };
+    let is_ready = conditions::is_true(status, READY);
+    PodStatus {
+        phase: status.phase.clone(),
+        pod_ips: status.pod_ips.clone(),
+        conditions: is_ready.then(|| vec![conditions::new(READY, true, None, None)]),
+        init_container_statuses: outlines(&status.init_container_statuses),
+        container_statuses: outlines(&status.container_statuses),
+        ephemeral_container_statuses: outlines(&status.ephemeral_container_statuses),
+        ..PodStatus::default()
     }
 }

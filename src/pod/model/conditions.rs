@@ -52,6 +52,36 @@ pub(crate) fn remove(status: &mut PodStatus, type_: &str) {
     }
 }
 
+/// The types of the conditions that `a` has and `b` lacks.
+pub(crate) fn only_in<'a>(a: &'a PodStatus, b: &PodStatus) -> impl Iterator<Item = &'a str> {
+    let types = list(a).iter().map(|condition| condition.type_.as_str());
+    types.filter(|type_| get(b, type_).is_none())
+}
+
+/// Copies the conditions of these types from `source`, unless `status` has its own.
+pub(crate) fn copy_missing<'a>(
+    status: &mut PodStatus,
+    source: &PodStatus,
+    types: impl IntoIterator<Item = &'a str>,
+) {
+    for type_ in types {
+        if let (None, Some(found)) = (get(status, type_), get(source, type_)) {
+            put(status, found.clone());
+        }
+    }
+}
+
+/// A condition that leaves out its `observedGeneration` keeps the earlier one, as on the server.
+pub(crate) fn keep_generations(status: &mut PodStatus, earlier: &PodStatus) {
+    for new in list_mut(status) {
+        if let Some(old) = get(earlier, &new.type_).and_then(|old| old.observed_generation)
+            && new.observed_generation.is_none_or(|generation| generation == 0)
+        {
+            new.observed_generation = Some(old);
+        }
+    }
+}
+
 pub(crate) fn new(
     type_: &str,
     holds: bool,
@@ -67,8 +97,12 @@ pub(crate) fn new(
     }
 }
 
-/// Gives `condition` the value and wording of `source`, and keeps the rest.
+/// Gives `condition` the value and wording of `source`. If that is a new value, it loses its
+/// `lastTransitionTime`, so that it is stamped anew.
 pub(crate) fn restate(condition: &mut PodCondition, source: PodCondition) {
+    if condition.status != source.status {
+        condition.last_transition_time = None;
+    }
     condition.status = source.status;
     condition.reason = source.reason;
     condition.message = source.message;

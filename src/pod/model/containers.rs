@@ -1,6 +1,6 @@
 //! The three lists of container statuses, and what one status says.
 
-use super::by_name::Statuses;
+use super::by_name::{ByName, Named};
 use super::spec::{ContainerSpec, Kind, Spec};
 use k8s_openapi::api::core::v1::{
     ContainerState, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, PodStatus,
@@ -55,6 +55,10 @@ pub(crate) fn append(
     }
 }
 
+pub(crate) fn any_running(status: &PodStatus) -> bool {
+    all(status).any(|(_, container)| is_running(container))
+}
+
 pub(crate) fn is_running(container: &ContainerStatus) -> bool {
     container.state.as_ref().is_some_and(|state| state.running.is_some())
 }
@@ -82,6 +86,17 @@ pub(crate) fn earlier_exit(container: &ContainerStatus) -> Option<&ContainerStat
 /// How the container last ended, unless it is running again.
 pub(crate) fn last_exit(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     terminated(container).or_else(|| earlier_exit(container).filter(|_| !is_running(container)))
+}
+
+/// As [`last_exit`].
+pub(crate) fn last_exit_mut(
+    container: &mut ContainerStatus,
+) -> Option<&mut ContainerStateTerminated> {
+    if terminated(container).is_some() || is_running(container) {
+        container.state.as_mut()?.terminated.as_mut()
+    } else {
+        container.last_state.as_mut()?.terminated.as_mut()
+    }
 }
 
 pub(crate) fn has_run(container: &ContainerStatus) -> bool {
@@ -145,11 +160,26 @@ pub(crate) fn never_started(container: &ContainerSpec, spec: &Spec) -> Container
     }
 }
 
-/// Gives a waiting status to each container of these kinds that has none.
-pub(crate) fn add_missing(status: &mut PodStatus, spec: &Spec, kinds: &[Kind]) {
-    let statuses = Statuses::of(status);
-    let all = kinds.iter().flat_map(|&kind| spec.list(kind).iter().map(move |one| (kind, one)));
-    let missing = all.filter(|(kind, one)| statuses.get(*kind, &one.name).is_none());
-    let missing: Vec<_> = missing.map(|(kind, one)| (kind, never_started(one, spec))).collect();
-    append(status, missing);
+impl Named for ContainerStatus {
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// The containers of a status, by name.
+pub(crate) struct Statuses<'a>([ByName<'a, ContainerStatus>; 3]);
+
+impl<'a> Statuses<'a> {
+    pub(crate) fn of(status: &'a PodStatus) -> Self {
+        Self(Kind::ALL.map(|kind| ByName::new(list(status, kind))))
+    }
+
+    pub(crate) fn get(&self, kind: Kind, name: &str) -> Option<&'a ContainerStatus> {
+        self.0[kind as usize].get(name)
+    }
+
+    /// In whichever list it is.
+    pub(crate) fn named(&self, name: &str) -> Option<&'a ContainerStatus> {
+        self.0.iter().find_map(|list| list.get(name))
+    }
 }

@@ -29,19 +29,8 @@ impl Ownership {
             && (OURS.contains(&type_) || self.extra_conditions.iter().any(|extra| extra == type_))
     }
 
-    pub(crate) fn owned_types(&self) -> impl Iterator<Item = &str> {
-        let extra = self.extra_conditions.iter().map(String::as_str);
-        OURS.into_iter().chain(extra.filter(|type_| self.owns(type_)))
-    }
-
     pub(crate) fn may_send(&self, type_: &str) -> bool {
         self.owns(type_) || SHARED.contains(&type_)
-    }
-
-    /// The types of the conditions in `status` that are never sent.
-    pub(crate) fn foreign_conditions(&self, status: &PodStatus) -> Vec<String> {
-        let types = conditions::list(status).iter().map(|condition| &condition.type_);
-        types.filter(|type_| !self.may_send(type_)).cloned().collect()
     }
 
     /// Drops all that is never sent.

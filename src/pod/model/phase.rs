@@ -1,6 +1,6 @@
 //! A pod's phase.
 
-use super::Refusal;
+use super::refusal::Refusal;
 use k8s_openapi::api::core::v1::PodStatus;
 use serde::Deserialize;
 

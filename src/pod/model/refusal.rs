@@ -1,3 +1,5 @@
+//! Why a status is not stored.
+
 use crate::api::Rejection;
 
 /// The largest status that is accepted: 1 MiB, counting its text and 16 bytes for each item of a
@@ -59,26 +61,17 @@ pub enum Refusal {
     /// A last status was given for a deleted mirror, whose static pod lives on.
     #[error("only the mirror is deleted; to end its static pod, use the handle from track_static")]
     OnlyTheMirrorEnds,
-    /// An [update](crate::PodHandle::update) edits a container that only the server knows of, before
-    /// the writer has read the pod.
-    #[error("container {container:?} has not been read yet; report it, or update it after a flush")]
+    /// A probe's result is for neither the ID nor the name of any container, and a container runs
+    /// that has no ID.
+    #[error("no container has the ID or name {container:?}; give its name, or report its ID")]
     #[non_exhaustive]
-    ContainerNotRead {
-        /// Its name.
+    UnknownContainer {
+        /// What the result was given for.
         container: String,
     },
-    /// An `update` edits a condition that only the server may have, before the pod has been read.
-    #[error(
-        "condition {condition:?} has not been read yet; set it whole, or update it after a flush"
-    )]
-    #[non_exhaustive]
-    ConditionNotRead {
-        /// Its type.
-        condition: String,
-    },
-    /// The server stored it with another phase, readiness or exit code, as a mutating webhook can
-    /// make it. It is tried again.
-    #[error("the API server stored another phase, readiness or exit code than the one sent")]
+    /// The server stored something other than what was sent, as a mutating webhook can make it. For
+    /// a pod, only another phase, readiness or exit code counts. It is tried again.
+    #[error("the API server stored another value than the one sent")]
     Altered,
     /// The API server did not take it. If a webhook or a policy denied it, it is tried again.
     #[error("the API server answered {code}: {message}{}", all_but(left_out))]

@@ -1,6 +1,7 @@
 //! A status's size, without the cost of encoding it.
 
-use super::{MAX_STATUS_BYTES, Refusal, containers};
+use super::containers;
+use super::refusal::{MAX_STATUS_BYTES, Refusal};
 use k8s_openapi::api::core::v1::{
     ContainerState, ContainerStatus, PodStatus, ResourceRequirements,
 };

@@ -1,12 +1,17 @@
 //! The little of a pod's spec that the rules need.
 
+use super::by_name::{ByName, Named};
 use k8s_openapi::api::core::v1::{Container, Pod};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
+/// The annotation that marks a mirror pod. Its value is the UID of the static pod.
+pub(crate) fn mirror_hash(pod: &Pod) -> Option<&str> {
+    pod.metadata.annotations.as_ref()?.get("kubernetes.io/config.mirror").map(String::as_str)
+}
+
 pub(crate) fn is_mirror(pod: &Pod) -> bool {
-    let annotations = pod.metadata.annotations.as_ref();
-    annotations.is_some_and(|all| all.contains_key("kubernetes.io/config.mirror"))
+    mirror_hash(pod).is_some()
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -20,17 +25,12 @@ pub(crate) struct Spec {
     pub(crate) init_containers: Box<[ContainerSpec]>,
     pub(crate) ephemeral_containers: Box<[ContainerSpec]>,
     pub(crate) readiness_gates: Box<[Gate]>,
-    /// `None` unless this is the server's copy.
+    /// The pod's `metadata.generation`. Servers before 1.33 give pods none.
     #[serde(skip)]
-    pub(crate) revision: Option<Revision>,
-}
-
-/// What the metadata says of a spec.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Revision {
-    /// Servers before 1.33 give pods none.
     pub(crate) generation: Option<i64>,
-    pub(crate) deleting: bool,
+    /// Whether the pod has a deletion timestamp.
+    #[serde(skip)]
+    pub(crate) is_deleting: bool,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -112,14 +112,19 @@ impl Spec {
             readiness_gates: gates
                 .map(|gate| Gate { condition_type: gate.condition_type.clone() })
                 .collect(),
-            revision: None,
+            generation: None,
+            is_deleting: false,
         }
     }
 
-    /// Marks this as the spec that the server holds.
-    pub(crate) fn stored(self, generation: Option<i64>, deleting: bool) -> Self {
-        let generation = generation.filter(|generation| *generation > 0);
-        Self { revision: Some(Revision { generation, deleting }), ..self }
+    /// With what the metadata says of the spec, for a pod that came from the server.
+    pub(crate) fn of_stored(pod: &Pod) -> Self {
+        let metadata = &pod.metadata;
+        Self::of(pod).with_metadata(metadata.generation, metadata.deletion_timestamp.is_some())
+    }
+
+    pub(super) fn with_metadata(self, generation: Option<i64>, is_deleting: bool) -> Self {
+        Self { generation: generation.filter(|generation| *generation > 0), is_deleting, ..self }
     }
 
     pub(crate) fn list(&self, kind: Kind) -> &[ContainerSpec] {
@@ -232,5 +237,64 @@ impl From<String> for Policy {
             "OnFailure" => Policy::OnFailure,
             _ => Policy::Always,
         }
+    }
+}
+
+impl Named for ContainerSpec {
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// The containers of a spec, by name.
+pub(crate) struct Specs<'a> {
+    spec: &'a Spec,
+    lists: [ByName<'a, ContainerSpec>; 3],
+    /// Whether one container's exit can restart all the others too.
+    pub(crate) may_restart_all: bool,
+}
+
+impl<'a> Specs<'a> {
+    pub(crate) fn of(spec: &'a Spec) -> Self {
+        Self {
+            spec,
+            lists: Kind::ALL.map(|kind| ByName::new(spec.list(kind))),
+            may_restart_all: spec.may_restart_all(),
+        }
+    }
+
+    pub(crate) fn get(&self, kind: Kind, name: &str) -> Option<&'a ContainerSpec> {
+        self.lists[kind as usize].get(name)
+    }
+
+    pub(crate) fn position(&self, kind: Kind, name: &str) -> Option<usize> {
+        self.lists[kind as usize].position(name)
+    }
+
+    pub(crate) fn kind_of(&self, name: &str) -> Option<Kind> {
+        Kind::ALL.into_iter().find(|&kind| self.position(kind, name).is_some())
+    }
+
+    /// A pod may be tracked by its metadata alone, until the server's copy is read.
+    pub(crate) fn are_unknown(&self) -> bool {
+        self.spec.container_count() == 0
+    }
+
+    pub(crate) fn is_sidecar(&self, kind: Kind, name: &str) -> bool {
+        kind == Kind::Init && self.get(kind, name).is_some_and(ContainerSpec::is_sidecar)
+    }
+
+    /// Whether the pod is ready only while this container is.
+    pub(crate) fn decides_readiness(&self, kind: Kind, name: &str) -> bool {
+        match kind {
+            Kind::Regular => self.are_unknown() || self.get(kind, name).is_some(),
+            _ => self.is_sidecar(kind, name),
+        }
+    }
+
+    /// Whether the container may run again after exiting with `exit_code`, for whatever reason.
+    pub(crate) fn may_restart(&self, kind: Kind, name: &str, exit_code: i32) -> bool {
+        kind != Kind::Ephemeral
+            && (self.may_restart_all || self.spec.restarts(self.get(kind, name), exit_code))
     }
 }

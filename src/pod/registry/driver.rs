@@ -3,37 +3,46 @@
 
 use super::index::Index;
 use super::restore::Before;
-use super::tracked::{PodKey, Removal, review};
+use super::slot::{replay_early_calls, review};
+use super::tracked::{PodKey, Removal};
 use crate::api::{ApiError, Verb};
 use crate::engine::{Outcome, Sink};
-use crate::pod::admit::Kept;
+use crate::pod::desired::PackedDesired;
 use crate::pod::error::OnlyEnded;
-use crate::pod::machine::{Answer, Conclusion, Inputs, Next, Notice, Request};
-use crate::pod::wire::on_node;
+use crate::pod::model::on_node;
+use crate::pod::sync::{Conclusion, Inputs, Next, Notice, Request, Response};
 use crate::pod::{Error, EventKind};
+use std::sync::atomic::Ordering::Relaxed;
 use std::{sync::Arc, time::Duration};
 
 pub(crate) struct PodSink(pub(crate) Arc<Index>);
 
-impl Sink<PodKey, Kept> for PodSink {
-    async fn write(&self, pod: &PodKey, kept: &Kept) -> Outcome {
-        let outcome = self.exchange(pod, kept).await;
-        // A call that came meanwhile was judged against a status that the server has not taken.
-        let slot = pod.falls_short().then(|| self.0.get(&pod.identity.id.uid)).flatten();
-        slot.filter(|slot| slot.read(Kept::serial) > Some(kept.serial())).iter().for_each(review);
+impl Sink<PodKey, PackedDesired> for PodSink {
+    async fn write(&self, pod: &PodKey, desired: &PackedDesired) -> Outcome {
+        pod.looks_new.store(false, Relaxed);
+        let outcome = self.sync(pod, desired).await;
+        if (desired.has_early_calls() || pod.is_refused())
+            && let Some(slot) = self.0.get(&pod.identity.id.uid)
+        {
+            // The request may have been the first read of the pod.
+            replay_early_calls(&slot);
+            // A call that came meanwhile got its level from a status that the server has refused.
+            if pod.is_refused() && slot.read(|it| it.tally.calls) > Some(desired.tally.calls) {
+                review(&slot);
+            }
+        }
         outcome
     }
 }
 
 impl PodSink {
-    async fn exchange(&self, pod: &PodKey, kept: &Kept) -> Outcome {
+    async fn sync(&self, pod: &PodKey, desired: &PackedDesired) -> Outcome {
         let clock = &pod.link.context.clock;
-        let mut notices = Vec::new();
-
-        let accepted = kept.unpack();
-        let inputs = pod.inputs(&accepted, kept);
-        let next = pod.with_state(|state| state.begin_turn(&inputs, clock.moment(), &mut notices));
-        pass_on(pod, &mut notices);
+        let inputs = pod.inputs(desired);
+        let (next, notices) = pod.with_state(|machine| {
+            (machine.poll_request(&inputs, clock.moment()), machine.take_notices())
+        });
+        pass_on(pod, notices);
         let request = match next {
             Next::Send(request) => request,
             Next::Done(conclusion) => return self.outcome(pod, conclusion).without_request(),
@@ -44,9 +53,10 @@ impl PodSink {
         before.check(&answer, pod, &self.0);
 
         let inputs = Inputs { now: clock.now(), ..inputs };
-        let (conclusion, has_news) =
-            pod.with_state(|state| state.end_turn(answer, &inputs, clock.moment(), &mut notices));
-        pass_on(pod, &mut notices);
+        let ((conclusion, has_news), notices) = pod.with_state(|machine| {
+            (machine.handle_response(answer, &inputs, clock.moment()), machine.take_notices())
+        });
+        pass_on(pod, notices);
         let outcome = self.outcome(pod, conclusion);
         match has_news.then(|| pod.due_level(&inputs)).flatten() {
             Some(level) => outcome.and_touch(level),
@@ -91,31 +101,31 @@ impl PodSink {
 /// A pod that rests may still have a denied write to try again, or a removal to check on.
 fn at_rest(pod: &PodKey, outcome: Outcome) -> Outcome {
     let now = pod.link.context.clock.now();
-    match pod.with_state(|state| state.next_turn_at()) {
+    match pod.with_state(|state| state.poll_timeout()) {
         Some(time) => outcome.again_after(time.saturating_sub(now)),
         None => outcome,
     }
 }
 
-async fn send(pod: &PodKey, request: Request) -> Answer {
+async fn send(pod: &PodKey, request: Request) -> Response {
     let link = &*pod.link;
     match request {
         Request::Get { namespace, name } => {
-            Answer::Read(counted(pod, Verb::Get, link.api.get(&namespace, &name).await))
+            Response::Read(counted(pod, Verb::Get, link.api.get(&namespace, &name).await))
         }
         Request::Find { namespace, name, node } => {
             let found =
                 link.api.find(&namespace, &name, node.as_deref().map(on_node).as_slice()).await;
-            Answer::Read(counted(pod, Verb::Get, found))
+            Response::Read(counted(pod, Verb::Get, found))
         }
-        Request::Write { verb, onto, body, draft } => {
+        Request::Write { verb, onto, body, write } => {
             let result = counted(pod, verb, link.api.write_status(verb, &onto, body).await);
             let result =
-                result.map_err(|fault| link.learn_skew(&pod.node, fault, || draft.wanted_json()));
-            Answer::Written { verb, onto, draft, result }
+                result.map_err(|fault| link.learn_skew(&pod.node, fault, || write.wanted_json()));
+            Response::Written { verb, onto, write, result }
         }
         Request::Delete(view) => {
-            Answer::Deleted(counted(pod, Verb::Delete, link.api.delete(&view).await))
+            Response::Deleted(counted(pod, Verb::Delete, link.api.delete(&view).await))
         }
     }
 }
@@ -130,10 +140,10 @@ fn counted<T>(pod: &PodKey, verb: Verb, result: Result<T, ApiError>) -> Result<T
     result
 }
 
-fn pass_on(pod: &PodKey, notices: &mut Vec<Notice>) {
+fn pass_on(pod: &PodKey, notices: Vec<Notice>) {
     let link = &pod.link;
     let report = |kind| link.report(&pod.node, &pod.identity.id, kind);
-    for notice in notices.drain(..) {
+    for notice in notices {
         match notice {
             Notice::Refused(refusal) => report(EventKind::Refused(refusal)),
             Notice::NotPermitted(obstacle) => report(EventKind::NotPermitted(obstacle)),

@@ -1,8 +1,8 @@
 //! The writer's pods, by UID and by name, and the only way to remove one.
 
-use super::sightings::Sightings;
+use super::sightings::{Sightings, SourceId};
 use super::slot::PodSlot;
-use super::tombstones::{Departure, Tombstones};
+use super::tombstones::Tombstones;
 use super::tracked::{PodKey, Removal};
 use super::unshown::Unshown;
 use crate::lock;
@@ -30,6 +30,13 @@ pub(crate) struct Tables {
     pub(crate) has_feeds: bool,
     /// When a restore of etcd last had every pod read.
     pub(super) checked_all_at: Moment,
+}
+
+/// How the writer learned that a pod is gone.
+pub(super) struct Departure {
+    pub(super) at: Moment,
+    /// The last watch that showed it go, if one has.
+    pub(super) shown_by: Option<SourceId>,
 }
 
 pub(super) fn name_key(namespace: &str, name: &str) -> Box<str> {

@@ -43,6 +43,7 @@ pub(crate) use own_watch::OwnWatch;
 pub(crate) use pod_events::Subscribers;
 pub use pod_events::{PodEvent, PodEvents};
 pub(crate) use slot::{Engine, Group, PodSlot, SlotTicket};
+pub(crate) use slot::{replay_early_calls, review};
 pub(crate) use source::Source;
 pub(crate) use start::{Tracking, track, track_in_order};
-pub(crate) use tracked::{PodKey, Removal, review};
+pub(crate) use tracked::{PodKey, Removal};

@@ -5,7 +5,7 @@ use super::feed_health::Feeds;
 use crate::api::{Api, ApiError, Skew, UnknownFields};
 use crate::events::Outbox;
 use crate::object::{LastTime, NodeContext};
-use crate::pod::wire::ObservedPod;
+use crate::pod::model::ObservedPod;
 use crate::pod::{Event, EventKind, PodId, Settings};
 use crate::{Obstacle, lock};
 use crossbeam_utils::CachePadded;

@@ -8,7 +8,7 @@ use super::slot::Group;
 use super::source::Source;
 use crate::api::{Follower, Obstacle, follow};
 use crate::pod::PodId;
-use crate::pod::wire::{ObservedPod, on_node};
+use crate::pod::model::{ObservedPod, on_node};
 use futures_util::future::select;
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -102,7 +102,7 @@ impl Follower<ObservedPod> for &mut OwnWatch {
     }
 
     fn deleted(&mut self, pod: ObservedPod, _: &str) {
-        self.source.deleted(&pod.uid, pod.is_mirror.then_some((&pod.namespace, &pod.name)));
+        self.source.deleted(&pod.uid, pod.is_mirror().then_some((&pod.namespace, &pod.name)));
         self.subscribers.gone(&pod.uid);
     }
 

@@ -2,7 +2,7 @@
 
 use super::backlog::{Backlog, Waiting};
 use crate::pod::PodId;
-use crate::pod::wire::drop_unreadable_times;
+use crate::pod::model::drop_unreadable_times;
 use crate::{Obstacle, lock};
 use futures_util::Stream;
 use k8s_openapi::api::core::v1::Pod;

@@ -7,8 +7,8 @@ use super::source::verify;
 use super::tracked::PodKey;
 use crate::api::compare_versions;
 use crate::object::Moment;
-use crate::pod::machine::Answer;
-use crate::pod::wire::ObservedPod;
+use crate::pod::model::ObservedPod;
+use crate::pod::sync::Response;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -21,14 +21,14 @@ pub(super) struct Before {
 impl Before {
     pub(super) fn request(pod: &PodKey) -> Self {
         let newest_write = pod.link.newest_write.0.load(Relaxed);
-        Self { view: pod.known.load().view.clone(), newest_write }
+        Self { view: pod.snapshot.load().observed.clone(), newest_write }
     }
 
     /// Call it before the pod's state is told the answer.
-    pub(super) fn check(self, answer: &Answer, pod: &PodKey, index: &Index) {
+    pub(super) fn check(self, answer: &Response, pod: &PodKey, index: &Index) {
         let went_back = match answer {
-            Answer::Read(Ok(view)) => self.is_ahead_of(view),
-            Answer::Written { verb, onto, result: Ok(view), .. } => {
+            Response::Read(Ok(view)) => self.is_ahead_of(view),
+            Response::Written { verb, onto, result: Ok(view), .. } => {
                 let version = view.version.parse().unwrap_or(0);
                 pod.link.newest_write.0.fetch_max(version, Relaxed);
                 // Only with the guard is a new version known to be this write's own.

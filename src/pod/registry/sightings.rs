@@ -3,7 +3,7 @@
 use crate::api::compare_versions;
 use crate::object::Moment;
 use crate::object::Stamp;
-use crate::pod::wire::ObservedPod;
+use crate::pod::model::ObservedPod;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 

@@ -4,13 +4,15 @@ use super::tracked::PodKey;
 use crate::Level;
 use crate::coalesce::Version;
 use crate::engine::{self, Placement};
-use crate::pod::admit::Kept;
+use crate::pod::desired::PackedDesired;
+use k8s_openapi::api::core::v1::PodStatus;
 use std::ops::Deref;
+use std::sync::atomic::Ordering::Relaxed;
 
-pub(crate) type Engine = engine::Engine<PodKey, Kept>;
-pub(crate) type Group = engine::Group<PodKey, Kept>;
-pub(crate) type SlotTicket = engine::Ticket<PodKey, Kept>;
-type Handle = engine::Handle<PodKey, Kept>;
+pub(crate) type Engine = engine::Engine<PodKey, PackedDesired>;
+pub(crate) type Group = engine::Group<PodKey, PackedDesired>;
+pub(crate) type SlotTicket = engine::Ticket<PodKey, PackedDesired>;
+type Handle = engine::Handle<PodKey, PackedDesired>;
 
 /// The engine's handle for a pod. What involves neither key nor value is reached by `Deref`.
 #[derive(Clone)]
@@ -35,17 +37,21 @@ impl PodSlot {
         self.0.key()
     }
 
-    /// Shows all that the agent has said of the pod to `read`. `None` while tracking it begins.
-    pub(crate) fn read<T>(&self, read: impl FnOnce(&Kept) -> T) -> Option<T> {
+    /// Shows the desired status to `read`. `None` while tracking it begins.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&PackedDesired) -> T) -> Option<T> {
         Some(read(&*self.0.latest()?))
     }
 
     /// As the engine's `update`: `change` runs again if another call came between.
     pub(crate) fn change<E: From<engine::Error>>(
         &self,
-        mut change: impl FnMut(&Kept) -> Result<(Kept, Level), E>,
+        mut change: impl FnMut(&PackedDesired) -> Result<(PackedDesired, Level), E>,
     ) -> Result<Version, E> {
-        self.0.update(|latest| change(latest.unwrap_or(&Kept::default())))
+        self.0.update(|latest| match latest {
+            Some(latest) => change(latest),
+            // Another thread has found the pod while `track` is still giving it its first value.
+            None => change(&PackedDesired::new(&PodStatus::default())),
+        })
     }
 }
 
@@ -54,5 +60,41 @@ impl Deref for PodSlot {
 
     fn deref(&self) -> &Self::Target {
         &self.0
+    }
+}
+
+/// Queues the pod if what the server now holds calls for a turn. The caller holds no lock.
+pub(crate) fn review(slot: &PodSlot) {
+    let pod = slot.pod();
+    // A static pod outlives its mirror.
+    if !pod.identity.is_static
+        && pod.snapshot.load().observed.as_ref().is_some_and(|view| view.deleting)
+    {
+        slot.mark_ending();
+    }
+    // The pod that was given to `track` may be older than its first write.
+    if pod.looks_new.load(Relaxed) && pod.snapshot.load().stored_status().start_time.is_some() {
+        pod.looks_new.store(false, Relaxed);
+        slot.hurry(slot.version());
+    }
+    replay_early_calls(slot);
+    let due = |desired: &PackedDesired| pod.due_level(&pod.inputs(desired));
+    if let Some(level) = slot.read(due).flatten() {
+        // It fails only once the pod is removed or the writer is shutting down.
+        _ = slot.touch(level);
+    }
+}
+
+/// Rebuilds the desired status on the server's, if the agent's calls came before that was known.
+///
+/// Whoever unpacks the status would do the same. Keeping the result ties it to the first status
+/// that the server showed, so that a later change by another client is repaired and not adopted.
+pub(crate) fn replay_early_calls(slot: &PodSlot) {
+    if slot.read(PackedDesired::has_early_calls) == Some(true) {
+        // It fails if there is nothing to replay on yet, or if the writer is shutting down.
+        _ = slot.change(|desired| {
+            let rebased = slot.pod().with_context(|pod| desired.rebased(pod));
+            Ok::<_, engine::Error>((rebased.ok_or(engine::Error::Pending(None))?, Level::Normal))
+        });
     }
 }

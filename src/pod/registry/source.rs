@@ -1,15 +1,15 @@
 //! One watch, the writer's own or a feed, and what its events mean for the tracked pods.
 
-use super::index::{Index, name_key};
+use super::index::{Departure, Index, name_key};
 use super::sightings::{Sighting, SourceId};
 use super::slot::PodSlot;
-use super::tombstones::Departure;
-use super::tracked::{Removal, review};
+use super::slot::review;
+use super::tracked::Removal;
 use crate::api::compare_versions;
 use crate::object::Clock;
 use crate::object::{Moment, Origin};
-use crate::pod::machine::Vanished;
-use crate::pod::wire::ObservedPod;
+use crate::pod::model::ObservedPod;
+use crate::pod::sync::Vanished;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
@@ -99,7 +99,7 @@ impl Source {
             tables.gone.remove(&view.uid);
         }
 
-        let mirror_name = view.is_mirror.then(|| name_key(&view.namespace, &view.name));
+        let mirror_name = view.is_mirror().then(|| name_key(&view.namespace, &view.name));
         let tracked = tables.writer_of(&view.uid, mirror_name.as_deref());
         let (version, shown_at) = (view.version.as_str().into(), self.clock.moment());
         let time = self.clock.stamp();
@@ -117,9 +117,9 @@ impl Source {
         drop(tables);
 
         let matters = slot.pod().with_state(|state| {
-            let known = state.known().view.as_ref();
+            let known = state.snapshot().observed.as_ref();
             let lags = is_listed && known.is_some_and(|known| is_behind(&view, &known.version));
-            let matters = state.show(view, origin, self.clock.moment());
+            let matters = state.observe(view, origin, self.clock.moment());
             // A version that is lower than before may be lag, or a restore. Only a read can tell.
             let is_doubtful = origin == Origin::Event && (went_back || lags);
             if is_doubtful {
@@ -153,7 +153,7 @@ impl Source {
             tables.unshown.insert(&slot);
         }
         drop(tables);
-        match pod.with_state(|state| state.show_gone(uid, &pod.identity, self.clock.now())) {
+        match pod.with_state(|state| state.observe_gone(uid, &pod.identity, self.clock.now())) {
             Vanished::Gone => index.remove(&slot, Removal::Gone),
             Vanished::Deleted => index.remove(&slot, Removal::Deleted),
             Vanished::Stays => review(&slot),

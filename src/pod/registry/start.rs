@@ -2,19 +2,23 @@
 
 use super::index::{Index, Tables, name_key};
 use super::node_pods::NodePods;
+use super::slot::review;
 use super::slot::{Group, PodSlot};
-use super::tracked::{PodKey, Removal, Tracked, review};
+use super::tracked::{PodKey, Removal, Tracked};
 use crate::Level;
 use crate::api::is_name;
 use crate::digest::digest;
-use crate::engine::Placement;
+use crate::engine::{self, Placement};
 use crate::object::Origin;
 use crate::pod::Error;
-use crate::pod::kubelet::claims_readiness;
-use crate::pod::machine::{Identity, PodId};
-use crate::pod::model::phase::PENDING;
+use crate::pod::desired::PackedDesired;
+use crate::pod::kubelet::ending::claims_readiness;
 use crate::pod::model::{Spec, is_mirror};
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use crate::pod::sync::{Identity, PodId};
+use k8s_openapi::{
+    api::core::v1::{Pod, PodStatus},
+    jiff::Timestamp,
+};
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 const MAX_UID_BYTES: usize = 253;
@@ -77,37 +81,70 @@ pub(crate) fn track(
         let mut tables = index.tables();
         if let Some(slot) = already_tracked(&tables, &id, pod, tracking)? {
             // A handle of another node would write with that node's credentials, or to its mirror.
-            let is_elsewhere =
-                link.context.added_name().is_some_and(|node| *slot.pod().node != *node);
-            return match is_elsewhere {
-                true => Err(Error::OtherNode { node: slot.pod().node.to_string() }),
-                false => Ok(slot),
-            };
+            if link.context.added_name().is_some_and(|node| *slot.pod().node != *node) {
+                return Err(Error::OtherNode { node: slot.pod().node.to_string() });
+            }
+            drop(tables);
+            take_newer_spec(&slot, pod);
+            return Ok(slot);
         }
-        let spec = Spec::of(pod);
+        // A static pod's manifest does not come from the server, whatever its metadata says.
+        let (spec, version) = if tracking.is_static {
+            (Spec::of(pod), 0)
+        } else {
+            (Spec::of_stored(pod), version_of(pod))
+        };
         check_node(link, &spec, &tables)?;
-        let placement = tracking.placement.priority(spec.priority.unwrap_or(0));
+        let mut placement = tracking.placement.priority(spec.priority.unwrap_or(0));
+        // A pod that starts quickly then costs one write, which has its `startTime` and Ready.
+        let looks_new =
+            tracking.is_static || pod.status.as_ref().is_none_or(|it| it.start_time.is_none());
+        if looks_new {
+            placement = placement.first_linger(link.settings.acknowledge_after);
+        }
         let identity = Identity {
             id: id.clone(),
             is_static: tracking.is_static,
             may_be_ready: tracking.is_static
                 || tables.forgotten.contains(&id.uid)
                 || pod.status.as_ref().is_some_and(claims_readiness),
-            was_pending: pod.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some(PENDING)),
             created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
             tracked_at: tracking.first_seen,
-            acknowledge_at: link.context.clock.now() + link.settings.acknowledge_after,
         };
-        let key = PodKey(Arc::new(Tracked::new(identity, is_mirror(pod), spec, link.clone())));
+        let key = PodKey(Arc::new(Tracked::new(
+            identity,
+            is_mirror(pod),
+            (spec, version),
+            looks_new,
+            link.clone(),
+        )));
         let slot = PodSlot::register(group, key.clone(), placement).map_err(Error::from_engine)?;
         if slot.pod().is(&key) {
-            admit(&mut tables, &slot);
+            register(&mut tables, &slot);
             drop(tables);
             return announce(slot, pod);
         }
         // Another pod writes to the same mirror, or is half-way through its removal.
         drop(tables);
         index.remove(&slot, displacement(&slot.pod().identity, &key.identity)?);
+    }
+}
+
+/// The resourceVersion of a pod from the server, or 0 if it has none or is only metadata.
+fn version_of(pod: &Pod) -> u64 {
+    let has_spec = pod.spec.as_ref().is_some_and(|spec| !spec.containers.is_empty());
+    let version = pod.metadata.resource_version.as_ref().filter(|_| has_spec);
+    version.and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+/// The agent's own watch may be ahead of the writer's, as with a new ephemeral container.
+fn take_newer_spec(slot: &PodSlot, pod: &Pod) {
+    let (tracked, version) = (slot.pod(), version_of(pod));
+    if !tracked.identity.is_static && tracked.snapshot.load().is_older_than(version) {
+        let spec = Spec::of_stored(pod);
+        if tracked.with_state(|machine| machine.observe_spec(spec, version)) {
+            review(slot);
+        }
     }
 }
 
@@ -137,9 +174,10 @@ fn check_node(link: &NodePods, spec: &Spec, tables: &Tables) -> Result<(), Error
     let is_ours = link.context.name.as_deref().is_none_or(|ours| node == ours || node.is_empty());
     // With a feed, a writer's own client may serve any node.
     let may_be_fed = link.context.added_name().is_none() && tables.has_feeds;
-    match link.context.has_transport() && (is_ours || may_be_fed) {
-        true => Ok(()),
-        false => Err(Error::OtherNode { node: node.to_owned() }),
+    if link.context.has_transport() && (is_ours || may_be_fed) {
+        Ok(())
+    } else {
+        Err(Error::OtherNode { node: node.to_owned() })
     }
 }
 
@@ -180,14 +218,15 @@ fn displacement(old: &Identity, new: &Identity) -> Result<Removal, Error> {
     }
 }
 
-/// Lists the pod, and gives it what the watches have shown of it.
-fn admit(tables: &mut Tables, slot: &PodSlot) {
+/// Adds the pod to the index, and gives it what the watches have shown of it.
+fn register(tables: &mut Tables, slot: &PodSlot) {
     let pod = slot.pod();
     let id = &pod.identity.id;
     tables.list(slot);
-    let sighting = match pod.identity.is_static {
-        true => tables.sightings.newest_mirror(&name_key(&id.namespace, &id.name)),
-        false => tables.sightings.get_mut(&id.uid),
+    let sighting = if pod.identity.is_static {
+        tables.sightings.newest_mirror(&name_key(&id.namespace, &id.name))
+    } else {
+        tables.sightings.get_mut(&id.uid)
     };
     let view = sighting.map(|sighting| sighting.view.take());
     if view.is_none() {
@@ -204,7 +243,7 @@ fn admit(tables: &mut Tables, slot: &PodSlot) {
             state.demand_read();
         }
         if let Some(view) = view.flatten() {
-            state.show(*view, Origin::Event, pod.link.context.clock.moment());
+            state.observe(*view, Origin::Event, pod.link.context.clock.moment());
         }
     });
 }
@@ -218,7 +257,18 @@ fn announce(slot: PodSlot, pod: &Pod) -> Result<PodSlot, Error> {
     let labels: Vec<_> =
         labels.filter(|(name, _)| !PER_POD_LABELS.contains(&name.as_str())).collect();
     slot.set_flow(&slot.pod().identity.id.namespace, (owner, labels));
-    slot.change(|current| Ok((current.clone(), Level::Normal))).map_err(Error::from_engine)?;
+
+    // The given status stands in for the server's, unless a watch has shown that already.
+    let tracked = slot.pod();
+    let needs_a_seed = !tracked.identity.is_static && !tracked.snapshot.load().has_recent_status();
+    let seed = match &pod.status {
+        Some(status) if needs_a_seed => PackedDesired::new(status),
+        _ => PackedDesired::new(&PodStatus::default()),
+    };
+    slot.update(|current| {
+        Ok::<_, engine::Error>((current.unwrap_or(&seed).clone(), Level::Normal))
+    })
+    .map_err(Error::from_engine)?;
     review(&slot);
     Ok(slot)
 }

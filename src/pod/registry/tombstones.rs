@@ -1,8 +1,9 @@
-//! The UIDs of the pods that went most recently, in fixed memory.
+//! The UIDs of the pods that went most recently, in fixed memory and with look-ups in constant time.
+//!
+//! The entries are numbered as they come, and kept in a ring. Those whose hashes fall in one bucket
+//! are chained from the newest to the oldest, as in the window of an LZ77 compressor. Nothing is
+//! ever unlinked: a chain simply ends at the first number that the ring has overwritten.
 
-use super::sightings::SourceId;
-use crate::object::Moment;
-use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 
 /// A pod that went longer ago than this many others is found gone by one request.
@@ -10,27 +11,51 @@ const CAPACITY: usize = 4096;
 
 pub(super) struct Tombstones<T> {
     hasher: RandomState,
-    /// The UID's hash, and what is noted of the pod. Newest first.
-    stones: VecDeque<(u64, T)>,
+    ring: Vec<Entry<T>>,
+    /// For each bucket, the number of its newest entry. Numbers begin at 1, so 0 stands for none.
+    newest: Box<[u64]>,
+    last_number: u64,
+}
+
+struct Entry<T> {
+    uid_hash: u64,
+    /// The number of the entry before it in its bucket.
+    older: u64,
+    /// `None` once it is removed.
+    note: Option<T>,
 }
 
 impl<T> Default for Tombstones<T> {
     fn default() -> Self {
-        Self { hasher: RandomState::new(), stones: VecDeque::with_capacity(CAPACITY) }
+        Self {
+            hasher: RandomState::new(),
+            ring: Vec::with_capacity(CAPACITY),
+            newest: vec![0; CAPACITY].into(),
+            last_number: 0,
+        }
     }
 }
 
+fn wrap(number: u64) -> usize {
+    (number % CAPACITY as u64) as usize
+}
+
 impl<T> Tombstones<T> {
+    /// It replaces an earlier note of the same pod.
     pub(super) fn add(&mut self, uid: &str, note: T) {
-        if self.stones.len() == CAPACITY {
-            self.stones.pop_back();
+        self.remove(uid);
+        let (uid_hash, position) = (self.hasher.hash_one(uid), wrap(self.last_number));
+        self.last_number += 1;
+        let older = std::mem::replace(&mut self.newest[wrap(uid_hash)], self.last_number);
+        let entry = Entry { uid_hash, older, note: Some(note) };
+        match self.ring.get_mut(position) {
+            Some(oldest) => *oldest = entry,
+            None => self.ring.push(entry),
         }
-        self.stones.push_front((self.hasher.hash_one(uid), note));
     }
 
     pub(super) fn get(&self, uid: &str) -> Option<&T> {
-        let hash = self.hasher.hash_one(uid);
-        self.stones.iter().find(|(stone, _)| *stone == hash).map(|(_, note)| note)
+        self.ring[self.position(uid)?].note.as_ref()
     }
 
     pub(super) fn contains(&self, uid: &str) -> bool {
@@ -38,19 +63,51 @@ impl<T> Tombstones<T> {
     }
 
     pub(super) fn get_mut(&mut self, uid: &str) -> Option<&mut T> {
-        let hash = self.hasher.hash_one(uid);
-        self.stones.iter_mut().find(|(stone, _)| *stone == hash).map(|(_, note)| note)
+        let position = self.position(uid)?;
+        self.ring[position].note.as_mut()
     }
 
     pub(super) fn remove(&mut self, uid: &str) {
-        let hash = self.hasher.hash_one(uid);
-        self.stones.retain(|(stone, _)| *stone != hash);
+        if let Some(position) = self.position(uid) {
+            self.ring[position].note = None;
+        }
+    }
+
+    /// Where the pod's newest entry is.
+    fn position(&self, uid: &str) -> Option<usize> {
+        let uid_hash = self.hasher.hash_one(uid);
+        let overwritten = self.last_number.saturating_sub(CAPACITY as u64);
+        let mut number = self.newest[wrap(uid_hash)];
+        while number > overwritten {
+            let position = wrap(number - 1);
+            if self.ring[position].uid_hash == uid_hash {
+                return Some(position);
+            }
+            number = self.ring[position].older;
+        }
+        None
     }
 }
 
-/// How the writer learned that a pod is gone.
-pub(super) struct Departure {
-    pub(super) at: Moment,
-    /// The last watch that showed it go, if one has.
-    pub(super) shown_by: Option<SourceId>,
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::HashMap;
+
+    #[test]
+    fn exactly_the_latest_notes_of_the_last_pods_are_found() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        let (mut tombstones, mut expected) = (Tombstones::default(), HashMap::new());
+        for number in 0..4 * CAPACITY {
+            let [added, removed, asked] = [(); 3].map(|()| rng.usize(..3 * CAPACITY).to_string());
+            tombstones.add(&added, number);
+            expected.insert(added, number);
+            if number % 8 == 0 {
+                tombstones.remove(&removed);
+                expected.remove(&removed);
+            }
+            let recent = expected.get(&asked).filter(|added_at| number - **added_at < CAPACITY);
+            assert_eq!(tombstones.get(&asked), recent);
+        }
+    }
 }

@@ -1,15 +1,15 @@
 //! A tracked pod: its state machine behind a lock, and what the agent's calls read without it.
 
 use super::node_pods::NodePods;
-use super::slot::PodSlot;
 use crate::events::Journal;
 use crate::object::LastTime;
 use crate::pod::Error;
-use crate::pod::admit::{Accepted, Kept};
-use crate::pod::machine::{Identity, Inputs, Known, PodState};
+use crate::pod::desired::{Context, PackedDesired};
 use crate::pod::model::{Change, Spec};
+use crate::pod::sync::{Identity, Inputs, PodMachine, Snapshot};
 use crate::{Level, Obstacle, engine, lock};
 use arc_swap::ArcSwap;
+use std::cell::OnceCell;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
@@ -44,61 +44,66 @@ pub(crate) struct Tracked {
     pub(crate) node: Box<str>,
     pub(crate) link: Arc<NodePods>,
     /// A copy of the state's, made after each change.
-    pub(crate) known: ArcSwap<Known>,
+    pub(crate) snapshot: ArcSwap<Snapshot>,
     /// How many of the agent's calls the engine has counted. A call is stored first and counted second.
-    pub(crate) counted_serial: AtomicU64,
+    pub(crate) counted_calls: AtomicU64,
     /// When a request about it last succeeded.
     pub(crate) answered: LastTime,
     pub(crate) events: Journal,
     /// Set by the index, once.
     pub(crate) removal: OnceLock<Removal>,
+    /// Set until the first sync of a pod that was tracked with no `startTime`, whose first write
+    /// lingers. Relaxed: it guards no data.
+    pub(super) looks_new: AtomicBool,
     /// Whether `Stats::held` counts it. The lock on the counters guards it.
     is_held: AtomicBool,
     /// A copy of the state's. SeqCst: a call stores its value and reads this, and a turn does the reverse.
-    falls_short: AtomicBool,
-    state: Mutex<PodState>,
+    is_refused: AtomicBool,
+    state: Mutex<PodMachine>,
 }
 
 impl Tracked {
     pub(crate) fn new(
         identity: Identity,
         is_mirror: bool,
-        spec: Spec,
+        (spec, version): (Spec, u64),
+        looks_new: bool,
         link: Arc<NodePods>,
     ) -> Self {
         let named = spec.node_name.as_deref().filter(|node| !node.is_empty());
         let node = named.or(link.context.name.as_deref()).unwrap_or_default().into();
-        let state = PodState::new(spec, link.context.clock.now());
+        let state = PodMachine::new(spec, version, link.context.clock.now());
         Self {
             writes_to_mirror: is_mirror || identity.is_static,
             identity,
             node,
             link,
-            known: ArcSwap::new(state.known().clone()),
-            counted_serial: AtomicU64::new(0),
+            snapshot: ArcSwap::new(state.snapshot().clone()),
+            counted_calls: AtomicU64::new(0),
             answered: LastTime::default(),
             events: Journal::default(),
             removal: OnceLock::new(),
+            looks_new: AtomicBool::new(looks_new),
             is_held: AtomicBool::new(false),
-            falls_short: AtomicBool::new(false),
+            is_refused: AtomicBool::new(false),
             state: Mutex::new(state),
         }
     }
 
     /// The only way to the state machine. No call that changes a status comes this way.
-    pub(crate) fn with_state<T>(&self, change: impl FnOnce(&mut PodState) -> T) -> T {
+    pub(crate) fn with_state<T>(&self, change: impl FnOnce(&mut PodMachine) -> T) -> T {
         let mut state = lock(&self.state);
         let result = change(&mut state);
-        if !Arc::ptr_eq(&self.known.load(), state.known()) {
-            self.known.store(state.known().clone());
+        if !Arc::ptr_eq(&self.snapshot.load(), state.snapshot()) {
+            self.snapshot.store(state.snapshot().clone());
         }
-        self.falls_short.store(state.falls_short(), SeqCst);
+        self.is_refused.store(state.is_refused(), SeqCst);
         result
     }
 
     /// Whether the last turn found a status refused, in whole or in part.
-    pub(crate) fn falls_short(&self) -> bool {
-        self.falls_short.load(SeqCst)
+    pub(crate) fn is_refused(&self) -> bool {
+        self.is_refused.load(SeqCst)
     }
 
     pub(crate) fn count_as_held(&self, is_held: bool) {
@@ -113,12 +118,20 @@ impl Tracked {
         self.is_held.load(Relaxed)
     }
 
+    /// Lets `use_it` see what is known of the pod now. It takes no lock.
+    pub(crate) fn with_context<T>(&self, use_it: impl FnOnce(&Context<'_>) -> T) -> T {
+        let (snapshot, link) = (self.snapshot.load(), &self.link);
+        // One call has one time, however often it asks.
+        let time = OnceCell::new();
+        let now = || *time.get_or_init(|| link.context.clock.wall_seconds());
+        use_it(&snapshot.context(&self.identity, &link.settings.options.ownership, &now))
+    }
+
     /// It calls the agent's clock, so the caller holds no lock.
-    pub(crate) fn inputs<'a>(&'a self, accepted: &'a Accepted, kept: &'a Kept) -> Inputs<'a> {
+    pub(crate) fn inputs<'a>(&'a self, desired: &'a PackedDesired) -> Inputs<'a> {
         Inputs {
             pod: &self.identity,
-            accepted,
-            kept,
+            desired,
             options: &self.link.settings.options,
             node: self.link.context.name.as_deref(),
             unknown_fields: self.link.unknown_fields(),
@@ -140,9 +153,9 @@ impl Tracked {
     /// Adds what the engine cannot know about a status that is still waiting.
     pub(crate) fn explain(&self, error: engine::Error) -> Error {
         let lacks_mirror = || {
-            let known = self.known.load();
+            let known = self.snapshot.load();
             self.identity.is_static
-                && known.view.as_ref().is_none_or(|view| view.status.terminal_phase().is_some())
+                && known.observed.as_ref().is_none_or(|view| view.status.terminal_phase().is_some())
         };
         match Error::from_engine(error) {
             Error::Pending(None) => {
@@ -153,20 +166,6 @@ impl Tracked {
             }
             error => error,
         }
-    }
-}
-
-/// Queues the pod if what the server now holds calls for a turn. The caller holds no lock.
-pub(crate) fn review(slot: &PodSlot) {
-    let pod = slot.pod();
-    // A static pod outlives its mirror.
-    if !pod.identity.is_static && pod.known.load().view.as_ref().is_some_and(|view| view.deleting) {
-        slot.mark_ending();
-    }
-    let due = |kept: &Kept| pod.due_level(&pod.inputs(&kept.unpack(), kept));
-    if let Some(level) = slot.read(due).flatten() {
-        // It fails only once the pod is removed or the writer is shutting down.
-        _ = slot.touch(level);
     }
 }
 

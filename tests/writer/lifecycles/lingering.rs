@@ -18,7 +18,8 @@ async fn play(lifecycle: &Lifecycle, linger: Duration) -> (usize, serde_json::Va
     let created = world.create(name, json!({"metadata": metadata, "spec": spec})).await;
     let is_critical = Arc::new(AtomicBool::new(false));
     let seen = is_critical.clone();
-    let config = world.config().shards(1).linger(linger).classifier(move |change| {
+    let config = world.config().shards(1).acknowledge_after(Duration::ZERO);
+    let config = config.linger(linger).classifier(move |change| {
         seen.fetch_or(change.default_level() == Level::Critical, Relaxed);
         change.default_level()
     });

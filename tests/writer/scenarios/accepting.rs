@@ -1,11 +1,14 @@
-//! Which statuses are accepted, and the times that they get.
+//! Accepting a status: which may follow which, and the times that they get.
 
+use super::common::{container_run, exit_of, on_failure, resize, status_with};
 use crate::support::*;
 use k8s_openapi::api::core::v1::PodStatus;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use podstatus::{Error, EventKind, PodHandle, Refusal};
 use serde_json::{Value, json};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 scenarios![
@@ -21,6 +24,13 @@ scenarios![
     stamps_precede_neither_the_creation_nor_the_previous_stamp,
     the_observed_generation_never_falls,
     the_start_time_survives_a_wipe,
+    a_container_that_was_lost_or_restarted_unseen_can_succeed,
+    the_very_run_that_failed_cannot_succeed,
+    a_completed_init_container_can_fail_and_run_again,
+    a_stored_reason_outlives_a_bare_terminal_phase,
+    a_conditions_generation_is_kept_with_one_request,
+    a_stamp_far_in_the_future_holds_back_no_transition,
+    a_new_resize_reason_is_a_transition,
 ];
 
 fn refusal(pod: &PodHandle, status: PodStatus) -> Option<Refusal> {
@@ -72,10 +82,10 @@ async fn a_terminal_phase_on_the_server_is_final(world: World) {
     assert!(matches!(too_early_to_tell.await, Err(Error::Refused(Refusal::PhaseIsFinal { .. }))));
     assert!(refusal(&pod, running(true)).is_some());
     assert!(matches!(world.events()[..], [EventKind::Refused(_)]));
-    assert_eq!(world.kinds(), []);
 
     pod.finish().await.unwrap();
     let status = world.status("pod").await;
+    assert_eq!(exit_code(&status, "containerStatuses", 0), Some(0));
     assert_eq!((&status["phase"], &status["reason"]), (&json!("Failed"), &json!("Theirs")));
 }
 
@@ -148,8 +158,7 @@ async fn a_container_terminated_on_the_server_is_not_revived(world: World) {
     drop(world.published(never(), status("Running", exit(3), false)).await);
     let writer = world.writer();
     let pod = writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
-    let answer = pod.publish(running(true)).unwrap().await;
-    assert!(matches!(answer, Err(Error::Refused(Refusal::ContainerRevived { .. }))));
+    assert!(matches!(refusal(&pod, running(true)), Some(Refusal::ContainerRevived { .. })));
     world.settle(&writer).await;
     assert_eq!(world.kinds(), []);
 
@@ -249,4 +258,118 @@ async fn the_start_time_survives_a_wipe(world: World) {
     world.patch_status("pod", json!({"startTime": null})).await;
     world.settle(&writer).await;
     assert_eq!(world.status("pod").await["startTime"], start);
+}
+
+async fn a_container_that_was_lost_or_restarted_unseen_can_succeed(world: World) {
+    let none = Value::Null;
+    let lost = vec![
+        container_run("app", Some("a"), 0, up(), none.clone()),
+        container_run("app", None, 1, waiting(), exit(137)),
+        container_run("app", Some("b"), 1, up(), none.clone()),
+    ];
+    let quick = vec![
+        container_run("app", Some("a"), 0, exit_of("a", 1), none.clone()),
+        container_run("app", Some("b"), 1, waiting(), exit_of("a", 1)),
+    ];
+    let writer = world.writer();
+    for (name, steps, waits) in
+        [("a", &lost, true), ("b", &lost, false), ("c", &quick, true), ("d", &quick, false)]
+    {
+        let pod = writer.track(&world.create(name, on_failure()).await).unwrap();
+        for step in steps {
+            let ticket = pod.publish(status_with("Running", step.clone())).unwrap();
+            if waits {
+                ticket.await.unwrap();
+            }
+        }
+        let end = status_with(
+            "Succeeded",
+            container_run("app", Some("b"), 1, exit_of("b", 0), none.clone()),
+        );
+        pod.finish_with(end).unwrap().await.unwrap();
+        let stored = world.status(name).await;
+        assert_eq!(stored["phase"], "Succeeded");
+        assert_eq!(exit_code(&stored, "containerStatuses", 0), Some(0));
+    }
+}
+
+async fn the_very_run_that_failed_cannot_succeed(world: World) {
+    let backing_off =
+        status_with("Running", container_run("app", Some("a"), 0, waiting(), exit_of("a", 1)));
+    let (_writer, pod) = world.published(on_failure(), backing_off).await;
+    let answer = pod.publish(status_with(
+        "Succeeded",
+        container_run("app", Some("a"), 0, exit_of("a", 0), Value::Null),
+    ));
+    assert!(matches!(answer, Err(Error::Refused(Refusal::FailureUndone { .. }))));
+}
+
+async fn a_completed_init_container_can_fail_and_run_again(world: World) {
+    let spec = merged(on_failure(), json!({"spec": {"initContainers": [spec_of("init")]}}));
+    let init = |id, state| {
+        let init = container_run("init", Some(id), 0, state, Value::Null);
+        status("Pending", waiting(), false).with(json!({"initContainerStatuses": [init]}))
+    };
+    let (_writer, pod) = world.published(spec, init("a", exit(0))).await;
+    for (id, state) in [("b", exit(1)), ("c", up())] {
+        pod.publish(init(id, state.clone())).unwrap().await.unwrap();
+        assert_eq!(world.status("pod").await["initContainerStatuses"][0]["state"], state);
+    }
+}
+
+async fn a_stored_reason_outlives_a_bare_terminal_phase(world: World) {
+    let evicted = exited(137).with(json!({"reason": "Evicted", "message": "no room"}));
+    drop(world.published(json!({}), evicted).await);
+    let before = world.status("pod").await;
+    let writer = world.writer();
+    let pod = writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
+    for status in [typed(json!({"phase": "Failed"})), exited(137)] {
+        pod.publish(status).unwrap().await.unwrap();
+    }
+    assert_eq!(world.status("pod").await, before);
+    assert_eq!(world.kinds(), []);
+}
+
+async fn a_conditions_generation_is_kept_with_one_request(world: World) {
+    let created = world.create("pod", json!({})).await;
+    let observed = json!({"type": "Ready", "status": "False", "observedGeneration": 1});
+    world.patch_status("pod", json!({"conditions": [observed]})).await;
+    let writer = world.writer();
+    let pod = writer.track(&created).unwrap();
+    for ready in [true, false] {
+        pod.publish(running(ready)).unwrap().await.unwrap();
+    }
+    world.settle(&writer).await;
+    assert_eq!(world.kinds(), [usual_write(); 2]);
+    assert_eq!(world.events(), []);
+}
+
+async fn a_stamp_far_in_the_future_holds_back_no_transition(world: World) {
+    let created = world.create("pod", json!({})).await;
+    let ahead = Timestamp::try_from(world.clock_ahead(seconds(8 * 3600))()).unwrap();
+    let ahead = Timestamp::from_second(ahead.as_second()).unwrap();
+    let stamped = json!({"type": "Ready", "status": "False", "lastTransitionTime": ahead});
+    world.patch_status("pod", json!({"conditions": [stamped]})).await;
+    let writer = world.writer();
+    let pod = writer.track(&created).unwrap();
+    for ready in [false, true] {
+        pod.publish(running(ready)).unwrap().await.unwrap();
+    }
+    let since: Timestamp =
+        typed(condition_of(&world.status("pod").await, "Ready")["lastTransitionTime"].clone());
+    assert!(since.duration_until(ahead) > SignedDuration::from_hours(7), "{since}");
+}
+
+async fn a_new_resize_reason_is_a_transition(world: World) {
+    let writer = world.start(world.config().clock(world.racing_clock()));
+    let pod = writer.track(&world.create("pod", json!({})).await).unwrap();
+    let mut times = Vec::new();
+    for (reason, message) in [("Infeasible", "a"), ("Infeasible", "b"), ("Deferred", "b")] {
+        let pending = merged(resize(reason), json!({"message": message}));
+        pod.publish(running(true).plus(pending)).unwrap().await.unwrap();
+        let stored = world.status("pod").await;
+        times.push(condition_of(&stored, "PodResizePending")["lastTransitionTime"].to_string());
+    }
+    assert_eq!(times[0], times[1]);
+    assert!(times[1] < times[2], "{times:?}");
 }

@@ -1,8 +1,11 @@
-//! The end of a pod's life.
+//! Ending: the held phase, `fail`, `evict`, `finish` and the final delete.
 
+use super::common::{again, resize, run_after, sidecar};
 use crate::support::*;
+use k8s_openapi::api::core::v1::ContainerStatus;
+use podstatus::status::Report;
 use podstatus::{Error, EventKind};
-use serde_json::json;
+use serde_json::{Value, json};
 
 scenarios![
     a_terminal_phase_is_held_while_a_container_runs,
@@ -16,7 +19,34 @@ scenarios![
     the_final_delete_can_be_turned_off,
     a_delete_whose_answer_is_lost_still_confirms,
     the_final_delete_spares_a_new_pod_of_the_same_name,
+    shutdown_names_a_pod_whose_phase_is_held,
+    an_eviction_leaves_a_stored_ending_alone,
+    an_eviction_leaves_an_ending_alone_that_is_not_written_yet,
+    an_evictions_own_ending_is_repaired,
+    a_pod_that_was_not_admitted_has_no_exit,
+    a_container_that_never_ran_has_no_exit,
+    a_container_in_back_off_ends_with_its_last_exit,
+    an_exit_that_an_earlier_agent_assumed_stands,
+    a_container_that_never_ran_does_not_hide_the_pods_reason,
+    a_phase_stays_held_while_the_running_container_is_denied,
+    an_exit_that_finish_stored_stands_when_the_next_agent_reports_the_wait,
+    a_container_that_an_earlier_agent_gave_up_on_stays_as_stored,
+    a_graceful_delete_ends_with_the_real_exit_code,
+    sidecars_are_to_be_stopped_once_they_are_alone,
+    an_eviction_carries_a_disruption_target,
+    finish_ends_resizes_and_restarts,
+    finish_gives_no_exit_code_that_contradicts_the_phase,
+    a_bare_failure_over_a_running_container_is_unready_and_shows_as_held,
+    a_held_phase_is_counted_and_reported_once,
 ];
+
+fn is_disrupted(status: &Value) -> bool {
+    condition_of(status, "DisruptionTarget")["status"] == "True"
+}
+
+fn backing_off() -> Value {
+    json!({"waiting": {"reason": "CrashLoopBackOff"}})
+}
 
 async fn a_terminal_phase_is_held_while_a_container_runs(world: World) {
     let (_writer, pod) = world.tracked(json!({})).await;
@@ -180,4 +210,318 @@ async fn the_final_delete_spares_a_new_pod_of_the_same_name(world: World) {
     assert_eq!(pod.finish().await, Ok(()));
     assert_eq!(world.pods.get("pod").await.unwrap(), new);
     assert_eq!(pod.publish(exited(0)).unwrap_err(), Error::Gone);
+}
+
+async fn shutdown_names_a_pod_whose_phase_is_held(world: World) {
+    let (writer, pod) = world.published(never(), running(true)).await;
+    let stopped = writer.track(&world.create("stopped", never()).await).unwrap();
+    stopped.publish(running(true)).unwrap();
+    for pod in [&pod, &stopped] {
+        pod.evict("Terminated", "the node shuts down").unwrap().await.unwrap();
+    }
+    stopped.publish(exited(143)).unwrap();
+    let left = writer.shutdown(PATIENCE).await;
+    assert_eq!(left.iter().map(|left| &left.pod).collect::<Vec<_>>(), [pod.id()]);
+    assert!(left[0].to_string().contains(r#"phase Failed is held back while ["app"] run"#));
+}
+
+async fn an_eviction_leaves_a_stored_ending_alone(world: World) {
+    let (writer, pod) = world.tracked(never()).await;
+    pod.report([seen("app", exit(3))]).unwrap().await.unwrap();
+    let ended = world.status("pod").await;
+    pod.evict("Terminated", "the node shuts down").unwrap().await.unwrap();
+    assert_eq!(world.status("pod").await, ended);
+    drop(writer);
+
+    let writer = world.writer();
+    let pod = writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
+    pod.fail("DeadlineExceeded", "too late").unwrap().await.unwrap();
+    pod.evict("Terminated", "the node shuts down").unwrap().await.unwrap();
+    assert_eq!(world.status("pod").await, ended);
+}
+
+async fn an_eviction_leaves_an_ending_alone_that_is_not_written_yet(world: World) {
+    let writer = world.writer();
+    for (name, reason) in [("exited", Value::Null), ("late", json!("DeadlineExceeded"))] {
+        let pod = writer.track(&world.create(name, never()).await).unwrap();
+        world.proxy.set(|sent| if sent.is_write() { Fault::LoseRequest } else { Fault::None });
+        if let Some(reason) = reason.as_str() {
+            pod.fail(reason, "too late").unwrap();
+        }
+        pod.report([seen("app", exit(3))]).unwrap();
+        let evicted = pod.evict("Terminated", "the node shuts down").unwrap();
+        world.proxy.heal();
+        evicted.await.unwrap();
+        let stored = world.status(name).await;
+        assert_eq!([&stored["phase"], &stored["reason"]], [&json!("Failed"), &reason]);
+        assert!(!is_disrupted(&stored));
+    }
+}
+
+async fn an_evictions_own_ending_is_repaired(world: World) {
+    let (writer, pod) = world.tracked(never()).await;
+    pod.evict("Evicted", "no room").unwrap();
+    pod.report([seen("app", exit(143))]).unwrap().await.unwrap();
+    let undone = json!({"reason": "Other", "conditions": [condition("DisruptionTarget", false)]});
+    world.patch_status("pod", undone).await;
+    world.settle(&writer).await;
+    let stored = world.status("pod").await;
+    assert!(is_disrupted(&stored) && stored["reason"] == "Evicted", "{stored}");
+}
+
+async fn a_pod_that_was_not_admitted_has_no_exit(world: World) {
+    let (writer, pod) = world.tracked(never()).await;
+    pod.fail("OutOfcpu", "no room").unwrap();
+    pod.finish().await.unwrap();
+    let other = writer.track(&world.create("other", never()).await).unwrap();
+    other.fail("OutOfcpu", "no room").unwrap();
+    other.report(Report::default()).unwrap().await.unwrap();
+    assert!(world.status("other").await["containerStatuses"].is_null());
+    let stored = world.status("pod").await;
+    assert_eq!([&stored["phase"], &stored["reason"]], ["Failed", "OutOfcpu"]);
+    // `kubectl get` would show a waiting container's reason in place of the pod's.
+    assert!(stored["containerStatuses"].is_null(), "{stored}");
+    drop(writer);
+
+    let writer = world.writer();
+    let pod = writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
+    pod.report(Report::default()).unwrap();
+    pod.finish().await.unwrap();
+    assert!(world.status("pod").await["containerStatuses"].is_null());
+}
+
+async fn a_container_that_never_ran_has_no_exit(world: World) {
+    let containers = ["app", "pulls", "unseen"].map(spec_of);
+    let (_writer, pod) = world.tracked(json!({"spec": {"containers": containers}})).await;
+    let pulling = json!({"waiting": {"reason": "ImagePullBackOff"}});
+    pod.report([seen("app", up()), seen("pulls", pulling.clone())]).unwrap();
+    pod.finish().await.unwrap();
+    let stored = world.status("pod").await;
+    assert_eq!(stored["phase"], "Failed");
+    assert_eq!(
+        [0, 1, 2].map(|at| exit_code(&stored, "containerStatuses", at)),
+        [Some(137), None, None]
+    );
+    assert_eq!(stored["containerStatuses"][1]["state"], pulling);
+}
+
+async fn a_container_in_back_off_ends_with_its_last_exit(world: World) {
+    let writer = world.writer();
+    let kept = json!({"metadata": {"finalizers": ["example.com/kept"]}});
+    for (name, code, phase) in
+        [("a", 3, "Failed"), ("b", 0, "Succeeded"), ("published", 3, "Failed")]
+    {
+        let pod = writer.track(&world.create(name, kept.clone()).await).unwrap();
+        let told = if name == "published" {
+            let app =
+                ContainerStatus { last_state: typed(exit(code)), ..seen("app", backing_off()) };
+            pod.publish(running(false).with(json!({"containerStatuses": [app]})))
+        } else {
+            pod.report([seen("app", exit(code))]).unwrap();
+            pod.report([seen("app", backing_off())])
+        };
+        told.unwrap().await.unwrap();
+        world.delete(name, 30).await;
+        pod.finish().await.unwrap();
+        let stored = world.status(name).await;
+        assert_eq!(stored["phase"], phase, "{name}");
+        assert_eq!(exit_code(&stored, "containerStatuses", 0), Some(code.into()), "{name}");
+    }
+}
+
+/// The kubelet gives such an exit to a container that never ran, and so did earlier releases.
+async fn an_exit_that_an_earlier_agent_assumed_stands(world: World) {
+    let (writer, pod) = world.tracked(json!({})).await;
+    pod.report([seen("app", waiting())]).unwrap();
+    pod.finish().await.unwrap();
+    drop(writer);
+    let assumed = json!({"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}});
+    world.patch_status("pod", json!({"containerStatuses": [seen("app", assumed)]})).await;
+
+    let writer = world.writer();
+    let pod = writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
+    world.proxy.clear_log();
+    pod.report([seen("app", waiting())]).unwrap().await.unwrap();
+    pod.finish().await.unwrap();
+    assert_eq!(world.kinds(), []);
+}
+
+/// `kubectl get pods` shows a waiting container's reason in place of the pod's.
+async fn a_container_that_never_ran_does_not_hide_the_pods_reason(world: World) {
+    let (writer, pod) = world.tracked(json!({})).await;
+    let creating = || [seen("app", json!({"waiting": {"reason": "ContainerCreating"}}))];
+    pod.report(creating()).unwrap().await.unwrap();
+    pod.fail("DeadlineExceeded", "too late").unwrap();
+    pod.finish().await.unwrap();
+    let state = &world.status("pod").await["containerStatuses"][0]["state"];
+    assert_eq!(*state, json!({"waiting": {"reason": "DeadlineExceeded"}}));
+    drop(writer);
+
+    let (_writer, pod) = world.next_agent().await;
+    pod.report(creating()).unwrap().await.unwrap();
+    pod.finish().await.unwrap();
+    assert_eq!(world.kinds(), []);
+}
+
+async fn a_phase_stays_held_while_the_running_container_is_denied(world: World) {
+    let (writer, pod) = world.tracked(json!({})).await;
+    pod.report([seen("app", waiting())]).unwrap().await.unwrap();
+    world.proxy.set(|sent| match String::from_utf8_lossy(&sent.body).contains("\"running\"") {
+        true => Fault::status(400, "admission webhook \"a\" denied the request"),
+        false => Fault::None,
+    });
+    pod.report([seen("app", up())]).unwrap();
+    _ = pod.evict("Evicted", "bye").unwrap().await;
+    assert_eq!(world.status("pod").await["phase"], "Pending");
+    assert_eq!((writer.stats().held, writer.shutdown(PATIENCE).await.len()), (1, 1));
+}
+
+async fn an_exit_that_finish_stored_stands_when_the_next_agent_reports_the_wait(world: World) {
+    let backing_off = || [run_after(0, waiting(), exit(3))];
+    let (writer, pod) = world.tracked(json!({})).await;
+    pod.report(backing_off()).unwrap();
+    pod.evict("Evicted", "bye").unwrap();
+    pod.finish().await.unwrap();
+    drop(writer);
+    let (_writer, pod) = world.next_agent().await;
+    pod.report(backing_off()).unwrap().await.unwrap();
+    assert_eq!(exit_code(&world.status("pod").await, "containerStatuses", 0), Some(3));
+}
+
+async fn a_container_that_an_earlier_agent_gave_up_on_stays_as_stored(world: World) {
+    let unknown = json!({"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}});
+    let mut stored = status("Failed", unknown, false);
+    stored.container_statuses.as_mut().unwrap()[0].started = Some(false);
+    drop(world.published(json!({}), stored).await);
+    let (_writer, pod) = world.next_agent().await;
+    pod.finish_with(status("Failed", waiting(), false)).unwrap().await.unwrap();
+    assert!(!world.requests().iter().any(Sent::is_write));
+}
+
+async fn a_graceful_delete_ends_with_the_real_exit_code(world: World) {
+    let writer = world.writer();
+    for (name, code, phase) in [("clean", 0, "Succeeded"), ("signalled", 143, "Failed")] {
+        let created = world.create(name, json!({})).await;
+        let pod = writer.track(&created).unwrap();
+        pod.report([seen("app", up())]).unwrap().await.unwrap();
+        // The agent's own watch may show the deletion before the writer's does.
+        world.proxy.hold_events(true);
+        world.delete(name, 30).await;
+        pod.report([seen("app", exit(code))]).unwrap();
+        let ticket = pod.finish();
+        world.proxy.hold_events(false);
+        ticket.await.unwrap();
+        until(async || world.status(name).await.is_null()).await;
+        let last = world.history(&created).await.pop().unwrap();
+        assert_eq!(last["phase"], phase);
+        assert_eq!(exit_code(&last, "containerStatuses", 0), Some(code.into()));
+    }
+}
+
+async fn sidecars_are_to_be_stopped_once_they_are_alone(world: World) {
+    let spec = json!({"restartPolicy": "OnFailure", "initContainers": [sidecar("first"), sidecar("second")]});
+    let (_writer, pod) = world.tracked(json!({"spec": spec})).await;
+    pod.report([seen("first", up()), seen("second", up())]).unwrap().await.unwrap();
+    assert_eq!(pod.sidecars_to_stop(), [""; 0]);
+    for state in [up(), exit(1)] {
+        pod.report([seen("app", state)]).unwrap();
+        assert_eq!(pod.sidecars_to_stop(), [""; 0]);
+    }
+    pod.report([again("app", exit(0))]).unwrap().await.unwrap();
+    assert_eq!(pod.sidecars_to_stop(), ["second", "first"]);
+    assert_eq!(world.events(), [EventKind::OnlySidecarsRun(pod.sidecars_to_stop())]);
+    assert_eq!(world.status("pod").await["phase"], "Running");
+
+    pod.report([seen("first", exit(143)), seen("second", exit(143))]).unwrap().await.unwrap();
+    assert_eq!(pod.sidecars_to_stop(), [""; 0]);
+    assert_eq!(world.status("pod").await["phase"], "Succeeded");
+}
+
+async fn an_eviction_carries_a_disruption_target(world: World) {
+    let (_writer, pod) = world.tracked(never()).await;
+    pod.report([seen("app", up())]).unwrap();
+    pod.evict("Evicted", "no room").unwrap().await.unwrap();
+    let held = world.status("pod").await;
+    assert_eq!(held["phase"], "Running");
+    assert!(condition_of(&held, "DisruptionTarget").is_null());
+
+    pod.report([seen("app", exit(0))]).unwrap().await.unwrap();
+    let stored = world.status("pod").await;
+    assert_eq!([&stored["phase"], &stored["reason"]], ["Failed", "Evicted"]);
+    let target = condition_of(&stored, "DisruptionTarget");
+    assert_eq!(
+        [&target["status"], &target["reason"], &target["message"]],
+        ["True", "TerminationByKubelet", "no room"]
+    );
+}
+
+async fn finish_ends_resizes_and_restarts(world: World) {
+    let busy = running(true)
+        .plus(resize("Deferred"))
+        .plus(condition("PodResizeInProgress", true))
+        .plus(condition("AllContainersRestarting", true));
+    let (_writer, pod) = world.published(json!({}), busy).await;
+    pod.finish().await.unwrap();
+    let stored = world.status("pod").await;
+    assert!(condition_of(&stored, "PodResizePending").is_null());
+    assert!(condition_of(&stored, "PodResizeInProgress").is_null());
+    let restarting = condition_of(&stored, "AllContainersRestarting");
+    assert_eq!([&restarting["status"], &restarting["reason"]], ["False", "PodFailed"]);
+}
+
+async fn finish_gives_no_exit_code_that_contradicts_the_phase(world: World) {
+    let (_writer, pod) = world.published(never(), running(true)).await;
+    pod.publish(typed(json!({"phase": "Succeeded"}))).unwrap();
+    pod.finish().await.unwrap();
+    let stored = world.status("pod").await;
+    assert_eq!(stored["phase"], "Succeeded");
+    assert_eq!(exit_code(&stored, "containerStatuses", 0), Some(0));
+    assert_eq!(
+        stored["containerStatuses"][0]["state"]["terminated"]["reason"],
+        "ContainerStatusUnknown"
+    );
+}
+
+async fn a_bare_failure_over_a_running_container_is_unready_and_shows_as_held(world: World) {
+    let (_writer, pod) =
+        world.published(json!({}), running(true).plus(condition("Initialized", true))).await;
+    assert_eq!(pod.held_phase(), None);
+    pod.publish(typed(json!({"phase": "Failed", "reason": "Evicted"}))).unwrap().await.unwrap();
+    let stored = world.status("pod").await;
+    assert_eq!(stored["phase"], "Running");
+    assert_eq!(condition_of(&stored, "Ready")["status"], "False");
+    assert_eq!(condition_of(&stored, "Initialized")["status"], "True");
+    let held = pod.held_phase().unwrap();
+    assert_eq!(held.phase, "Failed");
+    assert_eq!(held.running, ["app"]);
+
+    pod.publish(exited(143)).unwrap().await.unwrap();
+    assert_eq!(pod.held_phase(), None);
+    assert_eq!(world.status("pod").await["reason"], "Evicted");
+}
+
+async fn a_held_phase_is_counted_and_reported_once(world: World) {
+    let writer = world.writer();
+    let mut pods = Vec::new();
+    for created in world.create_many(3).await {
+        let pod = writer.track(&created).unwrap();
+        pod.publish(running(true)).unwrap();
+        pod.fail("DeadlineExceeded", "late").unwrap().await.unwrap();
+        pod.publish(running(false)).unwrap().await.unwrap();
+        pods.push(pod);
+    }
+    assert_eq!(world.events(), vec![EventKind::PhaseHeld(pods[0].held_phase().unwrap()); 3]);
+    assert_eq!(writer.stats().held, 3);
+
+    pods[0].publish(exited(143)).unwrap().await.unwrap();
+    assert_eq!(writer.stats().held, 2);
+    pods[1].forget();
+    assert_eq!(writer.stats().held, 1);
+    world
+        .patch_status(
+            "pod-2",
+            json!({"phase": "Failed", "reason": "DeadlineExceeded", "message": "late"}),
+        )
+        .await;
+    until(async || writer.stats().held == 0).await;
 }

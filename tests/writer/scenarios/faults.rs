@@ -17,6 +17,8 @@ scenarios![
     a_pod_recreated_on_another_node_is_gone,
     a_conflict_is_resolved_by_one_read_when_the_watch_is_silent,
     constant_metadata_edits_do_not_starve_a_write,
+    a_client_that_keeps_rewriting_its_own_condition_does_not_starve_a_write,
+    an_abandoned_json_patch_cannot_land_once_a_field_or_a_gate_has_changed,
     a_guarded_patch_is_refused_once_the_status_has_changed,
     a_patch_lands_even_if_its_test_of_the_status_never_passes,
     a_silent_watch_is_noticed,
@@ -169,15 +171,17 @@ async fn a_conflict_is_resolved_by_one_read_when_the_watch_is_silent(world: Worl
     world.settle(&writer).await;
     world.proxy.hold_events(true);
     world.patch_metadata("pod", json!({"labels": {"a": "b"}})).await;
+    let before = writer.stats().requests.conflicts;
     pod.publish(running(true)).unwrap().await.unwrap();
     assert_eq!(world.kinds(), [usual_write(), Kind::Get, usual_write()]);
-    assert_eq!(writer.stats().requests.conflicts, 1);
+    assert_eq!(writer.stats().requests.conflicts, before + 1);
 }
 
 async fn constant_metadata_edits_do_not_starve_a_write(world: World) {
     let (writer, pod) = world.published(json!({}), running(false)).await;
     world.patch_status("pod", json!({"conditions": [condition("example.com/theirs", true)]})).await;
     world.settle(&writer).await;
+    let before = writer.stats().requests.conflicts;
     world.proxy.set(|_| Fault::RoundTrip(Duration::from_millis(200)));
     let edit = async {
         for edit in 0..10_000 {
@@ -189,7 +193,7 @@ async fn constant_metadata_edits_do_not_starve_a_write(world: World) {
         () = edit => panic!("the write starved"),
         stored = pod.publish(running(true)).unwrap() => stored.unwrap(),
     }
-    assert!(writer.stats().requests.conflicts <= 3);
+    assert!(writer.stats().requests.conflicts <= before + 3);
     let status = world.status("pod").await;
     assert!(is_ready(&status) && !condition_of(&status, "example.com/theirs").is_null());
 }
@@ -228,4 +232,76 @@ async fn a_silent_watch_is_noticed(world: World) {
     world.patch_status("pod", json!({"conditions": [condition("Ready", false)]})).await;
     until(async || is_ready(&world.status("pod").await)).await;
     assert!(writer.stats().watch.unwrap().failures >= 1);
+}
+
+async fn a_client_that_keeps_rewriting_its_own_condition_does_not_starve_a_write(world: World) {
+    let gated = json!({"spec": {"readinessGates": [{"conditionType": GATE}]}});
+    for (name, spec, is_fed) in
+        [("watched", json!({}), false), ("fed", json!({}), true), ("gated", gated, false)]
+    {
+        world.proxy.heal();
+        let writer = if is_fed { world.fed_writer() } else { world.writer() };
+        let created = world.create(name, spec).await;
+        let mut feed = is_fed.then(|| writer.feed());
+        let mut rewrite = async |number: u32| {
+            let theirs = merged(condition(GATE, true), json!({"message": number.to_string()}));
+            world.patch_status(name, json!({"conditions": [theirs]})).await;
+            if let Some(feed) = &mut feed {
+                feed.apply(&world.pods.get(name).await.unwrap());
+            }
+        };
+        rewrite(0).await;
+        let pod = writer.track(&created).unwrap();
+        pod.publish(running(true).saying("<escaped & \u{2028}>")).unwrap().await.unwrap();
+        assert!(is_ready(&world.status(name).await));
+
+        world.proxy.set(|_| Fault::RoundTrip(millis(200)));
+        let began = Instant::now();
+        let keep_rewriting = async {
+            for number in 1..1000 {
+                rewrite(number).await;
+                tokio::time::sleep(millis(40)).await;
+            }
+        };
+        tokio::select! {
+            () = keep_rewriting => panic!("the write to {name} starved"),
+            stored = pod.set_container_ready(APP_ID, false) => stored.unwrap(),
+        }
+        assert!(world.stand_in.is_none() || began.elapsed() < seconds(2), "{:?}", began.elapsed());
+        let stored = world.status(name).await;
+        assert!(!is_ready(&stored) && condition_of(&stored, GATE)["status"] == "True");
+    }
+}
+
+/// Such a patch ignores other owners' conditions, and must not ignore more.
+async fn an_abandoned_json_patch_cannot_land_once_a_field_or_a_gate_has_changed(world: World) {
+    let gated = json!({"spec": {"readinessGates": [{"conditionType": GATE}]}});
+    let changes = [
+        json!({"resize": "Added"}),
+        json!({"conditions": [condition("PodResizePending", true)]}),
+        json!({"conditions": [condition(GATE, false)]}),
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        let (name, writer) = (format!("pod-{number}"), world.writer());
+        let pod = writer.track(&world.create(&name, gated.clone()).await).unwrap();
+        world.patch_status(&name, json!({"conditions": [condition(GATE, true)]})).await;
+        world.proxy.heal();
+        pod.publish(running(false)).unwrap().await.unwrap();
+
+        let ((release, released), (answer, answered)) = (oneshot::channel(), oneshot::channel());
+        let due = Box::pin(async { released.await.unwrap() });
+        let mut late = Some(Fault::DeliverLate(due, Box::new(|code| _ = answer.send(code))));
+        world.proxy.clear_log();
+        world.proxy.set(move |sent| match sent.is_write() {
+            true if sent.json().is_array() => late.take().unwrap_or(Fault::LoseRequest),
+            true => Fault::status(409, "Conflict"),
+            false => Fault::None,
+        });
+        pod.publish(running(true)).unwrap();
+        until(async || world.requests().iter().any(|it| it.is_write() && it.json().is_array()))
+            .await;
+        world.patch_status(&name, change).await;
+        release.send(()).unwrap();
+        assert_eq!(answered.await.unwrap(), 422, "case {number}");
+    }
 }

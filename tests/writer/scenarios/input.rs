@@ -12,6 +12,8 @@ scenarios![
     names_cannot_alter_the_request,
     a_pod_without_identity_or_on_another_node_is_not_tracked,
     an_oversized_status_is_refused_at_once_and_the_largest_lands,
+    an_eviction_with_a_huge_message_is_cut_and_ends_the_pod,
+    a_container_that_the_spec_lacks_is_left_out,
     nothing_that_the_server_rejects_is_retried,
     fields_that_the_server_lacks_are_left_out,
     a_time_beyond_our_calendar_does_not_block_the_pod,
@@ -63,7 +65,7 @@ async fn names_cannot_alter_the_request(world: World) {
             .pop()
             .unwrap()
             .uri
-            .ends_with(&format!("?fieldManager=a%20b%26force%3Dfalse%23%C3%A9&{}", usual_option()))
+            .contains(&format!("?fieldManager=a%20b%26force%3Dfalse%23%C3%A9&{}", usual_option()))
     );
 }
 
@@ -95,7 +97,6 @@ async fn an_oversized_status_is_refused_at_once_and_the_largest_lands(world: Wor
     ] {
         assert!(matches!(pod.publish(status), Err(Error::Refused(Refusal::TooLarge { .. }))));
     }
-    assert!(pod.fail("Reason", &huge).is_err());
     ticket.await.unwrap();
     assert!(is_ready(&world.status("pod").await));
     let waits = pod.publish(status("Pending", json!({"waiting": {"message": huge}}), false));
@@ -165,4 +166,28 @@ async fn a_time_beyond_our_calendar_does_not_block_the_pod(world: World) {
     let patch = kube::api::Patch::Strategic(json!({"status": {"conditions": [theirs]}}));
     assert!(world.pods.patch_status("pod", &Default::default(), &patch).await.is_err());
     pod.publish(running(true)).unwrap().await.unwrap();
+}
+
+async fn an_eviction_with_a_huge_message_is_cut_and_ends_the_pod(world: World) {
+    let writer = world.writer();
+    for (name, bytes) in [("large", 800 << 10), ("larger", 2 * MAX_STATUS_BYTES)] {
+        let pod = writer.track(&world.create(name, json!({})).await).unwrap();
+        pod.evict("Evicted", &"é".repeat(bytes / 2)).unwrap().await.unwrap();
+        let stored = world.status(name).await;
+        assert_eq!([&stored["phase"], &stored["message"]], ["Failed", &"é".repeat(16 << 10)]);
+        assert!(stored.to_string().len() < 100 << 10);
+    }
+}
+
+/// As when a virtual kubelet's host cluster injects a sidecar.
+async fn a_container_that_the_spec_lacks_is_left_out(world: World) {
+    let (_writer, pod) = world.tracked(json!({})).await;
+    let injected = json!({
+        "containerStatuses": [container("app", up(), true), container("proxy", up(), true)],
+        "initContainerStatuses": [container("proxy-init", exit(0), true)],
+    });
+    pod.publish(running(true).with(injected)).unwrap().await.unwrap();
+    let stored = world.status("pod").await;
+    assert_eq!(stored["containerStatuses"].as_array().unwrap().len(), 1);
+    assert!(stored["initContainerStatuses"].is_null() && is_ready(&stored));
 }

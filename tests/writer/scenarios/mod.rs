@@ -1,26 +1,24 @@
+//! Each scenario runs on the stand-in and on the real server.
+
+mod common;
+
+// The rules of `docs/status-rules.md`, by its sections.
 mod accepting;
-mod amending;
-mod confirming;
+mod deriving;
 mod ending;
-mod faults;
-mod feeds;
-mod input;
-mod known_endings;
-mod left_out;
-mod lesser;
-mod mirrors;
-mod mishaps;
-mod next_agent;
 mod normalising;
-mod order;
 mod ownership;
 mod readiness;
 mod refusals;
-mod remembering;
 mod removal;
-mod reporting;
 mod static_pods;
-mod story;
+mod stored_status;
+mod updating;
+
+// How pods are tracked, and how their writes are made.
+mod faults;
+mod feeds;
+mod input;
+mod order;
 mod strategies;
-mod tidying;
 mod tracking;

@@ -1,6 +1,8 @@
-//! The one form that is sent, and when there is nothing to send.
+//! Normalising and comparing: the one form that is sent, and when there is nothing to send.
 
+use super::common::{listed, resize};
 use crate::support::*;
+use podstatus::status::Report;
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -14,6 +16,10 @@ scenarios![
     x_y_x_ends_at_x_though_the_watch_lags,
     nothing_is_suppressed_after_an_unknown_outcome,
     a_write_can_be_forced_and_suppression_turned_off,
+    a_probe_time_alone_is_no_change,
+    two_requests_of_one_claim_are_stored,
+    the_first_address_of_each_family_is_written_in_canonical_form,
+    the_order_of_devices_is_no_change,
 ];
 
 fn names(list: &Value) -> Vec<&str> {
@@ -188,4 +194,84 @@ async fn a_write_can_be_forced_and_suppression_turned_off(world: World) {
     }
     world.settle(&writer).await;
     assert_eq!(world.kinds(), [usual_write(); 3]);
+}
+
+async fn a_probe_time_alone_is_no_change(world: World) {
+    let probed = |time: Value| {
+        running(true).plus(merged(resize("Deferred"), json!({"lastProbeTime": time})))
+    };
+    let (writer, pod) = world.published(json!({}), probed(json!("2020-01-01T00:00:00Z"))).await;
+    for time in [json!("2021-01-01T00:00:00Z"), Value::Null] {
+        pod.publish(probed(time)).unwrap().await.unwrap();
+    }
+    world.settle(&writer).await;
+    assert_eq!(world.kinds(), []);
+}
+
+async fn two_requests_of_one_claim_are_stored(world: World) {
+    let claims = json!([{"name": "gpu", "request": "a"}, {"name": "gpu", "request": "b"}]);
+    let (writer, pod) = world.tracked(json!({})).await;
+    for ready in [false, true] {
+        let app = merged(container("app", up(), ready), json!({"resources": {"claims": claims}}));
+        pod.publish(running(ready).with(json!({"containerStatuses": [app]})))
+            .unwrap()
+            .await
+            .unwrap();
+    }
+    let stored = world.status("pod").await;
+    assert!(is_ready(&stored));
+    assert!(world.minor < 34 || stored["containerStatuses"][0]["resources"]["claims"] == claims);
+    assert_eq!(writer.stats().requests.refused, 0);
+}
+
+async fn the_first_address_of_each_family_is_written_in_canonical_form(world: World) {
+    let cases: [(&[&str], &[&str]); 5] = [
+        (&["10.0.0.5", "10.0.1.5"], &["10.0.0.5"]),
+        (&["FD00:0:0::01", "fd00::2", "10.0.0.5", "10.0.1.5"], &["fd00::1", "10.0.0.5"]),
+        (&["::ffff:10.0.0.5", "10.0.1.5"], &["10.0.0.5"]),
+        (&["010.000.000.009"], &["10.0.0.9"]),
+        (&["fe80::1%eth0", "10.0.0.5"], &["10.0.0.5"]),
+    ];
+    let writer = world.writer();
+    for (number, (given, tidy)) in cases.into_iter().enumerate() {
+        let [reported, published] = ["reported", "published"].map(|it| format!("{it}-{number}"));
+        let pod = writer.track(&world.create(&reported, json!({})).await).unwrap();
+        let report =
+            Report::new([seen("app", up())]).pod_ips(given.to_vec()).host_ips(given.to_vec());
+        pod.report(report).unwrap().await.unwrap();
+        let pod = writer.track(&world.create(&published, json!({})).await).unwrap();
+        let addresses =
+            json!({"podIP": given[0], "podIPs": listed(given), "hostIPs": listed(given)});
+        pod.publish(running(true).with(addresses)).unwrap().await.unwrap();
+
+        for name in [reported, published] {
+            let stored = world.status(&name).await;
+            assert_eq!([&stored["podIP"], &stored["hostIP"]], [tidy[0]; 2], "{name}");
+            assert_eq!([&stored["podIPs"], &stored["hostIPs"]], [&listed(tidy); 2], "{name}");
+        }
+    }
+}
+
+async fn the_order_of_devices_is_no_change(world: World) {
+    const KINDS: [&str; 2] = ["example.com/fpga", "example.com/gpu"];
+    let with_devices = |turn: usize| {
+        let mut devices = ["a", "b", "c"].map(|id| json!({"resourceID": id, "health": "Healthy"}));
+        devices.rotate_left(turn % 3);
+        let mut kinds = KINDS.map(|name| json!({"name": name, "resources": devices}));
+        kinds.rotate_left(turn % 2);
+        json!([merged(container("app", up(), true), json!({"allocatedResourcesStatus": kinds}))])
+    };
+    let status = |turn| running(true).with(json!({"containerStatuses": with_devices(turn)}));
+    let limits = json!({"resources": {"limits": {KINDS[0]: "3", KINDS[1]: "3"}}});
+    let spec = json!({"spec": {"containers": [merged(spec_of("app"), limits)]}});
+    let (writer, pod) = world.published(spec, status(1)).await;
+    for turn in 2..6 {
+        pod.publish(status(turn)).unwrap().await.unwrap();
+    }
+    assert_eq!(world.kinds(), []);
+
+    // Nor is it one if the server has them from an earlier writer.
+    world.patch_status("pod", json!({"containerStatuses": with_devices(5)})).await;
+    world.settle(&writer).await;
+    assert_eq!(world.kinds(), []);
 }

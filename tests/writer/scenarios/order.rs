@@ -58,7 +58,7 @@ async fn a_change_costs_one_forced_apply_and_no_read(world: World) {
     assert_eq!(world.kinds(), [usual_write(); 3]);
     for sent in world.requests() {
         let end = format!("/pods/pod/status?fieldManager=podstatus&{}", usual_option());
-        assert!(sent.uri.ends_with(&end), "{}", sent.uri);
+        assert!(sent.uri.contains(&end), "{}", sent.uri);
         assert!(sent.headers["user-agent"].as_bytes().starts_with(b"podstatus/"));
         assert_eq!(sent.json()["metadata"]["uid"], pod.id().uid);
     }

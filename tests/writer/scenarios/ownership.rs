@@ -1,8 +1,10 @@
-//! Whose fields are whose, and the repair of ours.
+//! Who owns what: which fields are kept, which are left alone, and which are repaired.
 
+use super::common::MINE;
 use crate::support::*;
 use podstatus::EventKind;
-use serde_json::json;
+use podstatus::status::{Report, Sandbox};
+use serde_json::{Value, json};
 
 scenarios![
     a_condition_of_ours_that_the_status_lacks_is_removed,
@@ -14,10 +16,20 @@ scenarios![
     leftovers_that_an_apply_leaves_are_patched_away,
     an_outside_ready_false_is_repaired_by_one_write,
     an_answer_that_still_differs_is_reported_once,
+    the_words_of_a_published_pod_that_finish_ended_are_repaired,
+    gates_that_change_are_no_fight,
+    a_nomination_is_cleared,
+    the_addresses_go_with_the_sandbox,
+    addresses_go_with_the_sandbox,
+    a_foreign_condition_is_reported_once,
+    a_server_that_drops_the_generation_has_not_diverged,
 ];
 
 const THEIRS: &str = "example.com/theirs";
-const MINE: &str = "example.com/mine";
+
+fn disruption(reason: &str) -> serde_json::Value {
+    json!({"type": "DisruptionTarget", "status": "True", "reason": reason})
+}
 
 async fn a_condition_of_ours_that_the_status_lacks_is_removed(world: World) {
     let writer = world.start(world.config().own_condition(MINE));
@@ -52,10 +64,6 @@ async fn pod_scheduled_is_never_removed(world: World) {
         condition_of(&world.status("pod").await, "PodScheduled"),
         condition_of(&before, "PodScheduled")
     );
-}
-
-fn disruption(reason: &str) -> serde_json::Value {
-    json!({"type": "DisruptionTarget", "status": "True", "reason": reason})
 }
 
 async fn another_writers_disruption_target_is_kept(world: World) {
@@ -179,4 +187,93 @@ async fn an_answer_that_still_differs_is_reported_once(world: World) {
         (world.kinds(), world.events()),
         (vec![usual_write(); 2], vec![EventKind::Diverged])
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_is_not_admitted_loses_its_nomination() {
+    let world = World::stand_in();
+    let (_writer, pod) = world.tracked(never()).await;
+    world.patch_status("pod", json!({"nominatedNodeName": world.node})).await;
+    pod.fail("OutOfcpu", "No room").unwrap().await.unwrap();
+    assert!(world.status("pod").await["nominatedNodeName"].is_null());
+}
+
+async fn the_words_of_a_published_pod_that_finish_ended_are_repaired(world: World) {
+    let (_writer, pod) = world.published(json!({}), running(true)).await;
+    pod.finish().await.unwrap();
+    world.patch_status("pod", json!({"reason": "Theirs"})).await;
+    until(async || world.status("pod").await["reason"].is_null()).await;
+}
+
+async fn gates_that_change_are_no_fight(world: World) {
+    let gates = json!([{"conditionType": GATE}, {"conditionType": "example.com/shut"}]);
+    let gated = json!({"spec": {"readinessGates": gates}});
+    let (writer, _pod) = world.published(gated, running(true)).await;
+    for open in [true, false].repeat(3) {
+        world.patch_status("pod", json!({"conditions": [condition(GATE, open)]})).await;
+        world.settle(&writer).await;
+    }
+    assert!(!world.events().iter().any(|kind| matches!(kind, EventKind::Contested { .. })));
+}
+
+async fn a_nomination_is_cleared(world: World) {
+    world.create("pod", json!({})).await;
+    world.patch_status("pod", json!({"nominatedNodeName": world.node})).await;
+    let (writer, pod) = world.next_agent().await;
+    for ready in [false, true] {
+        pod.publish(running(ready)).unwrap().await.unwrap();
+        assert_eq!(world.status("pod").await["nominatedNodeName"], Value::Null);
+    }
+    world.settle(&writer).await;
+    assert_eq!((world.kinds(), world.events()), (vec![usual_write(); 2], vec![]));
+}
+
+async fn the_addresses_go_with_the_sandbox(world: World) {
+    let (_writer, pod) = world.tracked(json!({})).await;
+    let running = Report::new([seen("app", up())]).sandbox(Sandbox::Ready).pod_ips(["10.0.0.1"]);
+    pod.report(running).unwrap().await.unwrap();
+    let stopped = || Report::new([seen("app", exit(1))]).sandbox(Sandbox::NotReady);
+    pod.report(stopped().pod_ips(["10.0.0.1"])).unwrap().await.unwrap();
+    assert_eq!(world.status("pod").await["podIP"], "10.0.0.1");
+    pod.report(stopped()).unwrap().await.unwrap();
+    assert_eq!(world.status("pod").await["podIP"], Value::Null);
+}
+
+async fn addresses_go_with_the_sandbox(world: World) {
+    let (_writer, pod) =
+        world.published(json!({}), running(true).with(json!({"podIP": "10.0.0.1"}))).await;
+    for (sandbox_is_ready, address) in [(true, json!("10.0.0.1")), (false, Value::Null)] {
+        let status = running(false).plus(condition("PodReadyToStartContainers", sandbox_is_ready));
+        pod.publish(status).unwrap().await.unwrap();
+        assert_eq!(world.status("pod").await["podIP"], address);
+    }
+}
+
+async fn a_foreign_condition_is_reported_once(world: World) {
+    let (_writer, pod) = world.published(json!({}), running(true)).await;
+    for (type_, ready) in
+        [("example.com/a", true), ("example.com/a", false), ("example.com/b", false)]
+    {
+        pod.publish(running(ready).plus(condition(type_, ready))).unwrap().await.unwrap();
+    }
+    let ignored =
+        ["example.com/a", "example.com/b"].map(|it| EventKind::ConditionIgnored(it.into()));
+    assert_eq!(world.events(), ignored);
+}
+
+/// As Kubernetes 1.33 does by default.
+async fn a_server_that_drops_the_generation_has_not_diverged(world: World) {
+    let (writer, pod) = world.tracked(json!({})).await;
+    world.proxy.set(|sent| {
+        let body = String::from_utf8_lossy(&sent.body);
+        Fault::Rewrite(
+            body.replace(r#""observedGeneration":1"#, r#""observedGeneration":0"#).into(),
+        )
+    });
+    for ready in [true, false] {
+        pod.publish(running(ready).with(json!({"observedGeneration": 1}))).unwrap().await.unwrap();
+    }
+    world.settle(&writer).await;
+    assert_eq!(world.kinds(), [usual_write(); 2]);
+    assert_eq!(world.events(), []);
 }

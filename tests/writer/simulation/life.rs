@@ -36,6 +36,8 @@ pub(super) struct Life {
     probe_passes: bool,
     /// What the last update set `resize` to. No report touches that field.
     updated: Option<Option<&'static str>>,
+    /// Whether an update has changed `resize` since the last restart.
+    has_changed_resize: bool,
     is_evicted: bool,
     is_deleted: bool,
     is_finished: bool,
@@ -57,6 +59,7 @@ impl Life {
             has_reported: false,
             probe_passes: false,
             updated: None,
+            has_changed_resize: false,
             is_evicted: false,
             is_deleted: false,
             is_finished: false,
@@ -145,6 +148,7 @@ impl Life {
 
     pub(super) fn tell_a_new_writer(&mut self, writer: &Writer, rng: &mut Rng) {
         self.handle = writer.track(&self.pod).unwrap();
+        self.has_changed_resize = false;
         self.is_forgotten |= self.is_finished && rng.bool();
         let updates_first = rng.bool();
         if updates_first {
@@ -189,10 +193,16 @@ impl Life {
         self.handle.set_container_ready(&id, self.probe_passes);
     }
 
-    fn update(&self) {
+    fn update(&mut self) {
         if let Some(value) = self.updated {
-            let edit = |status: &mut PodStatus| status.resize = value.map(Into::into);
-            self.must_accept(self.handle.update(edit));
+            let mut has_changed = false;
+            let answer = self.handle.update(|status: &mut PodStatus| {
+                has_changed = status.resize.as_deref() != value;
+                status.resize = value.map(Into::into);
+            });
+            self.must_accept(answer);
+            // An update takes only what it changes, and this writer may not have read the pod yet.
+            self.has_changed_resize |= has_changed;
         }
     }
 
@@ -218,7 +228,8 @@ impl Life {
         }
         let check = |holds: bool, what: &str| assert!(holds, "{what} in {stored}: {self:?}");
         check(!(self.is_deleted && self.is_finished), "not deleted");
-        check(self.updated.is_none_or(|value| stored["resize"].as_str() == value), "lost update");
+        let updated = self.updated.filter(|_| self.has_changed_resize);
+        check(updated.is_none_or(|value| stored["resize"].as_str() == value), "lost update");
 
         let runs = |container: &Container| container.state == State::Running;
         let has_stopped = self.is_finished || !self.containers.iter().any(runs);

@@ -1,0 +1,242 @@
+//! Applies one call of the agent to the desired status.
+
+use super::call::{Call, ProbeResult, StatusKind};
+use super::combine::{check, combine, prepare};
+use super::derive::{Before, derive};
+use super::state::{Context, Desired, EndedBy, LateRefusal, Mode};
+use crate::pod::kubelet::{implied_conditions, normalise, steps};
+use crate::pod::model::containers::{self, Statuses, has_run, is_running, still_runs, terminated};
+use crate::pod::model::phase::{FAILED, check_phase, is_terminal, terminal_phase};
+use crate::pod::model::probe::ProbeKind;
+use crate::pod::model::spec::Specs;
+use crate::pod::model::{MAX_STATUS_BYTES, Refusal, size};
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+use std::mem;
+use std::sync::Arc;
+
+/// How many results are kept for containers that are not reported yet, beyond two a container.
+const SPARE_EARLY_PROBES: usize = 16;
+
+impl Desired {
+    /// A call that is refused may still change the status: it never leaves the pod readier than it
+    /// said, and `finish_with` finishes the pod in any case.
+    pub(super) fn apply(&mut self, call: Call, pod: &Context<'_>) -> Result<(), Refusal> {
+        let fits = self.check_size(&call, pod);
+        self.apply_if(fits, call, pod)
+    }
+
+    /// How large the status will be depends on what the call replaces and on what is derived. So a
+    /// call that could exceed the limit is first tried on a copy.
+    fn check_size(&self, call: &Call, pod: &Context<'_>) -> Result<(), Refusal> {
+        let Call::Status(given, _) = call else { return Ok(()) };
+        if size::of(given) + size::of(&self.status) <= MAX_STATUS_BYTES {
+            return Ok(());
+        }
+        let mut trial = self.clone();
+        match trial.apply_if(Ok(()), call.clone(), pod) {
+            Ok(()) => size::check(size::of(&trial.status)),
+            Err(_) => Ok(()),
+        }
+    }
+
+    fn apply_if(
+        &mut self,
+        fits: Result<(), Refusal>,
+        call: Call,
+        pod: &Context<'_>,
+    ) -> Result<(), Refusal> {
+        if pod.is_static && fits.is_ok() && self.is_left_behind_by(&call) {
+            let life = self.notes.life.wrapping_add(1);
+            *self = Self { tally: mem::take(&mut self.tally), ..Self::default() };
+            self.notes.life = life;
+        }
+        if self.notes.mode == Mode::Stored {
+            // Another writer may have stored it in any form.
+            normalise::drop_strangers(&mut self.status, &Specs::of(pod.spec));
+            normalise::normalise(&mut self.status, pod.spec);
+        }
+        let mut before = Before::take_from(&mut self.status);
+        let outcome = match call {
+            Call::Status(given, kind) => {
+                let outcome = self.take_status(given, &kind, fits, pod);
+                before.keeps_text = outcome.is_err() || !matches!(kind, StatusKind::Publish { .. });
+                outcome
+            }
+            Call::Probe(result) => self.take_probe(result, pod),
+            Call::Fail { reason, message, is_eviction } => self.fail(reason, message, is_eviction),
+            Call::Finish => {
+                self.notes.is_finished = true;
+                self.notes.only_ends = true;
+                Ok(())
+            }
+            Call::Force => {
+                self.tally.forced += 1;
+                Ok(())
+            }
+        };
+        derive(self, before, pod);
+        outcome
+    }
+
+    /// Whether `call` belongs to a new life of a static pod. Its manifest may be put back after
+    /// `finish`, and its mirror may have ended in an earlier life.
+    fn is_left_behind_by(&self, call: &Call) -> bool {
+        let is_the_mirrors_end = self.was_ended_by_server() && !self.notes.is_failed;
+        match call {
+            Call::Status(_, StatusKind::Update(_)) => false,
+            Call::Status(given, _) if is_terminal(given) => {
+                is_the_mirrors_end && given.phase != self.status.phase
+            }
+            Call::Status(given, _) => {
+                let is_alive = containers::all(given).any(|(_, one)| terminated(one).is_none());
+                (is_alive && (self.notes.is_finished || is_the_mirrors_end))
+                    || (is_the_mirrors_end && given.phase.is_some())
+            }
+            Call::Fail { .. } => is_the_mirrors_end && terminal_phase(&self.status) != Some(FAILED),
+            Call::Probe(_) | Call::Finish | Call::Force => false,
+        }
+    }
+
+    fn take_status(
+        &mut self,
+        mut given: PodStatus,
+        kind: &StatusKind,
+        fits: Result<(), Refusal>,
+        pod: &Context<'_>,
+    ) -> Result<(), Refusal> {
+        prepare(&mut given, kind, self, pod);
+        let then_finish = matches!(kind, StatusKind::Publish { then_finish: true });
+        // The last exits must not be lost to a phase that another client chose. That phase stands,
+        // and an event tells the agent of the clash.
+        let clash = check_phase(terminal_phase(&self.status), given.phase.as_deref()).err();
+        let overruled = clash.filter(|_| self.was_ended_by_server());
+        if then_finish && overruled.is_some() {
+            (given.phase, given.reason, given.message) = (None, None, None);
+        }
+
+        let outcome = fits.and_then(|()| check(&given, kind, self, pod));
+        match &outcome {
+            Ok(()) => {
+                self.tally.note_foreign_conditions(&given, pod.ownership);
+                combine(given, kind, self, pod);
+                self.notes.only_ends = overruled.is_some();
+                if let Some(why) = overruled {
+                    let late = LateRefusal { why, needs_new_status: false };
+                    self.notes.late_refusal = Some(Arc::new(late));
+                }
+            }
+            Err(why) => {
+                self.keep_unready(&given, kind, pod);
+                if overruled.as_ref() == Some(why) {
+                    self.keep_exits(given, pod);
+                }
+                self.notes.only_ends |= then_finish;
+            }
+        }
+        self.notes.is_finished |= then_finish;
+        outcome
+    }
+
+    /// Remembers which containers a refused status shows stopped or unready.
+    fn keep_unready(&mut self, refused: &PodStatus, kind: &StatusKind, pod: &Context<'_>) {
+        let earlier = Statuses::of(&self.status);
+        let has_restarted = |new: &ContainerStatus| {
+            earlier.named(&new.name).is_some_and(|old| !still_runs(old, new))
+        };
+        self.notes.change_unready(|unready| {
+            if matches!(kind, StatusKind::Report(_)) {
+                // In a report, `ready: false` may only mean that readiness is left to the probes.
+                unready.add(refused, pod.spec, |new| !new.ready && has_restarted(new));
+            } else {
+                unready.add(refused, pod.spec, |new| !new.ready);
+                unready.add_conditions(refused);
+            }
+        });
+    }
+
+    /// Takes the exits from a status that was refused only for another client's terminal phase.
+    fn keep_exits(&mut self, mut refused: PodStatus, pod: &Context<'_>) {
+        let (specs, earlier) = (Specs::of(pod.spec), Statuses::of(&self.status));
+        let mut exits = PodStatus::default();
+        for (kind, new) in containers::all_mut(&mut refused) {
+            let old = earlier.get(kind, &new.name);
+            if terminated(new).is_some()
+                && old.is_none_or(|old| steps::check(&specs, kind, old, new).is_ok())
+            {
+                containers::append(&mut exits, [(kind, mem::take(new))]);
+            }
+        }
+        if containers::all(&exits).next().is_some() && size::of(&exits) <= MAX_STATUS_BYTES {
+            combine(exits, &StatusKind::Update(Default::default()), self, pod);
+        }
+    }
+
+    fn take_probe(&mut self, result: ProbeResult, pod: &Context<'_>) -> Result<(), Refusal> {
+        let Self { status, notes, .. } = self;
+        let probe = result.probe;
+        let name = notes.containers.find(&result.container).map(|note| note.name().to_owned());
+        if name.is_none() && notes.containers.any_runs_with_no_id() {
+            return Err(Refusal::UnknownContainer { container: result.container });
+        }
+        if probe.passed && probe.kind == ProbeKind::Readiness {
+            notes.change_unready(|unready| unready.lift_for_probe(&result.container));
+        }
+
+        let found = containers::all_mut(status).find(|(_, one)| Some(&one.name) == name.as_ref());
+        let container = found.map(|(_, container)| container);
+        let Some(container) = container.filter(|one| has_run(one) || notes.mode == Mode::Published)
+        else {
+            self.keep_early_probe(result, pod);
+            return Ok(());
+        };
+        let note = notes.containers.entry(&container.name);
+        let readiness = note.readiness.after_probe(probe);
+        let is_first_result = is_running(container) && readiness != note.readiness;
+        let has_changed = match notes.mode {
+            // `derive` sets the fields and the conditions.
+            Mode::Reported(_) => false,
+            // The stored Ready may be another client's, so even a result that agrees with the
+            // container's status is a reason to work it out again.
+            Mode::Stored => probe.apply(container) || is_first_result,
+            Mode::Published => probe.apply(container),
+        };
+        if is_first_result && (has_changed || notes.mode != Mode::Published) {
+            note.readiness = readiness;
+        }
+        if has_changed && probe.kind == ProbeKind::Readiness {
+            implied_conditions::derive_readiness(status, pod.spec);
+            notes.has_given_readiness = true;
+        }
+        Ok(())
+    }
+
+    /// A probe can overtake the report that brings its container. A publish would replace the result.
+    fn keep_early_probe(&mut self, result: ProbeResult, pod: &Context<'_>) {
+        let early = &mut self.notes.early_probes;
+        if self.notes.mode == Mode::Published || early.contains(&result) {
+            return;
+        }
+        early
+            .retain(|old| old.container != result.container || old.probe.kind != result.probe.kind);
+        if early.len() >= 2 * pod.spec.container_count() + SPARE_EARLY_PROBES {
+            early.remove(0);
+        }
+        early.push(result);
+    }
+
+    /// A pod that has failed already keeps its own reason and message.
+    fn fail(&mut self, reason: String, message: String, is_eviction: bool) -> Result<(), Refusal> {
+        let Self { status, notes, .. } = self;
+        check_phase(terminal_phase(status), Some(FAILED))?;
+        if !is_terminal(status) {
+            status.phase = Some(FAILED.to_owned());
+            status.reason = Some(normalise::cut_reason(reason));
+            status.message = Some(normalise::cut_message(message));
+            notes.ended_by = Some(if is_eviction { EndedBy::Eviction } else { EndedBy::Fail });
+            notes.names_phase = true;
+        }
+        notes.is_failed = true;
+        notes.only_ends = true;
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! The desired status in the form that is kept between calls, which is a pod's value in the engine.
+
+use super::call::Call;
+use super::log::CallLog;
+use super::state::{Context, Desired, Mode, Notes, Tally};
+use crate::pod::model::probe::Probe;
+use crate::pod::model::{PackedStatus, Refusal};
+use k8s_openapi::api::core::v1::PodStatus;
+
+/// Packed, since most pods are at rest for most of their lives.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct PackedDesired {
+    status: PackedStatus,
+    pub(crate) notes: Notes,
+    pub(crate) tally: Tally,
+    /// Set until the status is built on the server's. While it is empty, `status` is the one that
+    /// was given to `track`.
+    log: Option<CallLog>,
+}
+
+impl PackedDesired {
+    /// For a pod that has just been tracked. `seed` stands in until the server's status is known.
+    pub(crate) fn new(seed: &PodStatus) -> Self {
+        Self {
+            status: PackedStatus::of(seed),
+            notes: Notes::default(),
+            tally: Tally::default(),
+            log: Some(CallLog::default()),
+        }
+    }
+
+    /// The desired status as of now, with all that `pod` tells of the server taken in.
+    pub(crate) fn unpack(&self, pod: &Context<'_>) -> Desired {
+        let tally = self.tally.clone();
+        let Some(log) = &self.log else {
+            let mut desired =
+                Desired { status: self.status.unpack(), notes: self.notes.clone(), tally };
+            desired.follow_server(pod);
+            return desired;
+        };
+        match pod.stored {
+            Some(stored) => {
+                let mut desired = Desired::seeded(stored.typed().unwrap_or_default(), tally, pod);
+                desired.follow_server(pod);
+                log.replay(&mut desired, pod);
+                desired
+            }
+            None if log.is_empty() => Desired::seeded(self.status.unpack(), tally, pod),
+            None => Desired { status: self.status.unpack(), notes: self.notes.clone(), tally },
+        }
+    }
+
+    /// Applies `call` to `desired`, which was unpacked from this. Returns the value to keep, and
+    /// whether the call was accepted. `kept_call` is the same call, for the log.
+    pub(crate) fn apply(
+        &self,
+        desired: &mut Desired,
+        call: Call,
+        kept_call: &Call<PackedStatus>,
+        pod: &Context<'_>,
+    ) -> (Self, Result<(), Refusal>) {
+        let outcome = desired.apply(call, pod);
+        let mut next = Self::of(desired, self.log.clone().filter(|_| pod.stored.is_none()));
+        if let Some(log) = &mut next.log {
+            let has_changed = next.status != self.status || next.notes != self.notes;
+            log.push(kept_call, (pod.now)(), outcome.is_err(), has_changed);
+        }
+        (next, outcome)
+    }
+
+    /// Whether there are calls to replay once the server's status is known.
+    pub(crate) fn has_early_calls(&self) -> bool {
+        self.log.as_ref().is_some_and(|log| !log.is_empty())
+    }
+
+    /// The value to keep in place of this one, if its early calls can be replayed by now.
+    pub(crate) fn rebased(&self, pod: &Context<'_>) -> Option<Self> {
+        (self.has_early_calls() && pod.stored.is_some()).then(|| Self::of(&self.unpack(pod), None))
+    }
+
+    /// Whether a probe's result is sure to change nothing, as most do. It allocates nothing.
+    pub(crate) fn ignores(&self, id_or_name: &str, probe: Probe) -> bool {
+        let notes = &self.notes;
+        if self.log.is_some() || notes.unready.is_some() {
+            return false;
+        }
+        let is_published = notes.mode == Mode::Published;
+        match notes.containers.find(id_or_name) {
+            Some(note) if is_published => !probe.changes(note.state),
+            Some(note) => {
+                note.state.is_running && note.readiness.after_probe(probe) == note.readiness
+            }
+            None => is_published && !notes.containers.any_runs_with_no_id(),
+        }
+    }
+
+    fn of(desired: &Desired, log: Option<CallLog>) -> Self {
+        Self {
+            status: PackedStatus::of(&desired.status),
+            notes: desired.notes.clone(),
+            tally: desired.tally.clone(),
+            log,
+        }
+    }
+}

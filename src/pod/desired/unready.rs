@@ -1,0 +1,118 @@
+//! Keeps a pod unready after a call that said so was refused.
+//!
+//! Traffic must not go to a container that the agent has reported dead, even if that report was
+//! refused for some other reason. So the refused call leaves an override, which lasts until a
+//! status is accepted, or until a probe or an update says that the container is ready.
+
+use crate::pod::kubelet::{gates, implied_conditions};
+use crate::pod::model::conditions::{self, CONTAINERS_READY, READINESS, READY};
+use crate::pod::model::containers::{self, is_stopped};
+use crate::pod::model::phase::is_terminal;
+use crate::pod::model::spec::{Kind, Spec, Specs};
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct UnreadyOverride {
+    /// By name, since a refused status may give a container any ID.
+    containers: BTreeMap<String, Cause>,
+    /// The pod was said to be unready or over, and not because of these containers.
+    whole_pod: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Cause {
+    /// It runs under this ID, so a passed probe makes it ready again.
+    Unready(Option<String>),
+    Stopped,
+}
+
+impl UnreadyOverride {
+    pub(super) fn is_empty(&self) -> bool {
+        self.containers.is_empty() && !self.whole_pod
+    }
+
+    /// Adds the bad news in `refused`. `is_unready` judges the containers that are not stopped.
+    pub(super) fn add(
+        &mut self,
+        refused: &PodStatus,
+        spec: &Spec,
+        is_unready: impl Fn(&ContainerStatus) -> bool,
+    ) {
+        let specs = Specs::of(spec);
+        for (_, container) in containers::all(refused) {
+            let cause = if is_stopped(container) {
+                Cause::Stopped
+            } else if is_unready(container) {
+                Cause::Unready(container.container_id.clone())
+            } else {
+                continue;
+            };
+            // Names that the pod does not have would pile up.
+            if specs.are_unknown() || specs.kind_of(&container.name).is_some() {
+                self.containers.insert(container.name.clone(), cause);
+            }
+        }
+        self.whole_pod |= is_terminal(refused);
+    }
+
+    /// Adds what the conditions of `refused` say, for a call in which they are the agent's own.
+    pub(super) fn add_conditions(&mut self, refused: &PodStatus) {
+        let mut readiness = READINESS.iter().filter_map(|type_| conditions::get(refused, type_));
+        let says_unready = readiness.any(|condition| !gates::holds_but_for_gates(condition));
+        let mut regular = containers::list(refused, Kind::Regular).iter();
+        self.whole_pod |= says_unready && regular.all(|one| one.ready && !is_stopped(one));
+    }
+
+    /// A readiness probe has passed for the container with this ID or name.
+    pub(super) fn lift_for_probe(&mut self, id_or_name: &str) {
+        self.containers.retain(|name, cause| match cause {
+            Cause::Unready(id) => name != id_or_name && id.as_deref() != Some(id_or_name),
+            Cause::Stopped => true,
+        });
+    }
+
+    /// An update has made these `changes`. What it leaves alone stays unready.
+    pub(super) fn lift_for_update(&mut self, changes: &PodStatus) {
+        for (_, changed) in containers::all(changes) {
+            match self.containers.get_mut(&changed.name) {
+                Some(cause) if is_stopped(changed) => *cause = Cause::Stopped,
+                Some(_) if changed.ready => _ = self.containers.remove(&changed.name),
+                _ => {}
+            }
+        }
+        if conditions::get(changes, READY).is_some() {
+            self.whole_pod = false;
+        }
+    }
+
+    /// Clears `ready` on the containers. Returns whether the pod is to be unready.
+    pub(super) fn apply(&self, status: &mut PodStatus, specs: &Specs<'_>) -> bool {
+        for (kind, container) in containers::all_mut(status) {
+            if self.containers.contains_key(&container.name)
+                && specs.decides_readiness(kind, &container.name)
+            {
+                container.ready = false;
+            }
+        }
+        let counts =
+            |name: &String| Kind::ALL.iter().any(|&kind| specs.decides_readiness(kind, name));
+        self.whole_pod || self.containers.keys().any(counts)
+    }
+}
+
+/// Makes Ready and ContainersReady False, unless they are so already for a reason of their own.
+pub(crate) fn withhold_readiness(status: &mut PodStatus, spec: &Spec) {
+    let phase = status.phase.as_deref().unwrap_or_default();
+    let mut verdict = implied_conditions::containers_ready(spec, status, phase);
+    if verdict.status == "True" {
+        let message = "the node reported the pod as not ready, in a status that was refused";
+        verdict =
+            conditions::new(CONTAINERS_READY, false, Some("StatusRefused"), Some(message.into()));
+    }
+    for condition in conditions::list_mut(status) {
+        if READINESS.contains(&&*condition.type_) && gates::holds_but_for_gates(condition) {
+            conditions::restate(condition, verdict.clone());
+        }
+    }
+}

@@ -1,6 +1,0 @@
-//! Each transition of the state machine, with the server's part played by hand.
-
-mod endings;
-mod rig;
-mod sightings;
-mod writes;

@@ -1,0 +1,154 @@
+//! Decides what a pod needs next. It changes nothing, so a sync and a watch event can both ask.
+
+use super::deletion::Deletion;
+use super::fallback::best_write;
+use super::inputs::Inputs;
+use super::observed::PodCache;
+use super::pending_write::PendingWrite;
+use super::sync_state::SyncState;
+use crate::api::{Obstacle, Verb};
+use crate::object::Freshness;
+use crate::pod::kubelet::ending::PendingTermination;
+use crate::pod::model::{ObservedPod, Refusal};
+use std::{sync::Arc, time::Duration};
+
+pub(super) enum Step {
+    /// Nothing: the server holds all that may be sent.
+    Rest,
+    /// Nothing, but the last status that the agent gave is not stored.
+    Refuse(Refusal),
+    /// As `Refuse`, but the `fail` or `finish` that followed that status is stored.
+    OnlyEnd(Refusal),
+    /// Until this time, or for a static pod's next mirror.
+    Wait(Option<Duration>),
+    /// Another client keeps undoing the status, so its repair waits until this time.
+    BackOff(Duration),
+    Fail(Obstacle),
+    Read,
+    Write(Verb, Arc<ObservedPod>),
+    Delete(Arc<ObservedPod>),
+    /// The watch showed the pod go after our delete, which followed this many calls of the agent.
+    Deleted(u64),
+}
+
+pub(super) struct Decision {
+    pub(super) step: Step,
+    pub(super) comparison: Comparison,
+}
+
+/// The desired status against the server's.
+pub(super) enum Comparison {
+    NotMade,
+    /// The server has refused it, and every fallback too.
+    Unwritable(Refusal),
+    Differs(Box<PendingWrite>),
+    InSync(Box<PendingWrite>),
+}
+
+impl Comparison {
+    pub(super) fn termination(&self) -> Option<&PendingTermination> {
+        match self {
+            Self::NotMade | Self::Unwritable(_) => None,
+            Self::Differs(write) | Self::InSync(write) => Some(&write.termination),
+        }
+    }
+
+    /// Why the server cannot be given all of the desired status, if it cannot.
+    pub(super) fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Self::NotMade => None,
+            Self::Unwritable(refusal) => Some(refusal),
+            Self::Differs(write) | Self::InSync(write) => write.refusal.as_ref(),
+        }
+    }
+}
+
+/// What has become of the agent's last call.
+#[derive(Clone, Copy)]
+pub(super) struct LastCall {
+    /// It asked for a write in any case, and has not had one.
+    pub(super) is_forced: bool,
+    /// It finished a static pod, and some mirror has stored that.
+    pub(super) finish_is_mirrored: bool,
+}
+
+/// The first rule that applies decides.
+pub(super) fn decide(
+    cache: &PodCache,
+    state: &SyncState,
+    LastCall { is_forced, finish_is_mirrored }: LastCall,
+    inputs: &Inputs<'_>,
+) -> Decision {
+    let SyncState { last_synced, attempts, refusals, repairs, deletion, .. } = state;
+    let Inputs { pod, desired, now, .. } = *inputs;
+    let calls = desired.tally.calls;
+    let at_once = |step| Decision { step, comparison: Comparison::NotMade };
+    let await_mirror = || at_once(if calls == 0 { Step::Rest } else { Step::Wait(None) });
+
+    // 1. The pod is over. A static pod's next mirror is for its next life, and the old exits could
+    // keep the server from taking that life's status.
+    if finish_is_mirrored && !last_synced.exists() {
+        return at_once(Step::Rest);
+    }
+    if let Deletion::SeenToGo { calls } = *deletion {
+        return at_once(Step::Deleted(calls));
+    }
+
+    // 2. Nothing is written without a copy of the pod that is good enough to compare with.
+    match cache.server.freshness() {
+        Freshness::AwaitsWatch(until) if now < until => return at_once(Step::Wait(Some(until))),
+        Freshness::AwaitsWatch(_) | Freshness::MustRead => return at_once(Step::Read),
+        Freshness::Good => {}
+    }
+    let Some(observed) = cache.observed().cloned() else {
+        return await_mirror();
+    };
+    let stored = match observed.status.typed() {
+        Ok(stored) => stored,
+        Err(error) => {
+            let obstacle = Obstacle::unavailable(format_args!("unreadable status: {error}"));
+            return at_once(Step::Fail(obstacle));
+        }
+    };
+
+    // 3. The server may have refused all that could be written.
+    let write = match best_write(cache.snapshot(), stored, state, is_forced, inputs) {
+        Ok(write) => write,
+        Err(refusal) => {
+            let step = Step::Refuse(refusal.clone());
+            return Decision { step, comparison: Comparison::Unwritable(refusal) };
+        }
+    };
+    if pod.is_static && matches!(write.refusal, Some(Refusal::PhaseIsFinal { .. })) {
+        // The server takes no new run for the containers that ended on this mirror.
+        return await_mirror();
+    }
+
+    // 4. The server holds the status already, so only the delete may be left.
+    if !is_forced && !attempts.unanswered.may_have_landed() && state.is_in_sync(&write) {
+        let step = match &write.refusal {
+            _ if deletion.is_due(&observed, inputs) => Step::Delete(observed),
+            Some(refusal) if !write.only_has_to_end => Step::Refuse(refusal.clone()),
+            _ if state.is_altered(&write) => Step::Refuse(Refusal::Altered),
+            // Another client's phase stands, and all else is stored beside it.
+            Some(Refusal::PhaseIsFinal { .. }) | None => Step::Rest,
+            Some(refusal) => Step::OnlyEnd(refusal.clone()),
+        };
+        return Decision { step, comparison: Comparison::InSync(write) };
+    }
+
+    // 5. A write is due, though not always yet.
+    let must_back_off = now < repairs.next_at() && last_synced.is_restored_by(&write, calls);
+    let step = match (attempts.verb_for(&write, inputs.options.strategy), &write.refusal) {
+        (_, Some(denial)) if write.replaces_a_denied_write && !refusals.allow_a_fallback() => {
+            Step::Refuse(denial.clone())
+        }
+        // The server is removing the pod, so a write would only find it gone.
+        _ if deletion.check_at().is_some() => Step::Wait(deletion.check_at()),
+        _ if must_back_off => Step::BackOff(repairs.next_at()),
+        // A JSON patch quotes the server's own JSON.
+        (Verb::JsonPatch, _) if cache.raw_status().is_none() => Step::Read,
+        (verb, _) => Step::Write(verb, observed),
+    };
+    Decision { step, comparison: Comparison::Differs(write) }
+}

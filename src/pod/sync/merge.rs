@@ -1,0 +1,276 @@
+//! Merges the desired status with the observed one, to give the status to write.
+//!
+//! Little is left to do here, since each call has derived the desired status in full. The merge
+//! adds what only the server's copy can tell: the readiness gates, other owners' fields and the
+//! transition times. It also guards against what was stored after the desired status was seeded,
+//! by another client or by a late write of an earlier agent.
+
+use crate::pod::desired::{Context, Desired, Notes, withhold_readiness};
+use crate::pod::kubelet::ending::PendingTermination;
+use crate::pod::kubelet::gates::{self, Gates};
+use crate::pod::kubelet::{normalise, runs, steps};
+use crate::pod::model::conditions::{self, DISRUPTION_TARGET, READINESS, READY};
+use crate::pod::model::containers::{
+    self, Statuses, has_run, has_unknown_exit, is_running, terminated,
+};
+use crate::pod::model::ownership::SHARED;
+use crate::pod::model::phase::{FAILED, SUCCEEDED, check_phase, is_terminal, terminal_phase};
+use crate::pod::model::spec::{Kind, Specs};
+use crate::pod::model::transitions::{self, History, Transition};
+use crate::pod::model::{Phase, Refusal};
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+/// The times that the server had when it last held the desired status.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SyncedTimes {
+    transitions: Box<[Transition]>,
+    start_time: Option<Time>,
+}
+
+pub(crate) struct Merged {
+    /// The writer's whole part of the status, as it may be sent now.
+    pub(crate) status: PodStatus,
+    /// Set if the server's status rules out a part of the desired one. `status` has the server's
+    /// values for that part.
+    pub(crate) refusal: Option<Refusal>,
+    /// `status` is a step that the server must see before it takes the desired one.
+    pub(crate) is_interim: bool,
+    pub(crate) termination: PendingTermination,
+    /// To remember once `status` is stored.
+    pub(crate) times: SyncedTimes,
+}
+
+pub(crate) fn merge(
+    desired: Desired,
+    stored: &PodStatus,
+    synced: &SyncedTimes,
+    pod: &Context<'_>,
+) -> Merged {
+    let (is_untouched, is_reported) = (desired.is_untouched(), desired.is_reported());
+    let was_ended_by_server = desired.was_ended_by_server();
+    let late_refusal = desired.late_refusal().cloned();
+    let Desired { mut status, notes, .. } = desired;
+
+    let guarded = guard_containers(&mut status, &notes, is_reported, stored, pod);
+    let mut refusal = late_refusal.or(guarded.refusal);
+    if pod.is_static && refusal.is_some() && is_terminal(stored) && !notes.is_finished {
+        // The mirror's containers are over for good, so the status must wait for the next mirror.
+        refusal = check_phase(stored.phase.as_deref(), status.phase.as_deref()).err().or(refusal);
+    }
+    keep_stored_fields(&mut status, stored);
+    if notes.has_only_stored_readiness() && !is_terminal(&status) {
+        // If the node controller has made the pod unready since, only the agent may undo that.
+        for theirs in READINESS.iter().filter_map(|type_| conditions::get(stored, type_)) {
+            if !gates::holds_but_for_gates(theirs) {
+                conditions::put(&mut status, theirs.clone());
+            }
+        }
+    }
+    if is_terminal(&status) && status.phase == stored.phase {
+        if was_ended_by_server {
+            Phase::of(stored).impose(&mut status);
+        } else {
+            pod.stored_end.cloned().unwrap_or_else(|| Phase::of(stored)).explain(&mut status);
+        }
+    }
+    let gates = gates::follow(&mut status, pod.spec, pod.ownership, stored);
+
+    let may_hold = !notes.is_finished && pod.stored_end.is_none() && !is_terminal(stored);
+    let termination = PendingTermination::of(&status, pod.spec, may_hold, pod.is_deleting());
+    if termination.held.is_some() {
+        notes.live_phase.as_deref().cloned().unwrap_or_default().impose(&mut status);
+        status.phase = status.phase.take().or_else(|| stored.phase.clone());
+    }
+    replace_containers(&mut status, guarded.stand_ins, pod);
+    share_disruption_target(&mut status, stored);
+    if !is_untouched && stored.nominated_node_name.is_some() {
+        // The scheduler leaves it behind, and the kubelet clears it. An apply does so only by "".
+        status.nominated_node_name = Some(String::new());
+    }
+    if pod.is_static {
+        limit_generations(&mut status, pod.spec.generation);
+    }
+
+    let first_start = synced.start_time.clone().or_else(|| stored.start_time.clone());
+    status.start_time =
+        first_start.or(status.start_time.take()).or_else(|| Some(pod.default_start_time()));
+    let transitions = settle_transitions(&mut status, stored, synced, gates, is_untouched, pod);
+    let times = SyncedTimes { transitions, start_time: status.start_time.clone() };
+    Merged { status, refusal, is_interim: guarded.is_interim, termination, times }
+}
+
+#[derive(Default)]
+struct Guarded {
+    refusal: Option<Refusal>,
+    /// What to write for containers whose true status the server would not take now. The phase and
+    /// the conditions still go by the true one.
+    stand_ins: Vec<(Kind, ContainerStatus)>,
+    is_interim: bool,
+}
+
+/// Keeps each stored container that `status` lacks, or whose status in it may not follow the stored.
+fn guard_containers(
+    status: &mut PodStatus,
+    notes: &Notes,
+    is_reported: bool,
+    stored: &PodStatus,
+    pod: &Context<'_>,
+) -> Guarded {
+    let (specs, ours) = (Specs::of(pod.spec), Statuses::of(status));
+    let mut guarded = Guarded::default();
+    let mut kept = Vec::new();
+    let (mut is_unready, mut hides_a_failure) = (false, false);
+    for (kind, old) in containers::all(stored) {
+        let Some(new) = ours.get(kind, &old.name) else {
+            if specs.get(kind, &old.name).is_some() {
+                kept.push((kind, old.clone()));
+            }
+            continue;
+        };
+        let note = notes.containers.get(&new.name);
+        let is_from_agent = note.is_some_and(|note| note.is_from_agent);
+        if !is_from_agent && !pod.is_static && old != new && is_ahead_of(old, new) {
+            is_unready |= !old.ready && specs.decides_readiness(kind, &old.name);
+            kept.push((kind, old.clone()));
+            continue;
+        }
+        let Err(why) = steps::check(&specs, kind, old, new) else { continue };
+        let is_revival = matches!(why, Refusal::ContainerRevived { .. });
+        if pod.is_static && !is_revival {
+            // The failure on the mirror may be from an earlier life of the static pod.
+            continue;
+        }
+        let past_failure = note.and_then(|note| note.past_failure.as_deref());
+        if let Some(failure) = steps::failure_between(&specs, kind, old, new, past_failure) {
+            guarded.stand_ins.push((kind, failure));
+            guarded.is_interim = true;
+        } else if is_reported && steps::is_init_rerun(kind, old, new) {
+            guarded.stand_ins.push((kind, old.clone()));
+        } else {
+            // The agent is told only of what it said, and not of what `finish` made of that.
+            let is_from_finish = has_unknown_exit(new) || (notes.is_finished && is_revival);
+            if is_from_agent && !is_from_finish {
+                guarded.refusal.get_or_insert(why);
+            }
+            is_unready |= is_running(new) && specs.decides_readiness(kind, &new.name);
+            hides_a_failure |= !is_revival && !is_from_finish;
+            kept.push((kind, runs::ended_as_stored(new, old)));
+        }
+    }
+    replace_containers(status, kept, pod);
+    if hides_a_failure && terminal_phase(status) == Some(SUCCEEDED) && pod.stored_end.is_none() {
+        Phase::of(stored).impose(status);
+        if notes.is_finished {
+            status.phase = Some(FAILED.to_owned());
+        }
+    }
+    if is_unready {
+        withhold_readiness(status, pod.spec);
+    }
+    guarded
+}
+
+/// Whether the `stored` container has got further than the `seeded` one, which the agent has not
+/// reported. A late write of the agent before this one can do that.
+fn is_ahead_of(stored: &ContainerStatus, seeded: &ContainerStatus) -> bool {
+    let has_exited_since =
+        terminated(stored).is_some() && (is_running(seeded) || has_unknown_exit(seeded));
+    stored.restart_count > seeded.restart_count
+        || (stored.restart_count == seeded.restart_count
+            && (has_exited_since || (has_run(stored) && !has_run(seeded))))
+}
+
+/// Puts `containers` into `status`, in place of any of the same names.
+pub(super) fn replace_containers(
+    status: &mut PodStatus,
+    containers: Vec<(Kind, ContainerStatus)>,
+    pod: &Context<'_>,
+) {
+    if !containers.is_empty() {
+        containers::append(status, containers);
+        normalise::normalise(status, pod.spec);
+    }
+}
+
+/// An apply removes what it leaves out. These fields keep the stored value until the agent gives one.
+fn keep_stored_fields(status: &mut PodStatus, stored: &PodStatus) {
+    if status.phase.is_none() {
+        status.phase.clone_from(&stored.phase);
+    }
+    status.observed_generation = status.observed_generation.max(stored.observed_generation);
+    if status.pod_ip.is_none() && status.pod_ips.is_none() {
+        status.pod_ip.clone_from(&stored.pod_ip);
+        status.pod_ips.clone_from(&stored.pod_ips);
+    }
+    if status.host_ip.is_none() && status.host_ips.is_none() {
+        status.host_ip.clone_from(&stored.host_ip);
+        status.host_ips.clone_from(&stored.host_ips);
+    }
+    k8s_openapi::k8s_if_ge_1_37! {
+        if status.volume_health.is_none() {
+            status.volume_health.clone_from(&stored.volume_health);
+        }
+    }
+    conditions::copy_missing(status, stored, SHARED);
+    conditions::keep_generations(status, stored);
+}
+
+/// Our DisruptionTarget goes out only with the terminal write, and never over another that is True.
+pub(super) fn share_disruption_target(status: &mut PodStatus, stored: &PodStatus) {
+    let theirs =
+        conditions::get(stored, DISRUPTION_TARGET).filter(|theirs| theirs.status == "True");
+    match theirs {
+        // It may be ours by now, and an apply without it would then remove it.
+        Some(theirs) if is_terminal(stored) => conditions::put(status, theirs.clone()),
+        None if is_terminal(status) => {}
+        _ => conditions::remove(status, DISRUPTION_TARGET),
+    }
+}
+
+/// Each new mirror of a static pod starts at generation 1 again.
+fn limit_generations(status: &mut PodStatus, mirrors: Option<i64>) {
+    if mirrors.is_some() {
+        status.observed_generation = status.observed_generation.min(mirrors);
+        for condition in conditions::list_mut(status) {
+            condition.observed_generation = condition.observed_generation.min(mirrors);
+        }
+    }
+}
+
+fn settle_transitions(
+    status: &mut PodStatus,
+    stored: &PodStatus,
+    synced: &SyncedTimes,
+    gates: Gates,
+    is_untouched: bool,
+    pod: &Context<'_>,
+) -> Box<[Transition]> {
+    let history = History {
+        last_synced: &synced.transitions,
+        stored,
+        created: pod.created,
+        now: (pod.now)(),
+    };
+    let gates_have_just_opened = gates == Gates::Open
+        && conditions::is_true(status, READY)
+        && !conditions::is_true(stored, READY);
+    let mut transitions = Vec::with_capacity(conditions::list(status).len());
+    for condition in conditions::list_mut(status) {
+        let on_server = conditions::get(stored, &condition.type_);
+        let is_the_servers = on_server.is_some_and(|theirs| {
+            theirs.last_transition_time.is_none()
+                && theirs.status == condition.status
+                && condition.last_transition_time.is_none()
+        });
+        if is_the_servers {
+            // Giving it a time would cost a write that nobody asked for.
+            continue;
+        }
+        // Behind a closed gate, what the containers do is no change of Ready.
+        let gates_decide =
+            condition.type_ == READY && (gates == Gates::Closed || gates_have_just_opened);
+        transitions.push(transitions::settle(condition, !gates_decide && !is_untouched, &history));
+    }
+    transitions.into()
+}

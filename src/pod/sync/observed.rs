@@ -1,0 +1,226 @@
+//! The newest version of the pod that is known to be stored, and what is kept beside it.
+
+use super::body::MAX_QUOTED_BYTES;
+use super::inputs::Identity;
+use crate::object::{Freshness, Moment, Origin, ServerCopy};
+use crate::pod::desired::Context;
+use crate::pod::model::{ObservedPod, Ownership, Phase, Spec};
+use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
+use serde_json::value::RawValue;
+use std::{sync::Arc, time::Duration};
+
+/// What is known of the server's pod. The agent's calls read it without the pod's lock.
+#[derive(Clone)]
+pub(crate) struct Snapshot {
+    pub(crate) observed: Option<Arc<ObservedPod>>,
+    /// False while the pod has to be read first, because the watch may lag behind our own writes.
+    is_recent: bool,
+    /// The newer of the observed spec and the last one that was given to `track`.
+    pub(crate) spec: Arc<Spec>,
+    /// The resourceVersion of the pod that `spec` came with, if it was given to `track`.
+    given_spec_version: u64,
+    /// The first terminal phase seen on the server.
+    stored_end: Option<Arc<Phase>>,
+}
+
+impl Snapshot {
+    fn unobserved(spec: Arc<Spec>, given_spec_version: u64) -> Arc<Self> {
+        Arc::new(Self {
+            observed: None,
+            is_recent: false,
+            spec,
+            given_spec_version,
+            stored_end: None,
+        })
+    }
+
+    /// Whether the desired status can be built on the observed one.
+    pub(crate) fn has_recent_status(&self) -> bool {
+        self.is_recent
+    }
+
+    /// Empty if the pod has not been observed, or its status cannot be read.
+    pub(crate) fn stored_status(&self) -> PodStatus {
+        self.observed.as_ref().and_then(|pod| pod.status.typed().ok()).unwrap_or_default()
+    }
+
+    /// Whether the pod at this resourceVersion is newer than any whose spec is known.
+    pub(crate) fn is_older_than(&self, version: u64) -> bool {
+        let observed = self.observed.as_ref().and_then(|pod| pod.version.parse().ok());
+        version > self.given_spec_version.max(observed.unwrap_or(0))
+    }
+
+    /// Whether `track` was given a later version than `pod`.
+    fn is_newer_than(&self, pod: &ObservedPod) -> bool {
+        pod.version.parse().is_ok_and(|version: u64| version < self.given_spec_version)
+    }
+
+    pub(crate) fn context<'a>(
+        &'a self,
+        pod: &Identity,
+        ownership: &'a Ownership,
+        now: &'a dyn Fn() -> Timestamp,
+    ) -> Context<'a> {
+        let created = self.observed.as_ref().and_then(|observed| observed.created);
+        Context {
+            spec: &self.spec,
+            ownership,
+            stored: self.observed.as_ref().filter(|_| self.is_recent).map(|pod| &pod.status),
+            stored_end: self.stored_end.as_deref().filter(|_| !pod.is_static),
+            is_static: pod.is_static,
+            created: created.filter(|_| !pod.is_static).or(pod.created),
+            tracked_at: pod.tracked_at,
+            now,
+        }
+    }
+}
+
+/// What a newly observed version changed.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Learned {
+    /// It may change what the pod needs next.
+    pub(super) matters: bool,
+    /// It is of another pod with the same name: a static pod's new mirror.
+    pub(super) is_another_pod: bool,
+    pub(super) has_new_spec: bool,
+}
+
+/// The status as the server wrote it, which a JSON patch quotes.
+pub(super) struct RawStatus {
+    pub(super) json: Box<RawValue>,
+    /// False if a feed has shown a later status. The patch then still lands if only other owners'
+    /// conditions have changed.
+    pub(super) is_current: bool,
+}
+
+pub(super) struct PodCache {
+    pub(super) server: ServerCopy<ObservedPod>,
+    snapshot: Arc<Snapshot>,
+    /// A pod from a feed has none, and one at rest gives it up.
+    raw: Option<RawStatus>,
+    /// A GET was turned away, so the read that is due is made by a list.
+    pub(super) reads_by_list: bool,
+}
+
+impl PodCache {
+    /// `spec` was given to `track`, in a pod with this resourceVersion.
+    pub(super) fn new(spec: Spec, version: u64, now: Duration) -> Self {
+        Self {
+            server: ServerCopy::unknown(now),
+            snapshot: Snapshot::unobserved(Arc::new(spec), version),
+            raw: None,
+            reads_by_list: false,
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> &Arc<Snapshot> {
+        &self.snapshot
+    }
+
+    pub(super) fn observed(&self) -> Option<&Arc<ObservedPod>> {
+        self.server.get()
+    }
+
+    /// A large status is guarded by the observed version, and so has to be of that version.
+    pub(super) fn raw_status(&self) -> Option<&RawStatus> {
+        self.raw.as_ref().filter(|raw| raw.is_current || raw.json.get().len() <= MAX_QUOTED_BYTES)
+    }
+
+    pub(super) fn drop_raw_status(&mut self) {
+        self.raw = None;
+    }
+
+    /// The server no longer has the pod that was observed.
+    pub(super) fn discard(&mut self) {
+        self.server.discard();
+        self.snapshot = Snapshot::unobserved(self.snapshot.spec.clone(), 0);
+        self.raw = None;
+        self.reads_by_list = false;
+    }
+
+    /// Takes a spec that was given to `track`, if it is the newest. Returns whether it differs.
+    pub(super) fn take_spec(&mut self, spec: Spec, version: u64) -> bool {
+        let is_new = self.snapshot.is_older_than(version) && spec != *self.snapshot.spec;
+        if is_new {
+            let snapshot = Arc::make_mut(&mut self.snapshot);
+            (snapshot.spec, snapshot.given_spec_version) = (Arc::new(spec), version);
+        }
+        is_new
+    }
+
+    /// Takes `pod` if it is newer than the one that is known.
+    pub(super) fn learn(&mut self, pod: ObservedPod, origin: Origin, moment: Moment) -> Learned {
+        if self.observed().is_none() && self.snapshot.is_newer_than(&pod) {
+            // The desired status must not be built on an older one than `track` was given. A watch
+            // will catch up. A list may come from a stale cache, and only a read can tell.
+            if origin == Origin::Event {
+                return Learned::default();
+            } else if self.server.freshness() != Freshness::MustRead {
+                self.server.demand_read();
+                return Learned { matters: true, ..Learned::default() };
+            }
+        }
+        let arrival = self.server.arrived(&pod.version, origin);
+        self.reads_by_list &= !arrival.ends_wait;
+        let mut learned = Learned::default();
+        if arrival.supersedes {
+            learned = self.replace(pod, origin, moment);
+        } else if origin != Origin::Event {
+            self.take_raw_status_from(pod);
+        }
+        if !self.snapshot.is_recent && self.server.freshness() == Freshness::Good {
+            Arc::make_mut(&mut self.snapshot).is_recent = true;
+        }
+        Learned { matters: learned.matters || arrival.ends_wait, ..learned }
+    }
+
+    /// An answer that a feed has overtaken still gives the server's own JSON, which a patch needs.
+    fn take_raw_status_from(&mut self, mut answer: ObservedPod) {
+        let has_current = self.raw.as_ref().is_some_and(|raw| raw.is_current);
+        if let Some(own) = self.server.get().filter(|own| !has_current && own.uid == answer.uid) {
+            let json = answer.status.pack();
+            let is_current = answer.status.reads_like(&own.status);
+            self.raw = json.map(|json| RawStatus { json, is_current });
+        }
+    }
+
+    fn replace(&mut self, mut pod: ObservedPod, origin: Origin, moment: Moment) -> Learned {
+        let mut snapshot = Snapshot::clone(&self.snapshot);
+        let old = snapshot.observed.take();
+        if let (Some(old), Some(raw)) = (&old, &self.raw)
+            && raw.is_current
+            && pod.status.json() == Some(raw.json.get())
+        {
+            pod.status.parse_as(&old.status);
+        }
+        let json = pod.status.pack();
+        let is_another_pod = old.as_ref().is_some_and(|old| old.uid != pod.uid);
+        let has_same_status = old.as_ref().is_some_and(|old| old.status.reads_like(&pod.status));
+        match (json, &mut self.raw) {
+            (Some(json), _) => self.raw = Some(RawStatus { json, is_current: true }),
+            (None, Some(raw)) if !is_another_pod => raw.is_current &= has_same_status,
+            (None, _) => self.raw = None,
+        }
+
+        // Only a watch can lag behind the pod that was given to `track`.
+        let lags = origin == Origin::Event && snapshot.is_newer_than(&pod);
+        let has_new_spec = !lags && pod.spec != snapshot.spec;
+        if has_new_spec {
+            (snapshot.spec, snapshot.given_spec_version) = (pod.spec.clone(), 0);
+        } else {
+            pod.spec = snapshot.spec.clone();
+        }
+        let deletion_of =
+            |it: &ObservedPod| it.deleting.then_some((it.grace_seconds, it.has_finalizers));
+        let matters = !has_same_status
+            || is_another_pod
+            || has_new_spec
+            || old.is_some_and(|old| deletion_of(&old) != deletion_of(&pod));
+        if is_another_pod || (matters && snapshot.stored_end.is_none()) {
+            snapshot.stored_end = pod.status.terminal_phase().map(Arc::new);
+        }
+        self.server.replace(snapshot.observed.insert(Arc::new(pod)).clone(), moment);
+        self.snapshot = Arc::new(snapshot);
+        Learned { matters, is_another_pod, has_new_spec }
+    }
+}
