@@ -84,6 +84,8 @@ async fn check_following(answer: &Answer) {
 struct OpenGate;
 
 impl ListGate for OpenGate {
+    type Turn = ();
+
     async fn before_list(&self, _: bool) {}
 }
 
