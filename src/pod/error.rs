@@ -43,13 +43,13 @@ pub enum Error {
     /// The writer was shut down or dropped, or the pod's node was shut down.
     #[error("the writer is shut down")]
     ShutDown,
-    /// The status is not stored yet, with what was last in its way, if anything but its turn.
+    /// The status is not stored yet. This has the last thing that went wrong, if anything did.
     #[error("not stored yet{}", .0.as_ref().map(|obstacle| format!(": {obstacle}")).unwrap_or_default())]
     Pending(Option<Obstacle>),
 }
 
-/// The engine has one verdict for all the calls that a write covers. This one says that the pod's
-/// ending is stored, and the status before it is refused.
+/// The pod's end is stored, but the status that was given before it is refused. The engine has one
+/// result for all the calls that a write covers, so each ticket reads its own result from this.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub(super) struct OnlyEnded(pub(super) Refusal);

@@ -1,4 +1,12 @@
-//! Everything about pods. Each folder uses only those above it.
+//! Everything about pods.
+//!
+//! ```text
+//! track(&pod)   desired = the server's status, or the given pod's until that is known
+//! a call        desired = apply(desired, call)       on the caller's thread: check, derive, stamp
+//! a write       body    = merge(desired, observed)   gates, other owners' fields, the held phase
+//! ```
+//!
+//! Each folder uses only those above it.
 //!
 //! | Folder | Its job | A lock, a clock or I/O |
 //! |---|---|---|

@@ -4,7 +4,7 @@ mod encoding;
 pub(crate) mod generate;
 
 use crate::api::whole_seconds;
-use crate::pod::desired::{Call, Context, Desired, PackedDesired, ProbeResult, StatusKind};
+use crate::pod::desired::{Call, ContainerProbe, Desired, PackedDesired, PodContext, StatusKind};
 use crate::pod::kubelet::derive;
 use crate::pod::kubelet::normalise::normalise;
 use crate::pod::model::probe::{Probe, ProbeKind};
@@ -105,7 +105,7 @@ impl Story {
             2 | 3 => {
                 let kind = *input.choose(&[ProbeKind::Readiness, ProbeKind::Startup])?;
                 let container = (*input.choose(CONTAINERS)?).to_owned();
-                Call::Probe(ProbeResult {
+                Call::Probe(ContainerProbe {
                     container,
                     probe: Probe { kind, passed: input.arbitrary()? },
                 })
@@ -205,9 +205,9 @@ impl Story {
     }
 
     /// `is_read`: the writer knows the server's status.
-    fn with_context<T>(&self, is_read: bool, use_it: impl FnOnce(&Context<'_>) -> T) -> T {
+    fn with_context<T>(&self, is_read: bool, use_it: impl FnOnce(&PodContext<'_>) -> T) -> T {
         let stored = StoredStatus::from_typed(self.stored());
-        use_it(&Context {
+        use_it(&PodContext {
             spec: &self.spec,
             ownership: &self.ownership,
             stored: is_read.then_some(&stored),

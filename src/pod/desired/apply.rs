@@ -1,9 +1,9 @@
 //! Applies one call of the agent to the desired status.
 
-use super::call::{Call, ProbeResult, StatusKind};
+use super::call::{Call, ContainerProbe, StatusKind};
 use super::combine::{check, combine, prepare};
 use super::derive::{Before, derive};
-use super::state::{Context, Desired, EndedBy, LateRefusal, Mode};
+use super::state::{Desired, EndedBy, LateRefusal, Mode, PodContext};
 use crate::pod::kubelet::{implied_conditions, normalise, steps};
 use crate::pod::model::containers::{self, Statuses, has_run, is_running, still_runs, terminated};
 use crate::pod::model::phase::{FAILED, check_phase, is_terminal, terminal_phase};
@@ -20,14 +20,14 @@ const SPARE_EARLY_PROBES: usize = 16;
 impl Desired {
     /// A call that is refused may still change the status: it never leaves the pod readier than it
     /// said, and `finish_with` finishes the pod in any case.
-    pub(super) fn apply(&mut self, call: Call, pod: &Context<'_>) -> Result<(), Refusal> {
+    pub(super) fn apply(&mut self, call: Call, pod: &PodContext<'_>) -> Result<(), Refusal> {
         let fits = self.check_size(&call, pod);
         self.apply_if(fits, call, pod)
     }
 
     /// How large the status will be depends on what the call replaces and on what is derived. So a
     /// call that could exceed the limit is first tried on a copy.
-    fn check_size(&self, call: &Call, pod: &Context<'_>) -> Result<(), Refusal> {
+    fn check_size(&self, call: &Call, pod: &PodContext<'_>) -> Result<(), Refusal> {
         let Call::Status(given, _) = call else { return Ok(()) };
         if size::of(given) + size::of(&self.status) <= MAX_STATUS_BYTES {
             return Ok(());
@@ -43,7 +43,7 @@ impl Desired {
         &mut self,
         fits: Result<(), Refusal>,
         call: Call,
-        pod: &Context<'_>,
+        pod: &PodContext<'_>,
     ) -> Result<(), Refusal> {
         if pod.is_static && fits.is_ok() && self.is_left_behind_by(&call) {
             let life = self.notes.life.wrapping_add(1);
@@ -102,7 +102,7 @@ impl Desired {
         mut given: PodStatus,
         kind: &StatusKind,
         fits: Result<(), Refusal>,
-        pod: &Context<'_>,
+        pod: &PodContext<'_>,
     ) -> Result<(), Refusal> {
         prepare(&mut given, kind, self, pod);
         let then_finish = matches!(kind, StatusKind::Publish { then_finish: true });
@@ -138,7 +138,7 @@ impl Desired {
     }
 
     /// Remembers which containers a refused status shows stopped or unready.
-    fn keep_unready(&mut self, refused: &PodStatus, kind: &StatusKind, pod: &Context<'_>) {
+    fn keep_unready(&mut self, refused: &PodStatus, kind: &StatusKind, pod: &PodContext<'_>) {
         let earlier = Statuses::of(&self.status);
         let has_restarted = |new: &ContainerStatus| {
             earlier.named(&new.name).is_some_and(|old| !still_runs(old, new))
@@ -155,7 +155,7 @@ impl Desired {
     }
 
     /// Takes the exits from a status that was refused only for another client's terminal phase.
-    fn keep_exits(&mut self, mut refused: PodStatus, pod: &Context<'_>) {
+    fn keep_exits(&mut self, mut refused: PodStatus, pod: &PodContext<'_>) {
         let (specs, earlier) = (Specs::of(pod.spec), Statuses::of(&self.status));
         let mut exits = PodStatus::default();
         for (kind, new) in containers::all_mut(&mut refused) {
@@ -171,7 +171,7 @@ impl Desired {
         }
     }
 
-    fn take_probe(&mut self, result: ProbeResult, pod: &Context<'_>) -> Result<(), Refusal> {
+    fn take_probe(&mut self, result: ContainerProbe, pod: &PodContext<'_>) -> Result<(), Refusal> {
         let Self { status, notes, .. } = self;
         let probe = result.probe;
         let name = notes.containers.find(&result.container).map(|note| note.name().to_owned());
@@ -211,7 +211,7 @@ impl Desired {
     }
 
     /// A probe can overtake the report that brings its container. A publish would replace the result.
-    fn keep_early_probe(&mut self, result: ProbeResult, pod: &Context<'_>) {
+    fn keep_early_probe(&mut self, result: ContainerProbe, pod: &PodContext<'_>) {
         let early = &mut self.notes.early_probes;
         if self.notes.mode == Mode::Published || early.contains(&result) {
             return;

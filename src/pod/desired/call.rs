@@ -2,7 +2,7 @@
 
 use crate::pod::model::containers::{self, Statuses};
 use crate::pod::model::probe::{Probe, ProbeKind};
-use crate::pod::model::spec::Kind;
+use crate::pod::model::spec::ContainerKind;
 use crate::pod::model::{PackedStatus, Sandbox, conditions};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 use serde_json::Value;
@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(crate) enum Call<S = PodStatus> {
     /// It gives a status, or a part of one.
     Status(S, StatusKind),
-    Probe(ProbeResult),
+    Probe(ContainerProbe),
     /// `fail`, or `evict`.
     Fail {
         reason: String,
@@ -36,7 +36,7 @@ pub(crate) enum StatusKind {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct ProbeResult {
+pub(crate) struct ContainerProbe {
     /// The container's ID, or its name.
     pub(crate) container: String,
     pub(crate) probe: Probe,
@@ -68,7 +68,7 @@ impl Call {
     pub(crate) fn update(before: &PodStatus, mut after: PodStatus) -> Self {
         let earlier = Statuses::of(before);
         let mut originals = BTreeMap::new();
-        for kind in Kind::ALL {
+        for kind in ContainerKind::ALL {
             let Some(list) = containers::list_mut(&mut after, kind) else { continue };
             list.retain(|new| earlier.get(kind, &new.name) != Some(new));
             for old in list.iter().filter_map(|new| earlier.get(kind, &new.name)) {

@@ -4,7 +4,7 @@
 //! status, so a call that `check` refuses leaves it as it was.
 
 use super::call::{Edit, StatusKind};
-use super::state::{Context, Desired, EndedBy, Mode, Notes, Reports};
+use super::state::{Desired, EndedBy, Mode, Notes, PodContext, Reports};
 use crate::pod::kubelet::implied_phase::past_init_as_stored;
 use crate::pod::kubelet::readiness::Readiness;
 use crate::pod::kubelet::{addresses, normalise, runs, steps};
@@ -14,7 +14,7 @@ use crate::pod::model::containers::{
 };
 use crate::pod::model::ownership::SHARED;
 use crate::pod::model::phase::{FAILED, SUCCEEDED, check_phase, is_terminal, terminal_phase};
-use crate::pod::model::spec::{Kind, Specs};
+use crate::pod::model::spec::{ContainerKind, Specs};
 use crate::pod::model::{Refusal, Sandbox};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use std::mem;
@@ -33,7 +33,7 @@ pub(super) fn prepare(
     given: &mut PodStatus,
     kind: &StatusKind,
     desired: &Desired,
-    pod: &Context<'_>,
+    pod: &PodContext<'_>,
 ) {
     let specs = Specs::of(pod.spec);
     let derives = derives(kind, desired);
@@ -78,7 +78,7 @@ fn exit_stands(
     new: &ContainerStatus,
     is_report: bool,
     desired: &Desired,
-    list: Kind,
+    list: ContainerKind,
     specs: &Specs<'_>,
 ) -> bool {
     if terminated(old).is_none() || terminated(new).is_some() {
@@ -106,7 +106,7 @@ pub(super) fn check(
     given: &PodStatus,
     kind: &StatusKind,
     desired: &Desired,
-    pod: &Context<'_>,
+    pod: &PodContext<'_>,
 ) -> Result<(), Refusal> {
     if let StatusKind::Update(edit) = kind {
         check_conditions(given, edit, desired, pod)?;
@@ -138,7 +138,7 @@ fn check_conditions(
     changes: &PodStatus,
     edit: &Edit,
     desired: &Desired,
-    pod: &Context<'_>,
+    pod: &PodContext<'_>,
 ) -> Result<(), Refusal> {
     let mut set = conditions::list(changes).iter().map(|condition| &condition.type_);
     let may_not_set = set.find(|type_| !pod.ownership.may_send(type_));
@@ -160,7 +160,7 @@ pub(super) fn combine(
     mut given: PodStatus,
     kind: &StatusKind,
     desired: &mut Desired,
-    pod: &Context<'_>,
+    pod: &PodContext<'_>,
 ) {
     pod.ownership.keep_sendable(&mut given);
     note_containers(&given, kind, desired, pod);
@@ -218,7 +218,12 @@ pub(super) fn combine(
 }
 
 /// Takes in what `given` says of each container's readiness, failures and restarts.
-fn note_containers(given: &PodStatus, kind: &StatusKind, desired: &mut Desired, pod: &Context<'_>) {
+fn note_containers(
+    given: &PodStatus,
+    kind: &StatusKind,
+    desired: &mut Desired,
+    pod: &PodContext<'_>,
+) {
     let derives = derives(kind, desired);
     let (specs, earlier) = (Specs::of(pod.spec), Statuses::of(&desired.status));
     let Notes { containers: notes, early_probes, .. } = &mut desired.notes;
@@ -281,7 +286,7 @@ fn note_report(
     sandbox: Option<Sandbox>,
     previous: &PodStatus,
     mode: Mode,
-    pod: &Context<'_>,
+    pod: &PodContext<'_>,
 ) -> Reports {
     let mut reports = if let Mode::Reported(reports) = mode { reports } else { Reports::default() };
     reports.sandbox = sandbox;
@@ -297,9 +302,11 @@ fn note_report(
     let came_and_went = |new: &ContainerStatus| {
         sandbox != Some(Sandbox::New)
             && terminated(new).is_some()
-            && earlier.get(Kind::Regular, &new.name).is_some_and(|old| is_new_run(old, new))
+            && earlier
+                .get(ContainerKind::Regular, &new.name)
+                .is_some_and(|old| is_new_run(old, new))
     };
-    let mut regular = containers::list(given, Kind::Regular).iter();
+    let mut regular = containers::list(given, ContainerKind::Regular).iter();
     let one_has_started = regular.any(|new| is_running(new) || came_and_went(new));
     match sandbox {
         Some(Sandbox::NotReady) => reports.past_init = Some(false),
@@ -358,12 +365,12 @@ fn keep_containers(
     given: &mut PodStatus,
     previous: &mut PodStatus,
     kind: &StatusKind,
-    pod: &Context<'_>,
+    pod: &PodContext<'_>,
 ) {
     // A name that the spec lacks may be a mistake, so the next full account of the pod drops it.
     let keeps_strangers = matches!(kind, StatusKind::Update(_));
     let (specs, named) = (Specs::of(pod.spec), Statuses::of(given));
-    let kept = Kind::ALL.map(|list| {
+    let kept = ContainerKind::ALL.map(|list| {
         let mut kept = containers::list_mut(previous, list).take().unwrap_or_default();
         kept.retain(|old| {
             named.named(&old.name).is_none()
@@ -371,7 +378,7 @@ fn keep_containers(
         });
         kept
     });
-    for (list, mut kept) in Kind::ALL.into_iter().zip(kept) {
+    for (list, mut kept) in ContainerKind::ALL.into_iter().zip(kept) {
         if !kept.is_empty() {
             kept.extend(containers::list_mut(given, list).take().into_iter().flatten());
             normalise::sort_list(&mut kept, list, &specs);

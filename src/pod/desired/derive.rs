@@ -1,7 +1,7 @@
 //! Works out all that follows from a call: readiness, the phase, the pod's end, the conditions and
 //! their times. It runs once for each call, and running it again would change nothing.
 
-use super::state::{Context, Desired, EndedBy, Mode, Notes, Reports};
+use super::state::{Desired, EndedBy, Mode, Notes, PodContext, Reports};
 use super::unready::withhold_readiness;
 use crate::pod::kubelet::implied_phase::{self, Circumstances, RESTARTING_ALL};
 use crate::pod::kubelet::{addresses, ending, gates, implied_conditions, normalise};
@@ -10,7 +10,7 @@ use crate::pod::model::conditions::{
 };
 use crate::pod::model::containers::{self, has_run, has_unknown_exit, is_running, terminated};
 use crate::pod::model::phase::{FAILED, Phase, is_terminal, terminal_phase};
-use crate::pod::model::spec::{Kind, Specs};
+use crate::pod::model::spec::{ContainerKind, Specs};
 use crate::pod::model::{Sandbox, transitions};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 use std::sync::Arc;
@@ -29,7 +29,7 @@ impl Before {
     /// Takes the reason and the message out of `status`. `derive` puts them back if they still hold.
     pub(super) fn take_from(status: &mut PodStatus) -> Self {
         let (reason, message) = (status.reason.take(), status.message.take());
-        let waits_with_it = |(_, container): (Kind, &ContainerStatus)| {
+        let waits_with_it = |(_, container): (ContainerKind, &ContainerStatus)| {
             let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());
             waiting.is_some_and(|waiting| waiting.reason == reason)
         };
@@ -44,7 +44,7 @@ impl Before {
     }
 }
 
-pub(super) fn derive(desired: &mut Desired, before: Before, pod: &Context<'_>) {
+pub(super) fn derive(desired: &mut Desired, before: Before, pod: &PodContext<'_>) {
     let Desired { status, notes, .. } = desired;
     let specs = Specs::of(pod.spec);
     if let Mode::Reported(reports) = notes.mode {
@@ -73,7 +73,7 @@ pub(super) fn derive(desired: &mut Desired, before: Before, pod: &Context<'_>) {
         withhold_readiness(status, pod.spec);
     }
     // The gates are applied at the write. Here they count as open, or else the agent's outdated
-    // view of them would give Ready a new transition time.
+    // observed of them would give Ready a new transition time.
     if let Some(open) = gates::ready_if_open(pod.spec, status)
         && let Some(ready) = conditions::get_mut(status, READY)
     {
@@ -89,7 +89,7 @@ fn derive_containers(
     notes: &mut Notes,
     reports: Reports,
     specs: &Specs<'_>,
-    pod: &Context<'_>,
+    pod: &PodContext<'_>,
 ) {
     for (kind, container) in containers::all_mut(status) {
         // A placeholder or a stored exit stays as it is until the agent reports that container.
@@ -104,10 +104,10 @@ fn derive_containers(
         // The containers that were never reported will never start.
         return;
     }
-    normalise::add_missing(status, pod.spec, Kind::Init);
-    normalise::add_missing(status, pod.spec, Kind::Regular);
+    normalise::add_missing(status, pod.spec, ContainerKind::Init);
+    normalise::add_missing(status, pod.spec, ContainerKind::Regular);
     if status.observed_generation >= pod.spec.generation {
-        normalise::add_missing(status, pod.spec, Kind::Ephemeral);
+        normalise::add_missing(status, pod.spec, ContainerKind::Ephemeral);
     }
     if specs.may_restart_all && !reports.is_deleting && !notes.is_finished {
         mark_for_restart_of_all(status, notes, specs);
@@ -130,7 +130,7 @@ fn mark_for_restart_of_all(status: &mut PodStatus, notes: &mut Notes, specs: &Sp
     });
     for (kind, container) in containers::all_mut(status) {
         let note = notes.containers.entry(&container.name);
-        note.must_restart |= begins_now && kind != Kind::Ephemeral && has_run(container);
+        note.must_restart |= begins_now && kind != ContainerKind::Ephemeral && has_run(container);
         if note.must_restart
             && let Some(exit) = containers::last_exit_mut(container)
             && !matches_the_rule(kind, note.name(), exit.exit_code)
@@ -141,7 +141,7 @@ fn mark_for_restart_of_all(status: &mut PodStatus, notes: &mut Notes, specs: &Sp
 }
 
 /// A terminal phase stands. `finish` always leads to one, unless the pod is static.
-fn derive_phase(status: &mut PodStatus, notes: &mut Notes, pod: &Context<'_>) {
+fn derive_phase(status: &mut PodStatus, notes: &mut Notes, pod: &PodContext<'_>) {
     if is_terminal(status) {
         return;
     }
@@ -173,7 +173,7 @@ fn derive_phase(status: &mut PodStatus, notes: &mut Notes, pod: &Context<'_>) {
 fn keep_text(status: &mut PodStatus, before: Phase, keeps_text: bool, mode: Mode) {
     let phase_has_changed = before.phase.is_some() && before.phase != status.phase;
     if before.is_terminal() {
-        before.explain(status);
+        before.fill_in_text(status);
     } else if keeps_text && !(matches!(mode, Mode::Reported(_)) && phase_has_changed) {
         status.reason = status.reason.take().or(before.reason);
         status.message = status.message.take().or(before.message);
@@ -204,7 +204,12 @@ fn show_the_pods_reason(status: &mut PodStatus) {
     }
 }
 
-fn derive_conditions(status: &mut PodStatus, notes: &Notes, reports: Reports, pod: &Context<'_>) {
+fn derive_conditions(
+    status: &mut PodStatus,
+    notes: &Notes,
+    reports: Reports,
+    pod: &PodContext<'_>,
+) {
     let ended_in = ended_in(status, notes);
     let phase = ended_in.unwrap_or_default();
     let runs = containers::any_running(status);

@@ -9,7 +9,7 @@
 //! about the same fields and containers. Only the first and the last few of each shape are kept.
 
 use super::call::{Call, StatusKind};
-use super::state::{Context, Desired, LateRefusal};
+use super::state::{Desired, LateRefusal, PodContext};
 use crate::digest::digest;
 use crate::pod::kubelet::runs::recall_last_run;
 use crate::pod::model::containers::{self, Statuses};
@@ -22,10 +22,10 @@ const CALLS_OF_ONE_SHAPE: usize = 8;
 const CALLS_IN_ALL: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct CallLog(Vec<Arc<Entry>>);
+pub(super) struct CallLog(Vec<Arc<LoggedCall>>);
 
 #[derive(Clone, Debug, PartialEq)]
-struct Entry {
+struct LoggedCall {
     call: Call<PackedStatus>,
     shape: u64,
     at: Timestamp,
@@ -47,11 +47,13 @@ impl CallLog {
         has_changed: bool,
     ) {
         let shape = digest((shape_of(&call.unpack()), was_refused));
-        let last_alike = self.0.iter().rfind(|entry| entry.shape == shape);
-        if !has_changed && last_alike.is_some_and(|entry| entry.call == *call) {
+        let mut alike = self.0.iter().filter(|entry| entry.shape == shape);
+        let is_a_repeat = alike.next_back().is_some_and(|last| last.call == *call) && !has_changed;
+        if is_a_repeat && alike.count() + 1 >= CALLS_OF_ONE_SHAPE {
+            // An agent that keeps repeating itself would push the calls that matter out of the log.
             return;
         }
-        self.0.push(Arc::new(Entry { call: call.clone(), shape, at, was_refused }));
+        self.0.push(Arc::new(LoggedCall { call: call.clone(), shape, at, was_refused }));
 
         // The calls before the first `fail` and the first `finish` decide how the pod ends, so
         // later calls do not stand in for them.
@@ -97,12 +99,12 @@ impl CallLog {
     }
 
     /// Applies the calls to `desired`, each at the time when it was made.
-    pub(super) fn replay(&self, desired: &mut Desired, pod: &Context<'_>) {
+    pub(super) fn replay(&self, desired: &mut Desired, pod: &PodContext<'_>) {
         // The calls were counted when they were made.
         let tally = desired.tally.clone();
         for entry in &self.0 {
             let outcome =
-                desired.apply(entry.call.unpack(), &Context { now: &|| entry.at, ..*pod });
+                desired.apply(entry.call.unpack(), &PodContext { now: &|| entry.at, ..*pod });
             // A probe's ticket has no way to fail alone, so its refusal would fail the status's too.
             if let Err(why) = outcome
                 && !entry.was_refused

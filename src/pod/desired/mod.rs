@@ -28,7 +28,7 @@ mod packed;
 mod state;
 mod unready;
 
-pub(crate) use call::{Call, ProbeResult, StatusKind};
+pub(crate) use call::{Call, ContainerProbe, StatusKind};
 pub(crate) use packed::PackedDesired;
-pub(crate) use state::{Context, Desired, Notes};
+pub(crate) use state::{Desired, Notes, PodContext};
 pub(crate) use unready::withhold_readiness;

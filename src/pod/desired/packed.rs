@@ -2,7 +2,7 @@
 
 use super::call::Call;
 use super::log::CallLog;
-use super::state::{Context, Desired, Mode, Notes, Tally};
+use super::state::{CallTally, Desired, Mode, Notes, PodContext};
 use crate::pod::model::probe::Probe;
 use crate::pod::model::{PackedStatus, Refusal};
 use k8s_openapi::api::core::v1::PodStatus;
@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::PodStatus;
 pub(crate) struct PackedDesired {
     status: PackedStatus,
     pub(crate) notes: Notes,
-    pub(crate) tally: Tally,
+    pub(crate) tally: CallTally,
     /// Set until the status is built on the server's. While it is empty, `status` is the one that
     /// was given to `track`.
     log: Option<CallLog>,
@@ -24,13 +24,13 @@ impl PackedDesired {
         Self {
             status: PackedStatus::of(seed),
             notes: Notes::default(),
-            tally: Tally::default(),
+            tally: CallTally::default(),
             log: Some(CallLog::default()),
         }
     }
 
     /// The desired status as of now, with all that `pod` tells of the server taken in.
-    pub(crate) fn unpack(&self, pod: &Context<'_>) -> Desired {
+    pub(crate) fn unpack(&self, pod: &PodContext<'_>) -> Desired {
         let tally = self.tally.clone();
         let Some(log) = &self.log else {
             let mut desired =
@@ -57,7 +57,7 @@ impl PackedDesired {
         desired: &mut Desired,
         call: Call,
         kept_call: &Call<PackedStatus>,
-        pod: &Context<'_>,
+        pod: &PodContext<'_>,
     ) -> (Self, Result<(), Refusal>) {
         let outcome = desired.apply(call, pod);
         let mut next = Self::of(desired, self.log.clone().filter(|_| pod.stored.is_none()));
@@ -74,7 +74,7 @@ impl PackedDesired {
     }
 
     /// The value to keep in place of this one, if its early calls can be replayed by now.
-    pub(crate) fn rebased(&self, pod: &Context<'_>) -> Option<Self> {
+    pub(crate) fn rebased(&self, pod: &PodContext<'_>) -> Option<Self> {
         (self.has_early_calls() && pod.stored.is_some()).then(|| Self::of(&self.unpack(pod), None))
     }
 

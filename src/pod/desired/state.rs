@@ -1,6 +1,6 @@
 //! The desired status of a pod, and what is remembered beside it.
 
-use super::call::ProbeResult;
+use super::call::ContainerProbe;
 use super::container_notes::{ContainerNote, ContainerNotes};
 use super::unready::UnreadyOverride;
 use crate::pod::kubelet::ending::{PendingTermination, withdraw_readiness};
@@ -9,7 +9,7 @@ use crate::pod::kubelet::{gates, implied_conditions, implied_phase, normalise};
 use crate::pod::model::conditions::{self, DISRUPTION_TARGET};
 use crate::pod::model::containers::{self, is_running};
 use crate::pod::model::phase::{FAILED, Phase, check_phase, is_terminal};
-use crate::pod::model::spec::{Kind, Spec};
+use crate::pod::model::spec::{ContainerKind, Spec};
 use crate::pod::model::{Ownership, Refusal, Sandbox, StoredStatus};
 use k8s_openapi::api::core::v1::PodStatus;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -23,7 +23,7 @@ const TYPE_BYTES: usize = 316;
 
 /// What is known of the pod, apart from the agent's calls.
 #[derive(Clone, Copy)]
-pub(crate) struct Context<'a> {
+pub(crate) struct PodContext<'a> {
     pub(crate) spec: &'a Spec,
     pub(crate) ownership: &'a Ownership,
     /// The server's status, once the writer has a copy that is recent enough to start from.
@@ -37,7 +37,7 @@ pub(crate) struct Context<'a> {
     pub(crate) now: &'a dyn Fn() -> Timestamp,
 }
 
-impl Context<'_> {
+impl PodContext<'_> {
     /// The pod's `startTime`, if neither the server nor the agent has given one.
     pub(crate) fn default_start_time(&self) -> Time {
         Time(self.created.map_or(self.tracked_at, |created| created.max(self.tracked_at)))
@@ -57,7 +57,7 @@ impl Context<'_> {
 pub(crate) struct Desired {
     pub(crate) status: PodStatus,
     pub(crate) notes: Notes,
-    pub(crate) tally: Tally,
+    pub(crate) tally: CallTally,
 }
 
 /// What the calls have said that a `PodStatus` has no field for.
@@ -66,7 +66,7 @@ pub(crate) struct Notes {
     pub(super) mode: Mode,
     pub(crate) containers: ContainerNotes,
     /// Results for containers that the next report may bring.
-    pub(super) early_probes: Vec<ProbeResult>,
+    pub(super) early_probes: Vec<ContainerProbe>,
     /// A probe or an update has set Ready or ContainersReady.
     pub(super) has_given_readiness: bool,
     pub(super) unready: Option<Arc<UnreadyOverride>>,
@@ -94,7 +94,7 @@ pub(crate) struct Notes {
 
 /// What is counted of the calls. It carries on when the status starts afresh.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Tally {
+pub(crate) struct CallTally {
     /// The calls that changed something.
     pub(crate) calls: u64,
     /// The calls that asked for a write whatever the server holds.
@@ -152,7 +152,7 @@ pub(super) struct LateRefusal {
 
 impl Desired {
     /// Starts from a status that the server holds, or once held.
-    pub(super) fn seeded(mut status: PodStatus, tally: Tally, pod: &Context<'_>) -> Self {
+    pub(super) fn seeded(mut status: PodStatus, tally: CallTally, pod: &PodContext<'_>) -> Self {
         pod.ownership.keep_sendable(&mut status);
         let ended_by = is_terminal(&status).then_some(EndedBy::Server);
         if ended_by.is_none() {
@@ -195,7 +195,7 @@ impl Desired {
     }
 
     /// The status as the agent reads it back: with its `startTime`, and with the gates applied.
-    pub(crate) fn shown(&self, pod: &Context<'_>) -> Cow<'_, PodStatus> {
+    pub(crate) fn shown(&self, pod: &PodContext<'_>) -> Cow<'_, PodStatus> {
         let mut status = Cow::Borrowed(&self.status);
         if status.start_time.is_none() {
             status.to_mut().start_time = Some(pod.default_start_time());
@@ -208,7 +208,7 @@ impl Desired {
     }
 
     /// What the agent has left to do for the pod to end.
-    pub(crate) fn pending_termination(&self, pod: &Context<'_>) -> PendingTermination {
+    pub(crate) fn pending_termination(&self, pod: &PodContext<'_>) -> PendingTermination {
         let mirror_has_ended = || pod.stored.is_some_and(|it| it.terminal_phase().is_some());
         let has_ended = pod.stored_end.is_some() || (pod.is_static && mirror_has_ended());
         let may_hold = !has_ended && !self.notes.is_finished && !self.was_ended_by_server();
@@ -216,7 +216,7 @@ impl Desired {
     }
 
     /// Takes in the two things that the server decides: another client's ending, and a new spec.
-    pub(super) fn follow_server(&mut self, pod: &Context<'_>) {
+    pub(super) fn follow_server(&mut self, pod: &PodContext<'_>) {
         if let Some(stored_end) = pod.stored_end {
             self.yield_to(stored_end);
         }
@@ -249,7 +249,7 @@ impl Desired {
 
     /// An agent that reports only when a container changes would leave `observedGeneration` behind.
     /// The generation that a deletion adds is not worth a write, and waits for the next report.
-    fn follow_generation(&mut self, pod: &Context<'_>) {
+    fn follow_generation(&mut self, pod: &PodContext<'_>) {
         let Mode::Reported(reports) = self.notes.mode else { return };
         let status = &mut self.status;
         if reports.has_named_generation
@@ -265,7 +265,7 @@ impl Desired {
                 condition.observed_generation = pod.spec.generation;
             }
         }
-        normalise::add_missing(status, pod.spec, Kind::Ephemeral);
+        normalise::add_missing(status, pod.spec, ContainerKind::Ephemeral);
     }
 }
 
@@ -286,7 +286,7 @@ impl Notes {
     }
 }
 
-impl Tally {
+impl CallTally {
     /// Notes the conditions of `given` that are never sent, so that the agent can be told once.
     pub(super) fn note_foreign_conditions(&mut self, given: &PodStatus, ownership: &Ownership) {
         for condition in conditions::list(given) {

@@ -8,20 +8,20 @@ use crate::pod::kubelet::{gates, implied_conditions};
 use crate::pod::model::conditions::{self, CONTAINERS_READY, READINESS, READY};
 use crate::pod::model::containers::{self, is_stopped};
 use crate::pod::model::phase::is_terminal;
-use crate::pod::model::spec::{Kind, Spec, Specs};
+use crate::pod::model::spec::{ContainerKind, Spec, Specs};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct UnreadyOverride {
     /// By name, since a refused status may give a container any ID.
-    containers: BTreeMap<String, Cause>,
+    containers: BTreeMap<String, BadState>,
     /// The pod was said to be unready or over, and not because of these containers.
     whole_pod: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Cause {
+enum BadState {
     /// It runs under this ID, so a passed probe makes it ready again.
     Unready(Option<String>),
     Stopped,
@@ -41,16 +41,16 @@ impl UnreadyOverride {
     ) {
         let specs = Specs::of(spec);
         for (_, container) in containers::all(refused) {
-            let cause = if is_stopped(container) {
-                Cause::Stopped
+            let state = if is_stopped(container) {
+                BadState::Stopped
             } else if is_unready(container) {
-                Cause::Unready(container.container_id.clone())
+                BadState::Unready(container.container_id.clone())
             } else {
                 continue;
             };
             // Names that the pod does not have would pile up.
             if specs.are_unknown() || specs.kind_of(&container.name).is_some() {
-                self.containers.insert(container.name.clone(), cause);
+                self.containers.insert(container.name.clone(), state);
             }
         }
         self.whole_pod |= is_terminal(refused);
@@ -60,15 +60,15 @@ impl UnreadyOverride {
     pub(super) fn add_conditions(&mut self, refused: &PodStatus) {
         let mut readiness = READINESS.iter().filter_map(|type_| conditions::get(refused, type_));
         let says_unready = readiness.any(|condition| !gates::holds_but_for_gates(condition));
-        let mut regular = containers::list(refused, Kind::Regular).iter();
+        let mut regular = containers::list(refused, ContainerKind::Regular).iter();
         self.whole_pod |= says_unready && regular.all(|one| one.ready && !is_stopped(one));
     }
 
     /// A readiness probe has passed for the container with this ID or name.
     pub(super) fn lift_for_probe(&mut self, id_or_name: &str) {
-        self.containers.retain(|name, cause| match cause {
-            Cause::Unready(id) => name != id_or_name && id.as_deref() != Some(id_or_name),
-            Cause::Stopped => true,
+        self.containers.retain(|name, state| match state {
+            BadState::Unready(id) => name != id_or_name && id.as_deref() != Some(id_or_name),
+            BadState::Stopped => true,
         });
     }
 
@@ -76,7 +76,7 @@ impl UnreadyOverride {
     pub(super) fn lift_for_update(&mut self, changes: &PodStatus) {
         for (_, changed) in containers::all(changes) {
             match self.containers.get_mut(&changed.name) {
-                Some(cause) if is_stopped(changed) => *cause = Cause::Stopped,
+                Some(state) if is_stopped(changed) => *state = BadState::Stopped,
                 Some(_) if changed.ready => _ = self.containers.remove(&changed.name),
                 _ => {}
             }
@@ -95,8 +95,9 @@ impl UnreadyOverride {
                 container.ready = false;
             }
         }
-        let counts =
-            |name: &String| Kind::ALL.iter().any(|&kind| specs.decides_readiness(kind, name));
+        let counts = |name: &String| {
+            ContainerKind::ALL.iter().any(|&kind| specs.decides_readiness(kind, name))
+        };
         self.whole_pod || self.containers.keys().any(counts)
     }
 }

@@ -3,8 +3,8 @@
 
 use super::ticket::Ticket;
 use crate::coalesce::Version;
-use crate::pod::desired::{Call, Context, Desired, PackedDesired, ProbeResult};
-use crate::pod::error::Error;
+use crate::pod::desired::{Call, ContainerProbe, Desired, PackedDesired, PodContext};
+use crate::pod::error::{Error, Unconfirmed};
 use crate::pod::kubelet::ending::PendingTermination;
 use crate::pod::kubelet::implied_phase::awaits_its_sidecars;
 use crate::pod::model::change::outline;
@@ -74,7 +74,9 @@ impl Calls<'_> {
         };
         let ticket = match self.0.read(ignored).flatten() {
             Some(calls) => self.check_tracked().and_then(|()| self.ticket_for_no_change(calls)),
-            None => self.call(Call::Probe(ProbeResult { container: container.to_owned(), probe })),
+            None => {
+                self.call(Call::Probe(ContainerProbe { container: container.to_owned(), probe }))
+            }
         };
         ticket.unwrap_or_else(Ticket::failed)
     }
@@ -83,7 +85,7 @@ impl Calls<'_> {
         &self.0.pod().link.settings
     }
 
-    fn read<T: Default>(&self, read: impl FnOnce(&Desired, &Context<'_>) -> T) -> T {
+    fn read<T: Default>(&self, read: impl FnOnce(&Desired, &PodContext<'_>) -> T) -> T {
         let unpack = |packed: &PackedDesired| {
             self.0.pod().with_context(|pod| read(&packed.unpack(pod), pod))
         };
@@ -102,7 +104,7 @@ impl Calls<'_> {
     /// all is done again, and `make_call` may then give `None` for the same call as before.
     fn apply(
         &self,
-        mut make_call: impl FnMut(&Desired, &Context<'_>) -> Option<Call>,
+        mut make_call: impl FnMut(&Desired, &PodContext<'_>) -> Option<Call>,
     ) -> Result<Ticket, Error> {
         self.check_tracked()?;
         let tracked = self.0.pod();
@@ -184,7 +186,7 @@ impl Calls<'_> {
         self.is_counted(calls) && self.0.version() <= self.0.stored_version()
     }
 
-    fn note_previous(&self, desired: &Desired, pod: &Context<'_>) -> Previous {
+    fn note_previous(&self, desired: &Desired, pod: &PodContext<'_>) -> Previous {
         let needs_all =
             self.settings().classifier.is_some() || !pod.spec.readiness_gates.is_empty();
         Previous {
@@ -200,7 +202,7 @@ impl Calls<'_> {
         }
     }
 
-    fn level(&self, previous: &Previous, next: &Desired, pod: &Context<'_>) -> Level {
+    fn level(&self, previous: &Previous, next: &Desired, pod: &PodContext<'_>) -> Level {
         if pod.stored.is_none() && self.0.pod().link.awaits_first_list() {
             // After a restart, most first statuses are no change. The list will tell which are.
             return Level::Normal;
@@ -231,4 +233,22 @@ impl Calls<'_> {
             _ = self.0.touch(self.settings().classify(&change));
         }
     }
+}
+
+/// Adds each of `pods` whose terminal phase is held back to `report`, which is sorted by pod.
+///
+/// Such a pod's tickets have resolved, but only this process knows how the pod ends.
+pub(crate) fn add_held(report: &mut Vec<Unconfirmed>, pods: &[PodSlot]) {
+    let held = pods.iter().filter(|slot| slot.pod().counts_as_held()).filter_map(|slot| {
+        let pod = slot.pod();
+        Some(Unconfirmed {
+            error: Error::PhaseHeld(Calls(slot).pending_termination().held?),
+            pod: pod.identity.id.clone(),
+            node: pod.link.context.added_name().map(str::to_owned),
+        })
+    });
+    report.extend(held);
+    // The sort is stable, so a pod that was listed already keeps that reason.
+    report.sort_by(|a, b| a.pod.cmp(&b.pod));
+    report.dedup_by(|a, b| a.pod == b.pod);
 }

@@ -31,13 +31,13 @@ impl Explanation {
 
 fn view_age(slot: &PodSlot, index: &Weak<Index>) -> Option<Duration> {
     let pod = slot.pod();
-    let view = pod.snapshot.load().observed.clone()?;
-    let shown = index.upgrade().and_then(|index| index.last_shown(&view.uid));
+    let observed = pod.snapshot.load().observed.clone()?;
+    let shown = index.upgrade().and_then(|index| index.last_shown(&observed.uid));
     let is_watched = pod
         .link
         .context
         .watched_node()
-        .is_some_and(|node| view.spec.node_name.as_deref() == Some(node));
+        .is_some_and(|node| observed.spec.node_name.as_deref() == Some(node));
     let watched = is_watched.then(|| pod.link.watch_heard.get());
     let heard = pod.answered.get().max(shown.max(watched).unwrap_or_default());
     Some(pod.link.context.clock.now().saturating_sub(heard.into()))

@@ -2,17 +2,16 @@
 
 mod calls;
 mod explain;
-mod held;
 mod ticket;
 
+pub(crate) use calls::add_held;
 pub use explain::Explanation;
-pub(crate) use held::add_held;
 pub use ticket::Ticket;
 
 use super::desired::{Call, StatusKind};
 use super::model::conditions::{self, RESIZE_IN_PROGRESS, RESIZE_PENDING};
 use super::model::probe::{Probe, ProbeKind};
-use super::model::spec::Kind;
+use super::model::spec::ContainerKind;
 use super::model::{Refusal, Report};
 use super::registry::{Index, PodSlot, Removal};
 use super::{Error, PodId};
@@ -357,12 +356,12 @@ impl PodHandle {
     /// If the pod's spec has no such container, the Event is about the pod.
     pub fn container_event(&self, container: &str, type_: EventType, reason: &str, message: &str) {
         let spec = self.slot.pod().snapshot.load().spec.clone();
-        let has_it = |kind: &Kind| spec.list(*kind).iter().any(|it| it.name == container);
-        let field_path = Kind::ALL.into_iter().find(has_it).map(|kind| {
+        let has_it = |kind: &ContainerKind| spec.list(*kind).iter().any(|it| it.name == container);
+        let field_path = ContainerKind::ALL.into_iter().find(has_it).map(|kind| {
             let list = match kind {
-                Kind::Init => "initContainers",
-                Kind::Regular => "containers",
-                Kind::Ephemeral => "ephemeralContainers",
+                ContainerKind::Init => "initContainers",
+                ContainerKind::Regular => "containers",
+                ContainerKind::Ephemeral => "ephemeralContainers",
             };
             format!("spec.{list}{{{container}}}")
         });
@@ -436,11 +435,11 @@ impl PodHandle {
 
     fn stands_for_a_lost_mirror(&self) -> bool {
         self.mirror.as_ref().is_some_and(|mirror| {
-            let known = self.slot.pod().snapshot.load();
-            let lives = known
+            let snapshot = self.slot.pod().snapshot.load();
+            let lives = snapshot
                 .observed
                 .as_ref()
-                .is_some_and(|view| *view.uid == *mirror.uid && !view.deleting);
+                .is_some_and(|observed| *observed.uid == *mirror.uid && !observed.deleting);
             mirror.was_deleting || !lives
         })
     }

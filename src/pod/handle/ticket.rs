@@ -15,7 +15,7 @@ use std::task::{Context, Poll};
 #[derive(Debug)]
 pub struct Ticket {
     waits_for: Result<Either<SlotTicket, ObjectTicket>, Error>,
-    /// It is for a `fail` or `finish` with no status, so a refusal of the status does not fail it.
+    /// It is the ticket of a `fail` or `finish`, which succeeds if only the status before is refused.
     is_for_an_ending: bool,
 }
 

@@ -8,7 +8,7 @@ use crate::pod::model::containers::Statuses;
 use crate::pod::model::containers::{earlier_exit, last_exit};
 use crate::pod::model::phase::is_terminal;
 use crate::pod::model::spec::Specs;
-use crate::pod::model::spec::{Kind, Spec, is_mirror};
+use crate::pod::model::spec::{ContainerKind, Spec, is_mirror};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -60,7 +60,7 @@ pub fn should_restart(pod: &Pod, status: &PodStatus, name: &str) -> bool {
     let spec = Spec::of(pod);
     let whole = completed(pod.status.as_ref(), status);
     let (specs, statuses) = (Specs::of(&spec), Statuses::of(&whole));
-    let Some(kind) = specs.kind_of(name).filter(|kind| *kind != Kind::Ephemeral) else {
+    let Some(kind) = specs.kind_of(name).filter(|kind| *kind != ContainerKind::Ephemeral) else {
         return false;
     };
     let (Some(container), Some(found)) = (specs.get(kind, name), statuses.get(kind, name)) else {
@@ -70,7 +70,8 @@ pub fn should_restart(pod: &Pod, status: &PodStatus, name: &str) -> bool {
     else {
         return false;
     };
-    let has_completed = kind == Kind::Init && !container.is_sidecar() && exit.exit_code == 0;
+    let has_completed =
+        kind == ContainerKind::Init && !container.is_sidecar() && exit.exit_code == 0;
     let mut causes = causes_of_a_full_restart(&spec, &statuses);
     if !has_completed {
         return causes.next().is_some() || !is_over(&spec, container, found);
@@ -102,7 +103,7 @@ pub fn restart_for(pod: &Pod, name: &str, exit_code: i32) -> Restart {
     let Some((kind, container)) = spec.permanent().find(|(_, found)| found.name == name) else {
         return Restart::No;
     };
-    let has_completed = kind == Kind::Init && !container.is_sidecar() && exit_code == 0;
+    let has_completed = kind == ContainerKind::Init && !container.is_sidecar() && exit_code == 0;
     if container.restarts_all(exit_code) {
         Restart::AllContainers
     } else if !has_completed && spec.restarts(Some(container), exit_code) {

@@ -4,7 +4,7 @@ use super::{implied_conditions, implied_phase, steps};
 use crate::pod::model::conditions::{self, ALL_RESTARTING, READINESS, RESIZE};
 use crate::pod::model::containers::{self, KILLED, is_running, last_exit, terminated};
 use crate::pod::model::phase::{SUCCEEDED, is_terminal};
-use crate::pod::model::spec::{Kind, Spec, Specs};
+use crate::pod::model::spec::{ContainerKind, Spec, Specs};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 use std::fmt;
 
@@ -44,7 +44,7 @@ pub(crate) fn assumed_exit_code(phase: Option<&str>) -> i32 {
 /// policy would take that for a fact.
 pub(crate) fn stop(
     container: &mut ContainerStatus,
-    kind: Kind,
+    kind: ContainerKind,
     exit_code: i32,
     past_failure: Option<&ContainerStatus>,
     specs: &Specs<'_>,
@@ -107,7 +107,7 @@ impl PendingTermination {
         });
 
         let specs = Specs::of(spec);
-        let serving = || running().filter(|(kind, _)| *kind != Kind::Ephemeral);
+        let serving = || running().filter(|(kind, _)| *kind != ContainerKind::Ephemeral);
         let only_sidecars_run = serving().next().is_some()
             && serving().all(|(kind, found)| specs.is_sidecar(kind, &found.name));
         let is_over = || {

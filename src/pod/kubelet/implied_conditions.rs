@@ -9,7 +9,7 @@ use crate::pod::model::conditions::{
 use crate::pod::model::containers::Statuses;
 use crate::pod::model::containers::{self, has_succeeded, is_running, terminated};
 use crate::pod::model::phase::{FAILED, SUCCEEDED};
-use crate::pod::model::spec::{ContainerSpec, Kind, Spec};
+use crate::pod::model::spec::{ContainerKind, ContainerSpec, Spec};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 
 /// The conditions that are derived for an agent that reports.
@@ -29,6 +29,7 @@ pub(crate) fn ended(type_: &str, phase: &str) -> Option<PodCondition> {
     Some(conditions::new(type_, false, Some(reason), None))
 }
 
+/// Whether its reason is that the pod has ended.
 pub(crate) fn speaks_of_an_end(condition: &PodCondition) -> bool {
     matches!(condition.reason.as_deref(), Some(POD_COMPLETED | POD_FAILED))
 }
@@ -36,7 +37,7 @@ pub(crate) fn speaks_of_an_end(condition: &PodCondition) -> bool {
 /// True if every one of `wanted` has a status that `passes`; else False, naming the others.
 fn all_pass<'a>(
     (type_, reason, adjective): (&str, &str, &str),
-    wanted: impl Iterator<Item = (Kind, &'a ContainerSpec)>,
+    wanted: impl Iterator<Item = (ContainerKind, &'a ContainerSpec)>,
     status: &PodStatus,
     passes: impl Fn(&ContainerSpec, &ContainerStatus) -> bool,
 ) -> PodCondition {
@@ -62,14 +63,15 @@ fn all_pass<'a>(
 }
 
 pub(crate) fn containers_ready(spec: &Spec, status: &PodStatus, phase: &str) -> PodCondition {
-    let counted =
-        spec.permanent().filter(|(kind, container)| *kind != Kind::Init || container.is_sidecar());
+    let counted = spec
+        .permanent()
+        .filter(|(kind, container)| *kind != ContainerKind::Init || container.is_sidecar());
     let wording = (CONTAINERS_READY, "ContainersNotReady", "unready");
     ended(CONTAINERS_READY, phase)
         .unwrap_or_else(|| all_pass(wording, counted, status, |_, found| found.ready))
 }
 
-/// Ready, before the gates have their say.
+/// Ready, as it is with no readiness gates.
 pub(crate) fn ready_from(containers_ready: &PodCondition) -> PodCondition {
     PodCondition { type_: READY.to_owned(), ..containers_ready.clone() }
 }
@@ -90,16 +92,17 @@ pub(crate) fn initialized(spec: &Spec, status: &PodStatus, phase: &str) -> PodCo
     if phase == SUCCEEDED {
         return conditions::new(INITIALIZED, true, Some(POD_COMPLETED), None);
     }
-    // A last state is not enough: after a reboot, the init containers run again.
+    // A regular container that runs or has exited shows that the pod is initialised. A `lastState`
+    // does not, since the init containers run again after a reboot.
     let shows_it = |found| {
         is_running(found)
             || terminated(found).is_some()
             || implied_phase::awaits_restart_of_all(found)
     };
-    if containers::list(status, Kind::Regular).iter().any(shows_it) {
+    if containers::list(status, ContainerKind::Regular).iter().any(shows_it) {
         return conditions::new(INITIALIZED, true, None, None);
     }
-    let init = spec.init_containers.iter().map(|container| (Kind::Init, container));
+    let init = spec.init_containers.iter().map(|container| (ContainerKind::Init, container));
     all_pass((INITIALIZED, "ContainersNotInitialized", "incomplete"), init, status, is_done)
 }
 

@@ -5,13 +5,13 @@ use crate::pod::model::containers::{
     self, earlier_exit, has_run, is_new_run, is_running, is_stopped, last_exit, terminated,
 };
 use crate::pod::model::phase::{FAILED, PENDING, RUNNING, SUCCEEDED};
-use crate::pod::model::spec::{ContainerSpec, Kind, Spec};
+use crate::pod::model::spec::{ContainerKind, ContainerSpec, Spec};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
 /// The reason of an exit that is not final, because the whole pod is starting again.
 pub(crate) const RESTARTING_ALL: &str = "RestartingAllContainers";
 
-/// What bears on the phase, and is not in the containers' statuses.
+/// What the phase depends on, beside the containers' statuses.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Circumstances {
     /// Nothing is restarted any more, whatever the policy.
@@ -22,14 +22,14 @@ pub(crate) struct Circumstances {
 
 pub(crate) fn derive(spec: &Spec, status: &PodStatus, known: Circumstances) -> &'static str {
     let statuses = Statuses::of(status);
-    let init = |container: &ContainerSpec| statuses.get(Kind::Init, &container.name);
+    let init = |container: &ContainerSpec| statuses.get(ContainerKind::Init, &container.name);
     if let Some(end) = outcome(spec, status, known.terminating) {
         let sidecar_runs = spec.sidecars().filter_map(init).any(is_running);
         if !sidecar_runs || init_has_failed(spec, &statuses) {
             return end;
         }
     }
-    let regular = containers::list(status, Kind::Regular);
+    let regular = containers::list(status, ContainerKind::Regular);
     let past_init = match known.past_init {
         _ if regular.iter().any(is_running) => Some(true),
         _ if regular.iter().all(containers::is_not_created) => Some(false),
@@ -46,8 +46,9 @@ pub(crate) fn derive(spec: &Spec, status: &PodStatus, known: Circumstances) -> &
     }
 }
 
-/// What the `stored` status tells of [`Circumstances::past_init`], if no regular container has
-/// started since. `same_sandbox`: the agent vouches for that, unless the address has changed.
+/// Guesses [`Circumstances::past_init`] from the `stored` status, provided that no regular container
+/// has started since. A new pod IP or the phase Pending shows that the pod is initialising again.
+/// Otherwise it is past that if the agent says that this is the `same_sandbox`.
 pub(crate) fn past_init_as_stored(
     status: &PodStatus,
     stored: &PodStatus,
@@ -57,7 +58,7 @@ pub(crate) fn past_init_as_stored(
     let is_as_stored = |own: &ContainerStatus| {
         earlier.named(&own.name).is_some_and(|old| has_run(old) && !is_new_run(old, own))
     };
-    if !containers::list(status, Kind::Regular).iter().all(is_as_stored) {
+    if !containers::list(status, ContainerKind::Regular).iter().all(is_as_stored) {
         return None;
     }
     let has_moved = status.pod_ip.is_some() && status.pod_ip != stored.pod_ip;
@@ -96,8 +97,9 @@ pub(crate) fn outcome(spec: &Spec, status: &PodStatus, terminating: bool) -> Opt
     if init_has_failed(spec, &statuses) {
         return Some(FAILED);
     }
-    // One that has no status may be running.
-    let knows_sidecars = spec.sidecars().all(|one| statuses.get(Kind::Init, &one.name).is_some());
+    // A sidecar that has no status may be running.
+    let knows_sidecars =
+        spec.sidecars().all(|one| statuses.get(ContainerKind::Init, &one.name).is_some());
     if !knows_sidecars || !has_run_everything(spec, status, &statuses) {
         return None;
     }
@@ -106,11 +108,11 @@ pub(crate) fn outcome(spec: &Spec, status: &PodStatus, terminating: bool) -> Opt
     }
     let mut phase = SUCCEEDED;
     for container in &spec.containers {
-        let found = statuses.get(Kind::Regular, &container.name)?;
+        let found = statuses.get(ContainerKind::Regular, &container.name)?;
         if is_running(found) || !(terminating || is_over(spec, container, found)) {
             return None;
         }
-        // One that the runtime has lost may have run again since the exit that it shows.
+        // A container that the runtime has lost may have run again since the exit that it shows.
         if containers::is_not_created(found) || last_exit(found)?.exit_code != 0 {
             phase = FAILED;
         }
@@ -125,14 +127,14 @@ pub(crate) fn awaits_its_sidecars(spec: &Spec, status: &PodStatus) -> bool {
 
 /// Whether each plain init container has exited, and each regular one has been started.
 fn has_run_everything(spec: &Spec, status: &PodStatus, statuses: &Statuses<'_>) -> bool {
-    let any_has_run = containers::list(status, Kind::Regular).iter().any(has_run);
-    // An init container that was collected as garbage had done its work.
+    let any_has_run = containers::list(status, ContainerKind::Regular).iter().any(has_run);
+    // An init container with no status has been garbage-collected, if any regular one has run.
     let has_exited = |container: &ContainerSpec| {
-        let found = statuses.get(Kind::Init, &container.name);
+        let found = statuses.get(ContainerKind::Init, &container.name);
         found.map_or(any_has_run, |found| last_exit(found).is_some())
     };
     let was_started = |container: &ContainerSpec| {
-        statuses.get(Kind::Regular, &container.name).is_some_and(has_run)
+        statuses.get(ContainerKind::Regular, &container.name).is_some_and(has_run)
     };
     any_has_run
         && !spec.containers.is_empty()
@@ -142,7 +144,7 @@ fn has_run_everything(spec: &Spec, status: &PodStatus, statuses: &Statuses<'_>) 
 
 fn init_has_failed(spec: &Spec, statuses: &Statuses<'_>) -> bool {
     let has_failed = |container: &ContainerSpec| {
-        statuses.get(Kind::Init, &container.name).is_some_and(|found| {
+        statuses.get(ContainerKind::Init, &container.name).is_some_and(|found| {
             last_exit(found).is_some_and(|exit| exit.exit_code != 0)
                 && is_over(spec, container, found)
         })
@@ -150,13 +152,13 @@ fn init_has_failed(spec: &Spec, statuses: &Statuses<'_>) -> bool {
     spec.plain_init_containers().any(has_failed) && !restarts_all(spec, statuses)
 }
 
-/// Whether it has exited, and will not be started again.
+/// Whether the container has exited, and will not be started again.
 pub(super) fn is_over(spec: &Spec, container: &ContainerSpec, found: &ContainerStatus) -> bool {
     last_exit(found).is_some_and(|exit| !spec.restarts(Some(container), exit.exit_code))
         && !awaits_restart_of_all(found)
 }
 
-/// Whether it was stopped only so that the whole pod could start again.
+/// Whether the container was stopped only so that the whole pod could start again.
 pub(crate) fn awaits_restart_of_all(found: &ContainerStatus) -> bool {
     last_exit(found).is_some_and(|exit| exit.reason.as_deref() == Some(RESTARTING_ALL))
 }

@@ -3,7 +3,7 @@
 use super::addresses;
 use crate::api::whole_seconds;
 use crate::pod::model::containers::{self, Statuses, list_mut};
-use crate::pod::model::spec::{Kind, Spec, Specs};
+use crate::pod::model::spec::{ContainerKind, Spec, Specs};
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::collections::HashSet;
@@ -30,11 +30,12 @@ pub(crate) fn cut_message(mut message: String) -> String {
 /// Moves each container to the list that the spec has it in. A name that the spec lacks is taken
 /// for an ephemeral container that has just been added.
 pub(crate) fn sort_into_lists(status: &mut PodStatus, specs: &Specs<'_>) {
-    let kind_of = |found: &ContainerStatus| specs.kind_of(&found.name).unwrap_or(Kind::Ephemeral);
+    let kind_of =
+        |found: &ContainerStatus| specs.kind_of(&found.name).unwrap_or(ContainerKind::Ephemeral);
     if specs.are_unknown() || containers::all(status).all(|(kind, found)| kind == kind_of(found)) {
         return;
     }
-    let lists = Kind::ALL.map(|kind| list_mut(status, kind).take());
+    let lists = ContainerKind::ALL.map(|kind| list_mut(status, kind).take());
     let all = lists.into_iter().flatten().flatten();
     containers::append(status, all.map(|found| (kind_of(&found), found)));
 }
@@ -42,17 +43,21 @@ pub(crate) fn sort_into_lists(status: &mut PodStatus, specs: &Specs<'_>) {
 /// Leaves out the containers that the spec does not have in that list, such as a sidecar that a
 /// host cluster has injected. Only an ephemeral container can be newer than the spec.
 pub(crate) fn drop_strangers(status: &mut PodStatus, specs: &Specs<'_>) {
-    for kind in Kind::ALL {
+    for kind in ContainerKind::ALL {
         if let Some(list) = list_mut(status, kind).as_mut().filter(|_| !specs.are_unknown()) {
-            list.retain(|found| specs.kind_of(&found.name).unwrap_or(Kind::Ephemeral) == kind);
+            list.retain(|found| {
+                specs.kind_of(&found.name).unwrap_or(ContainerKind::Ephemeral) == kind
+            });
         }
     }
 }
 
 /// Gives a waiting status to each container of this kind that has none.
-pub(crate) fn add_missing(status: &mut PodStatus, spec: &Spec, kind: Kind) {
+pub(crate) fn add_missing(status: &mut PodStatus, spec: &Spec, kind: ContainerKind) {
     // Only the list of ephemeral containers can have names that the spec lacks.
-    if kind != Kind::Ephemeral && containers::list(status, kind).len() >= spec.list(kind).len() {
+    if kind != ContainerKind::Ephemeral
+        && containers::list(status, kind).len() >= spec.list(kind).len()
+    {
         return;
     }
     let statuses = Statuses::of(status);
@@ -66,10 +71,10 @@ pub(crate) fn add_missing(status: &mut PodStatus, spec: &Spec, kind: Kind) {
 }
 
 /// Init containers follow the spec, and the others are sorted by name.
-pub(crate) fn sort_list(list: &mut [ContainerStatus], kind: Kind, specs: &Specs<'_>) {
+pub(crate) fn sort_list(list: &mut [ContainerStatus], kind: ContainerKind, specs: &Specs<'_>) {
     let position = |container: &ContainerStatus| match kind {
-        Kind::Init => specs.position(kind, &container.name).unwrap_or(usize::MAX),
-        Kind::Regular | Kind::Ephemeral => 0,
+        ContainerKind::Init => specs.position(kind, &container.name).unwrap_or(usize::MAX),
+        ContainerKind::Regular | ContainerKind::Ephemeral => 0,
     };
     list.sort_by(|a, b| (position(a), &a.name).cmp(&(position(b), &b.name)));
 }
@@ -90,7 +95,7 @@ pub(crate) fn normalise(status: &mut PodStatus, spec: &Spec) {
     }
     addresses::tidy(status);
 
-    for kind in Kind::ALL {
+    for kind in ContainerKind::ALL {
         if let Some(list) = list_mut(status, kind) {
             keep_last(list, |container| &container.name);
             sort_list(list, kind, &Specs::of(spec));
@@ -98,7 +103,7 @@ pub(crate) fn normalise(status: &mut PodStatus, spec: &Spec) {
     }
     // The agent may know of an ephemeral container before the spec here does.
     let count = spec.container_count().max(containers::all(status).count()).max(1);
-    for kind in Kind::ALL {
+    for kind in ContainerKind::ALL {
         for container in list_mut(status, kind).iter_mut().flatten() {
             if let Some(mounts) = &mut container.volume_mounts {
                 keep_last(mounts, |mount| &mount.mount_path);

@@ -5,7 +5,7 @@ use crate::pod::model::conditions::{self, READY};
 use crate::pod::model::containers::{self, has_succeeded, is_running};
 use crate::pod::model::phase::is_terminal;
 use crate::pod::model::probe::{Probe, ProbeKind};
-use crate::pod::model::spec::{ContainerSpec, Kind, Spec, Specs};
+use crate::pod::model::spec::{ContainerKind, ContainerSpec, Spec, Specs};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
 /// What is known of `ready` or of `started` in the container's present run, weakest first.
@@ -67,11 +67,11 @@ impl Readiness {
     /// have both probes.
     pub(crate) fn apply(
         self,
-        kind: Kind,
+        kind: ContainerKind,
         container: &mut ContainerStatus,
         spec: Option<&ContainerSpec>,
     ) {
-        if kind == Kind::Ephemeral {
+        if kind == ContainerKind::Ephemeral {
             return;
         }
         let started = match (self.started, self.ready) {
@@ -90,7 +90,8 @@ impl Readiness {
             }
         };
         let started = started && is_running(container);
-        let is_plain_init = kind == Kind::Init && !spec.is_some_and(ContainerSpec::is_sidecar);
+        let is_plain_init =
+            kind == ContainerKind::Init && !spec.is_some_and(ContainerSpec::is_sidecar);
         container.ready = if is_plain_init { has_succeeded(container) } else { started && passes };
         container.started = Some(started);
     }
@@ -100,7 +101,7 @@ impl Readiness {
 /// does that when a node falls silent, and the stored results of the probes are then too old to trust.
 pub(crate) fn was_withdrawn(stored: &PodStatus, spec: &Spec) -> bool {
     let specs = Specs::of(spec);
-    let explains_it = |(kind, found): (Kind, &ContainerStatus)| {
+    let explains_it = |(kind, found): (ContainerKind, &ContainerStatus)| {
         !found.ready && specs.decides_readiness(kind, &found.name)
     };
     conditions::get(stored, READY).is_some_and(|ready| !gates::holds_but_for_gates(ready))

@@ -24,14 +24,15 @@ pub(crate) fn fill_in_defaults(container: &mut ContainerStatus, spec: &Spec) {
 /// Fills in a `lastState` that was left out, from the `earlier` status of that container.
 pub(crate) fn recall_last_run(container: &mut ContainerStatus, earlier: &ContainerStatus) {
     if is_waiting(container) && !has_run(container) {
-        // Even over an empty `lastState`, or the pod would fall back to Pending.
+        // This replaces even an empty `lastState`. Otherwise the container would look as if it had
+        // never run, and the pod would go back to Pending.
         let lost = || containers::unknown_exit(earlier, KILLED, "The runtime lost this container");
         let exit = last_exit(earlier).cloned().map(containers::ended_in);
         if let Some(end) = exit.or_else(|| is_running(earlier).then(lost)) {
             container.last_state = Some(end);
         }
     } else if container.last_state.is_none() && !has_ended_unseen(earlier, container) {
-        // An exit that was only assumed may be about this very run.
+        // An exit that `finish` assumed may belong to the run that is still going.
         let runs_again = terminated(container).is_none() && !has_unknown_exit(earlier);
         let just_ended =
             terminated(earlier).filter(|_| runs_again || is_new_run(earlier, container));
@@ -40,7 +41,8 @@ pub(crate) fn recall_last_run(container: &mut ContainerStatus, earlier: &Contain
     }
 }
 
-/// Whether the run before `next` ended with no word of how. An older exit must not pass for that.
+/// Whether the run before `next` ended and its exit was never reported. An older exit must not be
+/// shown as that run's.
 fn has_ended_unseen(earlier: &ContainerStatus, next: &ContainerStatus) -> bool {
     (is_running(earlier) && is_new_run(earlier, next))
         || next.restart_count > earlier.restart_count.saturating_add(1)
@@ -59,8 +61,8 @@ pub(crate) fn lose_with_its_sandbox(container: &mut ContainerStatus, spec: &Spec
     }
 }
 
-/// The stored end stands. It may have been stored without the details, so an agent that still
-/// knows the container gives those.
+/// The `stored` container, whose exit stands. If `own` is the same container, the optional details
+/// are taken from that, since the exit may have been stored without them.
 pub(crate) fn ended_as_stored(own: &ContainerStatus, stored: &ContainerStatus) -> ContainerStatus {
     if own.container_id.is_none() || own.container_id != stored.container_id {
         return stored.clone();

@@ -2,14 +2,14 @@
 
 use crate::pod::model::Refusal;
 use crate::pod::model::containers::{self, earlier_exit, has_succeeded, is_new_run, terminated};
-use crate::pod::model::spec::{Kind, Specs};
+use crate::pod::model::spec::{ContainerKind, Specs};
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
 use std::sync::Arc;
 
 /// Whether `next` may follow `previous` as the status of one container.
 pub(crate) fn check(
     specs: &Specs<'_>,
-    kind: Kind,
+    kind: ContainerKind,
     previous: &ContainerStatus,
     next: &ContainerStatus,
 ) -> Result<(), Refusal> {
@@ -19,10 +19,11 @@ pub(crate) fn check(
     check_failure_stands(specs, kind, previous, next)
 }
 
-/// The API server's own rule: it answers such a step with 422.
+/// Whether a container that may not restart has left its terminated state. The API server answers
+/// that with 422.
 pub(crate) fn is_revival(
     specs: &Specs<'_>,
-    kind: Kind,
+    kind: ContainerKind,
     previous: &ContainerStatus,
     next: &ContainerStatus,
 ) -> bool {
@@ -34,19 +35,23 @@ pub(crate) fn is_revival(
 /// Whether a completed init container runs again, as in a new sandbox. Unless the restart policy is
 /// Always, the server takes no status that shows this.
 pub(crate) fn is_init_rerun(
-    kind: Kind,
+    kind: ContainerKind,
     previous: &ContainerStatus,
     next: &ContainerStatus,
 ) -> bool {
     let starts_anew = is_new_run(previous, next) || containers::is_waiting(next);
-    kind == Kind::Init && has_succeeded(previous) && terminated(next).is_none() && starts_anew
+    kind == ContainerKind::Init
+        && has_succeeded(previous)
+        && terminated(next).is_none()
+        && starts_anew
 }
 
-/// The failure by which a container that the server has as completed came to run again. The server
-/// takes the new run only if it is shown that failure first.
+/// Under OnFailure, the server does not let a completed container run again, but it does let a failed
+/// one. So if the `stored` container has completed, has failed since, and is now as `next` shows,
+/// this returns the failure, which must be written first.
 pub(crate) fn failure_between(
     specs: &Specs<'_>,
-    kind: Kind,
+    kind: ContainerKind,
     stored: &ContainerStatus,
     next: &ContainerStatus,
     remembered: Option<&ContainerStatus>,
@@ -76,7 +81,7 @@ pub(crate) fn failure_between(
 /// containers, resets restart counts and skips states, so anything less is no evidence.
 pub(crate) fn check_failure_stands(
     specs: &Specs<'_>,
-    kind: Kind,
+    kind: ContainerKind,
     previous: &ContainerStatus,
     next: &ContainerStatus,
 ) -> Result<(), Refusal> {
@@ -106,7 +111,7 @@ pub(crate) fn check_failure_stands(
 /// `previous`. `remembered` is the one from before `previous`.
 pub(crate) fn failure_to_remember(
     specs: &Specs<'_>,
-    kind: Kind,
+    kind: ContainerKind,
     previous: &ContainerStatus,
     next: &ContainerStatus,
     remembered: Option<Arc<ContainerStatus>>,

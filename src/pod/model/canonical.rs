@@ -1,6 +1,6 @@
 //! Compares statuses by what they mean, not by how they are spelled.
 
-use super::spec::Kind;
+use super::spec::ContainerKind;
 use super::{conditions, containers};
 use crate::api::thousandths;
 use crate::digest::digest;
@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{PodStatus, ResourceRequirements};
 use serde_json::{Map, Value};
 use std::collections::HashSet;
 
-/// A status in JSON, less every difference that the server would not keep.
+/// A status in JSON, in a form that is the same for all statuses that the server would store alike.
 #[derive(Debug, PartialEq)]
 pub(crate) struct CanonicalForm(Value);
 
@@ -17,7 +17,7 @@ impl CanonicalForm {
         Self(reduce("", status).unwrap_or_default())
     }
 
-    /// Stands in for the meaning where only equality is needed later. It leaves out the
+    /// A hash of this form, for where only equality is needed later. It leaves out the
     /// conditions' times, since one that is not stored yet may be stamped anew.
     pub(crate) fn digest(&self) -> u64 {
         let mut timeless = self.0.clone();
@@ -38,7 +38,7 @@ impl CanonicalForm {
     }
 }
 
-/// A quick look that finds the commonest changes. False proves nothing.
+/// A quick test for the commonest changes. If it returns false, the two may still differ.
 pub(crate) fn plainly_differs(a: &PodStatus, b: &PodStatus) -> bool {
     let differ = |a: &Option<String>, b: &Option<String>| {
         a.as_deref().unwrap_or_default() != b.as_deref().unwrap_or_default()
@@ -67,7 +67,7 @@ pub(crate) fn respell_like(stored: &mut PodStatus, wanted: &PodStatus) {
             }
         }
     }
-    for kind in Kind::ALL {
+    for kind in ContainerKind::ALL {
         for (stored, wanted) in containers::list_mut(stored, kind)
             .iter_mut()
             .flatten()
@@ -79,6 +79,7 @@ pub(crate) fn respell_like(stored: &mut PodStatus, wanted: &PodStatus) {
     }
 }
 
+/// Whether `stored` has a pod IP that `wanted` lacks.
 pub(crate) fn has_other_pod_ip(stored: &PodStatus, wanted: &PodStatus) -> bool {
     let wanted = wanted.pod_ips.as_deref().unwrap_or_default();
     stored.pod_ips.iter().flatten().any(|address| !wanted.contains(address))

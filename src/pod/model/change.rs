@@ -33,7 +33,7 @@ impl<'a> Change<'a> {
         self
     }
 
-    /// The last accepted status; or the server's, for a first status or a repair.
+    /// The status before the call; or the server's, for a repair.
     pub fn previous(&self) -> &'a PodStatus {
         self.previous
     }

@@ -13,7 +13,7 @@ pub(crate) const DISRUPTION_TARGET: &str = "DisruptionTarget";
 pub(crate) const RESIZE_PENDING: &str = "PodResizePending";
 pub(crate) const RESIZE_IN_PROGRESS: &str = "PodResizeInProgress";
 
-/// Those that follow from the containers alone.
+/// The conditions that follow from the containers alone.
 pub(crate) const DERIVED: [&str; 3] = [INITIALIZED, READY, CONTAINERS_READY];
 pub(crate) const READINESS: [&str; 2] = [READY, CONTAINERS_READY];
 pub(crate) const RESIZE: [&str; 2] = [RESIZE_PENDING, RESIZE_IN_PROGRESS];
@@ -108,7 +108,7 @@ pub(crate) fn restate(condition: &mut PodCondition, source: PodCondition) {
     condition.message = source.message;
 }
 
-/// What must change for a transition. The resize conditions are only ever True, so for them the
+/// The part of a condition whose change is a transition. The resize conditions are only ever True, so for them the
 /// kubelet goes by the reason.
 pub(crate) fn value(condition: &PodCondition) -> Cow<'_, str> {
     match condition.reason.as_deref() {

@@ -1,7 +1,7 @@
 //! The three lists of container statuses, and what one status says.
 
 use super::by_name::{ByName, Named};
-use super::spec::{ContainerSpec, Kind, Spec};
+use super::spec::{ContainerKind, ContainerSpec, Spec};
 use k8s_openapi::api::core::v1::{
     ContainerState, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, PodStatus,
 };
@@ -12,35 +12,40 @@ const INITIALIZING: &str = "PodInitializing";
 const CREATING: &str = "ContainerCreating";
 const STATUS_UNKNOWN: &str = "ContainerStatusUnknown";
 
-pub(crate) fn list(status: &PodStatus, kind: Kind) -> &[ContainerStatus] {
+pub(crate) fn list(status: &PodStatus, kind: ContainerKind) -> &[ContainerStatus] {
     let list = match kind {
-        Kind::Init => &status.init_container_statuses,
-        Kind::Regular => &status.container_statuses,
-        Kind::Ephemeral => &status.ephemeral_container_statuses,
+        ContainerKind::Init => &status.init_container_statuses,
+        ContainerKind::Regular => &status.container_statuses,
+        ContainerKind::Ephemeral => &status.ephemeral_container_statuses,
     };
     list.as_deref().unwrap_or_default()
 }
 
-pub(crate) fn list_mut(status: &mut PodStatus, kind: Kind) -> &mut Option<Vec<ContainerStatus>> {
+pub(crate) fn list_mut(
+    status: &mut PodStatus,
+    kind: ContainerKind,
+) -> &mut Option<Vec<ContainerStatus>> {
     match kind {
-        Kind::Init => &mut status.init_container_statuses,
-        Kind::Regular => &mut status.container_statuses,
-        Kind::Ephemeral => &mut status.ephemeral_container_statuses,
+        ContainerKind::Init => &mut status.init_container_statuses,
+        ContainerKind::Regular => &mut status.container_statuses,
+        ContainerKind::Ephemeral => &mut status.ephemeral_container_statuses,
     }
 }
 
-pub(crate) fn all(status: &PodStatus) -> impl Iterator<Item = (Kind, &ContainerStatus)> {
-    Kind::ALL.into_iter().flat_map(|kind| list(status, kind).iter().map(move |found| (kind, found)))
+pub(crate) fn all(status: &PodStatus) -> impl Iterator<Item = (ContainerKind, &ContainerStatus)> {
+    ContainerKind::ALL
+        .into_iter()
+        .flat_map(|kind| list(status, kind).iter().map(move |found| (kind, found)))
 }
 
 /// In the same order as [`all`].
 pub(crate) fn all_mut(
     status: &mut PodStatus,
-) -> impl Iterator<Item = (Kind, &mut ContainerStatus)> {
+) -> impl Iterator<Item = (ContainerKind, &mut ContainerStatus)> {
     let lists = [
-        (Kind::Init, &mut status.init_container_statuses),
-        (Kind::Regular, &mut status.container_statuses),
-        (Kind::Ephemeral, &mut status.ephemeral_container_statuses),
+        (ContainerKind::Init, &mut status.init_container_statuses),
+        (ContainerKind::Regular, &mut status.container_statuses),
+        (ContainerKind::Ephemeral, &mut status.ephemeral_container_statuses),
     ];
     lists.into_iter().flat_map(|(kind, list)| list.iter_mut().flatten().map(move |one| (kind, one)))
 }
@@ -48,7 +53,7 @@ pub(crate) fn all_mut(
 /// Appends them. Where a name then comes twice, `normalise` keeps the later one.
 pub(crate) fn append(
     status: &mut PodStatus,
-    more: impl IntoIterator<Item = (Kind, ContainerStatus)>,
+    more: impl IntoIterator<Item = (ContainerKind, ContainerStatus)>,
 ) {
     for (kind, container) in more {
         list_mut(status, kind).get_or_insert_default().push(container);
@@ -171,10 +176,10 @@ pub(crate) struct Statuses<'a>([ByName<'a, ContainerStatus>; 3]);
 
 impl<'a> Statuses<'a> {
     pub(crate) fn of(status: &'a PodStatus) -> Self {
-        Self(Kind::ALL.map(|kind| ByName::new(list(status, kind))))
+        Self(ContainerKind::ALL.map(|kind| ByName::new(list(status, kind))))
     }
 
-    pub(crate) fn get(&self, kind: Kind, name: &str) -> Option<&'a ContainerStatus> {
+    pub(crate) fn get(&self, kind: ContainerKind, name: &str) -> Option<&'a ContainerStatus> {
         self.0[kind as usize].get(name)
     }
 

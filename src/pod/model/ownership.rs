@@ -15,7 +15,7 @@ const OURS: [&str; 7] = [
     RESIZE_IN_PROGRESS,
     ALL_RESTARTING,
 ];
-/// Written by others too: these may be sent, and are never removed.
+/// The conditions that others write too. They may be sent, and are never removed.
 pub(crate) const SHARED: [&str; 2] = [POD_SCHEDULED, DISRUPTION_TARGET];
 
 #[derive(Clone, Debug, Default)]
@@ -33,7 +33,7 @@ impl Ownership {
         self.owns(type_) || SHARED.contains(&type_)
     }
 
-    /// Drops all that is never sent.
+    /// Drops the fields and conditions that are never sent.
     pub(crate) fn keep_sendable(&self, status: &mut PodStatus) {
         keep(status, |condition| self.may_send(&condition.type_));
         status.nominated_node_name = None;

@@ -27,14 +27,15 @@ impl Phase {
         }
     }
 
+    /// Sets the phase, reason and message of `status`.
     pub(crate) fn impose(&self, status: &mut PodStatus) {
         status.phase.clone_from(&self.phase);
         status.reason.clone_from(&self.reason);
         status.message.clone_from(&self.message);
     }
 
-    /// Lends its reason and message to a status in the same phase that lacks them.
-    pub(crate) fn explain(&self, status: &mut PodStatus) {
+    /// Gives its reason and message to a status in the same phase that lacks them.
+    pub(crate) fn fill_in_text(&self, status: &mut PodStatus) {
         let texts = [(&mut status.reason, &self.reason), (&mut status.message, &self.message)];
         for (text, known) in texts.into_iter().filter(|_| status.phase == self.phase) {
             if text.as_deref().is_none_or(str::is_empty) {

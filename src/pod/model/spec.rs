@@ -1,4 +1,4 @@
-//! The little of a pod's spec that the rules need.
+//! The parts of a pod's spec that the rules need.
 
 use super::by_name::{ByName, Named};
 use k8s_openapi::api::core::v1::{Container, Pod};
@@ -80,14 +80,15 @@ struct ExitCodes {
 
 /// Which of a pod's three container lists.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum ContainerKind {
     Init,
     Regular,
     Ephemeral,
 }
 
-impl Kind {
-    pub(crate) const ALL: [Kind; 3] = [Kind::Init, Kind::Regular, Kind::Ephemeral];
+impl ContainerKind {
+    pub(crate) const ALL: [ContainerKind; 3] =
+        [ContainerKind::Init, ContainerKind::Regular, ContainerKind::Ephemeral];
 }
 
 impl Spec {
@@ -127,16 +128,16 @@ impl Spec {
         Self { generation: generation.filter(|generation| *generation > 0), is_deleting, ..self }
     }
 
-    pub(crate) fn list(&self, kind: Kind) -> &[ContainerSpec] {
+    pub(crate) fn list(&self, kind: ContainerKind) -> &[ContainerSpec] {
         match kind {
-            Kind::Init => &self.init_containers,
-            Kind::Regular => &self.containers,
-            Kind::Ephemeral => &self.ephemeral_containers,
+            ContainerKind::Init => &self.init_containers,
+            ContainerKind::Regular => &self.containers,
+            ContainerKind::Ephemeral => &self.ephemeral_containers,
         }
     }
 
     pub(crate) fn container_count(&self) -> usize {
-        Kind::ALL.iter().map(|&kind| self.list(kind).len()).sum()
+        ContainerKind::ALL.iter().map(|&kind| self.list(kind).len()).sum()
     }
 
     pub(crate) fn sidecars(&self) -> impl Iterator<Item = &ContainerSpec> {
@@ -148,9 +149,9 @@ impl Spec {
     }
 
     /// The init and regular containers: those that every status should have.
-    pub(crate) fn permanent(&self) -> impl Iterator<Item = (Kind, &ContainerSpec)> {
-        let init = self.init_containers.iter().map(|container| (Kind::Init, container));
-        init.chain(self.containers.iter().map(|container| (Kind::Regular, container)))
+    pub(crate) fn permanent(&self) -> impl Iterator<Item = (ContainerKind, &ContainerSpec)> {
+        let init = self.init_containers.iter().map(|container| (ContainerKind::Init, container));
+        init.chain(self.containers.iter().map(|container| (ContainerKind::Regular, container)))
     }
 
     /// Whether an init or regular container would be started again after exiting with `exit_code`.
@@ -190,7 +191,7 @@ impl ContainerSpec {
         rule.is_some_and(RestartRule::restarts_all)
     }
 
-    /// For an init container.
+    /// Only an init container can be one, so the caller asks this of no other.
     pub(crate) fn is_sidecar(&self) -> bool {
         self.restart_policy == Some(Policy::Always)
     }
@@ -258,21 +259,21 @@ impl<'a> Specs<'a> {
     pub(crate) fn of(spec: &'a Spec) -> Self {
         Self {
             spec,
-            lists: Kind::ALL.map(|kind| ByName::new(spec.list(kind))),
+            lists: ContainerKind::ALL.map(|kind| ByName::new(spec.list(kind))),
             may_restart_all: spec.may_restart_all(),
         }
     }
 
-    pub(crate) fn get(&self, kind: Kind, name: &str) -> Option<&'a ContainerSpec> {
+    pub(crate) fn get(&self, kind: ContainerKind, name: &str) -> Option<&'a ContainerSpec> {
         self.lists[kind as usize].get(name)
     }
 
-    pub(crate) fn position(&self, kind: Kind, name: &str) -> Option<usize> {
+    pub(crate) fn position(&self, kind: ContainerKind, name: &str) -> Option<usize> {
         self.lists[kind as usize].position(name)
     }
 
-    pub(crate) fn kind_of(&self, name: &str) -> Option<Kind> {
-        Kind::ALL.into_iter().find(|&kind| self.position(kind, name).is_some())
+    pub(crate) fn kind_of(&self, name: &str) -> Option<ContainerKind> {
+        ContainerKind::ALL.into_iter().find(|&kind| self.position(kind, name).is_some())
     }
 
     /// A pod may be tracked by its metadata alone, until the server's copy is read.
@@ -280,21 +281,21 @@ impl<'a> Specs<'a> {
         self.spec.container_count() == 0
     }
 
-    pub(crate) fn is_sidecar(&self, kind: Kind, name: &str) -> bool {
-        kind == Kind::Init && self.get(kind, name).is_some_and(ContainerSpec::is_sidecar)
+    pub(crate) fn is_sidecar(&self, kind: ContainerKind, name: &str) -> bool {
+        kind == ContainerKind::Init && self.get(kind, name).is_some_and(ContainerSpec::is_sidecar)
     }
 
     /// Whether the pod is ready only while this container is.
-    pub(crate) fn decides_readiness(&self, kind: Kind, name: &str) -> bool {
+    pub(crate) fn decides_readiness(&self, kind: ContainerKind, name: &str) -> bool {
         match kind {
-            Kind::Regular => self.are_unknown() || self.get(kind, name).is_some(),
+            ContainerKind::Regular => self.are_unknown() || self.get(kind, name).is_some(),
             _ => self.is_sidecar(kind, name),
         }
     }
 
     /// Whether the container may run again after exiting with `exit_code`, for whatever reason.
-    pub(crate) fn may_restart(&self, kind: Kind, name: &str, exit_code: i32) -> bool {
-        kind != Kind::Ephemeral
+    pub(crate) fn may_restart(&self, kind: ContainerKind, name: &str, exit_code: i32) -> bool {
+        kind != ContainerKind::Ephemeral
             && (self.may_restart_all || self.spec.restarts(self.get(kind, name), exit_code))
     }
 }

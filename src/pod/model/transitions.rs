@@ -51,7 +51,7 @@ pub(crate) struct Transition {
 }
 
 /// What the time of a condition is chosen from.
-pub(crate) struct History<'a> {
+pub(crate) struct KnownTimes<'a> {
     /// The conditions when the server last held the desired status.
     pub(crate) last_synced: &'a [Transition],
     pub(crate) stored: &'a PodStatus,
@@ -69,13 +69,13 @@ pub(crate) struct History<'a> {
 pub(crate) fn settle(
     condition: &mut PodCondition,
     stamp_counts: bool,
-    history: &History<'_>,
+    known: &KnownTimes<'_>,
 ) -> Transition {
     let value: Box<str> = conditions::value(condition).into();
     let stamped = time_of(condition);
     let stamp = stamped.filter(|_| stamp_counts);
-    let synced = history.last_synced.iter().find(|synced| *synced.type_ == condition.type_);
-    let stored = conditions::get(history.stored, &condition.type_);
+    let synced = known.last_synced.iter().find(|synced| *synced.type_ == condition.type_);
+    let stored = conditions::get(known.stored, &condition.type_);
 
     let on_server = stored.filter(|stored| *conditions::value(stored) == *value).and_then(time_of);
     let last_written = synced.filter(|synced| synced.value == value).map(|synced| synced.written);
@@ -88,9 +88,9 @@ pub(crate) fn settle(
         Some(time) if !went_and_came_back => time,
         _ => {
             let previous = synced.map(|synced| synced.written).or(stored.and_then(time_of));
-            let previous = previous.filter(|time| is_plausible(*time, history.now));
-            let earliest = [previous, history.created].into_iter().flatten();
-            earliest.fold(stamp.unwrap_or(history.now), Ord::max)
+            let previous = previous.filter(|time| is_plausible(*time, known.now));
+            let earliest = [previous, known.created].into_iter().flatten();
+            earliest.fold(stamp.unwrap_or(known.now), Ord::max)
         }
     };
     condition.last_transition_time = Some(Time(written));

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Waiting {
+pub(super) enum Unread {
     /// With the pod's JSON.
     Changed(PodId, Arc<str>),
     Gone(PodId),
@@ -16,7 +16,7 @@ pub(super) enum Waiting {
 }
 
 /// A pod that exists.
-struct Existing {
+struct ExistingPod {
     id: PodId,
     version: Box<str>,
     /// The key of its event in the queue.
@@ -27,27 +27,27 @@ struct Existing {
 }
 
 #[derive(Default)]
-pub(super) struct Backlog {
+pub(super) struct UnreadEvents {
     /// By UID.
-    pods: BTreeMap<Box<str>, Existing>,
-    queue: BTreeMap<u64, Waiting>,
+    pods: BTreeMap<Box<str>, ExistingPod>,
+    queue: BTreeMap<u64, Unread>,
     last_key: u64,
     listed_at: Option<u64>,
     trouble_at: Option<u64>,
-    /// It has seen the present list from its beginning.
+    /// A list is under way, and this reader has seen it from its beginning.
     is_listing: bool,
     /// The UID of the pod that had each name when that list began.
     names_before_list: HashMap<Box<str>, Box<str>>,
 }
 
-impl Backlog {
+impl UnreadEvents {
     pub(super) fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }
 
-    pub(super) fn pop(&mut self) -> Option<Waiting> {
+    pub(super) fn pop(&mut self) -> Option<Unread> {
         let (_, waiting) = self.queue.pop_first()?;
-        if let Waiting::Changed(id, _) = &waiting
+        if let Unread::Changed(id, _) = &waiting
             && let Some(known) = self.pods.get_mut(id.uid.as_str())
         {
             known.queued_at = None;
@@ -58,8 +58,10 @@ impl Backlog {
 
     pub(super) fn list_begins(&mut self) {
         self.is_listing = true;
-        self.pods.values_mut().for_each(|known| known.is_missing = true);
-        let named = |Existing { id, .. }: &Existing| {
+        for known in self.pods.values_mut() {
+            known.is_missing = true;
+        }
+        let named = |ExistingPod { id, .. }: &ExistingPod| {
             (name_key(&id.namespace, &id.name), id.uid.as_str().into())
         };
         self.names_before_list = self.pods.values().map(named).collect();
@@ -67,7 +69,8 @@ impl Backlog {
 
     /// A pod that changes again keeps its place, so that one that keeps changing is still read.
     pub(super) fn changed(&mut self, id: &PodId, version: &str, json: impl FnOnce() -> Arc<str>) {
-        // It may have replaced a pod while the watch was broken. That one must go first.
+        // A new pod may have replaced one of the same name while the watch was broken. The
+        // reader must hear that the old one is gone first.
         if !self.names_before_list.is_empty()
             && !self.pods.contains_key(id.uid.as_str())
             && let Some(replaced) =
@@ -75,7 +78,7 @@ impl Backlog {
         {
             self.gone(&replaced);
         }
-        let known = self.pods.entry(id.uid.as_str().into()).or_insert_with(|| Existing {
+        let known = self.pods.entry(id.uid.as_str().into()).or_insert_with(|| ExistingPod {
             id: id.clone(),
             version: Box::default(),
             queued_at: None,
@@ -87,7 +90,7 @@ impl Backlog {
             known.version = version.into();
             self.last_key += 1;
             let key = *known.queued_at.get_or_insert(self.last_key);
-            self.queue.insert(key, Waiting::Changed(id.clone(), json()));
+            self.queue.insert(key, Unread::Changed(id.clone(), json()));
         }
     }
 
@@ -97,7 +100,7 @@ impl Backlog {
             self.queue.remove(&key);
         }
         if known.was_read {
-            self.push(Waiting::Gone(known.id));
+            self.push(Unread::Gone(known.id));
         }
     }
 
@@ -108,21 +111,25 @@ impl Backlog {
         self.names_before_list = HashMap::new();
         let missing = self.pods.iter().filter(|(_, known)| known.is_missing);
         let missing: Vec<_> = missing.map(|(uid, _)| uid.clone()).collect();
-        missing.iter().for_each(|uid| self.gone(uid));
-        self.listed_at = Some(self.move_to_end(self.listed_at, Waiting::Listed));
+        for uid in missing {
+            self.gone(&uid);
+        }
+        self.listed_at = Some(self.move_to_end(self.listed_at, Unread::Listed));
     }
 
     pub(super) fn trouble(&mut self, obstacle: &Obstacle) {
         self.trouble_at =
-            Some(self.move_to_end(self.trouble_at, Waiting::Trouble(obstacle.clone())));
+            Some(self.move_to_end(self.trouble_at, Unread::Trouble(obstacle.clone())));
     }
 
-    fn move_to_end(&mut self, earlier: Option<u64>, waiting: Waiting) -> u64 {
-        earlier.iter().for_each(|key| _ = self.queue.remove(key));
+    fn move_to_end(&mut self, earlier: Option<u64>, waiting: Unread) -> u64 {
+        if let Some(key) = earlier {
+            self.queue.remove(&key);
+        }
         self.push(waiting)
     }
 
-    fn push(&mut self, waiting: Waiting) -> u64 {
+    fn push(&mut self, waiting: Unread) -> u64 {
         self.last_key += 1;
         self.queue.insert(self.last_key, waiting);
         self.last_key
@@ -141,42 +148,46 @@ mod tests {
         }
     }
 
-    fn show(backlog: &mut Backlog, uid: &str, version: &str) {
+    fn show(backlog: &mut UnreadEvents, uid: &str, version: &str) {
         backlog.changed(&id(uid), version, || version.into());
     }
 
-    fn read(backlog: &mut Backlog) -> Vec<Waiting> {
+    fn read(backlog: &mut UnreadEvents) -> Vec<Unread> {
         std::iter::from_fn(|| backlog.pop()).collect()
     }
 
     #[test]
     fn a_slow_reader_gets_the_latest_of_each_pod_and_nothing_of_those_that_came_and_went() {
-        let mut backlog = Backlog::default();
+        let mut backlog = UnreadEvents::default();
         for round in 0..1000 {
             let (version, brief) = (round.to_string(), format!("brief-{round}"));
             backlog.list_begins();
-            ["a", &brief, "b"].iter().for_each(|uid| show(&mut backlog, uid, &version));
+            for uid in ["a", &brief, "b"] {
+                show(&mut backlog, uid, &version);
+            }
             backlog.gone(&brief);
             backlog.list_ends();
         }
-        let latest = |uid| Waiting::Changed(id(uid), "999".into());
-        assert_eq!(read(&mut backlog), [latest("a"), latest("b"), Waiting::Listed]);
+        let latest = |uid| Unread::Changed(id(uid), "999".into());
+        assert_eq!(read(&mut backlog), [latest("a"), latest("b"), Unread::Listed]);
     }
 
     #[test]
     fn a_list_repeats_no_version_and_retires_what_it_leaves_out() {
-        let mut backlog = Backlog::default();
-        ["a", "b"].iter().for_each(|uid| show(&mut backlog, uid, "1"));
+        let mut backlog = UnreadEvents::default();
+        for uid in ["a", "b"] {
+            show(&mut backlog, uid, "1");
+        }
         read(&mut backlog);
         backlog.list_begins();
         show(&mut backlog, "a", "1");
         backlog.list_ends();
-        assert_eq!(read(&mut backlog), [Waiting::Gone(id("b")), Waiting::Listed]);
+        assert_eq!(read(&mut backlog), [Unread::Gone(id("b")), Unread::Listed]);
     }
 
     #[test]
     fn a_pod_that_was_replaced_between_two_lists_goes_before_its_successor_comes() {
-        let mut backlog = Backlog::default();
+        let mut backlog = UnreadEvents::default();
         let mut list = |uid| {
             backlog.list_begins();
             show(&mut backlog, uid, "1");
@@ -184,13 +195,13 @@ mod tests {
             read(&mut backlog)
         };
         list("a");
-        let successor = Waiting::Changed(id("a-again"), "1".into());
-        assert_eq!(list("a-again"), [Waiting::Gone(id("a")), successor, Waiting::Listed]);
+        let successor = Unread::Changed(id("a-again"), "1".into());
+        assert_eq!(list("a-again"), [Unread::Gone(id("a")), successor, Unread::Listed]);
     }
 
     #[test]
     fn a_list_that_began_before_the_reader_came_is_not_taken_for_whole() {
-        let mut backlog = Backlog::default();
+        let mut backlog = UnreadEvents::default();
         backlog.list_ends();
         assert!(backlog.is_empty());
     }

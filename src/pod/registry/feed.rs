@@ -1,6 +1,6 @@
 //! A watch that the agent runs, and passes on to the writer.
 
-use super::feed_health::{Activity, Feeds};
+use super::feed_health::{FeedActivity, Feeds};
 use super::source::Source;
 use crate::lock;
 use crate::object::Clock;
@@ -23,7 +23,7 @@ use std::sync::{Arc, Mutex};
 pub struct Feed {
     source: Source,
     clock: Arc<Clock>,
-    activity: Arc<Mutex<Activity>>,
+    activity: Arc<Mutex<FeedActivity>>,
     is_listing: bool,
 }
 
@@ -78,8 +78,8 @@ impl Feed {
     fn show(&mut self, pod: &Pod, is_listed: bool) {
         self.note_activity(Some(pod));
         match ObservedPod::of(pod) {
-            Some(view) if is_listed => self.source.listed(view),
-            Some(view) => self.source.changed(view),
+            Some(observed) if is_listed => self.source.listed(observed),
+            Some(observed) => self.source.changed(observed),
             None => {}
         }
     }

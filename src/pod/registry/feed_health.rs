@@ -17,7 +17,7 @@ pub struct FeedHealth {
     pub lists: u64,
 }
 
-pub(crate) struct Activity {
+pub(crate) struct FeedActivity {
     pub(crate) node: Option<String>,
     pub(crate) last: Duration,
     pub(crate) lists: u64,
@@ -25,11 +25,11 @@ pub(crate) struct Activity {
 
 /// The feeds of a writer, oldest first.
 #[derive(Default)]
-pub(crate) struct Feeds(Mutex<Vec<Weak<Mutex<Activity>>>>);
+pub(crate) struct Feeds(Mutex<Vec<Weak<Mutex<FeedActivity>>>>);
 
 impl Feeds {
-    pub(crate) fn add(&self, now: Duration) -> Arc<Mutex<Activity>> {
-        let activity = Arc::new(Mutex::new(Activity { node: None, last: now, lists: 0 }));
+    pub(crate) fn add(&self, now: Duration) -> Arc<Mutex<FeedActivity>> {
+        let activity = Arc::new(Mutex::new(FeedActivity { node: None, last: now, lists: 0 }));
         let mut all = lock(&self.0);
         if all.len() == all.capacity() {
             all.retain(|feed| feed.strong_count() > 0);
@@ -39,8 +39,8 @@ impl Feeds {
     }
 
     pub(crate) fn health(&self, now: Duration) -> Vec<FeedHealth> {
-        let health = |activity: Arc<Mutex<Activity>>| {
-            let Activity { node, last, lists } = &*lock(&activity);
+        let health = |activity: Arc<Mutex<FeedActivity>>| {
+            let FeedActivity { node, last, lists } = &*lock(&activity);
             FeedHealth { node: node.clone(), silent_for: now.saturating_sub(*last), lists: *lists }
         };
         lock(&self.0).iter().filter_map(Weak::upgrade).map(health).collect()

@@ -1,10 +1,10 @@
 //! The writer's pods, by UID and by name, and the only way to remove one.
 
-use super::sightings::{Sightings, SourceId};
 use super::slot::PodSlot;
 use super::tombstones::Tombstones;
 use super::tracked::{PodKey, Removal};
-use super::unshown::Unshown;
+use super::unobserved::Unobserved;
+use super::watch_entries::{SourceId, WatchEntries};
 use crate::lock;
 use crate::object::Moment;
 use crate::object::Stamp;
@@ -20,11 +20,11 @@ pub(crate) struct Tables {
     by_uid: BTreeMap<Box<str>, PodSlot>,
     /// By [`name_key`]. A static pod keeps its name; otherwise the newest pod has it.
     by_name: BTreeMap<Box<str>, PodSlot>,
-    pub(super) sightings: Sightings,
-    pub(super) unshown: Unshown,
+    pub(super) watch_entries: WatchEntries,
+    pub(super) unobserved: Unobserved,
     pub(super) gone: Tombstones<Departure>,
-    /// A watch may lag behind our writes to these. Each has the version that covers them all, if
-    /// that is known.
+    /// If one of these is tracked again, the watch may not have shown our last write to it yet. Each
+    /// has the resourceVersion of that write, if it is known.
     pub(super) forgotten: Tombstones<Option<u64>>,
     /// The writer itself has been asked for a feed, so its own client may serve any node.
     pub(crate) has_feeds: bool,
@@ -51,13 +51,14 @@ impl Index {
     /// By the pod's own UID, or by its mirror's.
     pub(crate) fn get(&self, uid: &str) -> Option<PodSlot> {
         let tables = self.tables();
-        let by_mirror = || tables.static_pod(tables.sightings.get(uid)?.mirror_name.as_deref()?);
+        let by_mirror =
+            || tables.static_pod(tables.watch_entries.get(uid)?.mirror_name.as_deref()?);
         tables.with_uid(uid).or_else(by_mirror).filter(|slot| slot.is_registered()).cloned()
     }
 
     /// When a watch last showed the server's pod with this UID.
     pub(crate) fn last_shown(&self, uid: &str) -> Option<Stamp> {
-        Some(self.tables().sightings.get(uid)?.time)
+        Some(self.tables().watch_entries.get(uid)?.time)
     }
 
     pub(crate) fn find(&self, namespace: &str, name: &str) -> Option<PodSlot> {
@@ -70,11 +71,11 @@ impl Index {
         slot.remove_because(self.retire(slot.pod(), why).error());
     }
 
-    /// The part of `remove` that is not the engine's, for a turn whose outcome does the rest.
+    /// As `remove`, for a sync. The engine then removes the slot because of the sync's outcome.
     ///
     /// The pod is untracked first and the agent is told second, so that its callback finds the
     /// pod gone. The tickets come last, so that whoever awaits one finds the event delivered.
-    /// Returns the reason that stands, which is the first.
+    /// If the pod was removed before, this returns the earlier reason.
     pub(crate) fn retire(&self, pod: &PodKey, why: Removal) -> Removal {
         let id = &pod.identity.id;
         let mut tables = self.tables();
@@ -87,12 +88,12 @@ impl Index {
             Removal::Gone => EventKind::Gone,
             Removal::Deleted => EventKind::Deleted,
             Removal::Forgotten | Removal::ShutDown => {
-                let version = pod.with_state(|state| state.settled_version()?.parse().ok());
+                let version = pod.with_machine(|machine| machine.settled_version()?.parse().ok());
                 tables.forgotten.add(&id.uid, version);
                 return why;
             }
         };
-        tables.bury(&id.uid, Departure { at: moment, shown_by: None });
+        tables.mark_gone(&id.uid, Departure { at: moment, shown_by: None });
         drop(tables);
         pod.link.report(&pod.node, id, kind);
         why
@@ -103,7 +104,11 @@ impl Index {
         let _dropped_outside_the_lock = {
             let tables = &mut *self.tables();
             let by_key = [&mut tables.by_uid, &mut tables.by_name].map(std::mem::take);
-            (by_key, std::mem::take(&mut tables.sightings), std::mem::take(&mut tables.unshown))
+            (
+                by_key,
+                std::mem::take(&mut tables.watch_entries),
+                std::mem::take(&mut tables.unobserved),
+            )
         };
     }
 }
@@ -121,7 +126,8 @@ impl Tables {
         self.by_name.get(name_key).filter(|slot| slot.pod().identity.is_static)
     }
 
-    /// The tracked pod whose status goes to the server's pod of this UID.
+    /// The tracked pod whose status is written to the server's pod with this UID. For a mirror,
+    /// that is its static pod.
     pub(super) fn writer_of(&self, uid: &str, mirror_name: Option<&str>) -> Option<PodSlot> {
         let ordinary = || self.with_uid(uid).filter(|slot| !slot.pod().identity.is_static);
         mirror_name.and_then(|name| self.static_pod(name)).or_else(ordinary).cloned()
@@ -148,18 +154,18 @@ impl Tables {
                 table.remove(key);
             }
         }
-        self.unshown.remove(pod);
+        self.unobserved.remove(pod);
         pod.count_as_held(false);
         pod.link.counters().pods -= 1;
     }
 
     /// Records that the server's pod is gone. Returns its name, if it was seen to be a mirror.
-    pub(super) fn bury(&mut self, uid: &str, departure: Departure) -> Option<Box<str>> {
-        let sighting = self.sightings.remove(uid);
+    pub(super) fn mark_gone(&mut self, uid: &str, departure: Departure) -> Option<Box<str>> {
+        let entry = self.watch_entries.remove(uid);
         match self.gone.get_mut(uid) {
             Some(known) => known.shown_by = departure.shown_by.or(known.shown_by),
             None => self.gone.add(uid, departure),
         }
-        sighting?.mirror_name
+        entry?.mirror_name
     }
 }

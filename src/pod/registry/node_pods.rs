@@ -1,10 +1,9 @@
 //! What the pods of one node share: the way to the server, what is known of it, and the counters.
 
-use super::counters::{Counters, WatchHealth};
 use super::feed_health::Feeds;
 use crate::api::{Api, ApiError, Skew, UnknownFields};
 use crate::events::Outbox;
-use crate::object::{LastTime, NodeContext};
+use crate::object::{LastTime, NodeContext, Requests};
 use crate::pod::model::ObservedPod;
 use crate::pod::{Event, EventKind, PodId, Settings};
 use crate::{Obstacle, lock};
@@ -28,30 +27,31 @@ pub(crate) struct NodePods {
     skew: Mutex<Skew>,
     counters: Mutex<Counters>,
     /// Apart from the other counters, since the agent's calls take no lock.
-    calls: CachePadded<Calls>,
+    calls: CachePadded<CallCounts>,
     awaits_first_list: AtomicBool,
     warned: Warned,
 }
 
-/// The version of the newest write through one link, or 0. Relaxed: it guards no data.
+/// The version of the newest write of this node's pods, or 0. A later write that gets a lower
+/// version shows that etcd was restored. Relaxed: it guards no data.
 #[derive(Default)]
 pub(crate) struct NewestWrite(pub(crate) AtomicU64);
 
 impl NewestWrite {
-    /// For when all of the link's pods have been checked, or will be.
+    /// For when all of the node's pods have been checked, or will be.
     pub(crate) fn forget(&self) {
         self.0.store(0, Relaxed);
     }
 }
 
 #[derive(Default)]
-struct Calls {
+struct CallCounts {
     accepted: AtomicU64,
     /// Those that only repeated what was stored.
     repeated: AtomicU64,
 }
 
-/// Troubles that hit every pod alike are a warning for the first pod only.
+/// A trouble that hits every pod alike is logged as a warning only for the first pod.
 #[derive(Default)]
 struct Warned {
     skew: AtomicBool,
@@ -102,7 +102,7 @@ impl NodePods {
         self.awaits_first_list.swap(false, Relaxed)
     }
 
-    /// What is in the way of all its pods, if the server's copies have not come yet.
+    /// Why none of the node's pods can be written, if their first list has not arrived.
     pub(crate) fn list_obstacle(&self) -> Option<Obstacle> {
         self.awaits_first_list().then(|| {
             let failure = self.counters().watch.as_ref().and_then(|watch| watch.last_error.clone());
@@ -116,15 +116,15 @@ impl NodePods {
     }
 
     /// Remembers the fields that a failed write of `sent` shows the server to lack. If it names
-    /// none that were sent, leaving them out would not help, and the fault becomes a refusal.
+    /// none that were sent, leaving them out would not help, and the error becomes a refusal.
     pub(crate) fn learn_skew(
         &self,
         node: &str,
-        fault: ApiError,
+        error: ApiError,
         sent: impl FnOnce() -> Value,
     ) -> ApiError {
-        let ApiError::UnknownFields(paths, refusal) = &fault else {
-            return fault;
+        let ApiError::UnknownFields(paths, refusal) = &error else {
+            return error;
         };
         let sent = sent();
         if !lock(&self.skew).learn(paths, sent, self.context.clock.now()) {
@@ -138,7 +138,7 @@ impl NodePods {
                 "the API server is too old for some status fields; leaving out those it lacks"
             );
         }
-        fault
+        error
     }
 
     /// Kubernetes 1.33 takes `observedGeneration`, but by default does not store it.
@@ -190,4 +190,31 @@ impl NodePods {
             ..counters
         }
     }
+}
+
+/// What is counted about the pods of one node. `Stats` documents each field.
+#[derive(Clone, Default)]
+pub(crate) struct Counters {
+    pub(crate) pods: usize,
+    pub(crate) held: usize,
+    pub(crate) publishes: u64,
+    pub(crate) coalesced: u64,
+    pub(crate) suppressed: u64,
+    pub(crate) repairs: u64,
+    pub(crate) requests: Requests,
+    pub(crate) watch: Option<WatchHealth>,
+}
+
+/// The state of the writer's own list and watch.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct WatchHealth {
+    /// Whether a watch is open now.
+    pub connected: bool,
+    /// Lists that succeeded. No status is written before the first.
+    pub lists: u64,
+    /// Lists and watches that failed or went silent.
+    pub failures: u64,
+    /// The latest failure, until a watch is open again.
+    pub last_error: Option<Obstacle>,
 }

@@ -1,8 +1,8 @@
 //! Passes the writer's own list and watch of its node's pods to the index, and then to the agent.
 
-use super::counters::WatchHealth;
 use super::index::Index;
 use super::node_pods::NodePods;
+use super::node_pods::WatchHealth;
 use super::pod_events::Subscribers;
 use super::slot::Group;
 use super::source::Source;
@@ -47,7 +47,7 @@ impl OwnWatch {
         self.link.counters().watch.as_ref().is_some_and(|watch| watch.last_error.is_some())
     }
 
-    /// The index comes first, so that the agent finds the writer up to date.
+    /// Tells the index before the agent, so that the agent finds the writer up to date.
     fn show(&mut self, pod: ObservedPod, json: &str, to_index: fn(&mut Source, ObservedPod)) {
         let id = PodId {
             namespace: pod.namespace.clone(),

@@ -1,6 +1,6 @@
 //! The events of the writer's own watch, for the agent.
 
-use super::backlog::{Backlog, Waiting};
+use super::backlog::{Unread, UnreadEvents};
 use crate::pod::PodId;
 use crate::pod::model::drop_unreadable_times;
 use crate::{Obstacle, lock};
@@ -48,11 +48,11 @@ pub enum PodEvent {
 /// # Ok(())
 /// # }
 /// ```
-pub struct PodEvents(Arc<Mutex<Reader>>);
+pub struct PodEvents(Arc<Mutex<Subscriber>>);
 
 #[derive(Default)]
-struct Reader {
-    backlog: Backlog,
+struct Subscriber {
+    backlog: UnreadEvents,
     waker: Option<Waker>,
     has_ended: bool,
 }
@@ -81,10 +81,10 @@ impl Stream for PodEvents {
         drop(reader);
         // Parsed here, so that the reader pays for it, and only for the versions that it reads.
         Poll::Ready(Some(match waiting {
-            Waiting::Changed(id, json) => parse(&id, &json),
-            Waiting::Gone(id) => PodEvent::Gone(id),
-            Waiting::Listed => PodEvent::Listed,
-            Waiting::Trouble(obstacle) => PodEvent::Trouble(obstacle),
+            Unread::Changed(id, json) => parse(&id, &json),
+            Unread::Gone(id) => PodEvent::Gone(id),
+            Unread::Listed => PodEvent::Listed,
+            Unread::Trouble(obstacle) => PodEvent::Trouble(obstacle),
         }))
     }
 }
@@ -93,7 +93,9 @@ impl Stream for PodEvents {
 fn parse(id: &PodId, json: &str) -> PodEvent {
     let with_less_status = |_| {
         let mut pod: Value = serde_json::from_str(json)?;
-        pod.get_mut("status").into_iter().for_each(drop_unreadable_times);
+        if let Some(status) = pod.get_mut("status") {
+            drop_unreadable_times(status);
+        }
         serde_json::from_value(pod.clone()).or_else(|_| {
             pod.as_object_mut().map(|fields| fields.remove("status"));
             serde_json::from_value(pod)
@@ -113,7 +115,7 @@ impl fmt::Debug for PodEvents {
     }
 }
 
-/// The watch's end of all its [`PodEvents`].
+/// All the [`PodEvents`] of one watch, which passes each of its events to them.
 #[derive(Default)]
 pub(crate) struct Subscribers {
     state: Mutex<AudienceState>,
@@ -123,7 +125,7 @@ pub(crate) struct Subscribers {
 
 #[derive(Default)]
 struct AudienceState {
-    readers: Vec<Weak<Mutex<Reader>>>,
+    readers: Vec<Weak<Mutex<Subscriber>>>,
     has_shown_pods: bool,
     trouble: Option<Obstacle>,
     has_ended: bool,
@@ -133,14 +135,16 @@ impl Subscribers {
     pub(crate) fn join(&self) -> PodEvents {
         let mut state = lock(&self.state);
         let is_late = state.has_shown_pods;
-        let mut backlog = Backlog::default();
+        let mut backlog = UnreadEvents::default();
         if !is_late {
             // It has missed nothing of a list that may be under way.
             backlog.list_begins();
         }
-        state.trouble.iter().for_each(|obstacle| backlog.trouble(obstacle));
+        if let Some(obstacle) = &state.trouble {
+            backlog.trouble(obstacle);
+        }
         let reader =
-            Arc::new(Mutex::new(Reader { backlog, waker: None, has_ended: state.has_ended }));
+            Arc::new(Mutex::new(Subscriber { backlog, waker: None, has_ended: state.has_ended }));
         state.readers.retain(|reader| reader.strong_count() > 0);
         state.readers.push(Arc::downgrade(&reader));
         drop(state);
@@ -157,7 +161,7 @@ impl Subscribers {
     pub(crate) fn changed(&self, id: &PodId, version: &str, json: &str) {
         let mut shared = None::<Arc<str>>;
         self.tell(
-            |state| state.has_shown_pods = true,
+            |machine| machine.has_shown_pods = true,
             |reader| {
                 reader
                     .backlog
@@ -171,28 +175,32 @@ impl Subscribers {
     }
 
     pub(crate) fn list_ends(&self) {
-        self.tell(|state| state.has_shown_pods = true, |reader| reader.backlog.list_ends());
+        self.tell(|machine| machine.has_shown_pods = true, |reader| reader.backlog.list_ends());
     }
 
     /// `None` once the trouble is over.
     pub(crate) fn trouble(&self, obstacle: Option<&Obstacle>) {
         self.tell(
-            |state| state.trouble = obstacle.cloned(),
-            |reader| obstacle.into_iter().for_each(|obstacle| reader.backlog.trouble(obstacle)),
+            |machine| machine.trouble = obstacle.cloned(),
+            |reader| {
+                if let Some(obstacle) = obstacle {
+                    reader.backlog.trouble(obstacle);
+                }
+            },
         );
     }
 
     pub(crate) fn end(&self) {
         self.tell(
-            |state| state.has_ended = true,
+            |machine| machine.has_ended = true,
             |reader| {
                 reader.has_ended = true;
-                reader.backlog = Backlog::default();
+                reader.backlog = UnreadEvents::default();
             },
         );
     }
 
-    fn tell(&self, note: impl FnOnce(&mut AudienceState), mut tell: impl FnMut(&mut Reader)) {
+    fn tell(&self, note: impl FnOnce(&mut AudienceState), mut tell: impl FnMut(&mut Subscriber)) {
         let mut state = lock(&self.state);
         note(&mut state);
         let readers: Vec<_> = state.readers.iter().filter_map(Weak::upgrade).collect();

@@ -1,9 +1,10 @@
 //! Notices a restore of etcd under a running server, whose watches then show nothing.
 //!
-//! One answer that goes back in time is proof, and puts the copy of every pod in doubt.
+//! An answer with a lower resourceVersion than one seen before its request proves a restore. Any
+//! pod may then have lost its status, so all are read again.
 
 use super::index::Index;
-use super::source::verify;
+use super::source::demand_read;
 use super::tracked::PodKey;
 use crate::api::compare_versions;
 use crate::object::Moment;
@@ -13,28 +14,28 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// What was known before a request left.
-pub(super) struct Before {
-    view: Option<Arc<ObservedPod>>,
+pub(super) struct RestoreCheck {
+    observed: Option<Arc<ObservedPod>>,
     newest_write: u64,
 }
 
-impl Before {
+impl RestoreCheck {
     pub(super) fn request(pod: &PodKey) -> Self {
         let newest_write = pod.link.newest_write.0.load(Relaxed);
-        Self { view: pod.snapshot.load().observed.clone(), newest_write }
+        Self { observed: pod.snapshot.load().observed.clone(), newest_write }
     }
 
-    /// Call it before the pod's state is told the answer.
+    /// Call it before the pod's state machine is given the answer.
     pub(super) fn check(self, answer: &Response, pod: &PodKey, index: &Index) {
         let went_back = match answer {
-            Response::Read(Ok(view)) => self.is_ahead_of(view),
-            Response::Written { verb, onto, result: Ok(view), .. } => {
-                let version = view.version.parse().unwrap_or(0);
+            Response::Read(Ok(observed)) => self.is_ahead_of(observed),
+            Response::Written { verb, onto, result: Ok(observed), .. } => {
+                let version = observed.version.parse().unwrap_or(0);
                 pod.link.newest_write.0.fetch_max(version, Relaxed);
-                // Only with the guard is a new version known to be this write's own.
+                // The answer to an unguarded write that changed nothing may have an old version.
                 let is_guarded = pod.link.settings.options.guard_the_version_of(*verb);
-                let is_new = is_guarded && view.version != onto.version;
-                self.is_ahead_of(view) || (is_new && (1..self.newest_write).contains(&version))
+                let is_new = is_guarded && observed.version != onto.version;
+                self.is_ahead_of(observed) || (is_new && (1..self.newest_write).contains(&version))
             }
             _ => false,
         };
@@ -44,26 +45,30 @@ impl Before {
     }
 
     fn is_ahead_of(&self, answer: &ObservedPod) -> bool {
-        self.view.as_ref().is_some_and(|known| {
+        self.observed.as_ref().is_some_and(|known| {
             known.uid == answer.uid && compare_versions(&answer.version, &known.version).is_lt()
         })
     }
 }
 
-fn check_all(witness: &PodKey, index: &Index) {
+fn check_all(noticed_by: &PodKey, index: &Index) {
     let mut tables = index.tables();
-    // The reads that one check leads to find the same restore again.
+    // The reads that follow one restore notice it too, and must not start the reads again.
     let last: Moment = tables.checked_all_at;
-    if witness.with_state(|state| state.was_known_before(last)) {
+    if noticed_by.with_machine(|machine| machine.was_known_before(last)) {
         return;
     }
-    tables.checked_all_at = witness.link.context.clock.moment();
+    tables.checked_all_at = noticed_by.link.context.clock.moment();
     let pods = tables.slots();
     drop(tables);
     tracing::warn!(
-        node = &*witness.node,
+        node = &*noticed_by.node,
         "a version went back, so etcd was restored; reading every pod"
     );
-    pods.iter().for_each(|pod| pod.pod().link.newest_write.forget());
-    pods.iter().filter(|pod| !pod.pod().is(witness)).for_each(verify);
+    for slot in &pods {
+        slot.pod().link.newest_write.forget();
+    }
+    for slot in pods.iter().filter(|slot| !slot.pod().is(noticed_by)) {
+        demand_read(slot);
+    }
 }

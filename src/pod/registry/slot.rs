@@ -14,7 +14,7 @@ pub(crate) type Group = engine::Group<PodKey, PackedDesired>;
 pub(crate) type SlotTicket = engine::Ticket<PodKey, PackedDesired>;
 type Handle = engine::Handle<PodKey, PackedDesired>;
 
-/// The engine's handle for a pod. What involves neither key nor value is reached by `Deref`.
+/// The engine's handle for a pod. The engine's other methods are reached by `Deref`.
 #[derive(Clone)]
 pub(crate) struct PodSlot(Handle);
 
@@ -63,12 +63,12 @@ impl Deref for PodSlot {
     }
 }
 
-/// Queues the pod if what the server now holds calls for a turn. The caller holds no lock.
+/// Queues the pod if what the server now holds calls for a sync. The caller holds no lock.
 pub(crate) fn review(slot: &PodSlot) {
     let pod = slot.pod();
     // A static pod outlives its mirror.
     if !pod.identity.is_static
-        && pod.snapshot.load().observed.as_ref().is_some_and(|view| view.deleting)
+        && pod.snapshot.load().observed.as_ref().is_some_and(|observed| observed.deleting)
     {
         slot.mark_ending();
     }

@@ -1,10 +1,10 @@
 //! One watch, the writer's own or a feed, and what its events mean for the tracked pods.
 
 use super::index::{Departure, Index, name_key};
-use super::sightings::{Sighting, SourceId};
 use super::slot::PodSlot;
 use super::slot::review;
 use super::tracked::Removal;
+use super::watch_entries::{SourceId, WatchEntry};
 use crate::api::compare_versions;
 use crate::object::Clock;
 use crate::object::{Moment, Origin};
@@ -36,7 +36,7 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn own_watch(index: &Arc<Index>, clock: Arc<Clock>, node: &str) -> Self {
-        index.tables().unshown.add_watcher(node);
+        index.tables().unobserved.add_watcher(node);
         Self::new(WatchKind::OwnWatch, index, clock, BTreeSet::from([node.into()]))
     }
 
@@ -62,68 +62,70 @@ impl Source {
         self.list_began = Some(self.clock.moment());
     }
 
-    pub(crate) fn listed(&mut self, view: ObservedPod) {
+    pub(crate) fn listed(&mut self, observed: ObservedPod) {
         match self.list_began.filter(|_| self.kind == WatchKind::OwnWatch) {
-            Some(asked) => self.show(view, Origin::Answer(asked), true),
-            None => self.show(view, Origin::Event, true),
+            Some(asked) => self.show(observed, Origin::Answer(asked), true),
+            None => self.show(observed, Origin::Event, true),
         }
     }
 
-    pub(crate) fn changed(&mut self, view: ObservedPod) {
-        self.show(view, Origin::Event, false);
+    pub(crate) fn changed(&mut self, observed: ObservedPod) {
+        self.show(observed, Origin::Event, false);
     }
 
-    fn show(&mut self, view: ObservedPod, origin: Origin, is_listed: bool) {
+    fn show(&mut self, observed: ObservedPod, origin: Origin, is_listed: bool) {
         let Some(index) = self.index.upgrade() else { return };
         let mut tables = index.tables();
-        if let Some(node) = view
+        if let Some(node) = observed
             .spec
             .node_name
             .as_deref()
             .filter(|node| !self.nodes.contains(*node) && self.nodes.len() < NODES_KEPT)
         {
             self.nodes.insert(node.into());
-            tables.unshown.add_watcher(node);
+            tables.unobserved.add_watcher(node);
         }
-        let earlier = tables.sightings.get(&view.uid);
-        let went_back = earlier
-            .is_some_and(|earlier| earlier.source == self.id && is_behind(&view, &earlier.version));
+        let earlier = tables.watch_entries.get(&observed.uid);
+        let went_back = earlier.is_some_and(|earlier| {
+            earlier.source == self.id && is_behind(&observed, &earlier.version)
+        });
         let was_tracked =
-            earlier.is_some_and(|earlier| earlier.source == self.id && earlier.view.is_none());
+            earlier.is_some_and(|earlier| earlier.source == self.id && earlier.observed.is_none());
         let is_first = earlier.is_none();
-        if is_first && let Some(departure) = tables.gone.get(&view.uid) {
+        if is_first && let Some(departure) = tables.gone.get(&observed.uid) {
             if !(is_listed && self.list_is_newer_than(departure)) {
                 return;
             }
-            // A restore of etcd has brought it back.
-            tables.gone.remove(&view.uid);
+            // The pod was gone and is listed again, so a restore of etcd has brought it back.
+            tables.gone.remove(&observed.uid);
         }
 
-        let mirror_name = view.is_mirror().then(|| name_key(&view.namespace, &view.name));
-        let tracked = tables.writer_of(&view.uid, mirror_name.as_deref());
-        let (version, shown_at) = (view.version.as_str().into(), self.clock.moment());
+        let mirror_name =
+            observed.is_mirror().then(|| name_key(&observed.namespace, &observed.name));
+        let tracked = tables.writer_of(&observed.uid, mirror_name.as_deref());
+        let (version, shown_at) = (observed.version.as_str().into(), self.clock.moment());
         let time = self.clock.stamp();
-        let mut sighting =
-            Sighting { view: None, version, source: self.id, shown_at, time, mirror_name };
+        let mut entry =
+            WatchEntry { observed: None, version, source: self.id, shown_at, time, mirror_name };
         let Some(slot) = tracked else {
-            let uid = view.uid.clone();
-            sighting.view = (!was_tracked).then(|| Box::new(view));
-            return tables.sightings.put(&uid, sighting);
+            let uid = observed.uid.clone();
+            entry.observed = (!was_tracked).then(|| Box::new(observed));
+            return tables.watch_entries.put(&uid, entry);
         };
-        tables.sightings.put(&view.uid, sighting);
+        tables.watch_entries.put(&observed.uid, entry);
         if is_first {
-            tables.unshown.remove(slot.pod());
+            tables.unobserved.remove(slot.pod());
         }
         drop(tables);
 
-        let matters = slot.pod().with_state(|state| {
-            let known = state.snapshot().observed.as_ref();
-            let lags = is_listed && known.is_some_and(|known| is_behind(&view, &known.version));
-            let matters = state.observe(view, origin, self.clock.moment());
+        let matters = slot.pod().with_machine(|machine| {
+            let known = machine.snapshot().observed.as_ref();
+            let lags = is_listed && known.is_some_and(|known| is_behind(&observed, &known.version));
+            let matters = machine.observe(observed, origin, self.clock.moment());
             // A version that is lower than before may be lag, or a restore. Only a read can tell.
             let is_doubtful = origin == Origin::Event && (went_back || lags);
             if is_doubtful {
-                state.demand_read();
+                machine.demand_read();
             }
             matters || is_doubtful
         });
@@ -132,7 +134,8 @@ impl Source {
         }
     }
 
-    /// A feed's list may be of any age, but it is no older than that feed's earlier events.
+    /// Whether the present list is newer than the news that a pod is gone. A feed's list may be
+    /// of any age, and is only known to be no older than that same feed's earlier events.
     fn list_is_newer_than(&self, departure: &Departure) -> bool {
         self.list_began.is_some_and(|began| departure.at <= began)
             && (self.kind == WatchKind::OwnWatch || departure.shown_by == Some(self.id))
@@ -143,17 +146,18 @@ impl Source {
         let Some(index) = self.index.upgrade() else { return };
         let mut tables = index.tables();
         let seen_as =
-            tables.bury(uid, Departure { at: self.clock.moment(), shown_by: Some(self.id) });
+            tables.mark_gone(uid, Departure { at: self.clock.moment(), shown_by: Some(self.id) });
         let mirror_name = mirror.map(|(namespace, name)| name_key(namespace, name)).or(seen_as);
         let Some(slot) = tables.writer_of(uid, mirror_name.as_deref()) else { return };
         let pod = slot.pod();
         if pod.identity.is_static
-            && mirror_name.is_some_and(|name| tables.sightings.newest_mirror(&name).is_none())
+            && mirror_name.is_some_and(|name| tables.watch_entries.newest_mirror(&name).is_none())
         {
-            tables.unshown.insert(&slot);
+            tables.unobserved.insert(&slot);
         }
         drop(tables);
-        match pod.with_state(|state| state.observe_gone(uid, &pod.identity, self.clock.now())) {
+        match pod.with_machine(|machine| machine.observe_gone(uid, &pod.identity, self.clock.now()))
+        {
             Vanished::Gone => index.remove(&slot, Removal::Gone),
             Vanished::Deleted => index.remove(&slot, Removal::Deleted),
             Vanished::Stays => review(&slot),
@@ -164,42 +168,49 @@ impl Source {
     pub(crate) fn list_ends(&mut self) {
         let Some((index, began)) = self.index.upgrade().zip(self.list_began.take()) else { return };
         let mut tables = index.tables();
-        let stale = tables.sightings.of_source(self.id).filter(|(_, seen)| seen.shown_at < began);
+        let stale =
+            tables.watch_entries.of_source(self.id).filter(|(_, seen)| seen.shown_at < began);
         let vanished: Vec<_> = stale.map(|(uid, _)| uid.clone()).collect();
         let is_own = self.kind == WatchKind::OwnWatch;
         let nodes = self.nodes.iter().map(|node| &**node);
         let covered: Vec<_> =
-            nodes.filter(|node| is_own || tables.unshown.has_one_watcher(node)).collect();
-        let doubtful = tables.unshown.left_out(&covered, !is_own, began, self.clock.now());
+            nodes.filter(|node| is_own || tables.unobserved.has_one_watcher(node)).collect();
+        let to_read = tables.unobserved.left_out(&covered, !is_own, began, self.clock.now());
         drop(tables);
-        vanished.iter().for_each(|uid| self.deleted(uid, None));
-        doubtful.iter().for_each(verify);
+        for uid in vanished {
+            self.deleted(&uid, None);
+        }
+        for slot in &to_read {
+            demand_read(slot);
+        }
     }
 }
 
-fn is_behind(view: &ObservedPod, version: &str) -> bool {
-    compare_versions(&view.version, version).is_lt()
+fn is_behind(observed: &ObservedPod, version: &str) -> bool {
+    compare_versions(&observed.version, version).is_lt()
 }
 
-/// Has the pod read, whatever the watches show.
-pub(crate) fn verify(slot: &PodSlot) {
-    slot.pod().with_state(|state| state.demand_read());
+/// Has the pod read from the server, whatever the watches show.
+pub(crate) fn demand_read(slot: &PodSlot) {
+    slot.pod().with_machine(|machine| machine.demand_read());
     review(slot);
 }
 
-/// The pods that it showed stay tracked.
+/// The pods that a source showed stay tracked when it is dropped.
 impl Drop for Source {
     fn drop(&mut self) {
         let Some(index) = self.index.upgrade() else { return };
         let mut tables = index.tables();
         let uids: Vec<_> =
-            tables.sightings.of_source(self.id).map(|(uid, _)| uid.clone()).collect();
+            tables.watch_entries.of_source(self.id).map(|(uid, _)| uid.clone()).collect();
         for uid in uids {
-            let mirror_name = tables.sightings.remove(&uid).and_then(|seen| seen.mirror_name);
+            let mirror_name = tables.watch_entries.remove(&uid).and_then(|seen| seen.mirror_name);
             if let Some(slot) = tables.writer_of(&uid, mirror_name.as_deref()) {
-                tables.unshown.insert(&slot);
+                tables.unobserved.insert(&slot);
             }
         }
-        self.nodes.iter().for_each(|node| tables.unshown.remove_watcher(node));
+        for node in &self.nodes {
+            tables.unobserved.remove_watcher(node);
+        }
     }
 }

@@ -142,7 +142,7 @@ fn take_newer_spec(slot: &PodSlot, pod: &Pod) {
     let (tracked, version) = (slot.pod(), version_of(pod));
     if !tracked.identity.is_static && tracked.snapshot.load().is_older_than(version) {
         let spec = Spec::of_stored(pod);
-        if tracked.with_state(|machine| machine.observe_spec(spec, version)) {
+        if tracked.with_machine(|machine| machine.observe_spec(spec, version)) {
             review(slot);
         }
     }
@@ -181,7 +181,7 @@ fn check_node(link: &NodePods, spec: &Spec, tables: &Tables) -> Result<(), Error
     }
 }
 
-/// As the kubelet does for a static pod. It never leaves this process.
+/// A UID for a static pod that has none, made as the kubelet does. It never leaves this process.
 fn uid_from_content(manifest: &Pod) -> String {
     let content = serde_json::to_vec(&(&manifest.metadata, &manifest.spec)).unwrap_or_default();
     format!("static-{:016x}", digest(content))
@@ -208,7 +208,8 @@ fn already_tracked(
     }
 }
 
-/// What becomes of the pod that writes to a mirror, when another is tracked for the same name.
+/// Two tracked pods cannot write to the same mirror. This says why the `old` one is removed, or
+/// fails if it is the `new` one that is out of date.
 fn displacement(old: &Identity, new: &Identity) -> Result<Removal, Error> {
     match old.created.zip(new.created).filter(|_| !old.is_static && !new.is_static) {
         // Two mirrors cannot have one name, so the older of them no longer exists.
@@ -223,34 +224,35 @@ fn register(tables: &mut Tables, slot: &PodSlot) {
     let pod = slot.pod();
     let id = &pod.identity.id;
     tables.list(slot);
-    let sighting = if pod.identity.is_static {
-        tables.sightings.newest_mirror(&name_key(&id.namespace, &id.name))
+    let entry = if pod.identity.is_static {
+        tables.watch_entries.newest_mirror(&name_key(&id.namespace, &id.name))
     } else {
-        tables.sightings.get_mut(&id.uid)
+        tables.watch_entries.get_mut(&id.uid)
     };
-    let view = sighting.map(|sighting| sighting.view.take());
-    if view.is_none() {
-        tables.unshown.insert(slot);
+    let observed = entry.map(|entry| entry.observed.take());
+    if observed.is_none() {
+        tables.unobserved.insert(slot);
     }
     // If it was tracked before, the watch may lag behind the writes of that time.
-    let may_lag = match (&view, tables.forgotten.get(&id.uid)) {
+    let may_lag = match (&observed, tables.forgotten.get(&id.uid)) {
         (Some(Some(shown)), Some(Some(last))) => shown.version.parse().ok() < Some(*last),
         (Some(None), _) | (_, Some(_)) => true,
         (_, None) => false,
     };
-    pod.with_state(|state| {
+    pod.with_machine(|machine| {
         if may_lag {
-            state.demand_read();
+            machine.demand_read();
         }
-        if let Some(view) = view.flatten() {
-            state.observe(*view, Origin::Event, pod.link.context.clock.moment());
+        if let Some(observed) = observed.flatten() {
+            machine.observe(*observed, Origin::Event, pod.link.context.clock.moment());
         }
     });
 }
 
 /// Queues the pod, so that its `startTime` is written even if the agent says nothing.
 fn announce(slot: PodSlot, pod: &Pod) -> Result<PodSlot, Error> {
-    // A fault tends to hit a workload whole. A pod that has none is known by its labels.
+    // The engine keeps the failures of one workload from delaying the others. A pod's workload is
+    // its controller, or else is told by its labels.
     let mut owners = pod.metadata.owner_references.iter().flatten();
     let owner = owners.find(|owner| owner.controller == Some(true)).map(|owner| &owner.uid);
     let labels = pod.metadata.labels.iter().flatten().filter(|_| owner.is_none());

@@ -11,13 +11,13 @@ const CAPACITY: usize = 4096;
 
 pub(super) struct Tombstones<T> {
     hasher: RandomState,
-    ring: Vec<Entry<T>>,
+    ring: Vec<Tombstone<T>>,
     /// For each bucket, the number of its newest entry. Numbers begin at 1, so 0 stands for none.
     newest: Box<[u64]>,
     last_number: u64,
 }
 
-struct Entry<T> {
+struct Tombstone<T> {
     uid_hash: u64,
     /// The number of the entry before it in its bucket.
     older: u64,
@@ -47,7 +47,7 @@ impl<T> Tombstones<T> {
         let (uid_hash, position) = (self.hasher.hash_one(uid), wrap(self.last_number));
         self.last_number += 1;
         let older = std::mem::replace(&mut self.newest[wrap(uid_hash)], self.last_number);
-        let entry = Entry { uid_hash, older, note: Some(note) };
+        let entry = Tombstone { uid_hash, older, note: Some(note) };
         match self.ring.get_mut(position) {
             Some(oldest) => *oldest = entry,
             None => self.ring.push(entry),

@@ -4,9 +4,9 @@ use super::node_pods::NodePods;
 use crate::events::Journal;
 use crate::object::LastTime;
 use crate::pod::Error;
-use crate::pod::desired::{Context, PackedDesired};
+use crate::pod::desired::{PackedDesired, PodContext};
 use crate::pod::model::{Change, Spec};
-use crate::pod::sync::{Identity, Inputs, PodMachine, Snapshot};
+use crate::pod::sync::{Identity, Inputs, PodMachine, PodSnapshot};
 use crate::{Level, Obstacle, engine, lock};
 use arc_swap::ArcSwap;
 use std::cell::OnceCell;
@@ -43,9 +43,10 @@ pub(crate) struct Tracked {
     /// As it was when the pod was tracked. Empty if that is not known.
     pub(crate) node: Box<str>,
     pub(crate) link: Arc<NodePods>,
-    /// A copy of the state's, made after each change.
-    pub(crate) snapshot: ArcSwap<Snapshot>,
-    /// How many of the agent's calls the engine has counted. A call is stored first and counted second.
+    /// A copy of the state machine's, which the agent's calls read without its lock.
+    pub(crate) snapshot: ArcSwap<PodSnapshot>,
+    /// How many of the agent's calls the engine's version is known to cover. A call stores its
+    /// value first, and raises the version a moment later.
     pub(crate) counted_calls: AtomicU64,
     /// When a request about it last succeeded.
     pub(crate) answered: LastTime,
@@ -57,9 +58,10 @@ pub(crate) struct Tracked {
     pub(super) looks_new: AtomicBool,
     /// Whether `Stats::held` counts it. The lock on the counters guards it.
     is_held: AtomicBool,
-    /// A copy of the state's. SeqCst: a call stores its value and reads this, and a turn does the reverse.
+    /// A copy of the state machine's. SeqCst: a call stores its value and then reads this, while a
+    /// sync stores this and then reads the value. One of the two must see the other.
     is_refused: AtomicBool,
-    state: Mutex<PodMachine>,
+    machine: Mutex<PodMachine>,
 }
 
 impl Tracked {
@@ -72,13 +74,13 @@ impl Tracked {
     ) -> Self {
         let named = spec.node_name.as_deref().filter(|node| !node.is_empty());
         let node = named.or(link.context.name.as_deref()).unwrap_or_default().into();
-        let state = PodMachine::new(spec, version, link.context.clock.now());
+        let machine = PodMachine::new(spec, version, link.context.clock.now());
         Self {
             writes_to_mirror: is_mirror || identity.is_static,
             identity,
             node,
             link,
-            snapshot: ArcSwap::new(state.snapshot().clone()),
+            snapshot: ArcSwap::new(machine.snapshot().clone()),
             counted_calls: AtomicU64::new(0),
             answered: LastTime::default(),
             events: Journal::default(),
@@ -86,29 +88,34 @@ impl Tracked {
             looks_new: AtomicBool::new(looks_new),
             is_held: AtomicBool::new(false),
             is_refused: AtomicBool::new(false),
-            state: Mutex::new(state),
+            machine: Mutex::new(machine),
         }
+    }
+
+    /// The name of the pod's node, if that was added to the writer.
+    pub(crate) fn added_node(&self) -> Option<&str> {
+        self.link.context.added_name()
     }
 
     /// The only way to the state machine. No call that changes a status comes this way.
-    pub(crate) fn with_state<T>(&self, change: impl FnOnce(&mut PodMachine) -> T) -> T {
-        let mut state = lock(&self.state);
-        let result = change(&mut state);
-        if !Arc::ptr_eq(&self.snapshot.load(), state.snapshot()) {
-            self.snapshot.store(state.snapshot().clone());
+    pub(crate) fn with_machine<T>(&self, change: impl FnOnce(&mut PodMachine) -> T) -> T {
+        let mut machine = lock(&self.machine);
+        let result = change(&mut machine);
+        if !Arc::ptr_eq(&self.snapshot.load(), machine.snapshot()) {
+            self.snapshot.store(machine.snapshot().clone());
         }
-        self.is_refused.store(state.is_refused(), SeqCst);
+        self.is_refused.store(machine.is_refused(), SeqCst);
         result
     }
 
-    /// Whether the last turn found a status refused, in whole or in part.
+    /// Whether the last sync found a status refused, in whole or in part.
     pub(crate) fn is_refused(&self) -> bool {
         self.is_refused.load(SeqCst)
     }
 
     pub(crate) fn count_as_held(&self, is_held: bool) {
         let mut counters = self.link.counters();
-        // A turn may end after the pod's removal.
+        // A sync may end after the pod's removal.
         let is_held = is_held && self.removal.get().is_none();
         counters.held -= usize::from(self.is_held.swap(is_held, Relaxed));
         counters.held += usize::from(is_held);
@@ -119,7 +126,7 @@ impl Tracked {
     }
 
     /// Lets `use_it` see what is known of the pod now. It takes no lock.
-    pub(crate) fn with_context<T>(&self, use_it: impl FnOnce(&Context<'_>) -> T) -> T {
+    pub(crate) fn with_context<T>(&self, use_it: impl FnOnce(&PodContext<'_>) -> T) -> T {
         let (snapshot, link) = (self.snapshot.load(), &self.link);
         // One call has one time, however often it asks.
         let time = OnceCell::new();
@@ -142,8 +149,8 @@ impl Tracked {
 
     /// How urgently the pod needs to be queued, if it does. The caller holds no lock.
     pub(crate) fn due_level(&self, inputs: &Inputs<'_>) -> Option<Level> {
-        let due = self.with_state(|state| state.due(inputs))?;
-        // The node controller marks the pods of a node that has fallen silent, and is right to.
+        let due = self.with_machine(|machine| machine.due(inputs))?;
+        // The node controller has made the pod unready because the node is unhealthy. Leave it so.
         if !self.link.context.is_healthy() && due.change().is_some_and(Change::makes_ready) {
             return None;
         }
@@ -153,15 +160,18 @@ impl Tracked {
     /// Adds what the engine cannot know about a status that is still waiting.
     pub(crate) fn explain(&self, error: engine::Error) -> Error {
         let lacks_mirror = || {
-            let known = self.snapshot.load();
+            let snapshot = self.snapshot.load();
             self.identity.is_static
-                && known.observed.as_ref().is_none_or(|view| view.status.terminal_phase().is_some())
+                && snapshot
+                    .observed
+                    .as_ref()
+                    .is_none_or(|observed| observed.status.terminal_phase().is_some())
         };
         match Error::from_engine(error) {
             Error::Pending(None) => {
                 let no_mirror = || lacks_mirror().then_some(Obstacle::NoMirror);
                 let contested =
-                    || self.with_state(|it| it.is_contested()).then_some(Obstacle::Contended);
+                    || self.with_machine(|it| it.is_contested()).then_some(Obstacle::Contended);
                 Error::Pending(self.link.list_obstacle().or_else(no_mirror).or_else(contested))
             }
             error => error,
@@ -204,6 +214,6 @@ impl Eq for PodKey {}
 
 impl Hash for PodKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.target().hash(state);
+        self.target().hash(machine);
     }
 }

@@ -11,9 +11,9 @@ use std::{borrow::Cow, fmt::Display, fmt::Write};
 pub(super) const MAX_QUOTED_BYTES: usize = 256 << 10;
 
 /// A server-side apply of `wanted`, to replace `stored`. With `guard`, it fails unless the pod is
-/// still at the version of `view`.
+/// still at the version of `observed`.
 pub(crate) fn apply_body(
-    view: &ObservedPod,
+    observed: &ObservedPod,
     stored: &PodStatus,
     wanted: &PodStatus,
     unknown: &UnknownFields,
@@ -25,9 +25,10 @@ pub(crate) fn apply_body(
     } else {
         unknown.strip(&wanted).to_string()
     };
-    let mut metadata = json!({"name": view.name, "namespace": view.namespace, "uid": view.uid});
+    let mut metadata =
+        json!({"name": observed.name, "namespace": observed.namespace, "uid": observed.uid});
     if guard {
-        metadata["resourceVersion"] = view.version.as_str().into();
+        metadata["resourceVersion"] = observed.version.as_str().into();
     }
     yaml_safe(format!(
         r#"{{"apiVersion":"v1","kind":"Pod","metadata":{metadata},"status":{status}}}"#
@@ -64,18 +65,18 @@ fn clearing_stale_text<'a>(stored: &PodStatus, wanted: &'a PodStatus) -> Cow<'a,
 /// What others wrote may be of any size, above all with the server's escapes, and a request is
 /// limited to 3 MiB. So the changes never quote it, and a large status is guarded by its version.
 pub(crate) fn json_patch_body(
-    view: &ObservedPod,
+    observed: &ObservedPod,
     status: &str,
     stored: &Value,
     wanted: Value,
     guard: Guard,
 ) -> Vec<u8> {
     let before: Value = serde_json::from_str(status).unwrap_or_default();
-    let mut operations = vec![test("/metadata/uid", json!(view.uid))];
+    let mut operations = vec![test("/metadata/uid", json!(observed.uid))];
     if guard == Guard::Status && status.len() <= MAX_QUOTED_BYTES {
-        operations.extend(test_our_part(view, status, &before, stored));
+        operations.extend(test_our_part(observed, status, &before, stored));
     } else {
-        operations.push(test("/metadata/resourceVersion", json!(view.version)));
+        operations.push(test("/metadata/resourceVersion", json!(observed.version)));
     }
     operations.extend(changes(&before, stored, &wanted).iter().map(Value::to_string));
     format!("[{}]", operations.join(",")).into_bytes()
@@ -91,7 +92,12 @@ fn test(path: &str, json: impl Display) -> String {
 /// A patch cannot test that a field is absent, so a test of each field would miss one that a later
 /// write has added. Instead it copies the status to a scratch field, takes the other owners'
 /// conditions out of the copy, tests what is left as a whole, and removes the copy.
-fn test_our_part(view: &ObservedPod, status: &str, before: &Value, stored: &Value) -> Vec<String> {
+fn test_our_part(
+    observed: &ObservedPod,
+    status: &str,
+    before: &Value,
+    stored: &Value,
+) -> Vec<String> {
     const SCRATCH: &str = "/statusToTest";
     let all = conditions(before).enumerate();
     let theirs: Vec<_> = all.filter(|(_, condition)| !is_among(stored, condition)).collect();
@@ -106,7 +112,12 @@ fn test_our_part(view: &ObservedPod, status: &str, before: &Value, stored: &Valu
     for (at, condition) in theirs.into_iter().rev() {
         operations.push(remove(&format!("{SCRATCH}/conditions/{at}")));
         // Ready was worked out from the gates, so their values must not have changed either.
-        if view.spec.readiness_gates.iter().any(|gate| condition["type"] == *gate.condition_type) {
+        if observed
+            .spec
+            .readiness_gates
+            .iter()
+            .any(|gate| condition["type"] == *gate.condition_type)
+        {
             for field in ["type", "status"] {
                 operations
                     .push(test(&format!("/status/conditions/{at}/{field}"), &condition[field]));

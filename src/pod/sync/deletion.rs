@@ -5,22 +5,23 @@ use super::messages::Vanished;
 use crate::pod::model::ObservedPod;
 use std::time::Duration;
 
-/// The server marks a pod and then removes it. If it dies in between, the pod stays.
+/// How long to wait for a server that is removing a pod. It marks the pod first and removes it
+/// second, and if it dies in between, the pod stays.
 const SERVER_PATIENCE: Duration = Duration::from_secs(10);
 
-fn may_go(view: &ObservedPod, Inputs { pod, desired, options, .. }: &Inputs<'_>) -> bool {
+fn may_go(observed: &ObservedPod, Inputs { pod, desired, options, .. }: &Inputs<'_>) -> bool {
     options.delete_finished
         && desired.notes.is_finished
         && !pod.is_static
-        && view.deleting
-        && !view.is_mirror()
-        && view.status.terminal_phase().is_some()
+        && observed.deleting
+        && !observed.is_mirror()
+        && observed.status.terminal_phase().is_some()
 }
 
-/// Our delete only cuts the grace period to nothing. A pod that was deleted when it had ended
-/// has none, and the server removes it as soon as it has no finalizer.
-fn is_released(view: &ObservedPod) -> bool {
-    view.grace_seconds == Some(0)
+/// Whether the grace period is zero already, which is all that our delete would achieve. The server
+/// then removes the pod as soon as it has no finalizer.
+fn is_released(observed: &ObservedPod) -> bool {
+    observed.grace_seconds == Some(0)
 }
 
 /// `calls` counts the calls of the agent that were stored before the first delete was sent.
@@ -28,17 +29,17 @@ fn is_released(view: &ObservedPod) -> bool {
 pub(super) enum Deletion {
     #[default]
     NotSent,
-    /// The server is removing it. One is sent only if it is still there at this time, and
-    /// `None` says that the time has come.
+    /// The server is removing the pod. A delete is sent only if the pod is still there at this
+    /// time. `None` says that the time has come.
     LeftToServer {
         until: Option<Duration>,
     },
-    /// It is under way, or its answer was lost. `again`: so was the answer to an earlier one.
+    /// The delete is under way, or its answer was lost. If `again`, an earlier answer was lost too.
     Sent {
         calls: u64,
         again: bool,
     },
-    /// The watch showed the pod go after it was sent.
+    /// The watch showed the pod go after the delete was sent.
     SeenToGo {
         calls: u64,
     },
@@ -46,12 +47,12 @@ pub(super) enum Deletion {
 }
 
 impl Deletion {
-    pub(super) fn is_due(self, view: &ObservedPod, inputs: &Inputs<'_>) -> bool {
-        may_go(view, inputs)
+    pub(super) fn is_due(self, observed: &ObservedPod, inputs: &Inputs<'_>) -> bool {
+        may_go(observed, inputs)
             && match self {
                 Self::HeldByFinalizer => false,
-                _ if !is_released(view) => true,
-                _ if view.has_finalizers => false,
+                _ if !is_released(observed) => true,
+                _ if observed.has_finalizers => false,
                 Self::NotSent => false,
                 Self::LeftToServer { until } => until.is_none(),
                 Self::Sent { .. } | Self::SeenToGo { .. } => true,
@@ -59,9 +60,11 @@ impl Deletion {
     }
 
     /// Begins the wait for a server that is removing the pod, or ends it when its time is up.
-    pub(super) fn beside(self, view: &ObservedPod, inputs: &Inputs<'_>) -> Self {
-        let is_going =
-            view.deleting && is_released(view) && !view.has_finalizers && !inputs.pod.is_static;
+    pub(super) fn beside(self, observed: &ObservedPod, inputs: &Inputs<'_>) -> Self {
+        let is_going = observed.deleting
+            && is_released(observed)
+            && !observed.has_finalizers
+            && !inputs.pod.is_static;
         match self {
             Self::NotSent if is_going => {
                 Self::LeftToServer { until: Some(inputs.now + SERVER_PATIENCE) }
@@ -89,7 +92,7 @@ impl Deletion {
         }
     }
 
-    /// The server answered that the last one deleted nothing.
+    /// The server has refused the last delete.
     pub(super) fn turned_away(&mut self) {
         if matches!(self, Self::Sent { again: false, .. }) {
             *self = Self::NotSent;
@@ -106,7 +109,7 @@ impl Deletion {
         match *self {
             Self::NotSent | Self::LeftToServer { .. } => Vanished::Gone,
             Self::HeldByFinalizer => Vanished::Deleted,
-            // A ticket waits for this delete, and only a turn can resolve it.
+            // A ticket waits for this delete, and only a sync can resolve it.
             Self::Sent { calls, .. } | Self::SeenToGo { calls } => {
                 *self = Self::SeenToGo { calls };
                 Vanished::Stays

@@ -5,12 +5,12 @@
 
 use super::inputs::Inputs;
 use super::merge::{Merged, merge, replace_containers, share_disruption_target};
-use super::observed::Snapshot;
+use super::observed::PodSnapshot;
 use super::omissions::{LeftOut, Omissions};
 use super::pending_write::{Comparable, Extent, PendingWrite};
 use super::sync_state::SyncState;
 use crate::object::{Grounds, Refusals};
-use crate::pod::desired::{Context, withhold_readiness};
+use crate::pod::desired::{PodContext, withhold_readiness};
 use crate::pod::kubelet::normalise::{cut_message, cut_reason};
 use crate::pod::model::Refusal;
 use crate::pod::model::conditions::{self, DISRUPTION_TARGET, READINESS};
@@ -23,7 +23,7 @@ use k8s_openapi::jiff::Timestamp;
 /// The most that can be written, or the refusal of the whole status if nothing can. A forced write
 /// is sent whatever the server said before.
 pub(super) fn best_write(
-    snapshot: &Snapshot,
+    snapshot: &PodSnapshot,
     stored: PodStatus,
     state: &SyncState,
     is_forced: bool,
@@ -39,11 +39,12 @@ pub(super) fn best_write(
     let nothing = (Refusals::default(), Omissions::default());
     let (refusals, omissions) =
         if is_forced { (&nothing.0, &nothing.1) } else { (&state.refusals, &state.omissions) };
-    let mut search = Search { refusals, omissions, stored: &stored, inputs, is_denied: false };
-    let (all, left_out) = search.candidate(status, false);
-    let (extent, wanted, left_out, refusal) = match search.refusal_of(&all) {
+    let mut candidates =
+        Candidates { refusals, omissions, stored: &stored, inputs, is_denied: false };
+    let (all, left_out) = candidates.candidate(status, false);
+    let (extent, wanted, left_out, refusal) = match candidates.refusal_of(&all) {
         None => (Extent::All, all, left_out, ruled_out),
-        Some(refusal) => match search.fall_back(&all.typed, left_out, &pod) {
+        Some(refusal) => match candidates.fall_back(&all.typed, left_out, &pod) {
             Some((extent, wanted, left_out)) => (extent, wanted, left_out, Some(refusal)),
             None => return Err(refusal),
         },
@@ -54,7 +55,7 @@ pub(super) fn best_write(
     if let Some(Refusal::ByServer { left_out: names, .. }) = &mut refusal {
         *names = left_out.iter().map(ToString::to_string).collect();
     }
-    let replaces_a_denied_write = search.is_denied;
+    let replaces_a_denied_write = candidates.is_denied;
     let has_the_end =
         extent != Extent::UnreadyOnly && (extent != Extent::BadNews || is_terminal(&wanted.typed));
     Ok(Box::new(PendingWrite {
@@ -71,7 +72,7 @@ pub(super) fn best_write(
     }))
 }
 
-struct Search<'a> {
+struct Candidates<'a> {
     refusals: &'a Refusals<Refusal>,
     omissions: &'a Omissions,
     stored: &'a PodStatus,
@@ -80,7 +81,7 @@ struct Search<'a> {
     is_denied: bool,
 }
 
-impl Search<'_> {
+impl Candidates<'_> {
     fn candidate(&self, mut status: PodStatus, drops_details: bool) -> (Comparable, LeftOut) {
         let left_out = self.omissions.apply(&mut status, self.stored, drops_details);
         (Comparable::new(status, self.inputs.unknown_fields.clone()), left_out)
@@ -102,7 +103,7 @@ impl Search<'_> {
         &mut self,
         all: &PodStatus,
         left_out: LeftOut,
-        pod: &Context<'_>,
+        pod: &PodContext<'_>,
     ) -> Option<(Extent, Comparable, LeftOut)> {
         // A denial may end at any moment, and is no sign that the details are at fault.
         if !self.is_denied {
@@ -130,7 +131,7 @@ fn bad_news(
     wanted: &PodStatus,
     stored: &PodStatus,
     with_endings: bool,
-    pod: &Context<'_>,
+    pod: &PodContext<'_>,
 ) -> PodStatus {
     let mut status = stored.clone();
     pod.ownership.keep_sendable(&mut status);

@@ -7,7 +7,7 @@ use super::inputs::{Identity, Inputs};
 use super::merge_patch::merge_body;
 use super::messages::{Conclusion, Due, Next, Notice, Request, Response, Vanished};
 use super::mirror::MirrorSearch;
-use super::observed::{PodCache, Snapshot};
+use super::observed::{PodCache, PodSnapshot};
 use super::omissions::FieldPath;
 use super::pending_write::{Extent, PendingWrite};
 use super::sync_state::{Divergence, SyncState};
@@ -21,7 +21,7 @@ use std::{mem, sync::Arc, time::Duration};
 
 /// Where the pod stands with the engine, which schedules its syncs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Activity {
+enum SyncStage {
     /// It is queued, or will be after a backoff.
     Queued,
     /// It is queued to go on from the last answer.
@@ -37,7 +37,7 @@ enum Activity {
     Idle,
 }
 
-impl Activity {
+impl SyncStage {
     fn after(conclusion: &Conclusion) -> Self {
         match conclusion {
             Conclusion::Again => Self::Continuing,
@@ -57,7 +57,7 @@ impl Activity {
 struct Announced {
     phase_is_held: bool,
     sidecars_are_idle: bool,
-    /// How many of `Tally::foreign_conditions`.
+    /// How many of `CallTally::foreign_conditions`.
     foreign_conditions: u8,
 }
 
@@ -83,7 +83,7 @@ pub(crate) struct PodMachine {
     mirrored_life: Option<u32>,
     announced: Announced,
     notices: Vec<Notice>,
-    activity: Activity,
+    stage: SyncStage,
     /// How many calls the agent had made by the last sync.
     calls_seen: u64,
     /// How many of its forced writes have been made.
@@ -101,13 +101,13 @@ impl PodMachine {
             mirrored_life: None,
             announced: Announced::default(),
             notices: Vec::new(),
-            activity: Activity::Queued,
+            stage: SyncStage::Queued,
             calls_seen: 0,
             forced_done: 0,
         }
     }
 
-    pub(crate) fn snapshot(&self) -> &Arc<Snapshot> {
+    pub(crate) fn snapshot(&self) -> &Arc<PodSnapshot> {
         self.cache.snapshot()
     }
 
@@ -164,14 +164,14 @@ impl PodMachine {
 
     /// Whether the pod needs a sync, which is so if one now would do anything that the last did not.
     pub(crate) fn due(&self, inputs: &Inputs<'_>) -> Option<Due> {
-        if matches!(self.activity, Activity::InFlight { .. }) {
+        if matches!(self.stage, SyncStage::InFlight { .. }) {
             return None;
         }
         let Decision { step, comparison } = self.decide(inputs);
-        let is_as_before = match (&step, self.activity) {
-            (Step::Wait(until), Activity::Waiting(earlier)) => *until == earlier,
-            (Step::BackOff(until), Activity::Waiting(earlier)) => Some(*until) == earlier,
-            (Step::Rest | Step::Refuse(_) | Step::OnlyEnd(_), Activity::Idle) => {
+        let is_as_before = match (&step, self.stage) {
+            (Step::Wait(until), SyncStage::Waiting(earlier)) => *until == earlier,
+            (Step::BackOff(until), SyncStage::Waiting(earlier)) => Some(*until) == earlier,
+            (Step::Rest | Step::Refuse(_) | Step::OnlyEnd(_), SyncStage::Idle) => {
                 comparison.refusal() == self.state.refusal.as_deref()
                     && self.deletion(inputs) == self.state.deletion
                     && comparison.termination().is_none_or(|it| self.announced.covers(it))
@@ -206,7 +206,7 @@ impl PodMachine {
 
     /// Whether a repair is waiting, because another client keeps undoing them.
     pub(crate) fn is_contested(&self) -> bool {
-        self.activity == Activity::Waiting(Some(self.state.repairs.next_at()))
+        self.stage == SyncStage::Waiting(Some(self.state.repairs.next_at()))
     }
 
     /// The version of the server's pod, unless a write of ours may have made a later one.
@@ -230,20 +230,20 @@ impl PodMachine {
         decide(&self.cache, &self.state, last_call, inputs)
     }
 
-    fn set_activity(&mut self, activity: Activity) {
-        self.activity = activity;
+    fn set_stage(&mut self, stage: SyncStage) {
+        self.stage = stage;
         self.shrink_if_idle();
     }
 
     /// A JSON patch mostly follows conflicts, and the events behind those bring the JSON again.
     fn shrink_if_idle(&mut self) {
-        if self.activity == Activity::Idle {
+        if self.stage == SyncStage::Idle {
             self.cache.drop_raw_status();
         }
     }
 
     fn note_news(&mut self) {
-        if let Activity::InFlight { has_news, .. } = &mut self.activity {
+        if let SyncStage::InFlight { has_news, .. } = &mut self.stage {
             *has_news = true;
         }
     }
@@ -309,9 +309,9 @@ impl PodMachine {
             self.notices.push(Notice::Suppressed);
         }
         let next = self.act_on(step, comparison, inputs);
-        self.set_activity(match &next {
-            Next::Send(_) => Activity::InFlight { sent: moment, has_news: false },
-            Next::Done(conclusion) => Activity::after(conclusion),
+        self.set_stage(match &next {
+            Next::Send(_) => SyncStage::InFlight { sent: moment, has_news: false },
+            Next::Done(conclusion) => SyncStage::after(conclusion),
         });
         next
     }
@@ -323,7 +323,7 @@ impl PodMachine {
             self.notices.push(Notice::Coalesced(new_calls - 1));
         }
         // The fallback that the last answer called for goes before any retry, however long it was queued.
-        let may_retry = self.activity != Activity::Continuing;
+        let may_retry = self.stage != SyncStage::Continuing;
         self.state.refusals.expire(inputs.now, new_calls > 0, may_retry);
         if may_retry && let Some(divergence) = &mut self.state.divergence {
             divergence.expire(inputs.now);
@@ -441,7 +441,7 @@ impl PodMachine {
         inputs: &Inputs<'_>,
         moment: Moment,
     ) -> (Conclusion, bool) {
-        let Activity::InFlight { sent, .. } = self.activity else {
+        let SyncStage::InFlight { sent, .. } = self.stage else {
             debug_assert!(false, "a response follows a request");
             return (Conclusion::Again, true);
         };
@@ -458,8 +458,8 @@ impl PodMachine {
             Response::Deleted(result) => self.on_delete(result, inputs),
         };
         self.state.deletion = self.deletion(inputs);
-        let has_news = matches!(self.activity, Activity::InFlight { has_news: true, .. });
-        self.set_activity(Activity::after(&conclusion));
+        let has_news = matches!(self.stage, SyncStage::InFlight { has_news: true, .. });
+        self.set_stage(SyncStage::after(&conclusion));
         (conclusion, has_news)
     }
 
@@ -485,7 +485,7 @@ impl PodMachine {
             self.note_news();
         } else if inputs.options.guard_the_version_of(verb) {
             // The write was made on the version before, so it is all that has happened.
-            self.activity = Activity::InFlight { sent: trip.sent, has_news: false };
+            self.stage = SyncStage::InFlight { sent: trip.sent, has_news: false };
         }
         stored.unwrap_or_default()
     }

@@ -5,7 +5,7 @@
 //! transition times. It also guards against what was stored after the desired status was seeded,
 //! by another client or by a late write of an earlier agent.
 
-use crate::pod::desired::{Context, Desired, Notes, withhold_readiness};
+use crate::pod::desired::{Desired, Notes, PodContext, withhold_readiness};
 use crate::pod::kubelet::ending::PendingTermination;
 use crate::pod::kubelet::gates::{self, Gates};
 use crate::pod::kubelet::{normalise, runs, steps};
@@ -15,8 +15,8 @@ use crate::pod::model::containers::{
 };
 use crate::pod::model::ownership::SHARED;
 use crate::pod::model::phase::{FAILED, SUCCEEDED, check_phase, is_terminal, terminal_phase};
-use crate::pod::model::spec::{Kind, Specs};
-use crate::pod::model::transitions::{self, History, Transition};
+use crate::pod::model::spec::{ContainerKind, Specs};
+use crate::pod::model::transitions::{self, KnownTimes, Transition};
 use crate::pod::model::{Phase, Refusal};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -45,7 +45,7 @@ pub(crate) fn merge(
     desired: Desired,
     stored: &PodStatus,
     synced: &SyncedTimes,
-    pod: &Context<'_>,
+    pod: &PodContext<'_>,
 ) -> Merged {
     let (is_untouched, is_reported) = (desired.is_untouched(), desired.is_reported());
     let was_ended_by_server = desired.was_ended_by_server();
@@ -71,7 +71,7 @@ pub(crate) fn merge(
         if was_ended_by_server {
             Phase::of(stored).impose(&mut status);
         } else {
-            pod.stored_end.cloned().unwrap_or_else(|| Phase::of(stored)).explain(&mut status);
+            pod.stored_end.cloned().unwrap_or_else(|| Phase::of(stored)).fill_in_text(&mut status);
         }
     }
     let gates = gates::follow(&mut status, pod.spec, pod.ownership, stored);
@@ -105,7 +105,7 @@ struct Guarded {
     refusal: Option<Refusal>,
     /// What to write for containers whose true status the server would not take now. The phase and
     /// the conditions still go by the true one.
-    stand_ins: Vec<(Kind, ContainerStatus)>,
+    stand_ins: Vec<(ContainerKind, ContainerStatus)>,
     is_interim: bool,
 }
 
@@ -115,7 +115,7 @@ fn guard_containers(
     notes: &Notes,
     is_reported: bool,
     stored: &PodStatus,
-    pod: &Context<'_>,
+    pod: &PodContext<'_>,
 ) -> Guarded {
     let (specs, ours) = (Specs::of(pod.spec), Statuses::of(status));
     let mut guarded = Guarded::default();
@@ -184,8 +184,8 @@ fn is_ahead_of(stored: &ContainerStatus, seeded: &ContainerStatus) -> bool {
 /// Puts `containers` into `status`, in place of any of the same names.
 pub(super) fn replace_containers(
     status: &mut PodStatus,
-    containers: Vec<(Kind, ContainerStatus)>,
-    pod: &Context<'_>,
+    containers: Vec<(ContainerKind, ContainerStatus)>,
+    pod: &PodContext<'_>,
 ) {
     if !containers.is_empty() {
         containers::append(status, containers);
@@ -244,9 +244,9 @@ fn settle_transitions(
     synced: &SyncedTimes,
     gates: Gates,
     is_untouched: bool,
-    pod: &Context<'_>,
+    pod: &PodContext<'_>,
 ) -> Box<[Transition]> {
-    let history = History {
+    let known = KnownTimes {
         last_synced: &synced.transitions,
         stored,
         created: pod.created,
@@ -270,7 +270,7 @@ fn settle_transitions(
         // Behind a closed gate, what the containers do is no change of Ready.
         let gates_decide =
             condition.type_ == READY && (gates == Gates::Closed || gates_have_just_opened);
-        transitions.push(transitions::settle(condition, !gates_decide && !is_untouched, &history));
+        transitions.push(transitions::settle(condition, !gates_decide && !is_untouched, &known));
     }
     transitions.into()
 }

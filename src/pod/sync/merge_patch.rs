@@ -11,10 +11,10 @@ const ADDRESS_LISTS: [&str; 2] = ["podIPs", "hostIPs"];
 
 /// A patch that turns `stored`, the writer's part of the pod's status, into `wanted`.
 ///
-/// It is right only for the version of `view`, so it carries that, and gets 409 at any other.
+/// It is right only for the version of `observed`, so it carries that, and gets 409 at any other.
 /// The statuses are left as they were.
 pub(crate) fn merge_body(
-    view: &ObservedPod,
+    observed: &ObservedPod,
     stored: &mut PodStatus,
     wanted: &mut PodStatus,
     unknown: &UnknownFields,
@@ -40,7 +40,7 @@ pub(crate) fn merge_body(
     if let Some(lists) = aside {
         (stored.container_statuses, wanted.container_statuses) = lists;
     }
-    let metadata = json!({"uid": view.uid, "resourceVersion": view.version});
+    let metadata = json!({"uid": observed.uid, "resourceVersion": observed.version});
     format!(r#"{{"metadata":{metadata},"status":{status}}}"#).into_bytes()
 }
 
@@ -128,7 +128,7 @@ fn changed_conditions(stored: &[Value], wanted: Vec<Value>) -> Map<String, Value
 
     let mut fields = Map::new();
     if adds_one {
-        // Or the server would put the new one first.
+        // Without an order, the server would put the new condition first.
         fields.insert("$setElementOrder/conditions".to_owned(), order.into());
     }
     if !items.is_empty() {

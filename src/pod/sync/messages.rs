@@ -68,7 +68,7 @@ pub(crate) enum Conclusion {
     Denied(Obstacle, Duration),
     /// Someone else deleted or replaced the pod.
     Gone,
-    /// Our delete went through. `stored`: so did the last status, before it.
+    /// Our delete went through. `stored` says whether the last status was stored before it.
     Deleted {
         stored: bool,
     },
@@ -96,7 +96,7 @@ pub(crate) enum Notice {
     Repaired,
 }
 
-/// What a watch's report that the server's pod is gone means for the tracked one.
+/// What becomes of a tracked pod when a watch shows that the server's pod is gone.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Vanished {
     Gone,

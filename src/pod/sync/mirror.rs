@@ -1,4 +1,4 @@
-//! A static pod's mirror, beyond what its copy shows.
+//! Looks for a static pod's mirror after a write has not found it.
 //!
 //! A mirror that a write cannot find is normally gone, and a read then finds the next one or none.
 //! If the read finds the same one, going straight on would alternate reads and writes without end.
@@ -9,10 +9,10 @@ const MISSES_BETWEEN_READS: u32 = 8;
 #[derive(Debug, Default)]
 pub(super) enum MirrorSearch {
     #[default]
-    Sound,
+    NotNeeded,
     /// Writes did not find the mirror with this UID.
     Missed { uid: Box<str>, times: u32 },
-    /// Nor did a read, so whatever a watch still shows of it is lag.
+    /// A read did not find it either, so a watch that still shows it is behind.
     Gone { uid: Box<str> },
 }
 
@@ -31,13 +31,13 @@ impl MirrorSearch {
         match (known, &*self) {
             (Some(uid), _) => *self = Self::Gone { uid: uid.into() },
             (None, Self::Missed { uid, .. }) => *self = Self::Gone { uid: uid.clone() },
-            (None, Self::Sound | Self::Gone { .. }) => {}
+            (None, Self::NotNeeded | Self::Gone { .. }) => {}
         }
     }
 
     pub(super) fn read_found_one(&mut self) {
         if matches!(self, Self::Gone { .. }) {
-            *self = Self::Sound;
+            *self = Self::NotNeeded;
         }
     }
 

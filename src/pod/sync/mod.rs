@@ -55,4 +55,4 @@ pub(crate) use inputs::{Identity, Inputs, WriteOptions};
 pub use inputs::{PodId, WriteStrategy};
 pub(crate) use machine::PodMachine;
 pub(crate) use messages::{Conclusion, Next, Notice, Request, Response, Vanished};
-pub(crate) use observed::Snapshot;
+pub(crate) use observed::PodSnapshot;

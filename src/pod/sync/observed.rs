@@ -3,7 +3,7 @@
 use super::body::MAX_QUOTED_BYTES;
 use super::inputs::Identity;
 use crate::object::{Freshness, Moment, Origin, ServerCopy};
-use crate::pod::desired::Context;
+use crate::pod::desired::PodContext;
 use crate::pod::model::{ObservedPod, Ownership, Phase, Spec};
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
 use serde_json::value::RawValue;
@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 
 /// What is known of the server's pod. The agent's calls read it without the pod's lock.
 #[derive(Clone)]
-pub(crate) struct Snapshot {
+pub(crate) struct PodSnapshot {
     pub(crate) observed: Option<Arc<ObservedPod>>,
     /// False while the pod has to be read first, because the watch may lag behind our own writes.
     is_recent: bool,
@@ -23,7 +23,7 @@ pub(crate) struct Snapshot {
     stored_end: Option<Arc<Phase>>,
 }
 
-impl Snapshot {
+impl PodSnapshot {
     fn unobserved(spec: Arc<Spec>, given_spec_version: u64) -> Arc<Self> {
         Arc::new(Self {
             observed: None,
@@ -60,9 +60,9 @@ impl Snapshot {
         pod: &Identity,
         ownership: &'a Ownership,
         now: &'a dyn Fn() -> Timestamp,
-    ) -> Context<'a> {
+    ) -> PodContext<'a> {
         let created = self.observed.as_ref().and_then(|observed| observed.created);
-        Context {
+        PodContext {
             spec: &self.spec,
             ownership,
             stored: self.observed.as_ref().filter(|_| self.is_recent).map(|pod| &pod.status),
@@ -95,7 +95,7 @@ pub(super) struct RawStatus {
 
 pub(super) struct PodCache {
     pub(super) server: ServerCopy<ObservedPod>,
-    snapshot: Arc<Snapshot>,
+    snapshot: Arc<PodSnapshot>,
     /// A pod from a feed has none, and one at rest gives it up.
     raw: Option<RawStatus>,
     /// A GET was turned away, so the read that is due is made by a list.
@@ -107,13 +107,13 @@ impl PodCache {
     pub(super) fn new(spec: Spec, version: u64, now: Duration) -> Self {
         Self {
             server: ServerCopy::unknown(now),
-            snapshot: Snapshot::unobserved(Arc::new(spec), version),
+            snapshot: PodSnapshot::unobserved(Arc::new(spec), version),
             raw: None,
             reads_by_list: false,
         }
     }
 
-    pub(super) fn snapshot(&self) -> &Arc<Snapshot> {
+    pub(super) fn snapshot(&self) -> &Arc<PodSnapshot> {
         &self.snapshot
     }
 
@@ -133,7 +133,7 @@ impl PodCache {
     /// The server no longer has the pod that was observed.
     pub(super) fn discard(&mut self) {
         self.server.discard();
-        self.snapshot = Snapshot::unobserved(self.snapshot.spec.clone(), 0);
+        self.snapshot = PodSnapshot::unobserved(self.snapshot.spec.clone(), 0);
         self.raw = None;
         self.reads_by_list = false;
     }
@@ -185,7 +185,7 @@ impl PodCache {
     }
 
     fn replace(&mut self, mut pod: ObservedPod, origin: Origin, moment: Moment) -> Learned {
-        let mut snapshot = Snapshot::clone(&self.snapshot);
+        let mut snapshot = PodSnapshot::clone(&self.snapshot);
         let old = snapshot.observed.take();
         if let (Some(old), Some(raw)) = (&old, &self.raw)
             && raw.is_current

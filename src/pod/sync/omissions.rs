@@ -24,10 +24,11 @@ const CORE_OF_A_CONTAINER: [&str; 9] = [
     "started",
     "restartCount",
 ];
-/// Each says the same as the other.
+/// The two fields of each pair say the same, and so are left out together.
 const ADDRESSES: [[&str; 2]; 2] = [["podIPs", "podIP"], ["hostIPs", "hostIP"]];
 /// The fields of the pod itself that hold free-form names and amounts.
 const DETAILS_OF_A_POD: [&str; 3] = ["allocatedResources", "resources", "volumeHealth"];
+/// How many refused values are remembered for one pod.
 const KEPT: usize = 256;
 
 /// A part of a status. Its text is `field`, `list[key]` or `list[key].field`.
@@ -105,8 +106,7 @@ impl FieldPath {
         self.value_in(status).map(digest)
     }
 
-    /// As when the agent leaves it out, a container loses the field, and any other keeps the value
-    /// that is `stored`.
+    /// A container loses the field. A field of the pod or of a condition keeps its `stored` value.
     fn leave_out(&self, status: &mut Value, stored: &Value) {
         match self {
             Self::Field(field) => {
@@ -161,12 +161,12 @@ pub(super) struct Omissions(Vec<Omission>);
 
 struct Omission {
     path: FieldPath,
-    /// Of the value that was refused.
+    /// A hash of the value that was refused.
     digest: u64,
     why: Arc<Refusal>,
 }
 
-/// What a status was made to do without.
+/// The fields that were taken out of one status.
 #[derive(Default)]
 pub(super) struct LeftOut {
     pub(super) fields: Vec<FieldPath>,
@@ -200,7 +200,7 @@ impl Omissions {
         helps
     }
 
-    /// Takes the values that were refused out of `status`, and `with_details`, those too.
+    /// Takes the refused values out of `status`. `with_details` takes the optional details out too.
     pub(super) fn apply(
         &self,
         status: &mut PodStatus,

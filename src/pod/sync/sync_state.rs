@@ -171,7 +171,7 @@ impl Attempts {
         self.apply_is_ruled_out = true;
     }
 
-    /// The status is settled one way or the other, so the next one begins in the usual form.
+    /// The status is stored or refused, so the next write begins with the usual verb again.
     pub(super) fn start_afresh(&mut self) {
         self.conflicts = Conflicts::default();
         self.apply_is_ruled_out = false;
@@ -196,7 +196,7 @@ pub(super) struct Divergence {
 }
 
 impl Divergence {
-    /// `earlier` is that of the write before.
+    /// `earlier` is the divergence of the write before, if it had one.
     pub(super) fn of(
         sent: &Comparable,
         stored: &Comparable,

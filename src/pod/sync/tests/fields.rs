@@ -1,6 +1,6 @@
 //! The rule for each field of a status. A k8s-openapi with a field that is not here fails a test.
 
-use crate::pod::desired::{self, Context, PackedDesired, StatusKind};
+use crate::pod::desired::{self, PackedDesired, PodContext, StatusKind};
 use crate::pod::model::{Ownership, PackedStatus, Phase, Spec, StoredStatus, size};
 use crate::pod::sync::merge::merge;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
@@ -123,7 +123,7 @@ fn written(stored: &Value, calls: &[(Call, &Value)]) -> Value {
     let ownership = Ownership::default();
     let now: Timestamp = TIME.parse().unwrap();
     let stored: PodStatus = from_value(stored.clone()).unwrap();
-    let pod = Context {
+    let pod = PodContext {
         spec: &spec,
         ownership: &ownership,
         stored: Some(&StoredStatus::from_typed(&stored)),

@@ -101,9 +101,9 @@ fn an_answer_with_a_lower_version_outranks_only_what_was_known_when_it_was_asked
 fn a_copy_from_a_feed_is_read_before_a_json_patch_and_only_then() {
     let ready = json!({"type": "Ready", "status": "True"});
     let theirs = changed(2, "a", json!({"status": {"conditions": [ready]}}));
-    let from_a_feed = |view: ObservedPod| ObservedPod {
-        status: StoredStatus::from_typed(&view.status.typed().unwrap()),
-        ..view
+    let from_a_feed = |observed: ObservedPod| ObservedPod {
+        status: StoredStatus::from_typed(&observed.status.typed().unwrap()),
+        ..observed
     };
     let mut rig = Rig::at_rest();
     rig.show(from_a_feed(theirs));

@@ -120,9 +120,9 @@ impl Rig {
         self.call(Call::Status(status.unwrap(), StatusKind::Publish { then_finish: false }));
     }
 
-    pub(super) fn show(&mut self, view: ObservedPod) -> bool {
+    pub(super) fn show(&mut self, observed: ObservedPod) -> bool {
         let moment = self.moment();
-        self.state.observe(view, Origin::Event, moment)
+        self.state.observe(observed, Origin::Event, moment)
     }
 
     pub(super) fn show_gone(&mut self, uid: &str) -> Vanished {

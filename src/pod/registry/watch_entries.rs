@@ -1,4 +1,4 @@
-//! The pods that the watches have shown, tracked or not.
+//! One entry for each pod that a watch has shown, tracked or not.
 
 use crate::api::compare_versions;
 use crate::object::Moment;
@@ -10,10 +10,10 @@ use std::sync::Arc;
 /// Names a watch or a feed, by when it was made.
 pub(super) type SourceId = Moment;
 
-pub(super) struct Sighting {
+pub(super) struct WatchEntry {
     /// The pod as it was shown, kept until it is tracked. It stays `None` if the pod is then
     /// forgotten, as the watch may not have shown our last write yet.
-    pub(super) view: Option<Box<ObservedPod>>,
+    pub(super) observed: Option<Box<ObservedPod>>,
     pub(super) version: Box<str>,
     pub(super) source: SourceId,
     pub(super) shown_at: Moment,
@@ -23,23 +23,23 @@ pub(super) struct Sighting {
 }
 
 #[derive(Default)]
-pub(super) struct Sightings {
-    by_uid: BTreeMap<Arc<str>, Sighting>,
-    /// These two find one watch's pods, and one name's mirrors, without a visit to every pod.
+pub(super) struct WatchEntries {
+    by_uid: BTreeMap<Arc<str>, WatchEntry>,
+    /// Indexes of `by_uid`, to find the pods of one watch and the mirrors of one name.
     by_source: BTreeSet<(SourceId, Arc<str>)>,
     mirrors: BTreeSet<(Box<str>, Arc<str>)>,
 }
 
-impl Sightings {
-    pub(super) fn get(&self, uid: &str) -> Option<&Sighting> {
+impl WatchEntries {
+    pub(super) fn get(&self, uid: &str) -> Option<&WatchEntry> {
         self.by_uid.get(uid)
     }
 
-    pub(super) fn get_mut(&mut self, uid: &str) -> Option<&mut Sighting> {
+    pub(super) fn get_mut(&mut self, uid: &str) -> Option<&mut WatchEntry> {
         self.by_uid.get_mut(uid)
     }
 
-    pub(super) fn put(&mut self, uid: &str, new: Sighting) {
+    pub(super) fn put(&mut self, uid: &str, new: WatchEntry) {
         match self.by_uid.get_mut(uid) {
             Some(old) if old.source == new.source && old.mirror_name == new.mirror_name => {
                 *old = new
@@ -54,26 +54,26 @@ impl Sightings {
         }
     }
 
-    pub(super) fn remove(&mut self, uid: &str) -> Option<Sighting> {
-        let (uid, sighting) = self.by_uid.remove_entry(uid)?;
-        if let Some(name) = &sighting.mirror_name {
+    pub(super) fn remove(&mut self, uid: &str) -> Option<WatchEntry> {
+        let (uid, entry) = self.by_uid.remove_entry(uid)?;
+        if let Some(name) = &entry.mirror_name {
             self.mirrors.remove(&(name.clone(), uid.clone()));
         }
-        self.by_source.remove(&(sighting.source, uid));
-        Some(sighting)
+        self.by_source.remove(&(entry.source, uid));
+        Some(entry)
     }
 
     pub(super) fn of_source(
         &self,
         source: SourceId,
-    ) -> impl Iterator<Item = (&Arc<str>, &Sighting)> {
+    ) -> impl Iterator<Item = (&Arc<str>, &WatchEntry)> {
         let from_first = self.by_source.range((source, Arc::default())..);
         let own = from_first.take_while(move |(found, _)| *found == source);
         own.filter_map(|(_, uid)| Some((uid, self.by_uid.get(uid)?)))
     }
 
     /// During a list, a mirror and the one that replaced it can both be here.
-    pub(super) fn newest_mirror(&mut self, name: &str) -> Option<&mut Sighting> {
+    pub(super) fn newest_mirror(&mut self, name: &str) -> Option<&mut WatchEntry> {
         let from_first = self.mirrors.range((name.into(), Arc::default())..);
         let uids = from_first.take_while(|(found, _)| **found == *name).map(|(_, uid)| uid);
         let versions = uids.filter_map(|uid| Some((uid, &self.by_uid.get(uid)?.version)));

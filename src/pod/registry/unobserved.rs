@@ -1,7 +1,8 @@
 //! The tracked pods that no watch has shown, and so none will report as gone.
 //!
-//! One may have come and gone while its watch was broken. The end of a list is the moment to look,
-//! but with many feeds, reading each such pod at each list would be a flood.
+//! Such a pod may have come and gone while its watch was broken. So it is read when a list ends
+//! without it. With many feeds, it is not known which list should have had the pod, and reading it
+//! after each one would flood the server. Those reads are therefore spaced out.
 
 use super::slot::PodSlot;
 use super::tracked::PodKey;
@@ -13,37 +14,37 @@ use std::time::Duration;
 const RECHECK_AFTER: Duration = Duration::from_secs(600);
 
 /// A node's name and a pod's UID.
-type Place = (Box<str>, Box<str>);
+type NodeAndUid = (Box<str>, Box<str>);
 
 #[derive(Default)]
-pub(super) struct Unshown {
+pub(super) struct Unobserved {
     /// Each with the time from which any list leads to a read of it.
-    pods: BTreeMap<Place, (PodSlot, Duration)>,
-    by_time: BTreeSet<(Duration, Place)>,
+    pods: BTreeMap<NodeAndUid, (PodSlot, Duration)>,
+    by_time: BTreeSet<(Duration, NodeAndUid)>,
     /// How many watches have shown a pod of each node.
     watchers: BTreeMap<Box<str>, usize>,
 }
 
-fn place(pod: &PodKey) -> Place {
+fn key_of(pod: &PodKey) -> NodeAndUid {
     (pod.node.clone(), pod.identity.id.uid.as_str().into())
 }
 
-impl Unshown {
+impl Unobserved {
     pub(super) fn insert(&mut self, slot: &PodSlot) {
         self.check_from(slot, Duration::ZERO);
     }
 
     fn check_from(&mut self, slot: &PodSlot, time: Duration) {
         self.remove(slot.pod());
-        self.by_time.insert((time, place(slot.pod())));
-        self.pods.insert(place(slot.pod()), (slot.clone(), time));
+        self.by_time.insert((time, key_of(slot.pod())));
+        self.pods.insert(key_of(slot.pod()), (slot.clone(), time));
     }
 
     pub(super) fn remove(&mut self, pod: &PodKey) {
         if !self.pods.is_empty()
-            && let Some((place, (_, time))) = self.pods.remove_entry(&place(pod))
+            && let Some((key, (_, time))) = self.pods.remove_entry(&key_of(pod))
         {
-            self.by_time.remove(&(time, place));
+            self.by_time.remove(&(time, key));
         }
     }
 
@@ -62,8 +63,9 @@ impl Unshown {
         self.watchers.get(node) == Some(&1)
     }
 
-    /// The pods to read after a list that `began` then and left them out: those of the `nodes`
-    /// that it covers, and if it `may_cover_more`, those not lately read for this reason.
+    /// The pods to read because a list has left them out. The list `began` at that moment, and is
+    /// known to cover `nodes`. If it `may_cover_more`, as a feed's does, the pods of other nodes
+    /// are read too, unless that was done lately.
     pub(super) fn left_out(
         &mut self,
         nodes: &[&str],
@@ -72,17 +74,16 @@ impl Unshown {
         now: Duration,
     ) -> Vec<PodSlot> {
         let due = self.by_time.iter().take_while(|(time, _)| may_cover_more && *time <= now);
-        let mut places: BTreeSet<_> = due.map(|(_, place)| place.clone()).collect();
+        let mut keys: BTreeSet<_> = due.map(|(_, key)| key.clone()).collect();
         for &node in nodes {
-            let from_first =
-                self.pods.range((node.into(), Box::default())..).map(|(place, _)| place);
-            places.extend(from_first.take_while(|(found, _)| **found == *node).cloned());
+            let from_first = self.pods.range((node.into(), Box::default())..).map(|(key, _)| key);
+            keys.extend(from_first.take_while(|(found, _)| **found == *node).cloned());
         }
         let mut to_read = Vec::new();
-        for place in places {
-            let Some((slot, _)) = self.pods.get(&place).cloned() else { continue };
-            // A pod that is newer than the list, or is still to be read, is rightly not in it.
-            let is_missing = slot.pod().with_state(|state| state.was_known_before(began));
+        for key in keys {
+            let Some((slot, _)) = self.pods.get(&key).cloned() else { continue };
+            // The list need not have a pod that was first seen after it began, or not seen at all yet.
+            let is_missing = slot.pod().with_machine(|machine| machine.was_known_before(began));
             if is_missing || slot.pod().identity.is_static {
                 self.check_from(&slot, now + RECHECK_AFTER);
             }

@@ -1,8 +1,8 @@
-//! Runs when the engine picks a pod: asks its state machine for a request, sends that, and tells
-//! it the answer.
+//! The engine's sink for pods. When the engine picks a pod, this asks the pod's state machine for a
+//! request, sends that, and gives it the answer.
 
 use super::index::Index;
-use super::restore::Before;
+use super::restore::RestoreCheck;
 use super::slot::{replay_early_calls, review};
 use super::tracked::{PodKey, Removal};
 use crate::api::{ApiError, Verb};
@@ -39,7 +39,7 @@ impl PodSink {
     async fn sync(&self, pod: &PodKey, desired: &PackedDesired) -> Outcome {
         let clock = &pod.link.context.clock;
         let inputs = pod.inputs(desired);
-        let (next, notices) = pod.with_state(|machine| {
+        let (next, notices) = pod.with_machine(|machine| {
             (machine.poll_request(&inputs, clock.moment()), machine.take_notices())
         });
         pass_on(pod, notices);
@@ -48,12 +48,12 @@ impl PodSink {
             Next::Done(conclusion) => return self.outcome(pod, conclusion).without_request(),
         };
 
-        let before = Before::request(pod);
+        let before = RestoreCheck::request(pod);
         let answer = send(pod, request).await;
         before.check(&answer, pod, &self.0);
 
         let inputs = Inputs { now: clock.now(), ..inputs };
-        let ((conclusion, has_news), notices) = pod.with_state(|machine| {
+        let ((conclusion, has_news), notices) = pod.with_machine(|machine| {
             (machine.handle_response(answer, &inputs, clock.moment()), machine.take_notices())
         });
         pass_on(pod, notices);
@@ -98,10 +98,10 @@ impl PodSink {
     }
 }
 
-/// A pod that rests may still have a denied write to try again, or a removal to check on.
+/// An idle pod may still have a denied write to try again, or a removal to check on.
 fn at_rest(pod: &PodKey, outcome: Outcome) -> Outcome {
     let now = pod.link.context.clock.now();
-    match pod.with_state(|state| state.poll_timeout()) {
+    match pod.with_machine(|machine| machine.poll_timeout()) {
         Some(time) => outcome.again_after(time.saturating_sub(now)),
         None => outcome,
     }
@@ -121,20 +121,20 @@ async fn send(pod: &PodKey, request: Request) -> Response {
         Request::Write { verb, onto, body, write } => {
             let result = counted(pod, verb, link.api.write_status(verb, &onto, body).await);
             let result =
-                result.map_err(|fault| link.learn_skew(&pod.node, fault, || write.wanted_json()));
+                result.map_err(|error| link.learn_skew(&pod.node, error, || write.wanted_json()));
             Response::Written { verb, onto, write, result }
         }
-        Request::Delete(view) => {
-            Response::Deleted(counted(pod, Verb::Delete, link.api.delete(&view).await))
+        Request::Delete(observed) => {
+            Response::Deleted(counted(pod, Verb::Delete, link.api.delete(&observed).await))
         }
     }
 }
 
 fn counted<T>(pod: &PodKey, verb: Verb, result: Result<T, ApiError>) -> Result<T, ApiError> {
-    let (id, fault) = (&pod.identity.id, result.as_ref().err());
-    tracing::debug!(node = &*pod.node, pod = %id, uid = id.uid, ?verb, ?fault, "request answered");
-    pod.link.counters().requests.record(verb, fault);
-    if fault.is_none() {
+    let (id, error) = (&pod.identity.id, result.as_ref().err());
+    tracing::debug!(node = &*pod.node, pod = %id, uid = id.uid, ?verb, ?error, "request answered");
+    pod.link.counters().requests.record(verb, error);
+    if error.is_none() {
         pod.answered.set(pod.link.context.clock.stamp());
     }
     result
