@@ -3,7 +3,7 @@
 use super::position::{Change, Position};
 use super::watch::{Watch, WatchEvent};
 use super::{Api, ApiError, Fields, Object, Obstacle, Resource, contained};
-use crate::{digest::digest, lock, transport::Transport};
+use crate::{Level, digest::digest, lock, transport::Transport};
 use futures_util::future::{Either, select};
 use std::{pin::pin, time::Duration};
 use tokio::sync::watch::Receiver;
@@ -47,8 +47,8 @@ pub(crate) trait ListGate: Sync {
     /// Kept for as long as the list lasts.
     type Turn: Send;
 
-    /// Awaited before each list. `is_retry` says that the request before it failed.
-    fn before_list(&self, is_retry: bool) -> impl Future<Output = Self::Turn> + Send;
+    /// Awaited before each list. The level is Normal only if the request before it failed.
+    fn before_list(&self, level: Level) -> impl Future<Output = Self::Turn> + Send;
 }
 
 /// Runs until it is dropped. A watch that goes silent is noticed within `watch_timeout`.
@@ -162,7 +162,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         let _turn = match step {
             Step::Watch => None,
             // Boxed, so that a node that only watches does not keep room for this.
-            _ => Some(Box::pin(gate.before_list(self.failures > 0)).await),
+            _ => Some(Box::pin(gate.before_list(self.list_level())).await),
         };
         let began = Instant::now();
         self.opened_at = None;
@@ -183,6 +183,23 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         let (asked_for, backoff) = self.on_failure(error, took);
         self.not_before = Instant::now() + asked_for;
         Some(self.not_before + backoff)
+    }
+
+    fn is_of_a_node() -> bool {
+        K::RESOURCE.plural == Resource::NODES.plural
+    }
+
+    fn list_level(&self) -> Level {
+        if self.failures > 0 {
+            // Nodes that keep failing must not hold up the others.
+            Level::Normal
+        } else if Self::is_of_a_node() {
+            // After a restart, a Node cannot be made Ready before its list. That list is cheap, while
+            // a list of pods may have the server read every pod of the cluster.
+            Level::Critical
+        } else {
+            Level::High
+        }
     }
 
     async fn list(&mut self) -> Result<Step, ApiError> {
@@ -297,7 +314,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
         }
         let cap = match self.next {
             Step::Watch => WATCH_RETRY_CAP,
-            _ if K::RESOURCE.plural == Resource::NODES.plural => NODE_LIST_RETRY_CAP,
+            _ if Self::is_of_a_node() => NODE_LIST_RETRY_CAP,
             _ if self.position.version.is_empty() => FIRST_LIST_RETRY_CAP,
             _ => LIST_RETRY_CAP,
         };

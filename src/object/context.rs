@@ -2,9 +2,9 @@
 
 use super::clock::Clock;
 use super::lane::{LaneGroup, LazyGroup, ListQueue, ListTurn};
-use crate::Transport;
 use crate::api::{Client, ListGate};
 use crate::engine::GroupConfig;
+use crate::{Level, Transport};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -94,8 +94,8 @@ impl NodeContext {
 impl ListGate for NodeContext {
     type Turn = ListTurn;
 
-    async fn before_list(&self, is_retry: bool) -> Self::Turn {
-        match self.lists.turn(is_retry).await {
+    async fn before_list(&self, level: Level) -> Self::Turn {
+        match self.lists.turn(level).await {
             Some(turn) => turn,
             // The writer is shutting down, which ends the task that wanted to list.
             None => std::future::pending().await,

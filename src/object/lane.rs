@@ -138,14 +138,14 @@ impl ListQueue {
 
     /// Waits for a list's turn. `None` if the writer is shut down.
     ///
-    /// A list that follows a failure goes after the others, and such lists leave the others some room
-    /// in flight. So nodes that keep failing do not hold up the rest.
-    pub(crate) async fn turn(&self, is_retry: bool) -> Option<ListTurn> {
+    /// The lists of one level leave those of the others some room in flight. So the retries of nodes
+    /// whose lists hang do not hold up the rest.
+    pub(crate) async fn turn(&self, level: Level) -> Option<ListTurn> {
         let (go_ahead, turn) = oneshot::channel();
         let list = Arc::new(PendingList(Mutex::new(Some(go_ahead))));
         let queued = Queued(ObjectSlot::register(&self.0, list).ok()?);
-        queued.0.set_flow(is_retry, queued.0.key());
-        queued.0.request_sync(if is_retry { Level::Normal } else { Level::High }).ok()?;
+        queued.0.set_flow(level, queued.0.key());
+        queued.0.request_sync(level).ok()?;
         turn.await.ok()
     }
 }

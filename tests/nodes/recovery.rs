@@ -107,6 +107,22 @@ async fn a_thousand_nodes_register_soon_and_a_death_is_stored_soon_after_a_resta
     assert_at_most("a death on the last node, after a restart", wait, 10 * SECOND);
 }
 
+#[tokio::test(start_paused = true)]
+async fn nodes_do_not_wait_for_lists_of_pods_that_are_slow() {
+    let fleet = Fleet::start(Config::for_nodes());
+    let slow_lists = |sent: &Sent| {
+        if sent.kind == Kind::List { Fault::RoundTrip(4 * SECOND) } else { Fault::None }
+    };
+    for Registered { proxy, .. } in fleet.register(300) {
+        proxy.set(slow_lists);
+    }
+    assert_at_most(
+        "300 nodes, until all are registered",
+        time_until_ready(&fleet, 300).await,
+        6 * SECOND,
+    );
+}
+
 fn lose_all_requests(nodes: &[Registered]) {
     for Registered { proxy, .. } in nodes {
         proxy.set(|_| Fault::LoseRequest);
