@@ -16,10 +16,6 @@ pub enum Error {
     /// The key was removed. Register it again to publish more.
     #[error("the key was removed")]
     Removed,
-    /// No longer returned.
-    #[doc(hidden)]
-    #[error("the key was removed")]
-    Dropped,
     /// The engine, or the key's group, was shut down or dropped.
     #[error("the engine is shut down")]
     ShutDown,

@@ -18,7 +18,6 @@ mod series;
 mod stats;
 
 pub use body::EventType;
-#[allow(unused_imports, reason = "`PodHandle::container_event` is about to use it")]
 pub(crate) use body::{PodDetails, Subject};
 pub(crate) use outbox::Outbox;
 pub(crate) use recorder::{Journal, SharedBacklog};

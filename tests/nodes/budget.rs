@@ -68,8 +68,10 @@ async fn three_budgets_that_are_set_make_one_ceiling_and_each_lane_shows_its_bac
         pod.event(EventType::Normal, "Started", "");
     }
     sleep(20 * SECOND).await;
-    let is_budgeted =
-        |sent: &Sent| sent.verb != Kind::Watch && sent.resource != Some(Resource::Lease);
+    // The only reads here are those that check on a Node before its Lease is created.
+    let is_budgeted = |sent: &Sent| {
+        ![Kind::Watch, Kind::Get].contains(&sent.verb) && sent.resource != Some(Resource::Lease)
+    };
     let requests = proxies.iter().flat_map(Proxy::log).filter(is_budgeted).count();
     assert!((195..=203).contains(&requests), "{requests}");
     for (name, lane) in fleet.writer.stats().lanes.iter() {

@@ -119,7 +119,10 @@ async fn the_list_names_a_node_whose_status_is_not_stored() {
         let (unconfirmed, took) = call.make(&fleet, 10 * SECOND).await;
         let [left] = &unconfirmed[..] else { panic!("{call:?}: {unconfirmed:?}") };
         assert!(matches!(left.error, Error::Pending(Some(_))) && took == 10 * SECOND, "{left}");
-        assert_eq!((left.pod.name.as_str(), left.node.as_deref()), ("n0", Some("n0")));
+        assert!(
+            left.is_node() && left.to_string().starts_with("Node n0: not stored yet"),
+            "{left}"
+        );
         assert!(
             fleet.writer.node("n0").is_none() || fleet.writer.stats().oldest_unconfirmed.is_some()
         );

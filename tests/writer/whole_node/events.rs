@@ -8,7 +8,9 @@ use tokio::time::sleep;
 scenarios!(
     events_are_found_as_kubectl_finds_them,
     repeats_are_counted_in_one_event,
-    any_text_is_stored_or_cut
+    any_text_is_stored_or_cut,
+    each_container_has_its_own_events_with_a_field_path,
+    a_static_pods_events_are_found_under_its_mirrors_annotation,
 );
 
 async fn events_of(world: &World, writer: &Writer, pod: &PodHandle) -> Vec<Value> {
@@ -67,6 +69,70 @@ async fn repeats_are_counted_in_one_event(world: World) {
     let all = Api::<Event>::namespaced(world.admin.clone(), &world.namespace);
     all.delete(events[0]["metadata"]["name"].as_str().unwrap(), &Default::default()).await.unwrap();
     assert_eq!(column(&repeat(1).await, "count"), json!([102]));
+}
+
+async fn each_container_has_its_own_events_with_a_field_path(world: World) {
+    let spec =
+        json!({"initContainers": [spec_of("init")], "containers": [spec_of("a"), spec_of("b")]});
+    let (writer, pod) = world.tracked(json!({"spec": spec})).await;
+    for container in ["a", "b", "init", "b", "not}in{the spec"] {
+        pod.container_event(container, Warning, "Unhealthy", "Readiness probe failed");
+    }
+    let events = events_of(&world, &writer, &pod).await;
+    let field_paths =
+        Value::from_iter(events.iter().map(|it| it["involvedObject"]["fieldPath"].clone()));
+    let expected =
+        json!(["spec.containers{a}", "spec.containers{b}", "spec.initContainers{init}", null]);
+    assert_eq!((field_paths, column(&events, "count")), (expected, json!([1, 2, 1, 1])));
+}
+
+async fn a_static_pods_events_are_found_under_its_mirrors_annotation(world: World) {
+    let metadata = json!({"uid": "local", "namespace": world.namespace});
+    let writer = world.writer();
+    let pod = writer.track_static(&typed(pod_json("web", json!({"metadata": metadata})))).unwrap();
+    // With no mirror at all, it goes with the pod's own UID in the end.
+    pod.event(Normal, "Pulling", "");
+    until(async || writer.stats().events.written == 1).await;
+    assert_eq!(world.events_about("Pod", "web", "local").await.len(), 1);
+
+    let annotations = json!({"kubernetes.io/config.mirror": "the-hash"});
+    pod.container_event("app", Normal, "Started", "");
+    world.create("web", json!({"metadata": {"annotations": annotations}})).await;
+    pod.publish(running(true)).unwrap().await.unwrap();
+    // A repeat brings the earlier Event along.
+    pod.event(Normal, "Pulling", "");
+    writer.flush(PATIENCE).await;
+    let events = world.events_about("Pod", "web", "the-hash").await;
+    assert_eq!(column(&events, "reason"), json!(["Pulling", "Started"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_containers_first_events_are_written_however_many_containers_there_are() {
+    let world = World::stand_in();
+    let mut names: Vec<_> = (0..7).map(|number| format!("init-{number}")).collect();
+    let init_containers: Vec<_> = names.iter().map(|name| spec_of(name)).collect();
+    let (writer, pod) = world.tracked(json!({"spec": {"initContainers": init_containers}})).await;
+    names.push("app".to_owned());
+    for name in &names {
+        for reason in ["Pulling", "Pulled", "Created", "Started"] {
+            pod.container_event(name, Normal, reason, &format!("{reason} container {name}"));
+        }
+        sleep(seconds(1)).await;
+    }
+    let events = events_of(&world, &writer, &pod).await;
+    assert_eq!(events.iter().filter(|event| event["reason"] == "Started").count(), 8);
+    assert_eq!((events.len(), writer.stats().events.limited), (32, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn names_that_the_spec_lacks_share_the_pods_limit_on_spam() {
+    let world = World::stand_in();
+    let (writer, pod) = world.published(json!({}), running(true)).await;
+    for number in 0..100 {
+        pod.container_event(&format!("stranger-{number}"), Warning, "Failed", "");
+        sleep(seconds(1)).await;
+    }
+    assert_eq!(writer.stats().events.written, 25);
 }
 
 async fn any_text_is_stored_or_cut(world: World) {
