@@ -100,9 +100,9 @@ async fn a_node_copes_with_enforced_owner_references_and_with_a_feature_gate() {
     let world = World::real_and_alone().await;
     let account = service_account(&world).await;
     grant(&world, &["", "-whole-node", "-lease"]).await;
-    world.create_node(json!({})).await;
     world.create_ownerless_lease().await;
-    // From 1.35 on, this gate is locked and the other exists.
+    // With the gate off, the server drops the field from a Node that is created. From 1.35 on, the
+    // first gate is locked and the second exists.
     let (gate, field, value) = if world.minor < 35 {
         ("SupplementalGroupsPolicy", "features", json!({"supplementalGroupsPolicy": true}))
     } else {
