@@ -46,9 +46,10 @@ impl Clock {
         Stamp(self.now().as_micros() as u64)
     }
 
-    /// Later than all that were drawn before.
+    /// A moment that is later than every one returned before.
     pub(crate) fn moment(&self) -> Moment {
-        // Relaxed: the word's own order agrees with every happens-before between two draws.
+        // Relaxed is enough: if one call happens before another, it also comes first in the counter's
+        // modification order.
         Moment(self.moments.fetch_add(1, Relaxed) + 1)
     }
 }
@@ -63,7 +64,7 @@ impl From<Stamp> for Duration {
     }
 }
 
-/// When something last happened. Relaxed: it is only reported.
+/// When something last happened. It is only reported, so its accesses are relaxed.
 #[derive(Default)]
 pub(crate) struct LastTime(AtomicU64);
 

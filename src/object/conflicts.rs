@@ -1,22 +1,27 @@
-//! Writes carry the version that they were computed from, and fail if the object has moved on.
-//! This counts such failures in a row, and escalates: wait for the watch, guard the write by the
-//! status alone, read the object, and at last back off.
+//! What to do when writes keep finding that another client has changed the object.
+//!
+//! A write names the `resourceVersion` that it was made from, and gets a conflict if the object has
+//! changed since. After the first conflict in a row, we wait for the watch to show the new version.
+//! After the second, we send a JSON patch that tests only our own fields. From the third on we also
+//! read the object, and from the eighth on we back off.
 
 use crate::api::Guard;
 
 const BEFORE_PATCH: u32 = 2;
 const BEFORE_BACKOFF: u32 = 8;
 
-/// Where to get the version for the next try.
+/// What to do before the next write.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum AfterConflict {
+    /// Wait for the watch to show a newer version.
     AwaitWatch,
-    /// A patch that does not name the version needs no newer one.
+    /// Nothing. The next write does not name the version, so it needs no newer one.
     Patch,
-    /// The watch is evidently behind.
+    /// Read the object, since the watch seems to be behind.
     Read,
 }
 
+/// The number of conflicts in a row.
 #[derive(Default)]
 pub(crate) struct Conflicts(u32);
 
@@ -30,17 +35,18 @@ impl Conflicts {
         }
     }
 
-    /// Whether to stop guarding by the version, which any edit of the metadata moves.
+    /// Whether to stop naming the `resourceVersion`, which changes with any edit of the object.
     pub(crate) fn call_for_a_looser_guard(&self) -> bool {
         self.0 >= BEFORE_PATCH
     }
 
-    /// If the test of the status keeps failing, one of the version alternates with it: something
-    /// between us and the server may be re-encoding the JSON.
+    /// What the looser write tests. If tests of the status keep failing, every second write tests the
+    /// version instead, because a proxy that re-encodes JSON would make the first kind fail for ever.
     pub(crate) fn patch_guard(&self) -> Guard {
-        match self.0 > BEFORE_PATCH + 1 && self.0.is_multiple_of(2) {
-            true => Guard::Version,
-            false => Guard::Status,
+        if self.0 > BEFORE_PATCH + 1 && self.0.is_multiple_of(2) {
+            Guard::Version
+        } else {
+            Guard::Status
         }
     }
 

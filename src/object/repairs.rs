@@ -12,15 +12,17 @@ const ONE_EVERY: Duration = Duration::from_secs(20);
 pub(crate) struct Repairs {
     /// When the bucket is full again.
     full_at: Duration,
+    /// The agent has been told of this fight.
     was_told: bool,
 }
 
 impl Repairs {
-    /// The earliest time for the next.
+    /// The earliest time for the next repair.
     pub(crate) fn next_at(&self) -> Duration {
         self.full_at.saturating_sub(ONE_EVERY * (BURST - 1))
     }
 
+    /// Whether the bucket has yet to fill up again.
     pub(crate) fn are_recent(&self, now: Duration) -> bool {
         now < self.full_at
     }
@@ -30,7 +32,8 @@ impl Repairs {
         self.full_at = self.full_at.max(now) + ONE_EVERY;
     }
 
-    /// A repair has to wait. Returns whether it is the first since the bucket was full.
+    /// Call this when a repair has to wait. It returns true only once in each fight, so that the agent
+    /// is told once.
     pub(crate) fn wait_is_news(&mut self) -> bool {
         !std::mem::replace(&mut self.was_told, true)
     }

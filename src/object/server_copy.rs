@@ -6,7 +6,8 @@ use std::{sync::Arc, time::Duration};
 /// How long to wait for the watch to show an object, or a newer version of it, before reading it.
 const WATCH_PATIENCE: Duration = Duration::from_millis(200);
 
-/// A number from a counter that the writer's events draw on, to tell which of two came first.
+/// A logical time: a number from a counter of the writer's. It tells, for example, whether a request
+/// was sent before or after a watch event arrived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Moment(pub(crate) u64);
 
@@ -15,12 +16,12 @@ pub(crate) struct Moment(pub(crate) u64);
 pub(crate) enum Origin {
     /// A watch, which may lag by any amount.
     Event,
-    /// The answer to a request made at this moment. It outranks all that was known by then, even
-    /// with a lower version: etcd was restored.
+    /// The answer to a request that was sent at this moment. It replaces whatever was known before
+    /// then, even if its version is lower, as it is after a restore of etcd.
     Answer(Moment),
 }
 
-/// Whether the copy will do for the next write.
+/// Whether the copy is fresh enough to make the next write from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Freshness {
     Good,
@@ -40,6 +41,7 @@ pub(crate) struct Arrival {
 
 pub(crate) struct ServerCopy<K> {
     object: Option<Arc<K>>,
+    /// When `object` arrived.
     learned_at: Moment,
     freshness: Freshness,
 }
@@ -82,7 +84,8 @@ impl<K: Object> ServerCopy<K> {
         self.freshness = Freshness::Good;
     }
 
-    /// Apart from `replace`, so that the caller prepares only the versions that are kept.
+    /// Says what to do with a version that has arrived. This is separate from `replace`, so that the
+    /// caller does no work for a version that is out of date.
     pub(crate) fn arrived(&mut self, version: &str, origin: Origin) -> Arrival {
         let is_newer =
             self.get().is_none_or(|old| compare_versions(version, old.version()).is_gt());

@@ -1,17 +1,20 @@
-//! A write whose answer never came may have been stored, or may be yet.
+//! Remembers whether we sent a write whose answer never came. The server may have stored such a
+//! write, or may still do so.
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Unanswered {
     #[default]
     None,
-    /// Only the write that is under way, or was dropped before its answer.
+    /// The last write is under way, or got no answer.
     LastWrite,
-    /// An earlier write too, so a clear failure of the last one proves nothing.
+    /// An earlier write got no answer either. So even if the server refuses the last one, the object
+    /// may have changed.
     EarlierWrite,
 }
 
 impl Unanswered {
-    /// If so, a copy of the object that looks right proves nothing.
+    /// If this is true, our copy of the object may look right while the stored one is not. We then
+    /// have to write again before we can say that the status is stored.
     pub(crate) fn may_have_landed(self) -> bool {
         self != Self::None
     }

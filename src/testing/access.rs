@@ -45,7 +45,7 @@ impl Identity {
         }
     }
 
-    /// Admits a Node, a Lease or an Event. A new one has no `old`.
+    /// Admission for a Node, a Lease or an Event. `old` is `None` if it is being created.
     pub(super) fn admit_plain(
         &self,
         key: &Key,
@@ -100,7 +100,7 @@ impl Identity {
         } else if old.metadata["labels"] != new.metadata["labels"] {
             "cannot update labels through pod status"
         } else if changes("resourceClaimStatuses") {
-            // The real server's spelling.
+            // The real server misspells this too.
             "cannot update resource claim statues"
         } else if changes("extendedResourceClaimStatus") {
             "cannot update extended resource claim status"

@@ -71,7 +71,8 @@ fn check_unique(list: &[Value], key: &str) -> Result<(), Mismatch> {
     }
 }
 
-/// Applied items take the applied order. The others stay ahead of the applied item they preceded.
+/// The applied items get the order in which they were applied. Each other item stays ahead of the
+/// applied item that it preceded.
 fn merge_list(live: &[Value], applied: Vec<Value>, key: &str) -> Vec<Value> {
     let positions: Vec<_> = applied
         .iter()

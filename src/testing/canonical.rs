@@ -26,7 +26,7 @@ pub(super) fn canonicalize_status(
     unknown: UnknownFields,
 ) -> Result<(), Mismatch> {
     STATUS.canonicalize(status, unknown).map_err(|mismatch| mismatch.within(".status"))?;
-    // Where the two disagree, the older field wins.
+    // If `podIP` and the first of `podIPs` disagree, the server goes by `podIP`.
     match (&status["podIP"], &status["podIPs"][0]["ip"]) {
         (single, first) if single == first => {}
         (Value::Null, first) => {
@@ -77,14 +77,18 @@ impl Shape {
             }
             (Time, Value::String(time)) => canonicalize_time(time),
             (Quantities, Value::Object(amounts)) => {
-                amounts.values_mut().try_for_each(canonicalize_quantity)
+                for amount in amounts.values_mut() {
+                    canonicalize_quantity(amount)?;
+                }
+                Ok(())
             }
             (List(shape), Value::Array(items)) => {
-                items.iter_mut().enumerate().try_for_each(|(index, item)| {
+                for (index, item) in items.iter_mut().enumerate() {
                     shape
                         .canonicalize(item, unknown)
-                        .map_err(|mismatch| mismatch.within(&format!("[{index}]")))
-                })
+                        .map_err(|mismatch| mismatch.within(&format!("[{index}]")))?;
+                }
+                Ok(())
             }
             (OpenStruct(members), Value::Object(fields)) => {
                 canonicalize_members(members, fields, unknown).map(drop)

@@ -53,14 +53,14 @@ pub(super) fn create(
     })
 }
 
-/// The key and the UID of a new object of any kind, which gets its name if that is to be generated.
+/// Returns the key and the UID of a new object of any kind. If it has a `generateName`, this names it.
 pub(super) fn identify(
     store: &mut Store,
-    place: &Key,
+    collection: &Key,
     metadata: &mut Value,
 ) -> Result<(Key, String), Refusal> {
     let claimed = text(&metadata["namespace"]);
-    if !place.namespace.is_empty() && !["", &place.namespace].contains(&claimed) {
+    if !collection.namespace.is_empty() && !["", &collection.namespace].contains(&claimed) {
         return Err(Refusal::bad_request(
             "the namespace of the provided object does not match the namespace sent on the request",
         ));
@@ -71,7 +71,7 @@ pub(super) fn identify(
     {
         set_default(metadata, "name", name);
     }
-    Ok((place.named(text(&metadata["name"])), uid))
+    Ok((collection.named(text(&metadata["name"])), uid))
 }
 
 /// Sets the metadata that is the server's to set.
@@ -84,7 +84,7 @@ pub(super) fn stamp(store: &mut Store, key: &Key, uid: String, metadata: &mut Va
     set(metadata, "creationTimestamp", store.now().to_string());
 }
 
-/// Fills in the defaults that bear on a status, or says why this is no pod spec.
+/// Fills in the defaults that bear on a status, or says why `spec` is not a pod's spec.
 pub(super) fn default_spec(spec: &mut Value) -> Result<(), String> {
     let priority = match text(&spec["priorityClassName"]) {
         "system-node-critical" => 2_000_001_000,

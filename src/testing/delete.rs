@@ -1,4 +1,4 @@
-//! Graceful deletion.
+//! The deletion of a pod, which first marks it and gives it a grace period.
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -18,9 +18,10 @@ pub(super) fn delete(
     request: &Request,
 ) -> Result<Bytes, Refusal> {
     let options = options(request)?;
-    let requested_grace = match request.body.is_empty() {
-        true => request.number("gracePeriodSeconds")?,
-        false => options["gracePeriodSeconds"].as_i64(),
+    let requested_grace = if request.body.is_empty() {
+        request.number("gracePeriodSeconds")?
+    } else {
+        options["gracePeriodSeconds"].as_i64()
     };
     let requested_grace = requested_grace.map(|seconds| if seconds < 0 { 1 } else { seconds });
     let pod = store.get(&request.key)?;

@@ -15,7 +15,7 @@ use super::{object::Definition, refusal::Refusal};
 const MAX_EVENTS: usize = 20_000;
 const MAX_BYTES: usize = 32 << 20;
 
-pub(super) struct Event {
+pub(super) struct WatchEvent {
     pub(super) version: u64,
     pub(super) at: Instant,
     pub(super) object: Arc<Definition>,
@@ -25,20 +25,20 @@ pub(super) struct Event {
 /// The events of all objects of a resource, or of one node's, oldest first.
 #[derive(Default)]
 struct Log {
-    events: VecDeque<Arc<Event>>,
+    events: VecDeque<Arc<WatchEvent>>,
     /// The version of the newest event that was dropped.
     dropped_up_to: u64,
-    /// Dropped by a restore, which is how open watches learn of it.
+    /// Notified of each event. A restore drops this sender, which tells open watches to break.
     changes: watch::Sender<()>,
 }
 
 impl Log {
-    fn push(&mut self, event: Arc<Event>) {
+    fn push(&mut self, event: Arc<WatchEvent>) {
         self.events.push_back(event);
         self.changes.send_replace(());
     }
 
-    fn drop_oldest(&mut self) -> Option<Arc<Event>> {
+    fn drop_oldest(&mut self) -> Option<Arc<WatchEvent>> {
         let oldest = self.events.pop_front()?;
         self.dropped_up_to = oldest.version;
         if self.events.is_empty() {
@@ -47,7 +47,7 @@ impl Log {
         Some(oldest)
     }
 
-    fn event_after(&self, version: u64) -> Result<Option<&Event>, Refusal> {
+    fn event_after(&self, version: u64) -> Result<Option<&WatchEvent>, Refusal> {
         if version < self.dropped_up_to {
             return Err(Refusal::expired(version, self.dropped_up_to));
         }
@@ -63,13 +63,13 @@ pub(super) struct History {
 }
 
 impl History {
-    /// Empty, with nothing known of `version` and what came before it.
+    /// An empty history. A watch that starts before `version` gets 410.
     pub(super) fn after(version: u64) -> Self {
         let all = Log { dropped_up_to: version, ..Log::default() };
         Self { all, by_node: HashMap::new(), bytes: 0 }
     }
 
-    pub(super) fn record(&mut self, event: Event) {
+    pub(super) fn record(&mut self, event: WatchEvent) {
         let event = Arc::new(event);
         self.bytes += event.line.len();
         self.by_node.entry(event.object.node.clone()).or_default().push(event.clone());
@@ -90,7 +90,7 @@ impl History {
         }
     }
 
-    /// Is told of each event of `node`, or of every node.
+    /// The receiver is notified of each event of `node`, or of every node if that is `None`.
     pub(super) fn subscribe(&mut self, node: Option<&str>) -> watch::Receiver<()> {
         match node {
             Some(node) => self.by_node.entry(node.to_owned()).or_default().changes.subscribe(),
@@ -98,13 +98,13 @@ impl History {
         }
     }
 
-    /// The first event of `node`, or of any node, after `version`. For a node, only a subscriber
-    /// can rely on the error that says that events are missing.
+    /// The first event of `node`, or of any node, after `version`. It fails if events after `version`
+    /// were dropped. A node's log remembers that only while someone has subscribed to it.
     pub(super) fn event_after(
         &self,
         version: u64,
         node: Option<&str>,
-    ) -> Result<Option<&Event>, Refusal> {
+    ) -> Result<Option<&WatchEvent>, Refusal> {
         match node {
             Some(node) => self.by_node.get(node).map_or(Ok(None), |log| log.event_after(version)),
             None => self.all.event_after(version),

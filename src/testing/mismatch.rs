@@ -1,4 +1,4 @@
-//! Why some JSON is not a status.
+//! The ways in which JSON can fail to fit the schema of a pod's status.
 
 use std::fmt;
 
@@ -42,7 +42,7 @@ impl Mismatch {
         }
     }
 
-    /// An apply gets 500 for it, although no retry can help.
+    /// The server answers such an apply with 500, although no retry can help.
     pub(super) fn refuse_apply(&self, pod: &str) -> Refusal {
         Refusal::internal(match self {
             Self::Structure { .. } => {

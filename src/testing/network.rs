@@ -1,4 +1,4 @@
-//! The way between a client and the server: its delay, and the bodies that cross it.
+//! The simulated network between a client and the server: its delay, and the type of a body.
 
 use std::{io, sync::Mutex, time::Duration};
 

@@ -34,7 +34,7 @@ pub(super) struct Definition {
     pub(super) key: Key,
     /// A pod's node, or a Node's own name.
     pub(super) node: String,
-    /// An Event has none, so these are its fields.
+    /// An Event has no spec, so for an Event this holds all its fields but the metadata.
     pub(super) spec: Value,
     encoded_spec: Vec<u8>,
 }
@@ -80,6 +80,7 @@ impl Draft {
             && items(&self.metadata["finalizers"]).is_empty()
     }
 
+    /// Gives it its `resourceVersion`, and encodes it as a watch event of `event_type`.
     pub(super) fn seal(mut self, version: u64, event_type: &str) -> Stored {
         set(&mut self.metadata, "resourceVersion", version.to_string());
         let (resource, spec) = (self.definition.key.resource, &self.definition.encoded_spec[..]);
@@ -91,7 +92,7 @@ impl Draft {
                 &[br#","spec":"#, spec, br#","status":"#, &status, b"}"]
             }
             Resource::Lease => &[br#","spec":"#, spec, b"}"],
-            // It always has a field, its `involvedObject`.
+            // The comma is safe, because an Event always has the field `involvedObject`.
             Resource::Event => &[b",", &spec[1..]],
         };
         let event = watch_event(event_type, &[&[head.as_bytes(), &metadata], rest].concat());
@@ -110,7 +111,7 @@ pub(super) struct Stored {
     pub(super) metadata: Value,
     pub(super) status: Value,
     pub(super) owners: Owners,
-    /// The watch event that announced this version. Answers are slices of it.
+    /// The watch event that announced this version. The answer to a read is a slice of it.
     pub(super) event: Bytes,
 }
 

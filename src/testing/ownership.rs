@@ -1,4 +1,4 @@
-//! Which manager owns which field of a status.
+//! Which field manager owns which field of a pod's status. Server-side apply goes by this.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,7 +24,7 @@ pub(super) fn list_key(list: &str) -> Option<&'static str> {
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) enum Field {
     Whole(String),
-    /// That an item is in a keyed list. Its fields may have other owners.
+    /// The presence of an item in a keyed list, such as a condition. Its fields may have other owners.
     Item {
         list: String,
         id: String,
@@ -105,7 +105,7 @@ impl fmt::Display for Field {
     }
 }
 
-/// One name is two managers: one for its applies and one for its other writes.
+/// The server counts a client's applies and its other writes as two managers of the same name.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) struct Manager {
     name: String,

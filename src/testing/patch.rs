@@ -45,7 +45,7 @@ pub(super) fn json_patch(document: &mut Value, body: &[u8]) -> Result<(), Refusa
 fn merge_key(list: &str) -> Option<&'static str> {
     match list {
         "containers" | "initContainers" | "ephemeralContainers" => Some("name"),
-        // Atomic to an apply, yet merged by a patch.
+        // An apply replaces this list whole, but a patch merges it.
         "hostIPs" => Some("ip"),
         "addresses" => Some("type"),
         "ownerReferences" => Some("uid"),

@@ -1,4 +1,4 @@
-//! Part quantities, and the one spelling that the server stores for each.
+//! Resource quantities, and the one spelling that the server stores for each.
 
 use std::fmt;
 

@@ -70,7 +70,8 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, "BadRequest", message)
     }
 
-    /// For what a real server would do and this one cannot: a test must not pass by accident.
+    /// For a request that a real server would serve and the stand-in cannot. It is refused and not
+    /// ignored, so that no test passes by accident.
     pub(super) fn unsupported(what: &str) -> Self {
         Self::bad_request(format!("the stand-in does not support {what}"))
     }
@@ -190,7 +191,7 @@ impl Refusal {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", message).with_details(json!({}))
     }
 
-    /// An error that the real server does not classify: it has no reason.
+    /// An error that the real server does not classify, so its `reason` is empty.
     pub(super) fn internal(message: impl Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "", message)
     }

@@ -59,7 +59,7 @@ pub(super) struct Request {
 }
 
 impl Request {
-    /// Also takes what the stand-in does not support.
+    /// Reads the path and the verb. Unlike `parse`, it accepts options that the stand-in does not support.
     pub(super) fn identify(head: Parts, body: Bytes) -> Result<Self, Refusal> {
         let (key, part) = parse_path(head.uri.path()).ok_or_else(Refusal::no_such_resource)?;
         let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());

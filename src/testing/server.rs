@@ -1,4 +1,4 @@
-//! From an HTTP request to its answer.
+//! Takes an HTTP request through authorization to the code for its verb, and makes the answer.
 
 use std::{
     fmt,
@@ -77,10 +77,8 @@ impl Server {
         body: Bytes,
     ) -> Result<Response<Body>, kube::Error> {
         self.network.travel(Instant::now()).await;
-        let service = match is_about_pods(head.uri.path()) {
-            true => None,
-            false => lock(&self.other_paths).clone(),
-        };
+        let service =
+            if is_about_pods(head.uri.path()) { None } else { lock(&self.other_paths).clone() };
         let response = match service {
             Some(service) => {
                 let mut request = http::Request::from_parts(head, body.into());

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{
     calendar::Calendar,
-    history::{Event, History},
+    history::{History, WatchEvent},
     object::{Draft, Key, Stored},
     refusal::Refusal,
     request::{Selectable, Selector},
@@ -46,11 +46,11 @@ impl Contents {
 
     fn remove(&mut self, object: &Stored) {
         self.objects.remove(object.key());
-        let place = (object.key().resource, object.node().to_owned());
-        let Some(of_node) = self.by_node.get_mut(&place) else { return };
+        let key = (object.key().resource, object.node().to_owned());
+        let Some(of_node) = self.by_node.get_mut(&key) else { return };
         of_node.remove(object.key());
         if of_node.is_empty() {
-            self.by_node.remove(&place);
+            self.by_node.remove(&key);
         }
     }
 }
@@ -69,7 +69,7 @@ pub(super) struct Store {
     /// One for each resource.
     histories: [History; 4],
     pub(super) calendar: Calendar,
-    /// Never restored, so that no UID is used twice.
+    /// How many objects were ever created. A restore leaves this alone, so that no UID is used twice.
     created: u64,
 }
 
@@ -124,7 +124,7 @@ impl Store {
         self.contents.objects.get(key).cloned().ok_or_else(|| Refusal::not_found(key))
     }
 
-    /// In the order of their keys.
+    /// The objects that `selector` picks, in the order of their keys.
     pub(super) fn select(&self, selector: &Selector) -> Vec<&Arc<Stored>> {
         let (Contents { objects, by_node, .. }, resource) = (&self.contents, selector.resource);
         let required = |field| selector.required_value(field);
@@ -169,7 +169,7 @@ impl Store {
     fn record(&mut self, object: &Stored) {
         self.contents.version += 1;
         let version = self.contents.version;
-        self.history(object.key().resource).record(Event {
+        self.history(object.key().resource).record(WatchEvent {
             version,
             at: Instant::now(),
             object: Arc::clone(&object.definition),

@@ -140,7 +140,7 @@ impl Watch {
                     }
                 }
                 Ok(too_late) => {
-                    // Other nodes' events are passed over unread, and the bookmark goes past them.
+                    // The next bookmark skips the events of other nodes, which this watch never reads.
                     let passed = too_late.map_or(newest, |event| event.version - 1);
                     self.seen_version = self.seen_version.max(passed);
                     break;

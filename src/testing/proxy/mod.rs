@@ -20,7 +20,7 @@ use crate::lock;
 
 const DEFAULT_LOG_LIMIT: usize = 10_000;
 
-/// Has a lock of its own, so that it may call the proxy.
+/// The rule has a lock of its own, so that it may call the proxy's methods without a deadlock.
 type Rule = Arc<Mutex<Box<dyn FnMut(&Sent) -> Fault + Send>>>;
 
 /// Injects faults between a client and a [`StandIn`](super::StandIn), or a real server, and keeps
@@ -139,7 +139,7 @@ impl Proxy {
     }
 
     /// How often a pod had a second write while its sender still waited for the first.
-    #[doc(hidden)] // It checks the writer, not an agent.
+    #[doc(hidden)] // This is for the writer's own tests.
     pub fn overlaps(&self) -> usize {
         self.state().overlaps
     }

@@ -1,4 +1,4 @@
-//! Passes a watch's events on: late, not at all, or until it is cut.
+//! Passes a watch's events on to the client. The proxy can delay them, hold them back or cut the watch.
 
 use std::{io, pin::pin, time::Duration};
 
@@ -29,7 +29,8 @@ impl Relay {
     pub(super) fn pass_on(&self, mut upstream: kube::client::Body) -> Body {
         let (arrive, arrived) = mpsc::channel(FRAMES_ON_THE_WAY);
         let lag = self.lag.subscribe();
-        // A task of its own, so that each event's lag runs from when it came.
+        // A separate task reads the events, so that each one's lag counts from its arrival, however
+        // slowly the client reads.
         tokio::spawn(async move {
             let receive = async {
                 while let Some(frame) = upstream.frame().await {
@@ -46,7 +47,7 @@ impl Relay {
 }
 
 struct OpenWatch {
-    /// Each frame with the time at which it is due, if that can be reached.
+    /// Each frame with the time at which it is due. That is `None` if the lag overflows an `Instant`.
     arrived: mpsc::Receiver<(Option<Instant>, Item)>,
     held: watch::Receiver<bool>,
     cuts: watch::Receiver<()>,
