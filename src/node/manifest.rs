@@ -18,7 +18,7 @@ impl Manifest {
     /// Splits `node` into a manifest and the agent's first status.
     ///
     /// `node` may be a copy of a stored Node. So what only a server may set is left out, and so are
-    /// the conditions and extended resources that a field manager other than `manager` wrote.
+    /// the conditions, extended resources and addresses that a field manager other than `manager` wrote.
     pub(super) fn split(name: &str, node: Node, manager: &str) -> (Self, NodeStatus) {
         let mut status = node.status.unwrap_or_default();
         let managed_fields = json!(node.metadata.managed_fields);
@@ -65,6 +65,9 @@ fn drop_what_others_wrote(status: &mut NodeStatus, managed_fields: &ManagedField
             );
             is_the_agents || !managed_fields.is_anothers(&Field::condition(&condition.type_))
         });
+    }
+    if managed_fields.is_anothers(&Field::whole("addresses")) {
+        status.addresses = None;
     }
     for resources in [&mut status.capacity, &mut status.allocatable].into_iter().flatten() {
         resources.retain(|name, _| {

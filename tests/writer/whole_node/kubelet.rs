@@ -89,7 +89,11 @@ async fn catch_up(world: &World, me: &NodeHandle) {
 
 async fn our_node_differs_from_the_kubelets_only_where_we_mean_it_to(world: World) {
     let text = include_str!("../../data/kubelet-node.json").replace("node-a", &world.node);
-    let recordings: BTreeMap<String, Value> = serde_json::from_str(&text).unwrap();
+    // An older server drops this field from a Node that is created.
+    let too_new =
+        if world.minor < 33 { r#","features":{"supplementalGroupsPolicy":true}"# } else { "" };
+    let recordings: BTreeMap<String, Value> =
+        serde_json::from_str(&text.replace(too_new, "")).unwrap();
     let mut compared = 0;
     for (scenario, recording) in &recordings {
         if recording["existing"].is_object() {

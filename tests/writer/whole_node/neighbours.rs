@@ -159,7 +159,7 @@ fn a_node_ends_as_the_table_says_whatever_its_writers_do() {
         world.proxy.set(move |sent| any_fault(&mut weather, sent));
         world.proxy.lag_events(millis(random.u64(..3000)));
         let (mut writer, mut me, mut said) = start(random);
-        let mut others = Others::default();
+        let (mut others, mut started) = (Others::default(), Instant::now());
         for _ in 0..40 {
             let node = world.stored_node().await;
             if node.is_object() {
@@ -169,12 +169,22 @@ fn a_node_ends_as_the_table_says_whatever_its_writers_do() {
                 0 => {
                     drop(writer);
                     (writer, me, said) = start(random);
+                    started = Instant::now();
                 }
                 1..=4 if node.is_object() => others.act(&world, random, has_cloud).await,
                 _ => {
                     let report = any_report(random);
                     said = merged(said, report.clone());
-                    edit(&me, report);
+                    let ticket = edit(&me, report);
+                    // Until then, a write of the last process may land without this one knowing.
+                    let is_alone = started.elapsed() > LATEST_WRITE + seconds(5);
+                    if is_alone && random.bool() {
+                        ticket.await.unwrap();
+                        let capacity = &world.node_status().await["capacity"];
+                        for (name, amount) in said["capacity"].as_object().unwrap() {
+                            assert_eq!(&capacity[name], amount, "the ticket is wrong about {name}");
+                        }
+                    }
                 }
             }
             let longest = random.choice([50, 1000, 10_000]).unwrap();

@@ -144,6 +144,7 @@ async fn a_copy_of_the_stored_node_claims_nothing_of_others(world: World) {
             "conditions": [condition("NetworkUnavailable", holds), condition("KernelDeadlock", holds)],
             "volumesAttached": [{"name": volume, "devicePath": "/dev/a"}],
             "capacity": {PORT: ports},
+            "addresses": addresses(&[&format!("10.9.9.{ports}")]),
         })
     };
     world.edit_node_status(others(true, "first", "1")).await;
@@ -163,6 +164,7 @@ async fn a_copy_of_the_stored_node_claims_nothing_of_others(world: World) {
         assert_eq!(condition_of(&status, type_)["status"], "False", "{type_}");
     }
     assert_eq!([&status["volumesAttached"][0]["name"], &status["capacity"][PORT]], ["second", "2"]);
+    assert_eq!(status["addresses"], addresses(&["10.9.9.2"]));
 }
 
 async fn network_unavailable_is_written_when_it_is_said_and_never_repaired(world: World) {
