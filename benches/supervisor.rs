@@ -27,11 +27,25 @@ const AT_REST_FOR: Duration = Duration::from_secs(20);
 /// This many of the pods have their probe's result and their exit timed, one pod at a time.
 const TIMED_PODS: usize = 200;
 
-/// The probe and the first run of a timed pod end when these are notified.
+/// Holds up a call of the runtime until the benchmark lets it answer.
+#[derive(Default)]
+struct Trigger {
+    may_answer: Notify,
+    has_answered: Notify,
+}
+
+impl Trigger {
+    async fn wait(&self) {
+        self.may_answer.notified().await;
+        self.has_answered.notify_one();
+    }
+}
+
+/// Those of a timed pod.
 #[derive(Default)]
 struct Triggers {
-    probe: Notify,
-    exit: Notify,
+    probe: Arc<Trigger>,
+    exit: Arc<Trigger>,
 }
 
 #[derive(Clone)]
@@ -52,7 +66,7 @@ impl Runtime for Idle {
 
     async fn wait(&self, run: &RunId) -> Result<Exit, RuntimeError> {
         match self.timed.get(&run.pod_uid) {
-            Some(triggers) => triggers.exit.notified().await,
+            Some(triggers) => triggers.exit.wait().await,
             None => std::future::pending().await,
         }
         Ok(Exit::code(1))
@@ -66,7 +80,7 @@ impl Runtime for Idle {
     ) -> Result<ProbeResult, RuntimeError> {
         self.probes.fetch_add(1, Relaxed);
         if let Some(triggers) = self.timed.get(&run.pod_uid) {
-            triggers.probe.notified().await;
+            triggers.probe.wait().await;
         }
         Ok(ProbeResult::Success)
     }
@@ -95,16 +109,26 @@ async fn create(pods: &Api<Pod>, name: String, probes: Value) -> String {
     pod.unwrap().metadata.uid.unwrap()
 }
 
-/// How long it takes from `trigger` until the writer has the change. That includes the writer's own
-/// work in the call, and any task that runs in between.
-async fn time(trigger: &Notify, handle: &PodHandle, shows: fn(&PodStatus) -> bool) -> Duration {
-    assert!(!shows(&handle.status()));
-    let began = Instant::now();
-    trigger.notify_one();
-    while !shows(&handle.status()) {
-        tokio::task::yield_now().await;
-    }
-    let took = began.elapsed();
+/// How long it takes from the runtime's answer until the writer has the change.
+///
+/// The answer wakes the timing task, which runs as soon as the pod's task yields. So the time includes
+/// the writer's own work in the call and, after an exit, the restart of the container.
+async fn time(
+    trigger: &Arc<Trigger>,
+    handle: &PodHandle,
+    shows: fn(&PodStatus) -> bool,
+) -> Duration {
+    let (trigger, handle) = (trigger.clone(), handle.clone());
+    let timing = tokio::spawn(async move {
+        assert!(!shows(&handle.status()));
+        let began = Instant::now();
+        trigger.may_answer.notify_one();
+        trigger.has_answered.notified().await;
+        let took = began.elapsed();
+        assert!(shows(&handle.status()));
+        took
+    });
+    let took = timing.await.unwrap();
     sleep(Duration::from_millis(20)).await;
     took
 }
@@ -165,7 +189,7 @@ async fn measure(count: usize) {
             exits.push(time(&triggers.exit, &handle, |status| !is_ready(status)).await);
         }
         let (results, exits) = (percentiles(results), percentiles(exits));
-        format!("{probes} | {requests} | {cpu_a_pod:.1} | {results} | {exits}")
+        format!("{probes} | {requests} | {cpu_a_pod:.2} | {results} | {exits}")
     };
     let figures = tokio::select! {
         ended = &mut supervisor => panic!("the supervisor ended: {ended:?}"),

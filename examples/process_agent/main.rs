@@ -17,18 +17,24 @@ use runtime::Processes;
 use serde_json::{from_value, json};
 use std::error::Error;
 use std::path::Path;
+use std::process::ExitCode;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
-fn main() -> Result<(), Box<dyn Error>> {
+fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    match &arguments[..] {
+    let result = match &arguments[..] {
         [flag, folder, command @ ..] if flag == shim::FLAG => {
-            Ok(shim::run(folder.as_ref(), command)?)
+            shim::run(folder.as_ref(), command).map_err(Box::from)
         }
         [node, state_dir, namespace] => agent(node, state_dir.as_ref(), namespace),
         _ => Err("usage: process_agent NODE STATE_DIR NAMESPACE".into()),
+    };
+    if let Err(why) = result {
+        eprintln!("process_agent: {why}");
+        return ExitCode::FAILURE;
     }
+    ExitCode::SUCCESS
 }
 
 #[tokio::main]

@@ -135,7 +135,8 @@ impl<'a, R: Runtime> Supervisor<'a, R> {
         Self { events, control: Control(control), dispatcher }
     }
 
-    /// The longest wait before a container is restarted. The default is the kubelet's, five minutes.
+    /// The longest wait before a container is restarted. The default is the kubelet's, five minutes,
+    /// and less than a second counts as one.
     #[must_use]
     pub fn max_restart_delay(mut self, delay: Duration) -> Self {
         self.dispatcher.settings.max_restart_delay = delay;

@@ -344,7 +344,7 @@ fn record(
     message: &str,
 ) {
     match (handle, container) {
-        (Some(handle), Some(_container)) => handle.event(type_, reason, message),
+        (Some(handle), Some(name)) => handle.container_event(name, type_, reason, message),
         (Some(handle), None) => handle.event(type_, reason, message),
         (None, _) => {}
     }

@@ -19,6 +19,8 @@ const RESTARTING_ALL: &str = "RestartingAllContainers";
 
 /// The kubelet's back-off begins here, and doubles each time.
 const FIRST_DELAY: Duration = Duration::from_secs(10);
+/// With no back-off at all, a container that fails at once would keep a thread busy.
+const MIN_DELAY: Duration = Duration::from_secs(1);
 /// A run that lasts longer than this resets the back-off.
 const HEALTHY_RUN: Duration = Duration::from_secs(600);
 const MAX_PULL_DELAY: Duration = Duration::from_secs(300);
@@ -410,7 +412,8 @@ impl ContainerPlanner {
     /// Sets the time of the next start, after an exit.
     fn back_off(&mut self, cx: &mut Context) {
         let delay = self.restart_delay;
-        self.restart_delay = doubled(delay, cx.settings.max_restart_delay.min(CENTURY));
+        self.restart_delay =
+            doubled(delay, cx.settings.max_restart_delay.clamp(MIN_DELAY, CENTURY));
         self.not_before = Some(cx.after(delay));
         if delay.is_zero() || !self.wants_start {
             return;

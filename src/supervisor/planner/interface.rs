@@ -23,7 +23,8 @@ pub struct Now {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The longest wait before a container is restarted. The default is the kubelet's, five minutes.
+    /// The longest wait before a container is restarted. The default is the kubelet's, five minutes,
+    /// and less than a second counts as one.
     pub max_restart_delay: Duration,
     /// Whether the runtime [keeps records](crate::supervisor::Runtime::keeps_records). By default
     /// it is not relied on.
