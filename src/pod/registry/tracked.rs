@@ -214,6 +214,6 @@ impl Eq for PodKey {}
 
 impl Hash for PodKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.target().hash(machine);
+        self.target().hash(state);
     }
 }
