@@ -86,7 +86,7 @@ struct OpenGate;
 impl ListGate for OpenGate {
     type Turn = ();
 
-    async fn before_list(&self, _: bool) {}
+    async fn before_list(&self, _: podstatus::Level) {}
 }
 
 struct Reader {
