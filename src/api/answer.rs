@@ -154,7 +154,7 @@ impl Status {
 
 /// What we need to know about a request to interpret its answer.
 #[derive(Clone, Copy)]
-pub(super) struct Asked<'a> {
+pub(super) struct RequestInfo<'a> {
     pub(super) verb: Verb,
     pub(super) resource: &'static Resource,
     pub(super) is_status: bool,
@@ -162,21 +162,21 @@ pub(super) struct Asked<'a> {
     pub(super) node: Option<&'a str>,
 }
 
-impl Asked<'_> {
+impl RequestInfo<'_> {
     /// A list or a watch.
-    pub(super) fn for_many(verb: Verb, resource: &'static Resource) -> Self {
+    pub(super) fn for_collection(verb: Verb, resource: &'static Resource) -> Self {
         Self { verb, resource, is_status: false, node: None }
     }
 }
 
 /// Interprets an answer whose code is not a success. The order of the `match` arms matters.
 pub(super) fn interpret(
-    asked: Asked,
+    request: RequestInfo,
     code: u16,
     retry_after: Option<&str>,
     body: &[u8],
 ) -> ApiError {
-    let Asked { verb, resource, is_status, node } = asked;
+    let RequestInfo { verb, resource, is_status, node } = request;
     // The API server answers with a `Status`. Any other body is from a proxy or a load balancer, so
     // even a 404 with it says nothing about the object.
     let status =

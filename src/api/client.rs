@@ -1,15 +1,15 @@
 //! Sends requests to the API server and parses the answers. Each request has a deadline. None is
 //! retried here: that is for the callers, who know the budget.
 
-use super::answer::{Asked, broken, interpret, unreadable};
-use super::echo::Echoes;
+use super::answer::{RequestInfo, broken, interpret, unreadable};
 use super::listing::read_list;
 use super::object::MAX_OBJECT_BYTES;
-use super::patience::{LONG, Patience};
+use super::parse_cache::ParseCache;
 use super::position::Change;
 use super::target::{list_uri, watch_uri};
 use super::warnings::Warnings;
 use super::watch::Watch;
+use super::write_timeouts::{LONG, WriteTimeouts};
 use super::{ApiError, Fields, Object, Obstacle, Target, Verb};
 use crate::lock;
 use crate::transport::{Body, Transport, next_chunk};
@@ -45,10 +45,10 @@ impl Client {
     pub(crate) fn for_kind<K: Object>(&self) -> Api<K> {
         Api {
             client: self.clone(),
-            patience: Mutex::default(),
+            write_timeouts: Mutex::default(),
             warnings: Warnings::default(),
             newest_answer: Mutex::default(),
-            echoes: Echoes::new(),
+            parse_cache: ParseCache::new(),
         }
     }
 
@@ -71,12 +71,12 @@ impl Client {
 /// One node's requests about one kind of object.
 pub(crate) struct Api<K> {
     pub(super) client: Client,
-    patience: Mutex<Patience>,
+    write_timeouts: Mutex<WriteTimeouts>,
     warnings: Warnings,
     /// The newest version that we have seen in an answer to a get or a write. A later list must be
     /// at least that new, or it would undo what we know.
     pub(super) newest_answer: Mutex<Change>,
-    echoes: Echoes<K>,
+    parse_cache: ParseCache<K>,
 }
 
 impl<K: Object> Api<K> {
@@ -119,10 +119,10 @@ impl<K: Object> Api<K> {
         target: Target<'_>,
         body: Vec<u8>,
     ) -> Result<K, ApiError> {
-        let echo = verb.writes().then(|| self.echoes.of_a_write());
+        let cache = verb.writes().then(|| self.parse_cache.reader_for_a_write());
         let answer = self.exchange(verb, target, body).await?;
         let json = str::from_utf8(&answer).map_err(unreadable)?.trim_ascii_end();
-        let object = echo.map_or_else(|| serde_json::from_str(json), |echo| echo.parse(json));
+        let object = cache.map_or_else(|| serde_json::from_str(json), |cache| cache.parse(json));
         let object = object.map_err(unreadable)?;
         if !target.is_answered_by(&object) {
             return Err(unreadable("it is about another object"));
@@ -161,7 +161,7 @@ impl<K: Object> Api<K> {
         show: impl FnMut(K, &str),
     ) -> Result<String, ApiError> {
         let uri = list_uri(K::RESOURCE, namespace, fields, oldest);
-        let sent = self.send(Asked::for_many(Verb::List, K::RESOURCE), uri, Vec::new());
+        let sent = self.send(RequestInfo::for_collection(Verb::List, K::RESOURCE), uri, Vec::new());
         let exchange = async { read_list(sent.await?, show).await };
         self.within(self.client.timeout.saturating_mul(LONG), exchange).await
     }
@@ -194,8 +194,10 @@ impl<K: Object> Api<K> {
         length: Duration,
     ) -> Result<Watch<'_, K>, ApiError> {
         let uri = watch_uri(K::RESOURCE, fields, version, length);
-        let body = self.send(Asked::for_many(Verb::Watch, K::RESOURCE), uri, Vec::new()).await?;
-        Ok(Watch::new(body, self.echoes.of_the_watch()))
+        let body = self
+            .send(RequestInfo::for_collection(Verb::Watch, K::RESOURCE), uri, Vec::new())
+            .await?;
+        Ok(Watch::new(body, self.parse_cache.reader_for_the_watch()))
     }
 
     /// Gives `exchange` up after `timeout`, and tells the transport so.
@@ -219,29 +221,38 @@ impl<K: Object> Api<K> {
         target: Target<'_>,
         body: Vec<u8>,
     ) -> Result<Vec<u8>, ApiError> {
-        let asked =
-            Asked { verb, resource: K::RESOURCE, is_status: target.is_status, node: target.node };
+        let request = RequestInfo {
+            verb,
+            resource: K::RESOURCE,
+            is_status: target.is_status,
+            node: target.node,
+        };
         let uri = target.uri(K::RESOURCE, verb, &self.client.field_manager);
-        // A change goes through admission, where a webhook may be slow. `patience` gives a longer
+        // A change goes through admission, where a webhook may be slow. `write_timeouts` gives a longer
         // timeout to an object whose last write timed out.
         let object = target.uid.or((verb == Verb::Create).then_some(target.name));
         let may_be_slow = object.filter(|_| verb != Verb::Get && target.timeout.is_none());
         let timeout = match may_be_slow {
-            Some(object) => lock(&self.patience).timeout(object, self.client.timeout),
+            Some(object) => lock(&self.write_timeouts).timeout(object, self.client.timeout),
             None => target.timeout.unwrap_or(self.client.timeout),
         };
         let began = Instant::now();
-        let answer = async { read(self.send(asked, uri, body).await?).await };
+        let answer = async { read(self.send(request, uri, body).await?).await };
         let answer = self.within(timeout, answer).await;
         if let Some(object) = may_be_slow {
-            lock(&self.patience).record(object, self.client.timeout, began, Instant::now());
+            lock(&self.write_timeouts).record(object, self.client.timeout, began, Instant::now());
         }
         answer
     }
 
-    async fn send(&self, asked: Asked<'_>, uri: String, body: Vec<u8>) -> Result<Body, ApiError> {
+    async fn send(
+        &self,
+        request: RequestInfo<'_>,
+        uri: String,
+        body: Vec<u8>,
+    ) -> Result<Body, ApiError> {
         let http = self.client.transport.borrow().http.clone();
-        let sent = http.send(http_request(asked.verb, uri, body)?);
+        let sent = http.send(http_request(request.verb, uri, body)?);
         let (head, body) = sent.await.map_err(broken)?.into_parts();
         self.warnings.log(&head.headers);
         if head.status.is_success() {
@@ -250,13 +261,13 @@ impl<K: Object> Api<K> {
         let retry_after = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         // The code and the header count even if the body is cut off.
         let body = read(body).await.unwrap_or_default();
-        Err(interpret(asked, head.status.as_u16(), retry_after, &body))
+        Err(interpret(request, head.status.as_u16(), retry_after, &body))
     }
 }
 
 /// Turns a panic in `requests` into an obstacle. The transport is the application's code, and must
 /// not end a task of ours.
-pub(crate) fn contained<T>(
+pub(crate) fn catch_transport_panic<T>(
     requests: impl Future<Output = Result<T, ApiError>>,
 ) -> impl Future<Output = Result<T, ApiError>> {
     let panicked = |_| Err(Obstacle::unavailable("the client panicked").into());

@@ -2,7 +2,7 @@
 
 use super::position::{Change, Position};
 use super::watch::{Watch, WatchEvent};
-use super::{Api, ApiError, Fields, Object, Obstacle, Resource, contained};
+use super::{Api, ApiError, Fields, Object, Obstacle, Resource, catch_transport_panic};
 use crate::{Level, digest::digest, lock, transport::Transport};
 use futures_util::future::{Either, select};
 use std::{pin::pin, time::Duration};
@@ -174,7 +174,7 @@ impl<K: Object, F: Follower<K>> Following<'_, K, F> {
                 Step::Watch => self.watch().await,
             }
         };
-        let outcome = contained(request).await;
+        let outcome = catch_transport_panic(request).await;
         let took = self.opened_at.unwrap_or(began).elapsed();
         if self.opened_at.is_some() && (outcome.is_ok() || took >= HEALTHY_AFTER) {
             self.failures = 0;

@@ -3,13 +3,12 @@
 
 mod answer;
 mod client;
-mod echo;
 mod follow;
 mod listing;
 mod name;
 mod object;
 mod obstacle;
-mod patience;
+mod parse_cache;
 mod position;
 mod quantity;
 mod skew;
@@ -18,9 +17,10 @@ mod time;
 mod verb;
 mod warnings;
 mod watch;
+mod write_timeouts;
 
 pub(crate) use answer::{ApiError, Rejection};
-pub(crate) use client::{Api, Client, contained};
+pub(crate) use client::{Api, Client, catch_transport_panic};
 pub(crate) use follow::{Follower, ListGate, follow};
 pub(crate) use name::is_name;
 pub(crate) use object::{Object, Resource, compare_versions};

@@ -3,9 +3,9 @@
 //! kube's watcher is not used here: it hides `Retry-After`, drops the JSON that a guarded patch
 //! tests against, and takes minutes to notice a silent connection.
 
-use super::answer::{Asked, broken, interpret, unreadable};
-use super::echo::Reader;
+use super::answer::{RequestInfo, broken, interpret, unreadable};
 use super::object::MAX_OBJECT_BYTES;
+use super::parse_cache::Reader;
 use super::{ApiError, Object, Verb};
 use crate::transport::{Body, next_chunk};
 use serde::Deserialize;
@@ -21,7 +21,7 @@ pub(super) enum WatchEvent<'a, K> {
 
 pub(super) struct Watch<'a, K> {
     body: Body,
-    echo: Reader<'a, K>,
+    cache: Reader<'a, K>,
     buffer: Vec<u8>,
     /// Where the unread part of `buffer` starts, and how far it is known to have no newline.
     start: usize,
@@ -29,8 +29,8 @@ pub(super) struct Watch<'a, K> {
 }
 
 impl<'a, K: Object> Watch<'a, K> {
-    pub(super) fn new(body: Body, echo: Reader<'a, K>) -> Self {
-        Self { body, echo, buffer: Vec::new(), start: 0, searched: 0 }
+    pub(super) fn new(body: Body, cache: Reader<'a, K>) -> Self {
+        Self { body, cache, buffer: Vec::new(), start: 0, searched: 0 }
     }
 
     /// `None` when the server ends the watch.
@@ -46,7 +46,7 @@ impl<'a, K: Object> Watch<'a, K> {
                     continue;
                 }
                 let line = str::from_utf8(&self.buffer[line]).map_err(unreadable)?;
-                return modified(line, &self.echo).map_or_else(|| parse(line), Ok).map(Some);
+                return modified(line, &self.cache).map_or_else(|| parse(line), Ok).map(Some);
             }
             self.buffer.drain(..std::mem::take(&mut self.start));
             self.searched = self.buffer.len();
@@ -66,9 +66,9 @@ impl<'a, K: Object> Watch<'a, K> {
 
 /// A fast path for a MODIFIED event in the exact form that the server writes. `parse` would read the
 /// object twice.
-fn modified<'a, K: Object>(line: &'a str, echo: &Reader<K>) -> Option<WatchEvent<'a, K>> {
+fn modified<'a, K: Object>(line: &'a str, cache: &Reader<K>) -> Option<WatchEvent<'a, K>> {
     let json = line.strip_prefix(r#"{"type":"MODIFIED","object":"#)?.strip_suffix('}')?;
-    Some(WatchEvent::Changed(echo.parse(json).ok()?, json))
+    Some(WatchEvent::Changed(cache.parse(json).ok()?, json))
 }
 
 fn parse<K: Object>(line: &str) -> Result<WatchEvent<'_, K>, ApiError> {
@@ -104,7 +104,7 @@ fn parse<K: Object>(line: &str) -> Result<WatchEvent<'_, K>, ApiError> {
         _ => {
             let Failure { code } = serde_json::from_str(object).map_err(unreadable)?;
             return Err(interpret(
-                Asked::for_many(Verb::Watch, K::RESOURCE),
+                RequestInfo::for_collection(Verb::Watch, K::RESOURCE),
                 code,
                 None,
                 object.as_bytes(),

@@ -3,7 +3,7 @@
 use super::body::{NAMESPACE, renewed, set_owner};
 use super::schedule::{INTERVAL, RECHECK_HEALTH, Schedule};
 use crate::Obstacle;
-use crate::api::{Api, ApiError, Target, Verb, contained};
+use crate::api::{Api, ApiError, Target, Verb, catch_transport_panic};
 use futures_util::future::{Either, select};
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
@@ -67,7 +67,7 @@ pub(crate) async fn keep(api: &Api<Lease>, holder: &impl Holder, wait: Duration)
         match ended {
             None => {
                 schedule.began(now);
-                let attempt = contained(attempt(api, holder, last.clone()));
+                let attempt = catch_transport_panic(attempt(api, holder, last.clone()));
                 // The attempt is boxed, so that a node holds its memory only while it is under way.
                 attempts.push(attempt.map(move |result| (now, result)).boxed());
             }

@@ -1,8 +1,8 @@
 use super::*;
 use serde_json::{Value, json};
 
-fn about_a_pod(verb: Verb) -> Asked<'static> {
-    Asked { verb, resource: &Resource::PODS, is_status: verb.writes(), node: None }
+fn about_a_pod(verb: Verb) -> RequestInfo<'static> {
+    RequestInfo { verb, resource: &Resource::PODS, is_status: verb.writes(), node: None }
 }
 
 fn meaning(verb: Verb, code: u16, message: &str) -> ApiError {
@@ -93,7 +93,7 @@ fn about_a_pod_of_node_1(verb: Verb, code: u16, message: &str, details: &Value) 
     let status =
         json!({"kind": "Status", "message": message, "reason": "NotFound", "details": details});
     interpret(
-        Asked { node: Some("node-1"), ..about_a_pod(verb) },
+        RequestInfo { node: Some("node-1"), ..about_a_pod(verb) },
         code,
         None,
         status.to_string().as_bytes(),
@@ -198,8 +198,9 @@ fn a_5xx_keeps_its_retry_after_whoever_sent_it() {
 #[test]
 fn other_kinds_have_their_own_absence_and_permissions() {
     let about_a_lease = |verb, code, status: Value| {
-        let asked = Asked { resource: &Resource::LEASES, is_status: false, ..about_a_pod(verb) };
-        interpret(asked, code, None, status.to_string().as_bytes())
+        let request =
+            RequestInfo { resource: &Resource::LEASES, is_status: false, ..about_a_pod(verb) };
+        interpret(request, code, None, status.to_string().as_bytes())
     };
     let missing = |kind| json!({"kind": "Status", "reason": "NotFound", "details": {"kind": kind}});
     assert_eq!(about_a_lease(Verb::Get, 404, missing("leases")), ApiError::Gone);

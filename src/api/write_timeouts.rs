@@ -13,13 +13,13 @@ pub(super) const LONG: u32 = 3;
 const MEMORY: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
-pub(super) struct Patience {
+pub(super) struct WriteTimeouts {
     /// When each slow object's last write ended. The key is its UID, or its name until it has one.
     slow: BTreeMap<Box<str>, Instant>,
     swept: Option<Instant>,
 }
 
-impl Patience {
+impl WriteTimeouts {
     pub(super) fn timeout(&self, object: &str, short: Duration) -> Duration {
         if self.slow.contains_key(object) { short.saturating_mul(LONG) } else { short }
     }
@@ -46,21 +46,21 @@ mod tests {
 
     #[test]
     fn an_object_has_the_long_deadline_only_while_that_may_help() {
-        let mut patience = Patience::default();
+        let mut write_timeouts = WriteTimeouts::default();
         let began = Instant::now();
         for (took, next) in [(1, 15), (15, 45), (30, 45), (45, 15), (15, 45), (1, 15)] {
-            patience.record("slow", SHORT, began, began + Duration::from_secs(took));
-            assert_eq!(patience.timeout("slow", SHORT).as_secs(), next, "after {took} s");
-            assert_eq!(patience.timeout("other", SHORT), SHORT);
+            write_timeouts.record("slow", SHORT, began, began + Duration::from_secs(took));
+            assert_eq!(write_timeouts.timeout("slow", SHORT).as_secs(), next, "after {took} s");
+            assert_eq!(write_timeouts.timeout("other", SHORT), SHORT);
         }
     }
 
     #[test]
     fn an_object_that_is_written_no_more_is_forgotten() {
-        let mut patience = Patience::default();
+        let mut write_timeouts = WriteTimeouts::default();
         let began = Instant::now();
-        patience.record("gone", SHORT, began, began + SHORT);
-        patience.record("other", SHORT, began + 2 * MEMORY, began + 2 * MEMORY);
-        assert!(patience.slow.is_empty());
+        write_timeouts.record("gone", SHORT, began, began + SHORT);
+        write_timeouts.record("other", SHORT, began + 2 * MEMORY, began + 2 * MEMORY);
+        assert!(write_timeouts.slow.is_empty());
     }
 }

@@ -11,7 +11,7 @@ use std::{collections::VecDeque, sync::Mutex};
 /// changes nothing causes no watch event.
 const MAX_BYTES: usize = 1 << 20;
 
-pub(super) struct Echoes<K> {
+pub(super) struct ParseCache<K> {
     for_writes: Mutex<Inbox<K>>,
     for_the_watch: Mutex<Inbox<K>>,
 }
@@ -29,16 +29,16 @@ pub(super) struct Reader<'a, K> {
     other: &'a Mutex<Inbox<K>>,
 }
 
-impl<K> Echoes<K> {
+impl<K> ParseCache<K> {
     pub(super) fn new() -> Self {
         Self { for_writes: Inbox::empty().into(), for_the_watch: Inbox::empty().into() }
     }
 
-    pub(super) fn of_a_write(&self) -> Reader<'_, K> {
+    pub(super) fn reader_for_a_write(&self) -> Reader<'_, K> {
         Reader::open(&self.for_writes, &self.for_the_watch)
     }
 
-    pub(super) fn of_the_watch(&self) -> Reader<'_, K> {
+    pub(super) fn reader_for_the_watch(&self) -> Reader<'_, K> {
         Reader::open(&self.for_the_watch, &self.for_writes)
     }
 }
@@ -147,8 +147,8 @@ mod tests {
 
     #[test]
     fn only_the_same_json_is_parsed_once_whichever_side_has_it_first() {
-        let echoes = Echoes::<Parsed>::new();
-        let (write, watch) = (echoes.of_a_write(), echoes.of_the_watch());
+        let parse_cache = ParseCache::<Parsed>::new();
+        let (write, watch) = (parse_cache.reader_for_a_write(), parse_cache.reader_for_the_watch());
         for (version, (first, second)) in [(&write, &watch), (&watch, &write)].iter().enumerate() {
             let parsed = first.parse(&pod(version, "one")).unwrap();
             let is_shared = |json| Arc::ptr_eq(&second.parse(json).unwrap().0, &parsed.0);
@@ -161,10 +161,12 @@ mod tests {
 
     #[test]
     fn what_is_never_taken_is_bounded_and_goes_with_the_last_reader() {
-        let echoes = Echoes::<Parsed>::new();
-        let held = || lock(&echoes.for_the_watch).parsed.len();
-        let write = |version| echoes.of_a_write().parse(&pod(version, &"a".repeat(MAX_BYTES / 4)));
-        let watch = echoes.of_the_watch();
+        let parse_cache = ParseCache::<Parsed>::new();
+        let held = || lock(&parse_cache.for_the_watch).parsed.len();
+        let write = |version| {
+            parse_cache.reader_for_a_write().parse(&pod(version, &"a".repeat(MAX_BYTES / 4)))
+        };
+        let watch = parse_cache.reader_for_the_watch();
         for version in 0..10 {
             write(version).unwrap();
         }
