@@ -63,11 +63,15 @@ async fn generic_layers(keys: isize) {
 
     let hot = engine.get(&1).unwrap();
     let allocations = ALLOCATOR.stats().allocations;
-    (0..1000).for_each(|value| _ = hot.publish(value, Level::ALL[value as usize % 3]).unwrap());
+    for value in 0..1000 {
+        hot.publish(value, Level::ALL[value as usize % 3]).unwrap();
+    }
     assert_eq!(ALLOCATOR.stats().allocations - allocations, 1000, "only the values are allocated");
 
     drop(hot);
-    engine.handles().iter().for_each(|handle| assert!(handle.remove()));
+    for handle in engine.handles() {
+        assert!(handle.remove());
+    }
     assert!(live_bytes() - before < 16 << 10, "{} B are left", live_bytes() - before);
 }
 
@@ -107,7 +111,9 @@ async fn pods_that_come_and_go(pods: usize) {
             sample::track(&writer, &mut feed, pod).publish(status.clone()).unwrap();
         }
         assert_eq!(writer.flush(Duration::MAX).await, []);
-        batch.into_iter().for_each(|pod| feed.observe(&Event::Delete(pod)));
+        for pod in batch {
+            feed.observe(&Event::Delete(pod));
+        }
         after_the_first.get_or_insert_with(live_bytes);
     }
     let growth = live_bytes() - after_the_first.unwrap();
@@ -118,8 +124,11 @@ async fn pods_that_come_and_go(pods: usize) {
 async fn publishes_after_finish() {
     let writer = sample::writer(&sample::pod(0, 2));
     let pod = sample::track(&writer, &mut writer.feed(), &sample::pod(0, 2));
-    let publish =
-        |count| (0..count).for_each(|_| drop(pod.publish(sample::running(false, 2)).unwrap()));
+    let publish = |count| {
+        for _ in 0..count {
+            pod.publish(sample::running(false, 2)).unwrap();
+        }
+    };
     pod.fail("Evicted", "").unwrap();
     pod.finish();
     publish(5);
@@ -148,7 +157,9 @@ async fn a_list_among_other_feeds(others: usize) {
     let mut feed = writer.feed();
     let mut bytes_to_end_a_list = || {
         feed.observe(&Event::Init);
-        own.iter().for_each(|pod| feed.observe(&Event::InitApply(pod.clone())));
+        for pod in &own {
+            feed.observe(&Event::InitApply(pod.clone()));
+        }
         let before = ALLOCATOR.stats().bytes_allocated;
         feed.observe(&Event::InitDone);
         ALLOCATOR.stats().bytes_allocated - before
@@ -177,11 +188,15 @@ async fn registered_nodes_and_their_events() {
     let nodes: Vec<_> = (0..NODES).map(register).collect();
     let record =
         |number: u32| nodes[0].event(podstatus::EventType::Normal, &number.to_string(), "text");
-    (0..100).for_each(record);
+    for number in 0..100 {
+        record(number);
+    }
     tokio::time::sleep(Duration::from_secs(60)).await;
 
     let before = live_bytes();
-    (100..10_000).for_each(record);
+    for number in 100..10_000 {
+        record(number);
+    }
     assert!(live_bytes() - before < 1 << 10, "Events have added {} B", live_bytes() - before);
 
     // What the writer frees, so that the stand-in's objects do not count.
