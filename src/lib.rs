@@ -1,22 +1,23 @@
-//! Writes pod statuses to the Kubernetes API for node agents. Publishing never blocks, the latest
-//! status wins, urgent changes go first, and a change costs one request.
+//! Keeps the Kubernetes API server up to date with the statuses of a node's pods.
 //!
-#![cfg_attr(
-    feature = "pods",
-    doc = "Start with [`Writer`] and [`PodHandle`]. [`status`] derives a phase and conditions from what a runtime sees. [`Writer::register`] also keeps the Node and its Lease."
-)]
-//! The layers below the pod writer, [`coalesce`] and [`engine`], know nothing of Kubernetes and
-//! build with `default-features = false`.
+//! This is a library for node agents: programs that join a cluster as a node in place of the
+//! kubelet. A call never waits for the network, urgent changes go first, and a change costs one
+//! request.
+//!
+#![cfg_attr(feature = "pods", doc = include_str!("overview.md"))]
+//!
+//! # Features
 //!
 //! | Feature | What it adds |
 //! |---|---|
-//! | `pods` | The pod writer, on any HTTP client and with no kube crate. |
-//! | `k8s-latest` | Chooses k8s-openapi's version, for an application that does not depend on it. |
-//! | `kube` (default) | The pod writer on kube's configuration, client and watcher. The application chooses kube's TLS features and k8s-openapi's version. |
+//! | `pods` | The writer and the supervisor, on any HTTP client and with no kube crate. |
+//! | `kube` (default) | The same on kube's configuration, client and watcher. Your application chooses kube's TLS features and k8s-openapi's version. |
+//! | `k8s-latest` | Chooses k8s-openapi's version, for an application that does not depend on that crate. |
 //! | `http2` | One HTTP/2 connection with pings for `Writer::start`, on rustls. |
-//! | `testing` | An in-process stand-in for the API server. |
+//! | `testing` | A stand-in for the API server that runs in your process. |
 //!
-//! The manual is in the package's `docs` folder.
+//! With no feature at all you get [`coalesce`] and [`engine`], which know nothing of Kubernetes.
+//! They keep the latest value of each key, and write the keys that have changed in order of urgency.
 #![forbid(unsafe_code)]
 
 pub mod coalesce;
@@ -56,8 +57,17 @@ pub use engine::{Budget, ConfigError};
 pub use kube;
 #[cfg(feature = "pods")]
 pub use {
-    api::Obstacle, events::*, k8s_openapi, node::*, object::Requests, pod::model::Refusal,
-    transport::Transport, writer::*,
+    api::Obstacle,
+    events::{EventStats, EventType},
+    k8s_openapi,
+    node::{LeaseStats, NodeChange, NodeChanges, NodeHandle},
+    object::Requests,
+    pod::model::Refusal,
+    pod::registry::{Feed, FeedHealth, PodEvent, PodEvents, WatchHealth},
+    pod::{Error, Event, EventKind, Explanation, PodHandle, PodId},
+    pod::{ResizePending, Ticket, Unconfirmed, WriteStrategy},
+    transport::Transport,
+    writer::{ByLane, Config, LaneStats, Node, NodeConfig, Stats, Writer},
 };
 
 #[cfg(all(doctest, feature = "kube"))]

@@ -14,9 +14,6 @@ mod registrar;
 mod served_node;
 mod stats;
 
-pub use crate::pod::registry::{Feed, FeedHealth, PodEvent, PodEvents, WatchHealth};
-pub use crate::pod::{Error, Event, EventKind, Explanation, PodHandle, PodId};
-pub use crate::pod::{ResizePending, Ticket, Unconfirmed, WriteStrategy};
 pub use config::Config;
 pub use lanes::ByLane;
 pub use node::Node;
