@@ -31,5 +31,5 @@ pub use error::{Error, Unconfirmed};
 pub use event::{Event, EventKind};
 pub(crate) use handle::add_held;
 pub use handle::{Explanation, PodHandle, ResizePending, Ticket};
-pub(crate) use settings::Settings;
+pub(crate) use settings::PodSettings;
 pub use sync::{PodId, WriteStrategy};

@@ -1,7 +1,7 @@
 //! The part of the writer's configuration that is about pods, and the agent's code that it names.
 
 use super::event::Event;
-use super::model::{Change, Ownership};
+use super::model::{Change, StatusOwnership};
 use super::sync::{WriteOptions, WriteStrategy};
 use crate::{Level, catch_panic};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ type OnEvent = dyn Fn(Event) + Send + Sync;
 
 /// `Config` documents each.
 #[derive(Clone)]
-pub(crate) struct Settings {
+pub(crate) struct PodSettings {
     pub(crate) options: WriteOptions,
     pub(crate) acknowledge_after: Duration,
     pub(crate) suppress_unchanged: bool,
@@ -20,11 +20,11 @@ pub(crate) struct Settings {
     pub(crate) on_event: Option<Arc<OnEvent>>,
 }
 
-impl Default for Settings {
+impl Default for PodSettings {
     fn default() -> Self {
         Self {
             options: WriteOptions {
-                ownership: Ownership::default(),
+                ownership: StatusOwnership::default(),
                 strategy: WriteStrategy::default(),
                 guard_writes: true,
                 delete_finished: true,
@@ -37,7 +37,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl PodSettings {
     pub(crate) fn classify(&self, change: &Change<'_>) -> Level {
         let theirs = self.classifier.as_ref().and_then(|classify| catch_panic(|| classify(change)));
         theirs.unwrap_or_else(|| change.default_level())

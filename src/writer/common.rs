@@ -11,7 +11,7 @@ macro_rules! common_methods {
     ($type:ty) => {
         const _: () = {
             use k8s_openapi::api::core::v1::{Node as Manifest, Pod};
-            use $crate::pod::registry::{Tracking, track_in_order};
+            use $crate::pod::registry::{TrackOptions, track_in_order};
             use $crate::{
                 ConfigError, Error, Feed, Level, NodeHandle, PodEvents, PodHandle, Transport,
             };
@@ -29,7 +29,7 @@ macro_rules! common_methods {
                 /// If the pod has no name or UID, is on another node or is known to be gone, or the
                 /// writer is shut down.
                 pub fn track(&self, pod: &Pod) -> Result<PodHandle, Error> {
-                    self.track_as(pod, Tracking::now(&self.served().pods))
+                    self.track_as(pod, TrackOptions::now(&self.served().pods))
                 }
 
                 /// Tracks pods together, as after a restart. Within a level, their first writes go by
@@ -56,7 +56,7 @@ macro_rules! common_methods {
                 pub fn track_static(&self, pod: &Pod) -> Result<PodHandle, Error> {
                     self.track_as(
                         pod,
-                        Tracking { is_static: true, ..Tracking::now(&self.served().pods) },
+                        TrackOptions { is_static: true, ..TrackOptions::now(&self.served().pods) },
                     )
                 }
 

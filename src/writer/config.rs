@@ -3,7 +3,7 @@ use crate::api::{Client, is_name};
 use crate::engine::{self, Budget, ConfigError};
 use crate::object::WallClock;
 use crate::pod::model::Change;
-use crate::pod::{Event, Settings, WriteStrategy};
+use crate::pod::{Event, PodSettings, WriteStrategy};
 use crate::{Level, Transport};
 use std::time::{Duration, SystemTime};
 use std::{fmt, sync::Arc};
@@ -31,7 +31,7 @@ pub struct Config {
     /// The default cap of a node: half of the writer's.
     pub(super) node_max_in_flight: usize,
     pub(super) field_manager: String,
-    pub(super) pods: Settings,
+    pub(super) pods: PodSettings,
     pub(super) clock: Option<WallClock>,
     pub(super) linger: Duration,
     pub(super) request_timeout: Duration,
@@ -59,7 +59,7 @@ impl Config {
             budgets: BudgetSettings::default(),
             node_max_in_flight: 32,
             field_manager: DEFAULT_FIELD_MANAGER.to_owned(),
-            pods: Settings::default(),
+            pods: PodSettings::default(),
             clock: None,
             linger: Duration::ZERO,
             request_timeout: Duration::from_secs(15),

@@ -26,7 +26,7 @@ pub(super) async fn wait_for_statuses(
     let (pods, nodes) = join(pods, join_all(nodes)).await;
     let mut unconfirmed: Vec<_> = nodes.into_iter().flatten().collect();
     for engine::Unconfirmed { key: pod, error } in pods {
-        let node = pod.link.context.added_name().map(str::to_owned);
+        let node = pod.node_pods.context.added_name().map(str::to_owned);
         let error = pod.explain(error);
         unconfirmed.push(Unconfirmed { pod: pod.identity.id.clone(), node, error });
     }

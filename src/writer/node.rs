@@ -6,7 +6,7 @@ use super::node_registry::NodeRegistry;
 use super::served_node::ServedNode;
 use super::stats::Stats;
 use crate::object::LaneGroup;
-use crate::pod::registry::{PodSlot, Tracking};
+use crate::pod::registry::{PodSlot, TrackOptions};
 use crate::pod::{Error, PodHandle, Unconfirmed};
 use k8s_openapi::api::core::v1::Pod;
 use std::sync::{Arc, Weak};
@@ -86,7 +86,7 @@ impl Node {
         PodSlot::among(self.served.group.handles())
     }
 
-    fn track_as(&self, pod: &Pod, tracking: Tracking) -> Result<PodHandle, Error> {
+    fn track_as(&self, pod: &Pod, tracking: TrackOptions) -> Result<PodHandle, Error> {
         self.served.track(pod, tracking)
     }
 }

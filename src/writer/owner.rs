@@ -14,7 +14,7 @@ use crate::Transport;
 use crate::engine::{Budget, ConfigError, GroupConfig};
 use crate::events::Outbox;
 use crate::object::{Clock, LazyGroup, NodeContext, Role};
-use crate::pod::registry::{Index, NodePods, PodSink, PodSlot, Tracking};
+use crate::pod::registry::{Index, NodePods, PodSink, PodSlot, TrackOptions};
 use crate::pod::{Error, PodHandle, Unconfirmed, add_held};
 use k8s_openapi::api::core::v1::Pod;
 use std::fmt;
@@ -294,7 +294,7 @@ impl Writer {
         PodSlot::among(self.lanes.statuses.handles())
     }
 
-    fn track_as(&self, pod: &Pod, tracking: Tracking) -> Result<PodHandle, Error> {
+    fn track_as(&self, pod: &Pod, tracking: TrackOptions) -> Result<PodHandle, Error> {
         let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
         let added = node.and_then(|node| self.registry.get(node));
         added.as_deref().unwrap_or(&self.own).track(pod, tracking)

@@ -4,7 +4,7 @@ use crate::engine::ConfigError;
 use crate::lease::Stagger;
 use crate::lock;
 use crate::node::{Counts, HealthCheck, NodeHandle, PodsOfNode, Registration, Surroundings};
-use crate::pod::registry::{Group, NodePods, PodSlot, review};
+use crate::pod::registry::{Group, NodePods, PodSlot, queue_if_due};
 use k8s_openapi::api::core::v1::Node;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -103,7 +103,7 @@ impl Registrar {
 impl PodsOfNode for Group {
     fn review_all(&self) {
         for slot in PodSlot::among(self.handles()) {
-            review(&slot);
+            queue_if_due(&slot);
         }
     }
 

@@ -9,8 +9,8 @@ use crate::engine::ConfigError;
 use crate::node::{HealthCheck, NodeHandle};
 use crate::object::LaneGroup;
 use crate::pod::registry::{
-    Feed, Group, Index, NodePods, OwnWatch, PodEvents, PodSlot, Removal, Source, Subscribers,
-    Tracking, track,
+    Feed, Group, Index, NodePods, OwnWatch, PodEvents, PodSlot, Removal, Subscribers, TrackOptions,
+    WatchSource, track,
 };
 use crate::pod::{Error, PodHandle, PodId, Unconfirmed, add_held};
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -53,7 +53,7 @@ impl ServedNode {
         self.registrar.register(&self.pods, &self.group, manifest, check)
     }
 
-    pub(super) fn track(&self, pod: &Pod, tracking: Tracking) -> Result<PodHandle, Error> {
+    pub(super) fn track(&self, pod: &Pod, tracking: TrackOptions) -> Result<PodHandle, Error> {
         let handle = track(&self.index, &self.pods, &self.group, pod, tracking)?;
         Ok(self.pod_handle(handle).found_by_pod(pod))
     }
@@ -90,7 +90,7 @@ impl ServedNode {
             self.index.tables().has_feeds = true;
         }
         let clock = &self.pods.context.clock;
-        Feed::new(Source::feed(&self.index, clock.clone()), clock.clone(), &self.pods.feeds)
+        Feed::new(WatchSource::feed(&self.index, clock.clone()), clock.clone(), &self.pods.feeds)
     }
 
     pub(super) fn pod_events(&self) -> Result<PodEvents, ConfigError> {

@@ -5,7 +5,7 @@ use crate::engine::{self, Budget, ByLevel, Histogram};
 use crate::events::EventStats;
 use crate::node::{Counts, LeaseStats};
 use crate::object::Requests;
-use crate::pod::registry::{Counters, FeedHealth, NodePods, WatchHealth};
+use crate::pod::registry::{FeedHealth, NodePods, PodCounters, WatchHealth};
 use std::time::Duration;
 
 /// A snapshot of a [`Writer`](super::Writer), with all its nodes, or of one [`Node`](super::Node).
@@ -96,7 +96,7 @@ impl Stats {
         unstored_node: Option<Duration>,
     ) -> Self {
         let Counts { requests: node_requests, leases } = counts;
-        let Counters { pods, held, publishes, coalesced, suppressed, repairs, requests, watch } =
+        let PodCounters { pods, held, publishes, coalesced, suppressed, repairs, requests, watch } =
             of_pods.count();
         let feeds = of_pods.feeds.health(of_pods.context.clock.now());
         Self {

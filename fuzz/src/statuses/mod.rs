@@ -4,12 +4,14 @@ mod encoding;
 pub(crate) mod generate;
 
 use crate::api::whole_seconds;
-use crate::pod::desired::{Call, ContainerProbe, Desired, PackedDesired, PodContext, StatusKind};
+use crate::pod::desired::{
+    ContainerProbe, DesiredStatus, PackedDesired, PodCall, PodContext, StatusKind,
+};
 use crate::pod::kubelet::derive;
 use crate::pod::kubelet::normalise::normalise;
 use crate::pod::model::probe::{Probe, ProbeKind};
 use crate::pod::model::{
-    CanonicalForm, ObservedPod, Ownership, Phase, Sandbox, Spec, StoredStatus, containers,
+    CanonicalForm, ObservedPod, Phase, Sandbox, Spec, StatusOwnership, StoredStatus, containers,
 };
 use crate::pod::sync::merge::{Merged, SyncedTimes, merge};
 use arbitrary::{Result, Unstructured};
@@ -41,7 +43,7 @@ struct Story {
     /// As the server holds it.
     pod: Pod,
     spec: Spec,
-    ownership: Ownership,
+    ownership: StatusOwnership,
     is_static: bool,
     tracked_at: Timestamp,
     now: Timestamp,
@@ -63,7 +65,7 @@ impl Story {
         let mut story = Self {
             spec: Spec::of(&pod),
             pod,
-            ownership: Ownership { extra_conditions: vec![OWN_GATE.to_owned()] },
+            ownership: StatusOwnership { extra_conditions: vec![OWN_GATE.to_owned()] },
             is_static: input.arbitrary()?,
             tracked_at: now,
             now,
@@ -94,10 +96,10 @@ impl Story {
         Ok(())
     }
 
-    fn call(&self, input: &mut Unstructured<'_>) -> Result<Call> {
+    fn call(&self, input: &mut Unstructured<'_>) -> Result<PodCall> {
         Ok(match input.int_in_range(0..=8_u8)? {
-            0 => Call::Finish,
-            1 => Call::Fail {
+            0 => PodCall::Finish,
+            1 => PodCall::Fail {
                 reason: "Evicted".to_owned(),
                 message: generate::text(input)?,
                 is_eviction: input.arbitrary()?,
@@ -105,29 +107,29 @@ impl Story {
             2 | 3 => {
                 let kind = *input.choose(&[ProbeKind::Readiness, ProbeKind::Startup])?;
                 let container = (*input.choose(CONTAINERS)?).to_owned();
-                Call::Probe(ContainerProbe {
+                PodCall::Probe(ContainerProbe {
                     container,
                     probe: Probe { kind, passed: input.arbitrary()? },
                 })
             }
             4 | 5 => {
                 let then_finish = input.ratio(1, 4)?;
-                Call::Status(self.status(input)?, StatusKind::Publish { then_finish })
+                PodCall::Status(self.status(input)?, StatusKind::Publish { then_finish })
             }
             6 | 7 => {
                 let sandboxes =
                     [None, Some(Sandbox::NotReady), Some(Sandbox::Ready), Some(Sandbox::New)];
-                Call::Status(self.status(input)?, StatusKind::Report(*input.choose(&sandboxes)?))
+                PodCall::Status(self.status(input)?, StatusKind::Report(*input.choose(&sandboxes)?))
             }
             _ => {
                 let shown =
                     self.with_context(true, |pod| self.desired.unpack(pod).shown(pod).into_owned());
-                Call::update(&shown, self.status(input)?)
+                PodCall::update(&shown, self.status(input)?)
             }
         })
     }
 
-    fn apply(&mut self, call: &Call) {
+    fn apply(&mut self, call: &PodCall) {
         let after = |packed: &PackedDesired, is_read| {
             self.with_context(is_read, |pod| {
                 let (mut next, _) =
@@ -140,7 +142,7 @@ impl Story {
         let unread = self.unread.as_ref().map(|unread| after(unread, false));
         let status = self.unpack(&next).status;
         assert_no_name_is_repeated(&status);
-        if let Call::Probe(result) = call
+        if let PodCall::Probe(result) = call
             && self.desired.ignores(&result.container, result.probe)
         {
             let [before, after] = [&self.unpack(&self.desired).status, &status].map(|status| {
@@ -200,7 +202,7 @@ impl Story {
         (merged, replaced)
     }
 
-    fn unpack(&self, packed: &PackedDesired) -> Desired {
+    fn unpack(&self, packed: &PackedDesired) -> DesiredStatus {
         self.with_context(true, |pod| packed.unpack(pod))
     }
 

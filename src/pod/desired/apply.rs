@@ -1,9 +1,9 @@
 //! Applies one call of the agent to the desired status.
 
-use super::call::{Call, ContainerProbe, StatusKind};
+use super::call::{ContainerProbe, PodCall, StatusKind};
 use super::combine::{check, combine, prepare};
-use super::derive::{Before, derive};
-use super::state::{Desired, EndedBy, LateRefusal, Mode, PodContext};
+use super::derive::{StatusBefore, derive};
+use super::state::{DesiredStatus, EndedBy, LateRefusal, Mode, PodContext};
 use crate::pod::kubelet::{implied_conditions, normalise, steps};
 use crate::pod::model::containers::{self, Statuses, has_run, is_running, still_runs, terminated};
 use crate::pod::model::phase::{FAILED, check_phase, is_terminal, terminal_phase};
@@ -17,18 +17,18 @@ use std::sync::Arc;
 /// How many results are kept for containers that are not reported yet, beyond two a container.
 const SPARE_EARLY_PROBES: usize = 16;
 
-impl Desired {
+impl DesiredStatus {
     /// A call that is refused may still change the status: it never leaves the pod readier than it
     /// said, and `finish_with` finishes the pod in any case.
-    pub(super) fn apply(&mut self, call: Call, pod: &PodContext<'_>) -> Result<(), Refusal> {
+    pub(super) fn apply(&mut self, call: PodCall, pod: &PodContext<'_>) -> Result<(), Refusal> {
         let fits = self.check_size(&call, pod);
         self.apply_if(fits, call, pod)
     }
 
     /// How large the status will be depends on what the call replaces and on what is derived. So a
     /// call that could exceed the limit is first tried on a copy.
-    fn check_size(&self, call: &Call, pod: &PodContext<'_>) -> Result<(), Refusal> {
-        let Call::Status(given, _) = call else { return Ok(()) };
+    fn check_size(&self, call: &PodCall, pod: &PodContext<'_>) -> Result<(), Refusal> {
+        let PodCall::Status(given, _) = call else { return Ok(()) };
         if size::of(given) + size::of(&self.status) <= MAX_STATUS_BYTES {
             return Ok(());
         }
@@ -42,34 +42,36 @@ impl Desired {
     fn apply_if(
         &mut self,
         fits: Result<(), Refusal>,
-        call: Call,
+        call: PodCall,
         pod: &PodContext<'_>,
     ) -> Result<(), Refusal> {
-        if pod.is_static && fits.is_ok() && self.is_left_behind_by(&call) {
+        if pod.is_static && fits.is_ok() && self.starts_a_new_life_with(&call) {
             let life = self.notes.life.wrapping_add(1);
             *self = Self { tally: mem::take(&mut self.tally), ..Self::default() };
             self.notes.life = life;
         }
         if self.notes.mode == Mode::Stored {
             // Another writer may have stored it in any form.
-            normalise::drop_strangers(&mut self.status, &Specs::of(pod.spec));
+            normalise::drop_containers_not_in_spec(&mut self.status, &Specs::of(pod.spec));
             normalise::normalise(&mut self.status, pod.spec);
         }
-        let mut before = Before::take_from(&mut self.status);
+        let mut before = StatusBefore::take_from(&mut self.status);
         let outcome = match call {
-            Call::Status(given, kind) => {
+            PodCall::Status(given, kind) => {
                 let outcome = self.take_status(given, &kind, fits, pod);
                 before.keeps_text = outcome.is_err() || !matches!(kind, StatusKind::Publish { .. });
                 outcome
             }
-            Call::Probe(result) => self.take_probe(result, pod),
-            Call::Fail { reason, message, is_eviction } => self.fail(reason, message, is_eviction),
-            Call::Finish => {
+            PodCall::Probe(result) => self.take_probe(result, pod),
+            PodCall::Fail { reason, message, is_eviction } => {
+                self.fail(reason, message, is_eviction)
+            }
+            PodCall::Finish => {
                 self.notes.is_finished = true;
                 self.notes.only_ends = true;
                 Ok(())
             }
-            Call::Force => {
+            PodCall::Force => {
                 self.tally.forced += 1;
                 Ok(())
             }
@@ -80,20 +82,22 @@ impl Desired {
 
     /// Whether `call` belongs to a new life of a static pod. Its manifest may be put back after
     /// `finish`, and its mirror may have ended in an earlier life.
-    fn is_left_behind_by(&self, call: &Call) -> bool {
+    fn starts_a_new_life_with(&self, call: &PodCall) -> bool {
         let is_the_mirrors_end = self.was_ended_by_server() && !self.notes.is_failed;
         match call {
-            Call::Status(_, StatusKind::Update(_)) => false,
-            Call::Status(given, _) if is_terminal(given) => {
+            PodCall::Status(_, StatusKind::Update(_)) => false,
+            PodCall::Status(given, _) if is_terminal(given) => {
                 is_the_mirrors_end && given.phase != self.status.phase
             }
-            Call::Status(given, _) => {
+            PodCall::Status(given, _) => {
                 let is_alive = containers::all(given).any(|(_, one)| terminated(one).is_none());
                 (is_alive && (self.notes.is_finished || is_the_mirrors_end))
                     || (is_the_mirrors_end && given.phase.is_some())
             }
-            Call::Fail { .. } => is_the_mirrors_end && terminal_phase(&self.status) != Some(FAILED),
-            Call::Probe(_) | Call::Finish | Call::Force => false,
+            PodCall::Fail { .. } => {
+                is_the_mirrors_end && terminal_phase(&self.status) != Some(FAILED)
+            }
+            PodCall::Probe(_) | PodCall::Finish | PodCall::Force => false,
         }
     }
 

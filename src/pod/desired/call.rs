@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// One call on a pod. `S` is the form of its status, which is packed while the call is kept.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Call<S = PodStatus> {
+pub(crate) enum PodCall<S = PodStatus> {
     /// It gives a status, or a part of one.
     Status(S, StatusKind),
     Probe(ContainerProbe),
@@ -52,7 +52,7 @@ pub(crate) struct Edit {
     pub(super) is_from_setter: bool,
 }
 
-impl Call {
+impl PodCall {
     pub(crate) fn set_condition(condition: PodCondition) -> Self {
         let changes = PodStatus { conditions: Some(vec![condition]), ..PodStatus::default() };
         Self::Status(changes, StatusKind::Update(Edit { is_from_setter: true, ..Edit::default() }))
@@ -99,29 +99,29 @@ impl Call {
         Self::Status(after, StatusKind::Update(edit))
     }
 
-    pub(crate) fn pack(&self) -> Call<PackedStatus> {
+    pub(crate) fn pack(&self) -> PodCall<PackedStatus> {
         self.map(PackedStatus::of)
     }
 }
 
-impl Call<PackedStatus> {
-    pub(crate) fn unpack(&self) -> Call {
+impl PodCall<PackedStatus> {
+    pub(crate) fn unpack(&self) -> PodCall {
         self.map(PackedStatus::unpack)
     }
 }
 
-impl<S> Call<S> {
-    fn map<T>(&self, convert: impl FnOnce(&S) -> T) -> Call<T> {
+impl<S> PodCall<S> {
+    fn map<T>(&self, convert: impl FnOnce(&S) -> T) -> PodCall<T> {
         match self {
-            Self::Status(status, kind) => Call::Status(convert(status), kind.clone()),
-            Self::Probe(result) => Call::Probe(result.clone()),
-            Self::Fail { reason, message, is_eviction } => Call::Fail {
+            Self::Status(status, kind) => PodCall::Status(convert(status), kind.clone()),
+            Self::Probe(result) => PodCall::Probe(result.clone()),
+            Self::Fail { reason, message, is_eviction } => PodCall::Fail {
                 reason: reason.clone(),
                 message: message.clone(),
                 is_eviction: *is_eviction,
             },
-            Self::Finish => Call::Finish,
-            Self::Force => Call::Force,
+            Self::Finish => PodCall::Finish,
+            Self::Force => PodCall::Force,
         }
     }
 }

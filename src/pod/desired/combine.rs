@@ -4,7 +4,7 @@
 //! status, so a call that `check` refuses leaves it as it was.
 
 use super::call::{Edit, StatusKind};
-use super::state::{Desired, EndedBy, Mode, Notes, PodContext, Reports};
+use super::state::{DesiredStatus, EndedBy, Mode, Notes, PodContext, Reports};
 use crate::pod::kubelet::implied_phase::past_init_as_stored;
 use crate::pod::kubelet::readiness::Readiness;
 use crate::pod::kubelet::{addresses, normalise, runs, steps};
@@ -20,7 +20,7 @@ use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use std::mem;
 
 /// Whether the phase and conditions are derived after a call of this kind.
-fn derives(kind: &StatusKind, desired: &Desired) -> bool {
+fn derives(kind: &StatusKind, desired: &DesiredStatus) -> bool {
     match kind {
         StatusKind::Report(_) => true,
         StatusKind::Publish { .. } => false,
@@ -32,7 +32,7 @@ fn derives(kind: &StatusKind, desired: &Desired) -> bool {
 pub(super) fn prepare(
     given: &mut PodStatus,
     kind: &StatusKind,
-    desired: &Desired,
+    desired: &DesiredStatus,
     pod: &PodContext<'_>,
 ) {
     let specs = Specs::of(pod.spec);
@@ -41,7 +41,7 @@ pub(super) fn prepare(
         normalise::sort_into_lists(given, &specs);
         given.phase.take_if(|phase| ![SUCCEEDED, FAILED].contains(&phase.as_str()));
     } else {
-        normalise::drop_strangers(given, &specs);
+        normalise::drop_containers_not_in_spec(given, &specs);
     }
     if desired.notes.is_failed {
         (given.phase, given.reason, given.message) = (None, None, None);
@@ -77,7 +77,7 @@ fn exit_stands(
     old: &ContainerStatus,
     new: &ContainerStatus,
     is_report: bool,
-    desired: &Desired,
+    desired: &DesiredStatus,
     list: ContainerKind,
     specs: &Specs<'_>,
 ) -> bool {
@@ -105,7 +105,7 @@ fn exit_stands(
 pub(super) fn check(
     given: &PodStatus,
     kind: &StatusKind,
-    desired: &Desired,
+    desired: &DesiredStatus,
     pod: &PodContext<'_>,
 ) -> Result<(), Refusal> {
     if let StatusKind::Update(edit) = kind {
@@ -137,7 +137,7 @@ pub(super) fn check(
 fn check_conditions(
     changes: &PodStatus,
     edit: &Edit,
-    desired: &Desired,
+    desired: &DesiredStatus,
     pod: &PodContext<'_>,
 ) -> Result<(), Refusal> {
     let mut set = conditions::list(changes).iter().map(|condition| &condition.type_);
@@ -159,12 +159,12 @@ fn check_conditions(
 pub(super) fn combine(
     mut given: PodStatus,
     kind: &StatusKind,
-    desired: &mut Desired,
+    desired: &mut DesiredStatus,
     pod: &PodContext<'_>,
 ) {
     pod.ownership.keep_sendable(&mut given);
     note_containers(&given, kind, desired, pod);
-    let Desired { status, notes, .. } = desired;
+    let DesiredStatus { status, notes, .. } = desired;
     note_phase(&given, kind, notes);
     match kind {
         StatusKind::Report(sandbox) => {
@@ -221,7 +221,7 @@ pub(super) fn combine(
 fn note_containers(
     given: &PodStatus,
     kind: &StatusKind,
-    desired: &mut Desired,
+    desired: &mut DesiredStatus,
     pod: &PodContext<'_>,
 ) {
     let derives = derives(kind, desired);
@@ -368,13 +368,15 @@ fn keep_containers(
     pod: &PodContext<'_>,
 ) {
     // A name that the spec lacks may be a mistake, so the next full account of the pod drops it.
-    let keeps_strangers = matches!(kind, StatusKind::Update(_));
+    let keeps_unknown_names = matches!(kind, StatusKind::Update(_));
     let (specs, named) = (Specs::of(pod.spec), Statuses::of(given));
     let kept = ContainerKind::ALL.map(|list| {
         let mut kept = containers::list_mut(previous, list).take().unwrap_or_default();
         kept.retain(|old| {
             named.named(&old.name).is_none()
-                && (keeps_strangers || specs.are_unknown() || specs.get(list, &old.name).is_some())
+                && (keeps_unknown_names
+                    || specs.are_unknown()
+                    || specs.get(list, &old.name).is_some())
         });
         kept
     });

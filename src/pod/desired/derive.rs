@@ -1,7 +1,7 @@
 //! Works out all that follows from a call: readiness, the phase, the pod's end, the conditions and
 //! their times. It runs once for each call, and running it again would change nothing.
 
-use super::state::{Desired, EndedBy, Mode, Notes, PodContext, Reports};
+use super::state::{DesiredStatus, EndedBy, Mode, Notes, PodContext, Reports};
 use super::unready::withhold_readiness;
 use crate::pod::kubelet::implied_phase::{self, Circumstances, RESTARTING_ALL};
 use crate::pod::kubelet::{addresses, ending, gates, implied_conditions, normalise};
@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 use std::sync::Arc;
 
 /// The parts of the status before a call that `derive` needs to compare with.
-pub(super) struct Before {
+pub(super) struct StatusBefore {
     phase: Phase,
     conditions: Vec<PodCondition>,
     /// A waiting container has the pod's reason, as a `finish` before the agent's restart left it.
@@ -25,7 +25,7 @@ pub(super) struct Before {
     pub(super) keeps_text: bool,
 }
 
-impl Before {
+impl StatusBefore {
     /// Takes the reason and the message out of `status`. `derive` puts them back if they still hold.
     pub(super) fn take_from(status: &mut PodStatus) -> Self {
         let (reason, message) = (status.reason.take(), status.message.take());
@@ -44,8 +44,8 @@ impl Before {
     }
 }
 
-pub(super) fn derive(desired: &mut Desired, before: Before, pod: &PodContext<'_>) {
-    let Desired { status, notes, .. } = desired;
+pub(super) fn derive(desired: &mut DesiredStatus, before: StatusBefore, pod: &PodContext<'_>) {
+    let DesiredStatus { status, notes, .. } = desired;
     let specs = Specs::of(pod.spec);
     if let Mode::Reported(reports) = notes.mode {
         derive_containers(status, notes, reports, &specs, pod);
@@ -99,7 +99,7 @@ fn derive_containers(
             note.readiness.apply(kind, container, specs.get(kind, &container.name));
         }
     }
-    addresses::share_the_hosts(status, pod.spec);
+    addresses::copy_host_addresses(status, pod.spec);
     if is_terminal(status) {
         // The containers that were never reported will never start.
         return;

@@ -8,8 +8,8 @@
 //! call overwrites what an earlier call of the same *shape* said, which is a call of the same kind
 //! about the same fields and containers. Only the first and the last few of each shape are kept.
 
-use super::call::{Call, StatusKind};
-use super::state::{Desired, LateRefusal, PodContext};
+use super::call::{PodCall, StatusKind};
+use super::state::{DesiredStatus, LateRefusal, PodContext};
 use crate::digest::digest;
 use crate::pod::kubelet::runs::recall_last_run;
 use crate::pod::model::containers::{self, Statuses};
@@ -26,7 +26,7 @@ pub(super) struct CallLog(Vec<Arc<LoggedCall>>);
 
 #[derive(Clone, Debug, PartialEq)]
 struct LoggedCall {
-    call: Call<PackedStatus>,
+    call: PodCall<PackedStatus>,
     shape: u64,
     at: Timestamp,
     /// The caller was told so at the time.
@@ -41,7 +41,7 @@ impl CallLog {
     /// `has_changed`: the call changed the status that it was applied to.
     pub(super) fn push(
         &mut self,
-        call: &Call<PackedStatus>,
+        call: &PodCall<PackedStatus>,
         at: Timestamp,
         was_refused: bool,
         has_changed: bool,
@@ -57,11 +57,11 @@ impl CallLog {
 
         // The calls before the first `fail` and the first `finish` decide how the pod ends, so
         // later calls do not stand in for them.
-        let first_fail = self.0.iter().position(|entry| matches!(entry.call, Call::Fail { .. }));
+        let first_fail = self.0.iter().position(|entry| matches!(entry.call, PodCall::Fail { .. }));
         let first_finish = self.0.iter().position(|entry| {
             matches!(
                 entry.call,
-                Call::Finish | Call::Status(_, StatusKind::Publish { then_finish: true })
+                PodCall::Finish | PodCall::Status(_, StatusKind::Publish { then_finish: true })
             )
         });
         let since_the_end = first_fail.max(first_finish).unwrap_or(0)..self.0.len();
@@ -72,8 +72,9 @@ impl CallLog {
             self.fold(oldest, next);
         } else if self.0.len() > CALLS_IN_ALL {
             // New shapes keep coming only from the probes of containers that keep restarting.
-            let probe = self.0.iter().position(|entry| matches!(entry.call, Call::Probe(_)));
-            let status = || self.0.iter().position(|entry| matches!(entry.call, Call::Status(..)));
+            let probe = self.0.iter().position(|entry| matches!(entry.call, PodCall::Probe(_)));
+            let status =
+                || self.0.iter().position(|entry| matches!(entry.call, PodCall::Status(..)));
             if let Some(oldest) = probe.or_else(status) {
                 self.0.remove(oldest);
             }
@@ -82,7 +83,7 @@ impl CallLog {
 
     /// Drops the call at `old`. If it is a report, its exits become `lastState` in the one at `next`.
     fn fold(&mut self, old: usize, next: usize) {
-        if let (Call::Status(dropped, StatusKind::Report(_)), Call::Status(later, kind)) =
+        if let (PodCall::Status(dropped, StatusKind::Report(_)), PodCall::Status(later, kind)) =
             (&self.0[old].call, &self.0[next].call)
         {
             let (dropped, mut later) = (dropped.unpack(), later.unpack());
@@ -92,14 +93,14 @@ impl CallLog {
                     recall_last_run(container, old);
                 }
             }
-            let call = Call::Status(PackedStatus::of(&later), kind.clone());
+            let call = PodCall::Status(PackedStatus::of(&later), kind.clone());
             Arc::make_mut(&mut self.0[next]).call = call;
         }
         self.0.remove(old);
     }
 
     /// Applies the calls to `desired`, each at the time when it was made.
-    pub(super) fn replay(&self, desired: &mut Desired, pod: &PodContext<'_>) {
+    pub(super) fn replay(&self, desired: &mut DesiredStatus, pod: &PodContext<'_>) {
         // The calls were counted when they were made.
         let tally = desired.tally.clone();
         for entry in &self.0 {
@@ -108,11 +109,11 @@ impl CallLog {
             // A probe's ticket has no way to fail alone, so its refusal would fail the status's too.
             if let Err(why) = outcome
                 && !entry.was_refused
-                && !matches!(entry.call, Call::Probe(_))
+                && !matches!(entry.call, PodCall::Probe(_))
             {
                 let needs_new_status = matches!(
                     entry.call,
-                    Call::Status(_, StatusKind::Report(_) | StatusKind::Publish { .. })
+                    PodCall::Status(_, StatusKind::Report(_) | StatusKind::Publish { .. })
                 );
                 desired.notes.late_refusal = Some(Arc::new(LateRefusal { why, needs_new_status }));
                 desired.notes.only_ends = false;
@@ -123,9 +124,9 @@ impl CallLog {
 }
 
 /// Names the kind of a call, and all that it speaks of.
-fn shape_of(call: &Call) -> Vec<String> {
+fn shape_of(call: &PodCall) -> Vec<String> {
     match call {
-        Call::Status(given, StatusKind::Update(edit)) => {
+        PodCall::Status(given, StatusKind::Update(edit)) => {
             let mut shape = parts_of(given);
             shape.push(format!("update {} {:?}", edit.is_from_setter, edit.removed_conditions));
             for (_, edited) in containers::all(given) {
@@ -133,11 +134,13 @@ fn shape_of(call: &Call) -> Vec<String> {
             }
             shape
         }
-        Call::Status(given, kind) => [parts_of(given), vec![format!("{kind:?}")]].concat(),
-        Call::Probe(result) => vec![format!("{:?}", result.probe.kind), result.container.clone()],
-        Call::Fail { .. } => vec!["fail".to_owned()],
-        Call::Finish => vec!["finish".to_owned()],
-        Call::Force => vec!["force".to_owned()],
+        PodCall::Status(given, kind) => [parts_of(given), vec![format!("{kind:?}")]].concat(),
+        PodCall::Probe(result) => {
+            vec![format!("{:?}", result.probe.kind), result.container.clone()]
+        }
+        PodCall::Fail { .. } => vec!["fail".to_owned()],
+        PodCall::Finish => vec!["finish".to_owned()],
+        PodCall::Force => vec!["force".to_owned()],
     }
 }
 

@@ -1,7 +1,7 @@
 //! The status that a pod should have, and how each call of the agent changes it.
 //!
-//! A pod has one [`Desired`] status. It begins as the status that the server holds, and
-//! [`Desired::apply`] changes it for each call: it checks the call, combines it with what is there,
+//! A pod has one [`DesiredStatus`] status. It begins as the status that the server holds, and
+//! [`DesiredStatus::apply`] changes it for each call: it checks the call, combines it with what is there,
 //! derives the phase and conditions, and stamps the times. That happens on the caller's thread, so
 //! the rules hold however many calls share one write.
 //!
@@ -28,7 +28,7 @@ mod packed;
 mod state;
 mod unready;
 
-pub(crate) use call::{Call, ContainerProbe, StatusKind};
+pub(crate) use call::{ContainerProbe, PodCall, StatusKind};
 pub(crate) use packed::PackedDesired;
-pub(crate) use state::{Desired, Notes, PodContext};
+pub(crate) use state::{DesiredStatus, Notes, PodContext};
 pub(crate) use unready::withhold_readiness;

@@ -1,8 +1,8 @@
 //! The desired status in the form that is kept between calls, which is a pod's value in the engine.
 
-use super::call::Call;
+use super::call::PodCall;
 use super::log::CallLog;
-use super::state::{CallTally, Desired, Mode, Notes, PodContext};
+use super::state::{CallTally, DesiredStatus, Mode, Notes, PodContext};
 use crate::pod::model::probe::Probe;
 use crate::pod::model::{PackedStatus, Refusal};
 use k8s_openapi::api::core::v1::PodStatus;
@@ -30,23 +30,26 @@ impl PackedDesired {
     }
 
     /// The desired status as of now, with all that `pod` tells of the server taken in.
-    pub(crate) fn unpack(&self, pod: &PodContext<'_>) -> Desired {
+    pub(crate) fn unpack(&self, pod: &PodContext<'_>) -> DesiredStatus {
         let tally = self.tally.clone();
         let Some(log) = &self.log else {
             let mut desired =
-                Desired { status: self.status.unpack(), notes: self.notes.clone(), tally };
+                DesiredStatus { status: self.status.unpack(), notes: self.notes.clone(), tally };
             desired.follow_server(pod);
             return desired;
         };
         match pod.stored {
             Some(stored) => {
-                let mut desired = Desired::seeded(stored.typed().unwrap_or_default(), tally, pod);
+                let mut desired =
+                    DesiredStatus::seeded(stored.typed().unwrap_or_default(), tally, pod);
                 desired.follow_server(pod);
                 log.replay(&mut desired, pod);
                 desired
             }
-            None if log.is_empty() => Desired::seeded(self.status.unpack(), tally, pod),
-            None => Desired { status: self.status.unpack(), notes: self.notes.clone(), tally },
+            None if log.is_empty() => DesiredStatus::seeded(self.status.unpack(), tally, pod),
+            None => {
+                DesiredStatus { status: self.status.unpack(), notes: self.notes.clone(), tally }
+            }
         }
     }
 
@@ -54,9 +57,9 @@ impl PackedDesired {
     /// whether the call was accepted. `kept_call` is the same call, for the log.
     pub(crate) fn apply(
         &self,
-        desired: &mut Desired,
-        call: Call,
-        kept_call: &Call<PackedStatus>,
+        desired: &mut DesiredStatus,
+        call: PodCall,
+        kept_call: &PodCall<PackedStatus>,
         pod: &PodContext<'_>,
     ) -> (Self, Result<(), Refusal>) {
         let outcome = desired.apply(call, pod);
@@ -94,7 +97,7 @@ impl PackedDesired {
         }
     }
 
-    fn of(desired: &Desired, log: Option<CallLog>) -> Self {
+    fn of(desired: &DesiredStatus, log: Option<CallLog>) -> Self {
         Self {
             status: PackedStatus::of(&desired.status),
             notes: desired.notes.clone(),

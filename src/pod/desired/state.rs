@@ -10,7 +10,7 @@ use crate::pod::model::conditions::{self, DISRUPTION_TARGET};
 use crate::pod::model::containers::{self, is_running};
 use crate::pod::model::phase::{FAILED, Phase, check_phase, is_terminal};
 use crate::pod::model::spec::{ContainerKind, Spec};
-use crate::pod::model::{Ownership, Refusal, Sandbox, StoredStatus};
+use crate::pod::model::{Refusal, Sandbox, StatusOwnership, StoredStatus};
 use k8s_openapi::api::core::v1::PodStatus;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
@@ -25,7 +25,7 @@ const TYPE_BYTES: usize = 316;
 #[derive(Clone, Copy)]
 pub(crate) struct PodContext<'a> {
     pub(crate) spec: &'a Spec,
-    pub(crate) ownership: &'a Ownership,
+    pub(crate) ownership: &'a StatusOwnership,
     /// The server's status, once the writer has a copy that is recent enough to start from.
     pub(crate) stored: Option<&'a StoredStatus>,
     /// The first terminal phase seen on the server. A static pod outlives its mirror, and has none.
@@ -54,7 +54,7 @@ impl PodContext<'_> {
 /// `status` is whole, and has its times stamped. It shows a terminal phase even while that is held
 /// back, and it takes the readiness gates to be open. Both are settled at the write.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Desired {
+pub(crate) struct DesiredStatus {
     pub(crate) status: PodStatus,
     pub(crate) notes: Notes,
     pub(crate) tally: CallTally,
@@ -150,7 +150,7 @@ pub(super) struct LateRefusal {
     pub(super) needs_new_status: bool,
 }
 
-impl Desired {
+impl DesiredStatus {
     /// Starts from a status that the server holds, or once held.
     pub(super) fn seeded(mut status: PodStatus, tally: CallTally, pod: &PodContext<'_>) -> Self {
         pod.ownership.keep_sendable(&mut status);
@@ -288,7 +288,11 @@ impl Notes {
 
 impl CallTally {
     /// Notes the conditions of `given` that are never sent, so that the agent can be told once.
-    pub(super) fn note_foreign_conditions(&mut self, given: &PodStatus, ownership: &Ownership) {
+    pub(super) fn note_foreign_conditions(
+        &mut self,
+        given: &PodStatus,
+        ownership: &StatusOwnership,
+    ) {
         for condition in conditions::list(given) {
             let type_ = &condition.type_[..condition.type_.floor_char_boundary(TYPE_BYTES)];
             let known = &mut self.foreign_conditions;

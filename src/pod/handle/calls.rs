@@ -3,7 +3,7 @@
 
 use super::ticket::Ticket;
 use crate::coalesce::Version;
-use crate::pod::desired::{Call, ContainerProbe, Desired, PackedDesired, PodContext};
+use crate::pod::desired::{ContainerProbe, DesiredStatus, PackedDesired, PodCall, PodContext};
 use crate::pod::error::{Error, Unconfirmed};
 use crate::pod::kubelet::ending::PendingTermination;
 use crate::pod::kubelet::implied_phase::awaits_its_sidecars;
@@ -12,7 +12,7 @@ use crate::pod::model::phase::is_terminal;
 use crate::pod::model::probe::Probe;
 use crate::pod::model::{Change, PackedStatus};
 use crate::pod::registry::{PodSlot, replay_early_calls};
-use crate::pod::settings::Settings;
+use crate::pod::settings::PodSettings;
 use crate::{Level, engine};
 use k8s_openapi::api::core::v1::PodStatus;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
@@ -46,10 +46,10 @@ impl Calls<'_> {
     }
 
     pub(super) fn pending_termination(&self) -> PendingTermination {
-        self.read(Desired::pending_termination)
+        self.read(DesiredStatus::pending_termination)
     }
 
-    pub(super) fn call(&self, call: Call) -> Result<Ticket, Error> {
+    pub(super) fn call(&self, call: PodCall) -> Result<Ticket, Error> {
         let mut call = Some(call);
         self.apply(|_, _| call.take())
     }
@@ -64,7 +64,7 @@ impl Calls<'_> {
             let before = desired.shown(pod);
             let mut after = PodStatus::clone(&before);
             edit(&mut after);
-            Some(Call::update(&before, after))
+            Some(PodCall::update(&before, after))
         })
     }
 
@@ -75,17 +75,17 @@ impl Calls<'_> {
         let ticket = match self.0.read(ignored).flatten() {
             Some(calls) => self.check_tracked().and_then(|()| self.ticket_for_no_change(calls)),
             None => {
-                self.call(Call::Probe(ContainerProbe { container: container.to_owned(), probe }))
+                self.call(PodCall::Probe(ContainerProbe { container: container.to_owned(), probe }))
             }
         };
         ticket.unwrap_or_else(Ticket::failed)
     }
 
-    fn settings(&self) -> &Settings {
-        &self.0.pod().link.settings
+    fn settings(&self) -> &PodSettings {
+        &self.0.pod().node_pods.settings
     }
 
-    fn read<T: Default>(&self, read: impl FnOnce(&Desired, &PodContext<'_>) -> T) -> T {
+    fn read<T: Default>(&self, read: impl FnOnce(&DesiredStatus, &PodContext<'_>) -> T) -> T {
         let unpack = |packed: &PackedDesired| {
             self.0.pod().with_context(|pod| read(&packed.unpack(pod), pod))
         };
@@ -104,12 +104,12 @@ impl Calls<'_> {
     /// all is done again, and `make_call` may then give `None` for the same call as before.
     fn apply(
         &self,
-        mut make_call: impl FnMut(&Desired, &PodContext<'_>) -> Option<Call>,
+        mut make_call: impl FnMut(&DesiredStatus, &PodContext<'_>) -> Option<PodCall>,
     ) -> Result<Ticket, Error> {
         self.check_tracked()?;
         let tracked = self.0.pod();
         // `apply` consumes the call. Packing a copy for a second attempt is cheaper than cloning it.
-        let mut kept_call: Option<Call<PackedStatus>> = None;
+        let mut kept_call: Option<PodCall<PackedStatus>> = None;
         // These are as of the last attempt. The ticket must cover this many calls.
         let (mut calls, mut outcome, mut was_observed) = (0, Ok(()), false);
 
@@ -130,11 +130,11 @@ impl Calls<'_> {
                 (calls, was_observed) = (packed.tally.calls, pod.stored.is_some());
 
                 if next == *packed {
-                    if outcome.is_err() || matches!(kept_call, Call::Probe(_)) {
+                    if outcome.is_err() || matches!(kept_call, PodCall::Probe(_)) {
                         return Err(Declined::Unchanged);
                     }
                     if self.settings().suppress_unchanged && self.is_stored(calls) {
-                        tracked.link.count_call(true);
+                        tracked.node_pods.count_call(true);
                         return Err(Declined::Unchanged);
                     }
                 }
@@ -150,7 +150,7 @@ impl Calls<'_> {
 
         match stored {
             Ok(version) => {
-                tracked.link.count_call(false);
+                tracked.node_pods.count_call(false);
                 // Release: whoever reads this count also reads a version that covers it.
                 tracked.counted_calls.fetch_max(calls, AcqRel);
                 self.correct_level(was_observed, version);
@@ -186,7 +186,7 @@ impl Calls<'_> {
         self.is_counted(calls) && self.0.version() <= self.0.stored_version()
     }
 
-    fn note_previous(&self, desired: &Desired, pod: &PodContext<'_>) -> Previous {
+    fn note_previous(&self, desired: &DesiredStatus, pod: &PodContext<'_>) -> Previous {
         let needs_all =
             self.settings().classifier.is_some() || !pod.spec.readiness_gates.is_empty();
         Previous {
@@ -202,8 +202,8 @@ impl Calls<'_> {
         }
     }
 
-    fn level(&self, previous: &Previous, next: &Desired, pod: &PodContext<'_>) -> Level {
-        if pod.stored.is_none() && self.0.pod().link.awaits_first_list() {
+    fn level(&self, previous: &Previous, next: &DesiredStatus, pod: &PodContext<'_>) -> Level {
+        if pod.stored.is_none() && self.0.pod().node_pods.awaits_first_list() {
             // After a restart, most first statuses are no change. The list will tell which are.
             return Level::Normal;
         }
@@ -222,7 +222,7 @@ impl Calls<'_> {
         let snapshot = tracked.snapshot.load();
         if !snapshot.has_recent_status() {
             // The call may take readiness away, and only a read of the pod can find that out.
-            if tracked.identity.may_be_ready && !tracked.link.awaits_first_list() {
+            if tracked.identity.may_be_ready && !tracked.node_pods.awaits_first_list() {
                 self.0.hurry(version);
             }
         } else if !was_observed || tracked.is_refused() {
@@ -244,7 +244,7 @@ pub(crate) fn add_held(report: &mut Vec<Unconfirmed>, pods: &[PodSlot]) {
         Some(Unconfirmed {
             error: Error::PhaseHeld(Calls(slot).pending_termination().held?),
             pod: pod.identity.id.clone(),
-            node: pod.link.context.added_name().map(str::to_owned),
+            node: pod.node_pods.context.added_name().map(str::to_owned),
         })
     });
     report.extend(held);

@@ -34,13 +34,13 @@ fn view_age(slot: &PodSlot, index: &Weak<Index>) -> Option<Duration> {
     let observed = pod.snapshot.load().observed.clone()?;
     let shown = index.upgrade().and_then(|index| index.last_shown(&observed.uid));
     let is_watched = pod
-        .link
+        .node_pods
         .context
         .watched_node()
         .is_some_and(|node| observed.spec.node_name.as_deref() == Some(node));
-    let watched = is_watched.then(|| pod.link.watch_heard.get());
+    let watched = is_watched.then(|| pod.node_pods.watch_heard.get());
     let heard = pod.answered.get().max(shown.max(watched).unwrap_or_default());
-    Some(pod.link.context.clock.now().saturating_sub(heard.into()))
+    Some(pod.node_pods.context.clock.now().saturating_sub(heard.into()))
 }
 
 impl fmt::Display for Explanation {
@@ -63,7 +63,7 @@ fn awaited(delay: Delay) -> &'static str {
     match delay {
         Delay::InFlight => "an answer",
         Delay::Budget => "its turn in the budget",
-        Delay::MaxInFlight => "a place in flight",
+        Delay::MaxInFlight => "room under the limit on requests in flight",
         Delay::Backoff => "its backoff",
         Delay::Paused => "the end of a pause",
         Delay::RetryBudget => "its turn among its node's few retries",

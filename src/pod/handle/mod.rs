@@ -8,7 +8,7 @@ pub(crate) use calls::add_held;
 pub use explain::Explanation;
 pub use ticket::Ticket;
 
-use super::desired::{Call, StatusKind};
+use super::desired::{PodCall, StatusKind};
 use super::model::conditions::{self, RESIZE_IN_PROGRESS, RESIZE_PENDING};
 use super::model::probe::{Probe, ProbeKind};
 use super::model::spec::ContainerKind;
@@ -113,7 +113,7 @@ impl PodHandle {
     /// [`set_container_ready`]: Self::set_container_ready
     pub fn report(&self, seen: impl Into<Report>) -> Result<Ticket, Error> {
         let Report { status, sandbox } = seen.into();
-        self.calls().call(Call::Status(status, StatusKind::Report(sandbox)))
+        self.calls().call(PodCall::Status(status, StatusKind::Report(sandbox)))
     }
 
     /// Has `status` written, in place of any that is still waiting.
@@ -127,7 +127,7 @@ impl PodHandle {
     /// [`Error::Refused`] if it may not follow the previous status, which then stands, but no
     /// readier than the refused one. Or the pod is gone or forgotten, or the writer shut down.
     pub fn publish(&self, status: PodStatus) -> Result<Ticket, Error> {
-        self.calls().call(Call::Status(status, StatusKind::Publish { then_finish: false }))
+        self.calls().call(PodCall::Status(status, StatusKind::Publish { then_finish: false }))
     }
 
     /// Changes a part of the status, and loses no call that comes between the read and the write.
@@ -166,7 +166,7 @@ impl PodHandle {
     /// [`Error::Refused`] if the condition is not [the writer's own](crate::Config::own_condition),
     /// or is one of those three and is derived from reports. Otherwise as [`publish`](Self::publish).
     pub fn set_condition(&self, condition: PodCondition) -> Result<Ticket, Error> {
-        self.calls().call(Call::set_condition(condition))
+        self.calls().call(PodCall::set_condition(condition))
     }
 
     /// Removes one condition, whoever wrote it.
@@ -175,7 +175,7 @@ impl PodHandle {
     ///
     /// As [`set_condition`](Self::set_condition).
     pub fn remove_condition(&self, type_: &str) -> Result<Ticket, Error> {
-        self.calls().call(Call::remove_condition(type_))
+        self.calls().call(PodCall::remove_condition(type_))
     }
 
     /// Sets PodResizePending, for the resize that the pod's `generation` asks for.
@@ -299,10 +299,10 @@ impl PodHandle {
     /// If the pod is being deleted, now or later, the writer completes the deletion. The ticket
     /// waits for a deletion that is due already.
     pub fn finish(&self) -> Ticket {
-        if self.stands_for_a_lost_mirror() {
-            return self.ticket_for_nothing();
+        if self.is_for_a_deleted_mirror() {
+            return self.resolved_ticket();
         }
-        self.calls().call(Call::Finish).map_or_else(Ticket::failed, Ticket::for_an_ending)
+        self.calls().call(PodCall::Finish).map_or_else(Ticket::failed, Ticket::for_an_ending)
     }
 
     /// [`publish`](Self::publish) and [`finish`](Self::finish) in one step, and so in one write.
@@ -312,20 +312,20 @@ impl PodHandle {
     /// As `publish`. If the status is refused, the pod is still finished, with the previous one.
     /// A terminal phase that another client has set is no error: it stands beside these exits.
     pub fn finish_with(&self, status: PodStatus) -> Result<Ticket, Error> {
-        if self.stands_for_a_lost_mirror() {
+        if self.is_for_a_deleted_mirror() {
             return Err(Refusal::OnlyTheMirrorEnds.into());
         }
-        self.calls().call(Call::Status(status, StatusKind::Publish { then_finish: true }))
+        self.calls().call(PodCall::Status(status, StatusKind::Publish { then_finish: true }))
     }
 
     /// Has the status written once more, even if the server is thought to hold it.
     pub fn force(&self) -> Ticket {
-        self.calls().call(Call::Force).unwrap_or_else(Ticket::failed)
+        self.calls().call(PodCall::Force).unwrap_or_else(Ticket::failed)
     }
 
     /// Stops tracking the pod, and drops what is not written yet. It can be tracked again.
     pub fn forget(&self) {
-        if self.stands_for_a_lost_mirror() {
+        if self.is_for_a_deleted_mirror() {
             return;
         }
         if let Some(index) = self.index.upgrade() {
@@ -380,7 +380,7 @@ impl PodHandle {
                 snapshot.observed.as_ref()?.mirror_hash.as_deref().map(str::to_owned)
             }));
         }
-        pod.link.outbox.record_with(&pod.events, subject, details, event);
+        pod.node_pods.outbox.record_with(&pod.events, subject, details, event);
     }
 
     /// False once the pod is gone or forgotten, or the writer has stopped.
@@ -433,7 +433,7 @@ impl PodHandle {
         }
     }
 
-    fn stands_for_a_lost_mirror(&self) -> bool {
+    fn is_for_a_deleted_mirror(&self) -> bool {
         self.mirror.as_ref().is_some_and(|mirror| {
             let snapshot = self.slot.pod().snapshot.load();
             let lives = snapshot
@@ -444,7 +444,7 @@ impl PodHandle {
         })
     }
 
-    fn ticket_for_nothing(&self) -> Ticket {
+    fn resolved_ticket(&self) -> Ticket {
         Ticket::new(self.slot.ticket(self.slot.stored_version()))
     }
 
@@ -455,7 +455,7 @@ impl PodHandle {
         is_eviction: bool,
     ) -> Result<Ticket, Error> {
         let call =
-            Call::Fail { reason: reason.to_owned(), message: message.to_owned(), is_eviction };
+            PodCall::Fail { reason: reason.to_owned(), message: message.to_owned(), is_eviction };
         self.calls().call(call).map(Ticket::for_an_ending)
     }
 
@@ -468,7 +468,8 @@ impl PodHandle {
     ) -> Result<Ticket, Error> {
         let mut condition = conditions::new(type_, true, reason, message.map(str::to_owned));
         condition.observed_generation = Some(generation);
-        condition.last_probe_time = Some(Time(self.slot.pod().link.context.clock.wall_seconds()));
+        condition.last_probe_time =
+            Some(Time(self.slot.pod().node_pods.context.clock.wall_seconds()));
         self.set_condition(condition)
     }
 

@@ -11,7 +11,7 @@ pub(super) fn tidy(status: &mut PodStatus) {
 }
 
 /// Gives a pod on the host's network the host's address in each family in which it has none.
-pub(crate) fn share_the_hosts(status: &mut PodStatus, spec: &Spec) {
+pub(crate) fn copy_host_addresses(status: &mut PodStatus, spec: &Spec) {
     if let Some(hosts) = status.host_ips.as_ref().filter(|_| spec.host_network) {
         let shared = hosts.iter().map(|host| PodIP { ip: host.ip.clone() });
         status.pod_ips.get_or_insert_default().extend(shared);

@@ -15,7 +15,7 @@ pub(crate) fn claims_readiness(status: &PodStatus) -> bool {
 /// A pod that has ended in `phase` is neither ready nor restarting.
 pub(crate) fn withdraw_readiness(status: &mut PodStatus, phase: &str) {
     let is_wrong = |found: &PodCondition| {
-        found.status == "True" || implied_conditions::speaks_of_an_end(found)
+        found.status == "True" || implied_conditions::has_terminal_reason(found)
     };
     for type_ in READINESS.into_iter().chain([ALL_RESTARTING]) {
         if let Some(condition) = conditions::get_mut(status, type_).filter(|found| is_wrong(found))

@@ -2,7 +2,7 @@
 
 use super::implied_conditions;
 use crate::pod::model::conditions::{self, CONTAINERS_READY, READY};
-use crate::pod::model::ownership::Ownership;
+use crate::pod::model::ownership::StatusOwnership;
 use crate::pod::model::phase::terminal_phase;
 use crate::pod::model::spec::Spec;
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
@@ -62,7 +62,7 @@ pub(crate) fn close<'a>(
 pub(crate) fn follow(
     status: &mut PodStatus,
     spec: &Spec,
-    ownership: &Ownership,
+    ownership: &StatusOwnership,
     stored: &PodStatus,
 ) -> Gates {
     let ready = conditions::get(status, READY).filter(|_| !spec.readiness_gates.is_empty());

@@ -30,7 +30,7 @@ pub(crate) fn ended(type_: &str, phase: &str) -> Option<PodCondition> {
 }
 
 /// Whether its reason is that the pod has ended.
-pub(crate) fn speaks_of_an_end(condition: &PodCondition) -> bool {
+pub(crate) fn has_terminal_reason(condition: &PodCondition) -> bool {
     matches!(condition.reason.as_deref(), Some(POD_COMPLETED | POD_FAILED))
 }
 

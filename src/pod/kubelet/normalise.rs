@@ -42,7 +42,7 @@ pub(crate) fn sort_into_lists(status: &mut PodStatus, specs: &Specs<'_>) {
 
 /// Leaves out the containers that the spec does not have in that list, such as a sidecar that a
 /// host cluster has injected. Only an ephemeral container can be newer than the spec.
-pub(crate) fn drop_strangers(status: &mut PodStatus, specs: &Specs<'_>) {
+pub(crate) fn drop_containers_not_in_spec(status: &mut PodStatus, specs: &Specs<'_>) {
     for kind in ContainerKind::ALL {
         if let Some(list) = list_mut(status, kind).as_mut().filter(|_| !specs.are_unknown()) {
             list.retain(|found| {

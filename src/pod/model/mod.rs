@@ -20,7 +20,7 @@ pub(crate) mod transitions;
 pub(crate) use canonical::CanonicalForm;
 pub use change::Change;
 pub(crate) use observed::{ObservedPod, StoredStatus, drop_unreadable_times, on_node};
-pub(crate) use ownership::Ownership;
+pub(crate) use ownership::StatusOwnership;
 pub(crate) use packed::PackedStatus;
 pub(crate) use phase::Phase;
 pub use refusal::{MAX_STATUS_BYTES, Refusal};

@@ -19,11 +19,11 @@ const OURS: [&str; 7] = [
 pub(crate) const SHARED: [&str; 2] = [POD_SCHEDULED, DISRUPTION_TARGET];
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Ownership {
+pub(crate) struct StatusOwnership {
     pub(crate) extra_conditions: Vec<String>,
 }
 
-impl Ownership {
+impl StatusOwnership {
     pub(crate) fn owns(&self, type_: &str) -> bool {
         !SHARED.contains(&type_)
             && (OURS.contains(&type_) || self.extra_conditions.iter().any(|extra| extra == type_))

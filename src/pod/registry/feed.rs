@@ -1,7 +1,7 @@
 //! A watch that the agent runs, and passes on to the writer.
 
 use super::feed_health::{FeedActivity, Feeds};
-use super::source::Source;
+use super::source::WatchSource;
 use crate::lock;
 use crate::object::Clock;
 use crate::pod::model::ObservedPod;
@@ -21,14 +21,14 @@ use std::sync::{Arc, Mutex};
 ///
 /// If it is dropped, its pods stay tracked.
 pub struct Feed {
-    source: Source,
+    source: WatchSource,
     clock: Arc<Clock>,
     activity: Arc<Mutex<FeedActivity>>,
     is_listing: bool,
 }
 
 impl Feed {
-    pub(crate) fn new(source: Source, clock: Arc<Clock>, among: &Feeds) -> Self {
+    pub(crate) fn new(source: WatchSource, clock: Arc<Clock>, among: &Feeds) -> Self {
         let activity = among.add(clock.now());
         Self { source, clock, activity, is_listing: false }
     }

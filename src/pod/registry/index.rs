@@ -83,7 +83,7 @@ impl Index {
             return pod.removal.get().copied().unwrap_or(why);
         }
         tables.unlist(pod);
-        let moment = pod.link.context.clock.moment();
+        let moment = pod.node_pods.context.clock.moment();
         let kind = match why {
             Removal::Gone => EventKind::Gone,
             Removal::Deleted => EventKind::Deleted,
@@ -95,7 +95,7 @@ impl Index {
         };
         tables.mark_gone(&id.uid, Departure { at: moment, shown_by: None });
         drop(tables);
-        pod.link.report(&pod.node, id, kind);
+        pod.node_pods.report(&pod.node, id, kind);
         why
     }
 
@@ -135,7 +135,7 @@ impl Tables {
 
     pub(super) fn list(&mut self, slot: &PodSlot) {
         let pod = &slot.pod().identity;
-        slot.pod().link.counters().pods += 1;
+        slot.pod().node_pods.counters().pods += 1;
         self.by_uid.insert(pod.id.uid.as_str().into(), slot.clone());
         let name = name_key(&pod.id.namespace, &pod.id.name);
         let rival = self.by_name.get(&name).map(|rival| &rival.pod().identity);
@@ -156,7 +156,7 @@ impl Tables {
         }
         self.unobserved.remove(pod);
         pod.count_as_held(false);
-        pod.link.counters().pods -= 1;
+        pod.node_pods.counters().pods -= 1;
     }
 
     /// Records that the server's pod is gone. Returns its name, if it was seen to be a mirror.

@@ -14,9 +14,8 @@
 //! | `source` | What a watch's events mean for the tracked pods |
 //! | `own_watch`, `feed`, `feed_health` | The two kinds of source |
 //! | `watch_entries`, `unobserved`, `tombstones` | The pods that a watch has shown, has not shown, and has seen go |
-//! | `pod_events`, `backlog` | Passes the writer's own watch on to the agent |
+//! | `pod_events`, `unread_events` | Passes the writer's own watch on to the agent |
 
-mod backlog;
 mod feed;
 mod feed_health;
 mod index;
@@ -31,20 +30,21 @@ mod start;
 mod tombstones;
 mod tracked;
 mod unobserved;
+mod unread_events;
 mod watch_entries;
 
 pub use feed::Feed;
 pub use feed_health::FeedHealth;
 pub(crate) use index::Index;
-pub(crate) use node_pods::Counters;
 pub(crate) use node_pods::NodePods;
+pub(crate) use node_pods::PodCounters;
 pub use node_pods::WatchHealth;
 pub(crate) use own_watch::OwnWatch;
 pub(crate) use pod_events::Subscribers;
 pub use pod_events::{PodEvent, PodEvents};
 pub(crate) use sink::PodSink;
 pub(crate) use slot::{Engine, Group, PodSlot, SlotTicket};
-pub(crate) use slot::{replay_early_calls, review};
-pub(crate) use source::Source;
-pub(crate) use start::{Tracking, track, track_in_order};
+pub(crate) use slot::{queue_if_due, replay_early_calls};
+pub(crate) use source::WatchSource;
+pub(crate) use start::{TrackOptions, track, track_in_order};
 pub(crate) use tracked::{PodKey, Removal};

@@ -5,7 +5,7 @@ use crate::api::{Api, ApiError, Skew, UnknownFields};
 use crate::events::Outbox;
 use crate::object::{LastTime, NodeContext, Requests};
 use crate::pod::model::ObservedPod;
-use crate::pod::{Event, EventKind, PodId, Settings};
+use crate::pod::{Event, EventKind, PodId, PodSettings};
 use crate::{Obstacle, lock};
 use crossbeam_utils::CachePadded;
 use serde_json::{Value, json};
@@ -19,13 +19,13 @@ pub(crate) struct NodePods {
     is_closed: AtomicBool,
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) api: Api<ObservedPod>,
-    pub(crate) settings: Arc<Settings>,
+    pub(crate) settings: Arc<PodSettings>,
     pub(crate) feeds: Feeds,
     /// When the writer's own watch last showed that it is alive.
     pub(crate) watch_heard: LastTime,
     pub(crate) newest_write: NewestWrite,
     skew: Mutex<Skew>,
-    counters: Mutex<Counters>,
+    counters: Mutex<PodCounters>,
     /// Apart from the other counters, since the agent's calls take no lock.
     calls: CachePadded<CallCounts>,
     awaits_first_list: AtomicBool,
@@ -63,7 +63,7 @@ struct Warned {
 impl NodePods {
     pub(crate) fn new(
         context: Arc<NodeContext>,
-        settings: Arc<Settings>,
+        settings: Arc<PodSettings>,
         outbox: Arc<Outbox>,
     ) -> Self {
         let watch = context.watched_node().map(|_| WatchHealth::default());
@@ -78,7 +78,7 @@ impl NodePods {
             watch_heard: LastTime::default(),
             newest_write: NewestWrite::default(),
             skew: Mutex::default(),
-            counters: Mutex::new(Counters { watch, ..Counters::default() }),
+            counters: Mutex::new(PodCounters { watch, ..PodCounters::default() }),
             calls: CachePadded::default(),
             warned: Warned::default(),
         }
@@ -171,7 +171,7 @@ impl NodePods {
         });
     }
 
-    pub(crate) fn counters(&self) -> MutexGuard<'_, Counters> {
+    pub(crate) fn counters(&self) -> MutexGuard<'_, PodCounters> {
         lock(&self.counters)
     }
 
@@ -182,9 +182,9 @@ impl NodePods {
         }
     }
 
-    pub(crate) fn count(&self) -> Counters {
+    pub(crate) fn count(&self) -> PodCounters {
         let counters = self.counters().clone();
-        Counters {
+        PodCounters {
             publishes: self.calls.accepted.load(Relaxed),
             suppressed: counters.suppressed + self.calls.repeated.load(Relaxed),
             ..counters
@@ -194,7 +194,7 @@ impl NodePods {
 
 /// What is counted about the pods of one node. `Stats` documents each field.
 #[derive(Clone, Default)]
-pub(crate) struct Counters {
+pub(crate) struct PodCounters {
     pub(crate) pods: usize,
     pub(crate) held: usize,
     pub(crate) publishes: u64,

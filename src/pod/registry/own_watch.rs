@@ -5,7 +5,7 @@ use super::node_pods::NodePods;
 use super::node_pods::WatchHealth;
 use super::pod_events::Subscribers;
 use super::slot::Group;
-use super::source::Source;
+use super::source::WatchSource;
 use crate::api::{Follower, Obstacle, follow};
 use crate::pod::PodId;
 use crate::pod::model::{ObservedPod, on_node};
@@ -13,42 +13,43 @@ use futures_util::future::select;
 use std::{pin::pin, sync::Arc, time::Duration};
 
 pub(crate) struct OwnWatch {
-    link: Arc<NodePods>,
+    node_pods: Arc<NodePods>,
     /// Held until the first list is in.
     group: Group,
-    source: Source,
+    source: WatchSource,
     subscribers: Arc<Subscribers>,
 }
 
 impl OwnWatch {
     pub(crate) fn new(
         node: &str,
-        link: Arc<NodePods>,
+        node_pods: Arc<NodePods>,
         group: Group,
         index: &Arc<Index>,
         subscribers: Arc<Subscribers>,
     ) -> Self {
         group.hold(true);
-        let source = Source::own_watch(index, link.context.clock.clone(), node);
-        Self { link, group, source, subscribers }
+        let source = WatchSource::own_watch(index, node_pods.context.clock.clone(), node);
+        Self { node_pods, group, source, subscribers }
     }
 
     /// Runs until aborted.
     pub(crate) async fn run(mut self, node: String, timeout: Duration) {
-        let (link, subscribers) = (self.link.clone(), self.subscribers.clone());
+        let (node_pods, subscribers) = (self.node_pods.clone(), self.subscribers.clone());
         let fields = [on_node(&node)];
         loop {
-            let following = follow(&link.api, &*link.context, &node, &fields, timeout, &mut self);
+            let following =
+                follow(&node_pods.api, &*node_pods.context, &node, &fields, timeout, &mut self);
             select(pin!(subscribers.wants_list.notified()), pin!(following)).await;
         }
     }
 
     fn has_failed(&self) -> bool {
-        self.link.counters().watch.as_ref().is_some_and(|watch| watch.last_error.is_some())
+        self.node_pods.counters().watch.as_ref().is_some_and(|watch| watch.last_error.is_some())
     }
 
     /// Tells the index before the agent, so that the agent finds the writer up to date.
-    fn show(&mut self, pod: ObservedPod, json: &str, to_index: fn(&mut Source, ObservedPod)) {
+    fn show(&mut self, pod: ObservedPod, json: &str, to_index: fn(&mut WatchSource, ObservedPod)) {
         let id = PodId {
             namespace: pod.namespace.clone(),
             name: pod.name.clone(),
@@ -59,12 +60,12 @@ impl OwnWatch {
         self.subscribers.changed(&id, &version, json);
     }
 
-    fn note_life(&self) {
-        self.link.watch_heard.set(self.link.context.clock.stamp());
+    fn note_alive(&self) {
+        self.node_pods.watch_heard.set(self.node_pods.context.clock.stamp());
     }
 
     fn update_health(&self, change: impl FnOnce(&mut WatchHealth)) {
-        change(self.link.counters().watch.get_or_insert_default());
+        change(self.node_pods.counters().watch.get_or_insert_default());
     }
 }
 
@@ -82,23 +83,23 @@ impl Follower<ObservedPod> for &mut OwnWatch {
     }
 
     fn listed(&mut self, pod: ObservedPod, json: &str) {
-        self.show(pod, json, Source::listed);
+        self.show(pod, json, WatchSource::listed);
     }
 
     fn list_ends(&mut self) {
         self.source.list_ends();
-        self.link.newest_write.forget();
-        self.note_life();
+        self.node_pods.newest_write.forget();
+        self.note_alive();
         self.update_health(|health| health.lists += 1);
-        if self.link.list_arrived() {
+        if self.node_pods.list_arrived() {
             self.group.hold(false);
         }
         self.subscribers.list_ends();
     }
 
     fn changed(&mut self, pod: ObservedPod, json: &str) {
-        self.note_life();
-        self.show(pod, json, Source::changed);
+        self.note_alive();
+        self.show(pod, json, WatchSource::changed);
     }
 
     fn deleted(&mut self, pod: ObservedPod, _: &str) {
@@ -112,7 +113,7 @@ impl Follower<ObservedPod> for &mut OwnWatch {
             self.group.retry_now();
             self.subscribers.trouble(None);
         }
-        self.note_life();
+        self.note_alive();
         self.update_health(|health| {
             health.connected = true;
             health.last_error = None;

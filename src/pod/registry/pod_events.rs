@@ -1,6 +1,6 @@
 //! The events of the writer's own watch, for the agent.
 
-use super::backlog::{Unread, UnreadEvents};
+use super::unread_events::{UnreadEvent, UnreadEvents};
 use crate::pod::PodId;
 use crate::pod::model::drop_unreadable_times;
 use crate::{Obstacle, lock};
@@ -52,7 +52,7 @@ pub struct PodEvents(Arc<Mutex<Subscriber>>);
 
 #[derive(Default)]
 struct Subscriber {
-    backlog: UnreadEvents,
+    unread: UnreadEvents,
     waker: Option<Waker>,
     has_ended: bool,
 }
@@ -74,17 +74,17 @@ impl Stream for PodEvents {
         if reader.has_ended {
             return Poll::Ready(None);
         }
-        let Some(waiting) = reader.backlog.pop() else {
+        let Some(waiting) = reader.unread.pop() else {
             std::mem::swap(&mut reader.waker, &mut waker);
             return Poll::Pending;
         };
         drop(reader);
         // Parsed here, so that the reader pays for it, and only for the versions that it reads.
         Poll::Ready(Some(match waiting {
-            Unread::Changed(id, json) => parse(&id, &json),
-            Unread::Gone(id) => PodEvent::Gone(id),
-            Unread::Listed => PodEvent::Listed,
-            Unread::Trouble(obstacle) => PodEvent::Trouble(obstacle),
+            UnreadEvent::Changed(id, json) => parse(&id, &json),
+            UnreadEvent::Gone(id) => PodEvent::Gone(id),
+            UnreadEvent::Listed => PodEvent::Listed,
+            UnreadEvent::Trouble(obstacle) => PodEvent::Trouble(obstacle),
         }))
     }
 }
@@ -118,13 +118,13 @@ impl fmt::Debug for PodEvents {
 /// All the [`PodEvents`] of one watch, which passes each of its events to them.
 #[derive(Default)]
 pub(crate) struct Subscribers {
-    state: Mutex<AudienceState>,
+    state: Mutex<SubscribersState>,
     /// The writer keeps no whole pods, so a reader that comes late needs a new list.
     pub(crate) wants_list: Notify,
 }
 
 #[derive(Default)]
-struct AudienceState {
+struct SubscribersState {
     readers: Vec<Weak<Mutex<Subscriber>>>,
     has_shown_pods: bool,
     trouble: Option<Obstacle>,
@@ -135,16 +135,16 @@ impl Subscribers {
     pub(crate) fn join(&self) -> PodEvents {
         let mut state = lock(&self.state);
         let is_late = state.has_shown_pods;
-        let mut backlog = UnreadEvents::default();
+        let mut unread = UnreadEvents::default();
         if !is_late {
             // It has missed nothing of a list that may be under way.
-            backlog.list_begins();
+            unread.list_begins();
         }
         if let Some(obstacle) = &state.trouble {
-            backlog.trouble(obstacle);
+            unread.trouble(obstacle);
         }
         let reader =
-            Arc::new(Mutex::new(Subscriber { backlog, waker: None, has_ended: state.has_ended }));
+            Arc::new(Mutex::new(Subscriber { unread, waker: None, has_ended: state.has_ended }));
         state.readers.retain(|reader| reader.strong_count() > 0);
         state.readers.push(Arc::downgrade(&reader));
         drop(state);
@@ -155,60 +155,64 @@ impl Subscribers {
     }
 
     pub(crate) fn list_begins(&self) {
-        self.tell(|_| (), |reader| reader.backlog.list_begins());
+        self.notify(|_| (), |reader| reader.unread.list_begins());
     }
 
     pub(crate) fn changed(&self, id: &PodId, version: &str, json: &str) {
         let mut shared = None::<Arc<str>>;
-        self.tell(
-            |machine| machine.has_shown_pods = true,
+        self.notify(
+            |state| state.has_shown_pods = true,
             |reader| {
                 reader
-                    .backlog
+                    .unread
                     .changed(id, version, || shared.get_or_insert_with(|| json.into()).clone())
             },
         );
     }
 
     pub(crate) fn gone(&self, uid: &str) {
-        self.tell(|_| (), |reader| reader.backlog.gone(uid));
+        self.notify(|_| (), |reader| reader.unread.gone(uid));
     }
 
     pub(crate) fn list_ends(&self) {
-        self.tell(|machine| machine.has_shown_pods = true, |reader| reader.backlog.list_ends());
+        self.notify(|state| state.has_shown_pods = true, |reader| reader.unread.list_ends());
     }
 
     /// `None` once the trouble is over.
     pub(crate) fn trouble(&self, obstacle: Option<&Obstacle>) {
-        self.tell(
-            |machine| machine.trouble = obstacle.cloned(),
+        self.notify(
+            |state| state.trouble = obstacle.cloned(),
             |reader| {
                 if let Some(obstacle) = obstacle {
-                    reader.backlog.trouble(obstacle);
+                    reader.unread.trouble(obstacle);
                 }
             },
         );
     }
 
     pub(crate) fn end(&self) {
-        self.tell(
-            |machine| machine.has_ended = true,
+        self.notify(
+            |state| state.has_ended = true,
             |reader| {
                 reader.has_ended = true;
-                reader.backlog = UnreadEvents::default();
+                reader.unread = UnreadEvents::default();
             },
         );
     }
 
-    fn tell(&self, note: impl FnOnce(&mut AudienceState), mut tell: impl FnMut(&mut Subscriber)) {
+    fn notify(
+        &self,
+        note: impl FnOnce(&mut SubscribersState),
+        mut notify: impl FnMut(&mut Subscriber),
+    ) {
         let mut state = lock(&self.state);
         note(&mut state);
         let readers: Vec<_> = state.readers.iter().filter_map(Weak::upgrade).collect();
         drop(state);
         for reader in readers {
             let mut reader = lock(&reader);
-            tell(&mut reader);
-            let has_news = reader.has_ended || !reader.backlog.is_empty();
+            notify(&mut reader);
+            let has_news = reader.has_ended || !reader.unread.is_empty();
             let waker = reader.waker.take_if(|_| has_news);
             drop(reader);
             // A broken waker must not end the watch.

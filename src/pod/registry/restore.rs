@@ -21,7 +21,7 @@ pub(super) struct RestoreCheck {
 
 impl RestoreCheck {
     pub(super) fn request(pod: &PodKey) -> Self {
-        let newest_write = pod.link.newest_write.0.load(Relaxed);
+        let newest_write = pod.node_pods.newest_write.0.load(Relaxed);
         Self { observed: pod.snapshot.load().observed.clone(), newest_write }
     }
 
@@ -31,9 +31,9 @@ impl RestoreCheck {
             Response::Read(Ok(observed)) => self.is_ahead_of(observed),
             Response::Written { verb, onto, result: Ok(observed), .. } => {
                 let version = observed.version.parse().unwrap_or(0);
-                pod.link.newest_write.0.fetch_max(version, Relaxed);
+                pod.node_pods.newest_write.0.fetch_max(version, Relaxed);
                 // The answer to an unguarded write that changed nothing may have an old version.
-                let is_guarded = pod.link.settings.options.guard_the_version_of(*verb);
+                let is_guarded = pod.node_pods.settings.options.guard_the_version_of(*verb);
                 let is_new = is_guarded && observed.version != onto.version;
                 self.is_ahead_of(observed) || (is_new && (1..self.newest_write).contains(&version))
             }
@@ -58,7 +58,7 @@ fn check_all(noticed_by: &PodKey, index: &Index) {
     if noticed_by.with_machine(|machine| machine.was_known_before(last)) {
         return;
     }
-    tables.checked_all_at = noticed_by.link.context.clock.moment();
+    tables.checked_all_at = noticed_by.node_pods.context.clock.moment();
     let pods = tables.slots();
     drop(tables);
     tracing::warn!(
@@ -66,7 +66,7 @@ fn check_all(noticed_by: &PodKey, index: &Index) {
         "a version went back, so etcd was restored; reading every pod"
     );
     for slot in &pods {
-        slot.pod().link.newest_write.forget();
+        slot.pod().node_pods.newest_write.forget();
     }
     for slot in pods.iter().filter(|slot| !slot.pod().is(noticed_by)) {
         demand_read(slot);

@@ -3,7 +3,7 @@
 
 use super::index::Index;
 use super::restore::RestoreCheck;
-use super::slot::{replay_early_calls, review};
+use super::slot::{queue_if_due, replay_early_calls};
 use super::tracked::{PodKey, Removal};
 use crate::api::{ApiError, Verb};
 use crate::engine::{Outcome, Sink};
@@ -28,7 +28,7 @@ impl Sink<PodKey, PackedDesired> for PodSink {
             replay_early_calls(&slot);
             // A call that came meanwhile got its level from a status that the server has refused.
             if pod.is_refused() && slot.read(|it| it.tally.calls) > Some(desired.tally.calls) {
-                review(&slot);
+                queue_if_due(&slot);
             }
         }
         outcome
@@ -37,7 +37,7 @@ impl Sink<PodKey, PackedDesired> for PodSink {
 
 impl PodSink {
     async fn sync(&self, pod: &PodKey, desired: &PackedDesired) -> Outcome {
-        let clock = &pod.link.context.clock;
+        let clock = &pod.node_pods.context.clock;
         let inputs = pod.inputs(desired);
         let (next, notices) = pod.with_machine(|machine| {
             (machine.poll_request(&inputs, clock.moment()), machine.take_notices())
@@ -78,7 +78,7 @@ impl PodSink {
             Conclusion::Again => Outcome::deferred(Duration::ZERO),
             Conclusion::Wait(None) => Outcome::deferred(Duration::MAX),
             Conclusion::Wait(Some(until)) => {
-                Outcome::deferred(until.saturating_sub(pod.link.context.clock.now()))
+                Outcome::deferred(until.saturating_sub(pod.node_pods.context.clock.now()))
             }
             Conclusion::Denied(obstacle, wait) => Outcome::failed(obstacle).not_before(wait),
             Conclusion::Failed(obstacle) => obstacle.into_outcome(),
@@ -100,7 +100,7 @@ impl PodSink {
 
 /// An idle pod may still have a denied write to try again, or a removal to check on.
 fn at_rest(pod: &PodKey, outcome: Outcome) -> Outcome {
-    let now = pod.link.context.clock.now();
+    let now = pod.node_pods.context.clock.now();
     match pod.with_machine(|machine| machine.poll_timeout()) {
         Some(time) => outcome.again_after(time.saturating_sub(now)),
         None => outcome,
@@ -108,24 +108,26 @@ fn at_rest(pod: &PodKey, outcome: Outcome) -> Outcome {
 }
 
 async fn send(pod: &PodKey, request: Request) -> Response {
-    let link = &*pod.link;
+    let node_pods = &*pod.node_pods;
     match request {
         Request::Get { namespace, name } => {
-            Response::Read(counted(pod, Verb::Get, link.api.get(&namespace, &name).await))
+            Response::Read(counted(pod, Verb::Get, node_pods.api.get(&namespace, &name).await))
         }
         Request::Find { namespace, name, node } => {
-            let found =
-                link.api.find(&namespace, &name, node.as_deref().map(on_node).as_slice()).await;
+            let found = node_pods
+                .api
+                .find(&namespace, &name, node.as_deref().map(on_node).as_slice())
+                .await;
             Response::Read(counted(pod, Verb::Get, found))
         }
         Request::Write { verb, onto, body, write } => {
-            let result = counted(pod, verb, link.api.write_status(verb, &onto, body).await);
-            let result =
-                result.map_err(|error| link.learn_skew(&pod.node, error, || write.wanted_json()));
+            let result = counted(pod, verb, node_pods.api.write_status(verb, &onto, body).await);
+            let result = result
+                .map_err(|error| node_pods.learn_skew(&pod.node, error, || write.wanted_json()));
             Response::Written { verb, onto, write, result }
         }
         Request::Delete(observed) => {
-            Response::Deleted(counted(pod, Verb::Delete, link.api.delete(&observed).await))
+            Response::Deleted(counted(pod, Verb::Delete, node_pods.api.delete(&observed).await))
         }
     }
 }
@@ -133,16 +135,16 @@ async fn send(pod: &PodKey, request: Request) -> Response {
 fn counted<T>(pod: &PodKey, verb: Verb, result: Result<T, ApiError>) -> Result<T, ApiError> {
     let (id, error) = (&pod.identity.id, result.as_ref().err());
     tracing::debug!(node = &*pod.node, pod = %id, uid = id.uid, ?verb, ?error, "request answered");
-    pod.link.counters().requests.record(verb, error);
+    pod.node_pods.counters().requests.record(verb, error);
     if error.is_none() {
-        pod.answered.set(pod.link.context.clock.stamp());
+        pod.answered.set(pod.node_pods.context.clock.stamp());
     }
     result
 }
 
 fn pass_on(pod: &PodKey, notices: Vec<Notice>) {
-    let link = &pod.link;
-    let report = |kind| link.report(&pod.node, &pod.identity.id, kind);
+    let node_pods = &pod.node_pods;
+    let report = |kind| node_pods.report(&pod.node, &pod.identity.id, kind);
     for notice in notices {
         match notice {
             Notice::Refused(refusal) => report(EventKind::Refused(refusal)),
@@ -156,10 +158,10 @@ fn pass_on(pod: &PodKey, notices: Vec<Notice>) {
             Notice::PhaseReleased => pod.count_as_held(false),
             Notice::OnlySidecarsRun(names) => report(EventKind::OnlySidecarsRun(names)),
             Notice::ConditionIgnored(type_) => report(EventKind::ConditionIgnored(type_)),
-            Notice::GenerationDropped => link.leave_out_generations(),
-            Notice::Coalesced(calls) => link.counters().coalesced += calls,
-            Notice::Suppressed => link.counters().suppressed += 1,
-            Notice::Repaired => link.counters().repairs += 1,
+            Notice::GenerationDropped => node_pods.leave_out_generations(),
+            Notice::Coalesced(calls) => node_pods.counters().coalesced += calls,
+            Notice::Suppressed => node_pods.counters().suppressed += 1,
+            Notice::Repaired => node_pods.counters().repairs += 1,
         }
     }
 }

@@ -64,7 +64,7 @@ impl Deref for PodSlot {
 }
 
 /// Queues the pod if what the server now holds calls for a sync. The caller holds no lock.
-pub(crate) fn review(slot: &PodSlot) {
+pub(crate) fn queue_if_due(slot: &PodSlot) {
     let pod = slot.pod();
     // A static pod outlives its mirror.
     if !pod.identity.is_static

@@ -2,7 +2,7 @@
 
 use super::index::{Departure, Index, name_key};
 use super::slot::PodSlot;
-use super::slot::review;
+use super::slot::queue_if_due;
 use super::tracked::Removal;
 use super::watch_entries::{SourceId, WatchEntry};
 use crate::api::compare_versions;
@@ -24,7 +24,7 @@ enum WatchKind {
     Feed,
 }
 
-pub(crate) struct Source {
+pub(crate) struct WatchSource {
     id: SourceId,
     kind: WatchKind,
     index: Weak<Index>,
@@ -34,7 +34,7 @@ pub(crate) struct Source {
     list_began: Option<Moment>,
 }
 
-impl Source {
+impl WatchSource {
     pub(crate) fn own_watch(index: &Arc<Index>, clock: Arc<Clock>, node: &str) -> Self {
         index.tables().unobserved.add_watcher(node);
         Self::new(WatchKind::OwnWatch, index, clock, BTreeSet::from([node.into()]))
@@ -130,7 +130,7 @@ impl Source {
             matters || is_doubtful
         });
         if matters {
-            review(&slot);
+            queue_if_due(&slot);
         }
     }
 
@@ -160,7 +160,7 @@ impl Source {
         {
             Vanished::Gone => index.remove(&slot, Removal::Gone),
             Vanished::Deleted => index.remove(&slot, Removal::Deleted),
-            Vanished::Stays => review(&slot),
+            Vanished::Stays => queue_if_due(&slot),
         }
     }
 
@@ -193,11 +193,11 @@ fn is_behind(observed: &ObservedPod, version: &str) -> bool {
 /// Has the pod read from the server, whatever the watches show.
 pub(crate) fn demand_read(slot: &PodSlot) {
     slot.pod().with_machine(|machine| machine.demand_read());
-    review(slot);
+    queue_if_due(slot);
 }
 
 /// The pods that a source showed stay tracked when it is dropped.
-impl Drop for Source {
+impl Drop for WatchSource {
     fn drop(&mut self) {
         let Some(index) = self.index.upgrade() else { return };
         let mut tables = index.tables();

@@ -2,7 +2,7 @@
 
 use super::index::{Index, Tables, name_key};
 use super::node_pods::NodePods;
-use super::slot::review;
+use super::slot::queue_if_due;
 use super::slot::{Group, PodSlot};
 use super::tracked::{PodKey, Removal, Tracked};
 use crate::Level;
@@ -14,7 +14,7 @@ use crate::pod::Error;
 use crate::pod::desired::PackedDesired;
 use crate::pod::kubelet::ending::claims_readiness;
 use crate::pod::model::{Spec, is_mirror};
-use crate::pod::sync::{Identity, PodId};
+use crate::pod::sync::{PodId, PodIdentity};
 use k8s_openapi::{
     api::core::v1::{Pod, PodStatus},
     jiff::Timestamp,
@@ -31,18 +31,18 @@ const PER_POD_LABELS: [&str; 3] = [
 ];
 
 #[derive(Clone, Copy)]
-pub(crate) struct Tracking {
+pub(crate) struct TrackOptions {
     pub(crate) is_static: bool,
     pub(crate) first_seen: Timestamp,
     pub(crate) placement: Placement,
 }
 
-impl Tracking {
+impl TrackOptions {
     /// For an ordinary pod that is first seen now.
-    pub(crate) fn now(link: &NodePods) -> Self {
+    pub(crate) fn now(node_pods: &NodePods) -> Self {
         Self {
             is_static: false,
-            first_seen: link.context.clock.wall_seconds(),
+            first_seen: node_pods.context.clock.wall_seconds(),
             placement: Placement::default(),
         }
     }
@@ -52,17 +52,17 @@ impl Tracking {
 /// in that order. The results are in the order given.
 pub(crate) fn track_in_order<'a, T>(
     pods: impl IntoIterator<Item = &'a Pod>,
-    link: &NodePods,
-    track: impl Fn(&Pod, Tracking) -> T,
+    node_pods: &NodePods,
+    track: impl Fn(&Pod, TrackOptions) -> T,
 ) -> Vec<T> {
-    let (tracking, now) = (Tracking::now(link), link.context.clock.now());
+    let (options, now) = (TrackOptions::now(node_pods), node_pods.context.clock.now());
     let priority =
         |pod: &Pod| Reverse(pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or(0));
     let mut pods: Vec<_> = pods.into_iter().enumerate().collect();
     pods.sort_by_key(|(_, pod)| (priority(pod), &pod.metadata.creation_timestamp));
     let track = |((position, pod), place)| {
         let placement = Placement::default().first_wait_from(now + Duration::from_micros(place));
-        (position, track(pod, Tracking { placement, ..tracking }))
+        (position, track(pod, TrackOptions { placement, ..options }))
     };
     let mut results: Vec<_> = pods.into_iter().zip(0..).map(track).collect();
     results.sort_by_key(|(position, _)| *position);
@@ -71,17 +71,17 @@ pub(crate) fn track_in_order<'a, T>(
 
 pub(crate) fn track(
     index: &Index,
-    link: &Arc<NodePods>,
+    node_pods: &Arc<NodePods>,
     group: &Group,
     pod: &Pod,
-    tracking: Tracking,
+    options: TrackOptions,
 ) -> Result<PodSlot, Error> {
-    let id = identify(pod, link, tracking.is_static)?;
+    let id = identify(pod, node_pods, options.is_static)?;
     loop {
         let mut tables = index.tables();
-        if let Some(slot) = already_tracked(&tables, &id, pod, tracking)? {
+        if let Some(slot) = already_tracked(&tables, &id, pod, options)? {
             // A handle of another node would write with that node's credentials, or to its mirror.
-            if link.context.added_name().is_some_and(|node| *slot.pod().node != *node) {
+            if node_pods.context.added_name().is_some_and(|node| *slot.pod().node != *node) {
                 return Err(Error::OtherNode { node: slot.pod().node.to_string() });
             }
             drop(tables);
@@ -89,40 +89,40 @@ pub(crate) fn track(
             return Ok(slot);
         }
         // A static pod's manifest does not come from the server, whatever its metadata says.
-        let (spec, version) = if tracking.is_static {
+        let (spec, version) = if options.is_static {
             (Spec::of(pod), 0)
         } else {
             (Spec::of_stored(pod), version_of(pod))
         };
-        check_node(link, &spec, &tables)?;
-        let mut placement = tracking.placement.priority(spec.priority.unwrap_or(0));
+        check_node(node_pods, &spec, &tables)?;
+        let mut placement = options.placement.priority(spec.priority.unwrap_or(0));
         // A pod that starts quickly then costs one write, which has its `startTime` and Ready.
         let looks_new =
-            tracking.is_static || pod.status.as_ref().is_none_or(|it| it.start_time.is_none());
+            options.is_static || pod.status.as_ref().is_none_or(|it| it.start_time.is_none());
         if looks_new {
-            placement = placement.first_linger(link.settings.acknowledge_after);
+            placement = placement.first_linger(node_pods.settings.acknowledge_after);
         }
-        let identity = Identity {
+        let identity = PodIdentity {
             id: id.clone(),
-            is_static: tracking.is_static,
-            may_be_ready: tracking.is_static
+            is_static: options.is_static,
+            may_be_ready: options.is_static
                 || tables.forgotten.contains(&id.uid)
                 || pod.status.as_ref().is_some_and(claims_readiness),
             created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
-            tracked_at: tracking.first_seen,
+            tracked_at: options.first_seen,
         };
         let key = PodKey(Arc::new(Tracked::new(
             identity,
             is_mirror(pod),
             (spec, version),
             looks_new,
-            link.clone(),
+            node_pods.clone(),
         )));
         let slot = PodSlot::register(group, key.clone(), placement).map_err(Error::from_engine)?;
         if slot.pod().is(&key) {
             register(&mut tables, &slot);
             drop(tables);
-            return announce(slot, pod);
+            return seed_and_queue(slot, pod);
         }
         // Another pod writes to the same mirror, or is half-way through its removal.
         drop(tables);
@@ -143,12 +143,12 @@ fn take_newer_spec(slot: &PodSlot, pod: &Pod) {
     if !tracked.identity.is_static && tracked.snapshot.load().is_older_than(version) {
         let spec = Spec::of_stored(pod);
         if tracked.with_machine(|machine| machine.observe_spec(spec, version)) {
-            review(slot);
+            queue_if_due(slot);
         }
     }
 }
 
-fn identify(pod: &Pod, link: &NodePods, is_static: bool) -> Result<PodId, Error> {
+fn identify(pod: &Pod, node_pods: &NodePods, is_static: bool) -> Result<PodId, Error> {
     let metadata = &pod.metadata;
     let segment = |text: Option<&str>, field| {
         text.filter(|text| is_name(text)).map(str::to_owned).ok_or(Error::InvalidPod { field })
@@ -156,7 +156,7 @@ fn identify(pod: &Pod, link: &NodePods, is_static: bool) -> Result<PodId, Error>
     let given = metadata.uid.clone().filter(|uid| !uid.is_empty());
     let uid = given.or_else(|| is_static.then(|| uid_from_content(pod)));
     let uid = uid.filter(|uid| uid.len() <= MAX_UID_BYTES);
-    let default_namespace = link.context.client.default_namespace();
+    let default_namespace = node_pods.context.client.default_namespace();
     let namespace = metadata.namespace.as_deref().unwrap_or(&default_namespace);
     Ok(PodId {
         name: segment(metadata.name.as_deref(), "metadata.name")?,
@@ -166,15 +166,16 @@ fn identify(pod: &Pod, link: &NodePods, is_static: bool) -> Result<PodId, Error>
 }
 
 /// Whether the pod may be written with this node's client.
-fn check_node(link: &NodePods, spec: &Spec, tables: &Tables) -> Result<(), Error> {
-    if link.is_closed() {
+fn check_node(node_pods: &NodePods, spec: &Spec, tables: &Tables) -> Result<(), Error> {
+    if node_pods.is_closed() {
         return Err(Error::ShutDown);
     }
     let node = spec.node_name.as_deref().unwrap_or_default();
-    let is_ours = link.context.name.as_deref().is_none_or(|ours| node == ours || node.is_empty());
+    let is_ours =
+        node_pods.context.name.as_deref().is_none_or(|ours| node == ours || node.is_empty());
     // With a feed, a writer's own client may serve any node.
-    let may_be_fed = link.context.added_name().is_none() && tables.has_feeds;
-    if link.context.has_transport() && (is_ours || may_be_fed) {
+    let may_be_fed = node_pods.context.added_name().is_none() && tables.has_feeds;
+    if node_pods.context.has_transport() && (is_ours || may_be_fed) {
         Ok(())
     } else {
         Err(Error::OtherNode { node: node.to_owned() })
@@ -191,9 +192,9 @@ fn already_tracked(
     tables: &Tables,
     id: &PodId,
     pod: &Pod,
-    tracking: Tracking,
+    options: TrackOptions,
 ) -> Result<Option<PodSlot>, Error> {
-    let is_from_server = !tracking.is_static;
+    let is_from_server = !options.is_static;
     let its_static_pod = || {
         let mirror_name =
             (is_from_server && is_mirror(pod)).then(|| name_key(&id.namespace, &id.name))?;
@@ -210,7 +211,7 @@ fn already_tracked(
 
 /// Two tracked pods cannot write to the same mirror. This says why the `old` one is removed, or
 /// fails if it is the `new` one that is out of date.
-fn displacement(old: &Identity, new: &Identity) -> Result<Removal, Error> {
+fn displacement(old: &PodIdentity, new: &PodIdentity) -> Result<Removal, Error> {
     match old.created.zip(new.created).filter(|_| !old.is_static && !new.is_static) {
         // Two mirrors cannot have one name, so the older of them no longer exists.
         Some((old, new)) if new < old => Err(Error::Gone),
@@ -244,13 +245,13 @@ fn register(tables: &mut Tables, slot: &PodSlot) {
             machine.demand_read();
         }
         if let Some(observed) = observed.flatten() {
-            machine.observe(*observed, Origin::Event, pod.link.context.clock.moment());
+            machine.observe(*observed, Origin::Event, pod.node_pods.context.clock.moment());
         }
     });
 }
 
 /// Queues the pod, so that its `startTime` is written even if the agent says nothing.
-fn announce(slot: PodSlot, pod: &Pod) -> Result<PodSlot, Error> {
+fn seed_and_queue(slot: PodSlot, pod: &Pod) -> Result<PodSlot, Error> {
     // The engine keeps the failures of one workload from delaying the others. A pod's workload is
     // its controller, or else is told by its labels.
     let mut owners = pod.metadata.owner_references.iter().flatten();
@@ -271,6 +272,6 @@ fn announce(slot: PodSlot, pod: &Pod) -> Result<PodSlot, Error> {
         Ok::<_, engine::Error>((current.unwrap_or(&seed).clone(), Level::Normal))
     })
     .map_err(Error::from_engine)?;
-    review(&slot);
+    queue_if_due(&slot);
     Ok(slot)
 }

@@ -6,7 +6,7 @@ use crate::object::LastTime;
 use crate::pod::Error;
 use crate::pod::desired::{PackedDesired, PodContext};
 use crate::pod::model::{Change, Spec};
-use crate::pod::sync::{Identity, Inputs, PodMachine, PodSnapshot};
+use crate::pod::sync::{Inputs, PodIdentity, PodMachine, PodSnapshot};
 use crate::{Level, Obstacle, engine, lock};
 use arc_swap::ArcSwap;
 use std::cell::OnceCell;
@@ -37,12 +37,12 @@ impl Removal {
 }
 
 pub(crate) struct Tracked {
-    pub(crate) identity: Identity,
+    pub(crate) identity: PodIdentity,
     /// It is a static pod, or a mirror that is tracked like any other pod.
     pub(crate) writes_to_mirror: bool,
     /// As it was when the pod was tracked. Empty if that is not known.
     pub(crate) node: Box<str>,
-    pub(crate) link: Arc<NodePods>,
+    pub(crate) node_pods: Arc<NodePods>,
     /// A copy of the state machine's, which the agent's calls read without its lock.
     pub(crate) snapshot: ArcSwap<PodSnapshot>,
     /// How many of the agent's calls the engine's version is known to cover. A call stores its
@@ -66,20 +66,20 @@ pub(crate) struct Tracked {
 
 impl Tracked {
     pub(crate) fn new(
-        identity: Identity,
+        identity: PodIdentity,
         is_mirror: bool,
         (spec, version): (Spec, u64),
         looks_new: bool,
-        link: Arc<NodePods>,
+        node_pods: Arc<NodePods>,
     ) -> Self {
         let named = spec.node_name.as_deref().filter(|node| !node.is_empty());
-        let node = named.or(link.context.name.as_deref()).unwrap_or_default().into();
-        let machine = PodMachine::new(spec, version, link.context.clock.now());
+        let node = named.or(node_pods.context.name.as_deref()).unwrap_or_default().into();
+        let machine = PodMachine::new(spec, version, node_pods.context.clock.now());
         Self {
             writes_to_mirror: is_mirror || identity.is_static,
             identity,
             node,
-            link,
+            node_pods,
             snapshot: ArcSwap::new(machine.snapshot().clone()),
             counted_calls: AtomicU64::new(0),
             answered: LastTime::default(),
@@ -94,7 +94,7 @@ impl Tracked {
 
     /// The name of the pod's node, if that was added to the writer.
     pub(crate) fn added_node(&self) -> Option<&str> {
-        self.link.context.added_name()
+        self.node_pods.context.added_name()
     }
 
     /// The only way to the state machine. No call that changes a status comes this way.
@@ -114,7 +114,7 @@ impl Tracked {
     }
 
     pub(crate) fn count_as_held(&self, is_held: bool) {
-        let mut counters = self.link.counters();
+        let mut counters = self.node_pods.counters();
         // A sync may end after the pod's removal.
         let is_held = is_held && self.removal.get().is_none();
         counters.held -= usize::from(self.is_held.swap(is_held, Relaxed));
@@ -127,11 +127,11 @@ impl Tracked {
 
     /// Lets `use_it` see what is known of the pod now. It takes no lock.
     pub(crate) fn with_context<T>(&self, use_it: impl FnOnce(&PodContext<'_>) -> T) -> T {
-        let (snapshot, link) = (self.snapshot.load(), &self.link);
+        let (snapshot, node_pods) = (self.snapshot.load(), &self.node_pods);
         // One call has one time, however often it asks.
         let time = OnceCell::new();
-        let now = || *time.get_or_init(|| link.context.clock.wall_seconds());
-        use_it(&snapshot.context(&self.identity, &link.settings.options.ownership, &now))
+        let now = || *time.get_or_init(|| node_pods.context.clock.wall_seconds());
+        use_it(&snapshot.context(&self.identity, &node_pods.settings.options.ownership, &now))
     }
 
     /// It calls the agent's clock, so the caller holds no lock.
@@ -139,11 +139,11 @@ impl Tracked {
         Inputs {
             pod: &self.identity,
             desired,
-            options: &self.link.settings.options,
-            node: self.link.context.name.as_deref(),
-            unknown_fields: self.link.unknown_fields(),
-            now: self.link.context.clock.now(),
-            wall: self.link.context.clock.wall_seconds(),
+            options: &self.node_pods.settings.options,
+            node: self.node_pods.context.name.as_deref(),
+            unknown_fields: self.node_pods.unknown_fields(),
+            now: self.node_pods.context.clock.now(),
+            wall: self.node_pods.context.clock.wall_seconds(),
         }
     }
 
@@ -151,10 +151,10 @@ impl Tracked {
     pub(crate) fn due_level(&self, inputs: &Inputs<'_>) -> Option<Level> {
         let due = self.with_machine(|machine| machine.due(inputs))?;
         // The node controller has made the pod unready because the node is unhealthy. Leave it so.
-        if !self.link.context.is_healthy() && due.change().is_some_and(Change::makes_ready) {
+        if !self.node_pods.context.is_healthy() && due.change().is_some_and(Change::makes_ready) {
             return None;
         }
-        Some(due.change().map_or(Level::Normal, |change| self.link.settings.classify(&change)))
+        Some(due.change().map_or(Level::Normal, |change| self.node_pods.settings.classify(&change)))
     }
 
     /// Adds what the engine cannot know about a status that is still waiting.
@@ -172,7 +172,7 @@ impl Tracked {
                 let no_mirror = || lacks_mirror().then_some(Obstacle::NoMirror);
                 let contested =
                     || self.with_machine(|it| it.is_contested()).then_some(Obstacle::Contended);
-                Error::Pending(self.link.list_obstacle().or_else(no_mirror).or_else(contested))
+                Error::Pending(self.node_pods.list_obstacle().or_else(no_mirror).or_else(contested))
             }
             error => error,
         }

@@ -1,9 +1,9 @@
 //! Decides what a pod needs next. It changes nothing, so a sync and a watch event can both ask.
 
+use super::cache::PodCache;
 use super::deletion::Deletion;
 use super::fallback::best_write;
 use super::inputs::Inputs;
-use super::observed::PodCache;
 use super::pending_write::PendingWrite;
 use super::sync_state::SyncState;
 use crate::api::{Obstacle, Verb};
@@ -12,7 +12,7 @@ use crate::pod::kubelet::ending::PendingTermination;
 use crate::pod::model::{ObservedPod, Refusal};
 use std::{sync::Arc, time::Duration};
 
-pub(super) enum Step {
+pub(super) enum SyncStep {
     /// Nothing: the server holds all that may be sent.
     Rest,
     /// Nothing, but the last status that the agent gave is not stored.
@@ -32,7 +32,7 @@ pub(super) enum Step {
 }
 
 pub(super) struct Decision {
-    pub(super) step: Step,
+    pub(super) step: SyncStep,
     pub(super) comparison: Comparison,
 }
 
@@ -83,21 +83,23 @@ pub(super) fn decide(
     let Inputs { pod, desired, now, .. } = *inputs;
     let calls = desired.tally.calls;
     let at_once = |step| Decision { step, comparison: Comparison::NotMade };
-    let await_mirror = || at_once(if calls == 0 { Step::Rest } else { Step::Wait(None) });
+    let await_mirror = || at_once(if calls == 0 { SyncStep::Rest } else { SyncStep::Wait(None) });
 
     // 1. The pod is over. A static pod's next mirror is for its next life, and the old exits could
     // keep the server from taking that life's status.
     if finish_is_mirrored && !last_synced.exists() {
-        return at_once(Step::Rest);
+        return at_once(SyncStep::Rest);
     }
     if let Deletion::SeenToGo { calls } = *deletion {
-        return at_once(Step::Deleted(calls));
+        return at_once(SyncStep::Deleted(calls));
     }
 
     // 2. Nothing is written without a copy of the pod that is good enough to compare with.
     match cache.server.freshness() {
-        Freshness::AwaitsWatch(until) if now < until => return at_once(Step::Wait(Some(until))),
-        Freshness::AwaitsWatch(_) | Freshness::MustRead => return at_once(Step::Read),
+        Freshness::AwaitsWatch(until) if now < until => {
+            return at_once(SyncStep::Wait(Some(until)));
+        }
+        Freshness::AwaitsWatch(_) | Freshness::MustRead => return at_once(SyncStep::Read),
         Freshness::Good => {}
     }
     let Some(observed) = cache.observed().cloned() else {
@@ -107,7 +109,7 @@ pub(super) fn decide(
         Ok(stored) => stored,
         Err(error) => {
             let obstacle = Obstacle::unavailable(format_args!("unreadable status: {error}"));
-            return at_once(Step::Fail(obstacle));
+            return at_once(SyncStep::Fail(obstacle));
         }
     };
 
@@ -115,7 +117,7 @@ pub(super) fn decide(
     let write = match best_write(cache.snapshot(), stored, state, is_forced, inputs) {
         Ok(write) => write,
         Err(refusal) => {
-            let step = Step::Refuse(refusal.clone());
+            let step = SyncStep::Refuse(refusal.clone());
             return Decision { step, comparison: Comparison::Unwritable(refusal) };
         }
     };
@@ -127,12 +129,12 @@ pub(super) fn decide(
     // 4. The server holds the status already, so only the delete may be left.
     if !is_forced && !attempts.unanswered.may_have_landed() && state.is_in_sync(&write) {
         let step = match &write.refusal {
-            _ if deletion.is_due(&observed, inputs) => Step::Delete(observed),
-            Some(refusal) if !write.only_has_to_end => Step::Refuse(refusal.clone()),
-            _ if state.is_altered(&write) => Step::Refuse(Refusal::Altered),
+            _ if deletion.is_due(&observed, inputs) => SyncStep::Delete(observed),
+            Some(refusal) if !write.only_has_to_end => SyncStep::Refuse(refusal.clone()),
+            _ if state.is_altered(&write) => SyncStep::Refuse(Refusal::Altered),
             // Another client's phase stands, and all else is stored beside it.
-            Some(Refusal::PhaseIsFinal { .. }) | None => Step::Rest,
-            Some(refusal) => Step::OnlyEnd(refusal.clone()),
+            Some(Refusal::PhaseIsFinal { .. }) | None => SyncStep::Rest,
+            Some(refusal) => SyncStep::OnlyEnd(refusal.clone()),
         };
         return Decision { step, comparison: Comparison::InSync(write) };
     }
@@ -141,14 +143,14 @@ pub(super) fn decide(
     let must_back_off = now < repairs.next_at() && last_synced.is_restored_by(&write, calls);
     let step = match (attempts.verb_for(&write, inputs.options.strategy), &write.refusal) {
         (_, Some(denial)) if write.replaces_a_denied_write && !refusals.allow_a_fallback() => {
-            Step::Refuse(denial.clone())
+            SyncStep::Refuse(denial.clone())
         }
         // The server is removing the pod, so a write would only find it gone.
-        _ if deletion.check_at().is_some() => Step::Wait(deletion.check_at()),
-        _ if must_back_off => Step::BackOff(repairs.next_at()),
+        _ if deletion.check_at().is_some() => SyncStep::Wait(deletion.check_at()),
+        _ if must_back_off => SyncStep::BackOff(repairs.next_at()),
         // A JSON patch quotes the server's own JSON.
-        (Verb::JsonPatch, _) if cache.raw_status().is_none() => Step::Read,
-        (verb, _) => Step::Write(verb, observed),
+        (Verb::JsonPatch, _) if cache.raw_status().is_none() => SyncStep::Read,
+        (verb, _) => SyncStep::Write(verb, observed),
     };
     Decision { step, comparison: Comparison::Differs(write) }
 }

@@ -60,7 +60,7 @@ impl Deletion {
     }
 
     /// Begins the wait for a server that is removing the pod, or ends it when its time is up.
-    pub(super) fn beside(self, observed: &ObservedPod, inputs: &Inputs<'_>) -> Self {
+    pub(super) fn advance(self, observed: &ObservedPod, inputs: &Inputs<'_>) -> Self {
         let is_going = observed.deleting
             && is_released(observed)
             && !observed.has_finalizers
@@ -93,7 +93,7 @@ impl Deletion {
     }
 
     /// The server has refused the last delete.
-    pub(super) fn turned_away(&mut self) {
+    pub(super) fn rejected(&mut self) {
         if matches!(self, Self::Sent { again: false, .. }) {
             *self = Self::NotSent;
         }

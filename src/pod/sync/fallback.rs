@@ -3,9 +3,9 @@
 //! Fields that the server has named as invalid are always left out (see `omissions`). If it still
 //! refuses the status, each [`Extent`] is tried in turn.
 
+use super::cache::PodSnapshot;
 use super::inputs::Inputs;
 use super::merge::{Merged, merge, replace_containers, share_disruption_target};
-use super::observed::PodSnapshot;
 use super::omissions::{LeftOut, Omissions};
 use super::pending_write::{Comparable, Extent, PendingWrite};
 use super::sync_state::SyncState;

@@ -2,7 +2,7 @@
 
 use crate::api::{UnknownFields, Verb};
 use crate::pod::desired::PackedDesired;
-use crate::pod::model::Ownership;
+use crate::pod::model::StatusOwnership;
 use k8s_openapi::jiff::Timestamp;
 use std::{fmt, time::Duration};
 
@@ -26,7 +26,7 @@ impl fmt::Display for PodId {
 }
 
 /// What is fixed about a pod from the moment it is tracked.
-pub(crate) struct Identity {
+pub(crate) struct PodIdentity {
     pub(crate) id: PodId,
     /// Its status goes to whichever mirror pod has its name.
     pub(crate) is_static: bool,
@@ -55,7 +55,7 @@ pub enum WriteStrategy {
 /// The writer's settings that bear on a pod's requests.
 #[derive(Clone)]
 pub(crate) struct WriteOptions {
-    pub(crate) ownership: Ownership,
+    pub(crate) ownership: StatusOwnership,
     pub(crate) strategy: WriteStrategy,
     pub(crate) guard_writes: bool,
     pub(crate) delete_finished: bool,
@@ -70,7 +70,7 @@ impl WriteOptions {
 
 /// All that the machine needs to know and does not keep.
 pub(crate) struct Inputs<'a> {
-    pub(crate) pod: &'a Identity,
+    pub(crate) pod: &'a PodIdentity,
     pub(crate) desired: &'a PackedDesired,
     pub(crate) options: &'a WriteOptions,
     /// The node that the writer watches, if it watches one.

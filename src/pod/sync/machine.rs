@@ -1,13 +1,13 @@
 //! The state machine of one pod: all that can happen to it, and what each answer does.
 
 use super::body::{apply_body, json_patch_body};
-use super::decide::{Comparison, Decision, LastCall, Step, decide};
+use super::cache::{PodCache, PodSnapshot};
+use super::decide::{Comparison, Decision, LastCall, SyncStep, decide};
 use super::deletion::Deletion;
-use super::inputs::{Identity, Inputs};
+use super::inputs::{Inputs, PodIdentity};
 use super::merge_patch::merge_body;
 use super::messages::{Conclusion, Due, Next, Notice, Request, Response, Vanished};
 use super::mirror::MirrorSearch;
-use super::observed::{PodCache, PodSnapshot};
 use super::omissions::FieldPath;
 use super::pending_write::{Extent, PendingWrite};
 use super::sync_state::{Divergence, SyncState};
@@ -150,7 +150,7 @@ impl PodMachine {
     }
 
     /// The server's pod with this UID no longer exists.
-    pub(crate) fn observe_gone(&mut self, uid: &str, pod: &Identity, now: Duration) -> Vanished {
+    pub(crate) fn observe_gone(&mut self, uid: &str, pod: &PodIdentity, now: Duration) -> Vanished {
         if !pod.is_static {
             return self.state.deletion.pod_vanished();
         }
@@ -169,9 +169,9 @@ impl PodMachine {
         }
         let Decision { step, comparison } = self.decide(inputs);
         let is_as_before = match (&step, self.stage) {
-            (Step::Wait(until), SyncStage::Waiting(earlier)) => *until == earlier,
-            (Step::BackOff(until), SyncStage::Waiting(earlier)) => Some(*until) == earlier,
-            (Step::Rest | Step::Refuse(_) | Step::OnlyEnd(_), SyncStage::Idle) => {
+            (SyncStep::Wait(until), SyncStage::Waiting(earlier)) => *until == earlier,
+            (SyncStep::BackOff(until), SyncStage::Waiting(earlier)) => Some(*until) == earlier,
+            (SyncStep::Rest | SyncStep::Refuse(_) | SyncStep::OnlyEnd(_), SyncStage::Idle) => {
                 comparison.refusal() == self.state.refusal.as_deref()
                     && self.deletion(inputs) == self.state.deletion
                     && comparison.termination().is_none_or(|it| self.announced.covers(it))
@@ -179,7 +179,7 @@ impl PodMachine {
             _ => false,
         };
         let write = match (comparison, step) {
-            (Comparison::Differs(write), _) | (Comparison::InSync(write), Step::Delete(_)) => {
+            (Comparison::Differs(write), _) | (Comparison::InSync(write), SyncStep::Delete(_)) => {
                 Some(write)
             }
             _ => None,
@@ -218,7 +218,7 @@ impl PodMachine {
 
     fn deletion(&self, inputs: &Inputs<'_>) -> Deletion {
         let deletion = self.state.deletion;
-        self.cache.observed().map_or(deletion, |pod| deletion.beside(pod, inputs))
+        self.cache.observed().map_or(deletion, |pod| deletion.advance(pod, inputs))
     }
 
     fn decide(&self, inputs: &Inputs<'_>) -> Decision {
@@ -305,7 +305,7 @@ impl PodMachine {
         self.take_in_calls(inputs);
         let Decision { step, comparison } = self.decide(inputs);
         self.take_in(&comparison, inputs);
-        if has_new_call && matches!(step, Step::Rest) {
+        if has_new_call && matches!(step, SyncStep::Rest) {
             self.notices.push(Notice::Suppressed);
         }
         let next = self.act_on(step, comparison, inputs);
@@ -362,24 +362,25 @@ impl PodMachine {
         }
     }
 
-    fn act_on(&mut self, step: Step, comparison: Comparison, inputs: &Inputs<'_>) -> Next {
+    fn act_on(&mut self, step: SyncStep, comparison: Comparison, inputs: &Inputs<'_>) -> Next {
         match (step, comparison) {
-            (Step::Read, _) => Next::Send(self.read_request(inputs)),
-            (Step::Write(verb, onto), Comparison::Differs(write) | Comparison::InSync(write)) => {
-                Next::Send(self.write_request(verb, onto, write, inputs))
-            }
-            (Step::Write(..), _) => unreachable!("a write is decided on a comparison"),
-            (Step::Delete(pod), _) => {
+            (SyncStep::Read, _) => Next::Send(self.read_request(inputs)),
+            (
+                SyncStep::Write(verb, onto),
+                Comparison::Differs(write) | Comparison::InSync(write),
+            ) => Next::Send(self.write_request(verb, onto, write, inputs)),
+            (SyncStep::Write(..), _) => unreachable!("a write is decided on a comparison"),
+            (SyncStep::Delete(pod), _) => {
                 self.state.deletion.sent(inputs.desired.tally.calls);
                 Next::Send(Request::Delete(pod))
             }
-            (Step::Rest, _) => Next::Done(Conclusion::Stored),
-            (Step::Refuse(refusal), _) => Next::Done(Conclusion::Refused(refusal)),
-            (Step::OnlyEnd(refusal), _) => {
+            (SyncStep::Rest, _) => Next::Done(Conclusion::Stored),
+            (SyncStep::Refuse(refusal), _) => Next::Done(Conclusion::Refused(refusal)),
+            (SyncStep::OnlyEnd(refusal), _) => {
                 Next::Done(Conclusion::OnlyEnded { refusal, is_deleted: false })
             }
-            (Step::Wait(until), _) => Next::Done(Conclusion::Wait(until)),
-            (Step::BackOff(until), comparison) => {
+            (SyncStep::Wait(until), _) => Next::Done(Conclusion::Wait(until)),
+            (SyncStep::BackOff(until), comparison) => {
                 if let Comparison::Differs(write) = comparison
                     && self.state.repairs.wait_is_news()
                 {
@@ -387,8 +388,8 @@ impl PodMachine {
                 }
                 Next::Done(Conclusion::Wait(Some(until)))
             }
-            (Step::Fail(obstacle), _) => Next::Done(Conclusion::Failed(obstacle)),
-            (Step::Deleted(calls), _) => Next::Done(self.deleted(calls, inputs)),
+            (SyncStep::Fail(obstacle), _) => Next::Done(Conclusion::Failed(obstacle)),
+            (SyncStep::Deleted(calls), _) => Next::Done(self.deleted(calls, inputs)),
         }
     }
 
@@ -496,7 +497,7 @@ impl PodMachine {
         trip: RoundTrip,
         inputs: &Inputs<'_>,
     ) -> Conclusion {
-        let Identity { is_static, id, .. } = inputs.pod;
+        let PodIdentity { is_static, id, .. } = inputs.pod;
         let is_ours =
             |pod: &ObservedPod| if *is_static { pod.is_mirror() } else { pod.uid == id.uid };
         match result {
@@ -676,7 +677,7 @@ impl PodMachine {
             Ok(false) => deletion.held(),
             Err(ApiError::Hidden) => {}
             Err(ref error) if error.leaves_outcome_open() => {}
-            Err(_) => deletion.turned_away(),
+            Err(_) => deletion.rejected(),
         }
         match (*deletion, result) {
             (Deletion::SeenToGo { calls }, _) => self.deleted(calls, inputs),

@@ -5,7 +5,7 @@
 //! transition times. It also guards against what was stored after the desired status was seeded,
 //! by another client or by a late write of an earlier agent.
 
-use crate::pod::desired::{Desired, Notes, PodContext, withhold_readiness};
+use crate::pod::desired::{DesiredStatus, Notes, PodContext, withhold_readiness};
 use crate::pod::kubelet::ending::PendingTermination;
 use crate::pod::kubelet::gates::{self, Gates};
 use crate::pod::kubelet::{normalise, runs, steps};
@@ -42,7 +42,7 @@ pub(crate) struct Merged {
 }
 
 pub(crate) fn merge(
-    desired: Desired,
+    desired: DesiredStatus,
     stored: &PodStatus,
     synced: &SyncedTimes,
     pod: &PodContext<'_>,
@@ -50,7 +50,7 @@ pub(crate) fn merge(
     let (is_untouched, is_reported) = (desired.is_untouched(), desired.is_reported());
     let was_ended_by_server = desired.was_ended_by_server();
     let late_refusal = desired.late_refusal().cloned();
-    let Desired { mut status, notes, .. } = desired;
+    let DesiredStatus { mut status, notes, .. } = desired;
 
     let guarded = guard_containers(&mut status, &notes, is_reported, stored, pod);
     let mut refusal = late_refusal.or(guarded.refusal);
@@ -82,7 +82,7 @@ pub(crate) fn merge(
         notes.live_phase.as_deref().cloned().unwrap_or_default().impose(&mut status);
         status.phase = status.phase.take().or_else(|| stored.phase.clone());
     }
-    replace_containers(&mut status, guarded.stand_ins, pod);
+    replace_containers(&mut status, guarded.substitutes, pod);
     share_disruption_target(&mut status, stored);
     if !is_untouched && stored.nominated_node_name.is_some() {
         // The scheduler leaves it behind, and the kubelet clears it. An apply does so only by "".
@@ -105,7 +105,7 @@ struct Guarded {
     refusal: Option<Refusal>,
     /// What to write for containers whose true status the server would not take now. The phase and
     /// the conditions still go by the true one.
-    stand_ins: Vec<(ContainerKind, ContainerStatus)>,
+    substitutes: Vec<(ContainerKind, ContainerStatus)>,
     is_interim: bool,
 }
 
@@ -143,10 +143,10 @@ fn guard_containers(
         }
         let past_failure = note.and_then(|note| note.past_failure.as_deref());
         if let Some(failure) = steps::failure_between(&specs, kind, old, new, past_failure) {
-            guarded.stand_ins.push((kind, failure));
+            guarded.substitutes.push((kind, failure));
             guarded.is_interim = true;
         } else if is_reported && steps::is_init_rerun(kind, old, new) {
-            guarded.stand_ins.push((kind, old.clone()));
+            guarded.substitutes.push((kind, old.clone()));
         } else {
             // The agent is told only of what it said, and not of what `finish` made of that.
             let is_from_finish = has_unknown_exit(new) || (notes.is_finished && is_revival);

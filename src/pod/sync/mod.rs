@@ -29,12 +29,13 @@
 //! | `merge`, `pending_write` | The status to write, from the desired and the observed one |
 //! | `fallback`, `omissions` | What to write instead, when the server refuses that |
 //! | `body`, `merge_patch` | The bodies of the three kinds of write |
-//! | `observed` | The newest version of the pod that is known to be stored |
+//! | `cache` | The newest version of the pod that is known to be stored |
 //! | `sync_state` | What was last stored, and how the recent writes went |
 //! | `deletion`, `mirror` | The end of a pod, and a static pod's mirror |
 //! | `inputs`, `messages` | What goes in and out of the machine |
 
 mod body;
+mod cache;
 mod decide;
 mod deletion;
 mod fallback;
@@ -44,15 +45,14 @@ mod merge;
 mod merge_patch;
 mod messages;
 mod mirror;
-mod observed;
 mod omissions;
 mod pending_write;
 mod sync_state;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use inputs::{Identity, Inputs, WriteOptions};
+pub(crate) use cache::PodSnapshot;
+pub(crate) use inputs::{Inputs, PodIdentity, WriteOptions};
 pub use inputs::{PodId, WriteStrategy};
 pub(crate) use machine::PodMachine;
 pub(crate) use messages::{Conclusion, Next, Notice, Request, Response, Vanished};
-pub(crate) use observed::PodSnapshot;

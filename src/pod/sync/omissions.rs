@@ -67,7 +67,7 @@ impl FieldPath {
                     .into_iter()
                     .collect()
             }
-            _ => vec![Self::Field(with_its_twin(name)[0].to_owned())],
+            _ => vec![Self::Field(with_paired_field(name)[0].to_owned())],
         }
     }
 
@@ -110,7 +110,7 @@ impl FieldPath {
     fn leave_out(&self, status: &mut Value, stored: &Value) {
         match self {
             Self::Field(field) => {
-                for name in with_its_twin(field) {
+                for name in with_paired_field(field) {
                     status[name] = stored[name].clone();
                 }
             }
@@ -152,7 +152,7 @@ fn key_of<'a>(list: &str, item: &'a Value) -> &'a str {
     item[if list == CONDITIONS { "type" } else { "name" }].as_str().unwrap_or_default()
 }
 
-fn with_its_twin(field: &str) -> [&str; 2] {
+fn with_paired_field(field: &str) -> [&str; 2] {
     ADDRESSES.into_iter().find(|pair| pair.contains(&field)).unwrap_or([field; 2])
 }
 

@@ -5,7 +5,7 @@ use super::omissions::FieldPath;
 use crate::api::UnknownFields;
 use crate::pod::kubelet::ending::PendingTermination;
 use crate::pod::model::canonical::{plainly_differs, respell_like};
-use crate::pod::model::{CanonicalForm, Ownership, Refusal};
+use crate::pod::model::{CanonicalForm, Refusal, StatusOwnership};
 use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::{Map, Value, json};
 use std::{collections::BTreeSet, sync::OnceLock};
@@ -80,7 +80,7 @@ impl Comparable {
     }
 
     /// The part of `stored` that writing this status replaces.
-    pub(super) fn counterpart_in(&self, stored: PodStatus, ownership: &Ownership) -> Self {
+    pub(super) fn counterpart_in(&self, stored: PodStatus, ownership: &StatusOwnership) -> Self {
         let mut typed = ownership.part_to_replace(stored, &self.typed);
         respell_like(&mut typed, &self.typed);
         Self::new(typed, self.unknown.clone())

@@ -203,7 +203,7 @@ impl Divergence {
         earlier: Option<&Self>,
         now: Duration,
     ) -> Self {
-        let [ours, theirs] = [sent, stored].map(|it| essence(&it.typed));
+        let [ours, theirs] = [sent, stored].map(|it| key_facts(&it.typed));
         let mut denials = earlier.map(|earlier| earlier.denials).unwrap_or_default();
         let retry_at = (ours != theirs).then(|| now + denials.add());
         Self { digests: Some((sent.digest(), stored.digest())), retry_at, denials }
@@ -225,7 +225,7 @@ impl Divergence {
 }
 
 /// What controllers act on: the phase, Ready and the exit codes.
-fn essence(status: &PodStatus) -> (Option<&str>, bool, Vec<i32>) {
+fn key_facts(status: &PodStatus) -> (Option<&str>, bool, Vec<i32>) {
     let exits = containers::all(status).filter_map(|(_, found)| containers::terminated(found));
     (status.phase.as_deref(), is_true(status, READY), exits.map(|exit| exit.exit_code).collect())
 }

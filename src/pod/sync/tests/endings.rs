@@ -2,7 +2,7 @@
 
 use super::rig::{PATIENCE, Rig, changed};
 use crate::api::{ApiError, Obstacle, Verb};
-use crate::pod::desired::Call;
+use crate::pod::desired::PodCall;
 use crate::pod::model::ObservedPod;
 use crate::pod::sync::{Conclusion, Response, Vanished};
 use serde_json::json;
@@ -17,7 +17,7 @@ fn deleting() -> Rig {
     let mut rig = Rig::at_rest();
     rig.show(being_deleted(2, "Running"));
     assert!(!rig.is_due());
-    rig.call(Call::Finish);
+    rig.call(PodCall::Finish);
     assert_eq!(rig.sends(), Verb::Apply);
     assert_eq!(rig.answer(Ok(being_deleted(3, "Failed"))), Conclusion::Again);
     assert_eq!(rig.sends(), Verb::Delete);
@@ -60,7 +60,7 @@ fn a_delete_with_no_answer_is_ours_if_the_pod_then_goes_and_covers_no_later_call
     let mut rig = deleting();
     rig.tell(Response::Deleted(Err(Obstacle::unavailable("reset").into())));
     assert_eq!(rig.show_gone("uid"), Vanished::Stays);
-    rig.call(Call::Force);
+    rig.call(PodCall::Force);
     assert_eq!(rig.done(), Conclusion::Deleted { stored: false });
 }
 
@@ -145,8 +145,8 @@ fn a_delete_with_no_answer_stays_ours_when_the_next_is_turned_away() {
 fn a_static_pods_finish_is_not_sent_to_its_next_mirror() {
     let mut rig = static_pod();
     rig.answer(Ok(mirror("first", 2, "a")));
-    rig.call(Call::Finish);
-    rig.call(Call::Force);
+    rig.call(PodCall::Finish);
+    rig.call(PodCall::Force);
     rig.sends();
     assert_eq!(rig.answer(Ok(mirror("first", 3, "a"))), Conclusion::Stored);
     rig.show_gone("first");

@@ -1,7 +1,7 @@
 //! The rule for each field of a status. A k8s-openapi with a field that is not here fails a test.
 
 use crate::pod::desired::{self, PackedDesired, PodContext, StatusKind};
-use crate::pod::model::{Ownership, PackedStatus, Phase, Spec, StoredStatus, size};
+use crate::pod::model::{PackedStatus, Phase, Spec, StatusOwnership, StoredStatus, size};
 use crate::pod::sync::merge::merge;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 use k8s_openapi::jiff::Timestamp;
@@ -110,17 +110,17 @@ fn fields_of<T: DeserializeOwned>() -> BTreeSet<&'static str> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Call {
+enum PodCall {
     Publish,
     Report,
     Update,
 }
 
 /// What is written over `stored` after these calls.
-fn written(stored: &Value, calls: &[(Call, &Value)]) -> Value {
+fn written(stored: &Value, calls: &[(PodCall, &Value)]) -> Value {
     let containers = json!({"containers": [{"name": "app"}], "initContainers": [{"name": "init"}], "ephemeralContainers": [{"name": "debug"}]});
     let spec: Spec = from_value(containers).unwrap();
-    let ownership = Ownership::default();
+    let ownership = StatusOwnership::default();
     let now: Timestamp = TIME.parse().unwrap();
     let stored: PodStatus = from_value(stored.clone()).unwrap();
     let pod = PodContext {
@@ -137,11 +137,11 @@ fn written(stored: &Value, calls: &[(Call, &Value)]) -> Value {
     for (call, given) in calls {
         let given = from_value((*given).clone()).unwrap();
         let call = match call {
-            Call::Publish => {
-                desired::Call::Status(given, StatusKind::Publish { then_finish: false })
+            PodCall::Publish => {
+                desired::PodCall::Status(given, StatusKind::Publish { then_finish: false })
             }
-            Call::Report => desired::Call::Status(given, StatusKind::Report(None)),
-            Call::Update => desired::Call::update(&PodStatus::default(), given),
+            PodCall::Report => desired::PodCall::Status(given, StatusKind::Report(None)),
+            PodCall::Update => desired::PodCall::update(&PodStatus::default(), given),
         };
         let outcome;
         (packed, outcome) =
@@ -189,9 +189,9 @@ fn every_field_of_a_pod_follows_its_rule() {
     let nothing = json!({});
     for (name, rule, value) in pod_fields() {
         let status = json!({"phase": "Pending", name: value});
-        for call in [Call::Publish, Call::Report, Call::Update] {
+        for call in [PodCall::Publish, PodCall::Report, PodCall::Update] {
             let shows = |written: Value| has(&written[name], &value);
-            let is_kept = rule == Kept || (rule == Replaced && call != Call::Publish);
+            let is_kept = rule == Kept || (rule == Replaced && call != PodCall::Publish);
             let case = format!("{name} by {call:?}");
             assert_eq!(shows(written(&nothing, &[(call, &status)])), rule != Foreign, "{case}");
             assert_eq!(
@@ -214,7 +214,7 @@ fn every_field_of_a_container_is_written_as_given() {
     let mut container = container_fields();
     container["state"] = running;
     let status = json!({"containerStatuses": [container]});
-    for call in [Call::Publish, Call::Report, Call::Update] {
+    for call in [PodCall::Publish, PodCall::Report, PodCall::Update] {
         assert_eq!(written(&json!({}), &[(call, &status)])["containerStatuses"][0], container);
     }
 }

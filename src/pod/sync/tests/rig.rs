@@ -2,11 +2,11 @@
 
 use crate::api::{ApiError, Rejection, UnknownFields, Verb};
 use crate::object::{Moment, Origin};
-use crate::pod::desired::{Call, PackedDesired, StatusKind};
+use crate::pod::desired::{PackedDesired, PodCall, StatusKind};
 use crate::pod::model::ObservedPod;
-use crate::pod::model::{Ownership, Spec};
+use crate::pod::model::{Spec, StatusOwnership};
 use crate::pod::sync::{Conclusion, Request, Vanished, WriteOptions};
-use crate::pod::sync::{Identity, Inputs, Next, Notice, PodId, PodMachine, Response};
+use crate::pod::sync::{Inputs, Next, Notice, PodId, PodIdentity, PodMachine, Response};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -34,7 +34,7 @@ pub(super) fn refusal() -> Rejection {
 
 pub(super) struct Rig {
     pub(super) state: PodMachine,
-    pub(super) pod: Identity,
+    pub(super) pod: PodIdentity,
     pub(super) options: WriteOptions,
     desired: PackedDesired,
     pub(super) now: Duration,
@@ -65,9 +65,15 @@ impl Rig {
         let tracked_at: Timestamp = START.parse().unwrap();
         Self {
             state: PodMachine::new(Spec::default(), 0, Duration::ZERO),
-            pod: Identity { id, is_static: false, created: None, tracked_at, may_be_ready: false },
+            pod: PodIdentity {
+                id,
+                is_static: false,
+                created: None,
+                tracked_at,
+                may_be_ready: false,
+            },
             options: WriteOptions {
-                ownership: Ownership::default(),
+                ownership: StatusOwnership::default(),
                 strategy: crate::WriteStrategy::Apply,
                 guard_writes: true,
                 delete_finished: true,
@@ -104,7 +110,7 @@ impl Rig {
         Moment(self.moments)
     }
 
-    pub(super) fn call(&mut self, call: Call) {
+    pub(super) fn call(&mut self, call: PodCall) {
         let now = || self.pod.tracked_at;
         let pod = self.state.snapshot().context(&self.pod, &self.options.ownership, &now);
         let mut desired = self.desired.unpack(&pod);
@@ -117,7 +123,7 @@ impl Rig {
 
     pub(super) fn publish(&mut self, message: &str) {
         let status = serde_json::from_value(json!({"phase": "Running", "message": message}));
-        self.call(Call::Status(status.unwrap(), StatusKind::Publish { then_finish: false }));
+        self.call(PodCall::Status(status.unwrap(), StatusKind::Publish { then_finish: false }));
     }
 
     pub(super) fn show(&mut self, observed: ObservedPod) -> bool {

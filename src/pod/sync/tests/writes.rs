@@ -2,7 +2,7 @@
 
 use super::rig::{PATIENCE, Rig, changed, refusal, stored};
 use crate::api::{ApiError, Obstacle, Verb};
-use crate::pod::desired::Call;
+use crate::pod::desired::PodCall;
 use crate::pod::sync::{Conclusion, Notice};
 use serde_json::json;
 use std::time::Duration;
@@ -24,7 +24,7 @@ fn calls_that_coalesce_cost_one_guarded_apply_and_a_repeat_costs_none() {
 #[test]
 fn a_forced_write_is_made_once() {
     let mut rig = Rig::at_rest();
-    rig.call(Call::Force);
+    rig.call(PodCall::Force);
     assert_eq!(rig.sends(), Verb::Apply);
     rig.answer(Ok(stored(1, "a")));
     assert_eq!(rig.done(), Conclusion::Stored);

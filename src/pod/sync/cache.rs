@@ -1,10 +1,10 @@
 //! The newest version of the pod that is known to be stored, and what is kept beside it.
 
 use super::body::MAX_QUOTED_BYTES;
-use super::inputs::Identity;
+use super::inputs::PodIdentity;
 use crate::object::{Freshness, Moment, Origin, ServerCopy};
 use crate::pod::desired::PodContext;
-use crate::pod::model::{ObservedPod, Ownership, Phase, Spec};
+use crate::pod::model::{ObservedPod, Phase, Spec, StatusOwnership};
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
 use serde_json::value::RawValue;
 use std::{sync::Arc, time::Duration};
@@ -57,8 +57,8 @@ impl PodSnapshot {
 
     pub(crate) fn context<'a>(
         &'a self,
-        pod: &Identity,
-        ownership: &'a Ownership,
+        pod: &PodIdentity,
+        ownership: &'a StatusOwnership,
         now: &'a dyn Fn() -> Timestamp,
     ) -> PodContext<'a> {
         let created = self.observed.as_ref().and_then(|observed| observed.created);

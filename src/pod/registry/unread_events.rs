@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Unread {
+pub(super) enum UnreadEvent {
     /// With the pod's JSON.
     Changed(PodId, Arc<str>),
     Gone(PodId),
@@ -30,7 +30,7 @@ struct ExistingPod {
 pub(super) struct UnreadEvents {
     /// By UID.
     pods: BTreeMap<Box<str>, ExistingPod>,
-    queue: BTreeMap<u64, Unread>,
+    queue: BTreeMap<u64, UnreadEvent>,
     last_key: u64,
     listed_at: Option<u64>,
     trouble_at: Option<u64>,
@@ -45,9 +45,9 @@ impl UnreadEvents {
         self.queue.is_empty()
     }
 
-    pub(super) fn pop(&mut self) -> Option<Unread> {
+    pub(super) fn pop(&mut self) -> Option<UnreadEvent> {
         let (_, waiting) = self.queue.pop_first()?;
-        if let Unread::Changed(id, _) = &waiting
+        if let UnreadEvent::Changed(id, _) = &waiting
             && let Some(known) = self.pods.get_mut(id.uid.as_str())
         {
             known.queued_at = None;
@@ -90,7 +90,7 @@ impl UnreadEvents {
             known.version = version.into();
             self.last_key += 1;
             let key = *known.queued_at.get_or_insert(self.last_key);
-            self.queue.insert(key, Unread::Changed(id.clone(), json()));
+            self.queue.insert(key, UnreadEvent::Changed(id.clone(), json()));
         }
     }
 
@@ -100,7 +100,7 @@ impl UnreadEvents {
             self.queue.remove(&key);
         }
         if known.was_read {
-            self.push(Unread::Gone(known.id));
+            self.push(UnreadEvent::Gone(known.id));
         }
     }
 
@@ -114,22 +114,22 @@ impl UnreadEvents {
         for uid in missing {
             self.gone(&uid);
         }
-        self.listed_at = Some(self.move_to_end(self.listed_at, Unread::Listed));
+        self.listed_at = Some(self.move_to_end(self.listed_at, UnreadEvent::Listed));
     }
 
     pub(super) fn trouble(&mut self, obstacle: &Obstacle) {
         self.trouble_at =
-            Some(self.move_to_end(self.trouble_at, Unread::Trouble(obstacle.clone())));
+            Some(self.move_to_end(self.trouble_at, UnreadEvent::Trouble(obstacle.clone())));
     }
 
-    fn move_to_end(&mut self, earlier: Option<u64>, waiting: Unread) -> u64 {
+    fn move_to_end(&mut self, earlier: Option<u64>, waiting: UnreadEvent) -> u64 {
         if let Some(key) = earlier {
             self.queue.remove(&key);
         }
         self.push(waiting)
     }
 
-    fn push(&mut self, waiting: Unread) -> u64 {
+    fn push(&mut self, waiting: UnreadEvent) -> u64 {
         self.last_key += 1;
         self.queue.insert(self.last_key, waiting);
         self.last_key
@@ -148,61 +148,61 @@ mod tests {
         }
     }
 
-    fn show(backlog: &mut UnreadEvents, uid: &str, version: &str) {
-        backlog.changed(&id(uid), version, || version.into());
+    fn show(unread: &mut UnreadEvents, uid: &str, version: &str) {
+        unread.changed(&id(uid), version, || version.into());
     }
 
-    fn read(backlog: &mut UnreadEvents) -> Vec<Unread> {
-        std::iter::from_fn(|| backlog.pop()).collect()
+    fn read(unread: &mut UnreadEvents) -> Vec<UnreadEvent> {
+        std::iter::from_fn(|| unread.pop()).collect()
     }
 
     #[test]
     fn a_slow_reader_gets_the_latest_of_each_pod_and_nothing_of_those_that_came_and_went() {
-        let mut backlog = UnreadEvents::default();
+        let mut unread = UnreadEvents::default();
         for round in 0..1000 {
             let (version, brief) = (round.to_string(), format!("brief-{round}"));
-            backlog.list_begins();
+            unread.list_begins();
             for uid in ["a", &brief, "b"] {
-                show(&mut backlog, uid, &version);
+                show(&mut unread, uid, &version);
             }
-            backlog.gone(&brief);
-            backlog.list_ends();
+            unread.gone(&brief);
+            unread.list_ends();
         }
-        let latest = |uid| Unread::Changed(id(uid), "999".into());
-        assert_eq!(read(&mut backlog), [latest("a"), latest("b"), Unread::Listed]);
+        let latest = |uid| UnreadEvent::Changed(id(uid), "999".into());
+        assert_eq!(read(&mut unread), [latest("a"), latest("b"), UnreadEvent::Listed]);
     }
 
     #[test]
     fn a_list_repeats_no_version_and_retires_what_it_leaves_out() {
-        let mut backlog = UnreadEvents::default();
+        let mut unread = UnreadEvents::default();
         for uid in ["a", "b"] {
-            show(&mut backlog, uid, "1");
+            show(&mut unread, uid, "1");
         }
-        read(&mut backlog);
-        backlog.list_begins();
-        show(&mut backlog, "a", "1");
-        backlog.list_ends();
-        assert_eq!(read(&mut backlog), [Unread::Gone(id("b")), Unread::Listed]);
+        read(&mut unread);
+        unread.list_begins();
+        show(&mut unread, "a", "1");
+        unread.list_ends();
+        assert_eq!(read(&mut unread), [UnreadEvent::Gone(id("b")), UnreadEvent::Listed]);
     }
 
     #[test]
     fn a_pod_that_was_replaced_between_two_lists_goes_before_its_successor_comes() {
-        let mut backlog = UnreadEvents::default();
+        let mut unread = UnreadEvents::default();
         let mut list = |uid| {
-            backlog.list_begins();
-            show(&mut backlog, uid, "1");
-            backlog.list_ends();
-            read(&mut backlog)
+            unread.list_begins();
+            show(&mut unread, uid, "1");
+            unread.list_ends();
+            read(&mut unread)
         };
         list("a");
-        let successor = Unread::Changed(id("a-again"), "1".into());
-        assert_eq!(list("a-again"), [Unread::Gone(id("a")), successor, Unread::Listed]);
+        let successor = UnreadEvent::Changed(id("a-again"), "1".into());
+        assert_eq!(list("a-again"), [UnreadEvent::Gone(id("a")), successor, UnreadEvent::Listed]);
     }
 
     #[test]
     fn a_list_that_began_before_the_reader_came_is_not_taken_for_whole() {
-        let mut backlog = UnreadEvents::default();
-        backlog.list_ends();
-        assert!(backlog.is_empty());
+        let mut unread = UnreadEvents::default();
+        unread.list_ends();
+        assert!(unread.is_empty());
     }
 }
