@@ -7,22 +7,22 @@ use serde_json::Value;
 
 use super::{
     node::restricted_label_changes,
-    object::{Draft, Key, Stored},
-    refusal::Refusal,
+    object::{ObjectKey, PendingWrite, Stored},
     request::{Part, Request, Selectable, Verb},
     resource::Resource,
+    status_error::StatusError,
     store::Store,
 };
 
 const ONLY_ITS_LEASE: &str = "can only access node lease with the same name as the requesting node";
 
 #[derive(Clone, Debug)]
-pub(super) enum Identity {
+pub(super) enum Requester {
     Administrator,
     Node(Arc<str>),
 }
 
-impl Identity {
+impl Requester {
     /// Tells another service which node is asking.
     pub(super) fn as_header(&self) -> Option<(HeaderName, HeaderValue)> {
         let Self::Node(node) = self else { return None };
@@ -30,7 +30,7 @@ impl Identity {
         Some((HeaderName::from_static("impersonate-user"), user))
     }
 
-    pub(super) fn authorize(&self, request: &Request, store: &Store) -> Result<(), Refusal> {
+    pub(super) fn authorize(&self, request: &Request, store: &Store) -> Result<(), StatusError> {
         let Self::Node(node) = self else { return Ok(()) };
         match request.key.resource {
             Resource::Pod => authorize_pod(node, request, store),
@@ -48,10 +48,10 @@ impl Identity {
     /// Admission for a Node, a Lease or an Event. `old` is `None` if it is being created.
     pub(super) fn admit_plain(
         &self,
-        key: &Key,
+        key: &ObjectKey,
         old: Option<&Value>,
         new: &Value,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), StatusError> {
         let Self::Node(node) = self else { return Ok(()) };
         let changes = |path| old.is_some_and(|old| old.pointer(path) != new.pointer(path));
         let labels = restricted_label_changes(old.unwrap_or(&Value::Null), new).join(", ");
@@ -66,33 +66,37 @@ impl Identity {
             _ if old.is_some() => format!("is not allowed to modify labels: {labels}"),
             _ => may_not(&format!("set the following labels: {labels}")),
         };
-        Err(Refusal::forbidden(key, why))
+        Err(StatusError::forbidden(key, why))
     }
 
-    pub(super) fn admit_create(&self, key: &Key, metadata: &Value) -> Result<(), Refusal> {
+    pub(super) fn admit_create(
+        &self,
+        key: &ObjectKey,
+        metadata: &Value,
+    ) -> Result<(), StatusError> {
         const MIRROR: &str = "kubernetes.io/config.mirror";
         let Self::Node(node) = self else { return Ok(()) };
         if !metadata["annotations"][MIRROR].is_null() {
-            return Err(Refusal::unsupported("the creation of mirror pods by a node"));
+            return Err(StatusError::unsupported("the creation of mirror pods by a node"));
         }
         let why = format!(
             "pod does not have {MIRROR:?} annotation, node {node:?} can only create mirror pods"
         );
-        Err(Refusal::forbidden(key, why))
+        Err(StatusError::forbidden(key, why))
     }
 
-    pub(super) fn admit_delete(&self, pod: &Stored) -> Result<(), Refusal> {
+    pub(super) fn admit_delete(&self, pod: &Stored) -> Result<(), StatusError> {
         match self {
             Self::Node(node) if pod.node() != &**node => {
                 let why =
                     format!("node {node:?} can only delete pods with spec.nodeName set to itself");
-                Err(Refusal::forbidden(pod.key(), why))
+                Err(StatusError::forbidden(pod.key(), why))
             }
             _ => Ok(()),
         }
     }
 
-    pub(super) fn admit_update(&self, old: &Stored, new: &Draft) -> Result<(), Refusal> {
+    pub(super) fn admit_update(&self, old: &Stored, new: &PendingWrite) -> Result<(), StatusError> {
         let Self::Node(node) = self else { return Ok(()) };
         let changes = |field: &str| old.status[field] != new.status[field];
         let why = if old.node() != &**node {
@@ -107,11 +111,11 @@ impl Identity {
         } else {
             return Ok(());
         };
-        Err(Refusal::forbidden(old.key(), format!("node {node:?} {why}")))
+        Err(StatusError::forbidden(old.key(), format!("node {node:?} {why}")))
     }
 }
 
-fn authorize_pod(node: &str, request: &Request, store: &Store) -> Result<(), Refusal> {
+fn authorize_pod(node: &str, request: &Request, store: &Store) -> Result<(), StatusError> {
     let require_own = |name: &str| match store.get(&request.key.named(name)) {
         Ok(pod) if pod.node() == node => Ok(()),
         _ => deny(
@@ -143,7 +147,7 @@ fn authorize_pod(node: &str, request: &Request, store: &Store) -> Result<(), Ref
     }
 }
 
-fn authorize_node(node: &str, request: &Request) -> Result<(), Refusal> {
+fn authorize_node(node: &str, request: &Request) -> Result<(), StatusError> {
     let selector = request.selector()?;
     let name = selector.node().unwrap_or(&request.key.name);
     match (request.verb, request.part) {
@@ -162,7 +166,7 @@ fn authorize_node(node: &str, request: &Request) -> Result<(), Refusal> {
     }
 }
 
-fn authorize_lease(node: &str, request: &Request) -> Result<(), Refusal> {
+fn authorize_lease(node: &str, request: &Request) -> Result<(), StatusError> {
     let why = match request.verb {
         Verb::List | Verb::Watch => "can only get, create, update, patch, or delete a node lease",
         _ if request.key.namespace != "kube-node-lease" => {
@@ -174,9 +178,9 @@ fn authorize_lease(node: &str, request: &Request) -> Result<(), Refusal> {
     deny(node, request, &request.key.name, why)
 }
 
-fn deny(node: &str, request: &Request, name: &str, why: &str) -> Result<(), Refusal> {
+fn deny(node: &str, request: &Request, name: &str, why: &str) -> Result<(), StatusError> {
     let verb = format!("{:?}", request.verb).to_lowercase();
-    let Key { resource, namespace, .. } = &request.key;
+    let ObjectKey { resource, namespace, .. } = &request.key;
     let (group, resource) = (resource.group(), [resource.plural(), request.part.suffix()].concat());
     let scope = match namespace.as_str() {
         "" => "at the cluster scope".to_owned(),
@@ -186,5 +190,5 @@ fn deny(node: &str, request: &Request, name: &str, why: &str) -> Result<(), Refu
     let message = format!(
         "User {user:?} cannot {verb} resource {resource:?} in API group {group:?} {scope}: {why}"
     );
-    Err(Refusal::forbidden(&request.key.named(name), message.trim_end_matches(": ")))
+    Err(StatusError::forbidden(&request.key.named(name), message.trim_end_matches(": ")))
 }

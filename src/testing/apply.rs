@@ -6,8 +6,8 @@ use super::{
     json::{items, text},
     mismatch::Mismatch,
     object::Stored,
-    ownership::{Field, Manager, Owners, list_key},
-    refusal::Cause,
+    ownership::{Manager, OwnedField, Owners, list_key},
+    status_error::Cause,
 };
 
 /// The outcome if the apply is forced, and the conflicts that forcing overrides.
@@ -19,7 +19,7 @@ pub(super) struct Applied {
 
 pub(super) fn apply(old: &Stored, applied: Value, manager: &str) -> Result<Applied, Mismatch> {
     let manager = Manager::applying(manager);
-    let applied_fields = Field::all_in(&applied);
+    let applied_fields = OwnedField::all_in(&applied);
     let mut status = merge(&old.status, applied)?;
 
     let mut owners = old.owners.clone();

@@ -6,25 +6,25 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    access::Identity,
+    access::Requester,
     canonical::canonicalize_resources,
     json::{items, items_mut, set, set_default, set_or_omit, take, text},
-    object::{Definition, Draft, Key},
+    object::{Definition, ObjectKey, PendingWrite},
     ownership::Owners,
     quantity::Quantity,
-    refusal::Refusal,
     request::Request,
+    status_error::StatusError,
     store::Store,
     validate,
 };
 
 pub(super) fn create(
     store: &mut Store,
-    identity: &Identity,
+    identity: &Requester,
     request: &Request,
-) -> Result<Bytes, Refusal> {
+) -> Result<Bytes, StatusError> {
     let undecodable = |why| {
-        Refusal::bad_request(format!("Pod in version \"v1\" cannot be handled as a Pod: {why}"))
+        StatusError::bad_request(format!("Pod in version \"v1\" cannot be handled as a Pod: {why}"))
     };
     let mut body = request.json_object()?;
     set_default(&mut body, "metadata", json!({}));
@@ -37,15 +37,15 @@ pub(super) fn create(
     identity.admit_create(&key, &metadata)?;
     validate::new_pod(&key, &spec)?;
     if !text(&metadata["resourceVersion"]).is_empty() {
-        return Err(Refusal::versioned_creation());
+        return Err(StatusError::versioned_creation());
     }
     if store.get(&key).is_ok() {
-        return Err(Refusal::already_exists(&key));
+        return Err(StatusError::already_exists(&key));
     }
     stamp(store, &key, uid, &mut metadata);
     set(&mut metadata, "generation", 1);
     let status = json!({"phase": "Pending", "qosClass": qos_class(&spec)});
-    store.put(Draft {
+    store.put(PendingWrite {
         definition: Definition::new(key, spec),
         metadata,
         status,
@@ -56,12 +56,12 @@ pub(super) fn create(
 /// Returns the key and the UID of a new object of any kind. If it has a `generateName`, this names it.
 pub(super) fn identify(
     store: &mut Store,
-    collection: &Key,
+    collection: &ObjectKey,
     metadata: &mut Value,
-) -> Result<(Key, String), Refusal> {
+) -> Result<(ObjectKey, String), StatusError> {
     let claimed = text(&metadata["namespace"]);
     if !collection.namespace.is_empty() && !["", &collection.namespace].contains(&claimed) {
-        return Err(Refusal::bad_request(
+        return Err(StatusError::bad_request(
             "the namespace of the provided object does not match the namespace sent on the request",
         ));
     }
@@ -75,7 +75,7 @@ pub(super) fn identify(
 }
 
 /// Sets the metadata that is the server's to set.
-pub(super) fn stamp(store: &mut Store, key: &Key, uid: String, metadata: &mut Value) {
+pub(super) fn stamp(store: &mut Store, key: &ObjectKey, uid: String, metadata: &mut Value) {
     for field in ["deletionTimestamp", "deletionGracePeriodSeconds", "managedFields"] {
         take(metadata, field);
     }

@@ -4,19 +4,19 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::{
-    access::Identity,
+    access::Requester,
     json::{set, text},
     object::Stored,
-    refusal::Refusal,
     request::Request,
+    status_error::StatusError,
     store::{Store, add_seconds},
 };
 
 pub(super) fn delete(
     store: &mut Store,
-    identity: &Identity,
+    identity: &Requester,
     request: &Request,
-) -> Result<Bytes, Refusal> {
+) -> Result<Bytes, StatusError> {
     let options = options(request)?;
     let requested_grace = if request.body.is_empty() {
         request.number("gracePeriodSeconds")?
@@ -56,11 +56,11 @@ pub(super) fn delete(
     Ok(store.remove(last_state))
 }
 
-pub(super) fn options(request: &Request) -> Result<Value, Refusal> {
+pub(super) fn options(request: &Request) -> Result<Value, StatusError> {
     let options = if request.body.is_empty() { Value::Null } else { request.json_object()? };
     match options["dryRun"] {
         Value::Null => Ok(options),
-        _ => Err(Refusal::unsupported("dryRun")),
+        _ => Err(StatusError::unsupported("dryRun")),
     }
 }
 
@@ -71,7 +71,10 @@ fn first_grace_period(pod: &Stored, requested: Option<i64>) -> i64 {
     requested.or(pod.spec()["terminationGracePeriodSeconds"].as_i64()).unwrap_or_default().max(0)
 }
 
-pub(super) fn check_preconditions(object: &Stored, preconditions: &Value) -> Result<(), Refusal> {
+pub(super) fn check_preconditions(
+    object: &Stored,
+    preconditions: &Value,
+) -> Result<(), StatusError> {
     for (field, label, guess) in [
         ("uid", "UID", "deleted and then recreated"),
         ("resourceVersion", "ResourceVersion", "modified"),
@@ -82,7 +85,7 @@ pub(super) fn check_preconditions(object: &Stored, preconditions: &Value) -> Res
                 "the {label} in the precondition ({wanted}) does not match the {label} in record ({stored}). \
                  The object might have been {guess}"
             );
-            return Err(Refusal::conflict(object.key().resource.kind(), object.key(), why));
+            return Err(StatusError::conflict(object.key().resource.kind(), object.key(), why));
         }
     }
     Ok(())

@@ -10,7 +10,7 @@ use std::{
 use bytes::Bytes;
 use tokio::{sync::watch, time::Instant};
 
-use super::{object::Definition, refusal::Refusal};
+use super::{object::Definition, status_error::StatusError};
 
 const MAX_EVENTS: usize = 20_000;
 const MAX_BYTES: usize = 32 << 20;
@@ -47,22 +47,22 @@ impl Log {
         Some(oldest)
     }
 
-    fn event_after(&self, version: u64) -> Result<Option<&WatchEvent>, Refusal> {
+    fn event_after(&self, version: u64) -> Result<Option<&WatchEvent>, StatusError> {
         if version < self.dropped_up_to {
-            return Err(Refusal::expired(version, self.dropped_up_to));
+            return Err(StatusError::expired(version, self.dropped_up_to));
         }
         let index = self.events.partition_point(|event| event.version <= version);
         Ok(self.events.get(index).map(|event| &**event))
     }
 }
 
-pub(super) struct History {
+pub(super) struct WatchCache {
     all: Log,
     by_node: HashMap<String, Log>,
     bytes: usize,
 }
 
-impl History {
+impl WatchCache {
     /// An empty history. A watch that starts before `version` gets 410.
     pub(super) fn after(version: u64) -> Self {
         let all = Log { dropped_up_to: version, ..Log::default() };
@@ -104,7 +104,7 @@ impl History {
         &self,
         version: u64,
         node: Option<&str>,
-    ) -> Result<Option<&WatchEvent>, Refusal> {
+    ) -> Result<Option<&WatchEvent>, StatusError> {
         match node {
             Some(node) => self.by_node.get(node).map_or(Ok(None), |log| log.event_after(version)),
             None => self.all.event_after(version),

@@ -14,7 +14,7 @@ use super::{
     request::{Part, Request},
 };
 
-type Path = Vec<String>;
+type FieldPath = Vec<String>;
 
 /// The server leaves the status out of a creation's entry, and makes no entry that would be empty.
 pub(super) fn after_creation(node: &Value, manager: &str, now: Timestamp) -> Value {
@@ -35,7 +35,7 @@ pub(super) fn after_update(old: &Value, new: &Value, request: &Request, now: Tim
         return Value::Null;
     }
     let (before, after) = (values_by_path(old), values_by_path(new));
-    let is_unchanged = |path: &Path| before.get(path) == after.get(path);
+    let is_unchanged = |path: &FieldPath| before.get(path) == after.get(path);
     let changed: BTreeSet<_> = after.keys().filter(|path| !is_unchanged(path)).cloned().collect();
 
     let subresource = if request.part == Part::Status { "status" } else { "" };
@@ -43,7 +43,7 @@ pub(super) fn after_update(old: &Value, new: &Value, request: &Request, now: Tim
     let mut result = Vec::new();
     for entry in items(entries) {
         let mut paths = BTreeSet::new();
-        collect_paths(&entry["fieldsV1"], &mut Path::new(), &mut paths);
+        collect_paths(&entry["fieldsV1"], &mut FieldPath::new(), &mut paths);
         paths.retain(is_unchanged);
         let is_the_writers =
             entry["manager"] == request.manager() && text(&entry["subresource"]) == subresource;
@@ -75,7 +75,7 @@ fn new_entry(manager: &str, subresource: &str, now: Timestamp) -> Value {
 }
 
 /// Every path that a manager can own. A map or a list whose parts have their own paths has null.
-fn values_by_path(node: &Value) -> BTreeMap<Path, Value> {
+fn values_by_path(node: &Value) -> BTreeMap<FieldPath, Value> {
     let mut values = BTreeMap::new();
     for name in ["labels", "annotations"] {
         if let Some(map) = node["metadata"].get(name) {
@@ -90,7 +90,7 @@ fn values_by_path(node: &Value) -> BTreeMap<Path, Value> {
     values
 }
 
-fn add_values(value: &Value, path: Path, values: &mut BTreeMap<Path, Value>) {
+fn add_values(value: &Value, path: FieldPath, values: &mut BTreeMap<FieldPath, Value>) {
     let below = |step: String| [&path[..], &[step]].concat();
     match value {
         Value::Object(members) => {
@@ -119,7 +119,7 @@ fn add_values(value: &Value, path: Path, values: &mut BTreeMap<Path, Value>) {
     values.insert(path, Value::Null);
 }
 
-fn tree_of(paths: &BTreeSet<Path>) -> Value {
+fn tree_of(paths: &BTreeSet<FieldPath>) -> Value {
     let mut tree = json!({});
     // A path sorts before those below it, so in reverse its children are there already.
     for path in paths.iter().rev() {
@@ -133,7 +133,7 @@ fn tree_of(paths: &BTreeSet<Path>) -> Value {
     tree
 }
 
-fn collect_paths(tree: &Value, path: &mut Path, paths: &mut BTreeSet<Path>) {
+fn collect_paths(tree: &Value, path: &mut FieldPath, paths: &mut BTreeSet<FieldPath>) {
     for (step, branch) in tree.as_object().into_iter().flatten() {
         if step == "." {
             paths.insert(path.clone());

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::refusal::Refusal;
+use super::status_error::StatusError;
 
 #[derive(Debug)]
 pub(super) enum Mismatch {
@@ -43,8 +43,8 @@ impl Mismatch {
     }
 
     /// The server answers such an apply with 500, although no retry can help.
-    pub(super) fn refuse_apply(&self, pod: &str) -> Refusal {
-        Refusal::internal(match self {
+    pub(super) fn refuse_apply(&self, pod: &str) -> StatusError {
+        StatusError::internal(match self {
             Self::Structure { .. } => {
                 format!("failed to create typed patch object ({pod}; /v1, Kind=Pod): {self}")
             }

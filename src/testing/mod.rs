@@ -19,11 +19,11 @@ mod patch;
 mod plain;
 mod proxy;
 mod quantity;
-mod refusal;
 mod request;
 mod resource;
 mod schema;
 mod server;
+mod status_error;
 mod store;
 mod update;
 mod validate;
@@ -37,7 +37,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 pub use self::proxy::{Fault, Kind, Proxy, Sent};
 pub use self::resource::Resource;
-use self::{access::Identity, object::Key, server::Server, store::Contents};
+use self::{access::Requester, object::ObjectKey, server::Server, store::Contents};
 use crate::Transport;
 
 /// The pods, Nodes, Leases and Events of a Kubernetes 1.34 server, in memory, behind a real
@@ -118,7 +118,7 @@ impl StandIn {
     ///
     /// Outside a tokio runtime, as [`kube::Client::new`] does.
     pub fn client(&self) -> kube::Client {
-        self.server.client(Identity::Administrator)
+        self.server.client(Requester::Administrator)
     }
 
     /// A client with the permissions of `node` under the Node authorizer and NodeRestriction: it
@@ -129,17 +129,17 @@ impl StandIn {
     ///
     /// Outside a tokio runtime, as [`kube::Client::new`] does.
     pub fn node_client(&self, node: &str) -> kube::Client {
-        self.server.client(Identity::Node(node.into()))
+        self.server.client(Requester::Node(node.into()))
     }
 
     /// As [`client`](Self::client), for a writer. It needs no runtime to build, and no task.
     pub fn transport(&self) -> Transport {
-        self.server.transport(Identity::Administrator)
+        self.server.transport(Requester::Administrator)
     }
 
     /// As [`node_client`](Self::node_client), for a writer. It needs no runtime to build, and no task.
     pub fn node_transport(&self, node: &str) -> Transport {
-        self.server.transport(Identity::Node(node.into()))
+        self.server.transport(Requester::Node(node.into()))
     }
 
     /// The server's calendar, for [`Config::clock`](crate::Config::clock).
@@ -181,7 +181,7 @@ impl StandIn {
 
     /// The pod as it is stored now, without a request or a delay.
     pub fn pod(&self, namespace: &str, name: &str) -> Option<Pod> {
-        let key = Key::new(Resource::Pod, namespace, name);
+        let key = ObjectKey::new(Resource::Pod, namespace, name);
         let encoded = self.server.store().get(&key).ok()?.encoded();
         serde_json::from_slice(&encoded).ok()
     }

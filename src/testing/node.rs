@@ -6,7 +6,7 @@ use super::{
     canonical::canonicalize_quantities,
     json::{is_empty, items, set, set_default, text},
     quantity::Quantity,
-    refusal::Cause,
+    status_error::Cause,
 };
 
 const RESOURCE_LISTS: [&str; 2] = ["capacity", "allocatable"];

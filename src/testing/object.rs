@@ -12,13 +12,13 @@ use super::{
 };
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub(super) struct Key {
+pub(super) struct ObjectKey {
     pub(super) resource: Resource,
     pub(super) namespace: String,
     pub(super) name: String,
 }
 
-impl Key {
+impl ObjectKey {
     pub(super) fn new(resource: Resource, namespace: &str, name: &str) -> Self {
         Self { resource, namespace: namespace.to_owned(), name: name.to_owned() }
     }
@@ -31,7 +31,7 @@ impl Key {
 /// The parts of an object that a status write leaves alone, shared among its versions.
 #[derive(Debug)]
 pub(super) struct Definition {
-    pub(super) key: Key,
+    pub(super) key: ObjectKey,
     /// A pod's node, or a Node's own name.
     pub(super) node: String,
     /// An Event has no spec, so for an Event this holds all its fields but the metadata.
@@ -40,7 +40,7 @@ pub(super) struct Definition {
 }
 
 impl Definition {
-    pub(super) fn new(key: Key, spec: Value) -> Arc<Self> {
+    pub(super) fn new(key: ObjectKey, spec: Value) -> Arc<Self> {
         let node = match key.resource {
             Resource::Node => key.name.clone(),
             _ => text(&spec["nodeName"]).to_owned(),
@@ -51,15 +51,15 @@ impl Definition {
 
 /// A version of an object that is not stored yet.
 #[derive(Debug)]
-pub(super) struct Draft {
+pub(super) struct PendingWrite {
     pub(super) definition: Arc<Definition>,
     pub(super) metadata: Value,
     pub(super) status: Value,
     pub(super) owners: Owners,
 }
 
-impl Draft {
-    pub(super) fn of_document(key: Key, mut document: Value) -> Self {
+impl PendingWrite {
+    pub(super) fn of_document(key: ObjectKey, mut document: Value) -> Self {
         let [_, _, metadata, status] =
             ["kind", "apiVersion", "metadata", "status"].map(|field| take(&mut document, field));
         let spec = match key.resource {
@@ -116,7 +116,7 @@ pub(super) struct Stored {
 }
 
 impl Stored {
-    pub(super) fn key(&self) -> &Key {
+    pub(super) fn key(&self) -> &ObjectKey {
         &self.definition.key
     }
 
@@ -132,12 +132,12 @@ impl Stored {
         split_event(&self.event).1
     }
 
-    pub(super) fn draft(&self) -> Draft {
+    pub(super) fn draft(&self) -> PendingWrite {
         self.draft_with(self.status.clone(), self.owners.clone())
     }
 
-    pub(super) fn draft_with(&self, status: Value, owners: Owners) -> Draft {
-        Draft {
+    pub(super) fn draft_with(&self, status: Value, owners: Owners) -> PendingWrite {
+        PendingWrite {
             definition: Arc::clone(&self.definition),
             metadata: self.metadata.clone(),
             status,
@@ -149,7 +149,7 @@ impl Stored {
         serde_json::from_slice(&self.encoded()).unwrap_or_default()
     }
 
-    pub(super) fn is_same_as(&self, draft: &Draft) -> bool {
+    pub(super) fn is_same_as(&self, draft: &PendingWrite) -> bool {
         Arc::ptr_eq(&self.definition, &draft.definition)
             && self.status == draft.status
             && self.metadata == draft.metadata

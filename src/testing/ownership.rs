@@ -22,7 +22,7 @@ pub(super) fn list_key(list: &str) -> Option<&'static str> {
 
 /// The smallest thing that can be owned.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(super) enum Field {
+pub(super) enum OwnedField {
     Whole(String),
     /// The presence of an item in a keyed list, such as a condition. Its fields may have other owners.
     Item {
@@ -36,7 +36,7 @@ pub(super) enum Field {
     },
 }
 
-impl Field {
+impl OwnedField {
     pub(super) fn all_in(status: &Value) -> BTreeSet<Self> {
         let mut fields = BTreeSet::new();
         for (name, value) in status.as_object().into_iter().flatten() {
@@ -92,7 +92,7 @@ impl Field {
     }
 }
 
-impl fmt::Display for Field {
+impl fmt::Display for OwnedField {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let key = |list: &str| list_key(list).unwrap_or_default();
         match self {
@@ -130,25 +130,29 @@ impl fmt::Display for Manager {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Owners(BTreeMap<Manager, Arc<BTreeSet<Field>>>);
+pub(super) struct Owners(BTreeMap<Manager, Arc<BTreeSet<OwnedField>>>);
 
 impl Owners {
-    pub(super) fn owns(&self, field: &Field) -> bool {
+    pub(super) fn owns(&self, field: &OwnedField) -> bool {
         self.0.values().any(|fields| fields.contains(field))
     }
 
-    pub(super) fn release(&mut self, manager: &Manager) -> Arc<BTreeSet<Field>> {
+    pub(super) fn release(&mut self, manager: &Manager) -> Arc<BTreeSet<OwnedField>> {
         self.0.remove(manager).unwrap_or_default()
     }
 
-    pub(super) fn grant(&mut self, manager: Manager, fields: BTreeSet<Field>) {
+    pub(super) fn grant(&mut self, manager: Manager, fields: BTreeSet<OwnedField>) {
         if !fields.is_empty() {
             self.0.insert(manager, Arc::new(fields));
         }
     }
 
     /// Takes from every manager the fields that differ between two statuses, and names them.
-    pub(super) fn revoke_changed(&mut self, old: &Value, new: &Value) -> Vec<(Manager, Field)> {
+    pub(super) fn revoke_changed(
+        &mut self,
+        old: &Value,
+        new: &Value,
+    ) -> Vec<(Manager, OwnedField)> {
         let mut revoked = Vec::new();
         for (manager, fields) in &mut self.0 {
             let changed: Vec<_> = fields
@@ -169,7 +173,7 @@ impl Owners {
     pub(super) fn after_update(&self, manager: Manager, old: &Value, new: &Value) -> Self {
         let mut owners = self.clone();
         owners.revoke_changed(old, new);
-        let mut fields = Field::all_in(new);
+        let mut fields = OwnedField::all_in(new);
         fields.retain(|field| field.value_in(old) != field.value_in(new));
         fields.extend(Arc::unwrap_or_clone(owners.release(&manager)));
         owners.grant(manager, fields);

@@ -8,13 +8,13 @@ use serde_json::{Map, Value};
 use super::{
     json::{items, text},
     ownership::list_key,
-    refusal::Refusal,
+    status_error::StatusError,
 };
 
 /// The real server is more lenient than RFC 6902: a missing field tests as null and can be replaced.
-pub(super) fn json_patch(document: &mut Value, body: &[u8]) -> Result<(), Refusal> {
+pub(super) fn json_patch(document: &mut Value, body: &[u8]) -> Result<(), StatusError> {
     let operations: Vec<PatchOperation> = serde_json::from_slice(body)
-        .map_err(|error| Refusal::bad_request(format!("error decoding patch: {error}")))?;
+        .map_err(|error| StatusError::bad_request(format!("error decoding patch: {error}")))?;
     let mut copies = 0;
     for operation in operations {
         let path = operation.path();
@@ -28,7 +28,7 @@ pub(super) fn json_patch(document: &mut Value, body: &[u8]) -> Result<(), Refusa
             }
             // A few dozen copies could fill the memory.
             PatchOperation::Copy(_) if copies > 0 => {
-                return Err(Refusal::unsupported("a second `copy` in a JSON patch"));
+                return Err(StatusError::unsupported("a second `copy` in a JSON patch"));
             }
             copy @ PatchOperation::Copy(_) => {
                 copies += 1;
@@ -37,7 +37,7 @@ pub(super) fn json_patch(document: &mut Value, body: &[u8]) -> Result<(), Refusa
             other => other,
         };
         json_patch::patch_unsafe(document, slice::from_ref(&operation))
-            .map_err(|_| Refusal::failed_json_patch())?;
+            .map_err(|_| StatusError::failed_json_patch())?;
     }
     Ok(())
 }

@@ -8,15 +8,15 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
-    access::Identity,
+    access::Requester,
     create::{identify, stamp},
     delete,
     json::{items, set, set_default, set_or_omit, take, text},
     managed_fields, node,
-    object::{Draft, Key, Stored},
-    refusal::{Cause, Refusal},
+    object::{ObjectKey, PendingWrite, Stored},
     request::{Part, Request},
     resource::Resource,
+    status_error::{Cause, StatusError},
     store::Store,
     update::{EDITABLE_METADATA, Method, check_preconditions, method, patched, uid_conflict},
     validate,
@@ -24,26 +24,26 @@ use super::{
 
 pub(super) fn create(
     store: &mut Store,
-    identity: &Identity,
+    identity: &Requester,
     request: &Request,
-) -> Result<Bytes, Refusal> {
+) -> Result<Bytes, StatusError> {
     let mut document =
-        decode(request.key.resource, request.json_object()?).map_err(Refusal::bad_request)?;
+        decode(request.key.resource, request.json_object()?).map_err(StatusError::bad_request)?;
     let (key, uid) = identify(store, &request.key, &mut document["metadata"])?;
     if !text(&document["metadata"]["resourceVersion"]).is_empty() {
-        return Err(Refusal::versioned_creation());
+        return Err(StatusError::versioned_creation());
     }
     insert(store, identity, request, key, uid, document)
 }
 
 fn insert(
     store: &mut Store,
-    identity: &Identity,
+    identity: &Requester,
     request: &Request,
-    key: Key,
+    key: ObjectKey,
     uid: String,
     mut document: Value,
-) -> Result<Bytes, Refusal> {
+) -> Result<Bytes, StatusError> {
     let mut managers = Value::Null;
     if key.resource == Resource::Node {
         managers = managed_fields::after_creation(&document, request.manager(), store.now());
@@ -52,22 +52,23 @@ fn insert(
     identity.admit_plain(&key, None, &document)?;
     check(&key, &document, validate::name(&key.name).into_iter().collect())?;
     if store.get(&key).is_ok() {
-        return Err(Refusal::already_exists(&key));
+        return Err(StatusError::already_exists(&key));
     }
     stamp(store, &key, uid, &mut document["metadata"]);
     set_or_omit(&mut document["metadata"], "managedFields", managers);
-    store.put(Draft::of_document(key, document))
+    store.put(PendingWrite::of_document(key, document))
 }
 
 pub(super) fn update(
     store: &mut Store,
-    identity: &Identity,
+    identity: &Requester,
     request: &Request,
-) -> Result<(StatusCode, Bytes), Refusal> {
+) -> Result<(StatusCode, Bytes), StatusError> {
     let (key, method) = (&request.key, method(request)?);
-    let replacement = || decode(key.resource, request.json_object()?).map_err(Refusal::bad_request);
+    let replacement =
+        || decode(key.resource, request.json_object()?).map_err(StatusError::bad_request);
     let (old, proposed) = match (store.get(key), method) {
-        (_, Method::Apply) => return Err(Refusal::unsupported("apply, except to pods/status")),
+        (_, Method::Apply) => return Err(StatusError::unsupported("apply, except to pods/status")),
         (Ok(old), Method::Replace) => (old, replacement()?),
         // A `PUT` creates these, unless it names the UID of one that is gone.
         (Err(_), Method::Replace) if key.resource != Resource::Node => {
@@ -84,14 +85,14 @@ pub(super) fn update(
         (Err(missing), _) => return Err(missing),
         (Ok(old), _) => {
             let decoded = decode(key.resource, patched(&old, request, method)?);
-            (old, decoded.map_err(|why| Refusal::undecodable_patch_result(&why))?)
+            (old, decoded.map_err(|why| StatusError::undecodable_patch_result(&why))?)
         }
     };
     let (before, claimed) = (old.document(), proposed["metadata"].clone());
     identity.admit_plain(key, Some(&before), &proposed)?;
     check_preconditions(&old, &claimed, method)?;
     if key.resource == Resource::Lease && text(&claimed["resourceVersion"]).is_empty() {
-        return Err(Refusal::unversioned_update(key));
+        return Err(StatusError::unversioned_update(key));
     }
     let mut document = covered_by(request.part, &old, proposed);
     if key.resource == Resource::Node {
@@ -102,7 +103,7 @@ pub(super) fn update(
     let stored = if document == before {
         old.encoded()
     } else {
-        store.put(Draft::of_document(key.clone(), document))?
+        store.put(PendingWrite::of_document(key.clone(), document))?
     };
     Ok((StatusCode::OK, stored))
 }
@@ -122,12 +123,12 @@ fn covered_by(part: Part, old: &Stored, mut proposed: Value) -> Value {
     proposed
 }
 
-pub(super) fn delete(store: &mut Store, request: &Request) -> Result<Bytes, Refusal> {
+pub(super) fn delete(store: &mut Store, request: &Request) -> Result<Bytes, StatusError> {
     let (key, options) = (&request.key, delete::options(request)?);
     let old = store.get(key)?;
     delete::check_preconditions(&old, &options["preconditions"])?;
     if !items(&old.metadata["finalizers"]).is_empty() {
-        return Err(Refusal::unsupported("finalizers, except on pods"));
+        return Err(StatusError::unsupported("finalizers, except on pods"));
     }
     store.remove(old.draft());
     let details =
@@ -155,7 +156,7 @@ fn decode(resource: Resource, document: Value) -> Result<Value, String> {
     decoded.map_err(|why| format!("{kind} in version \"v1\" cannot be handled as a {kind}: {why}"))
 }
 
-fn check(key: &Key, document: &Value, mut causes: Vec<Cause>) -> Result<(), Refusal> {
+fn check(key: &ObjectKey, document: &Value, mut causes: Vec<Cause>) -> Result<(), StatusError> {
     match key.resource {
         Resource::Node => node::check(document, &mut causes),
         Resource::Lease => {

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::{
     json::text,
-    object::{Definition, Key},
-    refusal::Refusal,
+    object::{Definition, ObjectKey},
     resource::Resource,
+    status_error::StatusError,
 };
 
 const MAX_BODY_BYTES: usize = 3 << 20;
@@ -52,7 +52,7 @@ pub(super) struct Request {
     pub(super) verb: Verb,
     pub(super) part: Part,
     /// A name or a namespace that the path does not give is empty.
-    pub(super) key: Key,
+    pub(super) key: ObjectKey,
     pub(super) body: Bytes,
     query: BTreeMap<String, String>,
     head: Parts,
@@ -60,24 +60,24 @@ pub(super) struct Request {
 
 impl Request {
     /// Reads the path and the verb. Unlike `parse`, it accepts options that the stand-in does not support.
-    pub(super) fn identify(head: Parts, body: Bytes) -> Result<Self, Refusal> {
-        let (key, part) = parse_path(head.uri.path()).ok_or_else(Refusal::no_such_resource)?;
+    pub(super) fn identify(head: Parts, body: Bytes) -> Result<Self, StatusError> {
+        let (key, part) = parse_path(head.uri.path()).ok_or_else(StatusError::no_such_resource)?;
         let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         let query = query.into_owned().filter(|(_, value)| !value.is_empty()).collect();
         let mut request = Self { verb: Verb::Get, part, key, body, query, head };
-        request.verb = request.parse_verb().ok_or_else(Refusal::method_not_allowed)?;
+        request.verb = request.parse_verb().ok_or_else(StatusError::method_not_allowed)?;
         Ok(request)
     }
 
-    pub(super) fn parse(head: Parts, body: Bytes) -> Result<Self, Refusal> {
+    pub(super) fn parse(head: Parts, body: Bytes) -> Result<Self, StatusError> {
         let request = Self::identify(head, body)?;
         for name in ["labelSelector", "dryRun", "sendInitialEvents", "continue"] {
             if request.parameter(name).is_some() {
-                return Err(Refusal::unsupported(name));
+                return Err(StatusError::unsupported(name));
             }
         }
         if request.body.len() > MAX_BODY_BYTES {
-            return Err(Refusal::body_too_large(MAX_BODY_BYTES));
+            return Err(StatusError::body_too_large(MAX_BODY_BYTES));
         }
         Ok(request)
     }
@@ -106,10 +106,12 @@ impl Request {
             .is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
     }
 
-    pub(super) fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Refusal> {
+    pub(super) fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, StatusError> {
         let parse = |value: &str| {
             let invalid = |_| {
-                Refusal::bad_request(format!("{name}: Invalid value: {value:?}: invalid syntax"))
+                StatusError::bad_request(format!(
+                    "{name}: Invalid value: {value:?}: invalid syntax"
+                ))
             };
             value.parse().map_err(invalid)
         };
@@ -134,14 +136,14 @@ impl Request {
         self.parameter("fieldManager").or_else(product).unwrap_or("unknown")
     }
 
-    pub(super) fn json_object(&self) -> Result<Value, Refusal> {
+    pub(super) fn json_object(&self) -> Result<Value, StatusError> {
         if self.media_type().ends_with("cbor") {
-            return Err(Refusal::unsupported_media_type());
+            return Err(StatusError::unsupported_media_type());
         }
-        serde_json::from_slice(&self.body).map(Value::Object).map_err(Refusal::bad_request)
+        serde_json::from_slice(&self.body).map(Value::Object).map_err(StatusError::bad_request)
     }
 
-    pub(super) fn selector(&self) -> Result<Selector, Refusal> {
+    pub(super) fn selector(&self) -> Result<Selector, StatusError> {
         let terms = self.parameter("fieldSelector").unwrap_or_default().split(',');
         let mut terms = terms
             .filter(|term| !term.is_empty())
@@ -162,7 +164,7 @@ pub(super) fn is_about_pods(path: &str) -> bool {
     parse_path(path).is_some_and(|(key, _)| key.resource == Resource::Pod)
 }
 
-fn parse_path(path: &str) -> Option<(Key, Part)> {
+fn parse_path(path: &str) -> Option<(ObjectKey, Part)> {
     let (api, rest) =
         path.strip_prefix("/api/").or(path.strip_prefix("/apis/"))?.split_once("v1/")?;
     let segments: Vec<_> = rest.trim_end_matches('/').split('/').collect();
@@ -185,7 +187,7 @@ fn parse_path(path: &str) -> Option<(Key, Part)> {
         _ => return None,
     };
     let decode = |segment| percent_decode_str(segment).decode_utf8_lossy();
-    Some((Key::new(resource, &decode(namespace), &decode(name)), part))
+    Some((ObjectKey::new(resource, &decode(namespace), &decode(name)), part))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -205,9 +207,11 @@ struct Term {
 }
 
 impl Term {
-    fn parse(resource: Resource, term: &str) -> Result<Self, Refusal> {
+    fn parse(resource: Resource, term: &str) -> Result<Self, StatusError> {
         let (field, value) = term.split_once('=').ok_or_else(|| {
-            Refusal::bad_request(format!("invalid selector: '{term}'; can't understand '{term}'"))
+            StatusError::bad_request(format!(
+                "invalid selector: '{term}'; can't understand '{term}'"
+            ))
         })?;
         let equal = !field.ends_with('!');
         let field = match (resource, field.trim_end_matches('!')) {
@@ -219,7 +223,9 @@ impl Term {
             (Resource::Event, "involvedObject.namespace") => Selectable::Involved("namespace"),
             (Resource::Event, "involvedObject.uid") => Selectable::Involved("uid"),
             (_, other) => {
-                return Err(Refusal::bad_request(format!("field label not supported: {other}")));
+                return Err(StatusError::bad_request(format!(
+                    "field label not supported: {other}"
+                )));
             }
         };
         Ok(Self { field, equal, value: value.trim_start_matches('=').to_owned() })

@@ -13,15 +13,15 @@ use http_body_util::{BodyExt, StreamBody};
 use tokio::time::Instant;
 
 use super::{
-    access::Identity,
+    access::Requester,
     create::create,
     delete::delete,
     network::{Body, Network, streamed, whole},
     object::metadata_only,
     plain,
-    refusal::Refusal,
     request::{Request, Verb, is_about_pods},
     resource::Resource,
+    status_error::StatusError,
     store::Store,
     update::update,
     watch::Watch,
@@ -50,7 +50,7 @@ impl Server {
         let _earlier = lock(&self.other_paths).replace(service);
     }
 
-    pub(super) fn client(self: &Arc<Self>, identity: Identity) -> kube::Client {
+    pub(super) fn client(self: &Arc<Self>, identity: Requester) -> kube::Client {
         let server = Arc::clone(self);
         let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
             let (server, identity) = (Arc::clone(&server), identity.clone());
@@ -62,7 +62,7 @@ impl Server {
         kube::Client::new(service, "default")
     }
 
-    pub(super) fn transport(self: &Arc<Self>, identity: Identity) -> Transport {
+    pub(super) fn transport(self: &Arc<Self>, identity: Requester) -> Transport {
         let server = Arc::clone(self);
         Transport::new(move |request| {
             let (head, body) = request.into_parts();
@@ -72,7 +72,7 @@ impl Server {
 
     async fn serve(
         self: Arc<Self>,
-        identity: Identity,
+        identity: Requester,
         head: http::request::Parts,
         body: Bytes,
     ) -> Result<Response<Body>, kube::Error> {
@@ -93,7 +93,11 @@ impl Server {
         Ok(response)
     }
 
-    fn answer(&self, identity: &Identity, request: &Request) -> Result<Response<Body>, Refusal> {
+    fn answer(
+        &self,
+        identity: &Requester,
+        request: &Request,
+    ) -> Result<Response<Body>, StatusError> {
         let mut store = self.store();
         identity.authorize(request, &store)?;
         let is_pod = request.key.resource == Resource::Pod;
@@ -125,12 +129,12 @@ impl Server {
     }
 }
 
-fn list(store: &Store, request: &Request) -> Result<Bytes, Refusal> {
+fn list(store: &Store, request: &Request) -> Result<Bytes, StatusError> {
     let version = store.version();
     if let Some(wanted) =
         request.number("resourceVersion")?.filter(|&wanted: &u64| wanted > version)
     {
-        return Err(Refusal::future_version(wanted, version));
+        return Err(StatusError::future_version(wanted, version));
     }
     let (partial, resource) = (request.wants_metadata_only(), request.key.resource);
     let (kind, api) = if partial {

@@ -12,11 +12,11 @@ use tokio::time::Instant;
 
 use super::{
     calendar::Calendar,
-    history::{History, WatchEvent},
-    object::{Draft, Key, Stored},
-    refusal::Refusal,
+    history::{WatchCache, WatchEvent},
+    object::{ObjectKey, PendingWrite, Stored},
     request::{Selectable, Selector},
     resource::Resource,
+    status_error::StatusError,
 };
 
 const ETCD_REQUEST_BYTES: usize = 3 << 19;
@@ -24,9 +24,9 @@ const ETCD_CLIENT_MESSAGE_BYTES: usize = 2 << 20;
 
 #[derive(Clone)]
 pub(super) struct Contents {
-    objects: HashMap<Key, Arc<Stored>>,
+    objects: HashMap<ObjectKey, Arc<Stored>>,
     /// The same objects, so that a node's list does not visit the others.
-    by_node: HashMap<(Resource, String), BTreeMap<Key, Arc<Stored>>>,
+    by_node: HashMap<(Resource, String), BTreeMap<ObjectKey, Arc<Stored>>>,
     version: u64,
 }
 
@@ -67,7 +67,7 @@ impl fmt::Debug for Contents {
 pub(super) struct Store {
     contents: Contents,
     /// One for each resource.
-    histories: [History; 4],
+    histories: [WatchCache; 4],
     pub(super) calendar: Calendar,
     /// How many objects were ever created. A restore leaves this alone, so that no UID is used twice.
     created: u64,
@@ -76,7 +76,7 @@ pub(super) struct Store {
 impl Default for Store {
     fn default() -> Self {
         let contents = Contents::default();
-        let histories = Resource::ALL.map(|_| History::after(contents.version));
+        let histories = Resource::ALL.map(|_| WatchCache::after(contents.version));
         Self { contents, histories, calendar: Calendar::default(), created: 0 }
     }
 }
@@ -93,11 +93,11 @@ impl Store {
     }
 
     pub(super) fn restore(&mut self, contents: Contents) {
-        self.histories = Resource::ALL.map(|_| History::after(contents.version));
+        self.histories = Resource::ALL.map(|_| WatchCache::after(contents.version));
         self.contents = contents;
     }
 
-    pub(super) fn history(&mut self, resource: Resource) -> &mut History {
+    pub(super) fn history(&mut self, resource: Resource) -> &mut WatchCache {
         &mut self.histories[resource as usize]
     }
 
@@ -120,8 +120,8 @@ impl Store {
         Timestamp::from_second(now.as_second()).unwrap_or(now)
     }
 
-    pub(super) fn get(&self, key: &Key) -> Result<Arc<Stored>, Refusal> {
-        self.contents.objects.get(key).cloned().ok_or_else(|| Refusal::not_found(key))
+    pub(super) fn get(&self, key: &ObjectKey) -> Result<Arc<Stored>, StatusError> {
+        self.contents.objects.get(key).cloned().ok_or_else(|| StatusError::not_found(key))
     }
 
     /// The objects that `selector` picks, in the order of their keys.
@@ -131,7 +131,7 @@ impl Store {
         let key = required(Selectable::Namespace).zip(required(Selectable::Name));
         let mut selected: Vec<_> = match (key, selector.node()) {
             (Some((namespace, name)), _) => {
-                objects.get(&Key::new(resource, namespace, name)).into_iter().collect()
+                objects.get(&ObjectKey::new(resource, namespace, name)).into_iter().collect()
             }
             (None, Some(node)) => by_node
                 .get(&(resource, node.to_owned()))
@@ -148,7 +148,7 @@ impl Store {
     }
 
     /// Stores a new version and returns it encoded.
-    pub(super) fn put(&mut self, draft: Draft) -> Result<Bytes, Refusal> {
+    pub(super) fn put(&mut self, draft: PendingWrite) -> Result<Bytes, StatusError> {
         let exists = self.contents.objects.contains_key(&draft.definition.key);
         let object = draft.seal(self.version() + 1, if exists { "MODIFIED" } else { "ADDED" });
         let encoded = object.encoded();
@@ -159,7 +159,7 @@ impl Store {
     }
 
     /// Removes an object and returns its last state encoded.
-    pub(super) fn remove(&mut self, last_state: Draft) -> Bytes {
+    pub(super) fn remove(&mut self, last_state: PendingWrite) -> Bytes {
         let object = last_state.seal(self.version() + 1, "DELETED");
         self.record(&object);
         self.contents.remove(&object);
@@ -182,14 +182,14 @@ pub(super) fn add_seconds(time: Timestamp, seconds: i64) -> Timestamp {
     time.saturating_add(SignedDuration::from_secs(seconds)).unwrap_or(time)
 }
 
-fn check_size(bytes: usize) -> Result<(), Refusal> {
+fn check_size(bytes: usize) -> Result<(), StatusError> {
     if bytes > ETCD_CLIENT_MESSAGE_BYTES {
-        Err(Refusal::internal(format!(
+        Err(StatusError::internal(format!(
             "rpc error: code = ResourceExhausted desc = trying to send message larger than max \
              ({bytes} vs. {ETCD_CLIENT_MESSAGE_BYTES})"
         )))
     } else if bytes > ETCD_REQUEST_BYTES {
-        Err(Refusal::internal("etcdserver: request is too large"))
+        Err(StatusError::internal("etcdserver: request is too large"))
     } else {
         Ok(())
     }

@@ -7,17 +7,17 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    access::Identity,
+    access::Requester,
     apply::apply,
     canonical::{UnknownFields, canonicalize_status},
     create::{default_spec, qos_class},
     json::{is_empty, items, items_mut, set, set_default, set_or_omit, take, text},
     mismatch::Mismatch,
-    object::{Definition, Draft, Key, Stored},
+    object::{Definition, ObjectKey, PendingWrite, Stored},
     ownership::Manager,
     patch::{json_patch, strategic_merge},
-    refusal::{Cause, Refusal},
     request::{Part, Request, Verb},
+    status_error::{Cause, StatusError},
     store::Store,
     validate, yaml,
 };
@@ -35,32 +35,32 @@ pub(super) enum Method {
 
 /// What the request would make of the pod, and which pod the request believes that is.
 struct Proposal {
-    draft: Draft,
+    draft: PendingWrite,
     claimed_metadata: Value,
 }
 
 pub(super) fn update(
     store: &mut Store,
-    identity: &Identity,
+    identity: &Requester,
     request: &Request,
-) -> Result<Bytes, Refusal> {
+) -> Result<Bytes, StatusError> {
     let method = method(request)?;
     let old = store.get(&request.key)?;
     let Proposal { mut draft, claimed_metadata } = match method {
         Method::Replace => {
-            propose_document(&old, request, request.json_object()?, Refusal::bad_request)?
+            propose_document(&old, request, request.json_object()?, StatusError::bad_request)?
         }
         Method::Apply => propose_apply(&old, request)?,
         _ => {
             let document = patched(&old, request, method)?;
             propose_document(&old, request, document, |why| {
-                Refusal::undecodable_patch_result(&why)
+                StatusError::undecodable_patch_result(&why)
             })?
         }
     };
     if draft.metadata != old.metadata {
         ObjectMeta::deserialize(&draft.metadata)
-            .map_err(|error| Refusal::undecodable_patch_result(&error.to_string()))?;
+            .map_err(|error| StatusError::undecodable_patch_result(&error.to_string()))?;
     }
     set_default(&mut draft.status, "qosClass", old.status["qosClass"].clone());
     identity.admit_update(&old, &draft)?;
@@ -79,14 +79,14 @@ pub(super) fn update(
     }
 }
 
-pub(super) fn method(request: &Request) -> Result<Method, Refusal> {
+pub(super) fn method(request: &Request) -> Result<Method, StatusError> {
     let method = match request.media_type() {
         _ if request.verb == Verb::Update => return Ok(Method::Replace),
         "application/apply-patch+yaml" => Method::Apply,
         "application/json-patch+json" => Method::JsonPatch,
         "application/merge-patch+json" => Method::MergePatch,
         "application/strategic-merge-patch+json" => Method::StrategicMergePatch,
-        _ => return Err(Refusal::unsupported_media_type()),
+        _ => return Err(StatusError::unsupported_media_type()),
     };
     let cause = if method == Method::Apply && request.parameter("fieldManager").is_none() {
         Cause::required("fieldManager", Some("is required for apply patch"))
@@ -95,10 +95,14 @@ pub(super) fn method(request: &Request) -> Result<Method, Refusal> {
     } else {
         return Ok(method);
     };
-    Err(Refusal::invalid_patch_options(cause))
+    Err(StatusError::invalid_patch_options(cause))
 }
 
-pub(super) fn patched(old: &Stored, request: &Request, method: Method) -> Result<Value, Refusal> {
+pub(super) fn patched(
+    old: &Stored,
+    request: &Request,
+    method: Method,
+) -> Result<Value, StatusError> {
     let mut document = old.document();
     match method {
         Method::JsonPatch => json_patch(&mut document, &request.body)?,
@@ -108,14 +112,14 @@ pub(super) fn patched(old: &Stored, request: &Request, method: Method) -> Result
     Ok(document)
 }
 
-fn propose_apply(old: &Stored, request: &Request) -> Result<Proposal, Refusal> {
+fn propose_apply(old: &Stored, request: &Request) -> Result<Proposal, StatusError> {
     if request.part != Part::Status {
-        return Err(Refusal::unsupported("apply, except to pods/status"));
+        return Err(StatusError::unsupported("apply, except to pods/status"));
     }
     let mut body = yaml::parse(&request.body)?;
     let (api_version, kind) = (text(&body["apiVersion"]), text(&body["kind"]));
     if (api_version, kind) != ("v1", "Pod") {
-        return Err(Refusal::bad_request(format!(
+        return Err(StatusError::bad_request(format!(
             "invalid object type: /{api_version}, Kind={kind}"
         )));
     }
@@ -129,7 +133,7 @@ fn propose_apply(old: &Stored, request: &Request) -> Result<Proposal, Refusal> {
     let mut draft = old.draft_with(applied.status, applied.owners);
     canonicalize_status(&mut draft.status, UnknownFields::Refuse).map_err(refuse)?;
     if !applied.conflicts.is_empty() && !request.flag("force") {
-        return Err(Refusal::apply_conflict(&applied.conflicts));
+        return Err(StatusError::apply_conflict(&applied.conflicts));
     }
     for field in EDITABLE_METADATA {
         if !is_empty(&claimed_metadata[field]) {
@@ -144,8 +148,8 @@ fn propose_document(
     old: &Stored,
     request: &Request,
     mut document: Value,
-    undecodable: fn(String) -> Refusal,
-) -> Result<Proposal, Refusal> {
+    undecodable: fn(String) -> StatusError,
+) -> Result<Proposal, StatusError> {
     let mut claimed_metadata = take(&mut document, "metadata");
     let mut draft = if request.part == Part::Status {
         set_default(&mut document, "status", json!({}));
@@ -176,7 +180,7 @@ fn propose_document(
     Ok(Proposal { draft, claimed_metadata })
 }
 
-fn changed_spec(old: &Stored, part: Part, mut proposed: Value) -> Result<Value, Refusal> {
+fn changed_spec(old: &Stored, part: Part, mut proposed: Value) -> Result<Value, StatusError> {
     let mut spec = old.spec().clone();
     match part {
         Part::EphemeralContainers => {
@@ -200,11 +204,11 @@ fn changed_spec(old: &Stored, part: Part, mut proposed: Value) -> Result<Value, 
             if qos_class(&spec) != qos_class(old.spec()) {
                 let why = "Pod QOS Class may not change as a result of resizing";
                 let cause = Cause::invalid("spec", &old.status["qosClass"], why);
-                return Err(Refusal::invalid(old.key(), &[cause]));
+                return Err(StatusError::invalid(old.key(), &[cause]));
             }
         }
         _ if proposed != spec => {
-            return Err(Refusal::unsupported("a change of the spec through the pod itself"));
+            return Err(StatusError::unsupported("a change of the spec through the pod itself"));
         }
         _ => {}
     }
@@ -215,7 +219,7 @@ pub(super) fn check_preconditions(
     old: &Stored,
     claimed_metadata: &Value,
     method: Method,
-) -> Result<(), Refusal> {
+) -> Result<(), StatusError> {
     let mismatch = |field: &str| {
         let claimed = text(&claimed_metadata[field]);
         (!claimed.is_empty() && old.metadata[field] != claimed).then_some(claimed)
@@ -225,7 +229,7 @@ pub(super) fn check_preconditions(
         let why = format!(
             "the name of the object ({claimed}) does not match the name on the URL ({name})"
         );
-        return Err(Refusal::bad_request(why));
+        return Err(StatusError::bad_request(why));
     }
     // For a patch the UID is no precondition, only a field that may not change.
     if let Some(claimed) = mismatch("uid").filter(|_| method == Method::Replace) {
@@ -233,16 +237,16 @@ pub(super) fn check_preconditions(
     }
     if mismatch("resourceVersion").is_some() {
         let why = "the object has been modified; please apply your changes to the latest version and try again";
-        return Err(Refusal::conflict(key.resource.plural(), key, why));
+        return Err(StatusError::conflict(key.resource.plural(), key, why));
     }
     Ok(())
 }
 
-pub(super) fn uid_conflict(key: &Key, claimed: &str, stored: &str) -> Refusal {
-    let (plural, Key { namespace, name, .. }) = (key.resource.plural(), key);
+pub(super) fn uid_conflict(key: &ObjectKey, claimed: &str, stored: &str) -> StatusError {
+    let (plural, ObjectKey { namespace, name, .. }) = (key.resource.plural(), key);
     let why = format!(
         "StorageError: invalid object, Code: 4, Key: /registry/{plural}/{namespace}/{name}, ResourceVersion: 0, \
          AdditionalErrorMsg: Precondition failed: UID in precondition: {claimed}, UID in object meta: {stored}",
     );
-    Refusal::conflict(plural, key, why)
+    StatusError::conflict(plural, key, why)
 }

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{
     json::{is_empty, items, text},
-    object::{Draft, Key, Stored},
-    refusal::{Cause, Refusal},
+    object::{ObjectKey, PendingWrite, Stored},
+    status_error::{Cause, StatusError},
 };
 
 const IMMUTABLE: &str = "field is immutable";
@@ -31,7 +31,7 @@ pub(super) fn uid(old: &Stored, claimed: &Value) -> Option<Cause> {
         .then(|| Cause::invalid("metadata.uid", claimed, IMMUTABLE))
 }
 
-pub(super) fn new_pod(key: &Key, spec: &Value) -> Result<(), Refusal> {
+pub(super) fn new_pod(key: &ObjectKey, spec: &Value) -> Result<(), StatusError> {
     let mut causes = Vec::from_iter(name(&key.name));
     if items(&spec["containers"]).is_empty() {
         causes.push(Cause::required("spec.containers", None));
@@ -39,7 +39,11 @@ pub(super) fn new_pod(key: &Key, spec: &Value) -> Result<(), Refusal> {
     verdict(key, &causes)
 }
 
-pub(super) fn update(old: &Stored, new: &Draft, claimed_uid: &Value) -> Result<(), Refusal> {
+pub(super) fn update(
+    old: &Stored,
+    new: &PendingWrite,
+    claimed_uid: &Value,
+) -> Result<(), StatusError> {
     let mut causes = Vec::from_iter(uid(old, claimed_uid));
     check_finalizers(&old.metadata, &new.metadata, &mut causes);
     check_conditions(&new.status, &mut causes);
@@ -62,8 +66,8 @@ pub(super) fn update(old: &Stored, new: &Draft, claimed_uid: &Value) -> Result<(
     verdict(old.key(), &causes)
 }
 
-pub(super) fn verdict(key: &Key, causes: &[Cause]) -> Result<(), Refusal> {
-    if causes.is_empty() { Ok(()) } else { Err(Refusal::invalid(key, causes)) }
+pub(super) fn verdict(key: &ObjectKey, causes: &[Cause]) -> Result<(), StatusError> {
+    if causes.is_empty() { Ok(()) } else { Err(StatusError::invalid(key, causes)) }
 }
 
 fn is_word(word: &str, inner_punctuation: &[u8]) -> bool {

@@ -18,8 +18,8 @@ use tokio::{
 use super::{
     network::{Network, reset},
     object::{metadata_only, split_event, watch_event},
-    refusal::Refusal,
     request::{Request, Selector},
+    status_error::StatusError,
     store::Store,
 };
 use crate::lock;
@@ -33,21 +33,21 @@ pub(super) struct Watch {
     existing: VecDeque<Bytes>,
     seen_version: u64,
     /// Set if the history did not reach back to the version at the start.
-    expired: Option<Refusal>,
+    expired: Option<StatusError>,
     deadline: Option<Instant>,
     allows_bookmarks: bool,
     wants_metadata_only: bool,
 }
 
-enum Step {
+enum WatchStep {
     Send { at: Instant, event: Bytes },
     End { at: Instant, last_event: Option<Bytes> },
     Break,
     Wait,
 }
 
-impl Step {
-    fn error(refusal: &Refusal) -> Self {
+impl WatchStep {
+    fn error(refusal: &StatusError) -> Self {
         let last_event = Some(watch_event("ERROR", &[refusal.encode().as_bytes()]));
         Self::End { at: Instant::now(), last_event }
     }
@@ -58,7 +58,7 @@ impl Watch {
         shared: Arc<Mutex<Store>>,
         network: Arc<Network>,
         request: &Request,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, StatusError> {
         let selector = request.selector()?;
         let mut store = lock(&shared);
         let (existing, seen_version) = match request.number("resourceVersion")? {
@@ -100,17 +100,17 @@ impl Watch {
         }
         loop {
             match self.step() {
-                Step::Send { at, event } => {
+                WatchStep::Send { at, event } => {
                     self.network.travel(at).await;
                     return Some((Ok(event), Some(self)));
                 }
-                Step::End { at, last_event } => {
+                WatchStep::End { at, last_event } => {
                     self.network.travel(at).await;
                     return Some((Ok(last_event?), None));
                 }
-                Step::Break => return Some((Err(reset()), None)),
+                WatchStep::Break => return Some((Err(reset()), None)),
                 // The next step finds out which of a change, a restore and the deadline ended the wait.
-                Step::Wait => match self.deadline {
+                WatchStep::Wait => match self.deadline {
                     Some(deadline) => _ = timeout_at(deadline, self.changes.changed()).await,
                     None => _ = self.changes.changed().await,
                 },
@@ -118,14 +118,14 @@ impl Watch {
         }
     }
 
-    fn step(&mut self) -> Step {
+    fn step(&mut self) -> WatchStep {
         let mut store = lock(&self.store);
         if self.changes.has_changed().is_err() {
-            return Step::Break;
+            return WatchStep::Break;
         }
         self.changes.mark_unchanged();
         if let Some(expired) = &self.expired {
-            return Step::error(expired);
+            return WatchStep::error(expired);
         }
         let (node, newest) = (self.selector.node(), store.version());
         loop {
@@ -133,7 +133,7 @@ impl Watch {
                 Ok(Some(event)) if self.deadline.is_none_or(|deadline| event.at <= deadline) => {
                     self.seen_version = event.version;
                     if self.selector.matches(&event.object) {
-                        return Step::Send {
+                        return WatchStep::Send {
                             at: event.at,
                             event: self.as_requested(event.line.clone()),
                         };
@@ -145,15 +145,15 @@ impl Watch {
                     self.seen_version = self.seen_version.max(passed);
                     break;
                 }
-                Err(expired) => return Step::error(&expired),
+                Err(expired) => return WatchStep::error(&expired),
             }
         }
         match self.deadline {
             Some(deadline) if deadline <= Instant::now() => {
                 let is_due = self.allows_bookmarks && self.seen_version <= newest;
-                Step::End { at: deadline, last_event: is_due.then(|| self.bookmark()) }
+                WatchStep::End { at: deadline, last_event: is_due.then(|| self.bookmark()) }
             }
-            _ => Step::Wait,
+            _ => WatchStep::Wait,
         }
     }
 

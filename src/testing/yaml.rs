@@ -4,11 +4,11 @@ use std::fmt::Display;
 
 use serde_json::Value;
 
-use super::refusal::Refusal;
+use super::status_error::StatusError;
 
 const NEXT_LINE: char = '\u{85}';
 
-pub(super) fn parse(body: &[u8]) -> Result<Value, Refusal> {
+pub(super) fn parse(body: &[u8]) -> Result<Value, StatusError> {
     let text = str::from_utf8(body).map_err(|_| refuse("invalid leading UTF-8 octet"))?;
     if has_escaped_surrogate(text) {
         return Err(refuse("found invalid Unicode character escape code"));
@@ -23,8 +23,10 @@ pub(super) fn parse(body: &[u8]) -> Result<Value, Refusal> {
     parsed.map(Value::Object).map_err(refuse)
 }
 
-fn refuse(why: impl Display) -> Refusal {
-    Refusal::bad_request(format!("error decoding YAML: error converting YAML to JSON: yaml: {why}"))
+fn refuse(why: impl Display) -> StatusError {
+    StatusError::bad_request(format!(
+        "error decoding YAML: error converting YAML to JSON: yaml: {why}"
+    ))
 }
 
 fn is_unprintable(character: char) -> bool {

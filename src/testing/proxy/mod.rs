@@ -53,16 +53,16 @@ type Rule = Arc<Mutex<Box<dyn FnMut(&Sent) -> Fault + Send>>>;
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Proxy(Arc<Inner>);
+pub struct Proxy(Arc<ProxyShared>);
 
-struct Inner {
+struct ProxyShared {
     upstream: kube::Client,
-    state: Mutex<State>,
+    state: Mutex<ProxyState>,
     relay: Relay,
 }
 
 #[derive(Default)]
-struct State {
+struct ProxyState {
     rule: Option<Rule>,
     log: VecDeque<Sent>,
     log_limit: usize,
@@ -74,8 +74,9 @@ struct State {
 impl Proxy {
     /// A proxy that forwards everything to `upstream`, with that client's identity.
     pub fn new(upstream: kube::Client) -> Self {
-        let state = Mutex::new(State { log_limit: DEFAULT_LOG_LIMIT, ..State::default() });
-        Self(Arc::new(Inner { upstream, state, relay: Relay::default() }))
+        let state =
+            Mutex::new(ProxyState { log_limit: DEFAULT_LOG_LIMIT, ..ProxyState::default() });
+        Self(Arc::new(ProxyShared { upstream, state, relay: Relay::default() }))
     }
 
     /// A client whose requests go through the proxy. Its default namespace is the upstream's.
@@ -144,7 +145,7 @@ impl Proxy {
         self.state().overlaps
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ProxyState> {
         lock(&self.0.state)
     }
 
@@ -226,7 +227,7 @@ impl fmt::Debug for Proxy {
     }
 }
 
-impl State {
+impl ProxyState {
     fn trim_log(&mut self) {
         let excess = self.log.len().saturating_sub(self.log_limit);
         self.log.drain(..excess);

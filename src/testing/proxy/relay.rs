@@ -15,7 +15,7 @@ use crate::testing::network::{Body, reset};
 /// Beyond this many undelivered frames, the server is kept waiting.
 const FRAMES_ON_THE_WAY: usize = 4096;
 
-type Item = io::Result<Frame<Bytes>>;
+type FrameResult = io::Result<Frame<Bytes>>;
 
 /// What is done to all of a proxy's watches.
 #[derive(Default)]
@@ -48,14 +48,14 @@ impl Relay {
 
 struct OpenWatch {
     /// Each frame with the time at which it is due. That is `None` if the lag overflows an `Instant`.
-    arrived: mpsc::Receiver<(Option<Instant>, Item)>,
+    arrived: mpsc::Receiver<(Option<Instant>, FrameResult)>,
     held: watch::Receiver<bool>,
     cuts: watch::Receiver<()>,
 }
 
 impl OpenWatch {
     /// The next frame, and the watch if it goes on.
-    async fn next(mut self) -> Option<(Item, Option<Self>)> {
+    async fn next(mut self) -> Option<(FrameResult, Option<Self>)> {
         let deliver = async {
             let next = self.arrived.recv().await;
             match next {

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::{
     json::{set, set_or_omit},
-    object::Key,
+    object::ObjectKey,
 };
 
 #[derive(Debug)]
-pub(super) struct Refusal {
+pub(super) struct StatusError {
     pub(super) code: StatusCode,
     reason: &'static str,
     message: String,
@@ -53,12 +53,12 @@ impl Cause {
     }
 }
 
-impl Refusal {
+impl StatusError {
     fn new(code: StatusCode, reason: &'static str, message: impl Display) -> Self {
         Self { code, reason, message: message.to_string(), details: Value::Null }
     }
 
-    fn about(self, kind: &str, key: &Key) -> Self {
+    fn about(self, kind: &str, key: &ObjectKey) -> Self {
         self.with_details(details(kind, key))
     }
 
@@ -76,7 +76,7 @@ impl Refusal {
         Self::bad_request(format!("the stand-in does not support {what}"))
     }
 
-    pub(super) fn forbidden(key: &Key, why: impl Display) -> Self {
+    pub(super) fn forbidden(key: &ObjectKey, why: impl Display) -> Self {
         let plural = key.resource.plural();
         let message = match key.name.as_str() {
             "" => format!("{} is forbidden: {why}", key.resource.qualify(plural)),
@@ -85,7 +85,7 @@ impl Refusal {
         Self::new(StatusCode::FORBIDDEN, "Forbidden", message).about(plural, key)
     }
 
-    pub(super) fn not_found(key: &Key) -> Self {
+    pub(super) fn not_found(key: &ObjectKey) -> Self {
         let plural = key.resource.plural();
         let message = format!("{} not found", subject(plural, key));
         Self::new(StatusCode::NOT_FOUND, "NotFound", message).about(plural, key)
@@ -102,13 +102,13 @@ impl Refusal {
             .with_details(json!({}))
     }
 
-    pub(super) fn already_exists(key: &Key) -> Self {
+    pub(super) fn already_exists(key: &ObjectKey) -> Self {
         let plural = key.resource.plural();
         let message = format!("{} already exists", subject(plural, key));
         Self::new(StatusCode::CONFLICT, "AlreadyExists", message).about(plural, key)
     }
 
-    pub(super) fn conflict(kind: &str, key: &Key, why: impl Display) -> Self {
+    pub(super) fn conflict(kind: &str, key: &ObjectKey, why: impl Display) -> Self {
         let message = format!("Operation cannot be fulfilled on {}: {why}", subject(kind, key));
         Self::new(StatusCode::CONFLICT, "Conflict", message).about(kind, key)
     }
@@ -117,7 +117,7 @@ impl Refusal {
         Self::internal("resourceVersion should not be set on objects to be created")
     }
 
-    pub(super) fn unversioned_update(key: &Key) -> Self {
+    pub(super) fn unversioned_update(key: &ObjectKey) -> Self {
         let why = "must be specified for an update";
         let (plural, cause) =
             (key.resource.plural(), Cause::invalid("metadata.resourceVersion", &0.into(), why));
@@ -172,7 +172,7 @@ impl Refusal {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", message).with_details(details)
     }
 
-    pub(super) fn invalid(key: &Key, causes: &[Cause]) -> Self {
+    pub(super) fn invalid(key: &ObjectKey, causes: &[Cause]) -> Self {
         let kind = key.resource.kind();
         Self::unprocessable(&subject(kind, key), causes, details(kind, key))
     }
@@ -218,11 +218,11 @@ impl Refusal {
 }
 
 /// `kind` is the object's kind or its plural: the server uses both.
-fn subject(kind: &str, key: &Key) -> String {
+fn subject(kind: &str, key: &ObjectKey) -> String {
     format!("{} {:?}", key.resource.qualify(kind), key.name)
 }
 
-fn details(kind: &str, key: &Key) -> Value {
+fn details(kind: &str, key: &ObjectKey) -> Value {
     let mut details = json!({"kind": kind});
     set_or_omit(&mut details, "name", key.name.as_str().into());
     set_or_omit(&mut details, "group", key.resource.group().into());
