@@ -36,7 +36,7 @@ struct LastRenewal {
 }
 
 /// How an attempt ended, if no request failed.
-enum Attempt {
+enum RenewalOutcome {
     Renewed(Box<LastRenewal>),
     /// The holder is not healthy.
     Withheld,
@@ -71,13 +71,13 @@ pub(crate) async fn keep(api: &Api<Lease>, holder: &impl Holder, wait: Duration)
                 // The attempt is boxed, so that a node holds its memory only while it is under way.
                 attempts.push(attempt.map(move |result| (now, result)).boxed());
             }
-            Some((began, Ok(Attempt::Renewed(renewal)))) => {
+            Some((began, Ok(RenewalOutcome::Renewed(renewal)))) => {
                 attempts.clear();
                 last = Some(renewal);
                 holder.renewed(schedule.renewed(began));
             }
-            Some((_, Ok(Attempt::Withheld))) => schedule.withheld(now),
-            Some((_, Ok(Attempt::NoOwner))) => {
+            Some((_, Ok(RenewalOutcome::Withheld))) => schedule.withheld(now),
+            Some((_, Ok(RenewalOutcome::NoOwner))) => {
                 attempts.clear();
                 Box::pin(await_owner(holder)).await;
                 schedule = Schedule::starting_at(start.elapsed());
@@ -103,14 +103,14 @@ async fn await_owner(holder: &impl Holder) {
     select(pin!(holder.registered()), pin!(checks)).await;
 }
 
-/// One request, unless the `last` answer is missing or out of date.
+/// Tries to renew the Lease. That takes one request, unless the `last` answer is missing or out of date.
 async fn attempt(
     api: &Api<Lease>,
     holder: &impl Holder,
     last: Option<Box<LastRenewal>>,
-) -> Result<Attempt, ApiError> {
+) -> Result<RenewalOutcome, ApiError> {
     if !holder.is_healthy().await {
-        return Ok(Attempt::Withheld);
+        return Ok(RenewalOutcome::Withheld);
     }
     if let Some(last) = last {
         // The UID in the body keeps this from creating a Lease that was deleted with its Node.
@@ -129,7 +129,7 @@ async fn attempt(
         Err(ApiError::Gone) if holder.exists().await? => {
             write(api, holder, Verb::Create, LastRenewal::default()).await
         }
-        Err(ApiError::Gone) => Ok(Attempt::NoOwner),
+        Err(ApiError::Gone) => Ok(RenewalOutcome::NoOwner),
         Err(error) => Err(error),
     }
 }
@@ -143,13 +143,13 @@ async fn write(
     holder: &impl Holder,
     verb: Verb,
     last: LastRenewal,
-) -> Result<Attempt, ApiError> {
+) -> Result<RenewalOutcome, ApiError> {
     let send = async |lease: Lease, owner_was_refused: bool| {
         let body = serde_json::to_vec(&renewed(lease, holder.name(), holder.now()));
         let mut lease = api.request(verb, target(holder), body.unwrap_or_default()).await?;
         // The server keeps these if the next renewal leaves them out.
         lease.metadata.managed_fields = None;
-        Ok(Attempt::Renewed(Box::new(LastRenewal { lease, owner_was_refused })))
+        Ok(RenewalOutcome::Renewed(Box::new(LastRenewal { lease, owner_was_refused })))
     };
     let mut owned = last.lease.clone();
     if let Some(uid) = holder.uid().filter(|_| !last.owner_was_refused)

@@ -1,4 +1,5 @@
-//! A node's Lease: a timer and one request, outside the budget, as in the kubelet.
+//! A node's Lease: the object whose renewals tell the cluster that the node is alive. As in the
+//! kubelet, the renewals run on a timer of their own, and no budget holds them up.
 //!
 //! `schedule` says when and `body` says what; both are pure. `driver` makes the requests.
 

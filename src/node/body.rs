@@ -2,7 +2,7 @@
 //!
 //! Each patch has a precondition, so that one that we gave up on cannot land on a newer status.
 
-use super::field::{Field, Fields, READY};
+use super::field::{Field, FieldValues, READY};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
@@ -14,7 +14,7 @@ const MAX_HEARTBEAT_LEAD: SignedDuration = SignedDuration::from_secs(60);
 
 /// What a write is to do.
 pub(super) struct Write<'a> {
-    pub(super) fields: &'a Fields,
+    pub(super) fields: &'a FieldValues,
     /// The Node that the write is for, or null if it is to be created.
     pub(super) node: &'a Value,
     pub(super) now: Timestamp,
@@ -26,7 +26,7 @@ pub(super) struct Write<'a> {
 impl Write<'_> {
     /// `manifest` with our fields.
     pub(super) fn creation(&self, mut manifest: Value) -> String {
-        for (field, value) in self.other_fields() {
+        for (field, value) in self.fields_other_than_conditions() {
             let (parents, key) = field.path();
             if !value.is_null() {
                 parent_mut(&mut manifest, &parents)[key] = value.clone();
@@ -39,6 +39,12 @@ impl Write<'_> {
         manifest.to_string()
     }
 
+    /// The server does not check the names of a Node's resources, but a strategic merge patch takes a
+    /// key such as `$patch` for a directive. Only a JSON patch can write such a resource.
+    pub(super) fn needs_a_json_patch(&self) -> bool {
+        self.fields_other_than_conditions().any(|(field, _)| field.path().1.starts_with('$'))
+    }
+
     /// A strategic merge patch, which fails if anything in the Node has changed.
     pub(super) fn merge_patch(&self) -> String {
         let metadata = &self.node["metadata"];
@@ -46,11 +52,12 @@ impl Write<'_> {
             "metadata": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]},
             "status": {},
         });
-        for (field, value) in self.other_fields() {
+        for (field, value) in self.fields_other_than_conditions() {
             let (stored, (parents, key)) = (field.value_in(self.node), field.path());
             let mut value = replacing(stored, value.clone());
-            // The server would merge addresses by type, which the two of a dual stack share. It
-            // takes the directive for an address if it has none to replace.
+            // The server merges addresses by type, but a dual-stack node has two of one type. So we
+            // tell it to replace the list. If no list is stored, it would store that directive as an
+            // address.
             if *field == Field::whole("addresses")
                 && let (Value::Array(addresses), Value::Array(_)) = (&mut value, stored)
             {
@@ -84,7 +91,7 @@ impl Write<'_> {
         let mut tests = vec![test("/metadata/uid", &self.node["metadata"]["uid"])];
         let mut edits = Vec::new();
         let mut new_parents = BTreeSet::new();
-        for (field, value) in self.other_fields() {
+        for (field, value) in self.fields_other_than_conditions() {
             let (parents, key) = field.path();
             let parent = pointer(&parents);
             let path = format!("{parent}{}", pointer(&[key]));
@@ -136,12 +143,12 @@ impl Write<'_> {
             removed.into_iter().rev().map(|index| remove(&format!("{CONDITIONS}/{index}"))),
         );
         for (type_, condition) in added {
-            let place = if type_ == READY { "-" } else { "0" };
-            edits.push(add(&format!("{CONDITIONS}/{place}"), condition));
+            let index = if type_ == READY { "-" } else { "0" };
+            edits.push(add(&format!("{CONDITIONS}/{index}"), condition));
         }
     }
 
-    fn other_fields(&self) -> impl Iterator<Item = (&Field, &Value)> {
+    fn fields_other_than_conditions(&self) -> impl Iterator<Item = (&Field, &Value)> {
         self.fields.iter().filter(|(field, _)| !field.is_condition())
     }
 

@@ -1,6 +1,6 @@
 //! What the agent is told of its Node.
 
-use super::driver::{NodeDriver, State};
+use super::driver::{NodeDriver, NodeState};
 use super::observed::ObservedNode;
 use crate::{Obstacle, api::Object};
 use k8s_openapi::api::core::v1::Node;
@@ -31,7 +31,7 @@ pub struct NodeChanges {
 }
 
 /// A Node is parsed only after the lock is released.
-enum Unread {
+enum UnreadChange {
     Node(Arc<ObservedNode>),
     Other(Option<NodeChange>),
 }
@@ -48,28 +48,28 @@ impl NodeChanges {
         loop {
             let unread = self.take_unread(&driver.state());
             match unread {
-                Some(Unread::Node(node)) => return Some(parse(&node)),
-                Some(Unread::Other(change)) => return change,
+                Some(UnreadChange::Node(node)) => return Some(parse(&node)),
+                Some(UnreadChange::Other(change)) => return change,
                 None => changes.changed().await.ok()?,
             }
         }
     }
 
-    fn take_unread(&mut self, state: &State) -> Option<Unread> {
+    fn take_unread(&mut self, state: &NodeState) -> Option<UnreadChange> {
         if state.has_ended {
             let is_unread = !self.has_ended && state.machine.is_deleted();
             self.has_ended = true;
-            return Some(Unread::Other(is_unread.then_some(NodeChange::Deleted)));
+            return Some(UnreadChange::Other(is_unread.then_some(NodeChange::Deleted)));
         }
         let shown = self.shown.as_ref().map(|node| node.version());
         if let Some(node) = state.machine.node().filter(|node| Some(node.version()) != shown) {
-            return Some(Unread::Node(self.shown.insert(node.clone()).clone()));
+            return Some(UnreadChange::Node(self.shown.insert(node.clone()).clone()));
         }
         for (shown, trouble) in self.troubles.iter_mut().zip(&state.troubles) {
             if shown != trouble {
                 shown.clone_from(trouble);
                 if let Some(obstacle) = trouble {
-                    return Some(Unread::Other(Some(NodeChange::Trouble(obstacle.clone()))));
+                    return Some(UnreadChange::Other(Some(NodeChange::Trouble(obstacle.clone()))));
                 }
             }
         }

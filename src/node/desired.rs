@@ -1,6 +1,6 @@
 //! The status that the agent wants its Node to have. Each call of `update` makes a new one.
 
-use super::field::{Field, Fields, READY, fields_of, group_by_key};
+use super::field::{Field, FieldValues, READY, fields_of, group_by_key};
 use crate::Level;
 use crate::digest::digest;
 use k8s_openapi::api::core::v1::{NodeCondition, NodeStatus};
@@ -31,17 +31,17 @@ pub(super) fn no_pressure() -> [(Field, Value); 3] {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Desired {
-    /// As JSON, which is a fraction of the size. It has Ready, and only those pressure conditions
-    /// that the agent has given.
+    /// A `NodeStatus` as JSON text, which is much smaller. It has Ready, and only those pressure
+    /// conditions that the agent has given.
     status: Box<str>,
     /// Counts the changes. The manifest's status is the first generation.
     pub(super) generation: u64,
     /// The fields that calls of `update` have set or dropped, until that is known to be stored.
-    changes: BTreeMap<Field, Change>,
+    changes: BTreeMap<Field, PendingUpdate>,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Change {
+struct PendingUpdate {
     /// The generation that last changed the field.
     generation: u64,
     /// Digests of the values that the agent gave the field before, oldest first.
@@ -62,9 +62,9 @@ impl Desired {
     pub(super) fn status_to_edit(&self, may_be_inherited: [bool; 3]) -> NodeStatus {
         let mut status = self.status();
         let conditions = status.conditions.get_or_insert_default();
-        for ((type_, reason), is_open) in PRESSURES.into_iter().zip(may_be_inherited).rev() {
+        for ((type_, reason), is_inherited) in PRESSURES.into_iter().zip(may_be_inherited).rev() {
             if conditions.iter().all(|given| given.type_ != type_) {
-                let value = if is_open { "Unknown" } else { "False" };
+                let value = if is_inherited { "Unknown" } else { "False" };
                 conditions.insert(0, condition(type_, value, reason));
             }
         }
@@ -94,7 +94,7 @@ impl Desired {
         (next, if is_critical { Level::Critical } else { Level::Normal })
     }
 
-    fn record_changes(&mut self, before: &Fields, after: &Fields) {
+    fn record_changes(&mut self, before: &FieldValues, after: &FieldValues) {
         let all: BTreeSet<_> = before.keys().chain(after.keys()).collect();
         for field in all.into_iter().filter(|field| before.get(field) != after.get(field)) {
             let change = self.changes.entry(field.clone()).or_default();
@@ -110,7 +110,7 @@ impl Desired {
     }
 
     /// The fields that the agent names. Its conditions have no times.
-    pub(super) fn fields(&self) -> Fields {
+    pub(super) fn fields(&self) -> FieldValues {
         let mut fields = fields_of(&serde_json::from_str(&self.status).unwrap_or_default());
         // The server refuses this list unless it is sorted and has no repeats. It is done here, in
         // JSON, because older versions of k8s-openapi lack the field.
@@ -178,7 +178,7 @@ fn merged_conditions(given: Vec<NodeCondition>, before: &NodeStatus) -> Vec<Node
     let kept = before.conditions.iter().flatten().filter(|it| is_permanent(it)).cloned();
     let mut by_type = BTreeMap::new();
     for condition in [condition(READY, "True", "AgentReady")].into_iter().chain(kept).chain(given) {
-        if is_the_agents_word(&condition) {
+        if comes_from_the_agent(&condition) {
             let untimed = NodeCondition {
                 last_heartbeat_time: None,
                 last_transition_time: None,
@@ -190,11 +190,11 @@ fn merged_conditions(given: Vec<NodeCondition>, before: &NodeStatus) -> Vec<Node
     by_type.into_values().collect()
 }
 
-/// An Unknown is not the agent's word if it was copied from what the node controller stored, or if
-/// `status_to_edit` put it there.
-fn is_the_agents_word(condition: &NodeCondition) -> bool {
+/// False for an Unknown condition that the agent only hands back: one that it copied from what the
+/// node controller stored, or one that `status_to_edit` put there.
+fn comes_from_the_agent(condition: &NodeCondition) -> bool {
     let reason = condition.reason.as_deref().unwrap_or_default();
-    let is_passed_on = NODE_CONTROLLERS_REASONS.contains(&reason)
+    let is_copied = NODE_CONTROLLERS_REASONS.contains(&reason)
         || PRESSURES.contains(&(condition.type_.as_str(), reason));
-    !(condition.status == "Unknown" && is_passed_on)
+    !(condition.status == "Unknown" && is_copied)
 }

@@ -18,17 +18,17 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use tokio::sync::{Notify, watch};
 
-/// The things that a registered node does, each of which can be in trouble.
+/// What a registered node was doing when it met the obstacle of a `NodeChange::Trouble`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Activity {
+pub(super) enum TroubleSource {
     Watching,
     WritingTheNode,
     RenewingTheLease,
 }
 
-pub(super) struct State {
+pub(super) struct NodeState {
     pub(super) machine: Machine,
-    /// One for each `Activity`.
+    /// The present obstacle of each `TroubleSource`.
     pub(super) troubles: [Option<Obstacle>; 3],
     /// When the Lease was last renewed, or else when the node was registered.
     pub(super) renewed_at: Duration,
@@ -50,7 +50,7 @@ pub(super) struct NodeDriver {
     pub(super) state_changed: watch::Sender<()>,
     /// Cuts short a request that was sent during an outage, and may never be answered.
     pub(super) outage_ended: Notify,
-    state: Mutex<State>,
+    state: Mutex<NodeState>,
 }
 
 impl NodeDriver {
@@ -73,7 +73,7 @@ impl NodeDriver {
             counts,
             state_changed: watch::Sender::default(),
             outage_ended: Notify::new(),
-            state: Mutex::new(State {
+            state: Mutex::new(NodeState {
                 machine,
                 troubles: Default::default(),
                 renewed_at: now,
@@ -83,11 +83,11 @@ impl NodeDriver {
     }
 
     /// For reading. To change the state, use [`Self::change`], which tells those who wait.
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, NodeState> {
         lock(&self.state)
     }
 
-    pub(super) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    pub(super) fn change<T>(&self, change: impl FnOnce(&mut NodeState) -> T) -> T {
         let mut state = self.state();
         let result = change(&mut state);
         self.stored_generation.store(state.machine.stored_generation(), Relaxed);
@@ -99,18 +99,18 @@ impl NodeDriver {
         result
     }
 
-    pub(super) fn set_trouble(&self, activity: Activity, trouble: Option<Obstacle>) {
+    pub(super) fn set_trouble(&self, source: TroubleSource, trouble: Option<Obstacle>) {
         let earlier = self.change(|state| {
-            std::mem::replace(&mut state.troubles[activity as usize], trouble.clone())
+            std::mem::replace(&mut state.troubles[source as usize], trouble.clone())
         });
         let (None, Some(obstacle)) = (earlier, trouble) else { return };
-        match activity {
+        match source {
             // `api::follow` logs these.
-            Activity::Watching => {}
-            Activity::WritingTheNode => {
+            TroubleSource::Watching => {}
+            TroubleSource::WritingTheNode => {
                 tracing::warn!(node = self.name, %obstacle, "cannot write the Node");
             }
-            Activity::RenewingTheLease => {
+            TroubleSource::RenewingTheLease => {
                 tracing::warn!(node = self.name, %obstacle, "cannot write the Lease");
             }
         }
@@ -175,7 +175,7 @@ impl NodeDriver {
     /// Tells the agent of any trouble, and returns what the engine is to be told.
     fn report(&self, result: SyncResult) -> Outcome {
         let wait = |until: Duration| until.saturating_sub(self.context.clock.now());
-        let set_trouble = |trouble| self.set_trouble(Activity::WritingTheNode, trouble);
+        let set_trouble = |trouble| self.set_trouble(TroubleSource::WritingTheNode, trouble);
         match result {
             SyncResult::Stored { unknown_fields, sync_at } => {
                 set_trouble((!unknown_fields.is_empty()).then(|| Obstacle::Denied {

@@ -28,7 +28,7 @@ pub(super) enum Field {
 }
 
 /// Fields with their values. Null stands for a field that is to be removed.
-pub(super) type Fields = BTreeMap<Field, Value>;
+pub(super) type FieldValues = BTreeMap<Field, Value>;
 
 impl Field {
     pub(super) fn condition(type_: &str) -> Self {
@@ -45,6 +45,10 @@ impl Field {
 
     pub(super) fn is_condition(&self) -> bool {
         matches!(self, Self::Condition(_))
+    }
+
+    pub(super) fn is_metadata(&self) -> bool {
+        matches!(self, Self::Label(_) | Self::Annotation(_))
     }
 
     pub(super) fn is_ready(&self) -> bool {
@@ -76,8 +80,8 @@ impl Field {
         }
     }
 
-    /// The same for any two values that the server stores alike, such as `1000m` and `1`. A
-    /// condition's times are left out.
+    /// The form of `value` to compare. It is the same for any two values that the server stores alike,
+    /// such as `1000m` and `1`. A condition's times are left out.
     pub(super) fn canonical(&self, value: &Value) -> Value {
         match self {
             _ if value.is_null() => Value::Null,
@@ -141,8 +145,8 @@ impl fmt::Display for Field {
 }
 
 /// The fields that a Node's `status` has.
-pub(super) fn fields_of(status: &Value) -> Fields {
-    let mut fields = Fields::new();
+pub(super) fn fields_of(status: &Value) -> FieldValues {
+    let mut fields = FieldValues::new();
     for (name, value) in status.as_object().into_iter().flatten() {
         match value {
             Value::Array(conditions) if name == "conditions" => {
@@ -152,11 +156,13 @@ pub(super) fn fields_of(status: &Value) -> Fields {
                 }
             }
             Value::Object(members) => {
-                // The Rust and Go types of `nodeInfo` cannot leave a member out, only leave it empty.
-                for (key, member) in members.iter().filter(|(_, member)| *member != "") {
+                for (key, member) in members {
                     let field = match name.as_str() {
                         "capacity" => Field::Capacity(key.clone()),
                         "allocatable" => Field::Allocatable(key.clone()),
+                        // The Rust and Go types of `nodeInfo` cannot leave a member out, only leave
+                        // it empty.
+                        _ if member == "" => continue,
                         _ => Field::Member(name.clone(), key.clone()),
                     };
                     fields.insert(field, member.clone());
@@ -171,7 +177,7 @@ pub(super) fn fields_of(status: &Value) -> Fields {
 }
 
 /// Those of `fields` that `node` has with another value.
-pub(super) fn differences(fields: &Fields, node: &Value) -> Fields {
+pub(super) fn differences(fields: &FieldValues, node: &Value) -> FieldValues {
     let differing = fields
         .iter()
         .filter(|(field, value)| field.canonical(value) != field.canonical(field.value_in(node)));

@@ -8,12 +8,18 @@ use crate::{Error, EventType, Ticket};
 use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus};
 use std::{fmt, sync::Arc};
 
-/// Publishes the status of a [registered](crate::Writer::register) Node.
+/// Keeps the status of a Node. [`Writer::register`](crate::Writer::register) returns one.
 ///
-/// Clones share the Node, and dropping one changes nothing: the Lease is renewed until the node or
-/// the writer is shut down. As for a pod, the calls that change the status return at once, from any
-/// thread, and take no lock but the one that tokio's wake may. The latest status wins, and one that
-/// is stored already costs no request.
+/// You say what the status should be, with [`update`](Self::update) and
+/// [`set_ready`](Self::set_ready). Both return at once, from any thread, and take no lock apart from
+/// one that tokio may take to wake a task. The writer then stores the status in the background and
+/// retries if that fails. Await the returned [`Ticket`] if you need to know when it is stored. If
+/// several changes wait, only the latest status is sent, and a status that is stored already costs
+/// no request.
+///
+/// The writer also renews the node's Lease every 10 s, which tells the cluster that the node is
+/// alive. Clones of the handle share the Node, and dropping them changes nothing: the Lease is
+/// renewed until the Node is deleted, or the node or the writer is shut down.
 ///
 /// ```
 /// use podstatus::k8s_openapi::api::core::v1::Node;
@@ -34,6 +40,27 @@ use std::{fmt, sync::Arc};
 /// # Ok(())
 /// # }
 /// ```
+///
+/// # Other clients
+///
+/// Cloud controllers, problem detectors and administrators write to a Node too. The writer changes
+/// only these parts of it, and leaves the rest alone:
+///
+/// | Part | When it is written |
+/// |---|---|
+/// | The parts of the status that you name, Ready, and the three pressure conditions | Whenever the stored value differs. [`update`](Self::update) lists the exceptions. |
+/// | `allocatable` for an extended resource that another client adds to `capacity` | Whenever it differs from that capacity |
+/// | The labels for OS and architecture, and the annotation `alpha.kubernetes.io/provided-node-ip` | Whenever the stored value differs |
+/// | The labels for hostname, zone, region and instance type, and the annotation `volumes.kubernetes.io/controller-managed-attach-detach` | When the Node is created, and once at each later `register` |
+/// | The manifest's other labels and annotations, and its spec with the taints | Only when the Node is created |
+///
+/// # After a restart
+///
+/// What an earlier process wrote under the same [field manager](crate::Config::field_manager) is
+/// still yours, and is removed if you no longer name it. A resource goes as soon as you give a
+/// `capacity` without it, so put every resource that you still have in the manifest. Other parts of
+/// the status stay for a minute, which gives you time to measure them. `volumesInUse` stays until
+/// you give it.
 #[derive(Clone)]
 pub struct NodeHandle {
     registration: Arc<Registration>,
@@ -73,7 +100,8 @@ impl NodeHandle {
         Ok(Ticket::for_node(self.registration.slot.ticket(version)))
     }
 
-    /// Sets the condition Ready. A change of it is [Critical](crate::Level::Critical).
+    /// Sets the condition Ready, which decides whether new pods are scheduled onto the node. A change
+    /// between ready and not ready is [Critical](crate::Level::Critical), so it goes ahead of other work.
     ///
     /// # Errors
     ///

@@ -1,6 +1,6 @@
 //! Connects the renewals of a node's Lease to its Node, its pods and its health check.
 
-use super::driver::Activity;
+use super::driver::TroubleSource;
 use super::registration::Registration;
 use crate::api::{ApiError, Object};
 use crate::lease::Holder;
@@ -88,7 +88,7 @@ impl Holder for LeaseHolder<'_> {
         lock(&driver.counts).leases.renewed += 1;
         let now = driver.context.clock.now();
         driver.change(|state| state.renewed_at = now);
-        driver.set_trouble(Activity::RenewingTheLease, None);
+        driver.set_trouble(TroubleSource::RenewingTheLease, None);
         if had_lapsed {
             // The node controller may have marked the Node and its pods, which renewing does not undo.
             // The watches would show that late, since after an outage they are backing off or dead.
@@ -105,7 +105,7 @@ impl Holder for LeaseHolder<'_> {
 
     fn failed(&self, obstacle: Obstacle) {
         lock(&self.registration.driver.counts).leases.failed += 1;
-        self.registration.driver.set_trouble(Activity::RenewingTheLease, Some(obstacle));
+        self.registration.driver.set_trouble(TroubleSource::RenewingTheLease, Some(obstacle));
     }
 }
 

@@ -6,11 +6,12 @@
 
 use super::body::Write;
 use super::desired::{Desired, no_pressure};
-use super::field::{Field, Fields, READY, differences};
+use super::field::{Field, FieldValues, READY, differences};
 use super::manifest::Manifest;
 use super::observed::ObservedNode;
 use super::ownership::{NETWORK_UNAVAILABLE, Ownership};
 use super::rejections::Rejections;
+use super::stored::StoredGenerations;
 use crate::api::{ApiError, Guard, Object, Verb};
 use crate::digest::digest;
 use crate::object::{
@@ -47,7 +48,7 @@ pub(super) struct Request {
     /// The version of the Node that a patch was made from.
     pub(super) base: Option<Arc<ObservedNode>>,
     /// The fields that it changes. It also renews the heartbeat of our other conditions.
-    changes: Fields,
+    changes: FieldValues,
     has_ready: bool,
 }
 
@@ -95,7 +96,7 @@ pub(super) struct Machine {
     unwatched_since: Option<Duration>,
     grace_ends_at: Duration,
     /// The pressure conditions that the Node had when we first saw it, where they are not our defaults.
-    inherited: Fields,
+    inherited: FieldValues,
     conflicts: Conflicts,
     unanswered: Unanswered,
     rejections: Rejections,
@@ -107,11 +108,11 @@ pub(super) struct Machine {
     /// A fight over one field thus does not hold up the repair of another.
     repairs: BTreeMap<Field, (u64, Repairs)>,
     report_at: Duration,
-    /// The generations of the desired status at the last write, at the last write of Ready, and when
-    /// the server last held all of it.
+    /// The generation of the desired status at the last write.
     written_generation: u64,
+    /// The generation of the desired status at the last write that had Ready.
     ready_generation: u64,
-    stored_generation: u64,
+    stored_generations: StoredGenerations,
 }
 
 impl Machine {
@@ -126,7 +127,7 @@ impl Machine {
             copy,
             unwatched_since: None,
             grace_ends_at: now + GRACE_PERIOD,
-            inherited: Fields::new(),
+            inherited: FieldValues::new(),
             conflicts: Conflicts::default(),
             unanswered: Unanswered::default(),
             rejections: Rejections::default(),
@@ -136,7 +137,7 @@ impl Machine {
             report_at: next_report(now),
             written_generation: 0,
             ready_generation: 0,
-            stored_generation: 0,
+            stored_generations: StoredGenerations::default(),
         }
     }
 
@@ -150,14 +151,16 @@ impl Machine {
 
     /// Whether the agent may register again: its Node was deleted, or its manifest was refused.
     pub(super) fn may_be_replaced(&self) -> bool {
-        self.is_deleted() || (self.creation_was_refused && self.stored_generation == 0)
+        self.is_deleted() || (self.creation_was_refused && self.stored_generation() == 0)
     }
 
+    /// The newest generation of the desired status that every field has reached on the server.
     pub(super) fn stored_generation(&self) -> u64 {
-        self.stored_generation
+        self.stored_generations.of_all()
     }
 
-    /// The argument for [`Desired::status_to_edit`].
+    /// For each pressure condition, whether the Node may still have a value for it from before a
+    /// restart. See [`Desired::status_to_edit`].
     pub(super) fn may_inherit(&self) -> [bool; 3] {
         if self.existence == Existence::Unknown {
             [true; 3]
@@ -337,10 +340,10 @@ impl Machine {
         self.ignored.retain(|field, _| !request.changes.contains_key(field));
         for (field, value) in differences(&request.changes, answer) {
             let is_unknown = field.depends_on_the_server() && field.value_in(answer).is_null();
-            // We took the field for a leftover of ours, but it is a webhook that keeps adding it.
-            let is_a_webhooks =
-                value.is_null() && !desired.was_updated_after(&field, self.stored_generation);
-            if is_unknown || is_a_webhooks {
+            // We removed the field as a leftover of an earlier process, and it is still there. A
+            // webhook must be adding it: `managedFields` names no manager for a webhook's fields.
+            let is_added_by_a_webhook = value.is_null() && !self.was_just_dropped(&field, desired);
+            if is_unknown || is_added_by_a_webhook {
                 self.ignored.insert(field, digest(&value));
             } else if request.verb != Verb::Create {
                 // What a webhook alters at the creation is patched at once, as it may act only then.
@@ -349,7 +352,19 @@ impl Machine {
         }
     }
 
-    fn count_repairs(&mut self, changes: &Fields, inputs: Inputs<'_>) {
+    /// Whether the removal of `field` follows from an `update`. An allocatable amount goes with its
+    /// capacity.
+    fn was_just_dropped(&self, field: &Field, desired: &Desired) -> bool {
+        let was_updated =
+            |it: &Field| desired.was_updated_after(it, self.stored_generations.of(field));
+        match field {
+            Field::Allocatable(name) if was_updated(&Field::Capacity(name.clone())) => true,
+            _ => was_updated(field),
+        }
+    }
+
+    /// Counts those of the stored `changes` that put a field back, and that the agent did not ask for.
+    fn count_repairs(&mut self, changes: &FieldValues, inputs: Inputs<'_>) {
         self.repairs.retain(|_, (_, repairs)| repairs.are_recent(inputs.now));
         for (field, value) in changes {
             let earlier = self.repairs.remove(field);
@@ -388,7 +403,7 @@ impl Machine {
                 verb: Verb::Get,
                 body: Vec::new(),
                 base: None,
-                changes: Fields::new(),
+                changes: FieldValues::new(),
                 has_ready: false,
             }),
             (Existence::Unknown, Freshness::Good) => Next::Done(SyncResult::Wait(None)),
@@ -396,28 +411,31 @@ impl Machine {
         }
     }
 
-    fn our_fields(&self, desired: &Desired, node: &Value, is_in_grace_period: bool) -> Fields {
+    fn our_fields(&self, desired: &Desired, node: &Value, is_in_grace_period: bool) -> FieldValues {
         let ownership = Ownership {
             manifest: &self.manifest.value(),
             desired,
             observed: self.node().map(|node| &**node),
             node,
-            stored_generation: self.stored_generation,
+            stored_generations: &self.stored_generations,
             inherited: is_in_grace_period.then_some(&self.inherited),
         };
         ownership.our_fields()
     }
 
+    /// Compares our fields with the Node, and returns the write that is due, or how the sync ends.
     fn next_write(&mut self, inputs: Inputs<'_>) -> Next {
         let Inputs { desired, now, .. } = inputs;
         let node = self.node().map(|node| node.value()).unwrap_or_default();
         let mut ours = self.our_fields(desired, &node, now < self.grace_ends_at);
         let mut changes = differences(&ours, &node);
         if node.is_null() {
-            // A label that the manifest leaves empty has to be taken out of the creation.
+            // After a rejection, the Node may be created without its `changes`. Two things must be in
+            // every creation: NetworkUnavailable, which is not ours afterwards, and the labels, since
+            // the server keeps no `managedFields` for a Node that was created without any.
+            let network = Field::condition(NETWORK_UNAVAILABLE);
             changes.clone_from(&ours);
-            // This one is ours only now, so even a creation that leaves out all changes has it.
-            changes.remove(&Field::condition(NETWORK_UNAVAILABLE));
+            changes.retain(|field, _| !field.is_metadata() && *field != network);
         }
         let mut awaits_health = false;
         if !inputs.is_healthy {
@@ -425,21 +443,28 @@ impl Machine {
             ours.retain(|field, value| {
                 self.may_write_while_unhealthy(field, value, &node, desired)
             });
-            // Once the agent's word on Ready was stored, it is no loss if the controller overrules it.
+            // A ticket waits for the agent's health only if its Ready was never stored. It does not
+            // wait because the node controller has since set Ready to Unknown.
             awaits_health = changes.contains_key(&ready)
                 && !ours.contains_key(&ready)
-                && desired.is_newer_than(&ready, self.stored_generation);
+                && desired.is_newer_than(&ready, self.stored_generations.of(&ready));
             changes.retain(|field, _| ours.contains_key(field));
         }
-        let mut heartbeats = ours;
-        heartbeats.retain(|field, _| field.is_condition() && !changes.contains_key(field));
+        // These go with every write. In a patch they are the conditions, whose heartbeats it renews.
+        let mut always_sent = ours;
+        always_sent.retain(|field, _| {
+            (field.is_condition() || node.is_null()) && !changes.contains_key(field)
+        });
         let withheld = self.rejections.withhold(&mut changes);
         self.ignored.retain(|field, value| changes.get(field).map(digest) == Some(*value));
 
-        let needed = changes.iter().filter(|(field, _)| !self.ignored.contains_key(field));
-        let write_at = needed.map(|(field, value)| self.may_write_at(field, value, desired)).min();
+        let needed: Vec<_> =
+            changes.iter().filter(|(field, _)| !self.ignored.contains_key(field)).collect();
+        let write_at =
+            needed.iter().map(|(field, value)| self.may_write_at(field, value, desired)).min();
         let is_due = node.is_null()
-            || (!heartbeats.is_empty() && self.is_due_without_a_change(&heartbeats, &node, inputs));
+            || (!always_sent.is_empty()
+                && self.is_due_without_a_change(&always_sent, &node, inputs));
         let blocked_by = self.rejections.of_every_write().filter(|_| is_due).cloned();
         let sync_at = match write_at {
             Some(time) if time > now && withheld.is_empty() => {
@@ -449,10 +474,17 @@ impl Machine {
             None if !is_due || blocked_by.is_some() => None,
             _ => {
                 let changes = self.rejections.next_batch(changes);
-                return Next::Send(self.write(changes, heartbeats, &node, inputs.wall_time));
+                return Next::Send(self.write(changes, always_sent, &node, inputs.wall_time));
             }
         };
 
+        // There is nothing to send for now.
+        if blocked_by.is_none() {
+            let mut unstored: Vec<_> = withheld.iter().map(|(field, _)| field.clone()).collect();
+            unstored.extend(needed.into_iter().map(|(field, _)| field.clone()));
+            unstored.extend(awaits_health.then(|| Field::condition(READY)));
+            self.stored_generations.advance(desired.generation, unstored);
+        }
         self.conflicts = Conflicts::default();
         self.rejections.end_search();
         if now >= self.report_at {
@@ -465,8 +497,11 @@ impl Machine {
         })
     }
 
-    /// Any write of Ready counts as a sign of life, so only bad news that is new goes out. And the
-    /// node controller would mark a silent node's conditions again as often as we put them back.
+    /// The node controller takes any write of Ready as a sign of life. So while the health check
+    /// fails, Ready is written only if it is not True and the agent has just changed it.
+    ///
+    /// Another condition that the controller has set to Unknown is written only with a change of the
+    /// agent's, since the controller would set it to Unknown again after each repair.
     fn may_write_while_unhealthy(
         &self,
         field: &Field,
@@ -484,7 +519,7 @@ impl Machine {
 
     fn is_due_without_a_change(
         &self,
-        conditions: &Fields,
+        conditions: &FieldValues,
         node: &Value,
         inputs: Inputs<'_>,
     ) -> bool {
@@ -502,8 +537,14 @@ impl Machine {
             || (self.written_generation == 0 && is_out_of_order())
     }
 
-    fn write(&self, changes: Fields, heartbeats: Fields, node: &Value, now: Timestamp) -> Request {
-        let mut fields = heartbeats;
+    fn write(
+        &self,
+        changes: FieldValues,
+        always_sent: FieldValues,
+        node: &Value,
+        now: Timestamp,
+    ) -> Request {
+        let mut fields = always_sent;
         fields.extend(changes.clone());
         let must_change_the_node = self.unanswered.may_have_landed();
         let write = Write { fields: &fields, node, now, must_change_the_node };
@@ -511,7 +552,7 @@ impl Machine {
             && matches!(self.conflicts.patch_guard(), Guard::Status);
         let (verb, body) = if node.is_null() {
             (Verb::Create, write.creation(self.manifest.value()))
-        } else if is_contended {
+        } else if is_contended || write.needs_a_json_patch() {
             (Verb::JsonPatch, write.json_patch())
         } else {
             (Verb::MergePatch, write.merge_patch())
@@ -526,8 +567,9 @@ impl Machine {
         fields: impl Iterator<Item = Field>,
         repair_at: Option<Duration>,
     ) -> SyncResult {
-        let takes_the_rest = self.rejections.of_every_write().is_none();
-        let fields: Vec<_> = fields.filter(|_| takes_the_rest).collect();
+        // If the server rejects every write, no field is to blame.
+        let stores_other_fields = self.rejections.of_every_write().is_none();
+        let fields: Vec<_> = fields.filter(|_| stores_other_fields).collect();
         if let Refusal::ByServer { left_out, .. } = &mut why {
             *left_out = fields.iter().map(Field::to_string).collect();
         }
@@ -540,7 +582,6 @@ impl Machine {
         self.rejections = Rejections::default();
         self.written_generation = desired.generation;
         self.ready_generation = desired.generation;
-        self.stored_generation = desired.generation;
         let has_leftovers = now < self.grace_ends_at
             && self.our_fields(desired, node, true) != self.our_fields(desired, node, false);
         let sync_at = if has_leftovers { self.grace_ends_at } else { self.report_at };
@@ -549,9 +590,9 @@ impl Machine {
     }
 }
 
-/// Those that an agent or a kubelet gave, unless they are what we would say by default.
-fn pressure_conditions_of(node: &Value) -> Fields {
-    let mut conditions = Fields::new();
+/// The stored pressure conditions that are True or False, unless they are what we would say by default.
+fn pressure_conditions_of(node: &Value) -> FieldValues {
+    let mut conditions = FieldValues::new();
     for (field, default) in no_pressure() {
         let stored = field.value_in(node);
         let is_measured = stored["status"] == "True" || stored["status"] == "False";
@@ -562,7 +603,7 @@ fn pressure_conditions_of(node: &Value) -> Fields {
     conditions
 }
 
-/// Up to a tenth late, so that nodes drift apart.
+/// When to send the status again if it does not change. The jitter makes nodes drift apart.
 fn next_report(now: Duration) -> Duration {
     now + REPORT_EVERY.mul_f64(1.0 + fastrand::f64() / 10.0)
 }

@@ -25,11 +25,11 @@ impl<'a> ManagedFields<'a> {
     /// Whether this process or an earlier one wrote `field`, and no other client has changed it since.
     pub(super) fn is_ours(&self, field: &Field) -> bool {
         let was_written = self.managers_of(field).next().is_some();
-        !self.is_anothers(field) && (was_written || self.we_created_the_node())
+        !self.was_written_by_another(field) && (was_written || self.we_created_the_node())
     }
 
     /// Whether another client wrote any part of `field`.
-    pub(super) fn is_anothers(&self, field: &Field) -> bool {
+    pub(super) fn was_written_by_another(&self, field: &Field) -> bool {
         self.managers_of(field).any(|manager| manager != self.manager)
     }
 

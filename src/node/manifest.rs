@@ -11,7 +11,7 @@ pub(super) const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip"
 /// Keeps pods away until a cloud controller has set the Node up.
 const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
-/// As JSON, which is a fraction of the size.
+/// The Node to create, without a status. It is kept as JSON text, which is much smaller than a `Node`.
 pub(super) struct Manifest(Box<str>);
 
 impl Manifest {
@@ -59,20 +59,21 @@ fn drop_what_others_wrote(status: &mut NodeStatus, managed_fields: &ManagedField
     if let Some(conditions) = &mut status.conditions {
         conditions.retain(|condition| {
             // These are the agent's whoever wrote them last, which may be a kubelet that it replaces.
-            let is_the_agents = matches!(
+            let belongs_to_the_agent = matches!(
                 condition.type_.as_str(),
                 "Ready" | "MemoryPressure" | "DiskPressure" | "PIDPressure"
             );
-            is_the_agents || !managed_fields.is_anothers(&Field::condition(&condition.type_))
+            belongs_to_the_agent
+                || !managed_fields.was_written_by_another(&Field::condition(&condition.type_))
         });
     }
-    if managed_fields.is_anothers(&Field::whole("addresses")) {
+    if managed_fields.was_written_by_another(&Field::whole("addresses")) {
         status.addresses = None;
     }
     for resources in [&mut status.capacity, &mut status.allocatable].into_iter().flatten() {
         resources.retain(|name, _| {
             !is_extended_resource(name)
-                || !managed_fields.is_anothers(&Field::Capacity(name.clone()))
+                || !managed_fields.was_written_by_another(&Field::Capacity(name.clone()))
         });
     }
 }

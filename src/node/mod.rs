@@ -8,6 +8,7 @@
 //! | `field` | Takes a Node apart into fields, and compares them |
 //! | `manifest`, `desired` | What the agent registered, and the status that it wants now |
 //! | `observed`, `managed_fields` | The Node on the server, and who wrote each of its fields |
+//! | `stored` | Which of the agent's changes have reached the server |
 //! | `ownership` | Which fields are ours, and what values they should have |
 //! | `body` | The JSON of a creation or a patch |
 //! | `rejections` | The fields that the server would not store |
@@ -32,6 +33,7 @@ mod ownership;
 mod registration;
 mod rejections;
 mod stats;
+mod stored;
 mod task;
 mod watch;
 

@@ -6,9 +6,10 @@
 //! why not.
 
 use super::desired::{Desired, no_pressure};
-use super::field::{Field, Fields, fields_of};
+use super::field::{Field, FieldValues, fields_of};
 use super::manifest::{PROVIDED_NODE_IP, expects_a_cloud_controller, is_extended_resource};
 use super::observed::ObservedNode;
+use super::stored::StoredGenerations;
 use crate::api::thousandths;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -48,17 +49,16 @@ pub(super) struct Ownership<'a> {
     pub(super) desired: &'a Desired,
     /// `None` if the Node has yet to be created.
     pub(super) observed: Option<&'a ObservedNode>,
-    /// The same as JSON, or null.
+    /// `observed` as JSON, or null.
     pub(super) node: &'a Value,
-    /// The newest generation of `desired` that was stored whole.
-    pub(super) stored_generation: u64,
+    pub(super) stored_generations: &'a StoredGenerations,
     /// The pressure conditions that the Node had when this process first saw it. It is `Some` only
     /// during the grace period after a start, in which the agent may still be measuring.
-    pub(super) inherited: Option<&'a Fields>,
+    pub(super) inherited: Option<&'a FieldValues>,
 }
 
 impl Ownership<'_> {
-    pub(super) fn our_fields(&self) -> Fields {
+    pub(super) fn our_fields(&self) -> FieldValues {
         let mut ours = self.desired.fields();
         let stored = fields_of(&self.node["status"]);
         self.add_pressure_conditions(&mut ours);
@@ -71,9 +71,14 @@ impl Ownership<'_> {
         ours
     }
 
-    /// True from the start until the Node is first stored whole, be it created or adopted.
-    fn is_registering(&self) -> bool {
-        self.stored_generation == 0
+    /// True until the creation or the adoption of the Node has dealt with `field`.
+    fn is_registering(&self, field: &Field) -> bool {
+        self.stored_generations.of(field) == 0
+    }
+
+    /// Whether an `update` has set or dropped `field`, and that has yet to be stored.
+    fn has_pending_update(&self, field: &Field) -> bool {
+        self.desired.was_updated_after(field, self.stored_generations.of(field))
     }
 
     fn we_wrote(&self, field: &Field) -> bool {
@@ -86,7 +91,7 @@ impl Ownership<'_> {
 
     /// A pressure condition that the agent has not given is False. After a restart it first keeps
     /// its stored value, or pods would be scheduled onto a full disk until the agent has measured it.
-    fn add_pressure_conditions(&self, ours: &mut Fields) {
+    fn add_pressure_conditions(&self, ours: &mut FieldValues) {
         for (field, absent) in no_pressure() {
             let inherited = self.inherited.and_then(|inherited| inherited.get(&field)).cloned();
             ours.entry(field).or_insert(inherited.unwrap_or(absent));
@@ -94,7 +99,7 @@ impl Ownership<'_> {
     }
 
     /// Removes the stored fields that the agent named once and names no longer.
-    fn add_removals(&self, ours: &mut Fields, stored: &Fields) {
+    fn add_removals(&self, ours: &mut FieldValues, stored: &FieldValues) {
         let names_capacity = ours.keys().any(|field| matches!(field, Field::Capacity(_)));
         for (field, value) in stored {
             if !ours.contains_key(field) && self.is_obsolete(field, value, names_capacity) {
@@ -105,7 +110,7 @@ impl Ownership<'_> {
 
     /// Whether to remove a stored `field` that the agent does not name.
     fn is_obsolete(&self, field: &Field, value: &Value, names_capacity: bool) -> bool {
-        if self.desired.was_updated_after(field, self.stored_generation) {
+        if self.has_pending_update(field) {
             // The agent has just dropped it. If another client has set it meanwhile, theirs stays.
             return self.we_wrote(field) || self.desired.had_value(field, value);
         }
@@ -114,7 +119,8 @@ impl Ownership<'_> {
             // The attach-detach controller owns the first. It detaches a volume that is missing from
             // the second, so only the agent can say that an entry is out of date.
             Field::Whole(name) if name == "volumesAttached" || name == "volumesInUse" => false,
-            // The kubelet and `zero_the_devices_of_another_machine` say this of a device that is gone.
+            // An amount of 0 offers nothing. It is how the kubelet marks a device that is gone, and
+            // so does `zero_the_devices_of_another_machine`.
             Field::Capacity(name) | Field::Allocatable(name)
                 if is_extended_resource(name) && value == "0" =>
             {
@@ -122,20 +128,23 @@ impl Ownership<'_> {
             }
             // An agent that gives a capacity has measured it, so there is nothing to wait for.
             Field::Capacity(name) if names_capacity => {
-                self.we_wrote(field) || (self.is_registering() && is_huge_pages(name))
+                self.we_wrote(field) || (self.is_registering(field) && is_huge_pages(name))
             }
             _ => self.we_wrote(field) && !is_in_grace_period,
         }
     }
 
-    fn leave_networking_to_its_controllers(&self, ours: &mut Fields) {
+    fn leave_networking_to_its_controllers(&self, ours: &mut FieldValues) {
         // The route controller or the network plugin owns this condition. The manifest gives its
         // first value. The kubelet never writes it again; we do when an `update` sets it, since the
         // agent may be its own network plugin.
         let network = Field::condition(NETWORK_UNAVAILABLE);
-        let is_to_be_set = ours.get(&network).is_some_and(Value::is_object)
-            && (self.observed.is_none()
-                || self.desired.was_updated_after(&network, self.stored_generation));
+        let given = ours.get(&network).unwrap_or_default();
+        // If our last process left it True, nobody else will clear it, and no pod can be scheduled.
+        let clears_our_own =
+            self.is_registering(&network) && self.we_wrote(&network) && given["status"] == "False";
+        let is_to_be_set = given.is_object()
+            && (self.observed.is_none() || self.has_pending_update(&network) || clears_our_own);
         if !is_to_be_set {
             ours.remove(&network);
         }
@@ -148,23 +157,22 @@ impl Ownership<'_> {
 
     /// The devices that others advertised for an earlier machine of this name may not be in this one.
     /// The kubelet tells a new machine by a missing checkpoint file, and we by `nodeInfo.machineID`.
-    fn zero_the_devices_of_another_machine(&self, ours: &mut Fields, stored: &Fields) {
+    fn zero_the_devices_of_another_machine(&self, ours: &mut FieldValues, stored: &FieldValues) {
         let machine = Field::node_info("machineID");
         let is_another_machine = matches!(
             (ours.get(&machine), stored.get(&machine)),
             (Some(Value::String(new)), Some(Value::String(old))) if new != old
         );
-        if self.is_registering() && is_another_machine {
-            for field in stored.keys() {
-                if matches!(field, Field::Capacity(name) if is_extended_resource(name)) {
-                    ours.entry(field.clone()).or_insert("0".into());
-                }
+        for field in stored.keys() {
+            let is_device = matches!(field, Field::Capacity(name) if is_extended_resource(name));
+            if is_device && is_another_machine && self.is_registering(field) {
+                ours.entry(field.clone()).or_insert("0".into());
             }
         }
     }
 
     /// Works out from all of `capacity` the allocatable amounts that the agent does not give.
-    fn add_allocatable(&self, ours: &mut Fields, stored: &Fields) {
+    fn add_allocatable(&self, ours: &mut FieldValues, stored: &FieldValues) {
         let mut capacity = BTreeMap::new();
         for (field, amount) in stored.iter().chain(&*ours) {
             if let Field::Capacity(name) = field {
@@ -177,11 +185,12 @@ impl Ownership<'_> {
             if ours.get(&allocatable).is_some_and(|given| !given.is_null()) {
                 continue;
             }
-            // Where another client gave both amounts of cpu, say, the gap is a reservation that we
-            // know nothing about. An extended resource has no such thing.
-            let follows_anothers = !self.we_wrote(&total)
+            // If another client gave both amounts, of cpu for example, the gap between them is a
+            // reservation that we must keep. An extended resource has no reservation.
+            let follows_foreign_capacity = !self.we_wrote(&total)
                 && (is_extended_resource(name) || self.we_wrote(&allocatable));
-            if ours.contains_key(&total) || self.is_unset(&allocatable) || follows_anothers {
+            if ours.contains_key(&total) || self.is_unset(&allocatable) || follows_foreign_capacity
+            {
                 let less_pages = (name == "memory").then(|| memory_less_huge_pages(&capacity));
                 ours.insert(allocatable, less_pages.flatten().unwrap_or_else(|| amount.clone()));
             } else {
@@ -198,7 +207,7 @@ impl Ownership<'_> {
         }
     }
 
-    fn add_labels(&self, ours: &mut Fields) {
+    fn add_labels(&self, ours: &mut FieldValues) {
         let given = |name: &str| self.manifest["metadata"]["labels"][name].as_str();
         let mut labels = Vec::new();
         for (name, member) in PLATFORM_LABELS {
@@ -206,24 +215,27 @@ impl Ownership<'_> {
             let default = described.map(str::to_lowercase).filter(|value| is_label_value(value));
             labels.push((name, given(name).map(String::from).or(default)));
         }
-        if self.is_registering() {
-            let is_free = |name: &str| {
-                let field = Field::Label(name.into());
-                self.is_unset(&field) || self.we_wrote(&field)
-            };
-            // The kubelet would overwrite the cloud's labels at each restart.
-            let has_cloud = expects_a_cloud_controller(self.manifest);
-            let cloud_labels = CLOUD_LABELS.into_iter().filter(|name| !has_cloud || is_free(name));
-            for name in MACHINE_LABELS.into_iter().chain(cloud_labels) {
+        let is_registering = |name: &str| self.is_registering(&Field::Label(name.into()));
+        let is_free = |name: &str| {
+            let field = Field::Label(name.into());
+            self.is_unset(&field) || self.we_wrote(&field)
+        };
+        // The kubelet would overwrite the cloud's labels at each restart.
+        let has_cloud = expects_a_cloud_controller(self.manifest);
+        let cloud_labels = CLOUD_LABELS.into_iter().filter(|name| !has_cloud || is_free(name));
+        for name in MACHINE_LABELS.into_iter().chain(cloud_labels) {
+            if is_registering(name) {
                 labels.push((name, given(name).map(String::from)));
             }
-            // The name is only a guess at the hostname. Local volumes are bound to this label, so
-            // the guess does not replace a value that another client gave.
-            if given(HOSTNAME_LABEL).is_none() && is_free(HOSTNAME_LABEL) {
-                let name = self.manifest["metadata"]["name"].as_str();
-                labels
-                    .push((HOSTNAME_LABEL, name.filter(|it| is_label_value(it)).map(String::from)));
-            }
+        }
+        // The name is only a guess at the hostname. Local volumes are bound to this label, so the
+        // guess does not replace a value that another client gave.
+        if is_registering(HOSTNAME_LABEL)
+            && given(HOSTNAME_LABEL).is_none()
+            && is_free(HOSTNAME_LABEL)
+        {
+            let name = self.manifest["metadata"]["name"].as_str();
+            labels.push((HOSTNAME_LABEL, name.filter(|it| is_label_value(it)).map(String::from)));
         }
         for (name, value) in labels {
             if let Some(value) = value {
@@ -234,10 +246,12 @@ impl Ownership<'_> {
         }
     }
 
-    fn add_annotations(&self, ours: &mut Fields) {
-        let attach_detach = self.is_registering().then_some(ATTACH_DETACH);
-        for name in attach_detach.into_iter().chain([PROVIDED_NODE_IP]) {
+    fn add_annotations(&self, ours: &mut FieldValues) {
+        for name in [ATTACH_DETACH, PROVIDED_NODE_IP] {
             let field = Field::Annotation(name.into());
+            if name == ATTACH_DETACH && !self.is_registering(&field) {
+                continue;
+            }
             let given = field.value_in(self.manifest);
             // The kubelet removes these whoever set them, as its configuration always has a value
             // for them. A manifest that leaves one out may simply not know of it.

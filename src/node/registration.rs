@@ -30,6 +30,11 @@ pub(crate) struct Surroundings {
     pub(crate) counts: Arc<Mutex<Counts>>,
 }
 
+/// One call of `register`. It lasts until the Node is deleted, or its node or writer is shut down.
+///
+/// Three parties share it. The agent's handles change the desired status, the node's task feeds in
+/// the watch and renews the Lease (see `task`), and the engine runs `driver` whenever either of them
+/// has asked `slot` for a sync.
 pub(crate) struct Registration {
     pub(super) driver: Arc<NodeDriver>,
     pub(super) slot: ObjectSlot,
@@ -70,6 +75,7 @@ impl Registration {
         while !holds() && changes.changed().await.is_ok() {}
     }
 
+    /// `change` runs again if another thread's update came between.
     pub(super) fn update(&self, mut change: impl FnMut(&mut NodeStatus)) -> Result<Version, Error> {
         let mut level = Level::Normal;
         let NodeDriver { desired, stored_generation, may_inherit, .. } = &*self.driver;

@@ -10,7 +10,7 @@
 //! to blame. Otherwise we send half as many changes after each rejection and twice as many after
 //! each success, until each has been stored or was rejected alone.
 
-use super::field::{Field, Fields};
+use super::field::{Field, FieldValues};
 use crate::Refusal;
 use crate::digest::digest;
 use crate::object::Denials;
@@ -24,26 +24,26 @@ pub(super) struct Rejections {
     fields: BTreeMap<Field, (u64, Refusal)>,
     /// Why the server rejected a write that changed nothing.
     of_every_write: Option<Refusal>,
-    search: Search,
+    search: CulpritSearch,
     /// The server has stored a write since the last retry, so there is no need to probe it.
-    takes_some_writes: bool,
+    has_stored_a_write: bool,
     retry_at: Option<Duration>,
     waits: Denials,
 }
 
 #[derive(Default)]
-enum Search {
+enum CulpritSearch {
     #[default]
     None,
     /// These changes were rejected together. The next write changes nothing.
-    Probe(Fields),
+    Probe(FieldValues),
     /// A write has at most this many changes.
     Limit(usize),
 }
 
 impl Rejections {
     /// Takes the rejected fields out of `changes`, and returns them with the server's reasons.
-    pub(super) fn withhold(&self, changes: &mut Fields) -> Vec<(Field, Refusal)> {
+    pub(super) fn withhold(&self, changes: &mut FieldValues) -> Vec<(Field, Refusal)> {
         let mut withheld: Vec<(Field, Refusal)> = Vec::new();
         for (field, value) in &*changes {
             let own = self.fields.get(field).filter(|(rejected, _)| *rejected == digest(value));
@@ -62,11 +62,11 @@ impl Rejections {
     }
 
     /// Those of `changes` that the search lets the next write have. Ready goes first.
-    pub(super) fn next_batch(&self, changes: Fields) -> Fields {
+    pub(super) fn next_batch(&self, changes: FieldValues) -> FieldValues {
         let limit = match self.search {
-            Search::None => return changes,
-            Search::Probe(_) => 0,
-            Search::Limit(limit) => limit,
+            CulpritSearch::None => return changes,
+            CulpritSearch::Probe(_) => 0,
+            CulpritSearch::Limit(limit) => limit,
         };
         let mut changes = Vec::from_iter(changes);
         changes.sort_by_key(|(field, _)| !field.is_ready());
@@ -84,7 +84,7 @@ impl Rejections {
     /// The server rejected a write with these `changes`. `causes` are the fields that it named.
     pub(super) fn write_rejected(
         &mut self,
-        changes: Fields,
+        changes: FieldValues,
         causes: &[String],
         is_creation: bool,
         why: Refusal,
@@ -96,23 +96,23 @@ impl Rejections {
             _ if !named.is_empty() => named,
             (search, 0) => {
                 self.of_every_write = Some(why.clone());
-                if let Search::Probe(suspects) = search { suspects } else { changes }
+                if let CulpritSearch::Probe(suspects) = search { suspects } else { changes }
             }
             _ if self.of_every_write.is_some() => changes,
             // A creation has the manifest's metadata and spec too, which may be what is wrong. With
             // two changes or one, a probe would cost as much as it could save.
-            (_, count) if is_creation || (count > 2 && !self.takes_some_writes) => {
-                self.search = Search::Probe(changes);
+            (_, count) if is_creation || (count > 2 && !self.has_stored_a_write) => {
+                self.search = CulpritSearch::Probe(changes);
                 return;
             }
-            (Search::Limit(_), 1) => {
+            (CulpritSearch::Limit(_), 1) => {
                 // If one field of many is rejected, its neighbours may well be too.
-                self.search = Search::Limit(1);
+                self.search = CulpritSearch::Limit(1);
                 changes
             }
             (_, 1) => changes,
             (_, count) => {
-                self.search = Search::Limit(count / 2);
+                self.search = CulpritSearch::Limit(count / 2);
                 return;
             }
         };
@@ -133,11 +133,11 @@ impl Rejections {
     }
 
     pub(super) fn write_stored(&mut self) {
-        self.takes_some_writes = true;
+        self.has_stored_a_write = true;
         self.search = match &self.search {
-            Search::None => Search::None,
-            Search::Probe(suspects) => Search::Limit(suspects.len().div_ceil(2)),
-            Search::Limit(limit) => Search::Limit(limit.saturating_mul(2)),
+            CulpritSearch::None => CulpritSearch::None,
+            CulpritSearch::Probe(suspects) => CulpritSearch::Limit(suspects.len().div_ceil(2)),
+            CulpritSearch::Limit(limit) => CulpritSearch::Limit(limit.saturating_mul(2)),
         };
         if self.of_every_write.take().is_some() {
             self.fields.clear();
@@ -146,12 +146,14 @@ impl Rejections {
 
     /// There is nothing left to send.
     pub(super) fn end_search(&mut self) {
-        self.search = Search::None;
+        self.search = CulpritSearch::None;
     }
 
     /// Lets all fields be sent again, if it is time for that and no search is under way.
     pub(super) fn expire(&mut self, now: Duration) {
-        if matches!(self.search, Search::None) && self.retry_at.is_some_and(|time| time <= now) {
+        if matches!(self.search, CulpritSearch::None)
+            && self.retry_at.is_some_and(|time| time <= now)
+        {
             *self = Self { waits: self.waits, ..Self::default() };
         }
     }
@@ -163,8 +165,8 @@ impl Rejections {
 }
 
 /// A cause such as `metadata.labels` counts only if a single change fits it.
-fn fields_named_by(causes: &[String], changes: &Fields) -> Fields {
-    let mut named = Fields::new();
+fn fields_named_by(causes: &[String], changes: &FieldValues) -> FieldValues {
+    let mut named = FieldValues::new();
     for cause in causes {
         let mut fitting = changes.iter().filter(|(field, _)| field.matches_cause(cause));
         if let (Some((field, value)), None) = (fitting.next(), fitting.next()) {

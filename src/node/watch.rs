@@ -1,6 +1,6 @@
 //! Passes the list and watch of one Node to its state machine.
 
-use super::driver::Activity;
+use super::driver::TroubleSource;
 use super::observed::ObservedNode;
 use super::registration::Registration;
 use crate::Obstacle;
@@ -68,7 +68,7 @@ impl Follower<ObservedNode> for NodeWatch<'_> {
     fn connected(&mut self) {
         self.registration.driver.change(|state| state.machine.watch_connected());
         if std::mem::take(&mut self.has_failed) {
-            self.registration.driver.set_trouble(Activity::Watching, None);
+            self.registration.driver.set_trouble(TroubleSource::Watching, None);
             self.registration.group.retry_now();
         }
     }
@@ -76,7 +76,7 @@ impl Follower<ObservedNode> for NodeWatch<'_> {
     fn failed(&mut self, obstacle: Obstacle) {
         self.has_failed = true;
         let driver = &self.registration.driver;
-        driver.set_trouble(Activity::Watching, Some(obstacle));
+        driver.set_trouble(TroubleSource::Watching, Some(obstacle));
         if driver.change(|state| state.machine.watch_failed(driver.context.clock.now())) {
             self.registration.review();
         }

@@ -130,10 +130,7 @@ fn assert_holds(stored: NodeStatus, wanted: NodeStatus) {
     }
     for list in ["capacity", "allocatable"] {
         let mut named = wanted[list].as_object().into_iter().flatten();
-        assert!(
-            named.all(|(name, it)| it == "" || stored[list][name].is_string()),
-            "{stored} for {wanted}"
-        );
+        assert!(named.all(|(name, _)| stored[list][name].is_string()), "{stored} for {wanted}");
     }
     if let Some(flag) = wanted["features"]["supplementalGroupsPolicy"].as_bool() {
         assert_eq!(stored["features"]["supplementalGroupsPolicy"], flag);

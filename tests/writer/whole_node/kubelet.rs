@@ -31,8 +31,9 @@ fn expected_differences(scenario: &str, step: &Value) -> BTreeSet<String> {
         }
         _ => &[],
     };
-    // The existing Node has another `machineID`, so we set its devices to 0. The kubelet's source does
-    // that when its folder for device plugins is empty, but the recorded kubelet kept them.
+    // The existing Node has another `machineID`, so we set its devices to 0. The kubelet means to do
+    // the same when its folder for device plugins is empty. But it counts its own socket there as a
+    // checkpoint, which is a known bug, and so the recorded kubelet kept the devices.
     let devices = ["capacity/example.com/gpu", "allocatable/example.com/gpu"];
     let devices = devices.iter().filter(|_| scenario.starts_with("adopted"));
     BETA_LABELS.iter().chain(particular).chain(devices).map(ToString::to_string).collect()

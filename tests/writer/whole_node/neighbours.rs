@@ -1,5 +1,6 @@
-//! An agent beside the other writers of a Node, with conflicts, late writes and restarts. Once they
-//! all stop, the Node must have exactly what the table in `docs/whole-node.md` says.
+//! An agent beside the other writers of a Node, with conflicts, late writes, invalid fields and
+//! restarts. Once they all stop, the Node must have exactly what the table in `docs/whole-node.md`
+//! says.
 //!
 //! The test keeps its own record of what each writer last said, and does not ask the writer's rules.
 
@@ -27,7 +28,9 @@ fn maybe<T: Into<Value>>(random: &mut Rng, values: [T; 2]) -> Value {
 
 /// A change of the agent's status, as a merge patch.
 fn any_report(random: &mut Rng) -> Value {
-    match random.u8(..7) {
+    match random.u8(..8) {
+        // The server refuses both amounts. It names the field only for the first.
+        7 => json!({"allocatable": {"pods": maybe(random, ["-1", "lots"])}}),
         0 => json!({"capacity": {"cpu": random.u8(1..9).to_string()}}),
         1 => json!({"allocatable": {"cpu": maybe(random, ["250m", "500m"])}}),
         2 | 3 => {
@@ -155,8 +158,11 @@ fn a_node_ends_as_the_table_says_whatever_its_writers_do() {
             let me = writer.register(typed(merged(base.clone(), json!({"status": said})))).unwrap();
             (writer, me, said)
         };
-        let mut weather = random.fork();
-        world.proxy.set(move |sent| any_fault(&mut weather, sent));
+        if random.bool() {
+            world.create_node(base.clone()).await;
+        }
+        let mut faults = random.fork();
+        world.proxy.set(move |sent| any_fault(&mut faults, sent));
         world.proxy.lag_events(millis(random.u64(..3000)));
         let (mut writer, mut me, mut said) = start(random);
         let (mut others, mut started) = (Others::default(), Instant::now());
@@ -179,11 +185,11 @@ fn a_node_ends_as_the_table_says_whatever_its_writers_do() {
                     // Until then, a write of the last process may land without this one knowing.
                     let is_alone = started.elapsed() > LATEST_WRITE + seconds(5);
                     if is_alone && random.bool() {
-                        ticket.await.unwrap();
-                        let capacity = &world.node_status().await["capacity"];
-                        for (name, amount) in said["capacity"].as_object().unwrap() {
-                            assert_eq!(&capacity[name], amount, "the ticket is wrong about {name}");
-                        }
+                        let is_valid = said["allocatable"]["pods"].is_null();
+                        assert_eq!(ticket.await.is_ok(), is_valid);
+                        let capacity =
+                            merged(said["capacity"].clone(), others.devices.clone().into());
+                        assert_eq!(world.node_status().await["capacity"], capacity);
                     }
                 }
             }
@@ -192,17 +198,21 @@ fn a_node_ends_as_the_table_says_whatever_its_writers_do() {
         }
 
         world.proxy.heal();
-        me.stored().await.unwrap();
+        let valid = json!({"allocatable": {"pods": null}});
+        said = merged(said, valid.clone());
+        edit(&me, valid).await.unwrap();
         sleep(LATEST_WRITE + seconds(60)).await;
         let node = world.stored_node().await;
         others.assert_nothing_was_undone(&node);
         assert_follows_the_table(&node, &said, &others, has_cloud);
 
-        // At rest there is only the report, which comes five minutes or more after the last write.
-        let last_write =
-            world.sent(Resource::Node).iter().rfind(|sent| sent.method != "GET").unwrap().at;
+        // At rest there is only the report, which comes five minutes after the last stored write. The
+        // heartbeat of that write may be some seconds ahead, if it had to fence off late writes.
+        let heartbeat = &condition_of(&node["status"], "Ready")["lastHeartbeatTime"];
+        let now = Timestamp::try_from(world.clock_ahead(Duration::ZERO)()).unwrap();
+        let age = now.duration_since(typed(heartbeat.clone())).unsigned_abs();
         world.proxy.clear_log();
-        tokio::time::sleep_until(last_write + seconds(299)).await;
+        sleep(seconds(285).saturating_sub(age)).await;
         assert_eq!(world.asked(Resource::Node), []);
     });
 }

@@ -13,6 +13,7 @@ scenarios!(
     a_field_that_is_changed_and_then_dropped_goes_from_a_node_with_no_managers,
     a_copy_of_the_stored_node_claims_nothing_of_others,
     network_unavailable_is_written_when_it_is_said_and_never_repaired,
+    a_restarted_agent_clears_its_own_network_unavailable_and_no_one_elses,
     adoption_sets_the_kubelets_labels_and_annotations,
     a_manifest_with_no_labels_gets_hostname_os_and_architecture,
     pressure_outlasts_a_restart_until_it_is_measured,
@@ -180,6 +181,20 @@ async fn network_unavailable_is_written_when_it_is_said_and_never_repaired(world
     edit(&me, json!({"capacity": {"cpu": "2"}})).await.unwrap();
     edit(&me, json!({"capacity": {"cpu": "3"}, "conditions": null})).await.unwrap();
     assert_eq!(stored().await, "True");
+}
+
+async fn a_restarted_agent_clears_its_own_network_unavailable_and_no_one_elses(world: World) {
+    let saying = |holds| json!({"conditions": [condition("NetworkUnavailable", holds)]});
+    let after_a_start_with = async |holds| {
+        drop(world.registered(json!({"status": saying(holds)})).await);
+        condition_of(&world.node_status().await, "NetworkUnavailable")["status"].clone()
+    };
+    assert_eq!(after_a_start_with(true).await, "True");
+    assert_eq!(after_a_start_with(false).await, "False");
+    // A manifest's True is only the value for a new Node.
+    assert_eq!(after_a_start_with(true).await, "False");
+    world.edit_node_status(saying(true)).await;
+    assert_eq!(after_a_start_with(false).await, "True");
 }
 
 async fn adoption_sets_the_kubelets_labels_and_annotations(world: World) {

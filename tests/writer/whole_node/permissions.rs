@@ -3,6 +3,7 @@
 use super::*;
 use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
+use k8s_openapi::api::flowcontrol::v1::PriorityLevelConfiguration;
 use podstatus::{EventType, NodeChange, Obstacle};
 
 async fn create(world: &World, object: &Value) {
@@ -16,10 +17,15 @@ async fn create(world: &World, object: &Value) {
     world.admin.request::<Value>(request.unwrap()).await.unwrap();
 }
 
-/// Creates the file's service account, with no role yet, and returns its way to the server.
+/// Creates the file's service account, with no role yet, and returns a client configuration for it.
 async fn service_account(world: &World) -> kube::Config {
     create(world, &crate::real_only::manifest(&world.namespace)[0]).await;
-    let accounts = Api::<ServiceAccount>::namespaced(world.admin.clone(), &world.namespace);
+    config_of_account(world, &world.namespace).await
+}
+
+/// The account is in `namespace`, and is named after the test's own namespace.
+async fn config_of_account(world: &World, namespace: &str) -> kube::Config {
+    let accounts = Api::<ServiceAccount>::namespaced(world.admin.clone(), namespace);
     let (params, request) = (Default::default(), json!({"spec": {}}));
     let token: TokenRequest =
         accounts.create_subresource("token", &world.namespace, &params, &request).await.unwrap();
@@ -91,6 +97,31 @@ async fn each_role_is_enough_for_its_job_and_allows_what_the_file_says() {
         relabelled.unwrap().metadata.labels.unwrap()["node-restriction.kubernetes.io/a"],
         "b"
     );
+}
+
+/// The priority level in which the server queues a read of a Lease by the account in `namespace`.
+async fn priority_level_of_leases(world: &World, namespace: &str) -> String {
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": world.namespace, "namespace": namespace}});
+    create(world, &account).await;
+    let config = config_of_account(world, namespace).await;
+
+    // The server chooses the level before it authorizes the request, so the account needs no role.
+    let path = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/any";
+    let request = http::Request::get(path).body(kube::client::Body::empty()).unwrap();
+    let answer = kube::Client::try_from(config).unwrap().send(request).await.unwrap();
+    let uid = answer.headers()["x-kubernetes-pf-prioritylevel-uid"].to_str().unwrap();
+    let levels = Api::<PriorityLevelConfiguration>::all(world.admin.clone());
+    let levels = levels.list(&Default::default()).await.unwrap();
+    let level = levels.into_iter().find(|level| level.metadata.uid.as_deref() == Some(uid));
+    level.unwrap().metadata.name.unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs scripts/cluster"]
+async fn an_account_in_kube_system_shares_the_level_of_leader_elections() {
+    let world = World::real().await;
+    assert_eq!(priority_level_of_leases(&world, "kube-system").await, "leader-election");
+    assert_eq!(priority_level_of_leases(&world, &world.namespace).await, "workload-low");
 }
 
 /// These two share a test because each needs the server restarted with a flag, and again without.

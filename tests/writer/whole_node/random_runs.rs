@@ -27,8 +27,8 @@ fn any_fault(random: &mut fastrand::Rng) -> Fault {
 #[test]
 fn the_server_ends_at_what_the_agent_last_said() {
     for_each_seed(quick_or_thorough(12, 500), async |random| {
-        let (world, mut weather) = (World::stand_in(), random.fork());
-        world.proxy.set(move |_| any_fault(&mut weather));
+        let (world, mut faults) = (World::stand_in(), random.fork());
+        world.proxy.set(move |_| any_fault(&mut faults));
         let origin = Instant::now();
         let writer =
             world.start(world.config().clock(move || std::time::UNIX_EPOCH + origin.elapsed()));

@@ -11,7 +11,11 @@ scenarios!(
     every_kind_of_change_gets_past_clients_that_keep_writing,
     a_write_that_a_webhook_alters_is_reported_and_repaired,
     an_invalid_field_costs_only_itself,
+    an_invalid_field_does_not_make_the_writer_undo_what_others_write,
+    a_change_that_was_refused_is_made_once_the_server_allows_it,
     a_node_is_created_without_its_invalid_field,
+    a_resource_whose_name_is_a_patch_directive_is_stored_as_text,
+    a_dropped_resource_that_a_webhook_keeps_allocatable_is_reported_and_removed,
     a_node_is_read_if_only_its_list_fails,
 );
 
@@ -184,8 +188,8 @@ async fn a_field_that_the_server_drops_is_sent_again_with_the_next_report() {
 
 async fn an_invalid_field_costs_only_itself(world: World) {
     let (_writer, me) = world.registered(json!({})).await;
-    // The server names the first two in its answer, and not the third.
-    let invalid = [("memory", "-1"), ("pods", "0.5"), ("memory", "lots")];
+    // The server names the first two fields in its answer, and not the others.
+    let invalid = [("memory", "-1"), ("pods", "0.5"), ("memory", "lots"), ("pods", "")];
     for (round, (resource, amount)) in invalid.into_iter().enumerate() {
         let allocatable = merged(json!({"memory": null, "pods": null}), json!({resource: amount}));
         let together = json!({"allocatable": allocatable, "capacity": {GPU: round.to_string()}, "phase": "Running"});
@@ -203,6 +207,81 @@ async fn an_invalid_field_costs_only_itself(world: World) {
     edit(&me, json!({"allocatable": null})).await.unwrap();
 }
 
+async fn an_invalid_field_does_not_make_the_writer_undo_what_others_write(world: World) {
+    world.create_node(json!({"metadata": {"labels": {ZONE: "old"}}})).await;
+    let writer = world.writer();
+    let given = json!({
+        "metadata": {"labels": {ZONE: "ours"}},
+        "status": {"capacity": {GPU: "1"}, "allocatable": {"pods": "-1"}},
+    });
+    let me = writer.register(manifest(given)).unwrap();
+    me.stored().await.unwrap_err();
+    let network = |holds| json!([condition("NetworkUnavailable", holds)]);
+    edit(&me, json!({"capacity": {GPU: null}, "conditions": network(false)})).await.unwrap_err();
+
+    // The writer has set or removed each of these fields once, and they are now free for others.
+    world.edit_node(json!({"metadata": {"labels": {ZONE: "theirs"}}})).await;
+    let capacity = json!({GPU: "1", "hugepages-2Mi": "1Gi"});
+    world.edit_node_status(json!({"capacity": capacity, "conditions": network(true)})).await;
+    edit(&me, json!({"capacity": {"cpu": "2"}})).await.unwrap_err();
+
+    let node = world.stored_node().await;
+    let status = &node["status"];
+    assert_eq!(
+        [
+            &node["metadata"]["labels"][ZONE],
+            &status["capacity"][GPU],
+            &status["capacity"]["hugepages-2Mi"],
+            &condition_of(status, "NetworkUnavailable")["status"],
+        ],
+        ["theirs", "1", "1Gi", "True"]
+    );
+}
+
+/// The label is written only on adoption, and the condition only when the agent changes it.
+async fn a_change_that_was_refused_is_made_once_the_server_allows_it(world: World) {
+    world.create_node(json!({"metadata": {"labels": {ZONE: "old"}}})).await;
+    world.spoil(
+        |sent| patches_the_node(sent) && sent.json().to_string().contains("unwelcome"),
+        || Fault::status(400, "admission webhook \"w\" denied the request: no"),
+    );
+    let writer = world.writer();
+    let given = json!({"metadata": {"labels": {ZONE: "unwelcome"}}});
+    let me = writer.register(manifest(given)).unwrap();
+    let network = json!({"type": "NetworkUnavailable", "status": "False", "reason": "unwelcome"});
+    edit(&me, json!({"conditions": [network]})).await.unwrap_err();
+    edit(&me, json!({"capacity": {"cpu": "2"}})).await.unwrap_err();
+
+    world.proxy.heal();
+    until(async || me.stored().await.is_ok()).await;
+    let node = world.stored_node().await;
+    assert_eq!(node["metadata"]["labels"][ZONE], "unwelcome");
+    assert_eq!(condition_of(&node["status"], "NetworkUnavailable")["reason"], "unwelcome");
+}
+
+async fn a_resource_whose_name_is_a_patch_directive_is_stored_as_text(world: World) {
+    let (_writer, me) = world.registered(json!({})).await;
+    let before = world.node_status().await["capacity"].take();
+    for name in ["$patch", "$retainKeys", "$setElementOrder/cpu", "a/~0~1"] {
+        for amount in [json!("1"), Value::Null] {
+            edit(&me, json!({"capacity": {name: amount}})).await.unwrap();
+            let expected = merged(before.clone(), json!({name: amount}));
+            let status = world.node_status().await;
+            assert_eq!([&status["capacity"], &status["allocatable"]], [&expected; 2]);
+        }
+    }
+    edit(&me, json!({"capacity": {"$patch": "delete"}})).await.unwrap_err();
+    assert_eq!(world.node_status().await["capacity"], before);
+}
+
+async fn a_dropped_resource_that_a_webhook_keeps_allocatable_is_reported_and_removed(world: World) {
+    let (_writer, me) = world.registered(json!({"status": {"capacity": {GPU: "1"}}})).await;
+    world.alter_patches(1, json!({"status": {"allocatable": {GPU: "1"}}}));
+    let ticket = edit(&me, json!({"capacity": {GPU: null}}));
+    assert_eq!(ticket.await, Err(Error::Refused(Refusal::Altered)));
+    until(async || world.node_status().await["allocatable"][GPU].is_null()).await;
+}
+
 async fn a_node_is_created_without_its_invalid_field(world: World) {
     let writer = world.writer();
     for amount in ["-1", "lots"] {
@@ -214,6 +293,8 @@ async fn a_node_is_created_without_its_invalid_field(world: World) {
             is_ready(&status) && condition_of(&status, "NetworkUnavailable")["status"] == "True"
         );
         assert_eq!([&status["capacity"]["memory"], &status["allocatable"]["cpu"]], ["8Gi", "4"]);
+        // The server keeps these only if the creation had a label, as it has the hostname's.
+        assert!(world.stored_node().await["metadata"]["managedFields"].is_array(), "{amount}");
         world.nodes().delete(&world.node, &Default::default()).await.unwrap();
         until(async || me.node().is_none()).await;
     }
