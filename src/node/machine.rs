@@ -6,7 +6,7 @@
 
 use super::body::Write;
 use super::desired::{Desired, no_pressure};
-use super::field::{Field, FieldValues, READY, differences};
+use super::field::{Field, FieldValues, READY, differences, fields_of};
 use super::manifest::Manifest;
 use super::observed::ObservedNode;
 use super::ownership::{NETWORK_UNAVAILABLE, Ownership};
@@ -104,6 +104,8 @@ pub(super) struct Machine {
     /// every write, in case the server has changed, but they cause none.
     ignored: BTreeMap<Field, u64>,
     creation_was_refused: bool,
+    /// The fields that a webhook added to our creation. By `managedFields` they would look like ours.
+    added_at_creation: Vec<Field>,
     /// For each field, a digest of the value that we last put back, and how often we have done so.
     /// A fight over one field thus does not hold up the repair of another.
     repairs: BTreeMap<Field, (u64, Repairs)>,
@@ -133,6 +135,7 @@ impl Machine {
             rejections: Rejections::default(),
             ignored: BTreeMap::new(),
             creation_was_refused: false,
+            added_at_creation: Vec::new(),
             repairs: BTreeMap::new(),
             report_at: next_report(now),
             written_generation: 0,
@@ -336,6 +339,11 @@ impl Machine {
         if request.has_ready {
             self.ready_generation = desired.generation;
         }
+        if request.verb == Verb::Create {
+            let created = fields_of(&answer["status"]).into_keys();
+            self.added_at_creation =
+                created.filter(|field| !request.changes.contains_key(field)).collect();
+        }
 
         self.ignored.retain(|field, _| !request.changes.contains_key(field));
         for (field, value) in differences(&request.changes, answer) {
@@ -418,6 +426,7 @@ impl Machine {
             observed: self.node().map(|node| &**node),
             node,
             stored_generations: &self.stored_generations,
+            added_at_creation: &self.added_at_creation,
             inherited: is_in_grace_period.then_some(&self.inherited),
         };
         ownership.our_fields()

@@ -52,6 +52,8 @@ pub(super) struct Ownership<'a> {
     /// `observed` as JSON, or null.
     pub(super) node: &'a Value,
     pub(super) stored_generations: &'a StoredGenerations,
+    /// What the Node had at its creation that we did not send. A webhook added it.
+    pub(super) added_at_creation: &'a [Field],
     /// The pressure conditions that the Node had when this process first saw it. It is `Some` only
     /// during the grace period after a start, in which the agent may still be measuring.
     pub(super) inherited: Option<&'a FieldValues>,
@@ -81,8 +83,10 @@ impl Ownership<'_> {
         self.desired.was_updated_after(field, self.stored_generations.of(field))
     }
 
+    /// Whether this process or an earlier one wrote `field`, and no other client has changed it since.
     fn we_wrote(&self, field: &Field) -> bool {
         self.observed.is_some_and(|node| node.is_ours(field))
+            && !self.added_at_creation.contains(field)
     }
 
     fn is_unset(&self, field: &Field) -> bool {

@@ -1,6 +1,7 @@
 //! What pods, Nodes and Events share, whatever their kind.
 //!
-//! Only `context`, `clock` and `lane` have a lock or a clock. Elsewhere, a time is a `Duration` since some fixed start.
+//! Only `context`, `clock` and `lane` have a lock or a clock. In the other files, a time is a
+//! `Duration` since the writer started.
 //!
 //! | File | Its job |
 //! |---|---|

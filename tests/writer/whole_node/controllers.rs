@@ -25,7 +25,8 @@ fn control_plane(program: &str, options: &[&str]) -> Process {
     )
 }
 
-/// One test, and alone on the server, since the controllers act on every node. Its parts wait side by side.
+/// The controllers act on every node, so this test has the server to itself. Its parts spend most of
+/// their time waiting, so they run concurrently.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs scripts/cluster"]
 async fn whole_nodes_work_under_the_real_controllers() {
@@ -40,7 +41,7 @@ async fn whole_nodes_work_under_the_real_controllers() {
             "--kube-api-qps=200",
         ],
     );
-    // They have started once they take the first taint off a node. Bounds are measured only then.
+    // The controllers are running once they take the first taint off a node. We measure only then.
     let _agent = Process::start(
         example("minimal_agent").env("KUBECONFIG", world.node_kubeconfig()).arg(&world.node),
     );
@@ -174,8 +175,8 @@ async fn a_deployment_is_rolled_and_drained(world: &World, other: &World) {
     await_web(world, |spec| spec["nodeName"] == world.node).await;
 }
 
-/// Waits until the only pods are two that `fit`, serve and have one Event of their start. That the
-/// old ones are gone takes the agents' final deletes.
+/// Waits until there are just two pods, each of which `fits`, is a ready endpoint and has one Started
+/// Event. The old pods go only when their agents complete the deletion, so this tests that too.
 async fn await_web(world: &World, fits: impl Fn(&Value) -> bool) -> Vec<Pod> {
     until(async || {
         let pods = pods_of(world, "web").await;

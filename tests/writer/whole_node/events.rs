@@ -40,7 +40,7 @@ async fn events_are_found_as_kubectl_finds_them(world: World) {
     );
     let [event] = world.events_about("Node", &world.node, &world.node).await.try_into().unwrap();
     assert_eq!([&event["type"], &event["metadata"]["namespace"]], ["Warning", "default"]);
-    assert_eq!(world.asked(Resource::Event), [Kind::Create; 2]);
+    assert_eq!(world.verbs_sent(Resource::Event), [Kind::Create; 2]);
 }
 
 async fn repeats_are_counted_in_one_event(world: World) {
@@ -51,7 +51,7 @@ async fn repeats_are_counted_in_one_event(world: World) {
         }
         events_of(&world, &writer, &pod).await
     };
-    world.spoil_once(about(Resource::Event), Fault::LoseAnswer);
+    world.inject_fault_once(about(Resource::Event), Fault::LoseAnswer);
     assert_eq!(column(&repeat(1).await, "count"), json!([1]));
     world.proxy.set(|_| Fault::RoundTrip(millis(200)));
     world.proxy.clear_log();
@@ -59,13 +59,13 @@ async fn repeats_are_counted_in_one_event(world: World) {
     for _ in 0..100 {
         pod.event(Warning, "BackOff", "again");
     }
-    // None, unless the machine stalls.
+    // This is 0 unless the machine stalled in the loop. Each round trip allows one more write.
     let round_trips = began.elapsed().as_millis() as usize / 200;
     let events = repeat(0).await;
     assert_eq!(column(&events, "count"), json!([101]));
-    assert!(world.asked(Resource::Event).len() <= 2 + round_trips);
+    assert!(world.verbs_sent(Resource::Event).len() <= 2 + round_trips);
 
-    // As when it expires.
+    // The server deletes an Event when it expires. The next repeat creates it again.
     let all = Api::<Event>::namespaced(world.admin.clone(), &world.namespace);
     all.delete(events[0]["metadata"]["name"].as_str().unwrap(), &Default::default()).await.unwrap();
     assert_eq!(column(&repeat(1).await, "count"), json!([102]));
@@ -90,7 +90,7 @@ async fn a_static_pods_events_are_found_under_its_mirrors_annotation(world: Worl
     let metadata = json!({"uid": "local", "namespace": world.namespace});
     let writer = world.writer();
     let pod = writer.track_static(&typed(pod_json("web", json!({"metadata": metadata})))).unwrap();
-    // With no mirror at all, it goes with the pod's own UID in the end.
+    // There is no mirror yet, so after a wait the Event is filed under the pod's own UID.
     pod.event(Normal, "Pulling", "");
     until(async || writer.stats().events.written == 1).await;
     assert_eq!(world.events_about("Pod", "web", "local").await.len(), 1);
@@ -99,7 +99,7 @@ async fn a_static_pods_events_are_found_under_its_mirrors_annotation(world: Worl
     pod.container_event("app", Normal, "Started", "");
     world.create("web", json!({"metadata": {"annotations": annotations}})).await;
     pod.publish(running(true)).unwrap().await.unwrap();
-    // A repeat brings the earlier Event along.
+    // A repeat files the earlier Event under the mirror's annotation too.
     pod.event(Normal, "Pulling", "");
     writer.flush(PATIENCE).await;
     let events = world.events_about("Pod", "web", "the-hash").await;
@@ -160,7 +160,7 @@ async fn spam_is_limited_but_hides_no_other_reason() {
         pod.event(Warning, "Unhealthy", "no answer");
         sleep(seconds(1)).await;
     }
-    assert_eq!(world.asked(Resource::Event).len(), 25 + 3);
+    assert_eq!(world.verbs_sent(Resource::Event).len(), 25 + 3);
     pod.event(Warning, "Killing", "");
     assert_eq!(column(&events_of(&world, &writer, &pod).await, "count"), json!([901, 1]));
     let stats = writer.stats().events;
@@ -188,7 +188,7 @@ async fn slow_repeats_hide_no_other_reason_either() {
 async fn an_event_outlasts_an_outage_of_a_minute_and_a_half() {
     let world = World::stand_in();
     let (writer, pod) = world.published(json!({}), running(true)).await;
-    world.spoil(|_| true, || Fault::LoseRequest);
+    world.inject_fault(|_| true, || Fault::LoseRequest);
     pod.event(Normal, "Started", "");
     sleep(seconds(90)).await;
     world.proxy.heal();
@@ -216,12 +216,12 @@ async fn an_event_is_tried_again_only_if_that_may_help_and_not_for_ever() {
     ] {
         let world = World::stand_in();
         let (writer, pod) = world.published(json!({}), running(true)).await;
-        world.spoil(about(Resource::Event), fault);
+        world.inject_fault(about(Resource::Event), fault);
         pod.event(Normal, "Started", "");
         sleep(seconds(3600)).await;
         let stats = writer.stats().events;
         assert_eq!(
-            (world.asked(Resource::Event).len(), stats.failed, stats.waiting),
+            (world.verbs_sent(Resource::Event).len(), stats.failed, stats.waiting),
             (requests, 1, 0)
         );
     }
@@ -241,7 +241,7 @@ async fn a_flood_of_events_delays_no_status_and_the_oldest_are_dropped() {
         let pods: Vec<_> = writer.track_all(&pods).into_iter().map(Result::unwrap).collect();
         writer.flush(PATIENCE).await;
         sleep(seconds(5)).await;
-        world.spoil(about(Resource::Event), fault);
+        world.inject_fault(about(Resource::Event), fault);
         for reason in 0..20 {
             for pod in pods.iter() {
                 pod.event(Normal, &format!("Reason{reason}"), "");
@@ -283,10 +283,10 @@ async fn events_that_a_shutdown_cuts_short_count_as_dropped() {
     let world = World::stand_in();
     let writer = Writer::for_nodes(world.dated(Config::for_nodes())).unwrap();
     let node = writer.add_node(&world.node, world.proxy.client().into()).unwrap();
-    world.spoil(about(Resource::Event), || Fault::Stall);
+    world.inject_fault(about(Resource::Event), || Fault::Stall);
     node.register(manifest(json!({}))).unwrap().event(Normal, "Starting", "");
     sleep(seconds(2)).await;
     node.shutdown(seconds(1)).await;
     let stats = writer.stats().events;
-    assert_eq!((world.asked(Resource::Event).len(), stats.dropped, stats.waiting), (1, 1, 0));
+    assert_eq!((world.verbs_sent(Resource::Event).len(), stats.dropped, stats.waiting), (1, 1, 0));
 }

@@ -14,8 +14,8 @@ fn register_checked(writer: &Writer) -> (NodeHandle, Arc<AtomicBool>) {
     (writer.register_with_check(manifest(json!({})), check).unwrap(), is_healthy)
 }
 
-/// Until the node controller has given the node up.
-async fn fall_sick(world: &World, is_healthy: &AtomicBool) {
+/// Fails the health check for so long that the node controller sets the Node to Unknown.
+async fn stay_unhealthy_until_marked(world: &World, is_healthy: &AtomicBool) {
     sleep(seconds(15)).await;
     is_healthy.store(false, Relaxed);
     sleep(seconds(50)).await;
@@ -25,7 +25,7 @@ async fn fall_sick(world: &World, is_healthy: &AtomicBool) {
 
 #[tokio::test(start_paused = true)]
 async fn an_agent_whose_check_fails_hangs_or_panics_does_not_look_alive() {
-    for mishap in 1..=3 {
+    for failure in 1..=3 {
         let (world, state) = (World::stand_in(), Arc::new(AtomicU8::new(0)));
         let (writer, pod) = world.published(json!({}), running(true)).await;
         let seen = state.clone();
@@ -46,7 +46,7 @@ async fn an_agent_whose_check_fails_hangs_or_panics_does_not_look_alive() {
             (json!("True"), 0)
         );
 
-        state.store(mishap, Relaxed);
+        state.store(failure, Relaxed);
         let lease = world.stored_lease().await;
         sleep(seconds(40)).await;
         world.mark_unknown().await;
@@ -74,7 +74,7 @@ async fn the_check_runs_once_for_each_renewal() {
     let check = move || std::future::ready(counted.fetch_add(1, Relaxed) < u8::MAX);
     writer.register_with_check(manifest(json!({})), check).unwrap();
     sleep(seconds(35)).await;
-    // The first finds no Node to own the Lease.
+    // The first attempt renews nothing, because there is no Node yet to own the Lease.
     assert_eq!((checks.load(Relaxed), writer.stats().leases.renewed), (5, 4));
 }
 
@@ -87,7 +87,7 @@ async fn an_unhealthy_agent_gives_bad_news_once_and_does_not_fight_the_node_cont
     world.proxy.clear_log();
     world.mark_unknown().await;
     sleep(seconds(900)).await;
-    assert_eq!(world.asked(Resource::Node), []);
+    assert_eq!(world.verbs_sent(Resource::Node), []);
 
     me.update(|status| status.phase = Some("Running".into())).unwrap();
     sleep(seconds(1)).await;
@@ -101,7 +101,7 @@ async fn only_a_call_that_says_ready_waits_for_the_agents_health() {
     let world = World::stand_in();
     let writer = world.writer();
     let (me, is_healthy) = register_checked(&writer);
-    fall_sick(&world, &is_healthy).await;
+    stay_unhealthy_until_marked(&world, &is_healthy).await;
     assert_eq!(writer.stats().oldest_unconfirmed, None);
     let updated = me.update(|status| status.phase = Some("Running".into())).unwrap();
     assert_eq!(wait_for([updated]).await, Duration::ZERO);
@@ -117,10 +117,10 @@ async fn only_a_call_that_says_ready_waits_for_the_agents_health() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_agent_that_falls_sick_before_its_node_exists_does_not_create_it_ready() {
+async fn an_agent_that_turns_unhealthy_before_its_node_exists_does_not_create_it_ready() {
     let world = World::stand_in();
     let writer = world.writer();
-    world.spoil(|sent| sent.verb == Kind::Create, || Fault::code(503));
+    world.inject_fault(|sent| sent.verb == Kind::Create, || Fault::code(503));
     let (_me, is_healthy) = register_checked(&writer);
     sleep(seconds(1)).await;
     is_healthy.store(false, Relaxed);
@@ -133,10 +133,10 @@ async fn an_agent_that_falls_sick_before_its_node_exists_does_not_create_it_read
 }
 
 #[tokio::test(start_paused = true)]
-async fn pods_are_repaired_when_a_sick_node_is_registered_anew_with_no_check() {
+async fn pods_are_repaired_when_an_unhealthy_node_is_registered_anew_with_no_check() {
     let world = World::stand_in();
     let (writer, _pod) = world.published(json!({}), running(true)).await;
-    fall_sick(&world, &register_checked(&writer).1).await;
+    stay_unhealthy_until_marked(&world, &register_checked(&writer).1).await;
     world.patch_status("pod", json!({"conditions": [condition("Ready", false)]})).await;
     world.nodes().delete(&world.node, &Default::default()).await.unwrap();
     sleep(seconds(1)).await;

@@ -54,7 +54,7 @@ fn manifest_like(created: &Value) -> Node {
     typed(merged(created.clone(), derived))
 }
 
-/// Conditions count by their status alone, since the reasons are each program's own words.
+/// The fields to compare. Of a condition that is only the status, since each program has its own reasons.
 fn by_path(node: &Value) -> BTreeMap<String, Value> {
     let (metadata, status) = (&node["metadata"], &node["status"]);
     let conditions = status["conditions"].as_array().unwrap();
@@ -107,7 +107,11 @@ async fn our_node_differs_from_the_kubelets_only_where_we_mean_it_to(world: Worl
         for step in recording["steps"].as_array().unwrap() {
             if step["patch"].is_object() {
                 let patch = Patch::Strategic(&step["patch"]);
-                world.nodes().patch_status(&world.node, &as_another(), &patch).await.unwrap();
+                world
+                    .nodes()
+                    .patch_status(&world.node, &as_another_client(), &patch)
+                    .await
+                    .unwrap();
             }
             catch_up(&world, &me).await;
             let (ours, kubelets) = (by_path(&world.stored_node().await), by_path(&step["node"]));

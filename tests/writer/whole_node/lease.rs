@@ -33,7 +33,7 @@ async fn a_renewal_that_goes_wrong_is_soon_made_good() {
     ] {
         let world = World::stand_in();
         let _node = world.registered(json!({})).await;
-        world.spoil_once(about(Resource::Lease), fault);
+        world.inject_fault_once(about(Resource::Lease), fault);
         bounds.at_most(
             format!("one renewal {what}"),
             world.longest_lease_gap(seconds(60)).await,
@@ -47,7 +47,7 @@ async fn a_renewal_that_goes_wrong_is_soon_made_good() {
     assert!(writer.stats().leases.renewed >= 29);
 
     for (what, fault) in [("fail", (|| Fault::code(503)) as fn() -> _), ("hang", || Fault::Stall)] {
-        world.spoil(about(Resource::Lease), fault);
+        world.inject_fault(about(Resource::Lease), fault);
         sleep(seconds(60)).await;
         world.proxy.clear_log();
         sleep(seconds(600)).await;
@@ -79,7 +79,7 @@ async fn a_slow_server_is_not_taken_for_an_outage() {
     });
     sleep(seconds(200)).await;
     assert!(world.proxy.log().iter().all(|sent| ![Kind::List, Kind::Patch].contains(&sent.verb)));
-    assert_eq!(world.asked(Resource::Node), []);
+    assert_eq!(world.verbs_sent(Resource::Node), []);
 }
 
 #[tokio::test(start_paused = true)]
@@ -99,7 +99,7 @@ async fn a_lease_is_renewed_though_the_clock_goes_back() {
 async fn a_lease_whose_owner_may_not_be_set_is_renewed_without_one() {
     let world = World::stand_in();
     world.create_ownerless_lease().await;
-    world.spoil(
+    world.inject_fault(
         |sent| sent.verb == Kind::Replace && sent.json()["metadata"]["ownerReferences"].is_array(),
         || Fault::status(403, "forbidden: cannot set an ownerRef on a resource you can't delete"),
     );
@@ -107,7 +107,11 @@ async fn a_lease_whose_owner_may_not_be_set_is_renewed_without_one() {
     sleep(seconds(65)).await;
     let leases = writer.stats().leases;
     assert_eq!((leases.renewed, leases.failed), (7, 0));
-    assert!(world.asked(Resource::Lease).len() <= 7, "{:?}", world.asked(Resource::Lease));
+    assert!(
+        world.verbs_sent(Resource::Lease).len() <= 7,
+        "{:?}",
+        world.verbs_sent(Resource::Lease)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -122,7 +126,7 @@ async fn a_deleted_lease_comes_back_but_not_without_its_node() {
             < seconds(11)
     );
 
-    // As the garbage collector does, and before the watch shows it.
+    // The Lease goes with its Node, as the garbage collector has it, before the watch shows either.
     world.proxy.hold_events(true);
     world.nodes().delete(&world.node, &Default::default()).await.unwrap();
     world.leases().delete(&world.node, &Default::default()).await.unwrap();
@@ -155,7 +159,7 @@ async fn a_fleet_keeps_its_leases_through_a_restart_whatever_the_budget() {
     assert_eq!(first.stats().node_requests.created, nodes);
     drop(first);
 
-    // Its lists take minutes.
+    // On this budget, the lists of all the nodes take minutes.
     let second = start(podstatus::Budget::new(1.0, 1));
     for _ in 0..30 {
         sleep(seconds(1)).await;

@@ -55,11 +55,11 @@ fn edit(me: &NodeHandle, changes: Value) -> Ticket {
     me.update(|status| *status = typed(merged(untyped(status), changes.clone()))).unwrap()
 }
 
-fn as_another() -> PatchParams {
+fn as_another_client() -> PatchParams {
     PatchParams::apply("other")
 }
 
-async fn next_but_versions(changes: &mut NodeChanges) -> Option<NodeChange> {
+async fn next_trouble_or_deletion(changes: &mut NodeChanges) -> Option<NodeChange> {
     loop {
         match changes.next().await {
             Some(NodeChange::Changed(_)) => {}
@@ -123,7 +123,7 @@ impl World {
     /// Another client's write.
     async fn replace_addresses(&self, addresses: &Value) {
         let patch = Patch::Merge(json!({"status": {"addresses": addresses}}));
-        self.nodes().patch_status(&self.node, &as_another(), &patch).await.unwrap();
+        self.nodes().patch_status(&self.node, &as_another_client(), &patch).await.unwrap();
     }
 
     async fn readiness(&self) -> Value {
@@ -133,16 +133,16 @@ impl World {
     /// Another client's write.
     async fn edit_node(&self, changes: Value) {
         let patch = Patch::Strategic(changes);
-        self.nodes().patch(&self.node, &as_another(), &patch).await.unwrap();
+        self.nodes().patch(&self.node, &as_another_client(), &patch).await.unwrap();
     }
 
     /// Another client's write.
     async fn edit_node_status(&self, status: Value) {
         let patch = Patch::Strategic(json!({"status": status}));
-        self.nodes().patch_status(&self.node, &as_another(), &patch).await.unwrap();
+        self.nodes().patch_status(&self.node, &as_another_client(), &patch).await.unwrap();
     }
 
-    /// As the node controller does to a silent node.
+    /// Sets Ready and the pressure conditions to Unknown, as the node controller does to a silent node.
     async fn mark_unknown(&self) {
         let unknown = ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"].map(|type_| {
             json!({"type": type_, "status": "Unknown", "reason": "NodeStatusUnknown", "message": "Silent"})
@@ -150,7 +150,7 @@ impl World {
         self.edit_node_status(json!({"conditions": unknown})).await;
     }
 
-    /// By the selector that `kubectl describe` uses.
+    /// Finds an object's Events by the selector that `kubectl describe` uses.
     async fn events_about(&self, kind: &str, name: &str, uid: &str) -> Vec<Value> {
         let namespace = if kind == "Node" { "" } else { &self.namespace };
         let fields = format!(
@@ -169,25 +169,25 @@ impl World {
         self.proxy.log().into_iter().filter(about(resource)).collect()
     }
 
-    /// What was asked of `resource`, apart from following it.
-    fn asked(&self, resource: Resource) -> Vec<Kind> {
+    /// The verbs of the logged requests about `resource`, without lists and watches.
+    fn verbs_sent(&self, resource: Resource) -> Vec<Kind> {
         let verbs = self.sent(resource).into_iter().map(|sent| sent.verb);
         verbs.filter(|verb| ![Kind::List, Kind::Watch].contains(verb)).collect()
     }
 
-    /// Spoils the requests that `chosen` picks.
-    fn spoil(&self, chosen: impl Fn(&Sent) -> bool + Send + 'static, fault: fn() -> Fault) {
+    /// Gives `fault` to each request that `chosen` picks.
+    fn inject_fault(&self, chosen: impl Fn(&Sent) -> bool + Send + 'static, fault: fn() -> Fault) {
         self.proxy.set(move |sent| if chosen(sent) { fault() } else { Fault::None });
     }
 
-    /// Spoils only the first request that `chosen` picks.
-    fn spoil_once(&self, chosen: impl Fn(&Sent) -> bool + Send + 'static, fault: Fault) {
+    /// Gives `fault` only to the first request that `chosen` picks.
+    fn inject_fault_once(&self, chosen: impl Fn(&Sent) -> bool + Send + 'static, fault: Fault) {
         let mut fault = Some(fault);
         self.proxy.set(move |sent| fault.take_if(|_| chosen(sent)).unwrap_or(Fault::None));
     }
 
-    /// The longest that the stored Lease goes unrenewed during `time`: as polling sees it, which
-    /// errs low by one poll, or by the Lease's own times.
+    /// The longest that the stored Lease goes unrenewed during `time`. Polling can come out one poll
+    /// too low, so this also compares the `renewTime` of each renewal with that of the last.
     async fn longest_lease_gap(&self, time: Duration) -> Duration {
         let (began, mut last) = (Instant::now(), self.stored_lease().await);
         let (mut renewed, mut longest) = (began, Duration::ZERO);

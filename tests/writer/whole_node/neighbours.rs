@@ -213,6 +213,6 @@ fn a_node_ends_as_the_table_says_whatever_its_writers_do() {
         let age = now.duration_since(typed(heartbeat.clone())).unsigned_abs();
         world.proxy.clear_log();
         sleep(seconds(285).saturating_sub(age)).await;
-        assert_eq!(world.asked(Resource::Node), []);
+        assert_eq!(world.verbs_sent(Resource::Node), []);
     });
 }

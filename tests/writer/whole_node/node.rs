@@ -87,13 +87,13 @@ async fn addresses_are_replaced_whole_and_in_order(world: World) {
         let addresses = world.stored_node().await["status"]["addresses"].as_array().cloned();
         assert_eq!(json!(addresses.unwrap_or_default()), listed(stored));
     }
-    assert_eq!(world.asked(Resource::Node), [Kind::Patch; 4]);
+    assert_eq!(world.verbs_sent(Resource::Node), [Kind::Patch; 4]);
 }
 
 async fn what_the_agent_drops_is_removed_and_then_free_for_others(world: World) {
     let extras = json!({"status": {"capacity": {"example.com/gpu": "1"}, "conditions": [condition("Ours", true)]}});
     drop(world.registered(extras.clone()).await);
-    // Dropped before the new writer has seen the Node.
+    // The agent drops the extras before the new writer has seen the Node.
     let writer = world.writer();
     let me = writer.register(manifest(extras)).unwrap();
     me.update(|status| *status = manifest(json!({})).status.unwrap()).unwrap().await.unwrap();
@@ -125,11 +125,11 @@ async fn a_restart_costs_no_write(world: World) {
     until(async || world.stored_lease().await["spec"] != lease["spec"]).await;
     assert_eq!(world.stored_node().await, node);
     assert_eq!(
-        (world.asked(Resource::Node), world.asked(Resource::Lease)),
+        (world.verbs_sent(Resource::Node), world.verbs_sent(Resource::Lease)),
         (vec![], vec![Kind::Get, Kind::Replace])
     );
 
-    // A new reason is no transition, and a new status is.
+    // `lastTransitionTime` moves with a new status, but not with a new reason.
     let since = async || {
         condition_of(&world.stored_node().await["status"], "Ready")["lastTransitionTime"].clone()
     };
@@ -161,7 +161,7 @@ async fn our_fields_are_repaired_and_the_agent_sees_a_cordon(world: World) {
     }
     assert_eq!(me.node().unwrap().spec.unwrap().unschedulable, Some(true));
     me.stored().await.unwrap();
-    assert_eq!(world.asked(Resource::Node), [Kind::Patch; 2]);
+    assert_eq!(world.verbs_sent(Resource::Node), [Kind::Patch; 2]);
 }
 
 async fn a_refused_field_keeps_no_node_from_being_ready(world: World) {
@@ -172,7 +172,7 @@ async fn a_refused_field_keeps_no_node_from_being_ready(world: World) {
         until(async || world.readiness().await == "True").await;
     }
     assert!(matches!(
-        next_but_versions(&mut me.changes()).await,
+        next_trouble_or_deletion(&mut me.changes()).await,
         Some(NodeChange::Trouble(Obstacle::Denied { .. }))
     ));
     set_capacity(&me, "cpu", "2").await.unwrap();
@@ -199,7 +199,7 @@ async fn a_deleted_node_is_reported_and_stays_deleted(world: World) {
     let (writer, me) = world.registered(json!({})).await;
     let mut changes = me.changes();
     world.nodes().delete(&world.node, &Default::default()).await.unwrap();
-    assert_eq!(next_but_versions(&mut changes).await, Some(NodeChange::Deleted));
+    assert_eq!(next_trouble_or_deletion(&mut changes).await, Some(NodeChange::Deleted));
     assert_eq!((changes.next().await, me.node()), (None, None));
     assert_eq!(me.set_ready(true, "", "").unwrap_err(), Error::NodeDeleted);
     assert!(world.stored_node().await.is_null());
@@ -224,7 +224,7 @@ async fn registering_needs_one_node_of_that_name() {
     me.set_ready(false, "Leaving", "").unwrap();
     assert_eq!(writer.shutdown(PATIENCE).await, []);
     assert_eq!(world.readiness().await, "False");
-    assert_eq!(next_but_versions(&mut me.changes()).await, None);
+    assert_eq!(next_trouble_or_deletion(&mut me.changes()).await, None);
     assert_eq!(me.set_ready(true, "", "").unwrap_err(), Error::ShutDown);
     assert!(matches!(writer.register(manifest(json!({}))), Err(ConfigError::ShutDown)));
 }
@@ -246,7 +246,7 @@ async fn changes_coalesce_and_readiness_goes_first() {
         (1..100).map(|cpus| set_capacity(&me, "cpu", &cpus.to_string())).collect();
     assert!(wait_for([me.set_ready(false, "Down", "").unwrap()]).await <= seconds(2));
     assert_eq!(wait_for(tickets).await, Duration::ZERO);
-    assert_eq!(world.asked(Resource::Node), [Kind::Patch]);
+    assert_eq!(world.verbs_sent(Resource::Node), [Kind::Patch]);
     assert_eq!(world.stored_node().await["status"]["capacity"]["cpu"], "99");
 }
 
@@ -260,7 +260,7 @@ async fn a_write_that_was_given_up_cannot_land_on_a_later_status() {
     let (landed, code) = tokio::sync::oneshot::channel();
     let late =
         Fault::DeliverLate(Box::pin(sleep(seconds(5))), Box::new(|code| _ = landed.send(code)));
-    world.spoil_once(|sent| sent.verb == Kind::Patch, late);
+    world.inject_fault_once(|sent| sent.verb == Kind::Patch, late);
     me.set_ready(false, "Down", "").unwrap();
     sleep(millis(10)).await;
     me.set_ready(true, "AgentReady", "").unwrap().await.unwrap();
@@ -282,7 +282,7 @@ async fn a_node_that_others_keep_editing_is_still_written(world: World) {
         stored = me.set_ready(false, "Down", "").unwrap() => stored.unwrap(),
         () = editing => {}
     }
-    assert!(world.asked(Resource::Node).len() <= 4, "{:?}", world.asked(Resource::Node));
+    assert!(world.verbs_sent(Resource::Node).len() <= 4, "{:?}", world.verbs_sent(Resource::Node));
 }
 
 async fn a_field_that_the_server_is_too_old_for_is_no_obstacle(world: World) {
@@ -291,7 +291,7 @@ async fn a_field_that_the_server_is_too_old_for_is_no_obstacle(world: World) {
     me.update(|status| *status = manifest(newer.clone()).status.unwrap()).unwrap().await.unwrap();
     me.update(|_| {}).unwrap().await.unwrap();
     assert_eq!(world.stored_node().await["status"]["capacity"]["cpu"], "2");
-    assert_eq!(world.asked(Resource::Node), [Kind::Patch]);
+    assert_eq!(world.verbs_sent(Resource::Node), [Kind::Patch]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -349,14 +349,14 @@ async fn a_refusal_that_ends_is_got_over_and_a_lasting_one_costs_little() {
         for (lasts, limit) in [(1, 5), (1200, 75)] {
             let world = World::stand_in();
             let (_writer, me) = world.registered(json!({})).await;
-            world.spoil(|sent| sent.verb == Kind::Patch, fault);
+            world.inject_fault(|sent| sent.verb == Kind::Patch, fault);
             set_capacity(&me, "cpu", "2");
             assert!(matches!(
                 me.set_ready(false, "Down", "").unwrap().await,
                 Err(Error::Refused(_))
             ));
             sleep(seconds(lasts)).await;
-            assert!(world.asked(Resource::Node).len() as u64 <= 3 + lasts / 15);
+            assert!(world.verbs_sent(Resource::Node).len() as u64 <= 3 + lasts / 15);
             world.proxy.heal();
             assert!(time_until(async || world.readiness().await == "False").await < seconds(limit));
         }
@@ -372,7 +372,7 @@ async fn repairs_back_off_beside_a_refused_field() {
         world.mark_unknown().await;
         sleep(millis(100)).await;
     }
-    assert!(world.asked(Resource::Node).len() < 15, "{:?}", world.asked(Resource::Node));
+    assert!(world.verbs_sent(Resource::Node).len() < 15, "{:?}", world.verbs_sent(Resource::Node));
 }
 
 #[tokio::test(start_paused = true)]
@@ -383,15 +383,15 @@ async fn two_agents_that_disagree_back_off() {
     let second = world.start(world.defaults());
     second.register(manifest(json!({"status": {"capacity": {"cpu": "1"}}}))).unwrap();
     sleep(seconds(5)).await;
-    assert!(world.asked(Resource::Node).len() < 20);
+    assert!(world.verbs_sent(Resource::Node).len() < 20);
     world.proxy.clear_log();
     sleep(seconds(60)).await;
     assert!(
-        (1..=16).contains(&world.asked(Resource::Node).len()),
+        (1..=16).contains(&world.verbs_sent(Resource::Node).len()),
         "{:?}",
-        world.asked(Resource::Node)
+        world.verbs_sent(Resource::Node)
     );
-    // The fight is about something else.
+    // The two agents fight over cpu, which must not delay the repair of Ready.
     world.mark_unknown().await;
     assert!(time_until(async || world.readiness().await == "True").await < seconds(2));
 }
@@ -404,7 +404,7 @@ async fn at_rest_a_node_costs_its_lease_and_a_report_every_five_minutes() {
         set_capacity(&me, "cpu", "4").await.unwrap();
         sleep(seconds(10)).await;
     }
-    let (reports, renewals) = (world.asked(Resource::Node), world.asked(Resource::Lease));
+    let (reports, renewals) = (world.verbs_sent(Resource::Node), world.verbs_sent(Resource::Lease));
     assert!(
         (10..=12).contains(&reports.len()) && reports.iter().all(|verb| *verb == Kind::Patch),
         "{reports:?}"

@@ -36,7 +36,7 @@ async fn a_resource_that_another_client_adds_becomes_allocatable_and_follows(wor
         assert!(time_until(follows).await < seconds(15));
         assert_eq!(world.node_status().await["capacity"][PORT], amount);
     }
-    assert_eq!(world.asked(Resource::Node), [Kind::Patch; 9]);
+    assert_eq!(world.verbs_sent(Resource::Node), [Kind::Patch; 9]);
 }
 
 async fn a_reservation_that_another_client_made_stays(world: World) {
@@ -129,7 +129,7 @@ async fn a_field_that_is_changed_and_then_dropped_goes_from_a_node_with_no_manag
     world.create_node(json!({})).await;
     let (_writer, me) = world.registered(json!({"status": {"capacity": {PORT: "1"}}})).await;
     assert!(world.stored_node().await["metadata"]["managedFields"].is_null());
-    world.spoil(|sent| sent.verb == Kind::Patch, || Fault::code(503));
+    world.inject_fault(|sent| sent.verb == Kind::Patch, || Fault::code(503));
     edit(&me, json!({"capacity": {PORT: "2"}}));
     let dropped = edit(&me, json!({"capacity": {PORT: null}}));
     world.proxy.heal();
@@ -283,7 +283,7 @@ async fn pressure_outlasts_a_restart_until_it_is_measured(world: World) {
     assert_eq!(world.stored_node().await, before);
     drop(writer);
 
-    // An agent that edits the condition in place is heard too.
+    // An `update` that edits the condition in place also replaces the inherited value.
     let (_writer, me) = world.registered(json!({})).await;
     let measured = me.update(|status| {
         let mut conditions = status.conditions.iter_mut().flatten();
@@ -318,7 +318,7 @@ async fn what_a_restarted_agent_does_not_say_again_goes_after_a_minute() {
         assert!(status[gone].is_null(), "{gone}");
     }
     assert_eq!(status["volumesInUse"], json!(["disk"]));
-    assert_eq!(world.asked(Resource::Node), [Kind::Patch]);
+    assert_eq!(world.verbs_sent(Resource::Node), [Kind::Patch]);
 }
 
 async fn ready_is_the_last_condition(world: World) {
@@ -332,7 +332,7 @@ async fn ready_is_the_last_condition(world: World) {
     let mut node = world.stored_node().await;
     node["status"]["conditions"].as_array_mut().unwrap().push(condition("Theirs", true));
     let conditions = Patch::Merge(json!({"status": {"conditions": node["status"]["conditions"]}}));
-    world.nodes().patch_status(&world.node, &as_another(), &conditions).await.unwrap();
+    world.nodes().patch_status(&world.node, &as_another_client(), &conditions).await.unwrap();
     edit(&me, ours(&["Unplugged", "Zapped"])).await.unwrap();
     assert_eq!(
         types().await,

@@ -75,7 +75,7 @@ async fn each_role_is_enough_for_its_job_and_allows_what_the_file_says() {
         .await;
     }
     let pods = Api::<Pod>::namespaced(client.clone(), &world.namespace);
-    let relabelled = pods.patch_status("pod", &as_another(), &relabel).await.unwrap();
+    let relabelled = pods.patch_status("pod", &as_another_client(), &relabel).await.unwrap();
     assert_eq!(relabelled.metadata.labels.unwrap().len(), 1);
 
     let me = writer.register(manifest(json!({}))).unwrap();
@@ -92,7 +92,7 @@ async fn each_role_is_enough_for_its_job_and_allows_what_the_file_says() {
     world.mark_unknown().await;
     until(async || world.readiness().await == "True").await;
     let relabelled =
-        Api::<Node>::all(client).patch_status(&world.node, &as_another(), &relabel).await;
+        Api::<Node>::all(client).patch_status(&world.node, &as_another_client(), &relabel).await;
     assert_eq!(
         relabelled.unwrap().metadata.labels.unwrap()["node-restriction.kubernetes.io/a"],
         "b"

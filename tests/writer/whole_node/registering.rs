@@ -14,7 +14,7 @@ async fn a_restart_near_the_end_of_a_silent_outage_delays_nothing() {
         let world = World::stand_in();
         drop(world.registered(json!({})).await);
         world.mark_unknown().await;
-        world.spoil(|_| true, || Fault::Stall);
+        world.inject_fault(|_| true, || Fault::Stall);
         let writer = world.start(world.defaults());
         writer.register(manifest(json!({}))).unwrap();
         sleep(before_the_end).await;
@@ -31,7 +31,7 @@ async fn a_manifest_that_was_turned_away_may_be_corrected_at_any_moment() {
         let world = World::stand_in();
         let writer = world.writer();
         let mut refusal = Some(Fault::status(code, "nodes \"node-a\" is forbidden: no such owner"));
-        // Its retry stays in flight.
+        // The first creation is refused, and its retry hangs.
         world.proxy.set(move |sent| {
             if creates_the_node(sent) {
                 refusal.take().unwrap_or(Fault::Stall)
@@ -40,7 +40,7 @@ async fn a_manifest_that_was_turned_away_may_be_corrected_at_any_moment() {
             }
         });
         writer.register(manifest(json!({}))).unwrap();
-        until(async || world.asked(Resource::Node).len() == 2).await;
+        until(async || world.verbs_sent(Resource::Node).len() == 2).await;
         world.proxy.heal();
         writer.register(manifest(json!({}))).unwrap().stored().await.unwrap();
     }
@@ -49,7 +49,7 @@ async fn a_manifest_that_was_turned_away_may_be_corrected_at_any_moment() {
 #[tokio::test(start_paused = true)]
 async fn a_node_is_created_behind_a_slow_webhook() {
     let world = World::stand_in();
-    world.spoil(creates_the_node, || Fault::After(seconds(20), Box::new(Fault::None)));
+    world.inject_fault(creates_the_node, || Fault::After(seconds(20), Box::new(Fault::None)));
     let writer = world.writer();
     let me = writer.register(manifest(json!({}))).unwrap();
     assert_eq!(timeout(seconds(40), me.stored()).await, Ok(Ok(())));

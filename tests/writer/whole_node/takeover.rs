@@ -48,7 +48,11 @@ async fn take_over(world: &World, manifest: Value) -> u64 {
     for kept in ["uid", "ownerReferences"] {
         assert_eq!(renewed["metadata"][kept], lease["metadata"][kept]);
     }
-    assert_eq!(world.asked(Resource::Lease), [Kind::Get, Kind::Replace]);
+    assert_eq!(world.verbs_sent(Resource::Lease), [Kind::Get, Kind::Replace]);
+    // What a new process does not name is removed after a minute. Only a paused clock can wait for that.
+    if world.stand_in.is_some() {
+        tokio::time::sleep(seconds(120)).await;
+    }
     writer.stats().node_requests.total()
 }
 

@@ -1,5 +1,5 @@
-//! A node through the troubles of its pods and Events, and through outages. `controllers` runs the
-//! same under the real node controller.
+//! A node must stay alive while its pods or Events cannot be written, and recover after an outage.
+//! `controllers.rs` runs the same cases under the real node controller.
 
 use super::*;
 use podstatus::{Budget, Config, EventType};
@@ -22,9 +22,9 @@ impl Trouble {
         let (writer, _me) = world.register_on(world.start(world.defaults()), json!({})).await;
         match self {
             Self::PodsAreThrottled => {
-                world.spoil(Sent::is_write, || Fault::code(429).retry_after(60))
+                world.inject_fault(Sent::is_write, || Fault::code(429).retry_after(60))
             }
-            Self::EventsHang => world.spoil(about(Resource::Event), || Fault::Stall),
+            Self::EventsHang => world.inject_fault(about(Resource::Event), || Fault::Stall),
             Self::BacklogOnATinyBudget => writer.set_budget(Budget::new(0.05, 1)).unwrap(),
         }
         for pod in &pods {
@@ -54,7 +54,8 @@ pub(super) enum Outage {
 impl Outage {
     pub(super) const ALL: [Self; 2] = [Self::Refused, Self::Silent];
 
-    /// How long after its end the Node is Ready, and its pod. It lasts until `meanwhile` ends.
+    /// Runs an outage for as long as `meanwhile` takes. Returns how long after its end the Node is
+    /// Ready, and how long until its pod is.
     pub(super) async fn recovery(
         self,
         world: &World,
@@ -64,8 +65,8 @@ impl Outage {
         let pod = writer.track(&world.create("pod", json!({})).await).unwrap();
         pod.publish(running(true)).unwrap().await.unwrap();
         match self {
-            Self::Refused => world.spoil(|_| true, || Fault::LoseRequest),
-            Self::Silent => world.spoil(|_| true, || Fault::Stall),
+            Self::Refused => world.inject_fault(|_| true, || Fault::LoseRequest),
+            Self::Silent => world.inject_fault(|_| true, || Fault::Stall),
         }
         world.proxy.hold_events(true);
         if matches!(self, Self::Refused) {
@@ -155,12 +156,12 @@ async fn a_lease_that_comes_back_does_not_cut_short_the_retry_after_of_a_watch()
     let (writer, _me) = world.registered(json!({})).await;
     let follows = |sent: &Sent| [Kind::List, Kind::Watch].contains(&sent.verb);
     let throttle = || Fault::code(429).retry_after(120);
-    world.spoil(|_| true, throttle);
+    world.inject_fault(|_| true, throttle);
     world.proxy.cut_watches();
     sleep(seconds(30)).await;
 
     let renewed = writer.stats().leases.renewed;
-    world.spoil(follows, throttle);
+    world.inject_fault(follows, throttle);
     world.proxy.clear_log();
     sleep(seconds(60)).await;
     assert!(writer.stats().leases.renewed > renewed);
@@ -217,13 +218,13 @@ async fn a_write_of_the_node_that_the_end_of_an_outage_cuts_short_is_counted() {
     let world = World::stand_in();
     let (writer, me) = world.registered(json!({})).await;
     let before = writer.stats().node_requests.total();
-    world.spoil(|_| true, || Fault::Stall);
+    world.inject_fault(|_| true, || Fault::Stall);
     let ticket = me.set_ready(false, "Down", "").unwrap();
     sleep(seconds(30)).await;
     world.proxy.heal();
     ticket.await.unwrap();
     assert_eq!(
         writer.stats().node_requests.total() - before,
-        world.asked(Resource::Node).len() as u64
+        world.verbs_sent(Resource::Node).len() as u64
     );
 }

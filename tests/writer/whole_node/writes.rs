@@ -10,6 +10,7 @@ scenarios!(
     addresses_stay_whole_when_another_clients_land_first,
     every_kind_of_change_gets_past_clients_that_keep_writing,
     a_write_that_a_webhook_alters_is_reported_and_repaired,
+    a_resource_that_a_webhook_adds_at_the_creation_stays,
     an_invalid_field_costs_only_itself,
     an_invalid_field_does_not_make_the_writer_undo_what_others_write,
     a_change_that_was_refused_is_made_once_the_server_allows_it,
@@ -49,7 +50,7 @@ impl World {
 }
 
 async fn a_write_that_was_held_up_after_conflicts_cannot_land_late(world: World) {
-    // The clock stands still, so that no write differs from the last by its time alone.
+    // The clock stands still, so the writer cannot count on a new heartbeat time to stop the late write.
     let frozen = world.clock_ahead(Duration::ZERO)();
     let (_writer, me) =
         world.register_on(world.start(world.config().clock(move || frozen)), json!({})).await;
@@ -137,7 +138,7 @@ async fn every_kind_of_change_gets_past_clients_that_keep_writing(world: World) 
         ["Added", "Changed", "DiskPressure", "MemoryPressure", "PIDPressure", "Problem"]
     );
     assert!(!is_ready(status) && condition_of(status, "Changed")["status"] == "False");
-    assert!(world.asked(Resource::Node).len() <= 4, "{:?}", world.asked(Resource::Node));
+    assert!(world.verbs_sent(Resource::Node).len() <= 4, "{:?}", world.verbs_sent(Resource::Node));
 }
 
 async fn a_write_that_a_webhook_alters_is_reported_and_repaired(world: World) {
@@ -147,7 +148,7 @@ async fn a_write_that_a_webhook_alters_is_reported_and_repaired(world: World) {
     assert_eq!(ticket.await, Err(Error::Refused(Refusal::Altered)));
     until(async || world.node_status().await["capacity"]["cpu"] == "16").await;
     until(async || me.stored().await.is_ok()).await;
-    assert_eq!(world.asked(Resource::Node), [Kind::Patch; 2]);
+    assert_eq!(world.verbs_sent(Resource::Node), [Kind::Patch; 2]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -156,12 +157,13 @@ async fn a_field_that_is_always_altered_costs_about_a_request_a_minute() {
     let (_writer, me) = world.registered(json!({})).await;
     world.alter_patches(usize::MAX, json!({"status": {"capacity": {"cpu": "3"}}}));
     edit(&me, json!({"capacity": {"cpu": "16"}})).await.unwrap_err();
-    let Some(NodeChange::Trouble(trouble)) = next_but_versions(&mut me.changes()).await else {
+    let Some(NodeChange::Trouble(trouble)) = next_trouble_or_deletion(&mut me.changes()).await
+    else {
         panic!("the agent was not told");
     };
     assert!(trouble.to_string().contains("capacity.cpu"), "{trouble}");
     sleep(seconds(1200)).await;
-    assert!(world.asked(Resource::Node).len() <= 24, "{:?}", world.asked(Resource::Node));
+    assert!(world.verbs_sent(Resource::Node).len() <= 24, "{:?}", world.verbs_sent(Resource::Node));
     world.proxy.heal();
     assert!(
         time_until(async || world.node_status().await["capacity"]["cpu"] == "16").await
@@ -176,14 +178,28 @@ async fn a_field_that_the_server_drops_is_sent_again_with_the_next_report() {
     world.alter_patches(1, json!({"status": {"declaredFeatures": null}}));
     edit(&me, json!({"declaredFeatures": ["New"]})).await.unwrap();
     assert!(matches!(
-        next_but_versions(&mut me.changes()).await,
+        next_trouble_or_deletion(&mut me.changes()).await,
         Some(NodeChange::Trouble(Obstacle::Denied { message, .. })) if message.contains("declaredFeatures")
     ));
     sleep(seconds(299)).await;
-    assert_eq!(world.asked(Resource::Node), [Kind::Patch]);
+    assert_eq!(world.verbs_sent(Resource::Node), [Kind::Patch]);
     sleep(seconds(32)).await;
-    assert_eq!(world.asked(Resource::Node), [Kind::Patch; 2]);
+    assert_eq!(world.verbs_sent(Resource::Node), [Kind::Patch; 2]);
     assert_eq!(world.node_status().await["declaredFeatures"], json!(["New"]));
+}
+
+async fn a_resource_that_a_webhook_adds_at_the_creation_stays(world: World) {
+    world.proxy.set(|sent| {
+        if about(Resource::Node)(sent) && sent.verb == Kind::Create {
+            let added = json!({"status": {"capacity": {GPU: "1"}}});
+            Fault::Rewrite(merged(sent.json(), added).to_string().into())
+        } else {
+            Fault::None
+        }
+    });
+    let _node = world.registered(json!({})).await;
+    let status = world.node_status().await;
+    assert_eq!([&status["capacity"][GPU], &status["allocatable"][GPU]], ["1", "1"]);
 }
 
 async fn an_invalid_field_costs_only_itself(world: World) {
@@ -241,7 +257,7 @@ async fn an_invalid_field_does_not_make_the_writer_undo_what_others_write(world:
 /// The label is written only on adoption, and the condition only when the agent changes it.
 async fn a_change_that_was_refused_is_made_once_the_server_allows_it(world: World) {
     world.create_node(json!({"metadata": {"labels": {ZONE: "old"}}})).await;
-    world.spoil(
+    world.inject_fault(
         |sent| patches_the_node(sent) && sent.json().to_string().contains("unwelcome"),
         || Fault::status(400, "admission webhook \"w\" denied the request: no"),
     );
@@ -310,7 +326,7 @@ fn whichever_fields_a_webhook_denies_the_rest_are_stored() {
         let share = random.f32();
         let denied: Vec<_> = names.iter().filter(|_| random.f32() < share).cloned().collect();
         let words = denied.clone();
-        world.spoil(
+        world.inject_fault(
             move |sent| words.iter().any(|word| sent.json().to_string().contains(word)),
             || Fault::status(400, "admission webhook \"w\" denied the request: no"),
         );
@@ -324,7 +340,9 @@ fn whichever_fields_a_webhook_denies_the_rest_are_stored() {
         for name in &names {
             assert_eq!(status["allocatable"][name].is_null(), denied.contains(name), "{name}");
         }
-        assert!(world.asked(Resource::Node).len() <= 8 + 3 * names.len().min(3 * denied.len()));
+        assert!(
+            world.verbs_sent(Resource::Node).len() <= 8 + 3 * names.len().min(3 * denied.len())
+        );
 
         world.proxy.heal();
         let has_all = async || me.stored().await.is_ok();
@@ -334,7 +352,7 @@ fn whichever_fields_a_webhook_denies_the_rest_are_stored() {
 
 async fn a_node_is_read_if_only_its_list_fails(world: World) {
     let lists = |sent: &Sent| about(Resource::Node)(sent) && sent.verb == Kind::List;
-    world.spoil(lists, || Fault::code(503));
+    world.inject_fault(lists, || Fault::code(503));
     // The first process has to create the Node without its list, too.
     drop(world.registered(json!({})).await);
     world.mark_unknown().await;
@@ -349,7 +367,7 @@ async fn a_node_whose_list_never_works_does_not_stay_unknown() {
     {
         let world = World::stand_in();
         drop(world.registered(json!({})).await);
-        world.spoil(|sent| about(Resource::Node)(sent) && sent.verb == Kind::List, fault);
+        world.inject_fault(|sent| about(Resource::Node)(sent) && sent.verb == Kind::List, fault);
         world.mark_unknown().await;
         let writer = world.writer();
         writer.register(manifest(json!({}))).unwrap();
