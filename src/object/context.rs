@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// How a node came to be in the writer.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
+pub(crate) enum NodeSource {
     /// The writer's own client, which watches its node if it has one.
     Own,
     /// An added node whose pods the writer watches.
@@ -23,7 +23,7 @@ pub(crate) enum Role {
 pub(crate) struct NodeContext {
     /// `None` for a writer's own client that serves whatever its feeds show.
     pub(crate) name: Option<String>,
-    role: Role,
+    source: NodeSource,
     pub(crate) client: Client,
     pub(crate) clock: Arc<Clock>,
     /// The group of this node's Node object, in the Nodes' lane.
@@ -37,7 +37,7 @@ pub(crate) struct NodeContext {
 impl NodeContext {
     pub(crate) fn new(
         name: Option<String>,
-        role: Role,
+        source: NodeSource,
         transport: Option<Transport>,
         connect: impl FnOnce(Transport) -> Client,
         clock: Arc<Clock>,
@@ -46,7 +46,7 @@ impl NodeContext {
     ) -> Self {
         Self {
             name,
-            role,
+            source,
             has_transport: transport.is_some().into(),
             client: connect(transport.unwrap_or_else(Transport::nowhere)),
             clock,
@@ -58,12 +58,12 @@ impl NodeContext {
 
     /// The node's name, if the writer watches its pods itself.
     pub(crate) fn watched_node(&self) -> Option<&str> {
-        self.name.as_deref().filter(|_| self.role != Role::FedNode)
+        self.name.as_deref().filter(|_| self.source != NodeSource::FedNode)
     }
 
     /// The node's name, if it was added to the writer.
     pub(crate) fn added_name(&self) -> Option<&str> {
-        self.name.as_deref().filter(|_| self.role != Role::Own)
+        self.name.as_deref().filter(|_| self.source != NodeSource::Own)
     }
 
     /// This node's group in the Nodes' lane. `None` once the node is shut down.

@@ -26,7 +26,7 @@ mod unanswered;
 
 pub(crate) use clock::{Clock, LastTime, Stamp, WallClock};
 pub(crate) use conflicts::{AfterConflict, Conflicts};
-pub(crate) use context::{NodeContext, Role};
+pub(crate) use context::{NodeContext, NodeSource};
 pub(crate) use lane::{
     Lane, LaneGroup, LazyGroup, ListQueue, ObjectSlot, ObjectTicket, Syncable, start_lane,
 };

@@ -13,7 +13,7 @@ use super::stats::Stats;
 use crate::Transport;
 use crate::engine::{Budget, ConfigError, GroupConfig};
 use crate::events::Outbox;
-use crate::object::{Clock, LazyGroup, NodeContext, Role};
+use crate::object::{Clock, LazyGroup, NodeContext, NodeSource};
 use crate::pod::registry::{Index, NodePods, PodSink, PodSlot, TrackOptions};
 use crate::pod::{Error, PodHandle, Unconfirmed, add_held};
 use k8s_openapi::api::core::v1::Pod;
@@ -56,7 +56,7 @@ common_methods!(Writer);
 /// Builds what the pods, the Node and the Events of one node share. `max_in_flight` is the node's cap,
 /// or `None` for the writer's own client.
 fn connect(
-    (name, role): (Option<String>, Role),
+    (name, source): (Option<String>, NodeSource),
     transport: Option<Transport>,
     max_in_flight: Option<usize>,
     config: &Config,
@@ -66,7 +66,7 @@ fn connect(
     let (node_group, lists) = (LazyGroup::new(&lanes.nodes), lanes.lists.clone());
     let client = |transport| config.client(transport);
     let context =
-        Arc::new(NodeContext::new(name, role, transport, client, clock, node_group, lists));
+        Arc::new(NodeContext::new(name, source, transport, client, clock, node_group, lists));
     let (event_group, backlog) = (LazyGroup::new(&lanes.events), lanes.event_backlog.clone());
     let outbox = Arc::new(Outbox::new(context.clone(), event_group, max_in_flight, backlog));
     (context, outbox)
@@ -130,7 +130,8 @@ impl Writer {
                 .without_reserve(),
         )?;
         let clock = Arc::new(Clock::start(config.clock.clone()));
-        let (context, outbox) = connect((node, Role::Own), transport, None, &config, &lanes, clock);
+        let (context, outbox) =
+            connect((node, NodeSource::Own), transport, None, &config, &lanes, clock);
         let pods = NodePods::new(context, Arc::new(config.pods.clone()), outbox);
         let tasks = Arc::new(Tasks {
             runtime,
@@ -163,10 +164,10 @@ impl Writer {
         if config.node.as_ref() == Some(&name) {
             return Err(ConfigError::NodeExists { node: name });
         }
-        let role = if has_own_watch { Role::WatchedNode } else { Role::FedNode };
+        let source = if has_own_watch { NodeSource::WatchedNode } else { NodeSource::FedNode };
         let clock = self.own.pods.context.clock.clone();
         let max_in_flight = max_in_flight.unwrap_or(config.node_max_in_flight);
-        let identity = (Some(name.clone()), role);
+        let identity = (Some(name.clone()), source);
         let (context, outbox) =
             connect(identity, Some(transport), Some(max_in_flight), config, &self.lanes, clock);
         let pods = NodePods::new(context, self.own.pods.settings.clone(), outbox);
