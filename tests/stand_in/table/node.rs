@@ -111,9 +111,8 @@ pub(super) fn status() -> Vec<Row> {
         other_writes(json!({"conditions": [theirs, ready], "$setElementOrder/conditions": order}))
             .stores(json!({"conditions": [theirs, ready]})),
         other_writes(json!({"allocatable": {"example.com/gpu": "0.5"}}))
-            .invalid(
-                "status.allocatable.example.com/gpu: Invalid value: \"500m\": must be an integer",
-            )
+            // How the message spells the amount depends on the server's version.
+            .invalid("must be an integer")
             .shows("/details/causes/0/field", "status.allocatable.example.com/gpu"),
         other_writes(json!({"capacity": {"cpu": "lots"}}))
             .invalid("quantities must match the regular expression")
