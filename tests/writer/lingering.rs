@@ -190,3 +190,20 @@ async fn a_pod_that_has_a_status_of_ours_does_not_wait_even_if_track_is_given_an
         assert_eq!(world.status("pod").await["message"], number.to_string());
     }
 }
+
+/// The gate's controller acts on what is stored, so a wait for Ready would only delay Ready.
+#[tokio::test(start_paused = true)]
+async fn a_pod_with_a_readiness_gate_waits_only_until_it_has_an_address_or_ready_containers() {
+    for news in [Report::default().pod_ips(["10.0.0.1"]), Report::new([seen("app", up())])] {
+        let world = World::stand_in();
+        let writer = world.start(world.defaults());
+        let gated = json!({"spec": {"readinessGates": [{"conditionType": GATE}]}});
+        let (pod, began) =
+            (writer.track(&world.create("pod", gated).await).unwrap(), Instant::now());
+        pod.report([seen("app", waiting())]).unwrap();
+        sleep(millis(300)).await;
+        pod.report(news).unwrap();
+        sleep(seconds(10)).await;
+        assert_eq!(times_of_requests(&world, began), [millis(300)]);
+    }
+}

@@ -49,10 +49,8 @@ pub(crate) fn maybe_list(
 pub(crate) fn text(input: Input) -> Result<String> {
     let awkward: Vec<_> = AWKWARD.chars().collect();
     let (length, repeats) = (input.int_in_range(0..=6_u8)?, *input.choose(&[1, 1, 1, 700])?);
-    let character = |_| match input.arbitrary()? {
-        true => input.arbitrary(),
-        false => input.choose(&awkward).copied(),
-    };
+    let character =
+        |_| if input.arbitrary()? { input.arbitrary() } else { input.choose(&awkward).copied() };
     Ok((0..length).map(character).collect::<Result<String>>()?.repeat(repeats))
 }
 

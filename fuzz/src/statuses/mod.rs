@@ -21,7 +21,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 const MAX_STEPS: usize = 12;
-/// The log keeps this many early calls as they are, whatever their shapes.
+/// The log keeps this many early calls, even if some only repeat others.
 const EXACT_REPLAY: u64 = 8;
 
 /// Panics if a rule panics, undoes a terminal phase or is not idempotent, if calls that came before
@@ -215,6 +215,7 @@ impl Story {
             stored: is_read.then_some(&stored),
             stored_end: self.stored_end.as_ref().filter(|_| is_read && !self.is_static),
             is_static: self.is_static,
+            is_deleting: false,
             created: None,
             tracked_at: self.tracked_at,
             now: &|| self.now,

@@ -9,7 +9,7 @@ use crate::pod::model::containers::{self, Statuses, has_run, is_running, still_r
 use crate::pod::model::phase::{FAILED, check_phase, is_terminal, terminal_phase};
 use crate::pod::model::probe::ProbeKind;
 use crate::pod::model::spec::Specs;
-use crate::pod::model::{MAX_STATUS_BYTES, Refusal, size};
+use crate::pod::model::{MAX_STATUS_BYTES, Refusal, conditions, size};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use std::mem;
 use std::sync::Arc;
@@ -78,6 +78,48 @@ impl DesiredStatus {
         };
         derive(self, before, pod);
         outcome
+    }
+
+    /// Takes from the `stored` status the containers and conditions that the agent has not spoken
+    /// of. This is for a status that was built on a stale seed, by calls that cannot be replayed.
+    pub(super) fn fill_gaps_from(&mut self, stored: &Self, pod: &PodContext<'_>) {
+        let Self { status, notes, .. } = self;
+        // The spec may have been unknown until now.
+        if matches!(notes.mode, Mode::Reported(_)) {
+            normalise::sort_into_lists(status, &Specs::of(pod.spec));
+        }
+        let (seeded, mut taken) = (Statuses::of(status), Vec::new());
+        for (kind, container) in containers::all(&stored.status) {
+            let note = notes.containers.entry(&container.name);
+            // In the same run, the seed's container may have had a probe's result or an update.
+            let is_same_run =
+                seeded.named(&container.name).is_some_and(|it| still_runs(it, container));
+            if !note.is_from_agent
+                && !is_same_run
+                && let Some(stored_note) = stored.notes.containers.get(&container.name)
+            {
+                note.clone_from(stored_note);
+                taken.push((kind, container.clone()));
+            }
+        }
+        containers::append(status, taken);
+        normalise::drop_containers_not_in_spec(status, &Specs::of(pod.spec));
+        normalise::normalise(status, pod.spec);
+        if notes.mode != Mode::Published {
+            let types = conditions::list(&stored.status).iter().map(|it| it.type_.as_str());
+            conditions::copy_missing(
+                status,
+                &stored.status,
+                types.filter(|it| !notes.is_pinned(it)),
+            );
+        }
+
+        let before = StatusBefore::take_from(&mut self.status);
+        for result in mem::take(&mut self.notes.early_probes) {
+            // Its ticket cannot fail any more.
+            _ = self.take_probe(result, pod);
+        }
+        derive(self, before, pod);
     }
 
     /// Whether `call` belongs to a new life of a static pod. Its manifest may be put back after
@@ -214,14 +256,14 @@ impl DesiredStatus {
         Ok(())
     }
 
-    /// A probe can overtake the report that brings its container. A publish would replace the result.
+    /// Keeps a result that came before the report of its container. That is no use to an agent that
+    /// publishes, since its next status gives `ready` and `started` itself.
     fn keep_early_probe(&mut self, result: ContainerProbe, pod: &PodContext<'_>) {
         let early = &mut self.notes.early_probes;
         if self.notes.mode == Mode::Published || early.contains(&result) {
             return;
         }
-        early
-            .retain(|old| old.container != result.container || old.probe.kind != result.probe.kind);
+        early.retain(|old| !old.is_of_the_same_probe_as(&result));
         if early.len() >= 2 * pod.spec.container_count() + SPARE_EARLY_PROBES {
             early.remove(0);
         }

@@ -42,6 +42,13 @@ pub(crate) struct ContainerProbe {
     pub(crate) probe: Probe,
 }
 
+impl ContainerProbe {
+    /// Whether the two results are for the same container and the same kind of probe.
+    pub(super) fn is_of_the_same_probe_as(&self, other: &Self) -> bool {
+        self.container == other.container && self.probe.kind == other.probe.kind
+    }
+}
+
 /// What an update says beside the fields that it changes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Edit {
@@ -142,7 +149,8 @@ fn keep_addresses<T: PartialEq>(
     if single == single_before {
         *single = None;
         keep_if_changed(list, list_before);
-    } else if single.is_none() && (list == list_before || list.is_none()) {
+    } else if single.as_deref().is_none_or(str::is_empty) && (list == list_before || list.is_none())
+    {
         *list = Some(Vec::new());
     }
 }
@@ -172,7 +180,7 @@ impl Edit {
     }
 
     /// The fields of `edited` that this edit changed, with their new values in JSON.
-    pub(super) fn changed_fields(&self, edited: &ContainerStatus) -> BTreeMap<String, Value> {
+    fn changed_fields(&self, edited: &ContainerStatus) -> BTreeMap<String, Value> {
         let [before, after] = [self.originals.get(&edited.name), Some(edited)]
             .map(|container| serde_json::to_value(container).unwrap_or_default());
         let objects = [&before, &after].into_iter().filter_map(Value::as_object);

@@ -72,7 +72,7 @@ pub(super) fn prepare(
 /// In a pod that has ended, whether the exit of `old` stays although `new` shows none.
 ///
 /// `finish` gives an exit to a container that waits or runs. An agent that repeats itself after
-/// that, or after a restart, still shows the container waiting or running, and knows no better.
+/// that, or after a restart, still shows the container waiting or running. That must not undo the exit.
 fn exit_stands(
     old: &ContainerStatus,
     new: &ContainerStatus,
@@ -121,7 +121,8 @@ pub(super) fn check(
             // What the mirror shows may be from an earlier life of the static pod.
             continue;
         }
-        // The server takes neither step as it is, and the write finds a way round that.
+        // A completed init container may run again in a new sandbox, or after a failure that the
+        // server has not seen. The server would refuse both, and `merge` writes what it does take.
         let is_rerun = (derives(kind, desired) && steps::is_init_rerun(list, old, new))
             || steps::failure_between(&specs, list, old, new, None).is_some();
         if !is_rerun {
@@ -292,7 +293,7 @@ fn note_report(
     reports.sandbox = sandbox;
     reports.has_named_sandbox |= sandbox.is_some();
     reports.has_named_generation |= given.observed_generation.is_some();
-    reports.is_deleting = pod.is_deleting();
+    reports.is_deleting = pod.is_deleting;
     // Whether the pod is past its init containers matters only to the phase of one with sidecars.
     if pod.spec.sidecars().next().is_none() {
         return reports;
@@ -314,7 +315,7 @@ fn note_report(
         _ if one_has_started && reports.has_named_sandbox => reports.past_init = Some(true),
         _ => {}
     }
-    // An agent that speaks of sandboxes would have said if this one were new.
+    // An agent that uses `Report::sandbox` would have given `Sandbox::New` if this one were new.
     let is_same_sandbox = reports.has_named_sandbox && given.pod_ip.is_some();
     reports.seems_past_init = past_init_as_stored(given, previous, is_same_sandbox);
     reports
@@ -367,7 +368,7 @@ fn keep_containers(
     kind: &StatusKind,
     pod: &PodContext<'_>,
 ) {
-    // A name that the spec lacks may be a mistake, so the next full account of the pod drops it.
+    // A name that the spec lacks may be a mistake, so the next report or publish drops it.
     let keeps_unknown_names = matches!(kind, StatusKind::Update(_));
     let (specs, named) = (Specs::of(pod.spec), Statuses::of(given));
     let kept = ContainerKind::ALL.map(|list| {

@@ -12,15 +12,13 @@ use crate::pod::model::containers::{self, has_run, has_unknown_exit, is_running,
 use crate::pod::model::phase::{FAILED, Phase, is_terminal, terminal_phase};
 use crate::pod::model::spec::{ContainerKind, Specs};
 use crate::pod::model::{Sandbox, transitions};
-use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use std::sync::Arc;
 
 /// The parts of the status before a call that `derive` needs to compare with.
 pub(super) struct StatusBefore {
     phase: Phase,
     conditions: Vec<PodCondition>,
-    /// A waiting container has the pod's reason, as a `finish` before the agent's restart left it.
-    shows_the_pods_reason: bool,
     /// False after a `publish`, which clears a reason and a message that it leaves out.
     pub(super) keeps_text: bool,
 }
@@ -29,14 +27,7 @@ impl StatusBefore {
     /// Takes the reason and the message out of `status`. `derive` puts them back if they still hold.
     pub(super) fn take_from(status: &mut PodStatus) -> Self {
         let (reason, message) = (status.reason.take(), status.message.take());
-        let waits_with_it = |(_, container): (ContainerKind, &ContainerStatus)| {
-            let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());
-            waiting.is_some_and(|waiting| waiting.reason == reason)
-        };
         Self {
-            shows_the_pods_reason: reason.is_some()
-                && is_terminal(status)
-                && containers::all(status).any(waits_with_it),
             phase: Phase { phase: status.phase.clone(), reason, message },
             conditions: conditions::list(status).to_vec(),
             keeps_text: true,
@@ -61,10 +52,6 @@ pub(super) fn derive(desired: &mut DesiredStatus, before: StatusBefore, pod: &Po
     if notes.is_finished {
         stop_containers(status, notes, &specs);
     }
-    if notes.is_finished || before.shows_the_pods_reason {
-        show_the_pods_reason(status);
-    }
-
     if let Mode::Reported(reports) = notes.mode {
         derive_conditions(status, notes, reports, pod);
     }
@@ -72,8 +59,8 @@ pub(super) fn derive(desired: &mut DesiredStatus, before: StatusBefore, pod: &Po
     if is_overridden {
         withhold_readiness(status, pod.spec);
     }
-    // The gates are applied at the write. Here they count as open, or else the agent's outdated
-    // observed of them would give Ready a new transition time.
+    // The gates are applied at the write, and count as open here. Otherwise an agent that publishes
+    // Ready from an outdated copy of the gates would give Ready a new transition time.
     if let Some(open) = gates::ready_if_open(pod.spec, status)
         && let Some(ready) = conditions::get_mut(status, READY)
     {
@@ -191,17 +178,6 @@ fn stop_containers(status: &mut PodStatus, notes: &Notes, specs: &Specs<'_>) {
         ending::stop(container, kind, exit_code, past_failure, specs);
     }
     ending::give_up_resizing(status);
-}
-
-/// `kubectl get pods` shows a waiting container's reason in place of the pod's. So in a pod that is
-/// over, a reason such as ContainerCreating would hide for good why the pod ended.
-fn show_the_pods_reason(status: &mut PodStatus) {
-    let Some(reason) = status.reason.clone().filter(|_| is_terminal(status)) else { return };
-    for (_, container) in containers::all_mut(status) {
-        if let Some(waiting) = container.state.as_mut().and_then(|state| state.waiting.as_mut()) {
-            waiting.reason = Some(reason.clone());
-        }
-    }
 }
 
 fn derive_conditions(

@@ -4,108 +4,90 @@
 //! arrives, the calls are applied again on top of that, as a branch is rebased. The result is the
 //! one that they would have had if the pod had been read first.
 //!
-//! The wait can be long, as for a static pod while the server is down, so the log is bounded. A
-//! call overwrites what an earlier call of the same *shape* said, which is a call of the same kind
-//! about the same fields and containers. Only the first and the last few of each shape are kept.
+//! The wait can be long, as for a static pod while the server is down, so the log is bounded. No
+//! single call can be dropped from it, since a later one may rest on it: a probe's result on the
+//! report that brought its container, say. So a log that gets too long is dropped whole. The status
+//! that the calls have built then stands, and the server's only fills its gaps.
 
 use super::call::{PodCall, StatusKind};
 use super::state::{DesiredStatus, LateRefusal, PodContext};
-use crate::digest::digest;
-use crate::pod::kubelet::runs::recall_last_run;
-use crate::pod::model::containers::{self, Statuses};
-use crate::pod::model::{PackedStatus, conditions};
-use k8s_openapi::api::core::v1::PodStatus;
+use crate::pod::model::PackedStatus;
 use k8s_openapi::jiff::Timestamp;
 use std::sync::Arc;
 
-const CALLS_OF_ONE_SHAPE: usize = 8;
-const CALLS_IN_ALL: usize = 256;
+/// The log holds this many calls, and a few more for each container.
+const MAX_CALLS: usize = 64;
+const MAX_CALLS_PER_CONTAINER: usize = 4;
+/// A log of this length takes no more calls that only repeat an earlier one.
+const SKIP_REPEATS_FROM: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct CallLog(Vec<Arc<LoggedCall>>);
+pub(super) struct CallLog {
+    calls: Vec<Arc<LoggedCall>>,
+    /// There were too many calls, so `calls` is empty and cannot be replayed.
+    pub(super) has_overflowed: bool,
+}
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug, PartialEq)]
 struct LoggedCall {
     call: PodCall<PackedStatus>,
-    shape: u64,
     at: Timestamp,
+    /// A later deletion must not count for this call. An exit from before it would end the pod,
+    /// although the container was then restarted.
+    pod_was_deleting: bool,
     /// The caller was told so at the time.
     was_refused: bool,
 }
 
 impl CallLog {
+    /// Whether the agent has made no call.
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.calls.is_empty() && !self.has_overflowed
     }
 
-    /// `has_changed`: the call changed the status that it was applied to.
+    /// `has_changed` says whether the call changed the status that it was applied to.
     pub(super) fn push(
         &mut self,
         call: &PodCall<PackedStatus>,
-        at: Timestamp,
         was_refused: bool,
         has_changed: bool,
+        pod: &PodContext<'_>,
     ) {
-        let shape = digest((shape_of(&call.unpack()), was_refused));
-        let mut alike = self.0.iter().filter(|entry| entry.shape == shape);
-        let is_a_repeat = alike.next_back().is_some_and(|last| last.call == *call) && !has_changed;
-        if is_a_repeat && alike.count() + 1 >= CALLS_OF_ONE_SHAPE {
-            // An agent that keeps repeating itself would push the calls that matter out of the log.
+        // An agent that reports on a timer would otherwise fill the log with nothing new.
+        let is_skipped = !has_changed && self.calls.len() >= SKIP_REPEATS_FROM && self.has(call);
+        if self.has_overflowed || is_skipped {
             return;
         }
-        self.0.push(Arc::new(LoggedCall { call: call.clone(), shape, at, was_refused }));
-
-        // The calls before the first `fail` and the first `finish` decide how the pod ends, so
-        // later calls do not stand in for them.
-        let first_fail = self.0.iter().position(|entry| matches!(entry.call, PodCall::Fail { .. }));
-        let first_finish = self.0.iter().position(|entry| {
-            matches!(
-                entry.call,
-                PodCall::Finish | PodCall::Status(_, StatusKind::Publish { then_finish: true })
-            )
-        });
-        let since_the_end = first_fail.max(first_finish).unwrap_or(0)..self.0.len();
-        let alike: Vec<_> = since_the_end.filter(|&at| self.0[at].shape == shape).collect();
-        if let [_first, oldest, next, ..] = alike[..]
-            && alike.len() > CALLS_OF_ONE_SHAPE
-        {
-            self.fold(oldest, next);
-        } else if self.0.len() > CALLS_IN_ALL {
-            // New shapes keep coming only from the probes of containers that keep restarting.
-            let probe = self.0.iter().position(|entry| matches!(entry.call, PodCall::Probe(_)));
-            let status =
-                || self.0.iter().position(|entry| matches!(entry.call, PodCall::Status(..)));
-            if let Some(oldest) = probe.or_else(status) {
-                self.0.remove(oldest);
-            }
+        if self.calls.len() >= MAX_CALLS + MAX_CALLS_PER_CONTAINER * pod.spec.container_count() {
+            *self = Self { calls: Vec::new(), has_overflowed: true };
+            return;
         }
+        self.calls.push(Arc::new(LoggedCall {
+            call: call.clone(),
+            at: (pod.now)(),
+            pod_was_deleting: pod.is_deleting,
+            was_refused,
+        }));
     }
 
-    /// Drops the call at `old`. If it is a report, its exits become `lastState` in the one at `next`.
-    fn fold(&mut self, old: usize, next: usize) {
-        if let (PodCall::Status(dropped, StatusKind::Report(_)), PodCall::Status(later, kind)) =
-            (&self.0[old].call, &self.0[next].call)
-        {
-            let (dropped, mut later) = (dropped.unpack(), later.unpack());
-            let earlier = Statuses::of(&dropped);
-            for (_, container) in containers::all_mut(&mut later) {
-                if let Some(old) = earlier.named(&container.name) {
-                    recall_last_run(container, old);
-                }
-            }
-            let call = PodCall::Status(PackedStatus::of(&later), kind.clone());
-            Arc::make_mut(&mut self.0[next]).call = call;
-        }
-        self.0.remove(old);
+    /// Whether `call` is in the log. For a probe, only its latest result counts.
+    fn has(&self, call: &PodCall<PackedStatus>) -> bool {
+        let mut newest_first = self.calls.iter().rev().map(|entry| &entry.call);
+        let is_comparable = |logged: &&PodCall<_>| match (logged, call) {
+            (PodCall::Probe(old), PodCall::Probe(new)) => old.is_of_the_same_probe_as(new),
+            _ => *logged == call,
+        };
+        newest_first.find(is_comparable) == Some(call)
     }
 
     /// Applies the calls to `desired`, each at the time when it was made.
     pub(super) fn replay(&self, desired: &mut DesiredStatus, pod: &PodContext<'_>) {
         // The calls were counted when they were made.
         let tally = desired.tally.clone();
-        for entry in &self.0 {
-            let outcome =
-                desired.apply(entry.call.unpack(), &PodContext { now: &|| entry.at, ..*pod });
+        for entry in &self.calls {
+            let then =
+                PodContext { now: &|| entry.at, is_deleting: entry.pod_was_deleting, ..*pod };
+            let outcome = desired.apply(entry.call.unpack(), &then);
             // A probe's ticket has no way to fail alone, so its refusal would fail the status's too.
             if let Err(why) = outcome
                 && !entry.was_refused
@@ -121,36 +103,4 @@ impl CallLog {
         }
         desired.tally = tally;
     }
-}
-
-/// Names the kind of a call, and all that it speaks of.
-fn shape_of(call: &PodCall) -> Vec<String> {
-    match call {
-        PodCall::Status(given, StatusKind::Update(edit)) => {
-            let mut shape = parts_of(given);
-            shape.push(format!("update {} {:?}", edit.is_from_setter, edit.removed_conditions));
-            for (_, edited) in containers::all(given) {
-                shape.extend(edit.changed_fields(edited).into_keys());
-            }
-            shape
-        }
-        PodCall::Status(given, kind) => [parts_of(given), vec![format!("{kind:?}")]].concat(),
-        PodCall::Probe(result) => {
-            vec![format!("{:?}", result.probe.kind), result.container.clone()]
-        }
-        PodCall::Fail { .. } => vec!["fail".to_owned()],
-        PodCall::Finish => vec!["finish".to_owned()],
-        PodCall::Force => vec!["force".to_owned()],
-    }
-}
-
-/// The fields that `status` has, with its containers' names and its conditions' types.
-fn parts_of(status: &PodStatus) -> Vec<String> {
-    let json = serde_json::to_value(status).unwrap_or_default();
-    let fields = json.as_object().into_iter().flat_map(|fields| fields.keys());
-    let names = containers::all(status).map(|(_, container)| &container.name);
-    let types = conditions::list(status).iter().map(|condition| &condition.type_);
-    let mut parts: Vec<_> = fields.chain(names).chain(types).cloned().collect();
-    parts.sort();
-    parts
 }

@@ -31,25 +31,32 @@ impl PackedDesired {
 
     /// The desired status as of now, with all that `pod` tells of the server taken in.
     pub(crate) fn unpack(&self, pod: &PodContext<'_>) -> DesiredStatus {
-        let tally = self.tally.clone();
-        let Some(log) = &self.log else {
-            let mut desired =
-                DesiredStatus { status: self.status.unpack(), notes: self.notes.clone(), tally };
-            desired.follow_server(pod);
-            return desired;
+        let seeded = |status| DesiredStatus::seeded(status, self.tally.clone(), pod);
+        let as_kept = || DesiredStatus {
+            status: self.status.unpack(),
+            notes: self.notes.clone(),
+            tally: self.tally.clone(),
         };
-        match pod.stored {
-            Some(stored) => {
-                let mut desired =
-                    DesiredStatus::seeded(stored.typed().unwrap_or_default(), tally, pod);
+        match (&self.log, pod.stored) {
+            (None, _) => {
+                let mut desired = as_kept();
+                desired.follow_server(pod);
+                desired
+            }
+            (Some(log), Some(stored)) if log.has_overflowed => {
+                let mut desired = as_kept();
+                desired.follow_server(pod);
+                desired.fill_gaps_from(&seeded(stored.typed().unwrap_or_default()), pod);
+                desired
+            }
+            (Some(log), Some(stored)) => {
+                let mut desired = seeded(stored.typed().unwrap_or_default());
                 desired.follow_server(pod);
                 log.replay(&mut desired, pod);
                 desired
             }
-            None if log.is_empty() => DesiredStatus::seeded(self.status.unpack(), tally, pod),
-            None => {
-                DesiredStatus { status: self.status.unpack(), notes: self.notes.clone(), tally }
-            }
+            (Some(log), None) if log.is_empty() => seeded(self.status.unpack()),
+            (Some(_), None) => as_kept(),
         }
     }
 
@@ -66,7 +73,7 @@ impl PackedDesired {
         let mut next = Self::of(desired, self.log.clone().filter(|_| pod.stored.is_none()));
         if let Some(log) = &mut next.log {
             let has_changed = next.status != self.status || next.notes != self.notes;
-            log.push(kept_call, (pod.now)(), outcome.is_err(), has_changed);
+            log.push(kept_call, outcome.is_err(), has_changed, pod);
         }
         (next, outcome)
     }

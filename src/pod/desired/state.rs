@@ -1,13 +1,13 @@
 //! The desired status of a pod, and what is remembered beside it.
 
 use super::call::ContainerProbe;
-use super::container_notes::{ContainerNote, ContainerNotes};
+use super::container_notes::ContainerNotes;
 use super::unready::UnreadyOverride;
 use crate::pod::kubelet::ending::{PendingTermination, withdraw_readiness};
 use crate::pod::kubelet::readiness::{Readiness, was_withdrawn};
 use crate::pod::kubelet::{gates, implied_conditions, implied_phase, normalise};
 use crate::pod::model::conditions::{self, DISRUPTION_TARGET};
-use crate::pod::model::containers::{self, is_running};
+use crate::pod::model::containers::{self, Statuses, is_running};
 use crate::pod::model::phase::{FAILED, Phase, check_phase, is_terminal};
 use crate::pod::model::spec::{ContainerKind, Spec};
 use crate::pod::model::{Refusal, Sandbox, StatusOwnership, StoredStatus};
@@ -31,6 +31,8 @@ pub(crate) struct PodContext<'a> {
     /// The first terminal phase seen on the server. A static pod outlives its mirror, and has none.
     pub(crate) stored_end: Option<&'a Phase>,
     pub(crate) is_static: bool,
+    /// The pod is being deleted. The deletion of a static pod's mirror does not count.
+    pub(crate) is_deleting: bool,
     pub(crate) created: Option<Timestamp>,
     pub(crate) tracked_at: Timestamp,
     /// Reads the agent's clock, which a call that stamps nothing never needs.
@@ -41,11 +43,6 @@ impl PodContext<'_> {
     /// The pod's `startTime`, if neither the server nor the agent has given one.
     pub(crate) fn default_start_time(&self) -> Time {
         Time(self.created.map_or(self.tracked_at, |created| created.max(self.tracked_at)))
-    }
-
-    /// Whether the pod is being deleted. The deletion of a static pod's mirror does not count.
-    pub(crate) fn is_deleting(&self) -> bool {
-        !self.is_static && self.spec.is_deleting
     }
 }
 
@@ -81,7 +78,7 @@ pub(crate) struct Notes {
     /// The agent named the phase itself, so it must be told if the server ends the pod otherwise.
     pub(super) names_phase: bool,
     /// `fail` or `evict` was accepted, so no later call changes the phase, reason or message.
-    pub(super) is_failed: bool,
+    pub(crate) is_failed: bool,
     pub(crate) is_finished: bool,
 
     pub(super) late_refusal: Option<Arc<LateRefusal>>,
@@ -156,17 +153,23 @@ impl DesiredStatus {
         pod.ownership.keep_sendable(&mut status);
         let ended_by = is_terminal(&status).then_some(EndedBy::Server);
         if ended_by.is_none() {
-            // It is another writer's, who may yet take it back.
+            // On a live pod this condition is another client's, which may yet set it to False.
             conditions::remove(&mut status, DISRUPTION_TARGET);
         }
         let is_withdrawn = was_withdrawn(&status, pod.spec);
         let mut notes = Notes { ended_by, ..Notes::default() };
-        for (_, container) in containers::all(&status) {
-            let note: &mut ContainerNote = notes.containers.entry(&container.name);
+        let mut causes = Vec::new();
+        if pod.spec.may_restart_all() {
+            causes
+                .extend(implied_phase::causes_of_a_full_restart(pod.spec, &Statuses::of(&status)));
+        }
+        for (kind, container) in containers::all(&status) {
+            let note = notes.containers.entry(&container.name);
             if is_running(container) {
                 note.readiness = Readiness::as_shown(container, is_withdrawn);
             }
-            note.must_restart = implied_phase::awaits_restart_of_all(container);
+            note.must_restart = kind != ContainerKind::Ephemeral
+                && implied_phase::is_yet_to_restart(container, &causes);
         }
         notes.containers.refresh(&status);
         Self { status, notes, tally }
@@ -179,10 +182,6 @@ impl DesiredStatus {
 
     pub(crate) fn is_reported(&self) -> bool {
         matches!(self.notes.mode, Mode::Reported(_))
-    }
-
-    pub(crate) fn is_failed(&self) -> bool {
-        self.notes.is_failed
     }
 
     pub(crate) fn late_refusal(&self) -> Option<&Refusal> {
@@ -212,7 +211,7 @@ impl DesiredStatus {
         let mirror_has_ended = || pod.stored.is_some_and(|it| it.terminal_phase().is_some());
         let has_ended = pod.stored_end.is_some() || (pod.is_static && mirror_has_ended());
         let may_hold = !has_ended && !self.notes.is_finished && !self.was_ended_by_server();
-        PendingTermination::of(&self.status, pod.spec, may_hold, pod.is_deleting())
+        PendingTermination::of(&self.status, pod.spec, may_hold, pod.is_deleting)
     }
 
     /// Takes in the two things that the server decides: another client's ending, and a new spec.
@@ -224,13 +223,14 @@ impl DesiredStatus {
     }
 
     /// The first terminal phase on the server is final, so it replaces any other of ours. It also
-    /// replaces a `fail` with other words, which must have come too late.
+    /// replaces the reason and message of a `fail` if they differ, since that `fail` came too late.
     fn yield_to(&mut self, stored_end: &Phase) {
         let Self { status, notes, .. } = self;
         let is_our_failure = matches!(notes.ended_by, Some(EndedBy::Fail | EndedBy::Eviction));
         if status.phase == stored_end.phase
             && (!is_our_failure || stored_end.agrees_with(&Phase::of(status)))
         {
+            stored_end.fill_in_text(status);
             return;
         }
         let end = stored_end.phase.as_deref().unwrap_or_default();

@@ -6,6 +6,7 @@ use crate::coalesce::Version;
 use crate::pod::desired::{ContainerProbe, DesiredStatus, PackedDesired, PodCall, PodContext};
 use crate::pod::error::{Error, Unconfirmed};
 use crate::pod::kubelet::ending::PendingTermination;
+use crate::pod::kubelet::gates;
 use crate::pod::kubelet::implied_phase::awaits_its_sidecars;
 use crate::pod::model::change::outline;
 use crate::pod::model::phase::is_terminal;
@@ -15,7 +16,7 @@ use crate::pod::registry::{PodSlot, replay_early_calls};
 use crate::pod::settings::PodSettings;
 use crate::{Level, engine};
 use k8s_openapi::api::core::v1::PodStatus;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 pub(super) struct Calls<'a>(pub(super) &'a PodSlot);
 
@@ -110,8 +111,9 @@ impl Calls<'_> {
         let tracked = self.0.pod();
         // `apply` consumes the call. Packing a copy for a second attempt is cheaper than cloning it.
         let mut kept_call: Option<PodCall<PackedStatus>> = None;
-        // These are as of the last attempt. The ticket must cover this many calls.
+        // Each attempt sets these, and the last one counts. The ticket must cover `calls` calls.
         let (mut calls, mut outcome, mut was_observed) = (0, Ok(()), false);
+        let mut ends_first_wait = false;
 
         let stored = self.0.change(|packed| {
             tracked.with_context(|pod| {
@@ -144,6 +146,8 @@ impl Calls<'_> {
                 if is_terminal(&desired.status) {
                     self.0.mark_ending();
                 }
+                ends_first_wait = tracked.looks_new.load(Relaxed)
+                    && gates::may_depend_on(&desired.status, pod.spec, pod.ownership);
                 Ok((next, self.level(&previous, &desired, pod)))
             })
         });
@@ -153,6 +157,9 @@ impl Calls<'_> {
                 tracked.node_pods.count_call(false);
                 // Release: whoever reads this count also reads a version that covers it.
                 tracked.counted_calls.fetch_max(calls, AcqRel);
+                if ends_first_wait {
+                    self.0.hurry(version);
+                }
                 self.correct_level(was_observed, version);
                 outcome?;
                 Ok(Ticket::new(self.0.ticket(version)))
@@ -196,7 +203,7 @@ impl Calls<'_> {
                 outline(&desired.status)
             },
             has_start_time: !desired.is_untouched() || desired.status.start_time.is_some(),
-            is_failed: desired.is_failed(),
+            is_failed: desired.notes.is_failed,
             is_finished: desired.notes.is_finished,
             only_sidecars_run: awaits_its_sidecars(pod.spec, &desired.status),
         }
@@ -207,7 +214,7 @@ impl Calls<'_> {
             // After a restart, most first statuses are no change. The list will tell which are.
             return Level::Normal;
         }
-        let ends = next.is_failed() != previous.is_failed
+        let ends = next.notes.is_failed != previous.is_failed
             || next.notes.is_finished != previous.is_finished
             || (!previous.only_sidecars_run && awaits_its_sidecars(pod.spec, &next.status));
         let shown = next.shown(pod);
@@ -226,7 +233,8 @@ impl Calls<'_> {
                 self.0.hurry(version);
             }
         } else if !was_observed || tracked.is_refused() {
-            // The watch or the sync that brought this news may have looked at the pod before the call.
+            // The pod was first read during the call, or the server has refused the status before it.
+            // So the level has to come from what the server holds.
             replay_early_calls(self.0);
             let (stored, shown) = (snapshot.stored_status(), self.status());
             let change = Change::new(&stored, &shown).acknowledging(stored.start_time.is_none());

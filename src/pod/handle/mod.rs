@@ -26,7 +26,7 @@ use std::sync::{Arc, Weak};
 /// Publishes one pod's status. Clones share the pod, and dropping one changes nothing.
 ///
 /// The calls that change the status return at once, from any thread, and take no lock of ours;
-/// tokio's wake of the writer's task can take a mutex. One makes a second pass only if another call
+/// tokio's wake of the writer's task can take a mutex. A call repeats its work only if another call
 /// on the same pod came between.
 ///
 /// ```
@@ -116,7 +116,7 @@ impl PodHandle {
         self.calls().call(PodCall::Status(status, StatusKind::Report(sandbox)))
     }
 
-    /// Has `status` written, in place of any that is still waiting.
+    /// Queues `status` to be written, in place of any that is still waiting.
     ///
     /// Give the whole status each time. A container, the IPs or the phase keep their last value if
     /// left out, as does the reason of a terminal phase; most other fields are cleared. The writer
@@ -124,8 +124,9 @@ impl PodHandle {
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if it may not follow the previous status, which then stands, but no
-    /// readier than the refused one. Or the pod is gone or forgotten, or the writer shut down.
+    /// [`Error::Refused`] if it may not follow the previous status, which then stands. A container
+    /// that the refused status shows stopped or unready is still written as unready. The call also
+    /// fails if the pod is gone or forgotten, or the writer is shut down.
     pub fn publish(&self, status: PodStatus) -> Result<Ticket, Error> {
         self.calls().call(PodCall::Status(status, StatusKind::Publish { then_finish: false }))
     }
@@ -247,7 +248,7 @@ impl PodHandle {
         self.calls().probe(container, Probe { kind: ProbeKind::Startup, passed: started })
     }
 
-    /// Fixes the outcome as Failed, as for a deadline. For the node's own doing, see
+    /// Fixes the outcome as Failed, as for a deadline. If the node is to blame, use
     /// [`evict`](Self::evict).
     ///
     /// Later publishes update the containers, but not the phase, reason or message. The phase is
@@ -318,7 +319,7 @@ impl PodHandle {
         self.calls().call(PodCall::Status(status, StatusKind::Publish { then_finish: true }))
     }
 
-    /// Has the status written once more, even if the server is thought to hold it.
+    /// Writes the status once more, even if the server is thought to hold it.
     pub fn force(&self) -> Ticket {
         self.calls().call(PodCall::Force).unwrap_or_else(Ticket::failed)
     }

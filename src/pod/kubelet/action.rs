@@ -2,13 +2,11 @@
 
 use super::derive::completed;
 use super::implied_phase::{
-    RESTARTING_ALL, awaits_restart_of_all, causes_of_a_full_restart, is_over, outcome,
+    awaits_restart_of_all, causes_of_a_full_restart, is_over, outcome, was_restarted_with_all,
 };
-use crate::pod::model::containers::Statuses;
-use crate::pod::model::containers::{earlier_exit, last_exit};
+use crate::pod::model::containers::{Statuses, last_exit};
 use crate::pod::model::phase::is_terminal;
-use crate::pod::model::spec::Specs;
-use crate::pod::model::spec::{ContainerKind, Spec, is_mirror};
+use crate::pod::model::spec::{ContainerKind, Spec, Specs, is_mirror};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -76,12 +74,11 @@ pub fn should_restart(pod: &Pod, status: &PodStatus, name: &str) -> bool {
     if !has_completed {
         return causes.next().is_some() || !is_over(&spec, container, found);
     }
-    // `report` marks the exits that a restart of all is still to follow, and so the mark in
-    // `lastState` shows that this one has run again. Without marks, the order of the exits tells.
-    let has_run_again =
-        earlier_exit(found).is_some_and(|exit| exit.reason.as_deref() == Some(RESTARTING_ALL));
+    // An init container that has completed runs once more in a restart of the whole pod. `report`
+    // gives its exit the reason RestartingAllContainers until it has. With `publish` there is no
+    // such reason, and it has yet to run again if it ended before the exit that caused the restart.
     awaits_restart_of_all(found)
-        || (!has_run_again && causes.any(|cause| end_of(found) <= end_of(cause)))
+        || (!was_restarted_with_all(found) && causes.any(|cause| end_of(found) <= end_of(cause)))
 }
 
 /// What follows a container's exit. See [`restart_for`].

@@ -3,8 +3,7 @@
 use super::implied_phase::{Circumstances, past_init_as_stored};
 use super::{gates, implied_conditions};
 use crate::pod::model::conditions::{self, POD_SCHEDULED};
-use crate::pod::model::containers;
-use crate::pod::model::containers::Statuses;
+use crate::pod::model::containers::{self, Statuses};
 use crate::pod::model::phase::is_terminal;
 use crate::pod::model::spec::Spec;
 use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus};
@@ -61,7 +60,7 @@ fn generation(pod: &Pod, status: &PodStatus) -> Option<i64> {
 }
 
 fn settled_phase<'a>(pod: &'a Pod, status: &'a PodStatus) -> &'a str {
-    // A static pod outlives its mirror's end.
+    // A mirror's terminal phase does not count, since its static pod may still run.
     let stored = pod.status.as_ref().filter(|_| !crate::pod::model::is_mirror(pod));
     let ended = stored.into_iter().chain([status]).find(|status| is_terminal(status));
     ended.and_then(|status| status.phase.as_deref()).unwrap_or_else(|| phase(pod, status))

@@ -21,6 +21,14 @@ pub(crate) fn holds_but_for_gates(condition: &PodCondition) -> bool {
     condition.status == "True" || condition.reason.as_deref() == Some(GATES_NOT_READY)
 }
 
+/// Whether another client may be waiting to see `status` before it opens a gate. A load balancer's
+/// controller, for one, needs the pod's address. To hold that write back until the pod is Ready
+/// would only delay Ready.
+pub(crate) fn may_depend_on(status: &PodStatus, spec: &Spec, ownership: &StatusOwnership) -> bool {
+    spec.readiness_gates.iter().any(|gate| !ownership.owns(&gate.condition_type))
+        && (status.pod_ip.is_some() || conditions::is_true(status, CONTAINERS_READY))
+}
+
 /// What a gated pod's Ready would be with all its gates open, if that is not what `status` says.
 pub(crate) fn ready_if_open(spec: &Spec, status: &PodStatus) -> Option<PodCondition> {
     let ready = conditions::get(status, READY).filter(|_| !spec.readiness_gates.is_empty())?;

@@ -1,13 +1,12 @@
 //! The conditions that a pod's containers imply. Tools match on their reasons and messages, so
 //! those are the kubelet's.
 
-use super::implied_phase::{self};
+use super::implied_phase;
 use crate::pod::model::conditions::{
     self, ALL_RESTARTING, CONTAINERS_READY, INITIALIZED, POD_SCHEDULED, READINESS, READY,
     SANDBOX_READY,
 };
-use crate::pod::model::containers::Statuses;
-use crate::pod::model::containers::{self, has_succeeded, is_running, terminated};
+use crate::pod::model::containers::{self, Statuses, has_succeeded, is_running, terminated};
 use crate::pod::model::phase::{FAILED, SUCCEEDED};
 use crate::pod::model::spec::{ContainerKind, ContainerSpec, Spec};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};

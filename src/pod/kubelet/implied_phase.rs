@@ -1,8 +1,8 @@
 //! The phase that a pod's containers imply.
 
-use crate::pod::model::containers::Statuses;
 use crate::pod::model::containers::{
-    self, earlier_exit, has_run, is_new_run, is_running, is_stopped, last_exit, terminated,
+    self, Statuses, earlier_exit, has_run, is_new_run, is_running, is_stopped, last_exit,
+    terminated,
 };
 use crate::pod::model::phase::{FAILED, PENDING, RUNNING, SUCCEEDED};
 use crate::pod::model::spec::{ContainerKind, ContainerSpec, Spec};
@@ -82,7 +82,8 @@ fn seems_past_init(sidecar: &ContainerStatus, regular: &[ContainerStatus]) -> bo
         return true;
     }
     match earlier_exit(sidecar) {
-        // A sandbox that goes stops its sidecars last, or all containers at once.
+        // When a sandbox is stopped, its sidecars exit last or with the rest. So a sidecar that
+        // exited before the regular containers did was only restarted, in the same sandbox.
         Some(exit) => {
             has_started
                 || exit.finished_at.as_ref().zip(last_end).is_none_or(|(its, theirs)| its < theirs)
@@ -163,12 +164,36 @@ pub(crate) fn awaits_restart_of_all(found: &ContainerStatus) -> bool {
     last_exit(found).is_some_and(|exit| exit.reason.as_deref() == Some(RESTARTING_ALL))
 }
 
+/// Whether a stored container has yet to run again in a restart of the whole pod. The `causes` are
+/// the stored containers whose exits match a `RestartAllContainers` rule.
+pub(crate) fn is_yet_to_restart(found: &ContainerStatus, causes: &[&ContainerStatus]) -> bool {
+    awaits_restart_of_all(found)
+        || (has_run(found) && causes.iter().any(|cause| !has_restarted_since(found, cause)))
+}
+
+fn has_restarted_since(found: &ContainerStatus, cause: &ContainerStatus) -> bool {
+    let started_at = match found.state.as_ref().and_then(|state| state.running.as_ref()) {
+        Some(running) => running.started_at.as_ref(),
+        None => last_exit(found).and_then(|exit| exit.started_at.as_ref()),
+    };
+    match started_at.zip(terminated(cause).and_then(|exit| exit.finished_at.as_ref())) {
+        Some((start, end)) if start != end => start > end,
+        // Times are in whole seconds and may be missing.
+        _ => was_restarted_with_all(found) && found.restart_count > cause.restart_count,
+    }
+}
+
+/// Whether the container's run before this one was stopped for a restart of the whole pod.
+pub(super) fn was_restarted_with_all(found: &ContainerStatus) -> bool {
+    earlier_exit(found).is_some_and(|exit| exit.reason.as_deref() == Some(RESTARTING_ALL))
+}
+
 /// Whether a container has exited in a way that restarts the whole pod.
 pub(crate) fn restarts_all(spec: &Spec, statuses: &Statuses<'_>) -> bool {
     causes_of_a_full_restart(spec, statuses).next().is_some()
 }
 
-pub(super) fn causes_of_a_full_restart<'a>(
+pub(crate) fn causes_of_a_full_restart<'a>(
     spec: &Spec,
     statuses: &Statuses<'a>,
 ) -> impl Iterator<Item = &'a ContainerStatus> {

@@ -33,7 +33,7 @@ impl CanonicalForm {
 
     /// Whether this has a field, condition or pod IP that `wanted` lacks.
     pub(crate) fn exceeds(&self, wanted: &Self) -> bool {
-        let addresses = |meaning: &Self| meaning.0["podIPs"].as_array().map_or(0, Vec::len);
+        let addresses = |form: &Self| form.0["podIPs"].as_array().map_or(0, Vec::len);
         has_more_fields(&self.0, &wanted.0) || addresses(self) > addresses(wanted)
     }
 }

@@ -68,8 +68,12 @@ pub(crate) fn is_running(container: &ContainerStatus) -> bool {
     container.state.as_ref().is_some_and(|state| state.running.is_some())
 }
 
+pub(crate) fn waiting(container: &ContainerStatus) -> Option<&ContainerStateWaiting> {
+    container.state.as_ref()?.waiting.as_ref()
+}
+
 pub(crate) fn is_waiting(container: &ContainerStatus) -> bool {
-    container.state.as_ref().is_some_and(|state| state.waiting.is_some())
+    waiting(container).is_some()
 }
 
 pub(crate) fn is_stopped(container: &ContainerStatus) -> bool {
@@ -151,9 +155,12 @@ pub(crate) fn not_created(spec: &Spec) -> ContainerState {
 }
 
 pub(crate) fn is_not_created(container: &ContainerStatus) -> bool {
-    let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());
-    let reason = waiting.and_then(|waiting| waiting.reason.as_deref());
-    container.container_id.is_none() && matches!(reason, Some(INITIALIZING | CREATING))
+    container.container_id.is_none() && waiting(container).is_some_and(is_about_to_start)
+}
+
+/// Whether the reason for this wait says only that the container is on its way.
+pub(crate) fn is_about_to_start(waiting: &ContainerStateWaiting) -> bool {
+    matches!(waiting.reason.as_deref(), Some(INITIALIZING | CREATING))
 }
 
 pub(crate) fn never_started(container: &ContainerSpec, spec: &Spec) -> ContainerStatus {

@@ -14,7 +14,7 @@ pub(crate) fn is_mirror(pod: &Pod) -> bool {
     mirror_hash(pod).is_some()
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
     pub(crate) node_name: Option<String>,
@@ -33,7 +33,7 @@ pub(crate) struct Spec {
     pub(crate) is_deleting: bool,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ContainerSpec {
     pub(crate) name: String,
@@ -50,7 +50,7 @@ fn is_present<'de, D: Deserializer<'de>>(field: D) -> Result<bool, D::Error> {
     Ok(Option::<IgnoredAny>::deserialize(field)?.is_some())
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Gate {
     pub(crate) condition_type: String,
@@ -64,14 +64,14 @@ enum Policy {
     Never,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct RestartRule {
     action: String,
     exit_codes: Option<ExitCodes>,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct ExitCodes {
     operator: String,
@@ -126,6 +126,12 @@ impl Spec {
 
     pub(super) fn with_metadata(self, generation: Option<i64>, is_deleting: bool) -> Self {
         Self { generation: generation.filter(|generation| *generation > 0), is_deleting, ..self }
+    }
+
+    /// This spec of a static pod, with what only the server gives a pod taken from its `mirror`.
+    pub(crate) fn with_metadata_of(&self, mirror: &Self) -> Self {
+        let spec = Self { node_name: mirror.node_name.clone(), ..self.clone() };
+        spec.with_metadata(mirror.generation, mirror.is_deleting)
     }
 
     pub(crate) fn list(&self, kind: ContainerKind) -> &[ContainerSpec] {

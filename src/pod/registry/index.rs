@@ -18,7 +18,7 @@ pub(crate) struct Index(Mutex<Tables>);
 #[derive(Default)]
 pub(crate) struct Tables {
     by_uid: BTreeMap<Box<str>, PodSlot>,
-    /// By [`name_key`]. A static pod keeps its name; otherwise the newest pod has it.
+    /// By [`name_key`]. Of two pods with one name, this has the static one, or else the newer.
     by_name: BTreeMap<Box<str>, PodSlot>,
     pub(super) watch_entries: WatchEntries,
     pub(super) unobserved: Unobserved,
@@ -28,7 +28,7 @@ pub(crate) struct Tables {
     pub(super) forgotten: Tombstones<Option<u64>>,
     /// The writer itself has been asked for a feed, so its own client may serve any node.
     pub(crate) has_feeds: bool,
-    /// When a restore of etcd last had every pod read.
+    /// When every pod was last queued for a read because etcd had been restored.
     pub(super) checked_all_at: Moment,
 }
 

@@ -26,7 +26,7 @@ pub(crate) struct NodePods {
     pub(crate) newest_write: NewestWrite,
     skew: Mutex<Skew>,
     counters: Mutex<PodCounters>,
-    /// Apart from the other counters, since the agent's calls take no lock.
+    /// These are not in `counters`, since the agent's calls take no lock.
     calls: CachePadded<CallCounts>,
     awaits_first_list: AtomicBool,
     warned: Warned,
@@ -38,7 +38,7 @@ pub(crate) struct NodePods {
 pub(crate) struct NewestWrite(pub(crate) AtomicU64);
 
 impl NewestWrite {
-    /// For when all of the node's pods have been checked, or will be.
+    /// For when all of the node's pods have just been listed, or are about to be read.
     pub(crate) fn forget(&self) {
         self.0.store(0, Relaxed);
     }
@@ -84,7 +84,7 @@ impl NodePods {
         }
     }
 
-    /// Set and read under the index's lock.
+    /// No pod is tracked after this. The caller holds the index's lock, as does `track`.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, Relaxed);
     }
@@ -97,7 +97,7 @@ impl NodePods {
         self.awaits_first_list.load(Relaxed)
     }
 
-    /// Returns whether it was the first.
+    /// Notes that a list is complete. Returns whether it was the first.
     pub(crate) fn list_arrived(&self) -> bool {
         self.awaits_first_list.swap(false, Relaxed)
     }

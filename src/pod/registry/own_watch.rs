@@ -14,7 +14,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 pub(crate) struct OwnWatch {
     node_pods: Arc<NodePods>,
-    /// Held until the first list is in.
+    /// The engine's group for the node's pods. It writes nothing until the first list is in.
     group: Group,
     source: WatchSource,
     subscribers: Arc<Subscribers>,

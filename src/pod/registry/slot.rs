@@ -37,7 +37,7 @@ impl PodSlot {
         self.0.key()
     }
 
-    /// Shows the desired status to `read`. `None` while tracking it begins.
+    /// Shows the desired status to `read`. `None` until `track` has given the slot its first value.
     pub(crate) fn read<T>(&self, read: impl FnOnce(&PackedDesired) -> T) -> Option<T> {
         Some(read(&*self.0.latest()?))
     }
@@ -66,13 +66,15 @@ impl Deref for PodSlot {
 /// Queues the pod if what the server now holds calls for a sync. The caller holds no lock.
 pub(crate) fn queue_if_due(slot: &PodSlot) {
     let pod = slot.pod();
-    // A static pod outlives its mirror.
+    // The engine keeps many endings at once from delaying other critical changes. The deletion of a
+    // static pod's mirror is no ending.
     if !pod.identity.is_static
         && pod.snapshot.load().observed.as_ref().is_some_and(|observed| observed.deleting)
     {
         slot.mark_ending();
     }
-    // The pod that was given to `track` may be older than its first write.
+    // `track` was given a pod with no `startTime`, but the server's has one. So that copy was out of
+    // date, the pod is not new, and its next write need not wait for it to turn Ready.
     if pod.looks_new.load(Relaxed) && pod.snapshot.load().stored_status().start_time.is_some() {
         pod.looks_new.store(false, Relaxed);
         slot.hurry(slot.version());

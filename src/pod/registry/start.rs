@@ -14,7 +14,7 @@ use crate::pod::Error;
 use crate::pod::desired::PackedDesired;
 use crate::pod::kubelet::ending::claims_readiness;
 use crate::pod::model::{Spec, is_mirror};
-use crate::pod::sync::{PodId, PodIdentity};
+use crate::pod::sync::{GivenSpec, PodId, PodIdentity};
 use k8s_openapi::{
     api::core::v1::{Pod, PodStatus},
     jiff::Timestamp,
@@ -88,15 +88,11 @@ pub(crate) fn track(
             take_newer_spec(&slot, pod);
             return Ok(slot);
         }
-        // A static pod's manifest does not come from the server, whatever its metadata says.
-        let (spec, version) = if options.is_static {
-            (Spec::of(pod), 0)
-        } else {
-            (Spec::of_stored(pod), version_of(pod))
-        };
-        check_node(node_pods, &spec, &tables)?;
+        let given = given_spec(pod, options.is_static);
+        let spec = given.spec();
+        check_node(node_pods, spec, &tables)?;
         let mut placement = options.placement.priority(spec.priority.unwrap_or(0));
-        // A pod that starts quickly then costs one write, which has its `startTime` and Ready.
+        // A new pod's first write waits, so that a quick start costs one write for `startTime` and Ready.
         let looks_new =
             options.is_static || pod.status.as_ref().is_none_or(|it| it.start_time.is_none());
         if looks_new {
@@ -114,7 +110,7 @@ pub(crate) fn track(
         let key = PodKey(Arc::new(Tracked::new(
             identity,
             is_mirror(pod),
-            (spec, version),
+            given,
             looks_new,
             node_pods.clone(),
         )));
@@ -124,10 +120,21 @@ pub(crate) fn track(
             drop(tables);
             return seed_and_queue(slot, pod);
         }
-        // Another pod writes to the same mirror, or is half-way through its removal.
+        // The engine returned the slot of another pod with an equal key. That pod writes to the same
+        // mirror, or is half-way through its removal. Remove it, and try again.
         drop(tables);
         index.remove(&slot, displacement(&slot.pod().identity, &key.identity)?);
     }
+}
+
+fn given_spec(pod: &Pod, is_static: bool) -> GivenSpec {
+    if !is_static {
+        return GivenSpec::Stored(Spec::of_stored(pod), version_of(pod));
+    }
+    // A manifest does not come from the server, whatever its metadata says. If it has only
+    // metadata, the mirror's spec is all that there is to go by.
+    let spec = Spec::of(pod);
+    if spec.containers.is_empty() { GivenSpec::Stored(spec, 0) } else { GivenSpec::Manifest(spec) }
 }
 
 /// The resourceVersion of a pod from the server, or 0 if it has none or is only metadata.
@@ -141,8 +148,8 @@ fn version_of(pod: &Pod) -> u64 {
 fn take_newer_spec(slot: &PodSlot, pod: &Pod) {
     let (tracked, version) = (slot.pod(), version_of(pod));
     if !tracked.identity.is_static && tracked.snapshot.load().is_older_than(version) {
-        let spec = Spec::of_stored(pod);
-        if tracked.with_machine(|machine| machine.observe_spec(spec, version)) {
+        let (spec, clock) = (Spec::of_stored(pod), &tracked.node_pods.context.clock);
+        if tracked.with_machine(|machine| machine.observe_spec(spec, version, clock.moment())) {
             queue_if_due(slot);
         }
     }
@@ -250,10 +257,10 @@ fn register(tables: &mut Tables, slot: &PodSlot) {
     });
 }
 
-/// Queues the pod, so that its `startTime` is written even if the agent says nothing.
+/// Gives the pod its first desired status and queues it, so that its `startTime` is written even if the agent says nothing.
 fn seed_and_queue(slot: PodSlot, pod: &Pod) -> Result<PodSlot, Error> {
     // The engine keeps the failures of one workload from delaying the others. A pod's workload is
-    // its controller, or else is told by its labels.
+    // the pods of its controller, or else those that have the same labels.
     let mut owners = pod.metadata.owner_references.iter().flatten();
     let owner = owners.find(|owner| owner.controller == Some(true)).map(|owner| &owner.uid);
     let labels = pod.metadata.labels.iter().flatten().filter(|_| owner.is_none());

@@ -5,8 +5,8 @@ use crate::events::Journal;
 use crate::object::LastTime;
 use crate::pod::Error;
 use crate::pod::desired::{PackedDesired, PodContext};
-use crate::pod::model::{Change, Spec};
-use crate::pod::sync::{Inputs, PodIdentity, PodMachine, PodSnapshot};
+use crate::pod::model::Change;
+use crate::pod::sync::{GivenSpec, Inputs, PodIdentity, PodMachine, PodSnapshot};
 use crate::{Level, Obstacle, engine, lock};
 use arc_swap::ArcSwap;
 use std::cell::OnceCell;
@@ -40,7 +40,7 @@ pub(crate) struct Tracked {
     pub(crate) identity: PodIdentity,
     /// It is a static pod, or a mirror that is tracked like any other pod.
     pub(crate) writes_to_mirror: bool,
-    /// As it was when the pod was tracked. Empty if that is not known.
+    /// The name of the pod's node when it was tracked. Empty if that is not known.
     pub(crate) node: Box<str>,
     pub(crate) node_pods: Arc<NodePods>,
     /// A copy of the state machine's, which the agent's calls read without its lock.
@@ -51,11 +51,11 @@ pub(crate) struct Tracked {
     /// When a request about it last succeeded.
     pub(crate) answered: LastTime,
     pub(crate) events: Journal,
-    /// Set by the index, once.
+    /// Why the pod is no longer tracked. The index sets it, once.
     pub(crate) removal: OnceLock<Removal>,
     /// Set until the first sync of a pod that was tracked with no `startTime`, whose first write
     /// lingers. Relaxed: it guards no data.
-    pub(super) looks_new: AtomicBool,
+    pub(crate) looks_new: AtomicBool,
     /// Whether `Stats::held` counts it. The lock on the counters guards it.
     is_held: AtomicBool,
     /// A copy of the state machine's. SeqCst: a call stores its value and then reads this, while a
@@ -68,13 +68,13 @@ impl Tracked {
     pub(crate) fn new(
         identity: PodIdentity,
         is_mirror: bool,
-        (spec, version): (Spec, u64),
+        given: GivenSpec,
         looks_new: bool,
         node_pods: Arc<NodePods>,
     ) -> Self {
-        let named = spec.node_name.as_deref().filter(|node| !node.is_empty());
+        let named = given.spec().node_name.as_deref().filter(|node| !node.is_empty());
         let node = named.or(node_pods.context.name.as_deref()).unwrap_or_default().into();
-        let machine = PodMachine::new(spec, version, node_pods.context.clock.now());
+        let machine = PodMachine::new(given, node_pods.context.clock.now());
         Self {
             writes_to_mirror: is_mirror || identity.is_static,
             identity,
@@ -90,11 +90,6 @@ impl Tracked {
             is_refused: AtomicBool::new(false),
             machine: Mutex::new(machine),
         }
-    }
-
-    /// The name of the pod's node, if that was added to the writer.
-    pub(crate) fn added_node(&self) -> Option<&str> {
-        self.node_pods.context.added_name()
     }
 
     /// The only way to the state machine. No call that changes a status comes this way.

@@ -67,7 +67,8 @@ impl UnreadEvents {
         self.names_before_list = self.pods.values().map(named).collect();
     }
 
-    /// A pod that changes again keeps its place, so that one that keeps changing is still read.
+    /// If the pod has an unread event, the new one takes that position in the queue. Otherwise a pod
+    /// that keeps changing would never reach the front.
     pub(super) fn changed(&mut self, id: &PodId, version: &str, json: impl FnOnce() -> Arc<str>) {
         // A new pod may have replaced one of the same name while the watch was broken. The
         // reader must hear that the old one is gone first.

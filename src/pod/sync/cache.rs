@@ -1,7 +1,7 @@
 //! The newest version of the pod that is known to be stored, and what is kept beside it.
 
 use super::body::MAX_QUOTED_BYTES;
-use super::inputs::PodIdentity;
+use super::inputs::{GivenSpec, PodIdentity};
 use crate::object::{Freshness, Moment, Origin, ServerCopy};
 use crate::pod::desired::PodContext;
 use crate::pod::model::{ObservedPod, Phase, Spec, StatusOwnership};
@@ -15,9 +15,11 @@ pub(crate) struct PodSnapshot {
     pub(crate) observed: Option<Arc<ObservedPod>>,
     /// False while the pod has to be read first, because the watch may lag behind our own writes.
     is_recent: bool,
-    /// The newer of the observed spec and the last one that was given to `track`.
+    /// The newer of the observed spec and the last one that was given to `track`. For a static pod,
+    /// it is the manifest's.
     pub(crate) spec: Arc<Spec>,
-    /// The resourceVersion of the pod that `spec` came with, if it was given to `track`.
+    /// The resourceVersion of the pod that `spec` came with, if that was given to `track` and is
+    /// newer than the observed pod. Otherwise 0.
     given_spec_version: u64,
     /// The first terminal phase seen on the server.
     stored_end: Option<Arc<Phase>>,
@@ -68,6 +70,7 @@ impl PodSnapshot {
             stored: self.observed.as_ref().filter(|_| self.is_recent).map(|pod| &pod.status),
             stored_end: self.stored_end.as_deref().filter(|_| !pod.is_static),
             is_static: pod.is_static,
+            is_deleting: self.spec.is_deleting && !pod.is_static,
             created: created.filter(|_| !pod.is_static).or(pod.created),
             tracked_at: pod.tracked_at,
             now,
@@ -96,16 +99,25 @@ pub(super) struct RawStatus {
 pub(super) struct PodCache {
     pub(super) server: ServerCopy<ObservedPod>,
     snapshot: Arc<PodSnapshot>,
-    /// A pod from a feed has none, and one at rest gives it up.
+    /// When `track` was last given a new spec.
+    spec_given_at: Moment,
+    /// See [`GivenSpec::Manifest`].
+    spec_is_a_manifest: bool,
+    /// `None` if the pod came from a feed, which gives no JSON, or is at rest, to save memory.
     raw: Option<RawStatus>,
     /// A GET was turned away, so the read that is due is made by a list.
     pub(super) reads_by_list: bool,
 }
 
 impl PodCache {
-    /// `spec` was given to `track`, in a pod with this resourceVersion.
-    pub(super) fn new(spec: Spec, version: u64, now: Duration) -> Self {
+    pub(super) fn new(given: GivenSpec, now: Duration) -> Self {
+        let (spec, version, spec_is_a_manifest) = match given {
+            GivenSpec::Stored(spec, version) => (spec, version, false),
+            GivenSpec::Manifest(spec) => (spec, 0, true),
+        };
         Self {
+            spec_given_at: Moment::default(),
+            spec_is_a_manifest,
             server: ServerCopy::unknown(now),
             snapshot: PodSnapshot::unobserved(Arc::new(spec), version),
             raw: None,
@@ -139,11 +151,12 @@ impl PodCache {
     }
 
     /// Takes a spec that was given to `track`, if it is the newest. Returns whether it differs.
-    pub(super) fn take_spec(&mut self, spec: Spec, version: u64) -> bool {
+    pub(super) fn take_spec(&mut self, spec: Spec, version: u64, moment: Moment) -> bool {
         let is_new = self.snapshot.is_older_than(version) && spec != *self.snapshot.spec;
         if is_new {
             let snapshot = Arc::make_mut(&mut self.snapshot);
             (snapshot.spec, snapshot.given_spec_version) = (Arc::new(spec), version);
+            self.spec_given_at = moment;
         }
         is_new
     }
@@ -202,14 +215,7 @@ impl PodCache {
             (None, _) => self.raw = None,
         }
 
-        // Only a watch can lag behind the pod that was given to `track`.
-        let lags = origin == Origin::Event && snapshot.is_newer_than(&pod);
-        let has_new_spec = !lags && pod.spec != snapshot.spec;
-        if has_new_spec {
-            (snapshot.spec, snapshot.given_spec_version) = (pod.spec.clone(), 0);
-        } else {
-            pod.spec = snapshot.spec.clone();
-        }
+        let has_new_spec = self.update_spec(&mut snapshot, &mut pod, origin);
         let deletion_of =
             |it: &ObservedPod| it.deleting.then_some((it.grace_seconds, it.has_finalizers));
         let matters = !has_same_status
@@ -222,5 +228,34 @@ impl PodCache {
         self.server.replace(snapshot.observed.insert(Arc::new(pod)).clone(), moment);
         self.snapshot = Arc::new(snapshot);
         Learned { matters, is_another_pod, has_new_spec }
+    }
+
+    /// Gives `snapshot` the spec of the newly observed `pod`, unless it has a better one. Returns
+    /// whether its spec changed.
+    fn update_spec(
+        &self,
+        snapshot: &mut PodSnapshot,
+        pod: &mut ObservedPod,
+        origin: Origin,
+    ) -> bool {
+        if self.spec_is_a_manifest {
+            let spec = snapshot.spec.with_metadata_of(&pod.spec);
+            let is_new = spec != *snapshot.spec;
+            snapshot.spec = Arc::new(spec);
+            return is_new;
+        }
+        // An event, or the answer to an earlier request, can be older than the pod that `track` was
+        // given. If the answer to a later request has a lower version, etcd was restored.
+        let was_asked_later = matches!(origin, Origin::Answer(asked) if asked > self.spec_given_at);
+        if was_asked_later || !snapshot.is_newer_than(pod) {
+            snapshot.given_spec_version = 0;
+            if pod.spec != snapshot.spec {
+                snapshot.spec = pod.spec.clone();
+                return true;
+            }
+        }
+        // One copy serves both.
+        pod.spec = snapshot.spec.clone();
+        false
     }
 }

@@ -92,7 +92,7 @@ impl Deletion {
         }
     }
 
-    /// The server has refused the last delete.
+    /// The server has refused the last delete. An earlier one whose answer was lost may still land.
     pub(super) fn rejected(&mut self) {
         if matches!(self, Self::Sent { again: false, .. }) {
             *self = Self::NotSent;

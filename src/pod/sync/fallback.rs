@@ -33,6 +33,11 @@ pub(super) fn best_write(
     let pod = snapshot.context(inputs.pod, &inputs.options.ownership, &now);
     let desired = inputs.desired.unpack(&pod);
     let only_ends = desired.notes.only_ends;
+    // The server judges a static pod's status by the mirror's spec, which may not be the manifest's.
+    let pod = match &snapshot.observed {
+        Some(mirror) if pod.is_static => PodContext { spec: &mirror.spec, ..pod },
+        _ => pod,
+    };
     let Merged { status, refusal: ruled_out, is_interim, termination, times } =
         merge(desired, &stored, &state.last_synced.times, &pod);
 

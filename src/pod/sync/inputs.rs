@@ -2,7 +2,7 @@
 
 use crate::api::{UnknownFields, Verb};
 use crate::pod::desired::PackedDesired;
-use crate::pod::model::StatusOwnership;
+use crate::pod::model::{Spec, StatusOwnership};
 use k8s_openapi::jiff::Timestamp;
 use std::{fmt, time::Duration};
 
@@ -34,6 +34,23 @@ pub(crate) struct PodIdentity {
     pub(crate) may_be_ready: bool,
     pub(crate) created: Option<Timestamp>,
     pub(crate) tracked_at: Timestamp,
+}
+
+/// The spec of the pod that was given to `track`.
+pub(crate) enum GivenSpec {
+    /// It came from the server, in a pod with this resourceVersion. That is 0 if it is not known.
+    Stored(Spec, u64),
+    /// It is a static pod's, and counts for more than that of any mirror. A mirror may be left over
+    /// from an earlier manifest, or have a container that a webhook added.
+    Manifest(Spec),
+}
+
+impl GivenSpec {
+    pub(crate) fn spec(&self) -> &Spec {
+        match self {
+            Self::Stored(spec, _) | Self::Manifest(spec) => spec,
+        }
+    }
 }
 
 /// The form of a pod's ordinary write.

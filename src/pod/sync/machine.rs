@@ -4,7 +4,7 @@ use super::body::{apply_body, json_patch_body};
 use super::cache::{PodCache, PodSnapshot};
 use super::decide::{Comparison, Decision, LastCall, SyncStep, decide};
 use super::deletion::Deletion;
-use super::inputs::{Inputs, PodIdentity};
+use super::inputs::{GivenSpec, Inputs, PodIdentity};
 use super::merge_patch::merge_body;
 use super::messages::{Conclusion, Due, Next, Notice, Request, Response, Vanished};
 use super::mirror::MirrorSearch;
@@ -92,10 +92,9 @@ pub(crate) struct PodMachine {
 
 /// What the watches and the agent tell the machine, and what they ask of it.
 impl PodMachine {
-    /// `spec` was given to `track`, in a pod with this resourceVersion.
-    pub(crate) fn new(spec: Spec, version: u64, now: Duration) -> Self {
+    pub(crate) fn new(given: GivenSpec, now: Duration) -> Self {
         Self {
-            cache: PodCache::new(spec, version, now),
+            cache: PodCache::new(given, now),
             state: SyncState::default(),
             mirror: MirrorSearch::default(),
             mirrored_life: None,
@@ -134,8 +133,8 @@ impl PodMachine {
     }
 
     /// Takes in the spec of a pod that was given to `track` again. Returns whether it is new.
-    pub(crate) fn observe_spec(&mut self, spec: Spec, version: u64) -> bool {
-        let is_new = self.cache.take_spec(spec, version);
+    pub(crate) fn observe_spec(&mut self, spec: Spec, version: u64, moment: Moment) -> bool {
+        let is_new = self.cache.take_spec(spec, version, moment);
         if is_new {
             self.state.forget_refusals();
             self.note_news();
@@ -189,7 +188,7 @@ impl PodMachine {
         (!is_as_before).then_some(Due { write, ends })
     }
 
-    /// What there is for the agent's events and for the statistics, since the last time of asking.
+    /// Takes the notices that have built up for the agent's events and for the statistics.
     pub(crate) fn take_notices(&mut self) -> Vec<Notice> {
         mem::take(&mut self.notices)
     }
@@ -235,7 +234,8 @@ impl PodMachine {
         self.shrink_if_idle();
     }
 
-    /// A JSON patch mostly follows conflicts, and the events behind those bring the JSON again.
+    /// Drops the server's JSON of an idle pod. Only a JSON patch needs it, and that mostly follows
+    /// conflicts. The watch then shows the other client's writes, which bring the JSON again.
     fn shrink_if_idle(&mut self) {
         if self.stage == SyncStage::Idle {
             self.cache.drop_raw_status();
@@ -504,7 +504,8 @@ impl PodMachine {
             Ok(pod) if is_ours(&pod) => {
                 self.observe(pod, Origin::Answer(trip.sent), trip.answered);
                 self.mirror.read_found_one();
-                // A feed has overtaken the read, and a JSON patch has no use for what it brought.
+                // A feed has shown a later version than the read did, so there is still no JSON for a
+                // patch to quote. That counts as a conflict, so that the reads back off.
                 if self.cache.observed().is_some() && self.cache.raw_status().is_none() {
                     self.state.attempts.conflicts.add();
                     return self.again_unless_contended();

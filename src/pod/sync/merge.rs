@@ -77,12 +77,15 @@ pub(crate) fn merge(
     let gates = gates::follow(&mut status, pod.spec, pod.ownership, stored);
 
     let may_hold = !notes.is_finished && pod.stored_end.is_none() && !is_terminal(stored);
-    let termination = PendingTermination::of(&status, pod.spec, may_hold, pod.is_deleting());
+    let termination = PendingTermination::of(&status, pod.spec, may_hold, pod.is_deleting);
     if termination.held.is_some() {
         notes.live_phase.as_deref().cloned().unwrap_or_default().impose(&mut status);
         status.phase = status.phase.take().or_else(|| stored.phase.clone());
     }
     replace_containers(&mut status, guarded.substitutes, pod);
+    if !is_untouched && is_terminal(&status) {
+        show_the_pods_reason(&mut status, stored, notes.is_finished);
+    }
     share_disruption_target(&mut status, stored);
     if !is_untouched && stored.nominated_node_name.is_some() {
         // The scheduler leaves it behind, and the kubelet clears it. An apply does so only by "".
@@ -214,6 +217,27 @@ fn keep_stored_fields(status: &mut PodStatus, stored: &PodStatus) {
     }
     conditions::copy_missing(status, stored, SHARED);
     conditions::keep_generations(status, stored);
+}
+
+/// Gives the waiting containers of a pod that has ended the pod's reason. `kubectl get pods` shows a
+/// container's reason in place of the pod's, so ContainerCreating would hide for good why the pod
+/// ended. If the pod has no reason, only one that says more than "about to start" stays.
+///
+/// That waits for `finish`, which is when the kubelet replaces the state of such a container. A
+/// restarted agent may not have called it yet, so a container that is stored so keeps the reason.
+fn show_the_pods_reason(status: &mut PodStatus, stored: &PodStatus, is_finished: bool) {
+    let reason = status.reason.clone().map(normalise::cut_reason);
+    let earlier = Statuses::of(stored);
+    for (kind, container) in containers::all_mut(status) {
+        let stored_wait = earlier.get(kind, &container.name).and_then(containers::waiting);
+        let is_stored_so = is_terminal(stored) && stored_wait.is_some_and(|it| it.reason == reason);
+        if let Some(waiting) = container.state.as_mut().and_then(|state| state.waiting.as_mut())
+            && (is_finished || is_stored_so)
+            && (reason.is_some() || containers::is_about_to_start(waiting))
+        {
+            waiting.reason.clone_from(&reason);
+        }
+    }
 }
 
 /// Our DisruptionTarget goes out only with the terminal write, and never over another that is True.

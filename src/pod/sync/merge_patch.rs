@@ -108,7 +108,8 @@ fn changed_conditions(stored: &[Value], wanted: Vec<Value>) -> Map<String, Value
 
     let (mut items, mut adds_one) = (Vec::new(), false);
     for condition in wanted {
-        // `stored` has been given the new probe time, since that alone causes no write.
+        // `respell_like` has copied `lastProbeTime` into `stored`, so that a new one alone causes no
+        // write. The two then look equal even if the server's differs, so it is always sent.
         let probed = condition.get("lastProbeTime").cloned();
         match of_same_type(stored, &condition) {
             Some(old) if *old == condition && probed.is_none() => {}

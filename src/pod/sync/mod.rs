@@ -52,7 +52,7 @@ mod sync_state;
 mod tests;
 
 pub(crate) use cache::PodSnapshot;
-pub(crate) use inputs::{Inputs, PodIdentity, WriteOptions};
+pub(crate) use inputs::{GivenSpec, Inputs, PodIdentity, WriteOptions};
 pub use inputs::{PodId, WriteStrategy};
 pub(crate) use machine::PodMachine;
 pub(crate) use messages::{Conclusion, Next, Notice, Request, Response, Vanished};

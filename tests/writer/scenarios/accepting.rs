@@ -131,9 +131,10 @@ async fn a_terminated_container_runs_again_only_if_it_would_restart(world: World
         let changes = json!({"spec": {"restartPolicy": policy, format!("{kind}s"): [spec]}});
         // A server takes these two only in a later request, or behind a feature gate.
         let is_stored = kind != "ephemeralContainer" && spec["restartPolicyRules"].is_null();
-        let pod = match is_stored {
-            true => world.create(&name, changes).await,
-            false => typed(pod_json(&name, merged(changes, json!({"metadata": {"uid": name}})))),
+        let pod = if is_stored {
+            world.create(&name, changes).await
+        } else {
+            typed(pod_json(&name, merged(changes, json!({"metadata": {"uid": name}}))))
         };
         let pod = if is_stored { writer.track(&pod) } else { writer.track_static(&pod) }.unwrap();
         let in_state =

@@ -253,8 +253,9 @@ async fn a_restart_of_all_containers_is_remembered_until_each_has_run_again() {
         "initContainers": [spec_of("init"), side],
         "containers": [spec_of("app"), spec_of("done")],
     });
-    // The agent gives all containers or only the one that changed, and may restart after the sidecar has.
-    for (gives_all, restarts) in [(false, false), (true, false), (true, true)] {
+    // The agent gives all containers or only the one that changed, and may restart before any step.
+    let cases = (0..8).flat_map(|step| [(false, step), (true, step)]);
+    for (gives_all, restarts_at) in cases {
         let world = World::stand_in();
         let (mut _writer, mut pod) = world.tracked(json!({"spec": spec})).await;
         let mut runtime = [exit(0), up(), up(), exit(0)]
@@ -279,7 +280,7 @@ async fn a_restart_of_all_containers_is_remembered_until_each_has_run_again() {
             let container_id =
                 container_id.filter(|_| restart_count > 0).or(runtime[at].container_id.take());
             runtime[at] = ContainerStatus { restart_count, container_id, ..seen(NAMES[at], state) };
-            if restarts && step == 5 {
+            if step == restarts_at {
                 (_writer, pod) = world.next_agent().await;
             }
             let given = if gives_all { runtime.clone() } else { vec![runtime[at].clone()] };
@@ -288,7 +289,11 @@ async fn a_restart_of_all_containers_is_remembered_until_each_has_run_again() {
             let stored = world.pods.get("pod").await.unwrap();
             assert_eq!(action_for(&stored), Action::Run, "step {step}");
             let due = NAMES.into_iter().filter(|name| should_restart(&stored, &pod.status(), name));
-            assert_eq!(Vec::from_iter(due), to_start, "step {step}");
+            assert_eq!(
+                Vec::from_iter(due),
+                to_start,
+                "step {step}, with a restart at {restarts_at}"
+            );
         }
         assert_eq!(world.status("pod").await["phase"], "Running");
     }

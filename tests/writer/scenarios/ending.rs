@@ -28,6 +28,7 @@ scenarios![
     a_container_in_back_off_ends_with_its_last_exit,
     an_exit_that_an_earlier_agent_assumed_stands,
     a_container_that_never_ran_does_not_hide_the_pods_reason,
+    a_finished_pod_with_no_reason_does_not_seem_to_be_starting,
     a_phase_stays_held_while_the_running_container_is_denied,
     an_exit_that_finish_stored_stands_when_the_next_agent_reports_the_wait,
     a_container_that_an_earlier_agent_gave_up_on_stays_as_stored,
@@ -363,12 +364,33 @@ async fn a_container_that_never_ran_does_not_hide_the_pods_reason(world: World) 
     assert_eq!(world.kinds(), []);
 }
 
+async fn a_finished_pod_with_no_reason_does_not_seem_to_be_starting(world: World) {
+    let cases =
+        [("ContainerCreating", json!({})), ("ErrImagePull", json!({"reason": "ErrImagePull"}))];
+    for (its_reason, stored) in cases {
+        let waits = || [seen("app", json!({"waiting": {"reason": its_reason}}))];
+        let (writer, pod) = world.tracked(json!({})).await;
+        pod.report(waits()).unwrap();
+        pod.finish().await.unwrap();
+        assert_eq!(world.status("pod").await["containerStatuses"][0]["state"]["waiting"], stored);
+        drop(writer);
+
+        let (_writer, pod) = world.next_agent().await;
+        pod.report(waits()).unwrap().await.unwrap();
+        assert!(world.minor < 34 || world.kinds().is_empty(), "{:?}", world.kinds());
+        world.delete("pod", 0).await;
+    }
+}
+
 async fn a_phase_stays_held_while_the_running_container_is_denied(world: World) {
     let (writer, pod) = world.tracked(json!({})).await;
     pod.report([seen("app", waiting())]).unwrap().await.unwrap();
-    world.proxy.set(|sent| match String::from_utf8_lossy(&sent.body).contains("\"running\"") {
-        true => Fault::status(400, "admission webhook \"a\" denied the request"),
-        false => Fault::None,
+    world.proxy.set(|sent| {
+        if String::from_utf8_lossy(&sent.body).contains("\"running\"") {
+            Fault::status(400, "admission webhook \"a\" denied the request")
+        } else {
+            Fault::None
+        }
     });
     pod.report([seen("app", up())]).unwrap();
     _ = pod.evict("Evicted", "bye").unwrap().await;

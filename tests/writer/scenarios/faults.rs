@@ -63,10 +63,14 @@ async fn an_abandoned_json_patch_cannot_overwrite_a_newer_write(world: World) {
     )));
     let is_json_patch = |sent: &Sent| sent.is_write() && sent.json().is_array();
     // Conflicts are what lead to a JSON patch.
-    world.proxy.set(move |sent| match is_json_patch(sent) {
-        true => late.lock().unwrap().take().unwrap_or(Fault::None),
-        false if sent.is_write() => Fault::status(409, "Conflict"),
-        false => Fault::None,
+    world.proxy.set(move |sent| {
+        if is_json_patch(sent) {
+            late.lock().unwrap().take().unwrap_or(Fault::None)
+        } else if sent.is_write() {
+            Fault::status(409, "Conflict")
+        } else {
+            Fault::None
+        }
     });
     pod.publish(running(false).saying("older")).unwrap();
     until(async || world.requests().iter().any(is_json_patch)).await;
@@ -125,9 +129,9 @@ async fn nothing_is_sent_for_as_long_as_retry_after_says(world: World) {
         .once(Fault::answer(429, "Too many requests, please try again later.").retry_after(1));
     pod.publish(running(true)).unwrap();
     until(async || matches!(pod.confirmed(), Ok(()) | Err(Error::Pending(Some(_))))).await;
-    others
-        .iter()
-        .for_each(|other| drop(writer.track(other).unwrap().publish(running(true)).unwrap()));
+    for other in &others {
+        writer.track(other).unwrap().publish(running(true)).unwrap();
+    }
     assert_eq!(writer.flush(PATIENCE).await, []);
     let requests = world.requests();
     assert!(requests[1].at - requests[0].at >= Duration::from_secs(1));
@@ -292,10 +296,14 @@ async fn an_abandoned_json_patch_cannot_land_once_a_field_or_a_gate_has_changed(
         let due = Box::pin(async { released.await.unwrap() });
         let mut late = Some(Fault::DeliverLate(due, Box::new(|code| _ = answer.send(code))));
         world.proxy.clear_log();
-        world.proxy.set(move |sent| match sent.is_write() {
-            true if sent.json().is_array() => late.take().unwrap_or(Fault::LoseRequest),
-            true => Fault::status(409, "Conflict"),
-            false => Fault::None,
+        world.proxy.set(move |sent| {
+            if !sent.is_write() {
+                Fault::None
+            } else if sent.json().is_array() {
+                late.take().unwrap_or(Fault::LoseRequest)
+            } else {
+                Fault::status(409, "Conflict")
+            }
         });
         pod.publish(running(true)).unwrap();
         until(async || world.requests().iter().any(|it| it.is_write() && it.json().is_array()))

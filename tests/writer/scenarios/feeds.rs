@@ -20,7 +20,9 @@ scenarios![
 
 fn list(feed: &mut Feed, pods: &[&Pod]) {
     feed.observe(&Event::Init);
-    pods.iter().for_each(|&pod| feed.observe(&Event::InitApply(pod.clone())));
+    for &pod in pods.iter() {
+        feed.observe(&Event::InitApply(pod.clone()));
+    }
     feed.observe(&Event::InitDone);
 }
 

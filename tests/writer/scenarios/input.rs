@@ -140,11 +140,9 @@ async fn fields_that_the_server_lacks_are_left_out(world: World) {
             "allocatedResources": {"cpu": "1"},
             "containerStatuses": [merged(container("app", up(), true), json!({"stopSignal": "SIGTERM"}))],
         }));
-        status
-            .conditions
-            .iter_mut()
-            .flatten()
-            .for_each(|condition| condition.observed_generation = Some(1));
+        for condition in status.conditions.iter_mut().flatten() {
+            condition.observed_generation = Some(1);
+        }
         status
     };
     let (writer, pod) = world.published(json!({}), newest("first")).await;

@@ -27,7 +27,9 @@ async fn exhaust_budget(writer: &Writer, any: &PodHandle) {
 /// Pods that run, unready, with a spent budget and an empty log.
 async fn running_pods(world: &World, writer: &Writer, pods: &[Pod]) -> Vec<PodHandle> {
     let handles: Vec<_> = pods.iter().map(|pod| writer.track(pod).unwrap()).collect();
-    handles.iter().for_each(|handle| drop(handle.publish(running(false)).unwrap()));
+    for handle in &handles {
+        handle.publish(running(false)).unwrap();
+    }
     world.settle(writer).await;
     exhaust_budget(writer, &handles[0]).await;
     world.proxy.clear_log();
@@ -103,7 +105,9 @@ async fn a_pod_that_turns_ready_overtakes_routine_writes(world: World) {
     let writer = serial_writer(&world);
     let handles = running_pods(&world, &writer, &world.create_many(28).await).await;
     let (subject, others) = handles.split_last().unwrap();
-    others.iter().for_each(|pod| drop(pod.publish(running(false).saying("routine")).unwrap()));
+    for pod in others.iter() {
+        pod.publish(running(false).saying("routine")).unwrap();
+    }
     writer.set_budget(Budget::new(10.0, 1)).unwrap();
     until(async || world.requests().len() >= 2).await;
 
@@ -124,9 +128,9 @@ async fn first_statuses_are_ranked_against_the_server(world: World) {
 
     world.proxy.set(|_| Fault::code(503));
     let writer = serial_writer(&world);
-    pods.iter().for_each(|pod| {
-        drop(writer.track(pod).unwrap().publish(running(true).saying("again")).unwrap())
-    });
+    for pod in &pods {
+        writer.track(pod).unwrap().publish(running(true).saying("again")).unwrap();
+    }
     world.proxy.clear_log();
     world.proxy.heal();
     assert_eq!(order_of_writes(&world, &writer).await[0], "pod-7");
@@ -164,7 +168,9 @@ async fn a_mass_deletion_does_not_hold_up_readiness(world: World) {
     let writer = serial_writer(&world);
     let handles = running_pods(&world, &writer, &world.create_many(12).await).await;
     let (subject, others) = handles.split_first().unwrap();
-    others.iter().for_each(|pod| drop(pod.finish()));
+    for pod in others.iter() {
+        pod.finish();
+    }
     subject.publish(running(true)).unwrap();
     assert!(order_of_writes(&world, &writer).await[..3].contains(&"pod-0".to_owned()));
 }
@@ -180,7 +186,9 @@ async fn a_custom_classifier_sets_the_levels(world: World) {
     let writer = world.start(config);
     let handles = running_pods(&world, &writer, &world.create_many(6).await).await;
     handles[1].publish(running(false).saying("panic")).unwrap();
-    handles[2..].iter().for_each(|pod| drop(pod.publish(running(true)).unwrap()));
+    for pod in &handles[2..] {
+        pod.publish(running(true)).unwrap();
+    }
     handles[0].publish(running(false).saying("urgent")).unwrap();
     let order = order_of_writes(&world, &writer).await;
     assert!(order.len() == 6 && order[..2].contains(&"pod-0".to_owned()), "{order:?}");

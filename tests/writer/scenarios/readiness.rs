@@ -140,7 +140,9 @@ async fn probes_lose_no_concurrent_publish(world: World) {
     let (writer, pod) = world.published(json!({}), running(false)).await;
     std::thread::scope(|threads| {
         threads.spawn(|| {
-            (0..2000).for_each(|round| drop(pod.set_container_ready(APP_ID, round % 2 == 0)))
+            for round in 0..2000 {
+                pod.set_container_ready(APP_ID, round % 2 == 0);
+            }
         });
         for number in 0..500 {
             pod.publish(running(false).saying(number)).unwrap();

@@ -54,9 +54,12 @@ fn left_out(outcome: Result<(), Error>) -> Vec<String> {
 
 /// Has the server refuse `status`, with no word of which field is at fault.
 fn unreadable(world: &World, status: PodStatus) -> PodStatus {
-    world.proxy.set(|sent| match String::from_utf8_lossy(&sent.body).contains("nonsense") {
-        true => Fault::status(400, "cannot decode nonsense"),
-        false => Fault::None,
+    world.proxy.set(|sent| {
+        if String::from_utf8_lossy(&sent.body).contains("nonsense") {
+            Fault::status(400, "cannot decode nonsense")
+        } else {
+            Fault::None
+        }
     });
     status.with(json!({"podIP": "nonsense"}))
 }

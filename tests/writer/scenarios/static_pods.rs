@@ -20,6 +20,8 @@ scenarios![
     a_new_mirror_starts_the_generations_again,
     a_mirror_that_is_finished_like_any_pod_leaves_its_static_pod_alive,
     a_manifest_with_no_uid_is_known_by_its_content,
+    a_container_that_only_the_manifest_has_reaches_the_next_mirror,
+    a_container_that_only_the_mirror_has_does_not_keep_the_pod_unready,
 ];
 
 fn local(world: &World, uid: &str) -> Pod {
@@ -255,4 +257,41 @@ async fn a_manifest_with_no_uid_is_known_by_its_content(world: World) {
     assert_ne!(writer.track_static(&edited).unwrap().id(), first.id());
     assert!(!first.is_tracked());
     assert!(matches!(writer.track(&typed(manifest)), Err(Error::InvalidPod { .. })));
+}
+
+fn with_two_containers() -> Value {
+    json!({"spec": {"containers": [spec_of("app"), spec_of("new")]}})
+}
+
+async fn a_container_that_only_the_manifest_has_reaches_the_next_mirror(world: World) {
+    let both = [seen("app", up()), seen("new", up())];
+    for publishes in [false, true] {
+        world.create("pod", mirror()).await;
+        let writer = world.writer();
+        let manifest = typed(merged(untyped(&local(&world, "local")), with_two_containers()));
+        let pod = writer.track_static(&manifest).unwrap();
+        world.settle(&writer).await;
+        if publishes {
+            pod.publish(running(false).with(json!({"containerStatuses": both}))).unwrap();
+        } else {
+            pod.report(both.clone()).unwrap();
+        }
+        world.delete("pod", 0).await;
+        world.create("pod", merged(mirror(), with_two_containers())).await;
+        world.settle(&writer).await;
+        let stored = world.status("pod").await;
+        assert_eq!(stored["containerStatuses"][1]["state"], up(), "{stored}");
+        assert!(stored["ephemeralContainerStatuses"].is_null(), "{stored}");
+        drop(writer);
+        world.delete("pod", 0).await;
+    }
+}
+
+/// A mutating webhook can add a container to a mirror. Nothing ever runs it.
+async fn a_container_that_only_the_mirror_has_does_not_keep_the_pod_unready(world: World) {
+    world.create("pod", merged(mirror(), with_two_containers())).await;
+    let writer = world.writer();
+    let pod = writer.track_static(&local(&world, "local")).unwrap();
+    pod.report([seen("app", up())]).unwrap().await.unwrap();
+    assert!(is_ready(&world.status("pod").await));
 }

@@ -1,8 +1,8 @@
 //! Starting from the stored status: a restarted agent, and calls that come before the pod is read.
 
 use super::common::{
-    add_a_debug_container, after_an_agent_that_reported, left_by_an_earlier_agent, restarted,
-    with_both_probes,
+    add_a_debug_container, after_an_agent_that_reported, again, left_by_an_earlier_agent,
+    restarted, with_both_probes,
 };
 use crate::support::*;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
@@ -35,12 +35,17 @@ scenarios![
     a_watch_that_is_behind_the_tracked_pod_takes_no_container_back,
     fail_before_the_first_list_does_not_block_later_statuses,
     an_ephemeral_container_that_track_was_given_outlasts_a_lagging_watch,
+    a_spec_that_track_was_given_outlasts_the_late_answer_to_an_earlier_write,
+    the_spec_is_followed_though_track_was_given_a_version_that_a_restore_has_undone,
+    a_deletion_does_not_count_for_the_calls_before_it,
     a_restarted_agent_reports_with_no_write,
     a_pod_tracked_by_its_metadata_is_sorted_out_by_the_servers_spec,
 ];
 
 fn drop_the_resize(status: &mut PodStatus) {
-    status.conditions.iter_mut().for_each(|all| all.retain(|it| it.type_ != "PodResizePending"));
+    if let Some(all) = &mut status.conditions {
+        all.retain(|it| it.type_ != "PodResizePending");
+    }
 }
 
 fn make_unready(status: &mut PodStatus) {
@@ -82,7 +87,7 @@ async fn an_update_clears_a_stored_field_before_the_pod_is_read(world: World) {
         (|status| status.message = None, json!({"message": null})),
         (|status| drop(status.reason.take()), json!({"reason": null})),
         (|status| status.pod_ip = None, json!({"podIP": null, "podIPs": null})),
-        (|status| status.host_ips = None, json!({"hostIP": null, "hostIPs": null})),
+        (|status| status.host_ip = Some(String::new()), json!({"hostIP": null, "hostIPs": null})),
     ];
     for (edit, change) in edits {
         let (before, writer) = (world.status("pod").await, world.fed_writer());
@@ -374,6 +379,8 @@ async fn many_calls_before_the_pod_is_read_lose_no_exit_and_no_stored_container(
         for state in [up(), exit(3)] {
             pod.report([run("a", 0, state), run("b", 0, up())]).unwrap();
         }
+        pod.report([run("a", 1, up()), run("b", 0, up())]).unwrap();
+        pod.set_container_ready("test://a-1", false);
         for count in 1..=300 {
             pod.report([run("a", 1, up()), run("b", count, up())]).unwrap();
             pod.set_container_ready(&format!("test://b-{count}"), count != 300);
@@ -392,7 +399,8 @@ async fn many_calls_before_the_pod_is_read_lose_no_exit_and_no_stored_container(
             json!([3, 300, false, up()]),
             "seed {seed}"
         );
-        assert_eq!(stored["podIP"], "10.0.0.1");
+        assert_eq!(a["ready"], false, "seed {seed}");
+        assert_eq!([&stored["podIP"], &stored["phase"]], ["10.0.0.1", "Running"], "seed {seed}");
     }
 }
 
@@ -459,6 +467,52 @@ async fn an_ephemeral_container_that_track_was_given_outlasts_a_lagging_watch(wo
     world.proxy.lag_events(seconds(0));
     world.settle(&writer).await;
     assert_eq!(state().await, up());
+}
+
+async fn a_spec_that_track_was_given_outlasts_the_late_answer_to_an_earlier_write(world: World) {
+    let (writer, pod) = world.tracked(json!({})).await;
+    pod.report([seen("app", waiting())]).unwrap().await.unwrap();
+    world.proxy.hold_events(true);
+    world.proxy.set(|_| Fault::RoundTrip(seconds(1)));
+    let earlier_write = pod.report([seen("app", up())]).unwrap();
+    until(async || is_ready(&world.status("pod").await)).await;
+    world.proxy.set(|_| Fault::None);
+
+    writer.track(&add_a_debug_container(&world).await).unwrap();
+    pod.report([seen("debug", up())]).unwrap();
+    earlier_write.await.unwrap();
+    pod.report([seen("app", up())]).unwrap().await.unwrap();
+    assert_eq!(world.status("pod").await["ephemeralContainerStatuses"][0]["state"], up());
+}
+
+async fn the_spec_is_followed_though_track_was_given_a_version_that_a_restore_has_undone(
+    world: World,
+) {
+    let mut given = world.create("pod", json!({})).await;
+    given.metadata.resource_version = Some("1000000000".into());
+    let writer = world.writer();
+    let pod = writer.track(&given).unwrap();
+    pod.report([seen("app", up())]).unwrap().await.unwrap();
+    add_a_debug_container(&world).await;
+    world.settle(&writer).await;
+    // A container that the writer's spec lacks would be dropped by the second report.
+    pod.report([seen("debug", up())]).unwrap();
+    pod.report([seen("app", up())]).unwrap().await.unwrap();
+    assert_eq!(world.status("pod").await["ephemeralContainerStatuses"][0]["state"], up());
+}
+
+async fn a_deletion_does_not_count_for_the_calls_before_it(world: World) {
+    let (created, writer) = (world.create("pod", json!({})).await, world.fed_writer());
+    world.proxy.set(|_| Fault::code(503));
+    let pod = writer.track(&created).unwrap();
+    pod.report([seen("app", exit(0))]).unwrap();
+    pod.report([again("app", up())]).unwrap();
+    world.delete("pod", 30).await;
+    writer.track(&world.pods.get("pod").await.unwrap()).unwrap();
+    pod.report([again("app", exit(143))]).unwrap();
+    world.proxy.heal();
+    assert_eq!(writer.flush(PATIENCE).await, []);
+    assert_eq!(world.status("pod").await["phase"], "Failed");
 }
 
 async fn a_restarted_agent_reports_with_no_write(world: World) {

@@ -27,7 +27,11 @@ async fn updates_from_two_threads_lose_nothing(world: World) {
     };
     std::thread::scope(|threads| {
         for _ in 0..2 {
-            threads.spawn(|| (0..200).for_each(|_| drop(pod.update(count).unwrap())));
+            threads.spawn(|| {
+                for _ in 0..200 {
+                    pod.update(count).unwrap();
+                }
+            });
         }
     });
     assert_eq!(writer.flush(PATIENCE).await, []);

@@ -34,7 +34,7 @@ fn a_pod_that_another_client_deletes_is_gone() {
 fn a_delete_that_succeeds_or_finds_no_pod_ends_it() {
     for result in [Ok(true), Err(ApiError::Gone)] {
         assert_eq!(
-            deleting().tell(Response::Deleted(result)),
+            deleting().respond(Response::Deleted(result)),
             Conclusion::Deleted { stored: true }
         );
     }
@@ -43,7 +43,7 @@ fn a_delete_that_succeeds_or_finds_no_pod_ends_it() {
 #[test]
 fn a_finalizer_holds_the_pod_after_one_delete() {
     let mut rig = deleting();
-    assert_eq!(rig.tell(Response::Deleted(Ok(false))), Conclusion::Again);
+    assert_eq!(rig.respond(Response::Deleted(Ok(false))), Conclusion::Again);
     assert_eq!(rig.done(), Conclusion::Stored);
     assert_eq!(rig.show_gone("uid"), Vanished::Deleted);
 }
@@ -52,13 +52,13 @@ fn a_finalizer_holds_the_pod_after_one_delete() {
 fn the_watch_may_show_the_pod_go_before_the_answer() {
     let mut rig = deleting();
     assert_eq!(rig.show_gone("uid"), Vanished::Stays);
-    assert_eq!(rig.tell(Response::Deleted(Ok(false))), Conclusion::Deleted { stored: true });
+    assert_eq!(rig.respond(Response::Deleted(Ok(false))), Conclusion::Deleted { stored: true });
 }
 
 #[test]
 fn a_delete_with_no_answer_is_ours_if_the_pod_then_goes_and_covers_no_later_call() {
     let mut rig = deleting();
-    rig.tell(Response::Deleted(Err(Obstacle::unavailable("reset").into())));
+    rig.respond(Response::Deleted(Err(Obstacle::unavailable("reset").into())));
     assert_eq!(rig.show_gone("uid"), Vanished::Stays);
     rig.call(PodCall::Force);
     assert_eq!(rig.done(), Conclusion::Deleted { stored: false });
@@ -67,7 +67,7 @@ fn a_delete_with_no_answer_is_ours_if_the_pod_then_goes_and_covers_no_later_call
 #[test]
 fn a_delete_that_was_turned_away_is_not_ours_if_the_pod_then_goes() {
     let (mut rig, denied) = (deleting(), Obstacle::Denied { message: "no".into() });
-    let conclusion = rig.tell(Response::Deleted(Err(ApiError::TurnedAway(denied.clone()))));
+    let conclusion = rig.respond(Response::Deleted(Err(ApiError::TurnedAway(denied.clone()))));
     assert!(matches!(conclusion, Conclusion::Denied(why, _) if why == denied));
     assert_eq!(rig.show_gone("uid"), Vanished::Gone);
 }
@@ -135,9 +135,9 @@ fn a_mirror_that_a_read_found_gone_is_not_brought_back_by_a_lagging_watch() {
 #[test]
 fn a_delete_with_no_answer_stays_ours_when_the_next_is_turned_away() {
     let mut rig = deleting();
-    rig.tell(Response::Deleted(Err(Obstacle::unavailable("reset").into())));
+    rig.respond(Response::Deleted(Err(Obstacle::unavailable("reset").into())));
     assert_eq!(rig.sends(), Verb::Delete);
-    rig.tell(Response::Deleted(Err(Obstacle::Throttled { retry_after: PATIENCE }.into())));
+    rig.respond(Response::Deleted(Err(Obstacle::Throttled { retry_after: PATIENCE }.into())));
     assert_eq!(rig.show_gone("uid"), Vanished::Stays);
 }
 

@@ -5,7 +5,7 @@ use crate::object::{Moment, Origin};
 use crate::pod::desired::{PackedDesired, PodCall, StatusKind};
 use crate::pod::model::ObservedPod;
 use crate::pod::model::{Spec, StatusOwnership};
-use crate::pod::sync::{Conclusion, Request, Vanished, WriteOptions};
+use crate::pod::sync::{Conclusion, GivenSpec, Request, Vanished, WriteOptions};
 use crate::pod::sync::{Inputs, Next, Notice, PodId, PodIdentity, PodMachine, Response};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
@@ -40,7 +40,7 @@ pub(super) struct Rig {
     pub(super) now: Duration,
     pub(super) notices: Vec<Notice>,
     pub(super) request: Option<Request>,
-    /// What the last answer said about a further look.
+    /// What the last answer said about whether another sync may be due.
     pub(super) has_news: bool,
     moments: u64,
 }
@@ -64,7 +64,7 @@ impl Rig {
         let id = PodId { namespace: "ns".into(), name: "pod".into(), uid: "uid".into() };
         let tracked_at: Timestamp = START.parse().unwrap();
         Self {
-            state: PodMachine::new(Spec::default(), 0, Duration::ZERO),
+            state: PodMachine::new(GivenSpec::Stored(Spec::default(), 0), Duration::ZERO),
             pod: PodIdentity {
                 id,
                 is_static: false,
@@ -139,24 +139,24 @@ impl Rig {
         self.state.due(inputs!(self)).is_some()
     }
 
-    fn ask(&mut self) -> Next {
+    fn poll(&mut self) -> Next {
         let moment = self.moment();
         let next = self.state.poll_request(inputs!(self), moment);
         self.notices.extend(self.state.take_notices());
         next
     }
 
-    /// A turn that must need no request.
+    /// A sync that must need no request.
     #[track_caller]
     pub(super) fn done(&mut self) -> Conclusion {
-        let Next::Done(conclusion) = self.ask() else { panic!("it sent a request") };
+        let Next::Done(conclusion) = self.poll() else { panic!("it sent a request") };
         conclusion
     }
 
-    /// A turn that must send a request.
+    /// A sync that must send a request.
     #[track_caller]
     pub(super) fn sends(&mut self) -> Verb {
-        match self.ask() {
+        match self.poll() {
             Next::Done(conclusion) => panic!("it sent nothing: {conclusion:?}"),
             Next::Send(request) => match self.request.insert(request) {
                 Request::Get { .. } => Verb::Get,
@@ -176,13 +176,13 @@ impl Rig {
     pub(super) fn answer(&mut self, result: Result<ObservedPod, ApiError>) -> Conclusion {
         match self.request.take().unwrap() {
             Request::Write { verb, onto, write, .. } => {
-                self.tell(Response::Written { verb, onto, write, result })
+                self.respond(Response::Written { verb, onto, write, result })
             }
-            _ => self.tell(Response::Read(result)),
+            _ => self.respond(Response::Read(result)),
         }
     }
 
-    pub(super) fn tell(&mut self, answer: Response) -> Conclusion {
+    pub(super) fn respond(&mut self, answer: Response) -> Conclusion {
         let moment = self.moment();
         let conclusion;
         (conclusion, self.has_news) = self.state.handle_response(answer, inputs!(self), moment);
