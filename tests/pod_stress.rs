@@ -258,7 +258,9 @@ fn every_ticket_resolves_and_the_last_status_is_stored() {
         for (pod, number) in last {
             assert_eq!(race.stored_number(pod), Some(number), "pod-{pod}");
         }
-        receipts.others.into_iter().for_each(|ticket| drop(race.wait(ticket)));
+        for ticket in receipts.others {
+            drop(race.wait(ticket));
+        }
 
         for number in CHURNING.chain(STATIC) {
             race.wait(race.track(number).unwrap().publish(status(0)).unwrap()).unwrap();
@@ -294,7 +296,9 @@ fn a_node_loses_no_update_and_no_event() {
         };
         race.run(|| {
             thread::scope(|scope| {
-                (0..AGENTS).for_each(|thread: usize| drop(scope.spawn(move || attach(thread))))
+                for thread in 0..AGENTS {
+                    scope.spawn(move || attach(thread));
+                }
             })
         });
         race.wait(me.stored()).unwrap();
@@ -336,7 +340,9 @@ fn a_shutdown_amid_the_calls_resolves_every_ticket_and_reports_the_truth() {
                 Err(error) => assert_eq!(error, Error::ShutDown),
             }
         }
-        receipts.others.into_iter().for_each(|ticket| drop(race.wait(ticket)));
+        for ticket in receipts.others {
+            drop(race.wait(ticket));
+        }
         assert_eq!(race.track(0).unwrap_err(), Error::ShutDown);
         race.check_writes_and_events();
     });

@@ -44,9 +44,13 @@ fn essence(status: &Value, minor: u32) -> Value {
                 ["observedGeneration", "resources", "allocatedResources", "user"].contains(&name)
             };
             fields.retain(|name, _| !(name.ends_with("Time") || minor < 34 && is_newer(name)));
-            fields.values_mut().for_each(|value| strip(value, minor));
+            for value in fields.values_mut() {
+                strip(value, minor);
+            }
         }
-        value.as_array_mut().into_iter().flatten().for_each(|value| strip(value, minor));
+        for value in value.as_array_mut().into_iter().flatten() {
+            strip(value, minor);
+        }
     }
     let mut status = status.clone();
     strip(&mut status, minor);

@@ -69,9 +69,12 @@ impl Change {
 }
 
 fn deny(world: &World, code: u16, message: &'static str) {
-    world.proxy.set(move |sent| match sent.is_write() || sent.kind == Kind::Delete {
-        true => Fault::status(code, message),
-        false => Fault::None,
+    world.proxy.set(move |sent| {
+        if sent.is_write() || sent.kind == Kind::Delete {
+            Fault::status(code, message)
+        } else {
+            Fault::None
+        }
     });
 }
 
@@ -159,9 +162,12 @@ async fn an_ending_that_was_denied_is_stored_whole_before_the_delete() {
 async fn a_denial_of_what_a_status_says_holds_up_no_other_status_and_no_ending() {
     let world = World::stand_in();
     let (_writer, pod) = world.published(never(), running(true)).await;
-    world.proxy.set(|sent| match String::from_utf8_lossy(&sent.body).contains("taboo") {
-        true => Fault::status(400, BY_A_WEBHOOK),
-        false => Fault::None,
+    world.proxy.set(|sent| {
+        if String::from_utf8_lossy(&sent.body).contains("taboo") {
+            Fault::status(400, BY_A_WEBHOOK)
+        } else {
+            Fault::None
+        }
     });
     let began = Instant::now();
     assert!(pod.publish(running(false).saying("taboo")).unwrap().await.is_err());
@@ -253,9 +259,12 @@ async fn a_lasting_denial_of_a_detail_does_not_keep_a_pod_from_ending() {
     let world = World::stand_in();
     let (_writer, pod) = world.tracked(never()).await;
     pod.report([seen("app", up())]).unwrap().await.unwrap();
-    world.proxy.set(|sent| match String::from_utf8_lossy(&sent.body).contains("linux") {
-        true => Fault::status(400, BY_A_WEBHOOK),
-        false => Fault::None,
+    world.proxy.set(|sent| {
+        if String::from_utf8_lossy(&sent.body).contains("linux") {
+            Fault::status(400, BY_A_WEBHOOK)
+        } else {
+            Fault::None
+        }
     });
     let as_root = json!({"user": {"linux": {"uid": 0, "gid": 0}}});
     pod.report([typed(merged(container("app", exit(3), false), as_root))]).unwrap();
@@ -325,7 +334,9 @@ async fn a_real_webhook_denies_for_a_while() {
     world.patch_status(&Change::Repair.pod(), theirs).await;
     webhook.set(Verdict::Deny(403));
     world.proxy.hold_events(false);
-    pods.iter().for_each(|(change, pod)| change.call(pod));
+    for (change, pod) in pods.iter() {
+        change.call(pod);
+    }
     let is_denied = |pod: &PodHandle| pod.explain().to_string().contains("denied the request");
     until(async || pods.iter().all(|(_, pod)| is_denied(pod))).await;
     webhook.set(Verdict::Allow);

@@ -98,7 +98,9 @@ async fn a_feed_needs_no_event_of_kubes() {
     let writer = world.fed_writer();
     let pods = world.create_many(3).await;
     let mut feed = writer.feed();
-    pods.iter().for_each(|pod| feed.apply(pod));
+    for pod in pods.iter() {
+        feed.apply(pod);
+    }
     let handles: Vec<_> = writer.track_all(&pods).into_iter().map(Result::unwrap).collect();
     feed.delete(&pods[0]);
     feed.begin_list();

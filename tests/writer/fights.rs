@@ -43,7 +43,9 @@ async fn a_fight_costs_few_writes_a_minute_and_ends_when_one_side_leaves() {
             for _ in 0..60 {
                 sleep(seconds(1)).await;
                 let callers = agents.iter().zip(ADDRESSES).filter(|_| repeats);
-                callers.for_each(|((_, pod), address)| claim(pod, address));
+                for ((_, pod), address) in callers {
+                    claim(pod, address);
+                }
             }
             let what = format!("requests in minute {minute}, with repeated calls: {repeats}");
             bounds.at_most(what, world.kinds().len(), 16);

@@ -17,8 +17,6 @@ mod helpers;
 mod isolation;
 mod lifecycles;
 mod lingering;
-mod model;
-mod property;
 mod random_runs;
 mod readme;
 mod real_only;

@@ -18,9 +18,9 @@ async fn five_hundred_pods_end_at_their_last_status_though_the_server_is_killed(
     let pods: Vec<_> =
         writer.track_all(&world.create_many(500).await).into_iter().map(Result::unwrap).collect();
     let publish_all = |round: u32| {
-        pods.iter().for_each(|pod| {
-            drop(pod.publish(running(round.is_multiple_of(2)).saying(round)).unwrap())
-        })
+        for pod in &pods {
+            pod.publish(running(round.is_multiple_of(2)).saying(round)).unwrap();
+        }
     };
     publish_all(0);
     until(async || writer.stats().requests.applied + writer.stats().requests.patched >= 100).await;

@@ -58,15 +58,21 @@ async fn an_outage_gets_a_few_retries_and_log_lines_and_then_critical_writes_fir
     let writer = world.start(world.config().budget(Budget::default()).shards(1));
     let pods: Vec<_> =
         world.create_many(300).await.iter().map(|pod| writer.track(pod).unwrap()).collect();
-    pods.iter().for_each(|pod| drop(pod.publish(running(false)).unwrap()));
+    for pod in pods.iter() {
+        pod.publish(running(false)).unwrap();
+    }
     writer.flush(PATIENCE).await;
 
     world.proxy.set(|_| Fault::code(503));
     world.proxy.cut_watches();
     let (routine, urgent) = pods.split_at(280);
-    routine.iter().for_each(|pod| drop(pod.publish(running(false).saying("routine")).unwrap()));
+    for pod in routine.iter() {
+        pod.publish(running(false).saying("routine")).unwrap();
+    }
     sleep(Duration::from_secs(10)).await;
-    urgent.iter().for_each(|pod| drop(pod.publish(running(true)).unwrap()));
+    for pod in urgent.iter() {
+        pod.publish(running(true)).unwrap();
+    }
     // Each change has its first attempt.
     sleep(Duration::from_secs(1)).await;
     world.proxy.clear_log();
@@ -96,11 +102,9 @@ async fn pods_that_always_fail_do_not_hold_up_the_others() {
             Fault::None
         }
     });
-    world
-        .create_many(20)
-        .await
-        .iter()
-        .for_each(|pod| drop(writer.track(pod).unwrap().publish(running(true)).unwrap()));
+    for pod in world.create_many(20).await {
+        writer.track(&pod).unwrap().publish(running(true)).unwrap();
+    }
     sleep(Duration::from_secs(60)).await;
     let healthy = writer.track(&world.create("healthy", json!({})).await).unwrap();
     for (message, limit) in [("a", 0), ("b", 0)] {
@@ -180,11 +184,12 @@ async fn a_restore_is_repaired_through_a_feed_or_with_none() {
         let pod = writer.track(&created).unwrap();
         pod.publish(running(true)).unwrap().await.unwrap();
         server.restore(&backup);
-        match relists {
-            true => [Event::Init, Event::InitApply(created), Event::InitDone]
-                .iter()
-                .for_each(|event| feed.observe(event)),
-            false => drop(pod.publish(running(true).saying("next")).unwrap()),
+        if relists {
+            for event in [Event::Init, Event::InitApply(created), Event::InitDone] {
+                feed.observe(&event);
+            }
+        } else {
+            pod.publish(running(true).saying("next")).unwrap();
         }
         assert_eq!(writer.flush(PATIENCE).await, []);
         assert!(is_ready(&world.status("pod").await));

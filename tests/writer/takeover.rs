@@ -129,7 +129,9 @@ async fn pods_of_an_earlier_release_are_taken_over_with_no_write(world: World) {
     // The first list waits, so that no pod's turn comes between two of its calls.
     world.proxy.once(Fault::After(seconds(1), Box::new(Fault::None)));
     let writer = world.start(config(&world));
-    pods.iter().for_each(|(pod, calls)| calls(&writer.track(pod).unwrap()));
+    for (pod, calls) in pods.iter() {
+        calls(&writer.track(pod).unwrap());
+    }
     world.settle(&writer).await;
     assert_eq!(writer.flush(PATIENCE).await, []);
     let mut written: Vec<_> = world.requests().into_iter().map(|sent| sent.pod).collect();

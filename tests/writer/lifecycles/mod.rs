@@ -22,7 +22,11 @@ async fn check(way: impl Fn(&Lifecycle) -> Way, exact: usize, excused: &[(Except
     for lifecycle in LIFECYCLES.iter() {
         match play(&World::stand_in(), lifecycle, way(lifecycle)).await {
             Ok(needed) if needed.is_empty() => with_no_exception += 1,
-            Ok(needed) => needed.into_iter().for_each(|kind| *counts.entry(kind).or_insert(0) += 1),
+            Ok(needed) => {
+                for kind in needed {
+                    *counts.entry(kind).or_insert(0) += 1;
+                }
+            }
             Err(failure) => failures.push(failure),
         }
     }

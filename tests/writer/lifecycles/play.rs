@@ -185,10 +185,12 @@ impl Player<'_> {
     fn sandbox(&self, at: usize) -> Sandbox {
         let (earlier, [now, ..]) = self.lifecycle.steps.split_at(at) else { unreachable!() };
         let is_new = earlier.last().is_some_and(|old| old.status["podIP"] != now.status["podIP"]);
-        match condition_of(&now.status, "PodReadyToStartContainers")["status"] == "True" {
-            false => Sandbox::NotReady,
-            true if is_new => Sandbox::New,
-            true => Sandbox::Ready,
+        if condition_of(&now.status, "PodReadyToStartContainers")["status"] != "True" {
+            Sandbox::NotReady
+        } else if is_new {
+            Sandbox::New
+        } else {
+            Sandbox::Ready
         }
     }
 }

@@ -48,9 +48,10 @@ impl CrowdedNode {
     async fn rest(&mut self, rng: &mut Rng) {
         let time = seconds(60 * [3, 20, 200][rng.usize(..3)]);
         for pod in &self.pods {
-            match rng.bool() {
-                true => pod.publish(pod.status()).unwrap(),
-                false => pod.set_container_ready(APP_ID, is_pod_ready(pod)),
+            if rng.bool() {
+                pod.publish(pod.status()).unwrap()
+            } else {
+                pod.set_container_ready(APP_ID, is_pod_ready(pod))
             };
         }
         let requests = self.node.requests_in(time).await;
@@ -108,7 +109,9 @@ impl CrowdedNode {
         let case = format!("flapping of {} pods", crowd.len());
         let flaps = tokio::spawn(async move {
             for _ in 0..20 {
-                crowd.iter().for_each(|pod| drop(flip(pod)));
+                for pod in crowd.iter() {
+                    flip(pod);
+                }
                 sleep(millis(500)).await;
             }
         });

@@ -137,9 +137,10 @@ impl Life {
     }
 
     pub(super) async fn meet_another_client(&self, world: &World, rng: &mut Rng) {
-        let theirs = match rng.bool() {
-            true => json!({"resize": "Theirs"}),
-            false => json!({"conditions": [condition("Ready", rng.bool())]}),
+        let theirs = if rng.bool() {
+            json!({"resize": "Theirs"})
+        } else {
+            json!({"conditions": [condition("Ready", rng.bool())]})
         };
         if !self.is_deleted {
             world.patch_status(name(&self.pod), theirs).await;
@@ -283,9 +284,10 @@ impl Life {
     pub(super) fn check_exits(&self, name: &str, stored: Vec<Value>) {
         let container = &self.containers[usize::from(name == CONTAINERS[1])];
         for exit in stored {
-            let is_known = match exit["reason"] == "ContainerStatusUnknown" {
-                true => container.runs > 0,
-                false => container.exits.contains(&exit["exitCode"].as_i64().unwrap()),
+            let is_known = if exit["reason"] == "ContainerStatusUnknown" {
+                container.runs > 0
+            } else {
+                container.exits.contains(&exit["exitCode"].as_i64().unwrap())
             };
             assert!(is_known, "{name} has the exit {exit}: {self:?}");
         }

@@ -1,9 +1,9 @@
 //! Pods' whole lives as an agent reports them, with denials that end, fields that the server
 //! refuses, and updates, evictions, deletions and restarts of the agent at any step.
 
+use super::faults;
 use super::life::{CONTAINERS, Life};
 use super::observer::Observer;
-use super::weather;
 use crate::support::*;
 use fastrand::Rng;
 use podstatus::{Error, Refusal, Writer};
@@ -20,9 +20,9 @@ pub(super) async fn simulate(rng: &mut Rng) {
     for _ in 0..lives.len() * rng.usize(3..20) {
         let at = rng.usize(..lives.len());
         match rng.u8(..40) {
-            0 => weather::change(&world.proxy, rng),
-            1 | 2 => weather::deny(&world.proxy, rng),
-            3 => weather::clear(&world.proxy),
+            0 => faults::change(&world.proxy, rng),
+            1 | 2 => faults::deny(&world.proxy, rng),
+            3 => faults::clear(&world.proxy),
             4 | 5 => writer = restart(&world, writer, &mut lives, rng).await,
             6 | 7 => lives[at].meet_another_client(&world, rng).await,
             8 => lives[at].be_deleted(&world).await,
@@ -33,8 +33,8 @@ pub(super) async fn simulate(rng: &mut Rng) {
         }
     }
 
-    weather::clear(&world.proxy);
-    sleep(weather::LATEST_DELIVERY + seconds(100)).await;
+    faults::clear(&world.proxy);
+    sleep(faults::LATEST_DELIVERY + seconds(100)).await;
     for left in writer.flush(PATIENCE).await {
         let lacks_a_field = matches!(&left.error, Error::Refused(Refusal::ByServer { left_out, .. }) if !left_out.is_empty());
         assert!(lacks_a_field || left.error == Error::Gone, "{left}");
@@ -64,6 +64,8 @@ async fn restart(world: &World, old: Writer, lives: &mut [Life], rng: &mut Rng) 
     if rng.bool() {
         sleep(millis(rng.u64(..500))).await;
     }
-    lives.iter_mut().for_each(|life| life.tell_a_new_writer(&writer, rng));
+    for life in lives.iter_mut() {
+        life.tell_a_new_writer(&writer, rng);
+    }
     writer
 }

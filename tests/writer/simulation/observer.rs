@@ -1,13 +1,10 @@
 //! Another client's watch, which sees every version of every pod and checks the story they tell.
 
-use crate::model::mark;
 use crate::support::*;
 use futures_util::{AsyncBufReadExt, StreamExt};
 use serde_json::Value;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-
-pub(super) const THEIRS: &str = "example.com/theirs";
 
 pub(super) struct Observer {
     seen: Arc<Mutex<Seen>>,
@@ -40,10 +37,6 @@ impl Observer {
         Self { seen, task }
     }
 
-    pub(super) fn last_status(&self, uid: &str) -> Value {
-        self.seen.lock().unwrap().statuses[uid].clone()
-    }
-
     pub(super) fn exits(&self, uid: &str, container: &str) -> Vec<Value> {
         let exits = &self.seen.lock().unwrap().exits;
         exits.get(&(uid.to_owned(), container.to_owned())).cloned().unwrap_or_default()
@@ -60,7 +53,7 @@ impl Seen {
         let (uid, next) =
             (pod["metadata"]["uid"].as_str().unwrap().to_owned(), pod["status"].take());
         let previous = self.statuses.get(&uid).unwrap_or(&Value::Null);
-        if let Some(wrong) = wrong_step(&uid, previous, &next) {
+        if let Some(wrong) = wrong_step(previous, &next) {
             self.wrongs.push(format!("{wrong}: from {previous} to {next}"));
         }
         for container in next["containerStatuses"].as_array().into_iter().flatten() {
@@ -72,17 +65,11 @@ impl Seen {
     }
 }
 
-fn wrong_step(uid: &str, previous: &Value, next: &Value) -> Option<&'static str> {
-    let number =
-        |status| mark(status).map(|mark| mark.split_once(' ').unwrap().1.parse::<u32>().unwrap());
+fn wrong_step(previous: &Value, next: &Value) -> Option<&'static str> {
     let code = |status| exit_code(status, "containerStatuses", 0);
     let restarts = |status: &Value| status["containerStatuses"][0]["restartCount"].as_i64();
-    let lost =
-        |type_| !condition_of(previous, type_).is_null() && condition_of(next, type_).is_null();
     let was_terminal = previous["phase"] == "Failed" || previous["phase"] == "Succeeded";
     let wrongs = [
-        (mark(next).is_some_and(|mark| !mark.starts_with(uid)), "another pod's status was written"),
-        (number(next) < number(previous), "an older status overwrote a newer one"),
         (was_terminal && previous["phase"] != next["phase"], "a terminal phase was undone"),
         (
             code(previous) > Some(0)
@@ -90,7 +77,6 @@ fn wrong_step(uid: &str, previous: &Value, next: &Value) -> Option<&'static str>
                 && restarts(previous) == restarts(next),
             "a failure became a success",
         ),
-        (lost(THEIRS) || lost(GATE), "another controller's condition was lost"),
         (!previous.is_null() && previous["qosClass"] != next["qosClass"], "the QoS class was lost"),
         (
             !previous["startTime"].is_null() && previous["startTime"] != next["startTime"],

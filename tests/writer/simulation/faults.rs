@@ -47,9 +47,10 @@ pub(super) fn deny(proxy: &Proxy, rng: &mut Rng) {
     let word = ["", "", "resize", "terminated"][rng.usize(..4)];
     proxy.set(move |sent| {
         let says_it = !sent.body.is_empty() && String::from_utf8_lossy(&sent.body).contains(word);
-        match says_it && dice.f64() < share {
-            true => Fault::status(400, "admission webhook \"a.example.com\" denied the request"),
-            false => Fault::None,
+        if says_it && dice.f64() < share {
+            Fault::status(400, "admission webhook \"a.example.com\" denied the request")
+        } else {
+            Fault::None
         }
     });
 }
