@@ -35,7 +35,8 @@ impl Control {
     /// Stops a pod because of the node, as when the node is short of memory. The pod becomes Failed,
     /// with the condition DisruptionTarget. One that is ending already only gets less time to stop.
     ///
-    /// If the agent restarts before the pod is Failed, evict it again.
+    /// If the agent restarts before the pod is Failed, evict it again. Do so before
+    /// [`run`](super::Supervisor::run), so that the eviction counts before any exit that is recovered.
     pub fn evict(&self, pod_uid: &str, eviction: Eviction) {
         _ = self.0.send(Command::Evict { pod_uid: pod_uid.to_owned(), eviction });
     }
@@ -56,13 +57,17 @@ impl Control {
     /// `critical_grace`. It returns when all have stopped, and waits for neither group more than 5 s
     /// past its time. Keep the supervisor running meanwhile, and shut the writer down afterwards.
     ///
+    /// It stops only pods that the supervisor knows. If the agent has not reached the API server since
+    /// it started, those are its static pods alone.
+    ///
     /// Do not call this if only the agent restarts. Its containers can go on running.
     pub async fn shut_down_node(&self, grace: Duration, critical_grace: Duration) {
         for (is_for_critical_pods, max_grace) in [(false, grace), (true, critical_grace)] {
             let (finished, mut all_finished) = mpsc::channel(1);
             _ = self.0.send(Command::ShutDown { is_for_critical_pods, max_grace, finished });
-            let patience = max_grace.saturating_add(TIME_TO_KILL);
-            _ = tokio::time::timeout(patience, all_finished.recv()).await;
+            // Nothing is ever sent: `recv` returns when the last clone of `finished` is dropped.
+            let limit = max_grace.saturating_add(TIME_TO_KILL);
+            _ = tokio::time::timeout(limit, all_finished.recv()).await;
         }
     }
 }

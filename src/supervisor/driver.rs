@@ -4,9 +4,9 @@ use super::calls::{limit, retry};
 use super::control::{Command, Control};
 use super::planner::{Eviction, Input, Planner, Settings};
 use super::runtime::{Inventory, Rejection, Runtime};
-use super::worker::{Clock, Message, UnstoredStarts, Worker};
+use super::worker::{Message, UnstoredStarts, WallClock, Worker};
 use crate::status::{Action, action_for};
-use crate::{ConfigError, Error, Node, PodEvent, PodEvents, PodHandle, Writer};
+use crate::{ConfigError, Error, EventType, Node, PodEvent, PodEvents, PodHandle, Writer};
 use futures_util::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use std::collections::BTreeMap;
@@ -55,7 +55,7 @@ struct Dispatcher<'a, R> {
     source: Source<'a>,
     runtime: Arc<R>,
     settings: Settings,
-    clock: Clock,
+    clock: WallClock,
     commands: mpsc::UnboundedReceiver<Command>,
     tasks: JoinSet<String>,
     /// The pods that have a task, by UID.
@@ -64,6 +64,9 @@ struct Dispatcher<'a, R> {
     unclaimed: Inventory,
     /// By namespace and name.
     static_pods: BTreeMap<(Option<String>, Option<String>), StaticPod>,
+    /// Evictions of pods that have no task yet, by UID. It is `None` once the pods have been listed,
+    /// since a UID that is unknown then belongs to no pod.
+    early_evictions: Option<BTreeMap<String, Eviction>>,
     is_shutting_down: bool,
 }
 
@@ -73,9 +76,15 @@ enum Source<'a> {
     Node(&'a Node),
 }
 
+/// What the dispatcher keeps of a pod that has a task.
 struct Supervised {
     inbox: mpsc::UnboundedSender<Message>,
     is_critical: bool,
+    /// Whether the task was told that the pod no longer exists.
+    is_gone: bool,
+    /// The pod's latest version, if it has come back since then, as after a restore of etcd. It gets
+    /// a new task when this one has ended.
+    restored: Option<Box<Pod>>,
     handle: Option<PodHandle>,
     unstored_starts: UnstoredStarts,
 }
@@ -97,7 +106,7 @@ struct StaticPod {
 }
 
 /// What wakes the supervisor.
-enum News {
+enum Wakeup {
     Command(Command),
     TaskEnded(String),
     Event(PodEvent),
@@ -124,12 +133,13 @@ impl<'a, R: Runtime> Supervisor<'a, R> {
             source,
             settings: Settings { keeps_records: runtime.keeps_records(), ..Settings::default() },
             runtime: Arc::new(runtime),
-            clock: Clock(Arc::new(SystemTime::now)),
+            clock: WallClock(Arc::new(SystemTime::now)),
             commands,
             tasks: JoinSet::new(),
             pods: BTreeMap::new(),
             unclaimed: Inventory::new(),
             static_pods: BTreeMap::new(),
+            early_evictions: Some(BTreeMap::new()),
             is_shutting_down: false,
         };
         Self { events, control: Control(control), dispatcher }
@@ -147,7 +157,7 @@ impl<'a, R: Runtime> Supervisor<'a, R> {
     /// for tests on a paused clock. Timers always follow tokio's clock.
     #[must_use]
     pub fn clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
-        self.dispatcher.clock = Clock(Arc::new(clock));
+        self.dispatcher.clock = WallClock(Arc::new(clock));
         self
     }
 
@@ -176,48 +186,57 @@ impl<R: Runtime> Dispatcher<'_, R> {
         let warn = |why: &str| tracing::warn!("cannot recover the runtime's containers: {why}");
         self.unclaimed = retry(|| limit(runtime.recover()), warn).await;
 
-        while let Some(news) = poll_fn(|context| self.poll_news(&mut events, context)).await {
-            match news {
-                News::Command(command) => self.obey(command),
-                News::TaskEnded(uid) => self.task_ended(&uid),
-                News::Event(PodEvent::Changed(pod)) => {
-                    // Its pods would otherwise be taken for orphans.
+        while let Some(wakeup) = poll_fn(|context| self.poll_wakeup(&mut events, context)).await {
+            match wakeup {
+                Wakeup::Command(command) => self.handle_command(command),
+                Wakeup::TaskEnded(uid) => self.task_ended(&uid),
+                Wakeup::Event(PodEvent::Changed(pod)) => {
+                    // A writer that is shutting down tracks no more pods. If we went on, the
+                    // containers of those pods would stay unclaimed, and be stopped as orphans.
                     if self.changed(pod) == Err(Error::ShutDown) {
                         break;
                     }
                 }
-                News::Event(PodEvent::Gone(pod)) => self.send(&pod.uid, Input::Gone),
-                News::Event(PodEvent::Listed) => self.stop_orphans(),
+                Wakeup::Event(PodEvent::Gone(pod)) => self.gone(&pod.uid),
+                Wakeup::Event(PodEvent::Listed) => {
+                    self.early_evictions = None;
+                    self.stop_orphans();
+                }
                 // The writer has logged it, and keeps trying.
-                News::Event(PodEvent::Trouble(_)) => {}
+                Wakeup::Event(PodEvent::Trouble(_)) => {}
             }
-            // Events are always at hand during a long list, and the pods' tasks need the thread too.
+            // During a long list the next event is always ready, so let the pods' tasks run too.
             tokio::task::consume_budget().await;
         }
     }
 
     /// Commands come first, so that static pods claim their containers before orphans are sought.
-    fn poll_news(
+    fn poll_wakeup(
         &mut self,
         events: &mut PodEvents,
         context: &mut Context<'_>,
-    ) -> Poll<Option<News>> {
-        // tokio's budget makes a channel look empty now and then, so it is asked directly too.
+    ) -> Poll<Option<Wakeup>> {
+        // `poll_recv` returns Pending when this task has used up its tokio budget, even if a command
+        // is waiting. `try_recv` ignores that budget.
         if let Poll::Ready(Some(command)) = self.commands.poll_recv(context) {
-            return Poll::Ready(Some(News::Command(command)));
+            return Poll::Ready(Some(Wakeup::Command(command)));
         } else if let Ok(command) = self.commands.try_recv() {
-            return Poll::Ready(Some(News::Command(command)));
+            return Poll::Ready(Some(Wakeup::Command(command)));
         }
         if let Poll::Ready(Some(Ok(uid))) = self.tasks.poll_join_next(context) {
-            return Poll::Ready(Some(News::TaskEnded(uid)));
+            return Poll::Ready(Some(Wakeup::TaskEnded(uid)));
         }
-        events.poll_next_unpin(context).map(|event| event.map(News::Event))
+        events.poll_next_unpin(context).map(|event| event.map(Wakeup::Event))
     }
 
     fn changed(&mut self, pod: Box<Pod>) -> Result<(), Error> {
         let uid = pod.metadata.uid.clone().unwrap_or_default();
-        if self.pods.contains_key(&uid) {
-            self.send(&uid, Input::Changed(pod));
+        if let Some(known) = self.pods.get_mut(&uid) {
+            if known.is_gone {
+                known.restored = Some(pod);
+            } else {
+                self.send(&uid, Input::Changed(pod));
+            }
         } else if action_for(&pod) != Action::Ignore {
             let handle = match self.source {
                 Source::Writer(writer) => writer.track(&pod),
@@ -228,6 +247,14 @@ impl<R: Runtime> Dispatcher<'_, R> {
         Ok(())
     }
 
+    fn gone(&mut self, uid: &str) {
+        if let Some(known) = self.pods.get_mut(uid) {
+            known.is_gone = true;
+            known.restored = None;
+        }
+        self.send(uid, Input::Gone);
+    }
+
     fn supervise(&mut self, pod: Pod, handle: PodHandle, settings: Settings) {
         let uid = handle.id().uid.clone();
         let priority = pod.spec.as_ref().and_then(|spec| spec.priority);
@@ -235,6 +262,9 @@ impl<R: Runtime> Dispatcher<'_, R> {
         let found = self.unclaimed.remove(&uid).unwrap_or_default();
         let now = self.clock.now();
         let mut planner = Planner::new(pod, &found, settings, now);
+        if let Some(eviction) = self.early_evictions.as_mut().and_then(|all| all.remove(&uid)) {
+            planner.handle(Input::Evict(eviction), now);
+        }
         if self.is_shutting_down {
             let rejection = Rejection::new("NodeShutdown", "the node is shutting down");
             planner.handle(Input::Admission(Err(rejection)), now);
@@ -260,12 +290,24 @@ impl<R: Runtime> Dispatcher<'_, R> {
         let (inbox, messages) = mpsc::unbounded_channel();
         let worker = Worker::new(self.runtime.clone(), planner, handle.clone(), self.clock.clone());
         let unstored_starts = worker.unstored_starts.clone();
-        self.pods.insert(uid.clone(), Supervised { inbox, is_critical, handle, unstored_starts });
+        let supervised = Supervised {
+            inbox,
+            is_critical,
+            is_gone: handle.is_none(),
+            restored: None,
+            handle: handle.clone(),
+            unstored_starts,
+        };
+        self.pods.insert(uid.clone(), supervised);
         let work = Box::pin(worker.run(messages));
         self.tasks.spawn(async move {
             if AssertUnwindSafe(work).catch_unwind().await.is_err() {
                 // A new task would not know of this pod's containers, and could start them twice.
-                tracing::error!(pod_uid = uid, "the pod's task panicked; restart the agent");
+                let message = "the pod's task panicked; restart the agent";
+                tracing::error!(pod_uid = uid, "{message}");
+                if let Some(handle) = handle {
+                    handle.event(EventType::Warning, "FailedSync", message);
+                }
                 std::future::pending::<()>().await;
             }
             uid
@@ -273,7 +315,10 @@ impl<R: Runtime> Dispatcher<'_, R> {
     }
 
     fn task_ended(&mut self, uid: &str) {
-        self.pods.remove(uid);
+        if let Some(pod) = self.pods.remove(uid).and_then(|mut ended| ended.restored.take()) {
+            // This fails only if the pod has gone again, or the writer has stopped.
+            _ = self.changed(pod);
+        }
         for pod in self.static_pods.values_mut() {
             pod.running.take_if(|(running, _)| running == uid);
         }
@@ -286,9 +331,15 @@ impl<R: Runtime> Dispatcher<'_, R> {
         }
     }
 
-    fn obey(&mut self, command: Command) {
+    fn handle_command(&mut self, command: Command) {
         match command {
-            Command::Evict { pod_uid, eviction } => self.send(&pod_uid, Input::Evict(eviction)),
+            Command::Evict { pod_uid, eviction } => {
+                if self.pods.contains_key(&pod_uid) {
+                    self.send(&pod_uid, Input::Evict(eviction));
+                } else if let Some(early) = &mut self.early_evictions {
+                    early.insert(pod_uid, eviction);
+                }
+            }
             Command::SetStaticPods(manifests) => {
                 for pod in self.static_pods.values_mut() {
                     pod.wanted = None;

@@ -31,7 +31,7 @@
 //! server has stored that the container is being started. If the agent then crashes and the runtime
 //! has no trace of that container, it counts as lost, with exit code 137.
 //!
-//! A runtime that [keeps records](Runtime::keeps_records) of its own is spared that wait.
+//! A runtime that [keeps records](Runtime::keeps_records) of its own does not need that wait.
 
 mod calls;
 pub mod container_status;

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{Container, LifecycleHandler, Pod, Probe};
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 use std::time::SystemTime;
 
 /// Why a call of a [`Runtime`] failed. Its text is shown in a Warning Event of the pod.
@@ -17,12 +18,100 @@ pub type Inventory = BTreeMap<String, Vec<Found>>;
 /// networking and isolation are the runtime's business, and the supervisor never looks at them.
 ///
 /// A call that fails, hangs or panics holds up only its own pod, and is shown in that pod's Events.
-/// Calls run on the agent's tokio runtime, so move blocking work to `spawn_blocking`. The supervisor
-/// drops a call whose answer it no longer needs, such as a probe that has passed its timeout.
+/// Calls run side by side on the agent's tokio runtime, so move blocking work to `spawn_blocking`.
+///
+/// # When a call is dropped or repeated
+///
+/// The supervisor drops a call whose answer it no longer needs, and all calls when it stops. So a
+/// container must not live inside the future of `start` or `wait`.
+///
+/// | Call | It is dropped | After an error or a panic |
+/// |---|---|---|
+/// | `start` | When its pod is ending and the grace period is over | See [`start`](Self::start) |
+/// | `wait` | Only when the supervisor stops | It is repeated |
+/// | `probe` | At its timeout, or when its container exits | The result is ignored |
+/// | `hook` | When its container exits, or must be stopped | The hook has failed |
+/// | `signal` | After two minutes | A kill is repeated every 10 s |
+/// | All others | After two minutes | It is repeated, after 1 s at first and 10 s at most |
+///
+/// # Example
+///
+/// A runtime whose containers are tasks in the agent's own process, as WebAssembly instances might
+/// be. They die with the agent, so it has nothing to recover.
+///
+/// ```
+/// use podstatus::k8s_openapi::api::core::v1::{Container, Pod, Probe};
+/// use podstatus::supervisor::{
+///     Exit, Inventory, ProbeResult, RunId, Runtime, RuntimeError, Signal, StartError, Started,
+/// };
+/// use std::collections::HashMap;
+/// use std::sync::{Arc, Mutex};
+/// use tokio::sync::{Notify, watch};
+/// # async fn run_module(_image: &str) -> i32 { 0 }
+///
+/// #[derive(Clone)]
+/// struct Instance {
+///     stop: Arc<Notify>,
+///     exit_code: watch::Receiver<Option<i32>>,
+/// }
+///
+/// #[derive(Default)]
+/// struct Tasks(Mutex<HashMap<RunId, Instance>>);
+///
+/// impl Tasks {
+///     fn get(&self, run: &RunId) -> Option<Instance> {
+///         self.0.lock().unwrap().get(run).cloned()
+///     }
+/// }
+///
+/// impl Runtime for Tasks {
+///     async fn start(&self, run: &RunId, _: &Pod, spec: &Container) -> Result<Started, StartError> {
+///         let image = spec.image.clone().ok_or("the container has no image")?;
+///         let stop = Arc::new(Notify::new());
+///         let (exited, exit_code) = watch::channel(None);
+///         self.0.lock().unwrap().insert(run.clone(), Instance { stop: stop.clone(), exit_code });
+///         tokio::spawn(async move {
+///             let code = tokio::select! {
+///                 code = run_module(&image) => code,
+///                 () = stop.notified() => 137,
+///             };
+///             exited.send_replace(Some(code));
+///         });
+///         Ok(Started::default())
+///     }
+///
+///     // These instances cannot be asked to exit, so either signal ends them at once.
+///     async fn signal(&self, run: &RunId, _: Signal) -> Result<(), RuntimeError> {
+///         if let Some(instance) = self.get(run) {
+///             instance.stop.notify_one();
+///         }
+///         Ok(())
+///     }
+///
+///     async fn wait(&self, run: &RunId) -> Result<Exit, RuntimeError> {
+///         let Some(mut instance) = self.get(run) else { return Ok(Exit::unknown()) };
+///         // A task that panics sends no code. An error would say that it still runs.
+///         let code = instance.exit_code.wait_for(Option::is_some).await.ok().and_then(|code| *code);
+///         self.0.lock().unwrap().remove(run);
+///         Ok(code.map_or_else(Exit::unknown, Exit::code))
+///     }
+///
+///     async fn probe(&self, _: &RunId, _: &Container, _: &Probe) -> Result<ProbeResult, RuntimeError> {
+///         Err("this runtime makes no probes".into())
+///     }
+///
+///     async fn recover(&self) -> Result<Inventory, RuntimeError> {
+///         Ok(Inventory::new())
+///     }
+/// }
+/// ```
 pub trait Runtime: Send + Sync + 'static {
     /// Creates and starts a container, and pulls its image first if need be.
     ///
     /// The pod has no `status`. An ephemeral container comes as a [`Container`] of the same name.
+    ///
+    /// After an error nothing of `run` may be left running, since the supervisor neither signals it
+    /// nor waits for it. After [`StartError::Waiting`], [`recover`](Self::recover) must not list it.
     ///
     /// The call may take as long as it needs. If it panics, or is still not done when the pod's
     /// grace period ends, the supervisor drops it, [kills](Self::signal) `run` and
@@ -44,13 +133,15 @@ pub trait Runtime: Send + Sync + 'static {
 
     /// Waits until a container has exited. For one that does not exist, return [`Exit::unknown`].
     ///
-    /// After an error the container is taken to be still running, and the call is made again.
+    /// The container may have exited before the call, or have been started by an earlier process of
+    /// the agent. Return an error only if you cannot tell whether it runs. It is then taken to be
+    /// still running, and the call is made again.
     fn wait(&self, run: &RunId) -> impl Future<Output = Result<Exit, RuntimeError>> + Send;
 
     /// Makes one probe. The supervisor applies its delay, period, timeout and thresholds.
     ///
-    /// Return an error only if the probe could not be made. That counts neither for the container
-    /// nor against it.
+    /// A refused connection or a bad answer is a [`ProbeResult::Failure`]. Return an error only if
+    /// the probe could not be made. That counts neither for the container nor against it.
     fn probe(
         &self,
         run: &RunId,
@@ -60,9 +151,13 @@ pub trait Runtime: Send + Sync + 'static {
 
     /// Lists what an earlier process of the agent has left: for each pod that was not
     /// [removed](Self::remove), the latest run of each container, whether it has exited or not.
+    /// Earlier runs may be listed too, and are ignored.
     ///
     /// It is called before anything else, and again until it succeeds. A runtime whose containers
-    /// die with the agent may return nothing. Every container that still runs must be listed.
+    /// die with the agent may return nothing. Every container that still runs must be listed, or it
+    /// may be started a second time. List a pod that has only a sandbox too, with no runs.
+    ///
+    /// List only this node's pods: the supervisor stops and removes any that the node does not have.
     fn recover(&self) -> impl Future<Output = Result<Inventory, RuntimeError>> + Send;
 
     /// Runs a `postStart` or `preStop` hook. The supervisor does a `sleep` hook itself.
@@ -90,7 +185,9 @@ pub trait Runtime: Send + Sync + 'static {
     /// Makes sure that the pod has what its containers share, such as its network and volumes.
     ///
     /// It is called before the first container starts, before a start that follows an exit, and
-    /// after a restart of the agent. If the sandbox is there already, just describe it.
+    /// after a restart of the agent. If the sandbox is there already, just describe it. If making it
+    /// can take over two minutes, as booting a virtual machine might, do that in a task that the next
+    /// call can wait for.
     fn start_sandbox(
         &self,
         pod: &Pod,
@@ -114,9 +211,12 @@ pub trait Runtime: Send + Sync + 'static {
     }
 
     /// Whether [`recover`](Self::recover) lists every container that [`start`](Self::start) may have
-    /// started, even after a crash at any moment or a power cut. By default it is not relied on.
+    /// started, even after a crash at any moment or a power cut. The default is false.
     ///
-    /// If so, the supervisor need not have the API server store that a container is being started,
+    /// Return true only if `start` has synced a record of the run to disk before the container begins,
+    /// and only [`remove`](Self::remove) deletes a container's latest record.
+    ///
+    /// The supervisor then need not have the API server store that a container is being started,
     /// as it otherwise does for one that may not run twice. That saves a request, and lets such a
     /// container start while the server is out of reach.
     fn keeps_records(&self) -> bool {
@@ -156,13 +256,14 @@ pub struct Started {
 
 /// Why a container was not started.
 ///
-/// `?` turns any other error into [`Failed`](Self::Failed).
+/// `?` turns any other error into [`Failed`](Self::Failed), which ends a pod whose restart policy is
+/// Never. So map trouble that may pass, such as a failed download, to [`Waiting`](Self::Waiting).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StartError {
     /// The container could not be created, and a later attempt may succeed. It waits with this
     /// reason, and is tried again whatever its restart policy.
     Waiting {
-        /// The kubelet's word for it, such as `ErrImagePull` or `CreateContainerConfigError`.
+        /// The `reason` of its waiting state, such as `ErrImagePull` or `CreateContainerConfigError`.
         reason: String,
         /// What went wrong.
         message: String,
@@ -179,9 +280,9 @@ impl StartError {
     }
 }
 
-impl<E: std::error::Error> From<E> for StartError {
+impl<E: Into<RuntimeError>> From<E> for StartError {
     fn from(error: E) -> Self {
-        Self::Failed(error.to_string())
+        Self::Failed(error.into().to_string())
     }
 }
 
@@ -250,11 +351,15 @@ pub struct Found {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodSandbox {
     /// The pod's addresses, the primary one first.
-    pub pod_ips: Vec<String>,
+    pub pod_ips: Vec<IpAddr>,
     /// The node's addresses, the primary one first.
-    pub host_ips: Vec<String>,
+    pub host_ips: Vec<IpAddr>,
     /// When the sandbox was made. Give it if a sandbox can be lost, as in a reboot: init containers
     /// that ran in an earlier one are then run again.
+    ///
+    /// Store it with the sandbox, and return the same time on every call. Another time means another
+    /// sandbox, and containers that began before it are stopped and restarted. It is compared with
+    /// their start times, so take it from the agent's clock.
     pub created_at: Option<SystemTime>,
 }
 

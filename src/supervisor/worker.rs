@@ -5,13 +5,13 @@
 
 use super::calls::{attempt, catch_panic, limit, retry, warn_if_slow};
 use super::container_status;
-use super::planner::{HookKind, Input, Now, Planner, Step};
-use super::runtime::{ProbeResult, RunId, Runtime};
+use super::planner::{HookKind, Input, Now, Planner, ProbeKind, Step};
+use super::runtime::{ProbeResult, RunId, Runtime, Signal};
 use crate::{Error, EventType, PodHandle, Ticket, lock};
 use futures_util::future::{AbortHandle, BoxFuture, abortable};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use k8s_openapi::api::core::v1::{Container, LifecycleHandler};
+use k8s_openapi::api::core::v1::{Container, LifecycleHandler, Probe};
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
@@ -21,18 +21,19 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 /// How long a removed static pod waits for its mirror to show that it has ended.
-const MIRROR_PATIENCE: Duration = Duration::from_secs(2);
+const MIRROR_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub(super) struct Clock(pub(super) Arc<dyn Fn() -> SystemTime + Send + Sync>);
+pub(super) struct WallClock(pub(super) Arc<dyn Fn() -> SystemTime + Send + Sync>);
 
-impl Clock {
+impl WallClock {
     pub(super) fn now(&self) -> Now {
         Now { instant: Instant::now().into_std(), wall: self.0() }
     }
 }
 
-/// What the supervisor tells a pod's task. A channel holds room for many, so they are kept small.
+/// What the supervisor tells a pod's task. An `Input` is boxed because each pod's channel allocates
+/// room for 32 messages at a time.
 pub(super) enum Message {
     Input(Box<Input>),
     /// The task drops this sender once the pod has finished.
@@ -41,8 +42,9 @@ pub(super) enum Message {
 
 /// The containers whose status says that they are being started, and which wait for that to be stored.
 ///
-/// The next agent takes such a container for lost. That is needless after an orderly exit, so the
-/// supervisor takes those words back when it is dropped, before the writer's last flush.
+/// If the agent exited now, the next one would read that status and count the container as lost,
+/// although it never ran. So when the supervisor is dropped, it reports these containers as merely
+/// waiting again, in time for the writer's last flush.
 #[derive(Clone, Default)]
 pub(super) struct UnstoredStarts(Arc<Mutex<BTreeSet<String>>>);
 
@@ -57,17 +59,27 @@ impl UnstoredStarts {
     }
 }
 
+/// A pod has at most one call under way for each of these.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum CallKey {
+    /// Its admission, or the start or stop of its sandbox.
+    Pod,
+    /// The start or a hook of the container of this name, or the write that its start waits for.
+    Container(String),
+    /// A probe of the container of this name.
+    Probe(String, ProbeKind),
+}
+
 pub(super) struct Worker<R> {
     runtime: Arc<R>,
     planner: Planner,
     /// An orphan has none, since there is no pod to report on.
     handle: Option<PodHandle>,
-    clock: Clock,
+    clock: WallClock,
     /// The calls that are under way. One that was cancelled, or needs no answer, gives `None`.
     calls: FuturesUnordered<BoxFuture<'static, Option<Input>>>,
-    /// For each container, its latest call that `Step::Cancel` can drop. Under `None` is the latest
-    /// call about the whole pod.
-    cancellable: BTreeMap<Option<String>, AbortHandle>,
+    /// The latest call of each kind, so that it can be dropped when its answer is no longer needed.
+    cancellable: BTreeMap<CallKey, AbortHandle>,
     pub(super) unstored_starts: UnstoredStarts,
     waiting_for_finish: Vec<mpsc::Sender<()>>,
     /// Whether the pod no longer exists, so that the runtime can remove it once it has finished.
@@ -79,7 +91,7 @@ impl<R: Runtime> Worker<R> {
         runtime: Arc<R>,
         planner: Planner,
         handle: Option<PodHandle>,
-        clock: Clock,
+        clock: WallClock,
     ) -> Self {
         Self {
             runtime,
@@ -111,6 +123,9 @@ impl<R: Runtime> Worker<R> {
             };
             if let Some(input) = input {
                 self.is_gone |= matches!(input, Input::Gone | Input::Stop);
+                if let Input::Exited(run, _) = &input {
+                    self.cancel_probes(run);
+                }
                 self.planner.handle(input, self.clock.now());
             }
         }
@@ -121,7 +136,7 @@ impl<R: Runtime> Worker<R> {
             retry(|| limit(self.runtime.remove(&uid)), self.warning(None, "FailedKillPod"));
         Box::pin(remove).await;
         if let Some(handle) = self.handle.filter(PodHandle::is_static) {
-            _ = timeout(MIRROR_PATIENCE, handle.finish()).await;
+            _ = timeout(MIRROR_TIMEOUT, handle.finish()).await;
             handle.forget();
         }
     }
@@ -148,11 +163,12 @@ impl<R: Runtime> Worker<R> {
     /// Begins every step that is due, and returns when to plan again.
     fn carry_out_plan(&mut self) -> Option<Instant> {
         let plan = self.planner.plan(self.clock.now());
-        let mut last_report = None;
+        let mut report_ticket = None;
+        let mut runs_to_store = Vec::new();
         for step in plan.steps {
             match step {
-                Step::Report(report) => last_report = self.write(|handle| handle.report(*report)),
-                Step::AwaitStored(run) => self.await_stored(run, last_report.take()),
+                Step::Report(report) => report_ticket = self.write(|handle| handle.report(*report)),
+                Step::AwaitStored(run) => runs_to_store.push(run),
                 Step::SetReady(id, ready) => {
                     self.write(|handle| Ok(handle.set_container_ready(&id, ready)));
                 }
@@ -170,9 +186,7 @@ impl<R: Runtime> Worker<R> {
                 }
                 Step::Cancel(run) => {
                     lock(&self.unstored_starts.0).remove(&run.container);
-                    if let Some(call) = self.cancellable.remove(&Some(run.container)) {
-                        call.abort();
-                    }
+                    self.cancel(&CallKey::Container(run.container));
                 }
                 Step::Admit => self.admit(),
                 Step::StartSandbox => self.start_sandbox(),
@@ -180,28 +194,14 @@ impl<R: Runtime> Worker<R> {
                 Step::Start(run, container) => self.start(run, container),
                 Step::Hook(run, container, kind, hook) => self.hook(run, container, kind, hook),
                 Step::Wait(run) => self.wait(run),
-                Step::Signal(run, signal) => {
-                    let runtime = self.runtime.clone();
-                    let warn = self.warning(Some(&run), "FailedKillPod");
-                    self.calls.push(Box::pin(async move {
-                        let call = limit(async { runtime.signal(&run, signal).await });
-                        if let Err(why) = attempt(call).await {
-                            warn(&why);
-                        }
-                        None
-                    }));
-                }
-                Step::Probe { run, container, kind, probe, timeout: allowed } => {
-                    let runtime = self.runtime.clone();
-                    self.calls.push(Box::pin(async move {
-                        let call = attempt(async { runtime.probe(&run, &container, &probe).await });
-                        let result = timeout(allowed, call).await.unwrap_or_else(|_| {
-                            Ok(ProbeResult::Failure(format!("timed out after {allowed:?}")))
-                        });
-                        Some(Input::Probed(run, kind, result))
-                    }));
+                Step::Signal(run, signal) => self.signal(run, signal),
+                Step::Probe { run, container, kind, probe, timeout } => {
+                    self.probe(run, container, kind, probe, timeout);
                 }
             }
+        }
+        if !runs_to_store.is_empty() {
+            self.await_stored(runs_to_store, report_ticket.unwrap_or(Err(Error::Gone)));
         }
         plan.next.map(Instant::from_std)
     }
@@ -220,24 +220,28 @@ impl<R: Runtime> Worker<R> {
         Some(result)
     }
 
-    fn await_stored(&mut self, run: RunId, report: Option<Result<Ticket, Error>>) {
-        let unstored = self.unstored_starts.clone();
-        lock(&unstored.0).insert(run.container.clone());
-        self.begin_cancellable(Some(run.container.clone()), async move {
-            let stored = async { report.unwrap_or(Err(Error::Gone))?.await }.await;
-            let was_withdrawn = !lock(&unstored.0).remove(&run.container);
-            if was_withdrawn {
-                // The container must not start now. This task is about to be dropped.
-                std::future::pending::<()>().await;
-            }
-            Input::Stored(run, stored.map_err(|error| error.to_string()))
-        });
+    /// One report can announce several starts, as when two ephemeral containers are added together.
+    fn await_stored(&mut self, runs: Vec<RunId>, ticket: Result<Ticket, Error>) {
+        let stored = async { ticket?.await }.shared();
+        for run in runs {
+            let (stored, unstored) = (stored.clone(), self.unstored_starts.clone());
+            lock(&unstored.0).insert(run.container.clone());
+            self.begin_cancellable(CallKey::Container(run.container.clone()), async move {
+                let result = stored.await.map_err(|error| error.to_string());
+                let was_withdrawn = !lock(&unstored.0).remove(&run.container);
+                if was_withdrawn {
+                    // The container must not start now. This task is about to be dropped.
+                    std::future::pending::<()>().await;
+                }
+                Input::Stored(run, result)
+            });
+        }
     }
 
     fn admit(&mut self) {
         let (runtime, pod) = (self.runtime.clone(), self.planner.pod().clone());
         let warn = self.warning(None, "FailedSync");
-        self.begin_cancellable(None, async move {
+        self.begin_cancellable(CallKey::Pod, async move {
             let call = || limit(async { Ok(runtime.admit(&pod).await) });
             Input::Admission(retry(call, warn).await)
         });
@@ -246,7 +250,7 @@ impl<R: Runtime> Worker<R> {
     fn start_sandbox(&mut self) {
         let (runtime, pod) = (self.runtime.clone(), self.planner.pod().clone());
         let warn = self.warning(None, "FailedCreatePodSandBox");
-        self.begin_cancellable(None, async move {
+        self.begin_cancellable(CallKey::Pod, async move {
             Input::SandboxStarted(retry(|| limit(runtime.start_sandbox(&pod)), warn).await)
         });
     }
@@ -254,7 +258,7 @@ impl<R: Runtime> Worker<R> {
     fn stop_sandbox(&mut self) {
         let (runtime, uid) = (self.runtime.clone(), self.pod_uid());
         let warn = self.warning(None, "FailedKillPod");
-        self.begin_cancellable(None, async move {
+        self.begin_cancellable(CallKey::Pod, async move {
             retry(|| limit(runtime.stop_sandbox(&uid)), warn).await;
             Input::SandboxStopped
         });
@@ -263,7 +267,7 @@ impl<R: Runtime> Worker<R> {
     fn start(&mut self, run: RunId, container: Arc<Container>) {
         let (runtime, pod) = (self.runtime.clone(), self.planner.pod().clone());
         let warn = self.warning(Some(&run), "Failed");
-        self.begin_cancellable(Some(run.container.clone()), async move {
+        self.begin_cancellable(CallKey::Container(run.container.clone()), async move {
             let call = catch_panic(async { runtime.start(&run, &pod, &container).await });
             match warn_if_slow(call, &warn).await {
                 Ok(answer) => Input::Started(run, answer),
@@ -284,7 +288,7 @@ impl<R: Runtime> Worker<R> {
     ) {
         let runtime = self.runtime.clone();
         let warn = self.warning(Some(&run), "FailedSync");
-        self.begin_cancellable(Some(run.container.clone()), async move {
+        self.begin_cancellable(CallKey::Container(run.container.clone()), async move {
             let result = if let Some(action) = &hook.sleep {
                 sleep(Duration::from_secs(action.seconds.try_into().unwrap_or(0))).await;
                 Ok(())
@@ -304,17 +308,61 @@ impl<R: Runtime> Worker<R> {
         }));
     }
 
-    /// Begins a call about a container, or about the whole pod, in place of the previous one.
+    /// A signal that fails is not repeated here. The planner sends a kill until the container exits.
+    fn signal(&mut self, run: RunId, signal: Signal) {
+        let (runtime, warn) = (self.runtime.clone(), self.warning(Some(&run), "FailedKillPod"));
+        self.calls.push(Box::pin(async move {
+            let call = limit(async { runtime.signal(&run, signal).await });
+            if let Err(why) = attempt(call).await {
+                warn(&why);
+            }
+            None
+        }));
+    }
+
+    fn probe(
+        &mut self,
+        run: RunId,
+        container: Arc<Container>,
+        kind: ProbeKind,
+        probe: Arc<Probe>,
+        allowed: Duration,
+    ) {
+        let runtime = self.runtime.clone();
+        self.begin_cancellable(CallKey::Probe(run.container.clone(), kind), async move {
+            let call = attempt(async { runtime.probe(&run, &container, &probe).await });
+            let result = match timeout(allowed, call).await {
+                Ok(result) => result,
+                Err(_) => Ok(ProbeResult::Failure(format!("timed out after {allowed:?}"))),
+            };
+            Input::Probed(run, kind, result)
+        });
+    }
+
+    /// Begins a call, and drops the previous one with the same key.
     fn begin_cancellable(
         &mut self,
-        container: Option<String>,
+        key: CallKey,
         call: impl Future<Output = Input> + Send + 'static,
     ) {
         let (call, handle) = abortable(call);
-        if let Some(previous) = self.cancellable.insert(container, handle) {
+        if let Some(previous) = self.cancellable.insert(key, handle) {
             previous.abort();
         }
         self.calls.push(Box::pin(call.map(Result::ok)));
+    }
+
+    fn cancel(&mut self, key: &CallKey) {
+        if let Some(call) = self.cancellable.remove(key) {
+            call.abort();
+        }
+    }
+
+    /// A probe that hangs would otherwise outlive its container by up to its `timeoutSeconds`.
+    fn cancel_probes(&mut self, run: &RunId) {
+        for kind in [ProbeKind::Startup, ProbeKind::Readiness, ProbeKind::Liveness] {
+            self.cancel(&CallKey::Probe(run.container.clone(), kind));
+        }
     }
 
     /// A function that shows a runtime's trouble in the log and in a Warning Event with this reason.

@@ -196,3 +196,39 @@ async fn a_static_pod_stops_before_the_one_of_its_new_manifest_starts() {
     assert_eq!(world.calls("etcd"), expected);
     assert!(world.machine.state().lives.iter().all(|life| !life.is_on_record));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_a_restore_brings_back_while_it_stops_is_run_again() {
+    let (world, _agent) = World::with_pod(slow_app("-")).await;
+    world.at(5.0).await;
+    let snapshot = world.server.snapshot();
+    world.machine.state().troubles.insert(("remove", "pod"), Trouble::Fails);
+    world.delete("pod", 0).await;
+    world.at(10.0).await;
+    world.server.restore(&snapshot);
+    world.at(200.0).await;
+    world.machine.state().troubles.clear();
+    world.at(300.0).await;
+    let status = world.status("pod");
+    assert!(of(&status, "app")["restartCount"] == 1 && holds(&status, "Ready"), "{status}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_is_gone_leaves_no_task_behind() {
+    let (world, _agent) = World::with_pod(app("Always", "-")).await;
+    world.at(5.0).await;
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let before = tasks();
+    let cases =
+        [("Always", "-", 30), ("Always", "-", 0), ("Always", "1:1", 30), ("Never", "1:0", 30)];
+    for (number, (policy, runs, _)) in cases.into_iter().enumerate() {
+        world.create(&format!("pod-{number}"), app(policy, runs)).await;
+    }
+    world.at(10.0).await;
+    assert!(tasks() >= before + cases.len());
+    for (number, (.., grace)) in cases.into_iter().enumerate() {
+        world.delete(&format!("pod-{number}"), grace).await;
+    }
+    world.at(20.0).await;
+    assert_eq!(tasks(), before);
+}

@@ -44,6 +44,8 @@ pub(crate) struct State {
     pub(crate) latency: Duration,
     /// How many more such pauses the agent gets through.
     pub(crate) steps_until_crash: Option<u32>,
+    /// Each probe holds a clone of this until it has answered or is dropped.
+    pub(crate) probe_token: Arc<()>,
     names: BTreeMap<String, String>,
 }
 
@@ -203,8 +205,8 @@ impl Runtime for Machine {
         let mut state = self.state();
         let created_at = *state.sandboxes.entry(uid).or_insert(self.wall(Instant::now()));
         Ok(PodSandbox {
-            pod_ips: vec!["10.244.0.7".into()],
-            host_ips: vec!["192.0.2.10".into()],
+            pod_ips: vec!["10.244.0.7".parse()?],
+            host_ips: vec!["192.0.2.10".parse()?],
             created_at: state.dates_sandboxes.then_some(created_at),
         })
     }
@@ -279,6 +281,7 @@ impl Runtime for Machine {
     ) -> Result<ProbeResult, RuntimeError> {
         let (name, from, until) = words(probe.exec.as_ref());
         self.note(&run.pod_uid, name, &run.container);
+        let _token = self.state().probe_token.clone();
         self.enter("probe", &run.pod_uid).await?;
         let age = self.life(run).ok_or("no such container")?.started.elapsed().as_secs();
         let passes = (from..until).contains(&age);

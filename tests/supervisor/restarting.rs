@@ -2,7 +2,7 @@
 
 use crate::running::spec_that_restarts_all;
 use crate::world::*;
-use podstatus::supervisor::Supervisor;
+use podstatus::supervisor::{Eviction, Supervisor};
 use podstatus::testing::{Fault, Kind};
 use podstatus::{Budget, Config, Writer};
 use std::time::Duration;
@@ -194,4 +194,86 @@ async fn a_mirror_is_never_run() {
     world.at(60.0).await;
     assert!(world.machine.state().lives.is_empty());
     assert_eq!(world.status("mirror"), json!({"phase": "Pending", "qosClass": "BestEffort"}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_was_stopped_for_its_deadline_does_not_succeed_after_a_crash() {
+    let spec = json!({
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": 20,
+        "initContainers": [merged(slow_container("side", "-", "9:0"), json!({"restartPolicy": "Always"}))],
+        "containers": [slow_container("app", "-", "3:0")],
+    });
+    // The first crash comes before `app` has exited with 0, and the second once that is stored.
+    for crash_at in [21.0, 25.0] {
+        let (world, agent) = World::with_pod(spec.clone()).await;
+        world.at(crash_at).await;
+        agent.crash().await;
+        world.at(40.0).await;
+        let _agent = world.agent().await;
+        world.at(60.0).await;
+        let status = world.status("pod");
+        assert_eq!([&status["phase"], &status["reason"]], ["Failed", "DeadlineExceeded"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exit_in_an_earlier_sandbox_does_not_make_the_present_one_new() {
+    let containers = [container("done", "1:0"), container("app", "-")];
+    let init = [container("init", "1:0")];
+    let spec =
+        json!({"restartPolicy": "OnFailure", "initContainers": init, "containers": containers});
+    let (world, agent) = World::with_pod(spec).await;
+    world.machine.state().dates_sandboxes = true;
+    world.at(10.0).await;
+    world.machine.power_off();
+    world.at(30.0).await;
+    agent.crash().await;
+    world.proxy.clear_log();
+    let _agent = world.agent().await;
+    world.at(60.0).await;
+    let log = world.proxy.log();
+    assert!(log.iter().all(|sent| [Kind::List, Kind::Watch].contains(&sent.verb)), "{log:#?}");
+    assert_eq!(world.calls("pod")[3..], ["10 start init", "11 start app"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_static_pod_that_begins_again_is_shown_in_its_old_mirror() {
+    let world = World::new();
+    let pod = manifest("etcd", app("Always", "1:1,1:1,-"));
+    let mut mirror = pod.clone();
+    mirror.metadata.annotations = Some([("kubernetes.io/config.mirror".into(), "x".into())].into());
+    world.pods.create(&Default::default(), &mirror).await.unwrap();
+    let agent = world.agent_with_static_pods(vec![pod.clone()]).await;
+    world.at(30.0).await;
+    agent.crash().await;
+    world.machine.wipe();
+    let _agent = world.agent_with_static_pods(vec![pod]).await;
+    world.at(60.0).await;
+    let status = world.status("etcd");
+    assert_eq!(of(&status, "app")["state"]["running"]["startedAt"], "2025-01-01T00:00:30Z");
+    assert!(holds(&status, "Ready"), "{status}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_eviction_that_is_repeated_before_the_pods_are_listed_counts() {
+    let world = World::new();
+    let spec = json!({"restartPolicy": "Never", "containers": [slow_container("app", "-", "3:0")]});
+    let uid = world.create("pod", spec).await;
+    let (reason, message) = ("Evicted".into(), "No memory".into());
+    let eviction = Eviction { reason, message, max_grace: Duration::MAX };
+    let agent = world.agent().await;
+    world.at(10.0).await;
+    agent.control.evict(&uid, eviction.clone());
+    world.at(11.0).await;
+    agent.crash().await;
+    world.at(20.0).await;
+    world.proxy.set(|_| Fault::code(503));
+    let agent = world.agent().await;
+    agent.control.evict(&uid, eviction);
+    world.at(21.0).await;
+    world.proxy.heal();
+    world.at(60.0).await;
+    let status = world.status("pod");
+    assert_eq!([&status["phase"], &status["reason"]], ["Failed", "Evicted"]);
 }

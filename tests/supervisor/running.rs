@@ -6,6 +6,7 @@ use kube::api::Patch;
 use podstatus::supervisor::Supervisor;
 use podstatus::testing::{Fault, Kind, Resource};
 use podstatus::{Config, Writer};
+use std::time::Duration;
 
 #[tokio::test(start_paused = true)]
 async fn a_running_pod_shows_its_start_its_addresses_and_the_kubelets_events() {
@@ -279,9 +280,66 @@ async fn a_supervisor_serves_an_added_node_and_returns_when_that_is_shut_down() 
     let (ended, _) =
         tokio::join!(Supervisor::for_node(&node, world.machine.clone()).run(), async {
             world.at(5.0).await;
-            node.shutdown(std::time::Duration::ZERO).await
+            node.shutdown(Duration::ZERO).await
         });
     ended.unwrap();
     assert!(holds(&world.status("pod"), "Ready"));
     assert_eq!(world.calls("pod"), ["0 start app"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn ephemeral_containers_that_are_added_together_start_together() {
+    let (world, _agent) = World::with_pod(app("Always", "-")).await;
+    world.at(5.0).await;
+    let both = [container("first", "-"), container("second", "-")];
+    let patch = Patch::Strategic(json!({"spec": {"ephemeralContainers": both}}));
+    world.pods.patch_ephemeral_containers("pod", &Default::default(), &patch).await.unwrap();
+    world.at(30.0).await;
+    assert_eq!(world.calls("pod"), ["0 start app", "5 start first", "5 start second"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_container_that_is_stopped_for_a_new_sandbox_has_not_completed() {
+    let containers = [container("failing", "10:1,1:0"), slow_container("worker", "60:0", "1:0")];
+    let spec = json!({"restartPolicy": "OnFailure", "containers": containers});
+    let (world, _agent) = World::with_pod(spec).await;
+    world.machine.state().dates_sandboxes = true;
+    world.at(5.0).await;
+    world.machine.state().sandboxes.clear();
+    world.at(30.0).await;
+    let expected = ["10 terminate worker", "11 start failing", "11 start worker"];
+    assert_eq!(world.calls("pod")[2..], expected);
+    assert_eq!(world.status("pod")["phase"], "Running");
+    world.at(99.0).await;
+    assert_eq!(world.status("pod")["phase"], "Succeeded");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_jump_of_the_wall_clock_moves_no_back_off_and_no_deadline() {
+    let day = Duration::from_secs(24 * 60 * 60);
+    for is_forward in [true, false] {
+        let world = World::new();
+        world
+            .create("pod", merged(app("Always", "1:1"), json!({"activeDeadlineSeconds": 50})))
+            .await;
+        let (true_time, jump_at) =
+            (world.server.clock(), world.machine.began + Duration::from_secs(5));
+        let clock = move || {
+            if tokio::time::Instant::now() < jump_at {
+                true_time()
+            } else if is_forward {
+                true_time() + day
+            } else {
+                true_time() - day
+            }
+        };
+        let writer = Writer::with_client(world.proxy.client(), Config::for_node(NODE)).unwrap();
+        tokio::select! {
+            _ = Supervisor::new(&writer, world.machine.clone()).clock(clock).run() => unreachable!(),
+            () = world.at(51.0) => {}
+        }
+        let expected = ["0 start app", "1 start app", "12 start app", "33 start app"];
+        assert_eq!(world.calls("pod"), expected);
+        assert_eq!(world.status("pod")["reason"], "DeadlineExceeded");
+    }
 }

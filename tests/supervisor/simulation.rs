@@ -7,7 +7,7 @@ use crate::machine::Life;
 use crate::world::*;
 use fastrand::Rng;
 use futures_util::{StreamExt, TryStreamExt};
-use kube::api::{DeleteParams, WatchEvent};
+use kube::api::{DeleteParams, Patch, WatchEvent};
 use podstatus::supervisor::Eviction;
 use podstatus::testing::Fault;
 use std::cell::RefCell;
@@ -174,7 +174,7 @@ impl Simulation {
         let world = &self.world;
         let victim =
             dice.choice(self.pods.borrow().iter()).map(|it| (it.0.clone(), it.1.0.clone()));
-        match (dice.u32(..12), victim) {
+        match (dice.u32(..13), victim) {
             (0..4, _) | (_, None) => {
                 let (name, spec) = (format!("pod-{round}"), random_spec(dice));
                 let uid = world.create(&name, spec.clone()).await;
@@ -195,6 +195,11 @@ impl Simulation {
             (7, _) => world
                 .proxy
                 .set(|_| if fastrand::bool() { Fault::LoseAnswer } else { Fault::LoseRequest }),
+            (8, Some((_, name))) => {
+                let debug = container(&format!("debug-{round}"), pick(dice, ["-", "1:0", "3:1"]));
+                let patch = Patch::Strategic(json!({"spec": {"ephemeralContainers": [debug]}}));
+                _ = world.pods.patch_ephemeral_containers(&name, &Default::default(), &patch).await;
+            }
             _ => {
                 let round_trip = Duration::from_millis(pick(dice, [2, 50, 800]));
                 world.proxy.set(move |_| Fault::RoundTrip(round_trip));
@@ -264,6 +269,16 @@ impl Simulation {
             let earlier: Vec<_> = lives[..at].iter().filter(|it| it.run.pod_uid == *uid).collect();
             let latest_of = |name: &Value| earlier.iter().rfind(|it| *name == it.run.container);
             let name = json!(life.run.container);
+
+            if life.run.container.starts_with("debug-") {
+                assert!(
+                    latest_of(&name).is_none(),
+                    "{} ran twice in {}",
+                    life.run,
+                    self.describe(uid)
+                );
+                continue;
+            }
 
             let init = spec["initContainers"].as_array().unwrap();
             for before in init.iter().take_while(|it| it["name"] != name) {

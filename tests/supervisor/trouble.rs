@@ -121,3 +121,17 @@ async fn absurd_times_in_a_spec_do_no_harm() {
     world.at(11.0).await;
     assert!(world.status("pod").is_null());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_that_hangs_is_dropped_when_its_container_exits() {
+    let world = World::new();
+    world.machine.state().troubles.insert(("probe", "pod"), Hangs);
+    let patient = probe("ready", 0, 99, json!({"timeoutSeconds": i32::MAX}));
+    let container = merged(container("app", "1:1,1:1,-"), json!({"readinessProbe": patient}));
+    world.create("pod", json!({"containers": [container]})).await;
+    let _agent = world.agent().await;
+    world.at(60.0).await;
+    assert_eq!(world.calls("pod").iter().filter(|call| call.ends_with("ready app")).count(), 3);
+    let under_way = std::sync::Arc::strong_count(&world.machine.state().probe_token) - 1;
+    assert_eq!(under_way, 1);
+}

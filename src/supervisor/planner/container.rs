@@ -1,6 +1,6 @@
 //! One container through all its runs: its status, whether it is to run again, and its back-off.
 
-use super::context::{CENTURY, Context};
+use super::context::{CENTURY, PlanContext};
 use super::interface::Step;
 use super::run::{Run, StopCause, never_restarts};
 use crate::EventType::{Normal, Warning};
@@ -26,7 +26,7 @@ const HEALTHY_RUN: Duration = Duration::from_secs(600);
 const MAX_PULL_DELAY: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
+pub(super) enum ContainerRole {
     /// An init container that must complete.
     Init,
     Sidecar,
@@ -34,7 +34,7 @@ pub(super) enum Role {
     Ephemeral,
 }
 
-enum State {
+enum RunState {
     Idle,
     /// The server has yet to store that this run is being started.
     Storing(RunId),
@@ -44,39 +44,42 @@ enum State {
 }
 
 pub(super) struct ContainerPlanner {
-    pub(super) role: Role,
+    pub(super) role: ContainerRole,
     pub(super) spec: Arc<Container>,
-    state: State,
+    state: RunState,
     status: ContainerStatus,
-    /// Whether it is to be started once its turn has come and `not_before` has passed.
+    /// Whether it is to be started, once the containers before it allow that and `not_before` has
+    /// passed.
     pub(super) wants_start: bool,
-    /// Whether it has had its turn since the pod last began with its init containers.
+    /// Whether a start of it was tried since the pod last began with its init containers. A new
+    /// sandbox and a `RestartAllContainers` rule reset this.
     pub(super) has_begun: bool,
     /// Whether its last exit has matched a `RestartAllContainers` rule, and the pod has yet to act.
     pub(super) restarts_all: bool,
+    /// The end of its back-off.
     not_before: Option<Instant>,
     /// The back-off that its next exit gets. The first restart has none.
     restart_delay: Duration,
     /// The back-off that the last failed pull of its image got.
     pull_delay: Duration,
-    /// What is reported in place of an exit that would end the pod, while the container is restarted
-    /// in spite of its policy.
+    /// The status to report while the container is restarted in spite of its policy, as for a new
+    /// image under Never. It still shows the old run, since the writer would end the pod at its exit.
     shown_until_restart: Option<Box<ContainerStatus>>,
 }
 
 impl ContainerPlanner {
     /// Picks up from the container's `stored` status, and from its latest run that the runtime has.
     pub(super) fn new(
-        role: Role,
+        role: ContainerRole,
         spec: Container,
         stored: ContainerStatus,
         found: Option<&Found>,
-        cx: &mut Context,
+        cx: &mut PlanContext,
     ) -> Self {
         let mut container = Self {
             role,
             spec: Arc::new(spec),
-            state: State::Idle,
+            state: RunState::Idle,
             status: stored,
             wants_start: false,
             has_begun: false,
@@ -98,20 +101,22 @@ impl ContainerPlanner {
     }
 
     /// Brings the stored status up to date with what the runtime has found, or has lost.
-    fn recover(&mut self, found: Option<&Found>, cx: &mut Context) {
+    fn recover(&mut self, found: Option<&Found>, cx: &mut PlanContext) {
         let next_count = container_status::next_restart_count(&self.status);
         let waiting = self.status.state.as_ref().and_then(|state| state.waiting.as_ref());
         let was_being_started =
             waiting.is_some_and(|it| it.message.as_deref() == Some(BEING_STARTED));
         let was_running = is_running(&self.status);
-        let is_news = |found: &&Found| {
+        // The runtime knows more than the stored status if it has a later run, a run that is still
+        // alive, or the exit of the run that is stored as running.
+        let adds_to_status = |found: &&Found| {
             let is_the_stored_run = found.run.restart_count == self.status.restart_count;
             found.run.restart_count >= next_count
                 || found.exit.is_none()
                 || (was_running && is_the_stored_run)
         };
 
-        let exit = if let Some(found) = found.filter(is_news) {
+        let exit = if let Some(found) = found.filter(adds_to_status) {
             let is_stored = was_running && found.run.restart_count == self.status.restart_count;
             if !is_stored {
                 self.show_running(&found.run, found.started.clone(), found.started_at);
@@ -121,7 +126,7 @@ impl ContainerPlanner {
                 let was_started = self.status.started == Some(true);
                 let (id, spec) = (found.run.clone(), self.spec.clone());
                 let run = Run::resume(id, self.container_id(), spec, age, was_started, cx);
-                self.state = State::Running(Box::new(run));
+                self.state = RunState::Running(Box::new(run));
             }
             found.exit.clone()
         } else if was_being_started && !cx.settings.keeps_records {
@@ -137,7 +142,7 @@ impl ContainerPlanner {
     }
 
     /// For an init container whose exit nobody recorded, although a later container was started.
-    pub(super) fn assume_completed(&mut self, cx: &Context) {
+    pub(super) fn assume_completed(&mut self, cx: &PlanContext) {
         if !self.has_completed() {
             self.status = container_status::terminated(&self.status, &Exit::code(0), cx.now.wall);
         }
@@ -149,7 +154,7 @@ impl ContainerPlanner {
         let mut status = self.shown_until_restart.as_deref().unwrap_or(&self.status).clone();
         // A readiness probe's result reaches the writer through `Step::SetReady`.
         status.ready = false;
-        status.started = (self.role != Role::Ephemeral).then(|| self.is_started());
+        status.started = (self.role != ContainerRole::Ephemeral).then(|| self.is_started());
         status
     }
 
@@ -163,29 +168,29 @@ impl ContainerPlanner {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        matches!(self.state, State::Idle)
+        matches!(self.state, RunState::Idle)
     }
 
     pub(super) fn is_started(&self) -> bool {
-        matches!(&self.state, State::Running(run) if run.is_started)
+        matches!(&self.state, RunState::Running(run) if run.is_started)
     }
 
     pub(super) fn is_running(&self) -> bool {
-        matches!(self.state, State::Running(_))
+        matches!(self.state, RunState::Running(_))
     }
 
     /// Whether its start or its `postStart` hook is under way. The next container waits for both.
     pub(super) fn is_starting(&self) -> bool {
         match &self.state {
-            State::Idle => false,
-            State::Storing(_) | State::Starting(..) => true,
-            State::Running(run) => run.is_in_post_start(),
+            RunState::Idle => false,
+            RunState::Storing(_) | RunState::Starting(..) => true,
+            RunState::Running(run) => run.is_in_post_start(),
         }
     }
 
     /// Whether the runtime may be running it although its status does not say so.
     pub(super) fn may_run_unreported(&self) -> bool {
-        matches!(self.state, State::Starting(..))
+        matches!(self.state, RunState::Starting(..))
     }
 
     /// Whether its latest run began before `time`. Stored times have only whole seconds.
@@ -199,9 +204,14 @@ impl ContainerPlanner {
         began.zip(time).is_some_and(|(began, time)| began.0.as_second() < time.0.as_second())
     }
 
+    /// When its last exit was, if it has had one.
+    pub(super) fn exited_at(&self) -> Option<SystemTime> {
+        last_exit(&self.status)?.finished_at.as_ref().map(|time| time.0.into())
+    }
+
     pub(super) fn run_mut(&mut self) -> Option<&mut Run> {
         match &mut self.state {
-            State::Running(run) => Some(run),
+            RunState::Running(run) => Some(run),
             _ => None,
         }
     }
@@ -215,7 +225,7 @@ impl ContainerPlanner {
         self.status.container_id.clone().unwrap_or_default()
     }
 
-    fn next_run(&self, cx: &Context) -> RunId {
+    fn next_run(&self, cx: &PlanContext) -> RunId {
         RunId {
             pod_uid: cx.pod_uid().to_owned(),
             container: self.spec.name.clone(),
@@ -232,14 +242,14 @@ impl ContainerPlanner {
         self.shown_until_restart = None;
     }
 
-    fn show_waiting(&mut self, reason: &str, message: Option<&str>, cx: &mut Context) {
+    fn show_waiting(&mut self, reason: &str, message: Option<&str>, cx: &mut PlanContext) {
         self.status = container_status::waiting(&self.status, reason, message);
         self.shown_until_restart = None;
         cx.needs_report = true;
     }
 
     /// Drops the reason for which an idle container waited, and shows its last exit if it has one.
-    fn stop_waiting(&mut self, cx: &Context) {
+    fn stop_waiting(&mut self, cx: &PlanContext) {
         let state = self.status.state.as_ref();
         if state.is_some_and(|state| state.waiting.is_none()) || self.awaits_restart_of_all() {
             return;
@@ -256,7 +266,7 @@ impl ContainerPlanner {
     }
 
     /// Decides what follows the exit that the status shows, if it shows one.
-    fn follow_restart_policy(&mut self, cx: &Context) {
+    fn follow_restart_policy(&mut self, cx: &PlanContext) {
         if let Some(exit) = last_exit(&self.status).filter(|_| self.is_idle()) {
             let restart = restart_for(&cx.pod, &self.spec.name, exit.exit_code);
             self.wants_start = restart == Restart::Container;
@@ -265,16 +275,16 @@ impl ContainerPlanner {
     }
 
     /// Whether it wants to start and its back-off has passed.
-    pub(super) fn is_due(&self, cx: &mut Context) -> bool {
+    pub(super) fn is_due(&self, cx: &mut PlanContext) -> bool {
         self.wants_start && self.is_idle() && self.not_before.is_none_or(|time| cx.is_due(time))
     }
 
-    pub(super) fn start(&mut self, cx: &mut Context) {
+    pub(super) fn start(&mut self, cx: &mut PlanContext) {
         let run = self.next_run(cx);
         self.has_begun = true;
         // If the agent crashes and the container is lost, the next process gives it this exit.
         let if_lost = restart_for(&cx.pod, &self.spec.name, Exit::unknown().code);
-        // A container that is shown as running already counts as lost after a crash.
+        // With `shown_until_restart`, the stored status says that it runs, which serves as well.
         let could_run_twice = if_lost != Restart::Container
             && self.shown_until_restart.is_none()
             && !cx.settings.keeps_records;
@@ -283,19 +293,19 @@ impl ContainerPlanner {
         if (could_run_twice || self.awaits_restart_of_all()) && !cx.settings.is_static {
             self.show_waiting("ContainerCreating", Some(BEING_STARTED), cx);
             cx.step(Step::AwaitStored(run.clone()));
-            self.state = State::Storing(run);
+            self.state = RunState::Storing(run);
         } else {
             self.call_start(run, cx);
         }
     }
 
-    fn call_start(&mut self, run: RunId, cx: &mut Context) {
+    fn call_start(&mut self, run: RunId, cx: &mut PlanContext) {
         cx.step(Step::Start(run.clone(), self.spec.clone()));
-        self.state = State::Starting(run, self.spec.clone());
+        self.state = RunState::Starting(run, self.spec.clone());
     }
 
-    pub(super) fn stored(&mut self, run: RunId, result: Result<(), String>, cx: &mut Context) {
-        if !matches!(&self.state, State::Storing(expected) if *expected == run) {
+    pub(super) fn stored(&mut self, run: RunId, result: Result<(), String>, cx: &mut PlanContext) {
+        if !matches!(&self.state, RunState::Storing(expected) if *expected == run) {
             return;
         }
         match result {
@@ -312,10 +322,10 @@ impl ContainerPlanner {
         &mut self,
         run: RunId,
         answer: Option<Result<Started, StartError>>,
-        cx: &mut Context,
+        cx: &mut PlanContext,
     ) {
         let spec = match &self.state {
-            State::Starting(expected, spec) if *expected == run => spec.clone(),
+            RunState::Starting(expected, spec) if *expected == run => spec.clone(),
             _ => return,
         };
         let name = Some(spec.name.as_str());
@@ -329,7 +339,7 @@ impl ContainerPlanner {
                 self.status.image = spec.image.clone().unwrap_or_default();
                 self.pull_delay = Duration::ZERO;
                 let run = Run::begin(run, self.container_id(), spec, cx);
-                self.state = State::Running(Box::new(run));
+                self.state = RunState::Running(Box::new(run));
             }
             Some(Err(StartError::Waiting { reason, message })) => {
                 self.retry_start(&reason, &message, cx);
@@ -344,14 +354,14 @@ impl ContainerPlanner {
             None => {
                 self.show_running(&run, Started::default(), cx.now.wall);
                 let run = Run::abandon(run, self.container_id(), spec, cx);
-                self.state = State::Running(Box::new(run));
+                self.state = RunState::Running(Box::new(run));
             }
         }
     }
 
     /// The container could not be created. As with the kubelet, only pulls are tried ever more slowly.
-    fn retry_start(&mut self, reason: &str, message: &str, cx: &mut Context) {
-        self.state = State::Idle;
+    fn retry_start(&mut self, reason: &str, message: &str, cx: &mut PlanContext) {
+        self.state = RunState::Idle;
         cx.event(Some(&self.spec.name), Warning, "Failed", format!("Error: {message}"));
         let is_pull = reason == "ErrImagePull";
         if is_pull && !self.pull_delay.is_zero() {
@@ -369,14 +379,20 @@ impl ContainerPlanner {
         self.not_before = Some(cx.after(delay));
     }
 
-    pub(super) fn exited(&mut self, id: &RunId, mut exit: Exit, is_ending: bool, cx: &mut Context) {
+    pub(super) fn exited(
+        &mut self,
+        id: &RunId,
+        mut exit: Exit,
+        is_ending: bool,
+        cx: &mut PlanContext,
+    ) {
         let Some(run) = self.run_mut().filter(|run| run.id == *id) else { return };
         run.cancel_hook(cx);
         let (cause, lasted) = (run.stop_cause(), cx.now.instant.duration_since(run.since));
         if lasted > HEALTHY_RUN || cause == Some(StopCause::ImageChanged) {
             self.restart_delay = Duration::ZERO;
         }
-        if cause == Some(StopCause::RestartAll) && self.role != Role::Ephemeral {
+        if cause == Some(StopCause::RestartAll) && self.role != ContainerRole::Ephemeral {
             exit.reason = Some(RESTARTING_ALL.into());
         }
         let while_running = self.status.clone();
@@ -385,11 +401,13 @@ impl ContainerPlanner {
             return;
         }
 
-        // The kubelet restarts a container that it stopped for one of these causes, whatever its
-        // exit code. Under OnFailure, for example, an unhealthy one may well exit with 0.
+        // A container that was stopped for one of these causes is restarted whatever its exit code.
+        // Under OnFailure, for example, it may well exit with 0 on SIGTERM, with its work not done.
         let must_restart = match cause {
             Some(StopCause::ImageChanged) => true,
-            Some(StopCause::Unhealthy) => !never_restarts(&self.spec, cx),
+            Some(StopCause::Unhealthy | StopCause::SandboxChanged) => {
+                self.role != ContainerRole::Ephemeral && !never_restarts(&self.spec, cx)
+            }
             _ => false,
         };
         if must_restart && !self.wants_start && !self.restarts_all {
@@ -402,15 +420,15 @@ impl ContainerPlanner {
         }
     }
 
-    fn end_run(&mut self, exit: &Exit, cx: &mut Context) {
-        self.state = State::Idle;
+    fn end_run(&mut self, exit: &Exit, cx: &mut PlanContext) {
+        self.state = RunState::Idle;
         self.status = container_status::terminated(&self.status, exit, cx.now.wall);
         self.follow_restart_policy(cx);
         cx.needs_report = true;
     }
 
     /// Sets the time of the next start, after an exit.
-    fn back_off(&mut self, cx: &mut Context) {
+    fn back_off(&mut self, cx: &mut PlanContext) {
         let delay = self.restart_delay;
         self.restart_delay =
             doubled(delay, cx.settings.max_restart_delay.clamp(MIN_DELAY, CENTURY));
@@ -441,10 +459,10 @@ impl ContainerPlanner {
     }
 
     /// Stops a regular container or a sidecar that runs another image than its spec now names.
-    pub(super) fn follow_image(&mut self, cx: &mut Context) {
+    pub(super) fn follow_image(&mut self, cx: &mut PlanContext) {
         let is_outdated = self.spec.image.as_ref().is_some_and(|image| *image != self.status.image);
         if is_outdated
-            && matches!(self.role, Role::Regular | Role::Sidecar)
+            && matches!(self.role, ContainerRole::Regular | ContainerRole::Sidecar)
             && let Some(run) = self.run_mut()
         {
             let name = &run.id.container;
@@ -454,9 +472,9 @@ impl ContainerPlanner {
     }
 
     /// Has the container stop by `deadline`. A start that is under way has until then to answer.
-    pub(super) fn stop(&mut self, deadline: Instant, cx: &mut Context) {
+    pub(super) fn stop(&mut self, cause: StopCause, deadline: Instant, cx: &mut PlanContext) {
         self.cancel_storing(cx);
-        if let State::Starting(run, _) = &self.state
+        if let RunState::Starting(run, _) = &self.state
             && cx.is_due(deadline)
         {
             cx.step(Step::Cancel(run.clone()));
@@ -464,24 +482,24 @@ impl ContainerPlanner {
         }
         if let Some(run) = self.run_mut() {
             let message = format!("Stopping container {}", run.id.container);
-            run.stop(StopCause::Other, deadline, message, cx);
+            run.stop(cause, deadline, message, cx);
         } else if self.is_idle() && self.shown_until_restart.take().is_some() {
             cx.needs_report = true;
         }
     }
 
     /// Kills the container at once, because all of the pod's containers are to restart.
-    pub(super) fn kill_for_restart(&mut self, cx: &mut Context) {
+    pub(super) fn kill_for_restart(&mut self, cx: &mut PlanContext) {
         self.cancel_storing(cx);
         if let Some(run) = self.run_mut() {
             run.kill(StopCause::RestartAll, cx);
         }
     }
 
-    fn cancel_storing(&mut self, cx: &mut Context) {
-        if let State::Storing(run) = &self.state {
+    fn cancel_storing(&mut self, cx: &mut PlanContext) {
+        if let RunState::Storing(run) = &self.state {
             cx.step(Step::Cancel(run.clone()));
-            self.state = State::Idle;
+            self.state = RunState::Idle;
             if self.awaits_restart_of_all() {
                 self.show_waiting(RESTARTING_ALL, None, cx);
             }
@@ -492,7 +510,7 @@ impl ContainerPlanner {
 
     /// All containers have stopped for a `RestartAllContainers` rule, and this one is to run again.
     /// The reason in its `lastState` tells the writer so, and a later process of the agent too.
-    pub(super) fn begin_again(&mut self, cx: &mut Context) {
+    pub(super) fn begin_again(&mut self, cx: &mut PlanContext) {
         (self.wants_start, self.has_begun, self.restarts_all) = (true, false, false);
         if self.has_run() {
             self.show_waiting(RESTARTING_ALL, None, cx);

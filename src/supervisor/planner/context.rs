@@ -1,4 +1,4 @@
-//! What the planner lends to each container: the pod, the time, and the plan that is being made.
+//! What all parts of one pod's planner share: the pod, the time, and the plan that is being made.
 
 use super::interface::{Now, Plan, Settings, Step};
 use crate::EventType;
@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 /// Longer times are cut to this, so that adding one to an `Instant` cannot overflow.
 pub(super) const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
-/// A number of seconds from a pod's spec.
+/// A number of seconds from a pod's spec. A negative one counts as zero.
 pub(super) fn seconds(count: impl Into<i64>) -> Duration {
     Duration::from_secs(count.into().try_into().unwrap_or(0)).min(CENTURY)
 }
 
-pub(super) struct Context {
+pub(super) struct PlanContext {
     /// The latest version, without its status.
     pub(super) pod: Arc<Pod>,
     pub(super) settings: Settings,
@@ -24,7 +24,7 @@ pub(super) struct Context {
     pub(super) needs_report: bool,
 }
 
-impl Context {
+impl PlanContext {
     pub(super) fn pod_uid(&self) -> &str {
         self.pod.metadata.uid.as_deref().unwrap_or_default()
     }

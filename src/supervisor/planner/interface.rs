@@ -19,15 +19,15 @@ pub struct Now {
     pub wall: SystemTime,
 }
 
-/// How a [`Planner`](super::Planner) goes about its pod.
+/// The settings of a [`Planner`](super::Planner).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
     /// The longest wait before a container is restarted. The default is the kubelet's, five minutes,
     /// and less than a second counts as one.
     pub max_restart_delay: Duration,
-    /// Whether the runtime [keeps records](crate::supervisor::Runtime::keeps_records). By default
-    /// it is not relied on.
+    /// Whether the runtime [keeps records](crate::supervisor::Runtime::keeps_records). The default
+    /// is false.
     pub keeps_records: bool,
     /// Whether this is a static pod. It may have no mirror, so no start waits for the API server.
     pub is_static: bool,
@@ -52,7 +52,7 @@ pub struct Eviction {
 }
 
 /// One of a container's three probes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ProbeKind {
     /// Its `startupProbe`.
     Startup,
@@ -118,7 +118,7 @@ pub enum Input {
 /// Something to do. Begin the steps in order, and do not wait for one to end before the next.
 ///
 /// Those that call the runtime are named after the methods of
-/// [`Runtime`](crate::supervisor::Runtime). If the [`Input`] that answers a step has no room for an
+/// [`Runtime`](crate::supervisor::Runtime). If the [`Input`] that answers a step cannot carry an
 /// error, repeat the call until it succeeds.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -153,7 +153,8 @@ pub enum Step {
     Cancel(RunId),
     /// Call [`PodHandle::report`](crate::PodHandle::report).
     Report(Box<Report>),
-    /// Await the ticket of this plan's `Report`. The run is started after that.
+    /// Await the ticket of this plan's `Report`. The run is started after that. One plan can have
+    /// several of these, which all wait for the same ticket.
     AwaitStored(RunId),
     /// Call [`PodHandle::set_container_ready`](crate::PodHandle::set_container_ready) with this
     /// container ID.
@@ -173,7 +174,7 @@ pub enum Step {
         container: Option<String>,
         /// Normal or Warning.
         type_: EventType,
-        /// The kubelet's word for it.
+        /// The Event's `reason`, such as `Started`.
         reason: String,
         /// What happened.
         message: String,

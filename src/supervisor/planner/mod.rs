@@ -19,11 +19,12 @@ use super::container_status;
 use super::runtime::{Found, PodSandbox, Rejection, RunId};
 use crate::EventType::{self, Normal, Warning};
 use crate::status::{Action, Report, Sandbox, action_for};
-use container::{ContainerPlanner, Role};
-use context::{Context, seconds};
+use container::{ContainerPlanner, ContainerRole};
+use context::{PlanContext, seconds};
 use k8s_openapi::api::core::v1::{Container, Pod, PodStatus};
-use run::{Run, never_restarts};
+use run::{Run, StopCause, never_restarts};
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -54,26 +55,28 @@ const MIN_GRACE: Duration = Duration::from_secs(1);
 /// # Ok::<(), serde_json::Error>(())
 /// ```
 pub struct Planner {
-    cx: Context,
+    cx: PlanContext,
     /// Init containers and sidecars, regular containers, and then ephemeral ones, as the spec has them.
     containers: Vec<ContainerPlanner>,
-    admission: Call,
-    /// Whether the sandbox is known to be there. An exit casts doubt on it, since a container also
-    /// exits when its sandbox is lost.
-    sandbox_check: Call,
+    admission: CallState,
+    /// Whether the sandbox is known to be there. It is checked again after an exit, since a container
+    /// also exits when its sandbox is lost.
+    sandbox_check: CallState,
     /// What the runtime last said of the sandbox.
     sandbox: Option<PodSandbox>,
     /// Whether the next report has to say that the sandbox was replaced.
     sandbox_is_new: bool,
-    /// When this planner was made, and how long the pod had been on the node by then.
-    active: (Instant, Duration),
+    /// When this planner was made.
+    created: Instant,
+    /// How long the pod had been on the node by then. It counts against `activeDeadlineSeconds`.
+    age_when_created: Duration,
     /// Set once nothing is to be started any more.
     ending: Option<Ending>,
 }
 
-/// How far a step about the whole pod has come.
+/// How far a call about the whole pod has come, such as its admission.
 #[derive(Clone, Copy, PartialEq)]
-enum Call {
+enum CallState {
     NotMade,
     Made,
     Answered,
@@ -83,30 +86,31 @@ struct Ending {
     /// The end of the grace period.
     deadline: Instant,
     /// A `Step::Fail` or `Step::Evict` that has yet to be planned.
-    verdict: Option<Step>,
-    stop_sandbox: Call,
+    failure: Option<Step>,
+    stop_sandbox: CallState,
     is_finished: bool,
 }
 
 impl Planner {
-    /// A planner for a pod that is no [mirror](crate::status::Action::Ignore).
+    /// A planner for a pod, which must not be a [mirror](crate::status::Action::Ignore).
     ///
     /// It picks up from the pod's status, so give the pod as the API server has it now. `found` is
     /// what the runtime has [recovered](super::Runtime::recover) of this pod.
     pub fn new(mut pod: Pod, found: &[Found], settings: Settings, now: Now) -> Self {
         let is_to_stop = action_for(&pod) != Action::Run;
-        let stored = strip(&mut pod);
+        let stored = take_status(&mut pod);
         let start_time = stored.start_time.as_ref().map(|time| SystemTime::from(time.0));
         let age = start_time.and_then(|time| now.wall.duration_since(time).ok());
         let (pod, plan) = (Arc::new(pod), Plan::default());
         let mut planner = Self {
-            cx: Context { pod, settings, now, plan, needs_report: false },
+            cx: PlanContext { pod, settings, now, plan, needs_report: false },
             containers: Vec::new(),
-            admission: Call::NotMade,
-            sandbox_check: Call::NotMade,
+            admission: CallState::NotMade,
+            sandbox_check: CallState::NotMade,
             sandbox: None,
             sandbox_is_new: false,
-            active: (now.instant, age.unwrap_or_default()),
+            created: now.instant,
+            age_when_created: age.unwrap_or_default(),
             ending: None,
         };
         planner.follow_spec(&stored, found);
@@ -121,6 +125,9 @@ impl Planner {
             is_live || (container.has_run() && !had_ended)
         };
         planner.cx.needs_report = planner.containers.iter().any(needs_report);
+        if !had_ended && start_time.is_some_and(|time| planner.has_exit_past_deadline(time)) {
+            planner.fail_for_deadline();
+        }
         if is_to_stop {
             planner.end(Duration::MAX, None);
         }
@@ -164,11 +171,11 @@ impl Planner {
             Input::Gone => self.end(Duration::ZERO, None),
             Input::Stop => self.end(Duration::MAX, None),
             Input::Evict(eviction) => {
-                self.explain_end(Warning, &eviction.reason, &eviction.message);
+                self.record_why_it_ends(Warning, &eviction.reason, &eviction.message);
                 self.end(eviction.max_grace, Some(Step::Evict(eviction)));
             }
             Input::Admission(Ok(())) => {
-                self.admission = Call::Answered;
+                self.admission = CallState::Answered;
                 cx.needs_report |= self.ending.is_none();
             }
             Input::Admission(Err(Rejection { reason, message })) => {
@@ -177,7 +184,7 @@ impl Planner {
             Input::SandboxStarted(sandbox) => self.sandbox_started(sandbox),
             Input::SandboxStopped => {
                 if let Some(ending) = &mut self.ending {
-                    ending.stop_sandbox = Call::Answered;
+                    ending.stop_sandbox = CallState::Answered;
                 }
             }
             Input::Stored(run, result) => {
@@ -189,7 +196,7 @@ impl Planner {
             Input::Started(run, answer) => {
                 if let Some(container) = named(containers, &run) {
                     if answer.is_err() {
-                        self.sandbox_check.doubt();
+                        self.sandbox_check.invalidate();
                     }
                     container.started(run, Some(answer), cx);
                 }
@@ -202,7 +209,7 @@ impl Planner {
             Input::Exited(run, exit) => {
                 if let Some(container) = named(containers, &run) {
                     container.exited(&run, exit, self.ending.is_some(), cx);
-                    self.sandbox_check.doubt();
+                    self.sandbox_check.invalidate();
                 }
             }
             Input::HookEnded(run, kind, result) => {
@@ -229,10 +236,10 @@ impl Planner {
         }
         if let Some(ending) = &self.ending {
             for container in &mut self.containers {
-                container.stop(ending.deadline, &mut self.cx);
+                container.stop(StopCause::Other, ending.deadline, &mut self.cx);
             }
         } else {
-            self.plan_life();
+            self.plan_starts();
         }
         self.plan_runs();
         self.plan_report();
@@ -242,7 +249,7 @@ impl Planner {
 
     fn changed(&mut self, mut pod: Pod) {
         let is_to_stop = action_for(&pod) != Action::Run;
-        let stored = strip(&mut pod);
+        let stored = take_status(&mut pod);
         let is_new_generation = pod.metadata.generation != self.cx.pod.metadata.generation;
         let is_new_spec = pod.spec != self.cx.pod.spec;
         self.cx.pod = Arc::new(pod);
@@ -251,7 +258,7 @@ impl Planner {
         }
         if is_to_stop {
             self.end(Duration::MAX, None);
-        } else if (is_new_spec || is_new_generation) && self.admission == Call::Answered {
+        } else if (is_new_spec || is_new_generation) && self.admission == CallState::Answered {
             // The report carries `observedGeneration`.
             self.cx.needs_report = true;
         }
@@ -275,18 +282,20 @@ impl Planner {
     /// A runtime may have dropped its record of an init container whose exit was not stored yet. If
     /// a later container is running, that init container has completed, and must not run again.
     fn infer_completed_init(&mut self, found: &[Found]) {
-        let runs = |it: &ContainerPlanner| it.role != Role::Ephemeral && it.is_running();
+        let runs = |it: &ContainerPlanner| it.role != ContainerRole::Ephemeral && it.is_running();
         let last_running = self.containers.iter().rposition(runs).unwrap_or(0);
         for container in &mut self.containers[..last_running] {
             let is_found = found.iter().any(|found| found.run.container == container.spec.name);
-            if container.role == Role::Init && !is_found {
+            if container.role == ContainerRole::Init && !is_found {
                 container.assume_completed(&self.cx);
             }
         }
     }
 
+    /// Takes in the runtime's answer. If the sandbox has been replaced, the pod begins again with its
+    /// init containers.
     fn sandbox_started(&mut self, sandbox: PodSandbox) {
-        self.sandbox_check = Call::Answered;
+        self.sandbox_check = CallState::Answered;
         if self.ending.is_some() || self.sandbox.as_ref() == Some(&sandbox) {
             return;
         }
@@ -296,12 +305,13 @@ impl Planner {
             let was_in_another = match (earlier, sandbox.created_at) {
                 (_, None) => false,
                 (Some(earlier), Some(created_at)) => earlier != created_at,
+                // After a restart of the agent, only the times can tell.
                 (None, Some(created_at)) => container.began_before(created_at),
             };
             if was_in_another && container.has_begun {
                 self.sandbox_is_new = true;
                 container.has_begun = false;
-                if container.role == Role::Init && container.has_completed() {
+                if container.role == ContainerRole::Init && container.has_completed() {
                     container.wants_start = true;
                     init_cannot_run_again |= never_restarts(&container.spec, &self.cx);
                 }
@@ -321,12 +331,32 @@ impl Planner {
         if self.cx.needs_report && self.has_run_to_its_end() {
             return self.end(Duration::MAX, None);
         }
-        let limit = self.cx.pod.spec.as_ref().and_then(|spec| spec.active_deadline_seconds);
-        let (since, age) = self.active;
-        if limit.is_some_and(|limit| self.cx.is_due(since + seconds(limit).saturating_sub(age))) {
-            let message = "Pod was active on the node longer than the specified deadline";
-            self.fail(Normal, "DeadlineExceeded", message.into());
+        if let Some(limit) = self.active_deadline()
+            && self.cx.is_due(self.created + limit.saturating_sub(self.age_when_created))
+        {
+            self.fail_for_deadline();
         }
+    }
+
+    fn active_deadline(&self) -> Option<Duration> {
+        self.cx.pod.spec.as_ref()?.active_deadline_seconds.map(seconds)
+    }
+
+    /// Whether an init or regular container was still running at the pod's deadline. An earlier
+    /// process of the agent may have stopped it for that, and crashed before the pod was Failed. If
+    /// the container then exited with 0, the pod must still not succeed.
+    fn has_exit_past_deadline(&self, start_time: SystemTime) -> bool {
+        let Some(limit) = self.active_deadline() else { return false };
+        let counts = |it: &&ContainerPlanner| {
+            matches!(it.role, ContainerRole::Init | ContainerRole::Regular)
+        };
+        let mut exit_times = self.containers.iter().filter(counts).filter_map(|it| it.exited_at());
+        exit_times.any(|at| at.duration_since(start_time).is_ok_and(|active| active >= limit))
+    }
+
+    fn fail_for_deadline(&mut self) {
+        let message = "Pod was active on the node longer than the specified deadline";
+        self.fail(Normal, "DeadlineExceeded", message.into());
     }
 
     /// Asks the rules by which the writer derives the phase, so that the two always agree.
@@ -338,9 +368,9 @@ impl Planner {
         let mut status = PodStatus::default();
         for container in &self.containers {
             let list = match container.role {
-                Role::Init | Role::Sidecar => &mut status.init_container_statuses,
-                Role::Regular => &mut status.container_statuses,
-                Role::Ephemeral => &mut status.ephemeral_container_statuses,
+                ContainerRole::Init | ContainerRole::Sidecar => &mut status.init_container_statuses,
+                ContainerRole::Regular => &mut status.container_statuses,
+                ContainerRole::Ephemeral => &mut status.ephemeral_container_statuses,
             };
             list.get_or_insert_default().push(container.status());
         }
@@ -352,33 +382,35 @@ impl Planner {
     }
 
     fn fail(&mut self, type_: EventType, reason: &str, message: String) {
-        self.explain_end(type_, reason, &message);
+        self.record_why_it_ends(type_, reason, &message);
         self.end(Duration::MAX, Some(Step::Fail { reason: reason.to_owned(), message }));
     }
 
-    fn explain_end(&mut self, type_: EventType, reason: &str, message: &str) {
+    fn record_why_it_ends(&mut self, type_: EventType, reason: &str, message: &str) {
         if self.ending.is_none() {
             self.cx.event(None, type_, reason, message.to_owned());
         }
     }
 
     /// Begins the pod's end. Its containers get the pod's grace period, or `max_grace` if that is
-    /// shorter. A pod that is ending already keeps its verdict, and its deadline can only come nearer.
-    fn end(&mut self, max_grace: Duration, verdict: Option<Step>) {
+    /// shorter. If the pod is ending already, `failure` is ignored, and the deadline can only come
+    /// nearer.
+    fn end(&mut self, max_grace: Duration, failure: Option<Step>) {
         let of_deletion = self.cx.pod.metadata.deletion_grace_period_seconds.map(seconds);
         let grace = of_deletion.unwrap_or(self.cx.grace_period()).min(max_grace);
         let deadline = self.cx.after(grace.max(MIN_GRACE));
-        let first = Ending { deadline, verdict, stop_sandbox: Call::NotMade, is_finished: false };
+        let first =
+            Ending { deadline, failure, stop_sandbox: CallState::NotMade, is_finished: false };
         let ending = self.ending.get_or_insert(first);
         ending.deadline = ending.deadline.min(deadline);
     }
 
     /// Plans the starts and restarts of a pod that is not ending.
-    fn plan_life(&mut self) {
-        if self.admission.make() {
+    fn plan_starts(&mut self) {
+        if self.admission.begin_if_needed() {
             self.cx.step(Step::Admit);
         }
-        if self.admission != Call::Answered || self.plan_clean_slate() {
+        if self.admission != CallState::Answered || self.stop_to_begin_again() {
             return;
         }
         for container in &mut self.containers {
@@ -387,10 +419,10 @@ impl Planner {
         let due = self.due_to_start();
         // After a restart of the agent, the sandbox of a running pod is asked for its addresses.
         let needs_sandbox = !due.is_empty() || self.sandbox.is_none();
-        if needs_sandbox && self.sandbox_check.make() {
+        if needs_sandbox && self.sandbox_check.begin_if_needed() {
             self.cx.step(Step::StartSandbox);
         }
-        if self.sandbox_check == Call::Answered {
+        if self.sandbox_check == CallState::Answered {
             for at in due {
                 self.containers[at].start(&mut self.cx);
             }
@@ -399,7 +431,7 @@ impl Planner {
 
     /// Stops the containers that must go before the pod begins again with its init containers, as
     /// it does for a `RestartAllContainers` rule and in a new sandbox. Returns whether any is left.
-    fn plan_clean_slate(&mut self) -> bool {
+    fn stop_to_begin_again(&mut self) -> bool {
         let is_restarting_all = self.is_restarting_all();
         let (containers, cx) = (&mut self.containers, &mut self.cx);
         if is_restarting_all {
@@ -409,13 +441,15 @@ impl Planner {
             if !containers.iter().all(ContainerPlanner::is_idle) {
                 return true;
             }
-            for container in containers.iter_mut().filter(|it| it.role != Role::Ephemeral) {
+            for container in containers.iter_mut().filter(|it| it.role != ContainerRole::Ephemeral)
+            {
                 container.begin_again(cx);
             }
         }
+        // A container that runs although `has_begun` is false was started in an earlier sandbox.
         let mut is_any_left = false;
         for container in containers.iter_mut().filter(|it| !it.has_begun && !it.is_idle()) {
-            container.stop(cx.after(cx.grace_period()), cx);
+            container.stop(StopCause::SandboxChanged, cx.after(cx.grace_period()), cx);
             is_any_left |= !container.is_idle();
         }
         is_any_left
@@ -426,7 +460,7 @@ impl Planner {
     /// Like the kubelet, this starts one container at a time, so that a `postStart` hook holds up
     /// the next. Ephemeral containers wait for nothing, since they are for debugging a stuck pod.
     fn due_to_start(&mut self) -> Vec<usize> {
-        let is_in_order = |it: &ContainerPlanner| it.role != Role::Ephemeral;
+        let is_in_order = |it: &ContainerPlanner| it.role != ContainerRole::Ephemeral;
         let last_begun = self.containers.iter().rposition(|it| is_in_order(it) && it.has_begun);
         let mut must_wait = self.containers.iter().any(|it| is_in_order(it) && it.is_starting());
         let mut due = Vec::new();
@@ -436,10 +470,10 @@ impl Planner {
                 must_wait = true;
             }
             must_wait |= match container.role {
-                Role::Init => !container.has_completed() || container.wants_start,
+                ContainerRole::Init => !container.has_completed() || container.wants_start,
                 // Once the pod has got past a sidecar, that sidecar's restarts hold up nothing.
-                Role::Sidecar => !container.is_started() && last_begun <= Some(at),
-                Role::Regular | Role::Ephemeral => false,
+                ContainerRole::Sidecar => !container.is_started() && last_begun <= Some(at),
+                ContainerRole::Regular | ContainerRole::Ephemeral => false,
             };
         }
         due
@@ -450,19 +484,20 @@ impl Planner {
     fn plan_runs(&mut self) {
         let mut a_later_one_runs = false;
         for container in self.containers.iter_mut().rev() {
-            let must_wait =
-                container.role == Role::Sidecar && self.ending.is_some() && a_later_one_runs;
+            let must_wait = container.role == ContainerRole::Sidecar
+                && self.ending.is_some()
+                && a_later_one_runs;
             if let Some(run) = container.run_mut() {
                 run.plan(!must_wait, &mut self.cx);
             }
-            a_later_one_runs |= container.role != Role::Ephemeral && !container.is_idle();
+            a_later_one_runs |= container.role != ContainerRole::Ephemeral && !container.is_idle();
         }
     }
 
-    /// Puts the verdict and the report ahead of the other steps. The verdict is first, because exits
-    /// that are reported before it would decide the pod's phase.
+    /// Puts the report ahead of the other steps, and a `Fail` or `Evict` ahead of that. Exits that
+    /// were reported before those would decide the pod's phase, and could make it Succeeded.
     fn plan_report(&mut self) {
-        // Either could give the pod a terminal phase while a start is still under way.
+        // Either step could give the pod a terminal phase while a start is still under way.
         let may_run_unreported = self.containers.iter().any(ContainerPlanner::may_run_unreported);
         if self.ending.is_some() && may_run_unreported {
             return;
@@ -471,8 +506,8 @@ impl Planner {
             let report = Box::new(self.report());
             self.cx.plan.steps.insert(0, Step::Report(report));
         }
-        if let Some(verdict) = self.ending.as_mut().and_then(|ending| ending.verdict.take()) {
-            self.cx.plan.steps.insert(0, verdict);
+        if let Some(failure) = self.ending.as_mut().and_then(|ending| ending.failure.take()) {
+            self.cx.plan.steps.insert(0, failure);
         }
     }
 
@@ -483,13 +518,14 @@ impl Planner {
         }
         let Some(sandbox) = &self.sandbox else { return report };
         if !sandbox.pod_ips.is_empty() {
-            report = report.pod_ips(&sandbox.pod_ips);
+            report = report.pod_ips(sandbox.pod_ips.iter().map(IpAddr::to_string));
         }
         if !sandbox.host_ips.is_empty() {
-            report = report.host_ips(&sandbox.host_ips);
+            report = report.host_ips(sandbox.host_ips.iter().map(IpAddr::to_string));
         }
         if self.ending.is_some() {
-            // With no word of the sandbox, the writer takes it to be ready until the pod has ended.
+            // If the report leaves the sandbox out, the writer shows it as ready until the pod has
+            // ended, and then as not ready.
             return report;
         }
         let is_new = std::mem::take(&mut self.sandbox_is_new);
@@ -501,9 +537,9 @@ impl Planner {
         if !self.containers.iter().all(ContainerPlanner::is_idle) {
             return;
         }
-        if ending.stop_sandbox.make() {
+        if ending.stop_sandbox.begin_if_needed() {
             self.cx.step(Step::StopSandbox);
-        } else if ending.stop_sandbox == Call::Answered {
+        } else if ending.stop_sandbox == CallState::Answered {
             ending.is_finished = true;
             self.cx.step(Step::Finish);
         }
@@ -516,9 +552,9 @@ impl fmt::Debug for Planner {
     }
 }
 
-impl Call {
+impl CallState {
     /// Whether the call is to be made now. It then counts as made.
-    fn make(&mut self) -> bool {
+    fn begin_if_needed(&mut self) -> bool {
         let is_needed = *self == Self::NotMade;
         if is_needed {
             *self = Self::Made;
@@ -526,8 +562,8 @@ impl Call {
         is_needed
     }
 
-    /// Has an answered call made again when it is next needed.
-    fn doubt(&mut self) {
+    /// Forgets the answer, so that the call is made again when it is next needed.
+    fn invalidate(&mut self) {
         if *self == Self::Answered {
             *self = Self::NotMade;
         }
@@ -543,26 +579,29 @@ fn running<'a>(all: &'a mut [ContainerPlanner], id: &RunId) -> Option<&'a mut Ru
     named(all, id)?.run_mut().filter(|run| run.id == *id)
 }
 
-/// Takes out of `pod` the two large parts that a planner need not keep, and returns its status.
-fn strip(pod: &mut Pod) -> PodStatus {
+/// Takes the status out of `pod`. Its `managedFields` are dropped too, to save memory.
+fn take_status(pod: &mut Pod) -> PodStatus {
     pod.metadata.managed_fields = None;
     pod.status.take().unwrap_or_default()
 }
 
-fn containers_of(pod: &Pod) -> Vec<(Role, Container)> {
+fn containers_of(pod: &Pod) -> Vec<(ContainerRole, Container)> {
     let Some(spec) = &pod.spec else { return Vec::new() };
     let mut all = Vec::new();
     for container in spec.init_containers.iter().flatten() {
         let is_sidecar = container.restart_policy.as_deref() == Some("Always");
-        all.push((if is_sidecar { Role::Sidecar } else { Role::Init }, container.clone()));
+        all.push((
+            if is_sidecar { ContainerRole::Sidecar } else { ContainerRole::Init },
+            container.clone(),
+        ));
     }
     for container in &spec.containers {
-        all.push((Role::Regular, container.clone()));
+        all.push((ContainerRole::Regular, container.clone()));
     }
     for ephemeral in spec.ephemeral_containers.iter().flatten() {
         // The API gives an ephemeral container every field of a container, under the same names.
         if let Ok(container) = serde_json::to_value(ephemeral).and_then(serde_json::from_value) {
-            all.push((Role::Ephemeral, container));
+            all.push((ContainerRole::Ephemeral, container));
         }
     }
     all

@@ -1,6 +1,6 @@
 //! When one probe of a running container is due, and what its results add up to.
 
-use super::context::{Context, seconds};
+use super::context::{PlanContext, seconds};
 use super::interface::ProbeKind;
 use k8s_openapi::api::core::v1::{Container, Probe};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,8 +14,8 @@ pub(super) struct Prober {
     is_in_flight: bool,
     /// The latest result, and how many times in a row it has come.
     streak: (bool, i32),
-    /// The last result that reached its threshold.
-    verdict: Option<bool>,
+    /// Whether the probe counts as passing. It changes only when a streak reaches its threshold.
+    is_passing: Option<bool>,
 }
 
 /// The API server fills in these defaults, but a static pod's manifest has not passed through it.
@@ -29,7 +29,7 @@ fn period(spec: &Probe) -> Duration {
 
 impl Prober {
     /// The probers of a container that has been running for `age`.
-    pub(super) fn all(container: &Container, age: Duration, cx: &Context) -> Vec<Self> {
+    pub(super) fn all(container: &Container, age: Duration, cx: &PlanContext) -> Vec<Self> {
         let probes = [
             (ProbeKind::Startup, &container.startup_probe),
             (ProbeKind::Readiness, &container.readiness_probe),
@@ -51,7 +51,7 @@ impl Prober {
                 due: cx.after(first.saturating_sub(age)),
                 is_in_flight: false,
                 streak: (false, 0),
-                verdict: None,
+                is_passing: None,
             });
         }
         probers
@@ -59,7 +59,7 @@ impl Prober {
 
     /// Puts the first probe off by a part of the period that depends on the pod. Otherwise a
     /// restarted agent would probe all its containers at the same moment, in every period.
-    pub(super) fn stagger(&mut self, cx: &Context) {
+    pub(super) fn stagger(&mut self, cx: &PlanContext) {
         let mut hasher = DefaultHasher::new();
         cx.pod_uid().hash(&mut hasher);
         let thousandths = (hasher.finish() % 1000) as u32;
@@ -71,7 +71,7 @@ impl Prober {
     }
 
     /// Whether to make a probe now. If so, the next one waits for its answer and for the period.
-    pub(super) fn begin_if_due(&mut self, cx: &mut Context) -> bool {
+    pub(super) fn begin_if_due(&mut self, cx: &mut PlanContext) -> bool {
         if self.is_in_flight || !cx.is_due(self.due) {
             return false;
         }
@@ -80,8 +80,8 @@ impl Prober {
         true
     }
 
-    /// Takes in whether a probe passed, or `None` if it could not be made. Returns the new verdict
-    /// if this result has changed it.
+    /// Takes in whether a probe passed, or `None` if it could not be made. Returns the new value
+    /// of `is_passing` if this result has changed it.
     pub(super) fn record(&mut self, passed: Option<bool>) -> Option<bool> {
         self.is_in_flight = false;
         let passed = passed?;
@@ -93,10 +93,10 @@ impl Prober {
         } else {
             or_default(self.spec.failure_threshold, 3)
         };
-        if count < threshold || self.verdict == Some(passed) {
+        if count < threshold || self.is_passing == Some(passed) {
             return None;
         }
-        self.verdict = Some(passed);
-        self.verdict
+        self.is_passing = Some(passed);
+        self.is_passing
     }
 }

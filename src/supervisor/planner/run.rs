@@ -4,7 +4,7 @@
 //! turn, and it gets [`Signal::Terminate`]. All of that counts against the grace period. When the
 //! period is over, it gets [`Signal::Kill`].
 
-use super::context::{Context, seconds};
+use super::context::{PlanContext, seconds};
 use super::interface::{HookKind, ProbeKind, Step};
 use super::prober::Prober;
 use crate::EventType::{self, Normal, Warning};
@@ -35,7 +35,7 @@ struct Stop {
     cause: StopCause,
     /// The end of the grace period.
     deadline: Instant,
-    stage: Stage,
+    stage: StopStage,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,19 +46,21 @@ pub(super) enum StopCause {
     ImageChanged,
     /// A `RestartAllContainers` rule has matched.
     RestartAll,
-    /// The pod is ending, its sandbox was replaced, or the start or the `postStart` hook went wrong.
+    /// The sandbox in which it was started has been replaced.
+    SandboxChanged,
+    /// The pod is ending, or the start or the `postStart` hook went wrong.
     Other,
 }
 
 #[derive(Clone, Copy)]
-enum Stage {
+enum StopStage {
     NotSignalled,
     Terminated { at: Instant },
     Killed { at: Instant },
 }
 
 impl Run {
-    fn new(id: RunId, container_id: String, spec: Arc<Container>, cx: &mut Context) -> Self {
+    fn new(id: RunId, container_id: String, spec: Arc<Container>, cx: &mut PlanContext) -> Self {
         cx.step(Step::Wait(id.clone()));
         Self {
             id,
@@ -77,7 +79,7 @@ impl Run {
         id: RunId,
         container_id: String,
         spec: Arc<Container>,
-        cx: &mut Context,
+        cx: &mut PlanContext,
     ) -> Self {
         let mut run = Self::new(id, container_id, spec, cx);
         run.probers = Prober::all(&run.spec, Duration::ZERO, cx);
@@ -94,7 +96,7 @@ impl Run {
         spec: Arc<Container>,
         age: Duration,
         was_started: bool,
-        cx: &mut Context,
+        cx: &mut PlanContext,
     ) -> Self {
         let mut run = Self::new(id, container_id, spec, cx);
         run.probers = Prober::all(&run.spec, age, cx);
@@ -110,7 +112,7 @@ impl Run {
         id: RunId,
         container_id: String,
         spec: Arc<Container>,
-        cx: &mut Context,
+        cx: &mut PlanContext,
     ) -> Self {
         let mut run = Self::new(id, container_id, spec, cx);
         run.kill(StopCause::Other, cx);
@@ -125,11 +127,11 @@ impl Run {
         self.stop.as_ref().map(|stop| stop.cause)
     }
 
-    fn event(&self, type_: EventType, reason: &str, message: String, cx: &mut Context) {
+    fn event(&self, type_: EventType, reason: &str, message: String, cx: &mut PlanContext) {
         cx.event(Some(&self.id.container), type_, reason, message);
     }
 
-    fn begin_hook(&mut self, kind: HookKind, cx: &mut Context) {
+    fn begin_hook(&mut self, kind: HookKind, cx: &mut PlanContext) {
         let handler = self.spec.lifecycle.as_ref().and_then(|hooks| match kind {
             HookKind::PostStart => hooks.post_start.clone(),
             HookKind::PreStop => hooks.pre_stop.clone(),
@@ -140,7 +142,7 @@ impl Run {
         }
     }
 
-    pub(super) fn cancel_hook(&mut self, cx: &mut Context) {
+    pub(super) fn cancel_hook(&mut self, cx: &mut PlanContext) {
         if self.hook.take().is_some() {
             cx.step(Step::Cancel(self.id.clone()));
         }
@@ -150,7 +152,7 @@ impl Run {
         &mut self,
         kind: HookKind,
         result: Result<(), String>,
-        cx: &mut Context,
+        cx: &mut PlanContext,
     ) {
         if self.hook.take_if(|running| *running == kind).is_none() {
             return;
@@ -174,7 +176,7 @@ impl Run {
         &mut self,
         kind: ProbeKind,
         result: Result<ProbeResult, String>,
-        cx: &mut Context,
+        cx: &mut PlanContext,
     ) {
         let passed = match result {
             Ok(ProbeResult::Success) => Some(true),
@@ -188,11 +190,11 @@ impl Run {
             }
         };
         let Some(prober) = self.probers.iter_mut().find(|it| it.kind == kind) else { return };
-        let Some(verdict) = prober.record(passed) else { return };
+        let Some(is_passing) = prober.record(passed) else { return };
         let own_grace = prober.spec.termination_grace_period_seconds.map(seconds);
         if kind == ProbeKind::Readiness {
-            cx.step(Step::SetReady(self.container_id.clone(), verdict));
-        } else if !verdict && self.stop.is_none() {
+            cx.step(Step::SetReady(self.container_id.clone(), is_passing));
+        } else if !is_passing && self.stop.is_none() {
             let deadline = cx.after(own_grace.unwrap_or(cx.grace_period()));
             let probe = kind.to_string().to_lowercase();
             let mut message = format!("Container {} failed {probe} probe", self.id.container);
@@ -200,7 +202,7 @@ impl Run {
                 message.push_str(", will be restarted");
             }
             self.stop(StopCause::Unhealthy, deadline, message, cx);
-        } else if verdict && kind == ProbeKind::Startup {
+        } else if is_passing && kind == ProbeKind::Startup {
             self.is_started = true;
             cx.needs_report = true;
         }
@@ -212,14 +214,14 @@ impl Run {
         cause: StopCause,
         deadline: Instant,
         message: String,
-        cx: &mut Context,
+        cx: &mut PlanContext,
     ) {
         if let Some(stop) = &mut self.stop {
             stop.deadline = stop.deadline.min(deadline);
             return;
         }
         self.event(Normal, "Killing", message, cx);
-        self.stop = Some(Stop { cause, deadline, stage: Stage::NotSignalled });
+        self.stop = Some(Stop { cause, deadline, stage: StopStage::NotSignalled });
         self.cancel_hook(cx);
         if deadline > cx.now.instant {
             self.begin_hook(HookKind::PreStop, cx);
@@ -227,24 +229,24 @@ impl Run {
     }
 
     /// Kills the container with no hook and no grace period.
-    pub(super) fn kill(&mut self, cause: StopCause, cx: &mut Context) {
+    pub(super) fn kill(&mut self, cause: StopCause, cx: &mut PlanContext) {
         if self.stop_cause() == Some(cause) {
             return;
         }
         self.event(Normal, "Killing", format!("Stopping container {}", self.id.container), cx);
         self.cancel_hook(cx);
         let now = cx.now.instant;
-        self.stop = Some(Stop { cause, deadline: now, stage: Stage::Killed { at: now } });
+        self.stop = Some(Stop { cause, deadline: now, stage: StopStage::Killed { at: now } });
         cx.step(Step::Signal(self.id.clone(), Signal::Kill));
     }
 
-    /// Plans the probes and signals that are due. `is_its_turn` is false for a sidecar that has to
+    /// Plans the probes and signals that are due. `may_terminate` is false for a sidecar that has to
     /// outlive other containers.
-    pub(super) fn plan(&mut self, is_its_turn: bool, cx: &mut Context) {
+    pub(super) fn plan(&mut self, may_terminate: bool, cx: &mut PlanContext) {
         self.plan_probes(cx);
-        while let Some(stage) = self.next_stage(is_its_turn, cx) {
+        while let Some(stage) = self.next_stage(may_terminate, cx) {
             self.cancel_hook(cx);
-            let is_first = matches!(stage, Stage::Terminated { .. });
+            let is_first = matches!(stage, StopStage::Terminated { .. });
             let signal = if is_first { Signal::Terminate } else { Signal::Kill };
             cx.step(Step::Signal(self.id.clone(), signal));
             if let Some(stop) = &mut self.stop {
@@ -254,27 +256,27 @@ impl Run {
     }
 
     /// The stage that the stop is to enter now, if any.
-    fn next_stage(&self, is_its_turn: bool, cx: &mut Context) -> Option<Stage> {
+    fn next_stage(&self, may_terminate: bool, cx: &mut PlanContext) -> Option<StopStage> {
         let (stop, now) = (self.stop.as_ref()?, cx.now.instant);
         match stop.stage {
-            Stage::NotSignalled => {
-                let is_ready = self.hook.is_none() && is_its_turn;
-                (is_ready || cx.is_due(stop.deadline)).then_some(Stage::Terminated { at: now })
+            StopStage::NotSignalled => {
+                let is_ready = self.hook.is_none() && may_terminate;
+                (is_ready || cx.is_due(stop.deadline)).then_some(StopStage::Terminated { at: now })
             }
-            Stage::Terminated { at } => {
+            StopStage::Terminated { at } => {
                 let kill_at = stop.deadline.max(at + MIN_TIME_TO_EXIT);
-                cx.is_due(kill_at).then_some(Stage::Killed { at: now })
+                cx.is_due(kill_at).then_some(StopStage::Killed { at: now })
             }
-            Stage::Killed { at } if cx.is_due(at + KILL_AGAIN_AFTER) => {
+            StopStage::Killed { at } if cx.is_due(at + KILL_AGAIN_AFTER) => {
                 let message = format!("Container {} was killed, and still runs", self.id.container);
                 self.event(Warning, "ExceededGracePeriod", message, cx);
-                Some(Stage::Killed { at: now })
+                Some(StopStage::Killed { at: now })
             }
-            Stage::Killed { .. } => None,
+            StopStage::Killed { .. } => None,
         }
     }
 
-    fn plan_probes(&mut self, cx: &mut Context) {
+    fn plan_probes(&mut self, cx: &mut PlanContext) {
         if self.is_in_post_start() {
             return;
         }
@@ -300,7 +302,7 @@ impl Run {
 
 /// Whether the container's restart policy, or else the pod's, is Never. The kubelet asks this, and
 /// not the restart rules, where there is no exit code to go by.
-pub(super) fn never_restarts(container: &Container, cx: &Context) -> bool {
+pub(super) fn never_restarts(container: &Container, cx: &PlanContext) -> bool {
     let of_the_pod = cx.pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref());
     container.restart_policy.as_deref().or(of_the_pod) == Some("Never")
 }
