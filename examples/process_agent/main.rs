@@ -24,8 +24,9 @@ use tokio::signal::unix::{SignalKind, signal};
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let result = match &arguments[..] {
-        [flag, folder, command @ ..] if flag == shim::FLAG => {
-            shim::run(folder.as_ref(), command).map_err(Box::from)
+        [flag, folder, program, arguments @ ..] if flag == shim::FLAG => {
+            let result = shim::run(folder.as_ref(), program, arguments);
+            result.map_err(|error| format!("cannot run {program:?}: {error}").into())
         }
         [node, state_dir, namespace] => agent(node, state_dir.as_ref(), namespace),
         _ => Err("usage: process_agent NODE STATE_DIR NAMESPACE".into()),
@@ -73,5 +74,9 @@ async fn agent(node: &str, state_dir: &Path, namespace: &str) -> Result<(), Box<
 
 async fn deletion_of(node: &NodeHandle) {
     let mut changes = node.changes();
-    while changes.next().await.is_some_and(|change| change != NodeChange::Deleted) {}
+    while let Some(change) = changes.next().await {
+        if change == NodeChange::Deleted {
+            return;
+        }
+    }
 }

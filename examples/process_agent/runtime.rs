@@ -1,22 +1,21 @@
-//! A runtime whose containers are processes. Each run has the folder `POD_UID/CONTAINER/RESTART_COUNT`.
+//! A runtime whose containers are processes.
+//!
+//! Each pod has a folder that is named after its UID, with a folder `CONTAINER.RESTART_COUNT` for each
+//! run, and a folder `work` that its containers share. The API server makes the UID, and allows only
+//! letters, digits and dashes in a container's name, so neither can lead to another folder.
 
-use crate::shim;
+use crate::shim::{self, KillOnDrop, POLL};
 use podstatus::k8s_openapi::api::core::v1::{Container, ExecAction, LifecycleHandler, Pod, Probe};
 use podstatus::supervisor::{
-    Exit, Found, Inventory, PodSandbox, ProbeResult, Rejection, RunId, Runtime, RuntimeError,
-    Signal, StartError, Started,
+    Exit, Found, Inventory, ProbeResult, Rejection, RunId, Runtime, RuntimeError, Signal,
+    StartError, Started,
 };
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::{fs::DirBuilderExt, process::CommandExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Duration;
-
-/// Only a parent can wait for a process, so the agent looks this often whether one has exited.
-const POLL: Duration = Duration::from_millis(20);
-const WORK: &str = "_work";
+use std::process::{Command, ExitStatus, Stdio};
 
 pub(crate) struct Processes {
     root: PathBuf,
@@ -37,12 +36,11 @@ impl Processes {
     }
 
     fn folder(&self, run: &RunId) -> PathBuf {
-        self.root.join(run.to_string())
+        self.root.join(&run.pod_uid).join(format!("{}.{}", run.container, run.restart_count))
     }
 
-    /// No container has a name with an underscore, so this is not taken for one's records.
-    fn work(&self, pod_uid: &str) -> PathBuf {
-        self.root.join(pod_uid).join(WORK)
+    fn work_folder(&self, run: &RunId) -> PathBuf {
+        self.root.join(&run.pod_uid).join("work")
     }
 
     /// A command in the container's environment. Of the agent's own, it gets only PATH.
@@ -52,13 +50,13 @@ impl Processes {
         for variable in container.env.iter().flatten() {
             command.env(&variable.name, variable.value.as_deref().unwrap_or_default());
         }
-        // The containers of a pod share a working folder, unless `workingDir` is an absolute path.
+        // If `workingDir` is an absolute path, it replaces the pod's folder.
         let working_dir = container.working_dir.as_deref().unwrap_or_default();
-        command.current_dir(self.work(&run.pod_uid).join(working_dir)).process_group(0);
+        command.current_dir(self.work_folder(run).join(working_dir)).process_group(0);
         command
     }
 
-    /// Runs the command of a probe or a hook.
+    /// Runs the command of a probe or a hook. It is killed if the supervisor drops the call.
     async fn exec(
         &self,
         run: &RunId,
@@ -88,13 +86,7 @@ impl Runtime for Processes {
         Err(Rejection::new("NamespaceNotAllowed", message))
     }
 
-    async fn start_sandbox(&self, pod: &Pod) -> Result<PodSandbox, RuntimeError> {
-        fs::create_dir_all(self.work(pod.metadata.uid.as_deref().ok_or("the pod has no UID")?))?;
-        Ok(PodSandbox::default())
-    }
-
     async fn start(&self, run: &RunId, _: &Pod, spec: &Container) -> Result<Started, StartError> {
-        let words: Vec<_> = spec.command.iter().chain(&spec.args).flatten().collect();
         let has_references = spec.env.iter().flatten().any(|it| it.value_from.is_some());
         if spec.command.is_none() || has_references || spec.env_from.is_some() {
             let message = "a container needs a command, and cannot use valueFrom or envFrom";
@@ -103,10 +95,12 @@ impl Runtime for Processes {
         // As with the kubelet, the log of the previous run is kept, and those before it are not.
         let older = RunId { restart_count: run.restart_count - 2, ..run.clone() };
         _ = fs::remove_dir_all(self.folder(&older));
+        fs::create_dir_all(self.work_folder(run))?;
 
-        let (mut shim, folder) = (self.command(&self.program, run, spec), self.folder(run));
-        shim.arg(shim::FLAG).arg(&folder).args(words);
-        tokio::task::spawn_blocking(move || shim::launch(shim, &folder)).await??;
+        let folder = self.folder(run);
+        let mut shim = self.command(&self.program, run, spec);
+        shim.arg(shim::FLAG).arg(&folder).args(spec.command.iter().chain(&spec.args).flatten());
+        shim::launch(shim, &folder).await?;
         Ok(Started::default())
     }
 
@@ -130,11 +124,10 @@ impl Runtime for Processes {
         probe: &Probe,
     ) -> Result<ProbeResult, RuntimeError> {
         let status = self.exec(run, container, probe.exec.as_ref()).await?;
-        Ok(if status.success() {
-            ProbeResult::Success
-        } else {
-            ProbeResult::Failure(status.to_string())
-        })
+        if status.success() {
+            return Ok(ProbeResult::Success);
+        }
+        Ok(ProbeResult::Failure(status.to_string()))
     }
 
     async fn hook(
@@ -151,13 +144,11 @@ impl Runtime for Processes {
         let mut inventory = Inventory::new();
         for pod_uid in folders_in(&self.root)? {
             let found = inventory.entry(pod_uid.clone()).or_default();
-            let folders = folders_in(&self.root.join(&pod_uid))?;
-            for container in folders.into_iter().filter(|name| name != WORK) {
-                let runs = folders_in(&self.root.join(&pod_uid).join(&container))?;
-                let Some(restart_count) = runs.iter().filter_map(|it| it.parse().ok()).max() else {
-                    continue;
-                };
-                let run = RunId { pod_uid: pod_uid.clone(), container, restart_count };
+            for name in folders_in(&self.root.join(&pod_uid))? {
+                let Some((container, count)) = name.split_once('.') else { continue };
+                let Ok(restart_count) = count.parse() else { continue };
+                let run =
+                    RunId { pod_uid: pod_uid.clone(), container: container.into(), restart_count };
                 let folder = self.folder(&run);
                 let Ok(lock) = fs::metadata(folder.join("lock")) else { continue };
                 let (started_at, exit) = (lock.modified()?, shim::exit(&folder)?);
@@ -168,20 +159,11 @@ impl Runtime for Processes {
     }
 
     async fn remove(&self, pod_uid: &str) -> Result<(), RuntimeError> {
-        match fs::remove_dir_all(self.root.join(pod_uid)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
-            _ => Ok(()),
+        let folder = self.root.join(pod_uid);
+        if folder.exists() {
+            fs::remove_dir_all(folder)?;
         }
-    }
-}
-
-/// Ends a probe or a hook, and all that it has started, when the supervisor stops waiting for it.
-struct KillOnDrop(Child);
-
-impl Drop for KillOnDrop {
-    fn drop(&mut self) {
-        shim::kill_group_of(&self.0);
-        _ = self.0.wait();
+        Ok(())
     }
 }
 

@@ -187,6 +187,7 @@ async fn the_process_agent_works_under_the_real_controllers() {
         it_is_safe_by_default(&cluster),
         a_deleted_pod_stays_while_its_process_runs(&cluster),
         jobs_follow_their_failure_policy(&cluster),
+        what_a_container_leaves_behind_ends_with_it(&cluster),
     );
     a_deployment_is_rolled_and_drained(&cluster).await;
     let first = nothing_runs_twice_after_kill_9(&cluster, first).await;
@@ -218,6 +219,9 @@ async fn it_is_safe_by_default(cluster: &Cluster) {
     let pod = typed(json!({"metadata": {"name": "missing"}, "spec": spec}));
     cluster.pods.create(&Default::default(), &pod).await.unwrap();
     until(async || exit_code(&cluster.status("missing").await, "app") == Some(128)).await;
+    let message =
+        of(&cluster.status("missing").await, "app")["state"]["terminated"]["message"].clone();
+    assert!(message.as_str().unwrap().contains("/no/such"), "{message}");
 }
 
 async fn a_deleted_pod_stays_while_its_process_runs(cluster: &Cluster) {
@@ -233,6 +237,21 @@ async fn a_deleted_pod_stays_while_its_process_runs(cluster: &Cluster) {
     cluster.touch("may-exit");
     until(async || cluster.status("slow").await.is_null()).await;
     assert_eq!(cluster.living("slow"), 0);
+}
+
+async fn what_a_container_leaves_behind_ends_with_it(cluster: &Cluster) {
+    // The background process holds a lock for as long as it lives.
+    let script = "(exec 9> held; flock 9; touch locked; await never) & await locked; echo goodbye";
+    cluster.create("parent", "Never", script).await;
+    until(async || cluster.status("parent").await["phase"] == "Succeeded").await;
+    let held = fs::File::open(cluster.folder.join("held")).unwrap();
+    until(async || held.try_lock().is_ok()).await;
+
+    let uid = cluster.pods.get("parent").await.unwrap().uid().unwrap();
+    let records = cluster.folder.join(format!("{}.pods", NODES[0])).join(uid);
+    assert_eq!(fs::read_to_string(records.join("app.0/log")).unwrap(), "goodbye\n");
+    cluster.pods.delete("parent", &DeleteParams::default()).await.unwrap();
+    until(async || !records.exists()).await;
 }
 
 /// With a `backoffLimit` of 0, any failure that no rule covers would end a Job for another reason.
