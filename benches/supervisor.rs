@@ -2,7 +2,7 @@
 //!
 //! One thread runs the supervisor, the writer and the stand-in, on the real clock. Each pod has one
 //! container, with a readiness and a liveness probe every 10 s. It needs Linux, for the thread's CPU
-//! time.
+//! time. It measures 1,000 and 10,000 pods, or the numbers that are given after `--`.
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodStatus, Probe};
 use kube::Api;
@@ -41,7 +41,7 @@ impl Trigger {
     }
 }
 
-/// Those of a timed pod.
+/// The triggers of one timed pod.
 #[derive(Default)]
 struct Triggers {
     probe: Arc<Trigger>,
@@ -216,7 +216,12 @@ async fn main() {
          | Exit to report | Supervisor, KB a pod | Writer |"
     );
     println!("|--:|--:|--:|--:|--:|--:|--:|--:|");
-    for count in [1_000, 10_000] {
+    let mut counts: Vec<usize> = std::env::args().filter_map(|word| word.parse().ok()).collect();
+    if counts.is_empty() {
+        counts = vec![1_000, 10_000];
+    }
+    for count in counts {
+        assert!(count > TIMED_PODS, "give more than {TIMED_PODS} pods");
         measure(count).await;
     }
 }

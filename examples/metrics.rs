@@ -50,7 +50,11 @@ impl Collector for WriterMetrics {
         }
         for (name, help, value) in [
             ("publishes", "Accepted calls on pods", stats.publishes),
-            ("coalesced", "Publishes replaced before their turn", stats.coalesced),
+            (
+                "coalesced",
+                "Statuses replaced by a later one before they were sent",
+                stats.coalesced,
+            ),
             ("suppressed", "Publishes that the server held already", stats.suppressed),
             ("repairs", "Writes that no publish caused", stats.repairs),
             ("events_recorded", "Events that the agent recorded", stats.events.recorded),
@@ -93,7 +97,7 @@ impl Collector for WriterMetrics {
             }
         }
         let mut waiting =
-            out.encode_descriptor("pods_waiting", "Pods waiting for a turn", None, Gauge)?;
+            out.encode_descriptor("pods_waiting", "Pods waiting in the queue", None, Gauge)?;
         for (level, pods) in stats.waiting.iter() {
             waiting.encode_family(&[("level", level.name())])?.encode_gauge(&(*pods as i64))?;
         }

@@ -20,7 +20,7 @@ use std::time::{Duration, SystemTime};
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let name = std::env::args().nth(1).ok_or("usage: minimal_agent NODE")?;
-    let mut terminated = pin!(terminated()?);
+    let mut stop_signal = pin!(stop_signal()?);
     let config = Config::for_node(&name).on_event(|event| println!("{event}"));
     let writer = Writer::start(kube::Config::infer().await?, config)?;
     let mut pods = writer.pod_events()?;
@@ -45,7 +45,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
                 NodeChange::Deleted => return Err("the Node was deleted".into()),
                 _ => {}
             },
-            _ = &mut terminated => break,
+            _ = &mut stop_signal => break,
         }
     }
     for unconfirmed in writer.shutdown(Duration::from_secs(5)).await {
@@ -94,11 +94,8 @@ fn start(handle: &PodHandle, container: &Container) -> Result<(), podstatus::Err
             return Ok(());
         }
         status = container_status::running(&status, &id, SystemTime::now());
-        handle.event(
-            EventType::Normal,
-            "Started",
-            &format!("Started container {}", container.name),
-        );
+        let message = format!("Started container {}", container.name);
+        handle.container_event(&container.name, EventType::Normal, "Started", &message);
     }
     handle.report(Report::new([status]).pod_ips(["192.0.2.1"]))?;
     // Every probe passes.
@@ -110,16 +107,14 @@ fn start(handle: &PodHandle, container: &Container) -> Result<(), podstatus::Err
 fn stop(handle: &PodHandle, container: &Container, code: i32) -> Result<(), podstatus::Error> {
     let status = container_status::current(&handle.status(), container);
     if container_status::is_running(&status) {
-        handle.report([container_status::terminated(
-            &status,
-            &Exit::code(code),
-            SystemTime::now(),
-        )])?;
+        let status = container_status::terminated(&status, &Exit::code(code), SystemTime::now());
+        handle.report([status])?;
     }
     Ok(())
 }
 
-fn terminated() -> std::io::Result<impl Future> {
+/// Resolves when the agent is asked to exit.
+fn stop_signal() -> std::io::Result<impl Future> {
     #[cfg(unix)]
     let mut signal = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
     #[cfg(windows)]

@@ -1,7 +1,8 @@
 //! A node agent with no kube crate: `reqwest_agent NODE SERVER_URL CA_FILE TOKEN_FILE`.
 //!
-//! It reports every pod bound to that node as running, so use a node that has no real agent.
+//! It only pretends to run the pods that are bound to that node, so use a node that has no real agent.
 
+use podstatus::status::{Action, action_for};
 use podstatus::{Config, Transport, Writer, interop};
 use reqwest::{Certificate, Client, Method};
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,8 @@ struct PodList {
 struct Pod {
     metadata: Value,
     spec: Value,
+    /// `action_for` reads this, to see whether the pod has ended.
+    status: Value,
 }
 
 #[derive(Serialize)]
@@ -46,10 +49,10 @@ async fn main() -> Result<()> {
     };
 
     let writers_request = request.clone();
-    let transport = Transport::new(move |asked| {
-        let (head, body) = asked.into_parts();
-        let begun = writers_request(head.method, &head.uri.to_string());
-        async move { Result::Ok(begun?.headers(head.headers).body(body).send().await?.into()) }
+    let transport = Transport::new(move |http_request| {
+        let (head, body) = http_request.into_parts();
+        let builder = writers_request(head.method, &head.uri.to_string());
+        async move { Result::Ok(builder?.headers(head.headers).body(body).send().await?.into()) }
     });
     let writer = Writer::with_transport(transport, Config::for_node(&node))?;
 
@@ -74,8 +77,14 @@ async fn main() -> Result<()> {
 }
 
 fn sync(writer: &Writer, own: &Pod) -> Result<()> {
-    let handle = writer.track(&interop::pod(own)?)?;
-    if own.metadata["deletionTimestamp"].is_string() {
+    let pod = interop::pod(own)?;
+    let action = action_for(&pod);
+    if action == Action::Ignore {
+        return Ok(());
+    }
+    let handle = writer.track(&pod)?;
+    if action == Action::Stop {
+        // A real agent first stops the containers, waits for their exits, and reports those.
         handle.finish();
         return Ok(());
     }

@@ -2,14 +2,15 @@
 //! annotation `pretend/exit: "CODE"`.
 
 use crate::Failure;
-use podstatus::k8s_openapi::api::core::v1::{Container, ContainerState, ContainerStatus, Pod};
-use podstatus::k8s_openapi::api::core::v1::{ContainerStateRunning, ContainerStateTerminated};
+use podstatus::k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use podstatus::kube::ResourceExt;
 use podstatus::status::{Action, Report, action_for};
-use podstatus::{Error, EventType, Node, PodEvent, PodEvents, Transport, Writer};
+use podstatus::supervisor::{Exit, container_status};
+use podstatus::{Error, EventType, Node, PodEvent, PodEvents, PodHandle, Transport, Writer};
 use serde_json::{from_value, json};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::Ipv4Addr;
+use std::time::SystemTime;
 
 pub(crate) const EXIT_ANNOTATION: &str = "pretend/exit";
 
@@ -17,11 +18,11 @@ pub(crate) const EXIT_ANNOTATION: &str = "pretend/exit";
 pub(crate) fn start(writer: &Writer, name: &str, transport: Transport) -> Result<(), Failure> {
     let node = writer.add_node(name, transport)?;
     tokio::spawn(run_pods(node.clone(), node.pod_events()?));
-    let room = json!({"cpu": "32", "memory": "128Gi", "pods": "250"});
+    let capacity = json!({"cpu": "32", "memory": "128Gi", "pods": "250"});
     // The writer's log tells of any trouble with the Node or its Lease.
     node.register(from_value(json!({
         "metadata": {"labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}},
-        "status": {"capacity": room, "allocatable": room},
+        "status": {"capacity": capacity, "allocatable": capacity},
     }))?)?;
     Ok(())
 }
@@ -48,54 +49,60 @@ fn sync(node: &Node, pod: &Pod) -> Result<(), Error> {
     let action = action_for(pod);
     let Some(spec) = pod.spec.as_ref().filter(|_| action != Action::Ignore) else { return Ok(()) };
     let handle = node.track(pod)?;
-    let asked = pod.annotations().get(EXIT_ANNOTATION).and_then(|code| code.parse().ok());
-    let exit = asked.or((action == Action::Stop).then_some(0));
-    // The writer's status stands in for the runtime's memory, which outlives this process.
-    let status = handle.status();
-    let known =
-        || status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-    let init = spec.init_containers.iter().flatten().map(|container| {
+    let exit_code = match pod.annotations().get(EXIT_ANNOTATION).map(|code| code.parse()) {
+        Some(Ok(code)) => Some(code),
+        _ if action == Action::Stop => Some(0),
+        _ => None,
+    };
+    let mut statuses = Vec::new();
+    for container in spec.init_containers.iter().flatten() {
+        // An init container is done at once, unless it is a sidecar.
         let is_sidecar = container.restart_policy.as_deref() == Some("Always");
-        (container, if is_sidecar { exit } else { Some(0) })
-    });
-    let mut seen = Vec::new();
-    for (container, exit) in init.chain(spec.containers.iter().map(|container| (container, exit))) {
-        let name = &container.name;
-        match known().find(|found| found.name == *name).and_then(|found| found.state.as_ref()) {
-            Some(ContainerState { terminated: Some(_), .. }) => continue,
-            Some(ContainerState { running: Some(_), .. }) => {}
-            _ if action == Action::Stop => continue,
-            _ => handle.event(EventType::Normal, "Started", &format!("Started container {name}")),
-        }
-        seen.push(status_of(pod, container, exit));
+        let exit_code = if is_sidecar { exit_code } else { Some(0) };
+        statuses.extend(next_status(&handle, container, action, exit_code));
     }
-    if !seen.is_empty() {
-        handle.report(Report::new(seen).pod_ips([address_of(pod).to_string()]))?;
+    for container in &spec.containers {
+        statuses.extend(next_status(&handle, container, action, exit_code));
     }
-    if exit.is_some() {
+    if !statuses.is_empty() {
+        handle.report(Report::new(statuses).pod_ips([address_of(pod).to_string()]))?;
+    }
+    if exit_code.is_some() {
         handle.finish();
     }
     Ok(())
 }
 
-/// Its times are the pod's own, so that saying it again is no change, even after a restart.
-fn status_of(pod: &Pod, container: &Container, exit: Option<i32>) -> ContainerStatus {
-    let started_at = pod.creation_timestamp();
-    let running = exit.is_none().then(|| ContainerStateRunning { started_at: started_at.clone() });
-    let terminated = exit.map(|exit_code| ContainerStateTerminated {
-        exit_code,
-        started_at,
-        ..Default::default()
-    });
-    ContainerStatus {
-        name: container.name.clone(),
-        image: container.image.clone().unwrap_or_default(),
-        container_id: Some(format!("pretend://{}", container.name)),
-        ready: exit.is_none(),
-        started: Some(exit.is_none()),
-        state: Some(ContainerState { running, terminated, waiting: None }),
-        ..ContainerStatus::default()
+/// Pretends to start the container, and to end it if there is an `exit_code`. Returns `None` if it
+/// has exited already, or is not to be started.
+///
+/// The stored status is all the state that this agent has, so a restart of the agent changes nothing.
+fn next_status(
+    handle: &PodHandle,
+    container: &Container,
+    action: Action,
+    exit_code: Option<i32>,
+) -> Option<ContainerStatus> {
+    let name = &container.name;
+    let mut status = container_status::current(&handle.status(), container);
+    if !container_status::is_running(&status) {
+        if action == Action::Stop || container_status::last_exit(&status).is_some() {
+            return None;
+        }
+        status =
+            container_status::running(&status, &format!("pretend://{name}"), SystemTime::now());
+        handle.container_event(
+            name,
+            EventType::Normal,
+            "Started",
+            &format!("Started container {name}"),
+        );
     }
+    if let Some(code) = exit_code {
+        return Some(container_status::terminated(&status, &Exit::code(code), SystemTime::now()));
+    }
+    // Every probe passes.
+    Some(ContainerStatus { started: Some(true), ready: true, ..status })
 }
 
 /// In 198.18.0.0/15, which is set aside for benchmarks.

@@ -53,12 +53,13 @@ async fn connect(name: &str, path: &Path) -> Result<Transport, Failure> {
     let authority = authority_file(&file);
     let mut config = kube::Config::from_custom_kubeconfig(file, &defaults).await?;
     config.root_cert_file = authority;
-    // The transport's log lines stay in this span.
+    // The transport logs within this span, so each of its lines names the node.
     let span = tracing::warn_span!("transport", node = name);
     Ok(spawn_blocking(move || span.in_scope(|| Transport::from_kube_config(config))).await??)
 }
 
-/// kube forgets the path, which the transport needs to take up a CA that is replaced.
+/// The path of the CA's certificate. kube's `Config` keeps only the file's contents, and the transport
+/// needs the path to read it again when the CA is replaced.
 fn authority_file(file: &Kubeconfig) -> Option<PathBuf> {
     let current =
         file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref())?;

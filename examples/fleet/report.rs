@@ -58,7 +58,7 @@ pub(crate) fn summary(stats: &Stats) {
     );
 }
 
-/// Only Linux tells.
+/// Returns `None` on any system but Linux.
 fn peak_memory() -> Option<String> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;

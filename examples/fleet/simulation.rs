@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_millis(20);
 /// The run fails if the writer makes no request for this long while something is still wrong.
-const PATIENCE: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const ADMIN_REQUESTS_AT_ONCE: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ pub(crate) async fn run(writer: &Writer, nodes: u32, pods: u32) -> Result<(), Fa
     if leases != all.len() {
         return Err(format!("{nodes} nodes have {leases} Leases").into());
     }
-    if let Some(unconfirmed) = writer.shutdown(PATIENCE).await.first() {
+    if let Some(unconfirmed) = writer.shutdown(IDLE_TIMEOUT).await.first() {
         return Err(unconfirmed.to_string().into());
     }
     // Once more, now that nothing can change them.
@@ -111,7 +111,7 @@ async fn await_all(
     holds: impl Fn(u32) -> bool,
 ) -> Result<(), Failure> {
     let mut requests = 0;
-    let mut next_check = Instant::now() + PATIENCE;
+    let mut next_check = Instant::now() + IDLE_TIMEOUT;
     for number in 0..count {
         while !holds(number) {
             if Instant::now() >= next_check {
@@ -123,7 +123,7 @@ async fn await_all(
                         format!("number {number} is not {wanted}, and the writer is idle").into()
                     );
                 }
-                next_check += PATIENCE;
+                next_check += IDLE_TIMEOUT;
             }
             sleep(POLL_EVERY).await;
         }

@@ -29,8 +29,8 @@ pub(crate) async fn live(
     handle: &PodHandle,
     api: &Api<Pod>,
 ) -> Result<Ending> {
-    let mut dice = fastrand::Rng::with_seed(number.into());
-    let mut pause = |up_to_ms| tokio::time::sleep(Duration::from_millis(dice.u64(..up_to_ms)));
+    let mut random = fastrand::Rng::with_seed(number.into());
+    let mut pause = |up_to_ms| tokio::time::sleep(Duration::from_millis(random.u64(..up_to_ms)));
     let report = |state: Value, ready: bool, message: &str| -> Result<PodStatus> {
         let app = json!({"name": "app", "image": "app", "containerID": CONTAINER_ID, "state": state, "ready": ready});
         let address = format!("10.244.{}.{}", number / 250, number % 250 + 1);
@@ -38,6 +38,7 @@ pub(crate) async fn live(
         Ok(status::derive(pod, from_value(seen)?))
     };
 
+    // The pod's number decides what kind of life it has. A quarter of the pods are slow to start.
     if number.is_multiple_of(4) {
         handle.publish(report(json!({"waiting": {"reason": "ContainerCreating"}}), false, "")?)?;
         pause(1500).await;
@@ -53,7 +54,7 @@ pub(crate) async fn live(
         0 => {
             pause(2000).await;
             let finished_at = Time(Timestamp::now());
-            let completed = json!({"terminated": {"exitCode": 0, "startedAt": started_at, "finishedAt": finished_at}});
+            let completed = json!({"terminated": {"exitCode": 0, "reason": "Completed", "startedAt": started_at, "finishedAt": finished_at}});
             handle.finish_with(report(completed, false, "")?)?;
             Ok(Ending::Completed)
         }

@@ -1,4 +1,7 @@
 //! A simulated dense node: takes a few hundred pods through their lives, and checks the result.
+//!
+//! It needs no cluster. It shows how the writer coalesces and orders more updates than its budget can
+//! carry. To run real containers, start from `process_agent`.
 
 mod life;
 #[path = "../options/write.rs"]
@@ -40,13 +43,11 @@ async fn main() -> ExitCode {
         Some(path) => on_real_server(path, config, options.pods).await,
         None => on_stand_in(config, options.pods).await,
     };
-    outcome.map_or_else(
-        |error| {
-            eprintln!("node_agent: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    if let Err(error) = outcome {
+        eprintln!("node_agent: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
 }
 
 async fn on_stand_in(config: Config, pods: u16) -> Result<()> {
@@ -98,8 +99,8 @@ async fn run(writer: &Writer, api: &Api<Pod>, count: u16) -> Result<()> {
         .map(|((pod, handle), number)| life::live(number, pod, handle, api));
     let to_the_end = async {
         let endings = future::try_join_all(lives).await?;
-        let patience = Duration::from_secs(30 + u64::from(count) / 10);
-        match writer.flush(patience).await.first() {
+        let timeout = Duration::from_secs(30 + u64::from(count) / 10);
+        match writer.flush(timeout).await.first() {
             Some(unconfirmed) => Err(unconfirmed.to_string().into()),
             None => Result::Ok(endings),
         }

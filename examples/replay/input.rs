@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use std::io::Read;
 
-/// Of more problems than this in a row, the rest are only counted.
+/// This many problems in a row are shown. Any more are only counted.
 const PROBLEMS_SHOWN: usize = 5;
-/// A message may quote the input.
+/// Longer messages are shortened, since one may quote a huge input.
 const MESSAGE_BYTES: usize = 500;
 const MAX_LIST_ITEMS: usize = 50_000;
-/// What one pod, or one part of a list, may take by [`parsed_size`].
+/// The most memory that one pod, or one batch of a list, may take, as [`parsed_size`] estimates it.
 const MAX_PARSED_MIB: usize = 64;
 
 pub(crate) enum Command {
@@ -34,7 +34,7 @@ pub(crate) fn read(input: impl Read, act: impl FnMut(Result<Command, String>)) {
         });
         number += 1;
     });
-    output.end_the_row();
+    output.report_unshown_problems();
     if let Err(problem) = end {
         output.pass_on(Err(format!("input value {number} {problem}")));
     }
@@ -49,7 +49,7 @@ struct Output<F> {
 impl<F: FnMut(Result<Command, String>)> Output<F> {
     fn pass_on(&mut self, command: Result<Command, String>) {
         match command {
-            Ok(_) => self.end_the_row(),
+            Ok(_) => self.report_unshown_problems(),
             Err(_) => self.problems_in_a_row += 1,
         }
         if self.problems_in_a_row <= PROBLEMS_SHOWN {
@@ -57,7 +57,7 @@ impl<F: FnMut(Result<Command, String>)> Output<F> {
         }
     }
 
-    fn end_the_row(&mut self) {
+    fn report_unshown_problems(&mut self) {
         let unshown = std::mem::take(&mut self.problems_in_a_row).saturating_sub(PROBLEMS_SHOWN);
         if unshown > 0 {
             (self.act)(Err(format!("and {unshown} more values or items that are not understood")));
@@ -145,7 +145,8 @@ fn split(mut items: &str) -> impl Iterator<Item = &RawValue> {
     })
 }
 
-/// A guess. Text is no measure: a struct has room for all its fields, so as a container `{}` takes 2 KB.
+/// Estimates the memory that `value` takes once it is parsed. The length of its text says little,
+/// because a struct has room for all its fields: `{}` takes 2 KB as a `Container`.
 fn parsed_size(value: &RawValue) -> usize {
     let size = |byte| match byte {
         b'{' => 2048,

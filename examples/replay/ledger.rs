@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub(crate) struct Ledger<'a> {
     writer: &'a Writer,
-    /// By name and UID. A later status replaces an earlier one, refused or not.
+    /// The outcome of each pod's last command, by the pod's name and UID.
     last: BTreeMap<(String, String), Result<Ticket, Error>>,
 }
 
@@ -46,7 +46,8 @@ impl<'a> Ledger<'a> {
             }
             Command::Force(pod) => {
                 let ticket = self.writer.track(&pod).map(|handle| handle.force());
-                // It writes the accepted status again, which makes up for no refused one.
+                // `force` writes the last accepted status again. If a later one was refused, that
+                // failure must stay on record.
                 if !matches!(self.last.get(&key(&pod)), Some(Err(_))) {
                     self.record(&pod, ticket);
                 }

@@ -8,7 +8,8 @@ use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 const MAX_VALUE_MIB: usize = 64;
-/// Keys, values and collections: about 3,000 pods. The parser holds a whole document.
+/// The most keys, values and collections in one YAML document, which is enough for about 3,000 pods.
+/// The parser holds a whole document in memory.
 const MAX_YAML_NODES: usize = 1_500_000;
 
 /// Passes each value to `act` as JSON. Text that cannot be read ends the input.
@@ -50,7 +51,8 @@ impl<R: Read> Read for Capped<'_, R> {
     }
 }
 
-/// It does if it starts with a bracket, or its first line is JSON. What is read goes to `opening`.
+/// Whether the input starts with a bracket, or its first line is JSON. The bytes that are consumed
+/// to find out are appended to `opening`.
 fn starts_as_json(input: &mut impl BufRead, opening: &mut Vec<u8>) -> io::Result<bool> {
     while let Some(&byte) = input.fill_buf()?.first() {
         match byte {

@@ -215,3 +215,28 @@ fn metrics_serves_the_statistics() {
         assert!(page.contains(expected), "{expected} is not in {page}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn minimal_agent_says_when_a_container_started_and_ended() {
+    let world = World::stand_in();
+    let server = loopback::listen(&world.proxy).await;
+    let context = json!({"name": "it", "context": {"cluster": "it"}});
+    let cluster = json!({"name": "it", "cluster": {"server": server.to_string()}});
+    let kubeconfig = json!({"current-context": "it", "contexts": [context], "clusters": [cluster]});
+    let path =
+        format!("{}/times-{}.kubeconfig", env!("CARGO_TARGET_TMPDIR"), server.port().unwrap());
+    std::fs::write(&path, kubeconfig.to_string()).unwrap();
+    let _agent = Process::start(example("minimal_agent").env("KUBECONFIG", path).arg(&world.node));
+
+    world.create("pod", json!({})).await;
+    let state = async || world.status("pod").await["containerStatuses"][0]["state"].clone();
+    until(async || state().await["running"].is_object()).await;
+    let started_at = state().await["running"]["startedAt"].clone();
+    assert!(started_at.as_str() > Some("2025"), "{started_at}");
+
+    world.patch_metadata("pod", json!({"annotations": {"pretend/exit": "0"}})).await;
+    until(async || state().await["terminated"].is_object()).await;
+    let exit = state().await["terminated"].clone();
+    assert_eq!(exit["startedAt"], started_at);
+    assert!(exit["finishedAt"].as_str() >= started_at.as_str(), "{exit}");
+}
