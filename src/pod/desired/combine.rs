@@ -293,7 +293,11 @@ fn note_report(
     reports.sandbox = sandbox;
     reports.has_named_sandbox |= sandbox.is_some();
     reports.has_named_generation |= given.observed_generation.is_some();
-    reports.is_deleting = pod.is_deleting;
+    // A deletion adds a generation, so a report that names an older one was made without knowing
+    // of it. The agent may still restart the containers that this report shows as exited.
+    let is_behind =
+        given.observed_generation.is_some_and(|named| Some(named) < pod.spec.generation);
+    reports.is_deleting = pod.is_deleting && !is_behind;
     // Whether the pod is past its init containers matters only to the phase of one with sidecars.
     if pod.spec.sidecars().next().is_none() {
         return reports;
