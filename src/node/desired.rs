@@ -53,45 +53,38 @@ impl Desired {
         serde_json::from_str(&self.status).unwrap_or_default()
     }
 
-    /// The status to hand to the closure of an `update`.
-    ///
-    /// A pressure condition that the agent has not given is shown as False. If the Node may still
-    /// have another value for it from before a restart, as `may_be_inherited` says in the order of
-    /// [`no_pressure`], it is shown as Unknown. Otherwise we could not tell that the closure has set
-    /// it to False.
-    pub(super) fn status_to_edit(&self, may_be_inherited: [bool; 3]) -> NodeStatus {
-        let mut status = self.status();
-        let conditions = status.conditions.get_or_insert_default();
-        for ((type_, reason), is_inherited) in PRESSURES.into_iter().zip(may_be_inherited).rev() {
-            if conditions.iter().all(|given| given.type_ != type_) {
-                let value = if is_inherited { "Unknown" } else { "False" };
-                conditions.insert(0, condition(type_, value, reason));
-            }
+    /// What is desired after an `update` with the closure `change`, and how urgent that is. Returns
+    /// `None` if it changes nothing. The generations up to `stored_generation` are stored, so their
+    /// changes are forgotten. For `may_be_inherited`, see [`status_to_edit`].
+    pub(super) fn updated(
+        &self,
+        change: impl FnOnce(&mut NodeStatus),
+        may_be_inherited: [bool; 3],
+        stored_generation: u64,
+    ) -> Option<(Self, Level)> {
+        let mut before = self.status();
+        let mut after = status_to_edit(before.clone(), may_be_inherited);
+        change(&mut after);
+        let mut after = normalised(after, &before);
+        if after == before {
+            return None;
         }
-        status
-    }
-
-    /// What is desired once the agent gives `status`, and how urgent that is. The generations up to
-    /// `stored_generation` are stored, so their changes are forgotten.
-    pub(super) fn followed_by(&self, status: NodeStatus, stored_generation: u64) -> (Self, Level) {
-        let before = self.status();
-        let status = normalised(status, &before);
-        if status == before {
-            return (self.clone(), Level::Normal);
-        }
-        let json = json!(status);
         let mut next = Self {
-            status: json.to_string().into(),
+            status: serde_json::to_string(&after).unwrap_or_default().into(),
             generation: self.generation + 1,
             changes: self.changes.clone(),
         };
         if self.generation == 0 {
-            return (next, Level::High);
+            return Some((next, Level::High));
+        }
+        // The images are most of a status and seldom change, so we avoid converting them to JSON.
+        if before.images == after.images {
+            (before.images, after.images) = (None, None);
         }
         next.changes.retain(|_, change| change.generation > stored_generation);
-        next.record_changes(&self.fields(), &next.fields());
-        let is_critical = readiness(&before) != readiness(&status);
-        (next, if is_critical { Level::Critical } else { Level::Normal })
+        next.record_changes(&named_fields(&json!(before)), &named_fields(&json!(after)));
+        let is_critical = readiness(&before) != readiness(&after);
+        Some((next, if is_critical { Level::Critical } else { Level::Normal }))
     }
 
     fn record_changes(&mut self, before: &FieldValues, after: &FieldValues) {
@@ -104,21 +97,14 @@ impl Desired {
                 if change.earlier_values.len() == EARLIER_VALUES {
                     change.earlier_values.remove(1);
                 }
-                change.earlier_values.push(digest(&field.canonical(value)));
+                change.earlier_values.push(digest(field.canonical(value)));
             }
         }
     }
 
     /// The fields that the agent names. Its conditions have no times.
     pub(super) fn fields(&self) -> FieldValues {
-        let mut fields = fields_of(&serde_json::from_str(&self.status).unwrap_or_default());
-        // The server refuses this list unless it is sorted and has no repeats. It is done here, in
-        // JSON, because older versions of k8s-openapi lack the field.
-        if let Some(Value::Array(features)) = fields.get_mut(&Field::whole("declaredFeatures")) {
-            features.sort_by(|a, b| a.as_str().cmp(&b.as_str()));
-            features.dedup();
-        }
-        fields
+        named_fields(&serde_json::from_str(&self.status).unwrap_or_default())
     }
 
     /// The `status` of the condition Ready.
@@ -138,9 +124,37 @@ impl Desired {
 
     /// Whether `value` is one that the agent gave `field` before its latest change.
     pub(super) fn had_value(&self, field: &Field, value: &Value) -> bool {
-        let value = digest(&field.canonical(value));
+        let value = digest(field.canonical(value));
         self.changes.get(field).is_some_and(|change| change.earlier_values.contains(&value))
     }
+}
+
+/// The status to hand to the closure of an `update`.
+///
+/// A pressure condition that the agent has not given is shown as False. If the Node may still have
+/// another value for it from before a restart, as `may_be_inherited` says in the order of
+/// [`no_pressure`], it is shown as Unknown. Otherwise we could not tell that the closure has set it
+/// to False.
+fn status_to_edit(mut status: NodeStatus, may_be_inherited: [bool; 3]) -> NodeStatus {
+    let conditions = status.conditions.get_or_insert_default();
+    for ((type_, reason), is_inherited) in PRESSURES.into_iter().zip(may_be_inherited).rev() {
+        if conditions.iter().all(|given| given.type_ != type_) {
+            let value = if is_inherited { "Unknown" } else { "False" };
+            conditions.insert(0, condition(type_, value, reason));
+        }
+    }
+    status
+}
+
+fn named_fields(status: &Value) -> FieldValues {
+    let mut fields = fields_of(status);
+    // The server refuses this list unless it is sorted and has no repeats. It is done here, in JSON,
+    // because older versions of k8s-openapi lack the field.
+    if let Some(Value::Array(features)) = fields.get_mut(&Field::whole("declaredFeatures")) {
+        features.sort_by(|a, b| a.as_str().cmp(&b.as_str()));
+        features.dedup();
+    }
+    fields
 }
 
 fn condition(type_: &str, status: &str, reason: &str) -> NodeCondition {

@@ -163,7 +163,7 @@ impl Machine {
     }
 
     /// For each pressure condition, whether the Node may still have a value for it from before a
-    /// restart. See [`Desired::status_to_edit`].
+    /// restart. This is an argument of [`Desired::updated`].
     pub(super) fn may_inherit(&self) -> [bool; 3] {
         if self.existence == Existence::Unknown {
             [true; 3]

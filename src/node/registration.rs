@@ -80,12 +80,11 @@ impl Registration {
         let mut level = Level::Normal;
         let NodeDriver { desired, stored_generation, may_inherit, .. } = &*self.driver;
         desired.rcu(|desired| {
-            let mut status =
-                desired.status_to_edit(may_inherit.each_ref().map(|flag| flag.load(Relaxed)));
-            change(&mut status);
-            let next;
-            (next, level) = desired.followed_by(status, stored_generation.load(Relaxed));
-            next
+            let may_inherit = may_inherit.each_ref().map(|flag| flag.load(Relaxed));
+            let updated =
+                desired.updated(&mut change, may_inherit, stored_generation.load(Relaxed));
+            level = updated.as_ref().map_or(Level::Normal, |(_, level)| *level);
+            updated.map_or_else(|| desired.clone(), |(next, _)| Arc::new(next))
         });
         self.slot.request_sync(level).map_err(Error::from_engine)
     }
