@@ -129,6 +129,7 @@ fn written(stored: &Value, calls: &[(PodCall, &Value)]) -> Value {
         stored: Some(&StoredStatus::from_typed(&stored)),
         stored_end: None,
         is_static: false,
+        is_deleting: false,
         created: None,
         tracked_at: now,
         now: &|| now,
