@@ -21,12 +21,13 @@ fn any_level() -> Level {
     *fastrand::choice(Level::ALL).unwrap()
 }
 
-/// The destination of one key. Relaxed, so that it lends the code under test no ordering.
+/// The destination of one key. Its accesses are relaxed, since stronger ones could hide a missing
+/// ordering in the code under test.
 #[derive(Default)]
 struct Record {
     busy: AtomicBool,
     stored: AtomicU64,
-    /// Recorded, since the engine would take a panic for a failed attempt.
+    /// A violation is recorded and not asserted, since the engine would take a panic for a failed attempt.
     faults: AtomicU64,
 }
 
@@ -89,13 +90,13 @@ fn queue_serves_every_last_value<C: Cell<u64>>(
     let slots: Vec<_> = (0..KEYS).map(|key| queue.insert(key, Placement::default())).collect();
     let Destination(records) = &Destination::new();
     let hold = |claim: Claim<u64, usize, C>| {
-        let (slot, fate) = (claim.slot().clone(), fastrand::u8(..8));
+        let (slot, choice) = (claim.slot().clone(), fastrand::u8(..8));
         let record = &records[*slot.tag()];
-        let completes = fate > 1 || claim.value() == Some(&LAST);
+        let completes = choice > 1 || claim.value() == Some(&LAST);
         record.end(claim.value().copied().filter(|_| completes));
         if completes {
             claim.complete();
-        } else if fate == 0 {
+        } else if choice == 0 {
             claim.defer();
             slot.resume();
         }
@@ -161,7 +162,7 @@ fn concurrent_updates_lose_nothing() {
 
 type Start<C> = fn(Destination, Config) -> Engine<usize, u64, C>;
 
-/// Runs `test` with shards that run free, and with shards that compete for three permits.
+/// Runs `test` with few limits on the shards, and again with a low cap on writes in flight.
 fn with_engines<C: Cell<u64>>(
     start: Start<C>,
     test: impl Fn(&Runtime, &Engine<usize, u64, C>, &[Record]),
@@ -169,8 +170,8 @@ fn with_engines<C: Cell<u64>>(
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.worker_threads(3).enable_time().build().unwrap();
     let _inside = runtime.enter();
-    for permits in [10_000, 3] {
-        let config = Config::default().shards(3).budget(Budget::unlimited()).max_in_flight(permits);
+    for cap in [10_000, 3] {
+        let config = Config::default().shards(3).budget(Budget::unlimited()).max_in_flight(cap);
         let destination = Destination::new();
         test(&runtime, &start(destination.clone(), config), &*destination.0);
     }
@@ -224,7 +225,7 @@ fn a_key_registered_again_never_has_two_writes<C: Cell<u64>>(start: Start<C>) {
 
 fn an_awaited_ticket_ends_lingering_while_flows_change<C: Cell<u64>>(start: Start<C>) {
     with_engines(start, |runtime, engine, records| {
-        // Longer than the patience, so that a lost call to hurry is a hang.
+        // The linger is longer than `PATIENCE`, so the test fails if anything that should end it is missed.
         let group = engine.add_group(GroupConfig::named("slow").linger(PATIENCE * 2)).unwrap();
         let register = |key| group.register(key, Placement::default()).unwrap();
         let handles: Vec<_> = (0..KEYS).map(register).collect();

@@ -48,7 +48,9 @@ pub(crate) async fn report() {
     until_all(&nodes, |node| is_ready(node) && !is_tainted(node)).await;
     drop(writer);
     until_all(&nodes, |node| !is_ready(node) && is_tainted(node)).await;
+    let all_marked = Instant::now();
     while count_ready_pods(&pods).await > 0 {
+        assert!(all_marked.elapsed() < GIVE_UP_AFTER, "the controller does not mark the pods");
         sleep(10 * POLL_GAP).await;
     }
 
@@ -62,7 +64,7 @@ pub(crate) async fn report() {
     assert_eq!(writer.flush(HOUR).await, []);
     println!("- all pods are stored after {:.1?}", began.elapsed());
     let stats = writer.stats();
-    println!("- {} pods are Ready", count_ready_pods(&pods).await);
+    assert_eq!(count_ready_pods(&pods).await, PODS, "the pods that are Ready again");
     println!("- requests about Nodes: {:?}", stats.node_requests);
     println!("- requests about pods: {:?}", stats.requests);
 }

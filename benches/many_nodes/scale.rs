@@ -98,7 +98,7 @@ async fn measure(count: usize) -> Costs {
     Costs { write, relist, add_node, idle_percent, bytes_a_node }
 }
 
-/// Of one of the `operations` that each `round` starts.
+/// The cost of one operation, where each `round` starts `operations` of them.
 async fn median_cost(operations: usize, round: impl Fn(usize)) -> Duration {
     let mut costs = Vec::new();
     for number in 0..ROUNDS {

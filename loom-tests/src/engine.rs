@@ -46,9 +46,9 @@ use ticket::Ticket;
 
 mod runtime {
     /// Time stands still, so no timer can hide a lost wake-up.
-    pub(super) struct Clock;
+    pub(super) struct Stopwatch;
 
-    impl Clock {
+    impl Stopwatch {
         pub(super) fn start() -> Self {
             Self
         }

@@ -1,4 +1,4 @@
-//! loom's `AtomicU64`, with a blind spot closed.
+//! Wraps loom's `AtomicU64`, so that loom explores some schedules that it would otherwise miss.
 //!
 //! loom reorders a write against the last access to its atomic only. A thread that loads and then
 //! writes, as `notify` does, so hides another thread's earlier load, and the schedules in which that

@@ -6,12 +6,12 @@ const HALF_LIFE_STEPS: f32 = 30e6 / (1 << STEP_BITS) as f32;
 
 /// A count of claims and coalesced critical changes, in which each counts half after 30 s.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Activity {
+pub(super) struct RecentActivity {
     count: f32,
     as_of: u32,
 }
 
-impl Activity {
+impl RecentActivity {
     /// Adds `events` at `now`, in microseconds, and returns the count rounded, so that slots with
     /// like histories go by their wait.
     #[inline]
@@ -39,7 +39,7 @@ mod tests {
     #[test]
     fn an_event_counts_in_full_after_any_idleness_and_then_fades() {
         for idle in [0, 1200, 86_400, 86_400 * 3650] {
-            let mut activity = Activity::default();
+            let mut activity = RecentActivity::default();
             assert_eq!(activity.add(8.0, idle * SECOND), 8);
             assert_eq!(activity.add(0.0, (idle + 30) * SECOND), 4);
         }

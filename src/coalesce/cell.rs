@@ -12,9 +12,9 @@ pub(super) mod sealed {
 
         fn empty() -> Self;
         fn store(&self, value: V);
-        /// Claim holder only.
+        /// Returns the latest value. Only the holder of the slot's claim may call this.
         fn hold(&self) -> Option<Self::Held>;
-        /// Claim holder only: keeps an unfinished value for the next claim.
+        /// Keeps a value that was not served for the next claim. Only the claim's holder may call this.
         fn give_back(&self, value: Self::Held);
     }
 }
@@ -76,7 +76,7 @@ impl<V: Send + Sync + 'static> sealed::Storage<V> for ReadBack<V> {
 /// A claim takes the value out, so it cannot be read back or updated.
 pub struct TakeOnly<V> {
     fresh: AtomicCell<Option<Box<V>>>,
-    /// Apart from `fresh`, so that giving a value back cannot displace a newer one.
+    /// A value that a claim gave back. It is not put in `fresh`, so that giving a value back cannot displace a newer one.
     unfinished: AtomicCell<Option<Box<V>>>,
 }
 

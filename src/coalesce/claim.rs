@@ -15,7 +15,7 @@ pub struct Claim<V, T = (), C: Cell<V> = ReadBack<V>> {
     version: Version,
     since: u64,
     level: Level,
-    /// What the slot goes back to if this claim is refunded.
+    /// When the slot's wait counted from before this claim. `Entry::refund` puts that back.
     pub(super) earlier_wait: WaitStart,
     on_drop: Release,
 }
@@ -34,7 +34,8 @@ impl<V, T, C: Cell<V>> Claim<V, T, C> {
         since: u64,
         earlier_wait: WaitStart,
     ) -> Self {
-        // The version first: it may then trail the value, but never lead it.
+        // Read the version before the value. The value may then be newer than the version says, but
+        // never older.
         let version = slot.0.state.claim();
         let value = slot.0.cell.hold();
         Self { slot, value, version, since, level, earlier_wait, on_drop: Release::Requeue }

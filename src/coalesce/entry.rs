@@ -1,6 +1,6 @@
 //! What the consumer knows of one slot. Times are in microseconds.
 
-use super::activity::Activity;
+use super::activity::RecentActivity;
 use super::rank::{Rank, WaitStart, micros};
 use super::wait_list::{Band, WaitList};
 use super::{Cell, Claim, Level, Placement, Slot, Version};
@@ -15,7 +15,7 @@ pub(crate) struct Entry<V, T, C> {
     /// The same for the last claim, whose wait goes on if it comes back unfinished.
     claimed_since: u64,
     wait_start: WaitStart,
-    activity: Activity,
+    activity: RecentActivity,
     priority: i32,
     /// A copy of the field `queued` of the slot's state word, which only the consumer changes.
     queued: Option<Level>,
@@ -43,7 +43,7 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
             queued_since: 0,
             claimed_since: 0,
             wait_start: fixed.unwrap_or(WaitStart::not_before(0)),
-            activity: Activity::default(),
+            activity: RecentActivity::default(),
             priority: placement.priority,
             queued: None,
             claimed_level: Level::Normal,

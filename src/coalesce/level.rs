@@ -2,7 +2,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Level {
-    /// Routine: served when nothing more urgent waits, and by the share of the longest waiter.
+    /// Routine. It is served when nothing more urgent waits, or once it has waited longest of all.
     Normal = 1,
     /// Ahead of routine changes.
     High = 2,

@@ -1,7 +1,7 @@
 //! The producers' side of one key.
 
 use super::ready_bitmap::Page;
-use super::state::{Published, State};
+use super::state::{Published, SlotState};
 use super::{Cell, Level, ReadBack, Version};
 use crate::sync::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,14 +26,15 @@ impl std::error::Error for Closed {}
 /// any thread.
 pub struct Slot<V, T = (), C = ReadBack<V>>(pub(super) Arc<SlotData<V, T, C>>);
 
-// In this order, so that a publish touches the first cache line or two and not the tag's.
+// The fields keep this order, so that a publish touches the first cache line or two and not the tag's.
 #[repr(C)]
 pub(super) struct SlotData<V, T, C> {
-    pub(super) state: State,
+    pub(super) state: SlotState,
     pub(super) cell: C,
     pub(super) page: Arc<Page>,
     pub(super) index: u32,
-    /// Critical publishes that coalesced since the consumer last looked. Approximate.
+    /// About how many Critical publishes have replaced a waiting value since the consumer last looked.
+    /// A slot with many is flapping, and ranks lower.
     flaps: AtomicU8,
     tag: T,
     value: PhantomData<fn(V) -> V>,
@@ -42,7 +43,7 @@ pub(super) struct SlotData<V, T, C> {
 impl<V, T, C: Cell<V>> Slot<V, T, C> {
     pub(super) fn new(tag: T, page: Arc<Page>, index: u32) -> Self {
         Self(Arc::new(SlotData {
-            state: State::new(),
+            state: SlotState::new(),
             cell: C::empty(),
             page,
             index,
@@ -80,7 +81,8 @@ impl<V, T, C: Cell<V>> Slot<V, T, C> {
         match self.0.state.publish(level) {
             Published::AlreadyQueued(version) => {
                 if may_flap {
-                    // Relaxed, and not one step: a lost count only nudges the order.
+                    // A load and a store are cheaper than an atomic addition. If two publishers
+                    // race, one count is lost, which hardly changes the slot's rank.
                     let flaps = self.0.flaps.load(Relaxed);
                     self.0.flaps.store(flaps.saturating_add(1), Relaxed);
                 }
@@ -135,7 +137,7 @@ impl<V, T, C> Slot<V, T, C> {
         self.0.state.close()
     }
 
-    /// Marks the key as on its way out, for good.
+    /// Marks the key as ending, as a pod that is being deleted is. This cannot be undone.
     ///
     /// At [`Level::Critical`], ending slots and the others alternate, so that many endings at
     /// once hold up no other urgent change.

@@ -39,9 +39,9 @@ pub(super) enum Published {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Snapshot(u64);
+pub(super) struct StateBits(u64);
 
-impl Snapshot {
+impl StateBits {
     pub(super) fn version(self) -> Version {
         Version(self.0 >> VERSION_SHIFT)
     }
@@ -69,17 +69,17 @@ impl Snapshot {
     }
 }
 
-pub(super) struct State(AtomicU64);
+pub(super) struct SlotState(AtomicU64);
 
-impl State {
+impl SlotState {
     pub(super) fn new() -> Self {
         Self(AtomicU64::new(0))
     }
 
     /// Acquire: whoever sees a slot closed also sees why.
     #[inline]
-    pub(super) fn load(&self) -> Snapshot {
-        Snapshot(self.0.load(Acquire))
+    pub(super) fn load(&self) -> StateBits {
+        StateBits(self.0.load(Acquire))
     }
 
     /// Counts a value that is already in the cell.
@@ -89,7 +89,7 @@ impl State {
     #[inline]
     pub(super) fn publish(&self, level: Level) -> Published {
         // Release: a claim that counts this version must find the value. Acquire: as in `load`.
-        let before = Snapshot(self.0.fetch_add(1 << VERSION_SHIFT, AcqRel));
+        let before = StateBits(self.0.fetch_add(1 << VERSION_SHIFT, AcqRel));
         debug_assert!(before.version().0 < u64::MAX >> VERSION_SHIFT, "the version overflows");
         let version = Version(before.version().0 + 1);
         if before.is_closed() {
@@ -104,10 +104,10 @@ impl State {
     /// Consumer only: raises `queued`. If the result is claimed, the holder of the claim will
     /// notify the consumer when it ends.
     #[inline]
-    pub(super) fn mark_queued(&self, from: Option<Level>, to: Level) -> Snapshot {
+    pub(super) fn mark_queued(&self, from: Option<Level>, to: Level) -> StateBits {
         debug_assert!(from < Some(to), "the queued level may only rise");
         // Relaxed: this only has to fall before or after `release` in this word's own order.
-        let before = Snapshot(self.0.fetch_add(to as u64 - Level::encode(from), Relaxed));
+        let before = StateBits(self.0.fetch_add(to as u64 - Level::encode(from), Relaxed));
         debug_assert_eq!(before.queued(), from, "only the consumer changes the queued level");
         before
     }
@@ -117,7 +117,7 @@ impl State {
     pub(super) fn claim(&self) -> Version {
         let pending = self.0.load(Relaxed) & (CLAIMED - 1);
         // Acquire: sees the values of the counted publishes, and the work of the last holder.
-        let before = Snapshot(self.0.fetch_add(CLAIMED - pending, Acquire));
+        let before = StateBits(self.0.fetch_add(CLAIMED - pending, Acquire));
         debug_assert!(!before.is_claimed(), "a slot has one claim at a time");
         debug_assert!(before.queued().is_some(), "only a queued slot is claimed");
         debug_assert_eq!(before.0 & (CLAIMED - 1), pending, "the levels changed during a claim");
@@ -130,7 +130,7 @@ impl State {
     pub(super) fn release(&self, unfinished: Option<Level>) -> bool {
         let change = (Level::encode(unfinished) << UNFINISHED_SHIFT).wrapping_sub(CLAIMED);
         // Release: the next holder sees this one's work.
-        let before = Snapshot(self.0.fetch_add(change, AcqRel));
+        let before = StateBits(self.0.fetch_add(change, AcqRel));
         debug_assert!(before.is_claimed(), "only a claimed slot is released");
         debug_assert_eq!(before.unfinished(), None, "the claim took the unfinished level");
         before.queued().is_some()
@@ -139,7 +139,7 @@ impl State {
     /// Refuses later publishes, and returns the version of the last accepted one.
     pub(super) fn close(&self) -> Version {
         // Release: for `load` and `publish`. Acquire: the closer can read the final value.
-        Snapshot(self.0.fetch_or(CLOSED, AcqRel)).version()
+        StateBits(self.0.fetch_or(CLOSED, AcqRel)).version()
     }
 
     pub(super) fn mark_ending(&self) {

@@ -10,11 +10,17 @@ pub struct Config {
     pub(super) budget: Budget,
     pub(super) max_in_flight: usize,
     pub(super) shards: Option<usize>,
+    pub(super) longest_backoff: Duration,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { budget: Budget::default(), max_in_flight: 64, shards: None }
+        Self {
+            budget: Budget::default(),
+            max_in_flight: 64,
+            shards: None,
+            longest_backoff: Duration::from_secs(5),
+        }
     }
 }
 
@@ -38,6 +44,13 @@ impl Config {
     /// The number of tasks that run writes. Default: one for each runtime worker, up to 4.
     pub fn shards(mut self, shards: usize) -> Self {
         self.shards = Some(shards);
+        self
+    }
+
+    /// What a key's wait after a failure doubles up to.
+    #[cfg(feature = "pods")]
+    pub(crate) fn longest_backoff(mut self, wait: Duration) -> Self {
+        self.longest_backoff = wait;
         self
     }
 

@@ -1,12 +1,15 @@
 //! The scheduler behind its lock, and the hand-offs between it, the shards and the tickets.
 //!
-//! There is one lock. A shard is a task that runs writes. It takes the lock to settle the writes
-//! that ended and to fetch new grants, so a grant goes straight to the task that will run it. Whatever must be woken is collected under the lock
-//! and woken after it. `loom-tests` checks this file as it is.
+//! There is one lock. A shard is a task that runs writes. It takes the lock to hand in the
+//! outcomes of the writes that ended, and to fetch *grants*, each of which allows it to start one write.
+//! So a grant goes straight to the task that will run it.
+//!
+//! Whatever must be woken is collected under the lock, and woken after it. `loom-tests` checks this
+//! file as it is.
 
-use super::progress::Keyed;
-use super::runtime::Clock;
-use super::schedule::{Action, Grant, GroupId, HealthChange, PermitId, Scheduler};
+use super::progress::KeyState;
+use super::runtime::Stopwatch;
+use super::schedule::{Decision, Grant, GroupId, HealthChange, PermitId, Scheduler};
 use super::sink::Verdict;
 use super::{Config, Error, Key, Outcome, Slot};
 use crate::coalesce::{Cell, Placement, Version};
@@ -21,7 +24,7 @@ use std::{sync::Arc, task::Waker, time::Duration};
 const FIRST_SHARD: usize = 0;
 
 pub(super) struct Dispatch<K, V, C: Cell<V>> {
-    pub(super) clock: Clock,
+    pub(super) clock: Stopwatch,
     state: Mutex<Locked<K, V, C>>,
     /// Changed only under the lock of `state`, and read without it.
     registry: DashMap<K, Slot<K, V, C>>,
@@ -32,7 +35,8 @@ pub(super) struct Dispatch<K, V, C: Cell<V>> {
 /// What the lock guards.
 pub(super) struct Locked<K, V, C: Cell<V>> {
     pub(super) scheduler: Scheduler<K, V, C>,
-    /// The permits that are not yet picked up. `None` once one is granted.
+    /// The waker of each task that waits for a permit. It is `None` from when the permit is granted
+    /// until that task has seen so.
     pub(super) permits: BTreeMap<PermitId, Option<Waker>>,
     /// Removed keys whose last write is still in flight. If one is registered again it is blocked
     /// until then, or the key would have two writes at once.
@@ -61,7 +65,7 @@ impl<K, V, C: Cell<V>> Default for Exchange<K, V, C> {
 pub(super) enum AfterStep {
     /// Step again, without waiting.
     Step,
-    /// Until woken, or until this time.
+    /// Sleep until woken, or until this time.
     Sleep(Option<Duration>),
 }
 
@@ -94,7 +98,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             is_stopped: false,
         };
         Self {
-            clock: Clock::start(),
+            clock: Stopwatch::start(),
             state: Mutex::new(state),
             registry: DashMap::with_shard_amount(16),
             shard_wakers,
@@ -165,11 +169,11 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
                     break None;
                 }
                 match state.scheduler.next(now) {
-                    Action::Write(grant) => exchange.granted.push(grant),
-                    Action::Permit(id) => {
+                    Decision::Write(grant) => exchange.granted.push(grant),
+                    Decision::Permit(id) => {
                         wakers.extend(state.permits.get_mut(&id).and_then(Option::take))
                     }
-                    Action::Wait(until) => break until,
+                    Decision::Wait(until) => break until,
                 }
             };
             // A shard that has writes to start comes back, so it need not listen for publishes.
@@ -187,7 +191,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         log: &mut Vec<HealthChange>,
     ) {
         let (slot, version) = (grant.claim.slot(), grant.claim.version());
-        let Keyed { key, progress, .. } = slot.tag();
+        let KeyState { key, progress, .. } = slot.tag();
         // Touch the key before its tickets resolve. Otherwise someone could see it as confirmed while
         // it still has work to do.
         let is_refused_touch = outcome.again.is_some_and(|level| slot.touch(level).is_err());
@@ -239,7 +243,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         })
     }
 
-    /// Returns false if the key was removed before.
+    /// Removes a key, and fails its open tickets with `why`. Returns false if it was removed before.
     pub(super) fn remove(&self, slot: &Slot<K, V, C>, why: Error) -> bool {
         self.locked(|state, wakers| self.remove_locked(state, slot, why, wakers))
     }
@@ -254,10 +258,10 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         if !state.scheduler.contains(slot) {
             return false;
         }
-        let Keyed { key, progress, .. } = slot.tag();
-        // First, so that whoever learns of the end no longer finds the key.
+        let KeyState { key, progress, .. } = slot.tag();
+        // Unlist the key first, so that whoever sees its tickets fail can no longer look it up.
         self.registry.remove(key);
-        // Before the slot closes, so that a refused publisher finds the reason.
+        // Record the reason before the slot closes, so that a publisher that is refused finds it.
         progress.end(why, wakers);
         state.scheduler.remove(slot);
         if slot.is_claimed() {
@@ -293,7 +297,7 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
 
     /// Removes one group or all keys, which fails the open tickets and permits.
     pub(super) fn stop(&self, only: Option<GroupId>) {
-        // Returned, so that the keys and values are dropped outside the lock.
+        // The closure returns the slots, so that their keys and values are dropped outside the lock.
         let _slots = self.locked(|state, wakers| {
             let slots: Vec<_> = state.scheduler.slots(only).cloned().collect();
             for slot in &slots {

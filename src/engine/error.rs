@@ -7,7 +7,7 @@ pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The sink refused this value. A later one gets its turn.
+    /// The sink refused this value. A later value is tried as usual.
     #[error("refused: {0}")]
     Refused(Cause),
     /// The sink found the destination gone, and the key was removed.

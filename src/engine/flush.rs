@@ -3,8 +3,8 @@
 use super::dispatch::Dispatch;
 use super::schedule::GroupId;
 use super::ticket::hurry;
-use super::{Error, Key, Ticket, runtime};
-use crate::coalesce::Cell;
+use super::{Error, Key, Slot, Ticket, runtime};
+use crate::coalesce::{Cell, Version};
 use std::time::Duration;
 
 /// A key whose latest value is not stored.
@@ -17,7 +17,8 @@ pub struct Unconfirmed<K> {
     pub error: Error,
 }
 
-/// Flushes `only` one group, or all. With `stop`, they take no more values, and are then stopped.
+/// Flushes the keys of the group `only`, or all keys if that is `None`. With `stop`, they take no
+/// more values, and are removed at the end.
 pub(super) async fn flush<K: Key, V: 'static, C: Cell<V>>(
     dispatch: &Dispatch<K, V, C>,
     only: Option<GroupId>,
@@ -25,11 +26,7 @@ pub(super) async fn flush<K: Key, V: 'static, C: Cell<V>>(
     deadline: Duration,
     runtime: &tokio::runtime::Handle,
 ) -> Vec<Unconfirmed<K>> {
-    let unstored = dispatch.unstored(only, stop);
-    for (slot, version) in &unstored {
-        hurry(slot, *version);
-    }
-    dispatch.adjust(|scheduler| scheduler.retry_now(only));
+    let unstored = hurry_unstored(dispatch, only, stop);
     let all_settled = async {
         for (slot, version) in &unstored {
             _ = Ticket::new(slot.clone(), *version).await;
@@ -49,4 +46,47 @@ pub(super) async fn flush<K: Key, V: 'static, C: Cell<V>>(
         dispatch.stop(only);
     }
     unconfirmed
+}
+
+/// As [`flush`], but it also gives up once `patience` has passed with none of the values stored.
+/// Values that are published after the call neither have to be stored, nor count as progress.
+#[cfg(feature = "pods")]
+pub(super) async fn flush_while_progressing<K: Key, V: 'static, C: Cell<V>>(
+    dispatch: &Dispatch<K, V, C>,
+    only: Option<GroupId>,
+    deadline: Duration,
+    patience: Duration,
+    runtime: &tokio::runtime::Handle,
+) {
+    use futures_util::{StreamExt, stream::FuturesUnordered};
+
+    let unstored = hurry_unstored(dispatch, only, false).into_iter();
+    let mut tickets: FuturesUnordered<_> =
+        unstored.map(|(slot, version)| Ticket::new(slot, version)).collect();
+    if tickets.is_empty() || deadline.is_zero() {
+        return;
+    }
+    let while_progressing = async {
+        while !tickets.is_empty() {
+            let one_is_stored = async { while let Some(Err(_)) = tickets.next().await {} };
+            if runtime::wait_up_to(patience, one_is_stored, runtime).await.is_none() {
+                return;
+            }
+        }
+    };
+    runtime::wait_up_to(deadline, while_progressing, runtime).await;
+}
+
+/// Returns the keys whose latest value is not stored, and ends their lingering and their backoff.
+fn hurry_unstored<K: Key, V, C: Cell<V>>(
+    dispatch: &Dispatch<K, V, C>,
+    only: Option<GroupId>,
+    close: bool,
+) -> Vec<(Slot<K, V, C>, Version)> {
+    let unstored = dispatch.unstored(only, close);
+    for (slot, version) in &unstored {
+        hurry(slot, *version);
+    }
+    dispatch.adjust(|scheduler| scheduler.retry_now(only));
+    unstored
 }

@@ -8,7 +8,7 @@ use super::{Error, Handle, Key, Placement, Stats, Unconfirmed};
 use crate::coalesce::{Cell, Level, ReadBack};
 use std::{fmt, sync::Weak, time::Duration};
 
-/// Keys that share a fate, such as those written with one set of credentials.
+/// Keys that one fault would hit together, such as those written with one set of credentials.
 ///
 /// [`Engine::add_group`](super::Engine::add_group) makes one. Within a level, groups take turns,
 /// so one with many changes does not hold up one with few. Each has its own pauses, its own
@@ -69,6 +69,16 @@ impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
     /// As [`Engine::flush`](super::Engine::flush), for the group's keys.
     pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed<K>> {
         self.drain(deadline, false).await
+    }
+
+    /// Flushes, but gives up once `patience` has passed with none of the values stored.
+    #[cfg(feature = "pods")]
+    pub(crate) async fn flush_while_progressing(&self, deadline: Duration, patience: Duration) {
+        if let Some(dispatch) = self.dispatch.upgrade() {
+            let (only, runtime) = (Some(self.id), &self.runtime);
+            super::flush::flush_while_progressing(&dispatch, only, deadline, patience, runtime)
+                .await;
+        }
     }
 
     /// Refuses new values, [flushes](Self::flush), and removes the group with its keys.

@@ -33,7 +33,7 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
         self.slot.publish(value, level).map_err(|_| self.why_closed())
     }
 
-    /// Gives the latest value another turn. A take-only key keeps no value once it is written.
+    /// Has the latest value written again, at `level` or above. A take-only key keeps no value once it is written.
     ///
     /// # Errors
     ///
@@ -148,19 +148,19 @@ impl<K: Key, V: Send + Sync + 'static> Handle<K, V> {
         &self,
         mut change: impl FnMut(Option<&V>) -> Result<(V, Level), E>,
     ) -> Result<Version, E> {
-        enum Failure<E> {
+        enum UpdateError<E> {
             Closed,
             Declined(E),
         }
-        impl<E> From<Closed> for Failure<E> {
+        impl<E> From<Closed> for UpdateError<E> {
             fn from(_: Closed) -> Self {
                 Self::Closed
             }
         }
-        let updated = self.slot.update(|latest| change(latest).map_err(Failure::Declined));
+        let updated = self.slot.update(|latest| change(latest).map_err(UpdateError::Declined));
         updated.map_err(|failure| match failure {
-            Failure::Closed => self.why_closed().into(),
-            Failure::Declined(error) => error,
+            UpdateError::Closed => self.why_closed().into(),
+            UpdateError::Declined(error) => error,
         })
     }
 }

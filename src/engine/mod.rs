@@ -27,7 +27,7 @@
 //! ```
 //!
 //! A key that fails, hangs or is throttled does not hold up the others: see [`Outcome`], and
-//! [`Handle::set_flow`] and [`Group`] for keys that share a fate. Work that must never wait for
+//! [`Handle::set_flow`] and [`Group`] for keys that one fault would hit together. Work that must never wait for
 //! other work belongs in an engine of its own, with its own budget.
 //!
 //! Publishing takes no lock of the engine's, though tokio's wake of a shard can take a mutex.

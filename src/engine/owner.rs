@@ -143,6 +143,13 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
         flush(&self.dispatch, None, false, deadline, &self.runtime).await
     }
 
+    /// Flushes, but gives up once `patience` has passed with none of the values stored.
+    #[cfg(feature = "pods")]
+    pub(crate) async fn flush_while_progressing(&self, deadline: Duration, patience: Duration) {
+        let Self { dispatch, runtime, .. } = self;
+        super::flush::flush_while_progressing(dispatch, None, deadline, patience, runtime).await;
+    }
+
     /// Refuses new values, [flushes](Self::flush), and stops. A write that it reports as
     /// pending may be under way, and may yet be stored.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed<K>> {

@@ -13,8 +13,8 @@ use std::task::{Poll, Waker};
 /// Set in `stored` once the key has its `Detail`, which a write must then keep up to date.
 const DETAILED: u64 = 1 << 63;
 
-/// The tag of the engine's slots.
-pub(super) struct Keyed<K> {
+/// What the engine keeps in each slot beside the value. It is the slot's tag.
+pub(super) struct KeyState<K> {
     pub(super) key: K,
     pub(super) progress: Progress,
     /// The latest version that someone has waited for. For a key that never lingers it starts at
@@ -22,7 +22,7 @@ pub(super) struct Keyed<K> {
     awaited: AtomicU64,
 }
 
-impl<K> Keyed<K> {
+impl<K> KeyState<K> {
     pub(super) fn new(key: K, may_linger: bool) -> Self {
         let progress = Progress { stored: AtomicU64::new(0), detail: OnceLock::new() };
         Self { key, progress, awaited: AtomicU64::new(if may_linger { 0 } else { u64::MAX }) }
@@ -50,7 +50,7 @@ pub(super) struct Progress {
 /// What a key needs only once someone waits for it, or a write of it goes wrong.
 struct Detail {
     waiting: Mutex<Waiters>,
-    /// Outside the lock, since a publisher reads it.
+    /// Why the key was removed. It is outside the lock, since a publisher reads it.
     ended: OnceLock<Error>,
 }
 
@@ -84,10 +84,10 @@ impl Progress {
     /// What became of `version`; [`Error::Pending`] while that is open.
     pub(super) fn check(&self, version: Version) -> Result<(), Error> {
         let waiting = self.detail.get().map(|detail| lock(&detail.waiting));
-        self.judge(version, waiting.as_deref())
+        self.result_of(version, waiting.as_deref())
     }
 
-    fn judge(&self, version: Version, waiting: Option<&Waiters>) -> Result<(), Error> {
+    fn result_of(&self, version: Version, waiting: Option<&Waiters>) -> Result<(), Error> {
         // Read `ended` before `stored`. Otherwise we could see that the key was removed, and miss the
         // write that was stored just before.
         let ended = self.ended();
@@ -111,7 +111,7 @@ impl Progress {
         // Cloning and dropping a waker are the caller's code, so both stay outside the lock.
         let waker = waker.clone();
         let mut waiting = lock(&self.detail().waiting);
-        match self.judge(waiter.version, Some(&waiting)) {
+        match self.result_of(waiter.version, Some(&waiting)) {
             Err(Error::Pending(_)) => {}
             settled => return Poll::Ready(settled),
         }
@@ -139,8 +139,9 @@ impl Progress {
     pub(super) fn stored(&self, version: Version, wakers: &mut Vec<Waker>) {
         // Relaxed: only the holder of the scheduler's lock changes these bits.
         let step = version.0.saturating_sub(self.stored.load(Relaxed) & !DETAILED);
-        // One step, so that a new waiter either sees this version or is seen. Release: for
-        // `stored_version`. Acquire: sees the detail that the flag announces.
+        // Storing the version and reading `DETAILED` are one atomic step. So a new waiter either sees
+        // this version, or has set the flag before we read it. Release pairs with `stored_version`, and
+        // Acquire lets us see the `Detail` that was made before the flag was set.
         if self.stored.fetch_add(step, AcqRel) & DETAILED != 0 {
             self.announce(wakers, |waiting| waiting.last_failure = None);
         }
@@ -153,7 +154,7 @@ impl Progress {
         });
     }
 
-    /// Extends the last verdict to `version`.
+    /// `version` brought no new value. So it is refused if the last value was, and stored otherwise.
     pub(super) fn as_before(&self, version: Version, wakers: &mut Vec<Waker>) {
         match self.check(Version(self.stored_version().0 + 1)) {
             Err(Error::Refused(cause)) => self.refused(version, cause, wakers),

@@ -1,6 +1,6 @@
 //! The clock, and timers that do not panic, whichever thread or executor the caller is on.
 
-use futures_util::future::select;
+use futures_util::future::{Either, select};
 use std::{panic::catch_unwind, pin::pin, time::Duration};
 use tokio::{runtime::Handle, sync::oneshot, time};
 
@@ -10,21 +10,31 @@ pub(super) fn current() -> Option<Handle> {
     Handle::try_current().ok().filter(has_timer)
 }
 
-/// Waits for `work`, or until `limit` is over. The caller's runtime keeps the time if it can, so
-/// that the limit holds even while `fallback` is stuck.
-pub(super) async fn wait_up_to(limit: Duration, work: impl Future<Output = ()>, fallback: &Handle) {
-    // The task ends early if this future is dropped, and the wait does if the runtime stops.
-    let (mut ticking, time_is_up) = oneshot::channel::<()>();
-    let timer = async move { _ = time::timeout(limit, ticking.closed()).await };
+/// Waits for `work`, and returns `None` if `limit` is over first.
+///
+/// The timer runs on the caller's runtime if there is one, so that the limit holds even while the
+/// engine's own runtime, `fallback`, is stuck.
+pub(super) async fn wait_up_to<T>(
+    limit: Duration,
+    work: impl Future<Output = T>,
+    fallback: &Handle,
+) -> Option<T> {
+    // The timer's task says that time is up by dropping `sender`, so a runtime that stops says so
+    // too. If this future is dropped first, the channel closes, and that ends the task.
+    let (mut sender, time_is_up) = oneshot::channel::<()>();
+    let timer = async move { _ = time::timeout(limit, sender.closed()).await };
     current().as_ref().unwrap_or(fallback).spawn(timer);
-    select(pin!(work), time_is_up).await;
+    match select(pin!(work), time_is_up).await {
+        Either::Left((output, _)) => Some(output),
+        Either::Right(_) => None,
+    }
 }
 
 /// The time since a fixed moment, on tokio's clock, which tests can pause.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Clock(time::Instant);
+pub(super) struct Stopwatch(time::Instant);
 
-impl Clock {
+impl Stopwatch {
     pub(super) fn start() -> Self {
         Self(time::Instant::now())
     }

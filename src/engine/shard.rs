@@ -46,12 +46,13 @@ impl<K: Key, V, C: Cell<V>> Shard<K, V, C> {
                     log(change);
                 }
                 for grant in exchange.granted.drain(..) {
-                    // Reuse the box of a write that ended at once, as one with nothing to send does.
-                    let turn = turn(&*sink, grant);
+                    // A write with nothing to send ends at its first poll. Its box is then kept
+                    // in `spare_box`, so that the next write allocates none.
+                    let attempt = write_once(&*sink, grant);
                     let mut write = match spare_box.take() {
-                        None => Box::pin(turn),
+                        None => Box::pin(attempt),
                         Some(mut write) => {
-                            Pin::set(&mut write, turn);
+                            Pin::set(&mut write, attempt);
                             write
                         }
                     };
@@ -85,7 +86,7 @@ impl<K: Key, V, C: Cell<V>> Shard<K, V, C> {
 }
 
 /// One call of the sink, which ends in an outcome whatever the sink does.
-async fn turn<K: Key, V, C: Cell<V>>(
+async fn write_once<K: Key, V, C: Cell<V>>(
     sink: &impl Sink<K, V>,
     grant: Grant<K, V, C>,
 ) -> (Grant<K, V, C>, Outcome) {

@@ -1,4 +1,4 @@
-//! What the engine writes to, and what a write can come to.
+//! What the engine writes to, and the outcomes of a write.
 
 use super::Cause;
 use super::error::Panicked;
@@ -30,19 +30,19 @@ pub struct Outcome {
 #[derive(Debug)]
 pub(super) enum Verdict {
     Stored,
-    /// The claim had no value, so the last verdict covers it too.
+    /// The key was touched, but had no value to write. The result of its last write stands.
     AsBefore,
     Refused(Cause),
     Gone {
         cause: Cause,
         stored: bool,
     },
-    Failed(Failure, Cause),
+    Failed(FailureKind, Cause),
     Deferred(Duration),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Failure {
+pub(super) enum FailureKind {
     Plain,
     Throttled,
     Panicked,
@@ -60,7 +60,7 @@ impl Outcome {
     }
 
     pub(super) fn panicked() -> Self {
-        Self::of(Verdict::Failed(Failure::Panicked, Arc::new(Panicked)))
+        Self::of(Verdict::Failed(FailureKind::Panicked, Arc::new(Panicked)))
     }
 
     /// The value is stored.
@@ -94,7 +94,7 @@ impl Outcome {
     /// A retry also spends from its group's budget, which successes fill. With none left, a group
     /// gets a retry every 1 to 2 s, and all such groups together a tenth of the request budget.
     pub fn failed(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self::of(Verdict::Failed(Failure::Plain, cause.into().into()))
+        Self::of(Verdict::Failed(FailureKind::Plain, cause.into().into()))
     }
 
     /// As [`failed`](Self::failed), but the destination is overloaded, and asks for a `pause`.
@@ -107,7 +107,7 @@ impl Outcome {
     /// that only those keys are throttled. A retry that is throttled then pauses only its own key, and
     /// new changes may go during a repeated pause, until one of them is throttled too.
     pub fn throttled(pause: Duration, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self::of(Verdict::Failed(Failure::Throttled, cause.into().into())).not_before(pause)
+        Self::of(Verdict::Failed(FailureKind::Throttled, cause.into().into())).not_before(pause)
     }
 
     /// For a failed attempt: the key's retry waits at least this long, up to five minutes.
@@ -117,13 +117,13 @@ impl Outcome {
     }
 
     /// For a value that is stored or refused: the key is [touched](super::Handle::touch) after
-    /// `wait`, unless it has had another turn by then. That turn is the last of the Normal ones.
+    /// `wait`, unless it has been written again by then. It then waits behind the other Normal keys.
     pub fn again_after(mut self, wait: Duration) -> Self {
         self.again_after = Some(wait);
         self
     }
 
-    /// The value needs another turn, after `wait` or at the key's next publish or touch. The key
+    /// The sink is to be called again for this value, after `wait` or at the key's next publish or touch. The key
     /// keeps its level. [`Duration::MAX`] sets no timer.
     pub fn deferred(wait: Duration) -> Self {
         Self::of(Verdict::Deferred(wait))
@@ -135,8 +135,8 @@ impl Outcome {
         self
     }
 
-    /// No request was made: its token returns to the budget, and the turn does not count against
-    /// the key.
+    /// No request was made: its token returns to the budget, and the key does not rank
+    /// lower for having been served.
     pub fn without_request(mut self) -> Self {
         self.requested = false;
         self

@@ -31,7 +31,7 @@ pub struct Stats {
     pub in_flight: usize,
     /// The age of the oldest change that is neither stored nor refused.
     pub oldest_unconfirmed: Option<Duration>,
-    /// Whether four keys of a group have begun to fail since its last success. It is only reported.
+    /// Whether four keys of a group have begun to fail since its last success. The scheduler does not act on this.
     pub in_outage: bool,
     /// Attempts in which the sink panicked.
     pub panics: u64,

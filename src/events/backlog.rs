@@ -12,7 +12,7 @@ const NORMAL_MINIMUM: usize = 256;
 
 /// An Event's position in the [`Backlog`].
 #[derive(Clone, Copy)]
-pub(super) struct Position {
+pub(super) struct BacklogPosition {
     type_: EventType,
     /// Rises with time.
     serial: u64,
@@ -40,16 +40,16 @@ impl<T> Default for Backlog<T> {
 
 impl<T> Backlog<T> {
     /// The position for a new Event. It keeps that through all its attempts.
-    pub(super) fn next_position(&mut self, type_: EventType) -> Position {
+    pub(super) fn next_position(&mut self, type_: EventType) -> BacklogPosition {
         self.last_serial += 1;
-        Position { type_, serial: self.last_serial }
+        BacklogPosition { type_, serial: self.last_serial }
     }
 
-    pub(super) fn insert(&mut self, position: Position, event: T) {
+    pub(super) fn insert(&mut self, position: BacklogPosition, event: T) {
         self.of_type(position.type_).insert(position.serial, event);
     }
 
-    pub(super) fn remove(&mut self, position: Position) {
+    pub(super) fn remove(&mut self, position: BacklogPosition) {
         self.of_type(position.type_).remove(&position.serial);
         if self.normal.is_empty() && self.warnings.is_empty() {
             self.dropped_in_a_row = 0;

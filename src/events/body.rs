@@ -33,7 +33,7 @@ pub(crate) struct Subject<'a> {
 /// What an Event about a pod can have beyond its [`Subject`].
 #[derive(Default)]
 pub(crate) struct PodDetails {
-    /// The container that it is about, such as `spec.containers{app}`. Each value gets a history of
+    /// The container that it is about, such as `spec.containers{app}`. Each value gets a correlator of
     /// its own that lasts as long as the pod, so it must name a container of the pod's spec.
     pub(crate) field_path: Option<String>,
     /// For a static pod.

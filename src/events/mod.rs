@@ -3,15 +3,15 @@
 //! | File | Its job | A lock or I/O |
 //! |---|---|---|
 //! | `body` | Names, text and bodies | no |
-//! | `history` | Tells a repeat from a new Event, and limits spam | no |
+//! | `correlator` | Tells a repeat from a new Event, and limits spam | no |
 //! | `series` | The next request for one Event | no |
 //! | `backlog` | Which Event to drop when too many wait | no |
 //! | `recorder` | Records Events, queues them in the Events' lane, and sends them | yes |
-//! | `outbox` | One node's way to the recorder, which it creates at the first Event | yes |
+//! | `outbox` | Holds one node's recorder, which it creates at the first Event | yes |
 
 mod backlog;
 mod body;
-mod history;
+mod correlator;
 mod outbox;
 mod recorder;
 mod series;

@@ -1,4 +1,5 @@
-//! One node's way to record Events. A node that records none pays for no recorder and no group.
+//! Where one node's Events are recorded. Its recorder and its group are created at its first Event, so a
+//! node that records none uses no memory for them.
 
 use super::body::{EventType, PodDetails, Subject};
 use super::recorder::{Journal, Recorder, SharedBacklog};

@@ -1,12 +1,16 @@
 //! Records Events, queues them in the Events' lane, and sends each when the engine gives it a turn.
 //!
+//! Each pod and Node has a [`Journal`] of its recent Events. The journal has a [`Tally`] for each Event on
+//! the server, which counts its repeats. While a tally's count is not yet written, it has a [`Delivery`],
+//! which holds the Event's text and is a key of the engine.
+//!
 //! Locks go in this order: a journal, a tally, and then any one of the backlog, the counters and a
 //! delivery's latest repeat. The engine is never called with one of them held, because it may drop a
 //! [`Delivery`] under its own lock.
 
-use super::backlog::{Backlog, Position};
+use super::backlog::{Backlog, BacklogPosition};
 use super::body::{self, EventType, MirrorUid, PodDetails, Repeat, Subject};
-use super::history::History;
+use super::correlator::Correlator;
 use super::series::{Series, WriteResult};
 use super::stats::EventStats;
 use crate::api::{Api, Target, Verb};
@@ -29,31 +33,32 @@ const MIRROR_CHECK_GAP: Duration = Duration::from_millis(250);
 #[derive(Clone, Default)]
 pub(crate) struct SharedBacklog(Arc<Mutex<Backlog<Weak<Delivery>>>>);
 
-/// One node's way to write Events.
+/// Records and sends the Events of one node.
 pub(super) struct Recorder {
     api: Api<Event>,
     /// `None` if the node was shut down before its first Event.
     group: Option<LaneGroup>,
     backlog: SharedBacklog,
-    counters: Mutex<Counters>,
+    counters: Mutex<EventCounters>,
     has_warned: AtomicBool,
 }
 
-struct Counters {
+struct EventCounters {
     stats: EventStats,
     /// Once this is set, every Event that was waiting has been counted as dropped.
     is_closed: bool,
 }
 
-/// The recent Events of one pod or Node. It holds none of their text.
+/// The recent Events of one pod or Node, by which repeats and spam are recognised. It holds only digests
+/// of their text.
 #[derive(Default)]
-pub(crate) struct Journal(Mutex<Option<Box<Histories>>>);
+pub(crate) struct Journal(Mutex<Option<Box<Correlators>>>);
 
 #[derive(Default)]
-struct Histories {
+struct Correlators {
     /// One for the object and one for each of its containers, by a digest of the `fieldPath`. So a
-    /// noisy container uses up no other's allowance.
-    by_field_path: Vec<(u64, History<Arc<Mutex<Tally>>>)>,
+    /// noisy container cannot get another's Events dropped as spam.
+    by_field_path: Vec<(u64, Correlator<Arc<Mutex<Tally>>>)>,
     /// The number in the name of the object's latest Event.
     last_number: u64,
 }
@@ -72,20 +77,20 @@ struct Tally {
 struct Delivery {
     recorder: Arc<Recorder>,
     tally: Arc<Mutex<Tally>>,
-    position: Position,
+    position: BacklogPosition,
     namespace: Box<str>,
     name: Box<str>,
     /// The JSON of the fields that no repeat changes.
     event: Box<str>,
     latest: Mutex<Repeat>,
     mirror_uid: Option<MirrorUid>,
-    /// Relaxed: only the delivery's own turns use it, and they never overlap.
+    /// How often it has looked for a mirror. Relaxed: only `send` uses it, and those calls never overlap.
     mirror_checks: AtomicU8,
 }
 
 impl Recorder {
     pub(super) fn new(api: Api<Event>, group: Option<LaneGroup>, backlog: SharedBacklog) -> Self {
-        let counters = Counters { stats: EventStats::default(), is_closed: group.is_none() };
+        let counters = EventCounters { stats: EventStats::default(), is_closed: group.is_none() };
         Self { api, group, backlog, counters: Mutex::new(counters), has_warned: false.into() }
     }
 
@@ -102,7 +107,7 @@ impl Recorder {
         lost
     }
 
-    /// `times` are the writer's own time and the wall clock's.
+    /// `event` is a type, a reason and a message. `times` are the writer's monotonic time and the wall clock's.
     pub(super) fn record(
         self: &Arc<Self>,
         journal: &Journal,
@@ -135,8 +140,8 @@ impl Recorder {
     ) -> Option<Arc<Delivery>> {
         let (reason, message) = (body::reason(reason), body::message(message));
         let field_path = details.field_path.as_deref();
-        let mut histories = lock(&journal.0);
-        let Histories { by_field_path, last_number } = &mut **histories.get_or_insert_default();
+        let mut correlators = lock(&journal.0);
+        let Correlators { by_field_path, last_number } = &mut **correlators.get_or_insert_default();
         let new_tally = || {
             // The number comes from the system's clock. The agent's own may stand still across a
             // restart, and the name would then be taken.
@@ -146,7 +151,7 @@ impl Recorder {
             let number = *last_number;
             Arc::new(Mutex::new(Tally { series, number, first_timestamp: at, delivery }))
         };
-        let correlated = history_of(by_field_path, field_path).correlate(
+        let correlated = correlator_of(by_field_path, field_path).correlate(
             (type_, reason, message),
             now,
             new_tally,
@@ -154,7 +159,8 @@ impl Recorder {
         );
         let mut tally = lock(correlated.record);
         let under_way = tally.delivery.upgrade();
-        // The last delivery may be on its way out, with its `drop` waiting for the tally's lock.
+        // This can be true while `under_way` is `None`: the last delivery is being dropped, and its
+        // `drop` waits for the tally's lock. A new delivery then takes over its place in `stats.waiting`.
         let is_counted = !tally.delivery.ptr_eq(&Weak::new());
         let is_to_be_written = self.count_recorded(correlated.passes, is_counted);
         tally.series.record(is_to_be_written);
@@ -194,7 +200,7 @@ impl Recorder {
     /// Counts a recorded Event, and returns whether it is to be written. `passes` says that it is not
     /// spam, and `is_counted` that its series is among the waiting ones already.
     fn count_recorded(&self, passes: bool, is_counted: bool) -> bool {
-        let Counters { stats, is_closed } = &mut *lock(&self.counters);
+        let EventCounters { stats, is_closed } = &mut *lock(&self.counters);
         stats.recorded += 1;
         if !passes {
             stats.limited += 1;
@@ -215,18 +221,18 @@ impl Recorder {
     }
 }
 
-fn history_of<'a, T>(
-    histories: &'a mut Vec<(u64, History<T>)>,
+fn correlator_of<'a, T>(
+    correlators: &'a mut Vec<(u64, Correlator<T>)>,
     field_path: Option<&str>,
-) -> &'a mut History<T> {
+) -> &'a mut Correlator<T> {
     let key = digest(field_path);
-    let index = histories.iter().position(|(known, _)| *known == key).unwrap_or_else(|| {
+    let index = correlators.iter().position(|(known, _)| *known == key).unwrap_or_else(|| {
         // Most pods have only one or two, so leave no spare capacity.
-        histories.reserve_exact(1);
-        histories.push((key, History::default()));
-        histories.len() - 1
+        correlators.reserve_exact(1);
+        correlators.push((key, Correlator::default()));
+        correlators.len() - 1
     });
-    &mut histories[index].1
+    &mut correlators[index].1
 }
 
 impl SharedBacklog {

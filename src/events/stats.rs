@@ -4,7 +4,7 @@
 pub struct EventStats {
     /// Calls of `event` and `container_event`.
     pub recorded: u64,
-    /// Those that the limit on spam kept from being written.
+    /// Calls that were not written, because their object had recorded too many Events lately.
     pub limited: u64,
     /// Writes that succeeded.
     pub written: u64,
@@ -24,7 +24,7 @@ impl EventStats {
             .into_iter()
     }
 
-    /// Adds what only ever rises.
+    /// Adds every field but `waiting`.
     pub(crate) fn add_counters(&mut self, other: &Self) {
         self.recorded += other.recorded;
         self.limited += other.limited;

@@ -79,7 +79,10 @@ impl Deref for ObjectSlot {
     }
 }
 
-/// A group that is added to the engine when it is first needed, so that it costs others nothing.
+/// A group that is added to the engine when it is first needed. So a node that registers no Node, or
+/// records no Event, uses no memory in that lane.
+///
+/// The `Weak` is emptied when the group is [closed](Self::close).
 pub(crate) struct LazyGroup(Mutex<(Weak<Lane>, Option<LaneGroup>)>);
 
 impl LazyGroup {
@@ -87,7 +90,7 @@ impl LazyGroup {
         Self(Mutex::new((Arc::downgrade(engine), None)))
     }
 
-    /// `None` if it is too late to add it.
+    /// Adds the group if need be. `None` if it was closed before that, or the engine is gone.
     pub(crate) fn get(&self, config: impl FnOnce() -> GroupConfig) -> Option<LaneGroup> {
         let (engine, group) = &mut *lock(&self.0);
         if group.is_none() {
@@ -109,9 +112,9 @@ impl LazyGroup {
     }
 }
 
-/// A list holds its room in flight for this long at most. One that takes longer may be of a node
+/// A list counts as in flight for this long at most. One that takes longer may be of a node
 /// whose requests hang, and enough of those would keep every other node from listing.
-const LONGEST_HOLD: Duration = Duration::from_secs(5);
+const MAX_TIME_IN_FLIGHT: Duration = Duration::from_secs(5);
 
 /// Where the lists of all nodes wait for the Nodes' budget, and for room in flight.
 ///
@@ -125,27 +128,30 @@ pub(crate) struct ListTurn {
     _ended: oneshot::Sender<()>,
 }
 
-/// The key of one list. It holds the way to the task that waits, until the turn has come.
+/// The key of one list. Until its turn has come, it holds the channel to the task that waits.
 struct PendingList(Mutex<Option<oneshot::Sender<ListTurn>>>);
 
 /// Takes a list out of the queue if its task stops waiting.
-struct Queued(ObjectSlot);
+struct QueuedList(ObjectSlot);
 
 impl ListQueue {
     pub(crate) fn new(lane: &Lane) -> Result<Self, ConfigError> {
         lane.add_group(GroupConfig::named("lists").without_reserve()).map(Self)
     }
 
-    /// Waits for a list's turn. `None` if the writer is shut down.
-    ///
-    /// The lists of one level leave those of the others some room in flight. So the retries of nodes
-    /// whose lists hang do not hold up the rest.
+    /// Waits for a list's turn. After a shutdown of the writer, it returns `None` or never returns.
     pub(crate) async fn turn(&self, level: Level) -> Option<ListTurn> {
         let (go_ahead, turn) = oneshot::channel();
-        let list = Arc::new(PendingList(Mutex::new(Some(go_ahead))));
-        let queued = Queued(ObjectSlot::register(&self.0, list).ok()?);
+        let key = ObjectKey(Arc::new(PendingList(Mutex::new(Some(go_ahead)))));
+        // `level` orders the lists among themselves.
+        let placement = Placement::default().priority(level as i32);
+        let queued = QueuedList(ObjectSlot(self.0.register(key, placement).ok()?));
+        // Each level is a scope, and a scope leaves the others some room in flight. So the retries of
+        // nodes whose lists hang, which are Normal, do not hold up the first lists of other nodes.
         queued.0.set_flow(level, queued.0.key());
-        queued.0.request_sync(level).ok()?;
+        // All lists are one group, while each Node is a group of its own. At Normal they would take
+        // turns with the routine changes of a thousand Nodes, and get one request in a thousand.
+        queued.0.request_sync(level.max(Level::High)).ok()?;
         turn.await.ok()
     }
 }
@@ -158,14 +164,14 @@ impl Syncable for PendingList {
             if go_ahead.is_none_or(|task| task.send(ListTurn { _ended: ended }).is_err()) {
                 return Outcome::stored().without_request();
             }
-            _ = tokio::time::timeout(LONGEST_HOLD, has_ended).await;
+            _ = tokio::time::timeout(MAX_TIME_IN_FLIGHT, has_ended).await;
             // The task tries again by itself if the list has failed.
             Outcome::stored()
         })
     }
 }
 
-impl Drop for Queued {
+impl Drop for QueuedList {
     fn drop(&mut self) {
         // If the turn has come, the engine still counts it as in flight until it ends.
         self.0.remove();

@@ -19,10 +19,12 @@ macro_rules! common_methods {
             impl $type {
                 /// Returns the pod's handle, and starts tracking it if it is new.
                 ///
-                /// `pod` gives the identity and the spec; its status is ignored. If the server has no
-                /// `startTime` for it, the writer acknowledges it with the present time. A pod of an
-                /// [added](crate::Writer::add_node) node is written with that node's credentials,
-                /// unless it was tracked before the node was added.
+                /// `pod` gives the identity and the spec. Its status is only where your calls start
+                /// from until the writer has the server's own copy, so a stale pod is safe to track.
+                /// If the server has no `startTime` for the pod, the writer sets it to the present time.
+                ///
+                /// A pod of an [added](crate::Writer::add_node) node is written with that node's
+                /// credentials, unless it was tracked before the node was added.
                 ///
                 /// # Errors
                 ///

@@ -12,7 +12,12 @@ use std::{fmt, sync::Arc};
 const DEFAULT_FIELD_MANAGER: &str = "podstatus";
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// How a [`Writer`](super::Writer) behaves. The defaults suit a node agent.
+/// How a [`Writer`](super::Writer) behaves.
+///
+/// Start from [`for_node`](Self::for_node), [`for_nodes`](Self::for_nodes) or
+/// [`for_feeds`](Self::for_feeds), which say whose pods the writer serves. The defaults suit a node
+/// agent, and most agents set only [`on_event`](Self::on_event). No method here fails: a value that
+/// makes no sense is reported as a [`ConfigError`] when the writer starts.
 ///
 /// ```
 /// use podstatus::{Budget, Config};
@@ -21,14 +26,22 @@ const HOUR: Duration = Duration::from_secs(3600);
 ///     .budget(Budget::new(100.0, 200))
 ///     .on_event(|event| eprintln!("{event}"));
 /// ```
+///
+/// | To | Set |
+/// |---|---|
+/// | Send more or fewer requests a second | [`budget`](Self::budget), [`node_budget`](Self::node_budget), [`event_budget`](Self::event_budget) |
+/// | Have more or fewer requests under way at once | [`max_in_flight`](Self::max_in_flight) |
+/// | Cost the API server less CPU | [`write_strategy`](Self::write_strategy), [`linger`](Self::linger) |
+/// | Write a pod condition of your own | [`own_condition`](Self::own_condition) |
+/// | Choose which changes go first | [`classifier`](Self::classifier) |
 #[derive(Clone)]
 #[must_use]
 pub struct Config {
     pub(super) node: Option<String>,
-    /// For each of the three lanes, apart from its budget.
+    /// The settings that the three lanes' engines share. Each gets its budget from `budgets`.
     pub(super) engine: engine::Config,
     pub(super) budgets: BudgetSettings,
-    /// The default cap of a node: half of the writer's.
+    /// An added node's cap on requests in flight, unless its `NodeConfig` has one.
     pub(super) node_max_in_flight: usize,
     pub(super) field_manager: String,
     pub(super) pods: PodSettings,
@@ -150,15 +163,15 @@ impl Config {
     /// How long a pod's change below [`Level::Critical`] waits for later ones to share its write. A
     /// critical change, an awaited ticket and a flush end the wait. Default: zero.
     ///
-    /// The wait counts from the pod's oldest unstored change. The pod IP and `startTime` are among
-    /// what shows later, and is lost in a crash meanwhile.
+    /// The wait counts from the pod's oldest unstored change. So changes such as the pod IP and
+    /// `startTime` show that much later, and a crash in that time loses them.
     pub fn linger(mut self, time: Duration) -> Self {
         self.linger = time;
         self
     }
 
-    /// When a request is given up and tried again. A list gets three times as long, and so does a
-    /// pod's next write, in case a webhook is slow. Default: 15 s.
+    /// When a request is given up and tried again. A list gets three times as long. So does a
+    /// pod's write after one that timed out, in case a webhook is slow. Default: 15 s.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.request_timeout = timeout;
         self

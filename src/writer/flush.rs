@@ -11,8 +11,8 @@ use crate::pod::registry::PodKey;
 use futures_util::future::{join, join_all};
 use std::time::Duration;
 
-/// The wait for Events ends when none has been written for this long.
-const EVENT_PATIENCE: Duration = Duration::from_secs(5);
+/// The wait for Events ends when none of those that it waits for has been written for this long.
+pub(super) const EVENT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Waits for the flush of some pods and of each of their Nodes. Returns what is not stored, Nodes
 /// first, and how much of `deadline` is left.
@@ -34,23 +34,10 @@ pub(super) async fn wait_for_statuses(
     (unconfirmed, deadline.saturating_sub(clock.now().saturating_sub(began)))
 }
 
-/// Waits for Events for as long as they are being written, but for no more than half of `time_left`.
-/// If that is short, they may have all of it, up to [`EVENT_PATIENCE`].
-///
-/// `flush` flushes them with the given deadline, and `written` counts those that were written.
-pub(super) async fn wait_for_events<K, F: Future<Output = Vec<engine::Unconfirmed<K>>>>(
-    flush: impl Fn(Duration) -> F,
-    written: impl Fn() -> u64,
-    time_left: Duration,
-) {
-    let mut allowed = (time_left / 2).max(EVENT_PATIENCE).min(time_left);
-    while !allowed.is_zero() {
-        let (step, written_before) = (allowed.min(EVENT_PATIENCE), written());
-        if flush(step).await.is_empty() || written() == written_before {
-            return;
-        }
-        allowed -= step;
-    }
+/// The longest that Events are waited for, when `time_left` remains of the caller's deadline. That is
+/// half of it. If little remains, they may have all of it, up to [`EVENT_PATIENCE`].
+pub(super) fn deadline_for_events(time_left: Duration) -> Duration {
+    (time_left / 2).max(EVENT_PATIENCE).min(time_left)
 }
 
 /// `node` is `None` for a whole writer.

@@ -15,12 +15,18 @@ use crate::lock;
 use crate::object::{Lane, ListQueue, start_lane};
 use crate::pod::registry::{Engine, PodSink};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 /// What the Nodes' budget grows by for each added node, in requests a second. After an outage a node
 /// needs two lists, a read and a write, so a fleet of any size has made them all in ten seconds.
 const PER_ADDED_NODE: f64 = 0.4;
+/// The longest wait between tries of a Node's write, which is how often the kubelet tries. At the
+/// statuses' 5 s, a node would send more than a kubelet during an outage. The end of an outage cuts
+/// this wait short, since the node's Lease is then renewed.
+const NODE_BACKOFF: Duration = Duration::from_secs(10);
 
-/// One `T` for each of a writer's lanes.
+/// One `T` for each of a writer's three *lanes*. A lane is a kind of request that has
+/// [a budget](super::Config::budget) and a queue of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ByLane<T> {
@@ -81,7 +87,7 @@ impl Lanes {
     ) -> Result<Self, ConfigError> {
         let budgets = settings.budgets()?;
         let statuses = Engine::start(pods, config.clone().budget(budgets.statuses))?;
-        let nodes = start_lane(config.clone().budget(budgets.nodes))?;
+        let nodes = start_lane(config.clone().budget(budgets.nodes).longest_backoff(NODE_BACKOFF))?;
         Ok(Self {
             statuses,
             lists: ListQueue::new(&nodes)?,

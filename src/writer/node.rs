@@ -70,12 +70,11 @@ impl Node {
     /// Refuses new statuses, [flushes](Self::flush), and removes the node with its pods and its
     /// watches. Its Lease is no longer renewed. Its name is then free. Its transport is
     /// dropped with the last handle to it or its pods.
+    ///
+    /// If you drop the future before it is done, the node is removed at once.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        let unconfirmed = self.served.shutdown(deadline).await;
-        if let Some(registry) = self.registry.upgrade() {
-            registry.remove(self.name(), &self.served);
-        }
-        unconfirmed
+        let leaving = RemoveOnDrop { node: self, pods: self.served.close() };
+        self.served.drain(&leaving.pods, deadline).await
     }
 
     fn served(&self) -> &ServedNode {
@@ -88,6 +87,23 @@ impl Node {
 
     fn track_as(&self, pod: &Pod, tracking: TrackOptions) -> Result<PodHandle, Error> {
         self.served.track(pod, tracking)
+    }
+}
+
+/// Removes a node at the end of its `shutdown`, even if that is cancelled. Otherwise the node would
+/// keep its name and renew its Lease for good, while its pods take no statuses.
+struct RemoveOnDrop<'a> {
+    node: &'a Node,
+    pods: Vec<PodSlot>,
+}
+
+impl Drop for RemoveOnDrop<'_> {
+    fn drop(&mut self) {
+        let Node { served, registry } = self.node;
+        served.remove(&self.pods);
+        if let Some(registry) = registry.upgrade() {
+            registry.remove(self.node.name(), served);
+        }
     }
 }
 

@@ -64,13 +64,15 @@ impl NodeRegistry {
         }
     }
 
-    /// Stops and removes every node, and takes no more. Returns how many Events that lost.
+    /// Takes no more nodes.
+    pub(super) fn close(&self) {
+        lock(&self.table).is_closed = true;
+    }
+
+    /// Stops and removes every node, and takes no more. Returns how many Events were lost.
     pub(super) fn stop_all(&self) -> usize {
-        let nodes = {
-            let mut table = lock(&self.table);
-            table.is_closed = true;
-            table.by_name.clone()
-        };
+        self.close();
+        let nodes = lock(&self.table).by_name.clone();
         let mut lost_events = 0;
         for (name, node) in &nodes {
             lost_events += node.stop();

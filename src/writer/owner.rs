@@ -2,7 +2,7 @@
 
 use super::common::common_methods;
 use super::config::Config;
-use super::flush::{log_lost_events, wait_for_events, wait_for_statuses};
+use super::flush::{EVENT_PATIENCE, deadline_for_events, log_lost_events, wait_for_statuses};
 use super::lanes::{ByLane, Lanes};
 use super::node::Node;
 use super::node_config::NodeConfig;
@@ -24,8 +24,10 @@ use tokio::runtime::Handle as Runtime;
 
 /// Keeps the API server's copy of each tracked pod's status up to date.
 ///
-/// Share it by reference or in an [`Arc`]. Dropping it stops its tasks and fails the open tickets;
-/// [`shutdown`](Self::shutdown) writes what is waiting first.
+/// An agent starts one writer, and [tracks](Self::track) each of its pods. That gives a [`PodHandle`],
+/// through which the agent says what the pod's containers are doing. Those calls return at once. The
+/// writer's own tasks then send the latest status of each pod, the most urgent first, and retry
+/// until it is stored.
 ///
 /// ```no_run
 /// use podstatus::k8s_openapi::api::core::v1::{ContainerStatus, Pod};
@@ -41,6 +43,30 @@ use tokio::runtime::Handle as Runtime;
 /// # Ok(())
 /// # }
 /// ```
+///
+/// # Which pods it serves
+///
+/// | The agent | Starts it with |
+/// |---|---|
+/// | Is one node | [`Config::for_node`]. The writer lists and watches that node's pods, and [`pod_events`](Self::pod_events) passes them on. |
+/// | Watches its pods already | [`Config::for_feeds`], and shows the writer what it sees through a [`feed`](Self::feed). |
+/// | Is many nodes, each with its own credentials | [`Writer::for_nodes`], and then [`add_node`](Self::add_node) for each. |
+///
+/// With [`register`](Self::register), it also keeps the Node object and its Lease. Pod statuses, Nodes
+/// and Events each have [a budget of their own](Config::budget), so none of them waits for another.
+///
+/// # When something goes wrong
+///
+/// A failure of the server or the network is not returned to the caller: the writer retries for ever,
+/// with the newest status. To learn that a status is stored, or why it was refused, await the
+/// [`Ticket`](crate::Ticket) that the call returned. [`Config::on_event`] tells of what the agent must
+/// react to, such as a pod that is gone, and [`stats`](Self::stats) has the numbers to alert on.
+///
+/// # Stopping
+///
+/// Share the writer by reference or in an [`Arc`]. Dropping it stops its tasks and fails the open
+/// tickets. [`shutdown`](Self::shutdown) first writes what is waiting. Nothing is kept on disk, so
+/// after a restart the agent reports its pods again, which costs no write for those that are unchanged.
 pub struct Writer {
     lanes: Arc<Lanes>,
     config: Config,
@@ -146,8 +172,8 @@ impl Writer {
     /// Serves one more node, through `transport` and within the writer's budgets.
     ///
     /// Nodes with the same credentials can share a transport by cloning it. The node's lists wait
-    /// for the [Nodes' budget](Config::node_budget), so adding a thousand at once is no stampede. It makes no request before
-    /// returning: bad credentials show in [`Node::stats`] and [`Node::pod_events`].
+    /// for the [Nodes' budget](Config::node_budget), so you can add a thousand nodes at once. It makes no
+    /// request before returning: bad credentials show in [`Node::stats`] and [`Node::pod_events`].
     ///
     /// # Errors
     ///
@@ -184,7 +210,7 @@ impl Writer {
         self.registry.get(name).map(|served| self.node_handle(served))
     }
 
-    /// All added nodes, by name.
+    /// All added nodes, in the order of their names.
     pub fn nodes(&self) -> Vec<Node> {
         self.registry.all().into_iter().map(|served| self.node_handle(served)).collect()
     }
@@ -240,7 +266,7 @@ impl Writer {
     /// Waits up to `deadline` for everything published so far, and returns the pods and the registered
     /// Nodes whose latest status is not stored.
     ///
-    /// It then waits for the Events that are left, but stops once none has been written for 5 s. They
+    /// It then waits for the Events that are left, but stops once none of them has been written for 5 s. They
     /// get half of the remaining time at most, or 5 s if that is more. Events are not listed:
     /// [`Stats::events`] counts them.
     ///
@@ -250,7 +276,8 @@ impl Writer {
         self.drain(deadline, false).await
     }
 
-    /// Refuses new statuses, [flushes](Self::flush), and stops.
+    /// Refuses new statuses and nodes, [flushes](Self::flush), and stops. If you drop the future
+    /// before it is done, the writer stops at once.
     ///
     /// A terminal phase that is [held back](PodHandle::held_phase) is not written, and its pod is
     /// listed too. A publish on another thread at that very moment may fail, and yet be written.
@@ -258,10 +285,11 @@ impl Writer {
     /// Events that are still not written are lost. A warning in the log says how many, and
     /// [`EventStats::dropped`](crate::EventStats::dropped) has counted them when this returns.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
+        let _stop = StopOnDrop(self);
+        self.registry.close();
         let mut unconfirmed = self.drain(deadline, true).await;
         let pods = self.index.tables().slots();
         add_held(&mut unconfirmed, &pods);
-        self.stop();
         unconfirmed
     }
 
@@ -279,11 +307,7 @@ impl Writer {
         }
         let (unconfirmed, time_left) =
             wait_for_statuses(pods, nodes, deadline, &self.own.pods.context.clock).await;
-        let written = || {
-            let of_added = added.iter().map(|node| node.pods.outbox.stats().written);
-            self.own.pods.outbox.stats().written + of_added.sum::<u64>()
-        };
-        wait_for_events(|deadline| events.flush(deadline), written, time_left).await;
+        events.flush_while_progressing(deadline_for_events(time_left), EVENT_PATIENCE).await;
         unconfirmed
     }
 
@@ -309,6 +333,16 @@ impl Writer {
         log_lost_events(self.registry.stop_all() + self.own.stop(), None);
         self.lanes.stop();
         self.index.clear();
+    }
+}
+
+/// Stops the writer at the end of `shutdown`, even if that is cancelled. Otherwise its nodes would go
+/// on renewing their Leases, and look alive, while their pods take no statuses.
+struct StopOnDrop<'a>(&'a Writer);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.stop();
     }
 }
 

@@ -1,6 +1,6 @@
 //! Starts and stops the registration of one node's Node object.
 
-use crate::engine::ConfigError;
+use crate::engine::{self, ConfigError};
 use crate::lease::Stagger;
 use crate::lock;
 use crate::node::{Counts, HealthCheck, NodeHandle, PodsOfNode, Registration, Surroundings};
@@ -20,10 +20,10 @@ pub(super) struct Tasks {
 pub(super) struct Registrar {
     tasks: Arc<Tasks>,
     counts: Arc<Mutex<Counts>>,
-    stage: Mutex<Stage>,
+    state: Mutex<RegistrarState>,
 }
 
-enum Stage {
+enum RegistrarState {
     Unregistered,
     Registered(Arc<Registration>, AbortHandle),
     Stopped,
@@ -31,18 +31,18 @@ enum Stage {
 
 impl Registrar {
     pub(super) fn new(tasks: Arc<Tasks>) -> Self {
-        Self { tasks, counts: Arc::default(), stage: Mutex::new(Stage::Unregistered) }
+        Self { tasks, counts: Arc::default(), state: Mutex::new(RegistrarState::Unregistered) }
     }
 
     pub(super) fn register(
         &self,
-        link: &Arc<NodePods>,
+        node: &Arc<NodePods>,
         pods: &Group,
         manifest: Node,
         check: Option<HealthCheck>,
     ) -> Result<NodeHandle, ConfigError> {
         let expected = "given, by `Config::for_node` or `add_node`, to register it";
-        let name = link
+        let name = node
             .context
             .name
             .as_deref()
@@ -50,10 +50,10 @@ impl Registrar {
         let is_its_own = manifest.metadata.name.as_deref().is_none_or(|given| given == name);
         ConfigError::check(is_its_own, "metadata.name", "the node's own name, or left out")?;
 
-        let mut stage = lock(&self.stage);
-        match &*stage {
-            Stage::Stopped => return Err(ConfigError::ShutDown),
-            Stage::Registered(earlier, task) => {
+        let mut state = lock(&self.state);
+        match &*state {
+            RegistrarState::Stopped => return Err(ConfigError::ShutDown),
+            RegistrarState::Registered(earlier, task) => {
                 ConfigError::check(
                     earlier.may_be_replaced(),
                     "node",
@@ -61,40 +61,47 @@ impl Registrar {
                 )?;
                 task.abort();
             }
-            Stage::Unregistered => {}
+            RegistrarState::Unregistered => {}
         }
-        let group = link.context.join_nodes_lane().ok_or(ConfigError::ShutDown)?;
+        let group = node.context.join_nodes_lane().ok_or(ConfigError::ShutDown)?;
+        // An earlier registration's task removes its key too, but only once the abort has reached it.
+        // A flush before that would report the earlier refusal as this registration's.
+        for earlier in group.handles() {
+            earlier.remove_because(engine::Error::ShutDown);
+        }
         // Until it has passed its first check, the agent is not known to be healthy.
         if check.is_some() {
-            link.context.set_healthy(false);
+            node.context.set_healthy(false);
         }
         let around = Surroundings {
-            context: link.context.clone(),
-            outbox: link.outbox.clone(),
+            context: node.context.clone(),
+            outbox: node.outbox.clone(),
             group,
             pods: Box::new(pods.clone()),
             counts: self.counts.clone(),
         };
         let registration =
             Arc::new(Registration::new(name, manifest, around).map_err(|_| ConfigError::ShutDown)?);
-        let lease_wait = lock(&self.tasks.stagger).wait(link.context.clock.now());
+        let lease_wait = lock(&self.tasks.stagger).wait(node.context.clock.now());
         let task = registration.clone().run(check, lease_wait, self.tasks.watch_timeout);
-        *stage =
-            Stage::Registered(registration.clone(), self.tasks.runtime.spawn(task).abort_handle());
+        *state = RegistrarState::Registered(
+            registration.clone(),
+            self.tasks.runtime.spawn(task).abort_handle(),
+        );
         Ok(NodeHandle::new(registration))
     }
 
     pub(super) fn counts(&self) -> Counts {
         let mut counts = lock(&self.counts).clone();
-        if let Stage::Registered(registration, _) = &*lock(&self.stage) {
+        if let RegistrarState::Registered(registration, _) = &*lock(&self.state) {
             counts.leases.oldest = registration.lease_age();
         }
         counts
     }
 
     pub(super) fn stop(&self) {
-        let stage = std::mem::replace(&mut *lock(&self.stage), Stage::Stopped);
-        if let Stage::Registered(_, task) = stage {
+        let state = std::mem::replace(&mut *lock(&self.state), RegistrarState::Stopped);
+        if let RegistrarState::Registered(_, task) = state {
             task.abort();
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! A writer's own client is served in the same way, for the pods that are on no added node.
 
-use super::flush::{log_lost_events, wait_for_events, wait_for_statuses};
+use super::flush::{EVENT_PATIENCE, deadline_for_events, log_lost_events, wait_for_statuses};
 use super::registrar::{Registrar, Tasks};
 use super::stats::Stats;
 use crate::engine::ConfigError;
@@ -143,8 +143,7 @@ impl ServedNode {
 
     async fn flush_events(&self, time_left: Duration) {
         if let Some(group) = self.event_group() {
-            let written = || self.pods.outbox.stats().written;
-            wait_for_events(|deadline| group.flush(deadline), written, time_left).await;
+            group.flush_while_progressing(deadline_for_events(time_left), EVENT_PATIENCE).await;
         }
     }
 
@@ -156,28 +155,36 @@ impl ServedNode {
         unconfirmed
     }
 
-    /// Flushes and removes this node's pods, Node and Events, and no others.
-    pub(super) async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
-        // Under the lock that tracking holds, so that no pod is added after the handles are taken.
+    /// The first step of an added node's shutdown: it takes no more pods. Returns those that it has.
+    pub(super) fn close(&self) -> Vec<PodSlot> {
+        // `track` holds this lock too, so no pod can be added after we have taken the handles.
         {
             let _tables = self.index.tables();
             self.pods.close();
         }
-        let handles = PodSlot::among(self.group.handles());
-        let (pods, node) = (self.group.shutdown(deadline), self.flush_node(deadline, true));
-        let (mut unconfirmed, time_left) =
-            wait_for_statuses(pods, [node], deadline, &self.pods.context.clock).await;
-        add_held(&mut unconfirmed, &handles);
-        self.flush_events(time_left).await;
+        PodSlot::among(self.group.handles())
+    }
 
+    /// The second step: `pods` and the Node take no more changes, and are flushed with the Events.
+    pub(super) async fn drain(&self, pods: &[PodSlot], deadline: Duration) -> Vec<Unconfirmed> {
+        let (statuses, node) = (self.group.shutdown(deadline), self.flush_node(deadline, true));
+        let (mut unconfirmed, time_left) =
+            wait_for_statuses(statuses, [node], deadline, &self.pods.context.clock).await;
+        add_held(&mut unconfirmed, pods);
+        self.flush_events(time_left).await;
+        unconfirmed
+    }
+
+    /// The last step: removes `pods`, the Node and the Events from the writer, written or not.
+    pub(super) fn remove(&self, pods: &[PodSlot]) {
         log_lost_events(self.stop(), self.pods.context.name.as_deref());
-        if let Some(group) = self.event_group() {
+        self.group.stop();
+        for group in [self.pods.context.node_group.close(), self.event_group()].iter().flatten() {
             group.stop();
         }
-        for handle in &handles {
-            self.index.remove(handle, Removal::ShutDown);
+        for pod in pods {
+            self.index.remove(pod, Removal::ShutDown);
         }
-        unconfirmed
     }
 
     /// Ends its tasks, and counts its unwritten Events as dropped. Returns how many those are.

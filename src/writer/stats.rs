@@ -9,7 +9,26 @@ use crate::pod::registry::{FeedHealth, NodePods, PodCounters, WatchHealth};
 use std::time::Duration;
 
 /// A snapshot of a [`Writer`](super::Writer), with all its nodes, or of one [`Node`](super::Node).
-/// Counters run from its start.
+///
+/// A field of the type `u64` is a counter. It runs from the start and never falls, even when a pod or a
+/// node is removed. A `usize` says how things stand now. Taking a snapshot visits every pod, so take
+/// one for each scrape of your metrics, and not for each change.
+///
+/// Three figures are enough to alert on:
+///
+/// ```
+/// # use std::time::Duration;
+/// fn is_in_trouble(stats: &podstatus::Stats, earlier: &podstatus::Stats) -> bool {
+///     let is_behind = stats.oldest_unconfirmed > Some(Duration::from_secs(60));
+///     let was_refused = stats.requests.refused > earlier.requests.refused;
+///     let missed_a_lease = stats.leases.oldest > Some(Duration::from_secs(20));
+///     is_behind || was_refused || missed_a_lease
+/// }
+/// ```
+///
+/// If the writer is behind, [`lanes`](Self::lanes) tells why. Requests that are
+/// [`waiting`](LaneStats::waiting) need a larger budget, and those that are
+/// [`backing_off`](LaneStats::backing_off) have failed.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -17,7 +36,7 @@ pub struct Stats {
     pub pods: usize,
     /// Pods whose terminal phase is held back, because containers are still reported as running.
     pub held: usize,
-    /// Pods waiting for a first attempt.
+    /// Pods whose change waits for its first request, by how urgent it is.
     pub waiting: ByLevel<usize>,
     /// Pods whose last attempt failed, and that wait for a retry.
     pub backing_off: usize,
@@ -29,13 +48,14 @@ pub struct Stats {
     pub oldest_unconfirmed: Option<Duration>,
     /// Whether four pods of one node have begun to fail since its last success.
     pub in_outage: bool,
-    /// Accepted calls on pods: publishes, probe results that changed something, and the rest.
+    /// Calls on a [`PodHandle`](super::PodHandle) that set a status or a part of it, such as `report`. A
+    /// probe result counts only if it changed something.
     pub publishes: u64,
-    /// Publishes that a later one replaced before their turn.
+    /// Publishes that needed no request of their own, since a later one came before they were sent.
     pub coalesced: u64,
     /// Publishes that needed no request, since the server held them already.
     pub suppressed: u64,
-    /// Writes that no publish caused: after another client's change, or a readiness gate's.
+    /// Writes that no publish caused. Another client had changed our fields, or a readiness gate's condition.
     pub repairs: u64,
     /// Requests about single pods, by outcome.
     pub requests: Requests,
@@ -55,11 +75,13 @@ pub struct Stats {
     pub feeds: Vec<FeedHealth>,
     /// For each stored write of a pod or a Node, the time from its first unconfirmed change.
     pub latency: ByLevel<Histogram>,
-    /// The budget of each lane, and what waits for it.
+    /// The three budgets, for pod statuses, Nodes and Events, and what waits for each.
     pub lanes: ByLane<LaneStats>,
 }
 
-/// One of a writer's lanes. In the snapshot of one [`Node`](super::Node), the budget is the one that
+/// One of a writer's three budgets, with the requests that wait for it.
+///
+/// In the snapshot of one [`Node`](super::Node), the budget is the one that
 /// all nodes share, and the other figures are that node's own, without its lists.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -145,7 +167,7 @@ impl Stats {
         }
     }
 
-    /// Adds what only ever rises.
+    /// Adds the counters, and none of the figures that say how things stand now.
     pub(super) fn add_counters(&mut self, other: &Self) {
         self.publishes += other.publishes;
         self.coalesced += other.coalesced;

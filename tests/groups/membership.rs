@@ -8,15 +8,15 @@ use tokio::time::sleep;
 #[tokio::test(start_paused = true)]
 async fn a_group_that_is_shut_down_names_what_is_left_and_leaves_the_others_alone() {
     let mut rig = Rig::start(Config::default(), 2);
-    let (stuck, other) = (rig.publish((0, 0), Fate::Hangs), rig.publish((1, 0), Fate::Slow));
-    rig.publish((0, 1), Fate::Stored);
+    let (stuck, other) = (rig.publish((0, 0), Answer::Hangs), rig.publish((1, 0), Answer::Slow));
+    rig.publish((0, 1), Answer::Stored);
     let old = rig.groups[0].clone();
     let left = old.shutdown(SECOND).await;
     assert_eq!(left.iter().map(|left| left.key).collect::<Vec<_>>(), [(0, 0)]);
     assert!(matches!(stuck.confirmed(), Err(Error::ShutDown)));
     assert!(rig.engine.get(other.key()).is_some());
 
-    // The next group owes it nothing.
+    // A new group must not inherit the old one's hanging write, or accept its handles.
     rig.groups[0] = rig.engine.add_group(GroupConfig::named("next")).unwrap();
     assert_eq!(rig.wait_of((0, 3)).await, ROUND_TRIP);
     assert!(matches!(old.permit(Level::High).await, Err(Error::ShutDown)));
@@ -29,7 +29,7 @@ async fn a_group_that_is_shut_down_names_what_is_left_and_leaves_the_others_alon
 async fn a_held_group_writes_nothing_until_it_is_released() {
     let rig = Rig::start(Config::default(), 1);
     rig.groups[0].hold(true);
-    let handle = rig.publish((0, 0), Fate::Stored);
+    let handle = rig.publish((0, 0), Answer::Stored);
     rig.groups[0].permit(Level::Normal).await.unwrap();
     sleep(MINUTE).await;
     assert_eq!(handle.delay(), Some((Level::Critical, Delay::Held)));

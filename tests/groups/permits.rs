@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 #[tokio::test(start_paused = true)]
 async fn a_permit_goes_ahead_of_a_burst_and_counts_against_the_budget() {
     let rig = Rig::start(Config::default().budget(Budget::new(10.0, 1)), 2);
-    rig.publish_many(0, 1000, Fate::Stored);
+    rig.publish_many(0, 1000, Answer::Stored);
     sleep(SECOND).await;
     for (level, grants) in [(Level::Critical, 1), (Level::Normal, 8)] {
         let began = Instant::now();
@@ -28,7 +28,7 @@ async fn a_permit_goes_ahead_of_a_burst_and_counts_against_the_budget() {
 }
 
 /// Asks for a Critical permit again and again, and returns its longest wait so far.
-fn keep_heartbeat(group: &Group<Key, Fate>) -> Arc<Mutex<Duration>> {
+fn keep_heartbeat(group: &Group<Key, Answer>) -> Arc<Mutex<Duration>> {
     let (group, longest) = (group.clone(), Arc::<Mutex<Duration>>::default());
     let record = longest.clone();
     tokio::spawn(async move {
@@ -49,7 +49,7 @@ fn keep_heartbeat(group: &Group<Key, Fate>) -> Arc<Mutex<Duration>> {
 async fn heartbeats_that_exceed_the_budget_starve_no_permit_and_no_busy_groups_heartbeat() {
     let rig = Rig::start(Config::default().budget(Budget::new(10.0, 1)), 30);
     let longest: Vec<_> = rig.groups.iter().map(keep_heartbeat).collect();
-    rig.publish_many(0, 1000, Fate::Stored);
+    rig.publish_many(0, 1000, Answer::Stored);
     sleep(10 * SECOND).await;
     let lists = rig.groups.iter().map(|group| group.permit(Level::High));
     tokio::time::timeout(MINUTE, futures_util::future::join_all(lists)).await.unwrap();

@@ -15,8 +15,9 @@ pub(crate) const MINUTE: Duration = Duration::from_secs(60);
 /// A group's number, and the key's number within it.
 pub(crate) type Key = (usize, usize);
 
+/// The value of a key, which tells the destination how to answer its write.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Fate {
+pub(crate) enum Answer {
     Stored,
     Failed,
     Throttled,
@@ -29,36 +30,36 @@ pub(crate) enum Fate {
 
 #[derive(Clone, Default)]
 pub(crate) struct Destination {
-    /// The fate of every write, in place of the value's own.
-    pub(crate) weather: Arc<Mutex<Option<Fate>>>,
+    /// If this is set, every write gets this answer, whatever its value asks for.
+    pub(crate) answer_to_all: Arc<Mutex<Option<Answer>>>,
     log: Arc<Mutex<Vec<Key>>>,
     half_done: Arc<Mutex<std::collections::HashSet<Key>>>,
 }
 
-impl Sink<Key, Fate> for Destination {
-    async fn write(&self, key: &Key, fate: &Fate) -> Outcome {
+impl Sink<Key, Answer> for Destination {
+    async fn write(&self, key: &Key, answer: &Answer) -> Outcome {
         self.log.lock().unwrap().push(*key);
-        let fate = self.weather.lock().unwrap().unwrap_or(*fate);
-        let time = match fate {
-            Fate::Hangs => MINUTE,
-            Fate::Slow => 3 * SECOND,
+        let answer = self.answer_to_all.lock().unwrap().unwrap_or(*answer);
+        let time = match answer {
+            Answer::Hangs => MINUTE,
+            Answer::Slow => 3 * SECOND,
             _ => ROUND_TRIP,
         };
         sleep(time).await;
-        match fate {
-            Fate::TwoSteps if self.half_done.lock().unwrap().insert(*key) => {
+        match answer {
+            Answer::TwoSteps if self.half_done.lock().unwrap().insert(*key) => {
                 Outcome::deferred(Duration::ZERO)
             }
-            Fate::Stored | Fate::Slow | Fate::TwoSteps => Outcome::stored(),
-            Fate::Failed | Fate::Hangs => Outcome::failed("down"),
-            Fate::Throttled => Outcome::throttled(PAUSE, "busy"),
+            Answer::Stored | Answer::Slow | Answer::TwoSteps => Outcome::stored(),
+            Answer::Failed | Answer::Hangs => Outcome::failed("down"),
+            Answer::Throttled => Outcome::throttled(PAUSE, "busy"),
         }
     }
 }
 
 pub(crate) struct Rig {
-    pub(crate) engine: Engine<Key, Fate>,
-    pub(crate) groups: Vec<Group<Key, Fate>>,
+    pub(crate) engine: Engine<Key, Answer>,
+    pub(crate) groups: Vec<Group<Key, Answer>>,
     pub(crate) destination: Destination,
 }
 
@@ -71,27 +72,27 @@ impl Rig {
         Self { groups: (0..groups).map(add).collect(), engine, destination }
     }
 
-    pub(crate) fn publish(&self, key: Key, fate: Fate) -> Handle<Key, Fate> {
+    pub(crate) fn publish(&self, key: Key, answer: Answer) -> Handle<Key, Answer> {
         let handle = self.groups[key.0].register(key, Placement::default()).unwrap();
-        handle.publish(fate, Level::Critical).unwrap();
+        handle.publish(answer, Level::Critical).unwrap();
         handle
     }
 
-    /// With a good value, in a flow of its own.
+    /// As `wait_of`, after moving the key to a flow of its own in `scope`.
     pub(crate) async fn wait_of_another_flow(&self, key: Key, scope: usize) -> Duration {
         self.groups[key.0].register(key, Placement::default()).unwrap().set_flow(scope, key);
         self.wait_of(key).await
     }
 
-    pub(crate) fn publish_many(&self, group: usize, keys: usize, fate: Fate) {
+    pub(crate) fn publish_many(&self, group: usize, keys: usize, answer: Answer) {
         for key in 0..keys {
-            self.publish((group, key), fate);
+            self.publish((group, key), answer);
         }
     }
 
-    /// How long a good value takes to be stored.
+    /// Publishes a value that the destination will store, and returns how long that takes.
     pub(crate) async fn wait_of(&self, key: Key) -> Duration {
-        let (began, handle) = (Instant::now(), self.publish(key, Fate::Stored));
+        let (began, handle) = (Instant::now(), self.publish(key, Answer::Stored));
         handle.ticket(handle.version()).await.unwrap();
         began.elapsed()
     }

@@ -115,7 +115,8 @@ async fn nodes_whose_lists_hang_do_not_keep_another_from_listing() {
     for number in 0..200 {
         spoil(&fleet.add(&format!("n{number}")).1, || Fault::Stall);
     }
-    // At first, nothing tells these nodes from a slow server. Each 56 of them cost 5 s.
+    // Only 56 lists are in flight at once, and each counts as such for 5 s. So a node that is added right
+    // after these waits for them. Later their lists are retries, which go last.
     for (name, limit) in [("early", 16 * SECOND), ("late", SECOND), ("later", SECOND)] {
         let (node, _) = fleet.add(name);
         let wait = time_until(|| node.stats().watch.unwrap().connected).await;

@@ -6,7 +6,7 @@ use podstatus::testing::{Kind, Proxy};
 use podstatus::{Config, PodEvent, PodEvents};
 use tokio::time::{sleep, timeout};
 
-/// All that comes within a minute of the last, in short.
+/// Reads events until none has come for a minute, and returns a short text for each.
 async fn read(events: &mut PodEvents) -> Vec<String> {
     let mut seen = Vec::new();
     while let Ok(Some(event)) = timeout(60 * SECOND, events.next()).await {

@@ -1,4 +1,4 @@
-//! One node's trouble is its own, and a server's trouble costs one trickle.
+//! One node's trouble does not delay the others, and a server that is down gets few requests from them all.
 
 use crate::fleet::*;
 use podstatus::testing::{Fault, Sent};
@@ -75,7 +75,7 @@ async fn a_server_that_is_down_gets_a_tenth_of_the_budget_from_all_nodes() {
     for ((_, proxy), _) in nodes.iter() {
         proxy.heal();
     }
-    // Three seconds, and as many for 250 writes at this budget.
+    // Allow 3 s for the first retry to succeed, and 3 s for 250 writes at this budget.
     sleep(6 * SECOND).await;
     assert_eq!(fleet.writer.stats().oldest_unconfirmed, None);
 }

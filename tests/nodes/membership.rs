@@ -1,8 +1,8 @@
 //! Adding and removing nodes, and which node a pod goes to.
 
 use crate::fleet::*;
-use podstatus::testing::{Fault, Kind};
-use podstatus::{Config, ConfigError, Error, EventKind, NodeConfig, Transport, Writer};
+use podstatus::testing::{Fault, Kind, Proxy};
+use podstatus::{Config, ConfigError, Error, EventKind, EventType, NodeConfig, Transport, Writer};
 use std::sync::Arc;
 use tokio::time::sleep;
 
@@ -150,4 +150,37 @@ async fn a_pod_that_was_tracked_before_its_node_was_added_can_be_tracked_again()
     writer.add_node("a", fleet.server.transport()).unwrap();
     writer.track(pod).unwrap().publish(ready()).unwrap().await.unwrap();
     assert_eq!(first.status().phase, ready().phase);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_registered_node_with_events_that_wait_leaves_nothing_behind() {
+    let fleet = Fleet::start(Config::for_nodes());
+    let pods = fleet.create("a", 0..3).await;
+    let alive = Arc::new(());
+    for fault in [|| Fault::None, || Fault::Stall, unauthorized, throttled] {
+        let proxy = Proxy::new(fleet.server.node_client("a"));
+        let (client, held) = (proxy.client(), alive.clone());
+        let transport = Transport::new(move |request: http::Request<Vec<u8>>| {
+            let (client, _held) = (client.clone(), &held);
+            async move { client.send(request.map(Into::into)).await }
+        });
+        let node = fleet.writer.add_node("a", transport).unwrap();
+        let handle = node.register(Default::default()).unwrap();
+        sleep(SECOND).await;
+        spoil(&proxy, fault);
+        proxy.cut_watches();
+        handle.set_ready(false, "Leaving", "").unwrap();
+        handle.event(EventType::Warning, "Leaving", "");
+        for pod in make_ready(&node, &pods) {
+            pod.event(EventType::Normal, "Killing", "");
+        }
+        node.shutdown(SECOND).await;
+    }
+    sleep(60 * SECOND).await;
+    assert_eq!(Arc::strong_count(&alive), 1, "a transport is still held");
+    let stats = fleet.writer.stats();
+    assert_eq!((stats.events.written, stats.events.dropped, stats.events.waiting), (4, 12, 0));
+    for (name, lane) in stats.lanes.iter() {
+        assert_eq!((lane.waiting, lane.backing_off, lane.in_flight), (0, 0, 0), "{name}");
+    }
 }

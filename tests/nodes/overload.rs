@@ -76,7 +76,7 @@ async fn load(capacity: Capacity, nodes: usize, gap: Duration) -> Figures {
         proxies.push(proxy);
     }
     assert_eq!(fleet.writer.flush(HOUR).await, []);
-    // Long enough for those first writes to count against no pod.
+    // A pod ranks lower for its recent writes, so wait until these first ones no longer count.
     sleep(120 * SECOND).await;
     for proxy in &proxies {
         let load = load.clone();

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::{Node, Pod, PodStatus};
 use kube::api::{Api, Patch};
 use podstatus::testing::{Fault, Kind, Proxy, Resource, Sent};
-use podstatus::{Config, PodHandle};
+use podstatus::{Budget, Config, PodHandle};
 use serde_json::{from_value, json};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -188,39 +188,90 @@ async fn a_node_whose_own_list_fails_after_a_restart_is_read_and_is_ready() {
     assert_at_most("until it is Ready", time_until_ready(&fleet, 1).await, 2 * SECOND);
 }
 
-/// While the server is down, a kubelet tries its Node's status five times every 10 s, and its Lease
-/// every 7 s. That is a floor: its watches, its pods' statuses and its Events come on top.
-const KUBELET_REQUESTS_A_SECOND: f64 = 5.0 / 10.0 + 1.0 / 7.0;
-/// When the server is back, a kubelet reads and writes its Lease and its Node, and lists and watches
-/// at least its pods and its Node. It renews its Lease once more in the time that is counted here.
-const KUBELET_REQUESTS_TO_RECOVER: f64 = 9.0;
-
 #[tokio::test(start_paused = true)]
-async fn an_outage_and_its_end_cost_no_more_requests_than_as_many_kubelets_would_make() {
-    const NODES: usize = 300;
+async fn watches_come_back_while_the_changes_of_nodes_fill_their_budget() {
+    let fleet = Fleet::start(Config::for_nodes().node_budget(Budget::new(10.0, 100)));
+    let nodes = fleet.at_rest(30).await;
+    for Registered { handle, .. } in &nodes {
+        let handle = handle.clone();
+        tokio::spawn(async move {
+            for free in 1.. {
+                let capacity = from_value(json!({"example.com/port": free.to_string()})).unwrap();
+                handle.update(|status| status.capacity.clone_from(&capacity)).unwrap();
+                sleep(SECOND).await;
+            }
+        });
+    }
+    sleep(10 * SECOND).await;
+    for Registered { proxy, .. } in &nodes {
+        proxy.set(|sent| {
+            let is_list_or_watch = matches!(sent.verb, Kind::List | Kind::Watch);
+            if is_list_or_watch { Fault::code(503) } else { Fault::None }
+        });
+        proxy.cut_watches();
+    }
+    sleep(12 * SECOND).await;
+    assert_eq!(fleet.writer.stats().nodes_disconnected, 30);
+    heal(&nodes);
+    let wait = time_until(|| fleet.writer.stats().nodes_disconnected == 0).await;
+    assert_at_most("until all watches of pods are open", wait, 20 * SECOND);
+}
+
+/// What a kubelet sends in the first and in the second minute in which its requests fail at once:
+///
+/// - Its Node's status: five tries every 10 s.
+/// - Its Lease: five tries, and then waits that double from 0.2 s to 7 s.
+/// - Five reflectors, for pods, its Node, Services, CSIDrivers and RuntimeClasses. Each waits 1.2 s
+///   on average at first, which doubles up to 45 s.
+const KUBELET_IN_AN_OUTAGE: [f64; 2] =
+    [30.0 + 18.0 + 5.0 * 6.0, 30.0 + 60.0 / 7.0 + 5.0 * 60.0 / 45.0];
+/// It also tries each pod whose status is not stored every 10 s.
+const KUBELET_TRIES_OF_A_POD_A_MINUTE: f64 = 6.0;
+/// When the server is back, each reflector lists and watches, and the kubelet reads its Lease, renews
+/// it twice in the 15 s that are counted here, and writes its Node.
+const KUBELET_TO_RECOVER: f64 = 5.0 * 2.0 + 4.0;
+/// It reads and writes each pod whose status is not stored.
+const KUBELET_TO_RECOVER_A_POD: f64 = 2.0;
+
+/// Each node has a change of its Node, and of `pods_on_each` pods, that it cannot store.
+async fn compare_an_outage_with_kubelets(count: usize, pods_on_each: usize) {
+    println!("{count} nodes of {pods_on_each} pods, in requests a node");
     let fleet = Fleet::start(Config::for_nodes());
-    let nodes = fleet.at_rest(NODES).await;
+    let create = async |number| fleet.create(&format!("n{number}"), 0..pods_on_each).await;
+    let pods = join_all((0..count).map(create)).await;
+    let nodes = fleet.at_rest(count).await;
     let requests_a_node = async |time| {
         let proxies = || nodes.iter().map(|registered| &registered.proxy);
         for proxy in proxies() {
             proxy.clear_log();
         }
         sleep(time).await;
-        proxies().flat_map(Proxy::log).collect::<Vec<Sent>>().len() as f64 / NODES as f64
+        proxies().flat_map(Proxy::log).count() as f64 / count as f64
     };
     lose_all_requests(&nodes);
-    for Registered { handle, .. } in &nodes {
+    for (Registered { node, handle, .. }, pods) in nodes.iter().zip(&pods) {
         handle.update(|status| status.phase = Some("Running".into())).unwrap();
+        make_ready(node, pods);
     }
-    let [first, second] = [requests_a_node(60 * SECOND).await, requests_a_node(60 * SECOND).await];
-    println!("requests a node and second in the first minute: {:.2}", first / 60.0);
-    assert_at_most("and in the second", second / 60.0, KUBELET_REQUESTS_A_SECOND);
+    for kubelet in KUBELET_IN_AN_OUTAGE {
+        let limit = kubelet + KUBELET_TRIES_OF_A_POD_A_MINUTE * pods_on_each as f64;
+        assert_at_most("- a minute of the outage", requests_a_node(60 * SECOND).await, limit);
+    }
 
-    mark_unknown(&fleet, NODES).await;
+    mark_unknown(&fleet, count).await;
     heal(&nodes);
     let (requests, wait) =
-        tokio::join!(requests_a_node(15 * SECOND), time_until_ready(&fleet, NODES));
-    assert_at_most("requests a node as it ends", requests, KUBELET_REQUESTS_TO_RECOVER);
-    assert_at_most("until all are Ready", wait, 15 * SECOND);
-    assert_eq!(fleet.writer.stats().nodes_disconnected, 0);
+        tokio::join!(requests_a_node(15 * SECOND), time_until_ready(&fleet, count));
+    let limit = KUBELET_TO_RECOVER + KUBELET_TO_RECOVER_A_POD * pods_on_each as f64;
+    assert_at_most("- as it ends", requests, limit);
+    assert_at_most("- until all are Ready", wait, 15 * SECOND);
+    let stats = fleet.writer.stats();
+    assert_eq!((stats.nodes_disconnected, stats.oldest_unconfirmed), (0, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_and_its_end_cost_no_more_requests_than_as_many_kubelets_would_make() {
+    for (nodes, pods_on_each) in [(1, 0), (10, 0), (5, 10), (60, 1), (200, 0)] {
+        compare_an_outage_with_kubelets(nodes, pods_on_each).await;
+    }
 }

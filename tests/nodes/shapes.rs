@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
-struct Member {
+struct TestNode {
     node: Node,
     proxy: Proxy,
     /// Not tracked yet.
@@ -17,20 +17,20 @@ struct Member {
 }
 
 /// Nodes with this many pods each. Their lists are in, and the budget is full.
-async fn start(pods: impl IntoIterator<Item = usize>) -> (Fleet, Vec<Member>) {
+async fn start(pods: impl IntoIterator<Item = usize>) -> (Fleet, Vec<TestNode>) {
     let fleet = Fleet::start(Config::for_feeds());
     let add = async |(number, pods)| {
         let name = format!("n{number}");
         let pods = fleet.create(&name, 0..pods).await;
         let (node, proxy) = fleet.add(&name);
-        Member { node, proxy, pods }
+        TestNode { node, proxy, pods }
     };
-    let members = join_all(pods.into_iter().enumerate().map(add)).await;
+    let nodes = join_all(pods.into_iter().enumerate().map(add)).await;
     sleep(10 * SECOND).await;
-    (fleet, members)
+    (fleet, nodes)
 }
 
-impl Member {
+impl TestNode {
     /// Its first `count` pods turn Ready, and their writes meet `fault`.
     fn spoil(&self, count: usize, fault: fn() -> Fault) -> Vec<PodHandle> {
         let pods = &self.pods[..count];
@@ -61,36 +61,36 @@ async fn assert_stored_within(limit: Duration, pods: &[PodHandle]) {
 
 #[tokio::test(start_paused = true)]
 async fn a_pod_of_a_daemon_set_fails_on_each_of_a_hundred_nodes() {
-    let (_fleet, members) = start([2; 100]).await;
-    for member in members.iter() {
-        member.spoil(1, unavailable);
+    let (_fleet, nodes) = start([2; 100]).await;
+    for test_node in nodes.iter() {
+        test_node.spoil(1, unavailable);
     }
     sleep(90 * SECOND).await;
-    let Member { node, pods, .. } = &members[99];
+    let TestNode { node, pods, .. } = &nodes[99];
     assert_stored_within(2 * ROUND_TRIP, &make_ready(node, &pods[1..])).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_node_heals_after_ten_minutes_just_as_others_begin_to_fail() {
-    let (_fleet, members) = start([5; 4]).await;
-    let pods = members[0].spoil(5, unavailable);
+    let (_fleet, nodes) = start([5; 4]).await;
+    let pods = nodes[0].spoil(5, unavailable);
     sleep(600 * SECOND).await;
-    for member in members[1..].iter() {
-        member.spoil(5, unavailable);
+    for test_node in nodes[1..].iter() {
+        test_node.spoil(5, unavailable);
     }
     sleep(5 * SECOND).await;
-    members[0].proxy.heal();
+    nodes[0].proxy.heal();
     assert_stored_within(10 * SECOND, &pods).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_node_loses_two_requests_while_a_hundred_get_401() {
-    let (_fleet, members) = start([1; 101]).await;
-    for member in members[1..].iter() {
-        member.spoil(1, unauthorized);
+    let (_fleet, nodes) = start([1; 101]).await;
+    for test_node in nodes[1..].iter() {
+        test_node.spoil(1, unauthorized);
     }
     sleep(20 * SECOND).await;
-    let (Member { node, proxy, pods }, writes) = (&members[0], AtomicUsize::new(0));
+    let (TestNode { node, proxy, pods }, writes) = (&nodes[0], AtomicUsize::new(0));
     proxy.set(move |sent| {
         if sent.is_write() && writes.fetch_add(1, Relaxed) < 2 {
             Fault::LoseRequest
@@ -104,44 +104,45 @@ async fn a_node_loses_two_requests_while_a_hundred_get_401() {
 #[tokio::test(start_paused = true)]
 async fn all_writes_of_sixty_nodes_hang() {
     for after in [SECOND / 10, 90 * SECOND] {
-        let (_fleet, members) = start([5; 60].into_iter().chain([25; 4])).await;
-        for member in members[..60].iter() {
-            member.spoil(5, || Fault::Stall);
+        let (_fleet, nodes) = start([5; 60].into_iter().chain([25; 4])).await;
+        for test_node in nodes[..60].iter() {
+            test_node.spoil(5, || Fault::Stall);
         }
         sleep(after).await;
-        let pods = members[60..].iter().flat_map(|member| make_ready(&member.node, &member.pods));
+        let pods =
+            nodes[60..].iter().flat_map(|test_node| make_ready(&test_node.node, &test_node.pods));
         assert_stored_within(5 * SECOND, &pods.collect::<Vec<_>>()).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_heartbeat_does_not_wait_for_a_pod_that_is_throttled() {
-    let (fleet, members) = start([1]).await;
-    members[0].spoil(1, || Fault::answer(429, "busy").retry_after(60));
+    let (fleet, nodes) = start([1]).await;
+    nodes[0].spoil(1, || Fault::answer(429, "busy").retry_after(60));
     for _ in 0..20 {
         sleep(10 * SECOND).await;
-        timeout(ROUND_TRIP, members[0].node.permit(Level::Critical)).await.unwrap().unwrap();
+        timeout(ROUND_TRIP, nodes[0].node.permit(Level::Critical)).await.unwrap().unwrap();
         timeout(ROUND_TRIP, fleet.writer.permit(Level::Critical)).await.unwrap().unwrap();
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn one_nodes_successes_do_not_pay_for_the_retries_of_two_hundred_that_fail() {
-    let (_fleet, members) = start([1; 201]).await;
-    for member in members[1..].iter() {
-        member.spoil(1, unavailable);
+    let (_fleet, nodes) = start([1; 201]).await;
+    for test_node in nodes[1..].iter() {
+        test_node.spoil(1, unavailable);
     }
-    let good = members[0].node.track(&members[0].pods[0]).unwrap();
+    let good = nodes[0].node.track(&nodes[0].pods[0]).unwrap();
     for second in 0..120 {
         good.update(|status| status.message = Some(second.to_string())).unwrap();
         sleep(SECOND).await;
         if second == 59 {
-            for member in members.iter() {
-                member.proxy.clear_log();
+            for test_node in nodes.iter() {
+                test_node.proxy.clear_log();
             }
         }
     }
-    let sent = members[1..].iter().flat_map(|member| member.proxy.log());
+    let sent = nodes[1..].iter().flat_map(|test_node| test_node.proxy.log());
     let failed = sent.filter(Sent::is_write).count();
     println!("{failed} failed requests in the second minute");
     assert!((200..=400).contains(&failed));
@@ -149,8 +150,8 @@ async fn one_nodes_successes_do_not_pay_for_the_retries_of_two_hundred_that_fail
 
 #[tokio::test(start_paused = true)]
 async fn two_hundred_nodes_with_heartbeats_get_their_watches_back_beside_pods_that_flap() {
-    let (fleet, members) = start([110].into_iter().chain([0; 200])).await;
-    let flapping = make_ready(&members[0].node, &members[0].pods);
+    let (fleet, nodes) = start([110].into_iter().chain([0; 200])).await;
+    let flapping = make_ready(&nodes[0].node, &nodes[0].pods);
     tokio::spawn(async move {
         for is_ready in [false, true].into_iter().cycle() {
             let mut status = ready();
@@ -161,7 +162,7 @@ async fn two_hundred_nodes_with_heartbeats_get_their_watches_back_beside_pods_th
             sleep(SECOND).await;
         }
     });
-    for (Member { node, proxy, .. }, number) in members[1..].iter().zip(0..) {
+    for (TestNode { node, proxy, .. }, number) in nodes[1..].iter().zip(0..) {
         let node = node.clone();
         tokio::spawn(async move {
             sleep(number * ROUND_TRIP).await;
@@ -175,8 +176,8 @@ async fn two_hundred_nodes_with_heartbeats_get_their_watches_back_beside_pods_th
     sleep(20 * SECOND).await;
     assert_eq!(fleet.writer.stats().nodes_disconnected, 200);
     assert!(fleet.writer.stats().waiting[Level::Critical] > 0);
-    for member in members.iter() {
-        member.proxy.heal();
+    for test_node in nodes.iter() {
+        test_node.proxy.heal();
     }
     let healed = Instant::now();
     while fleet.writer.stats().nodes_disconnected > 0 {

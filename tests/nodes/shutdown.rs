@@ -1,11 +1,11 @@
 //! `flush` and `shutdown` account for Nodes and Events.
 
 use crate::fleet::*;
-use podstatus::testing::{Fault, Resource, Sent};
-use podstatus::{Config, Error, EventType, Unconfirmed};
+use podstatus::testing::{Fault, Kind, Resource, Sent};
+use podstatus::{Config, ConfigError, Error, EventType, Unconfirmed};
 use std::sync::{Arc, Mutex};
 use std::{io, time::Duration};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
 /// The four calls that wait for what is not stored.
 #[derive(Clone, Copy, Debug)]
@@ -139,4 +139,90 @@ async fn a_shutdown_still_lists_for_the_pods_and_the_nodes_that_need_it() {
         let stats = fleet.writer.stats();
         assert_eq!((stats.requests.total(), stats.node_requests.created), (1, 1));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_that_are_recorded_later_do_not_prolong_the_wait_for_one_that_fails() {
+    for call in Call::ALL {
+        let fleet = Fleet::start(Config::for_nodes());
+        let Registered { handle, proxy, .. } = fleet.at_rest(1).await.remove(0);
+        proxy.set(|sent| {
+            let is_stuck = String::from_utf8_lossy(&sent.body).contains("Stuck");
+            if is_stuck { Fault::code(503) } else { Fault::None }
+        });
+        handle.event(EventType::Warning, "Stuck", "");
+        tokio::spawn(async move {
+            for number in 0.. {
+                handle.event(EventType::Normal, &format!("Reason{number}"), "");
+                sleep(2 * SECOND).await;
+            }
+        });
+        let (_, took) = call.make(&fleet, HOUR).await;
+        assert_at_most(&format!("{call:?} while Events keep coming"), took, 6 * SECOND);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_takes_no_new_node_once_its_shutdown_has_begun() {
+    let fleet = Fleet::start(Config::for_nodes());
+    let Registered { handle, proxy, .. } = fleet.at_rest(1).await.remove(0);
+    proxy.set(failing(Resource::Node));
+    handle.set_ready(false, "ShuttingDown", "").unwrap();
+    let add_late = async {
+        sleep(SECOND).await;
+        fleet.writer.add_node("late", fleet.server.transport())
+    };
+    let (_, added) = tokio::join!(fleet.writer.shutdown(10 * SECOND), add_late);
+    assert!(matches!(added, Err(ConfigError::ShutDown)), "{added:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_shutdown_is_cancelled_is_removed_all_the_same() {
+    // The shutdown is cancelled while it waits for a pod, for the Node, or for an Event.
+    for resource in [Resource::Pod, Resource::Node, Resource::Event] {
+        let fleet = Fleet::start(Config::for_nodes());
+        let pods = fleet.create("n0", 0..1).await;
+        let Registered { node, handle, proxy } = fleet.at_rest(1).await.remove(0);
+        proxy.set(failing(resource));
+        make_ready(&node, &pods);
+        handle.set_ready(false, "ShuttingDown", "").unwrap();
+        handle.event(EventType::Warning, "Rebooting", "");
+        timeout(2 * SECOND, node.shutdown(HOUR)).await.unwrap_err();
+
+        sleep(SECOND).await;
+        proxy.clear_log();
+        sleep(60 * SECOND).await;
+        assert_eq!(proxy.log().len(), 0, "{resource:?}: its Lease must not be renewed");
+        let (again, _) = fleet.add("n0");
+        make_ready(&again, &pods);
+        assert_eq!((again.flush(HOUR).await, again.stats().pods), (vec![], 1), "{resource:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_list_leaves_out_a_refused_registration_that_was_replaced() {
+    for call in Call::ALL {
+        let fleet = Fleet::start(Config::for_nodes());
+        let (node, proxy) = fleet.add("n0");
+        proxy.set(|sent| {
+            if sent.verb == Kind::Create { Fault::status(422, "Invalid") } else { Fault::None }
+        });
+        node.register(Default::default()).unwrap();
+        assert_eq!(node.flush(SECOND).await.len(), 1);
+        proxy.heal();
+        node.register(Default::default()).unwrap();
+        assert_eq!(call.make(&fleet, SECOND).await.0, [], "{call:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_whose_shutdown_is_cancelled_renews_no_more_leases() {
+    let fleet = Fleet::start(Config::for_nodes());
+    let Registered { handle, proxy, .. } = fleet.at_rest(1).await.remove(0);
+    proxy.set(failing(Resource::Node));
+    handle.set_ready(false, "ShuttingDown", "").unwrap();
+    timeout(SECOND, fleet.writer.shutdown(HOUR)).await.unwrap_err();
+    proxy.clear_log();
+    sleep(60 * SECOND).await;
+    assert_eq!(proxy.log().len(), 0);
 }

@@ -25,7 +25,7 @@ const FAILED_RETRIES_A_NODE: f64 = 4.0;
 
 /// What the draws came to, for `--nocapture`.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct Summary {
     draws: usize,
     pub(crate) healthy_changes: usize,
     pub(crate) failed_requests: usize,
@@ -35,7 +35,7 @@ pub(crate) struct Tally {
     broken: BTreeMap<&'static str, String>,
 }
 
-impl Tally {
+impl Summary {
     fn at_most(&mut self, bound: &'static str, seen: f64, limit: f64, case: impl Fn() -> String) {
         let (count, worst, its_limit) = self.worst.entry(bound).or_insert((0, seen, limit));
         *count += 1;
@@ -54,7 +54,7 @@ impl Tally {
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} draws, {} failed requests", self.draws, self.failed_requests)?;
         for (bound, (count, worst, limit)) in &self.worst {
@@ -65,14 +65,14 @@ impl fmt::Display for Tally {
 }
 
 /// Returns the bounds that were broken.
-pub(crate) fn check(plan: &Plan, played: &Played, tally: &mut Tally) -> Vec<String> {
-    tally.draws += 1;
-    tally.failed_requests += played.requests.iter().filter(|one| one.met.is_some()).count();
-    healthy_waits(plan, played, tally);
-    failed_retries(plan, played, tally);
-    recovery(plan, played, tally);
-    recovery_of_nodes(plan, played, tally);
-    std::mem::take(&mut tally.broken).into_values().collect()
+pub(crate) fn check(plan: &Plan, played: &Played, summary: &mut Summary) -> Vec<String> {
+    summary.draws += 1;
+    summary.failed_requests += played.requests.iter().filter(|one| one.met.is_some()).count();
+    healthy_waits(plan, played, summary);
+    failed_retries(plan, played, summary);
+    recovery(plan, played, summary);
+    recovery_of_nodes(plan, played, summary);
+    std::mem::take(&mut summary.broken).into_values().collect()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,7 +108,7 @@ fn length(times: &Range<Duration>) -> Duration {
 
 /// Healthy work waits 2 s, plus what half of its lane's budget needs for the work that is at least as
 /// urgent. What other lanes carry does not count, and nor does any retry that fails.
-fn healthy_waits(plan: &Plan, played: &Played, tally: &mut Tally) {
+fn healthy_waits(plan: &Plan, played: &Played, summary: &mut Summary) {
     let is_near_incident = |wait: &Range<Duration>| {
         let incident = plan.incident.as_ref();
         incident.is_some_and(|(_, it)| wait.end > it.start && wait.start < it.end + MINUTE)
@@ -118,7 +118,7 @@ fn healthy_waits(plan: &Plan, played: &Played, tally: &mut Tally) {
         if !is_healthy || is_near_incident(&work.wait) {
             continue;
         }
-        tally.healthy_changes += 1;
+        summary.healthy_changes += 1;
         let bound = match (Lane::of(work.target), work.target) {
             (_, None) => "seconds that a permit waits",
             (Lane::Statuses, _) => "seconds that a healthy pod waits",
@@ -131,7 +131,7 @@ fn healthy_waits(plan: &Plan, played: &Played, tally: &mut Tally) {
             limit += AT_HALF_BUDGET * work_ahead_of(work, played) as u32;
             wait = wait.saturating_sub(time_that_does_not_count(work, plan, played));
         }
-        tally.within(bound, wait, limit, work);
+        summary.within(bound, wait, limit, work);
     }
 }
 
@@ -202,7 +202,7 @@ fn time_that_does_not_count(work: &Work, plan: &Plan, played: &Played) -> Durati
 
 /// In any minute, the retries that fail take a fifth of their lane's budget at most, after four for
 /// each node. A server that is full may get more, since it stores writes all the while.
-fn failed_retries(plan: &Plan, played: &Played, tally: &mut Tally) {
+fn failed_retries(plan: &Plan, played: &Played, summary: &mut Summary) {
     let is_full = |at| matches!(&plan.incident, Some((Incident::FullServer { .. }, during)) if during.contains(&at));
     for lane in [Lane::Statuses, Lane::Nodes, Lane::Events] {
         let (mut has_failed, mut times) = (HashMap::new(), Vec::new());
@@ -219,13 +219,13 @@ fn failed_retries(plan: &Plan, played: &Played, tally: &mut Tally) {
         let nodes = plan.nodes as f64;
         let budget_over_default = if lane == Lane::Nodes { 1.0 + nodes * 0.4 / 50.0 } else { 1.0 };
         let limit = FAILED_RETRIES_A_MINUTE * budget_over_default + FAILED_RETRIES_A_NODE * nodes;
-        tally.at_most("failed retries in a minute", most as f64, limit, || format!("{lane:?}"));
+        summary.at_most("failed retries in a minute", most as f64, limit, || format!("{lane:?}"));
     }
 }
 
 /// Once all trouble is over, every pod and Node is stored within 30 s, plus what the budget needs. A
 /// write that hangs, or a pause that the server asked for, has to end first.
-fn recovery(plan: &Plan, played: &Played, tally: &mut Tally) {
+fn recovery(plan: &Plan, played: &Played, summary: &mut Summary) {
     let ends = plan.faults.iter().map(|fault| fault.during.end);
     let ends = ends.chain(plan.incident.iter().map(|(_, during)| during.end));
     let lasts_until = |request: &Request| match request.met? {
@@ -247,13 +247,13 @@ fn recovery(plan: &Plan, played: &Played, tally: &mut Tally) {
         let budget_needs =
             AT_HALF_BUDGET / 2 * played.requests.iter().filter(is_meanwhile).count() as u32;
         let beyond = length(&(healed..last.wait.end)).saturating_sub(budget_needs);
-        tally.within("seconds to recover, beyond what the budget needs", beyond, RECOVERY, last);
+        summary.within("seconds to recover, beyond what the budget needs", beyond, RECOVERY, last);
     }
 }
 
 /// Nodes that were marked during an outage or a restart are repaired within 15 s of its end, whatever
 /// their pods and Events are doing. Nodes whose lists hang can add to that.
-fn recovery_of_nodes(plan: &Plan, played: &Played, tally: &mut Tally) {
+fn recovery_of_nodes(plan: &Plan, played: &Played, summary: &mut Summary) {
     let Some((_, during)) = &plan.incident else { return };
     if plan.faults.iter().any(|fault| (fault.by, fault.kind) == (By::Node, Kind::Hang)) {
         return;
@@ -263,7 +263,7 @@ fn recovery_of_nodes(plan: &Plan, played: &Played, tally: &mut Tally) {
             && plan.is_healthy(Target::Node(node))
         {
             let wait = length(&(during.end..work.wait.end));
-            tally.within("seconds until a marked Node is repaired", wait, NODE_RECOVERY, work);
+            summary.within("seconds until a marked Node is repaired", wait, NODE_RECOVERY, work);
         }
     }
 }

@@ -11,7 +11,7 @@ mod on_writer;
 mod plan;
 mod play;
 
-use bounds::Tally;
+use bounds::Summary;
 use plan::Plan;
 use play::{Subject, play};
 use std::ops::Range;
@@ -21,16 +21,16 @@ fn check<S: Subject>(usual_seeds: Range<u64>) {
         let (first, end) = seeds.split_once("..").expect("PODSTATUS_SEEDS is FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()
     });
-    let (mut broken, mut tally) = (Vec::new(), Tally::default());
+    let (mut broken, mut summary) = (Vec::new(), Summary::default());
     for seed in chosen.unwrap_or(usual_seeds) {
         let plan = Plan::draw(seed, S::SIZE);
-        for what in bounds::check(&plan, &play::<S>(&plan), &mut tally) {
+        for what in bounds::check(&plan, &play::<S>(&plan), &mut summary) {
             broken.push(format!("seed {seed}, {plan}: {what}"));
         }
     }
-    println!("{tally}");
+    println!("{summary}");
     assert!(broken.is_empty(), "{}", broken.join("\n"));
-    assert!(tally.failed_requests > 0 && tally.healthy_changes > 0, "the draws test nothing");
+    assert!(summary.failed_requests > 0 && summary.healthy_changes > 0, "the draws test nothing");
 }
 
 /// The scheduler alone, with pods and permits. It is quick enough for many draws.

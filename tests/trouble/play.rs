@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::{ops::Range, time::Duration};
 use tokio::time::{Instant, sleep, sleep_until};
 
-/// What has not happened by then counts as happening then, so that it fails the test.
+/// Work that is still not done at this time is recorded as done at it, which breaks every bound.
 const GIVEN_UP_AT: Duration = Duration::from_secs(900);
 
 /// What a plan is played on, at the default settings.

@@ -16,7 +16,7 @@ use std::{pin::Pin, rc::Rc};
 pub(super) type Cell = ReadBack<u32>;
 pub(super) type KeySlot = Slot<usize, u32, Cell>;
 
-/// loom does not see it, so it orders nothing.
+/// loom does not see this flag, so it cannot hide a missing ordering in the code under test.
 #[derive(Default)]
 pub(super) struct Woken(AtomicBool);
 

@@ -12,7 +12,7 @@ for_both_cells!(
     a_publish_is_served_while_another_is_half_done,
 );
 
-/// Set by the wake callback. loom does not see it, so it orders nothing.
+/// Set by the wake callback. loom does not see this flag, so it cannot hide a missing ordering.
 #[derive(Clone, Default)]
 struct Woken(Arc<AtomicBool>);
 
@@ -28,8 +28,8 @@ fn queue_that_wakes<C: Cell<u32>>() -> (Queue<C>, Woken) {
     (Queue::with_any_cell(move || flag.0.store(true, Relaxed)), woken)
 }
 
-/// The consumer's loop, until it has served `last`. To sleep is to wait for `other` to end, by
-/// which time it must have called `wake`.
+/// The consumer's loop, until it has served `last`. Where a real consumer would sleep, this one
+/// waits for the thread `other` to end, which must have called `wake` by then.
 fn consume<C: Cell<u32>>(mut queue: Queue<C>, woken: &Woken, other: JoinHandle<()>, last: u32) {
     let mut other = Some(other);
     while serve_all(&mut queue).iter().all(|served| served.value != Some(last)) {

@@ -4,7 +4,7 @@ use super::order::{Order, Ranking};
 use super::permits::GroupPermits;
 use super::retry_budget::RetryBudget;
 use super::rotation::{GroupRank, RotationState};
-use super::thresholds::{Among, InFlight};
+use super::thresholds::{Counted, InFlight};
 use crate::coalesce::Turns;
 use crate::engine::{ByLevel, GroupConfig, Histogram};
 use std::{collections::BTreeSet, time::Duration};
@@ -25,7 +25,7 @@ impl GroupId {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Attempt {
+pub(super) enum AttemptKind {
     First,
     /// A retry that the group's retry budget pays for.
     Retry,
@@ -33,7 +33,7 @@ pub(super) enum Attempt {
     Trickle,
 }
 
-impl Attempt {
+impl AttemptKind {
     pub(super) const ALL: [Self; 3] = [Self::First, Self::Retry, Self::Trickle];
 
     pub(super) fn is_retry(self) -> bool {
@@ -44,7 +44,7 @@ impl Attempt {
 /// The statistics of a group that still count for the engine once the group is removed.
 #[derive(Clone, Default)]
 pub(super) struct GroupCounters {
-    /// These are over half of a group's size, so they are allocated at its first stored write.
+    /// The histograms would be over half of a group's size, so they are allocated at its first stored write.
     pub(super) latency: Option<Box<ByLevel<Histogram>>>,
     pub(super) panics: u64,
 }
@@ -79,12 +79,13 @@ pub(super) struct GroupState {
 
     /// Its scopes, sorted by their first keys.
     pub(super) scopes: Ranking,
+    /// Whether its next first attempt goes to the most urgent key, an ending one or the oldest.
     pub(super) turns: Turns,
     /// Counts its retries up to eight, since each eighth goes to the key that was tried longest ago.
     pub(super) retry_turn: u8,
     /// The id of its latest first attempt, and of its latest retry.
     pub(super) last_served: [u64; 2],
-    /// Where it is in the rotation for each [`Attempt`]. Out of date while `is_stale` is set.
+    /// Where it is in the rotation for each [`AttemptKind`]. Out of date while `is_stale` is set.
     pub(super) rotation_states: [RotationState; 3],
     pub(super) is_stale: bool,
     pub(super) permits: GroupPermits,
@@ -94,7 +95,7 @@ pub(super) struct GroupState {
     /// is not using it.
     pub(super) is_reserve_free: bool,
     pub(super) retry_budget: RetryBudget,
-    /// How many keys have begun to fail since its last success. It is only reported.
+    /// How many keys have begun to fail since its last success. Only the log and the statistics use it.
     pub(super) newly_failing: u32,
     pub(super) counters: GroupCounters,
 }
@@ -129,8 +130,8 @@ impl GroupState {
 
     /// How many more writes its own cap allows.
     #[inline]
-    pub(super) fn room(&self, among: Among) -> u32 {
-        among.room(self.config.max_in_flight.try_into().unwrap_or(u32::MAX), self.in_flight)
+    pub(super) fn room(&self, counted: Counted) -> u32 {
+        counted.room(self.config.max_in_flight.try_into().unwrap_or(u32::MAX), self.in_flight)
     }
 
     /// Whether a write would be the group's reserved one, and so need no room in the shared pool.
@@ -143,20 +144,28 @@ impl GroupState {
     }
 
     /// Its rank in the rotation for `attempt`, if it has such an attempt to make now.
-    pub(super) fn rank(&self, number: u32, attempt: Attempt, now: Duration) -> Option<GroupRank> {
+    pub(super) fn rank(
+        &self,
+        number: u32,
+        attempt: AttemptKind,
+        now: Duration,
+    ) -> Option<GroupRank> {
         if self.is_held {
             return None;
         }
         let urgency = |order| self.scopes.first(order).map(|head| head.urgency());
         let is_spent = self.retry_budget.is_spent();
         let urgency = match attempt {
-            Attempt::First => [Order::Urgent, Order::Ending].into_iter().filter_map(urgency).min(),
-            Attempt::Retry if !is_spent => urgency(Order::UrgentRetry),
-            // The trickle is there to find out which groups have recovered, so all rank alike in it.
-            Attempt::Trickle if is_spent && self.retry_budget.next_trickle() <= now => {
+            AttemptKind::First => {
+                [Order::Urgent, Order::Ending].into_iter().filter_map(urgency).min()
+            }
+            AttemptKind::Retry if !is_spent => urgency(Order::UrgentRetry),
+            // These retries are there to find out which groups have recovered, so all get the same
+            // urgency, and simply take turns.
+            AttemptKind::Trickle if is_spent && self.retry_budget.next_trickle() <= now => {
                 urgency(Order::LikelyRetry).and(Some(0))
             }
-            Attempt::Retry | Attempt::Trickle => None,
+            AttemptKind::Retry | AttemptKind::Trickle => None,
         };
         let last_served = self.last_served[usize::from(attempt.is_retry())];
         Some(GroupRank { urgency: urgency?, last_served, group: number })

@@ -6,8 +6,8 @@
 
 use super::group::GroupState;
 use super::order::{Head, Order};
-use super::thresholds::{Among, Charge, Limit, Pool};
-use super::tree::{Flow, Path, Scope, Tree};
+use super::thresholds::{Charge, Counted, InFlightPool, Limit};
+use super::tree::{Flow, FlowPath, Scope, Tree};
 use std::time::Duration;
 
 /// What one write in flight was counted against.
@@ -22,7 +22,7 @@ pub(super) struct Reservation {
 /// Tests whether the limits allow one more write of a group.
 pub(super) struct LimitCheck<'a> {
     group: &'a GroupState,
-    pool: &'a Pool,
+    pool: &'a InFlightPool,
     is_retry: bool,
     /// The limits of the pool that have failed a test. The group waits for one of them to open.
     pub(super) reached: Vec<Limit>,
@@ -30,7 +30,7 @@ pub(super) struct LimitCheck<'a> {
 
 impl<'a> LimitCheck<'a> {
     #[inline]
-    pub(super) fn new(group: &'a GroupState, pool: &'a Pool, is_retry: bool) -> Self {
+    pub(super) fn new(group: &'a GroupState, pool: &'a InFlightPool, is_retry: bool) -> Self {
         Self { group, pool, is_retry, reached: Vec::new() }
     }
 
@@ -67,29 +67,29 @@ impl<'a> LimitCheck<'a> {
     /// A flow's threshold lies within its scope's, and that within the cap, so this tests all three.
     #[inline]
     pub(super) fn allows(&mut self, scope: &Scope, flow: &Flow) -> bool {
-        Among::of(self.is_retry).iter().all(|&among| {
-            among.allows_flow(flow.in_flight, self.room_in_group(among, scope))
-                && self.pool_allows(Limit::Flow(among, scope.account, flow.account))
+        Counted::of(self.is_retry).iter().all(|&counted| {
+            counted.allows_flow(flow.in_flight, self.room_in_group(counted, scope))
+                && self.pool_allows(Limit::Flow(counted, scope.account, flow.account))
         })
     }
 
     fn allows_group(&mut self) -> bool {
-        Among::of(self.is_retry)
+        Counted::of(self.is_retry)
             .iter()
-            .all(|&among| self.group.room(among) > 0 && self.pool_allows(Limit::Cap(among)))
+            .all(|&counted| self.group.room(counted) > 0 && self.pool_allows(Limit::Cap(counted)))
     }
 
     fn allows_scope(&mut self, scope: &Scope) -> bool {
-        Among::of(self.is_retry).iter().all(|&among| {
-            self.room_in_group(among, scope) > 0
-                && self.pool_allows(Limit::Scope(among, scope.account))
+        Counted::of(self.is_retry).iter().all(|&counted| {
+            self.room_in_group(counted, scope) > 0
+                && self.pool_allows(Limit::Scope(counted, scope.account))
         })
     }
 
     /// How many more writes the scope could start under the group's own cap.
     #[inline]
-    fn room_in_group(&self, among: Among, scope: &Scope) -> u64 {
-        among.scope_room(scope.in_flight, self.group.room(among))
+    fn room_in_group(&self, counted: Counted, scope: &Scope) -> u64 {
+        counted.scope_room(scope.in_flight, self.group.room(counted))
     }
 
     #[inline(always)]
@@ -102,7 +102,7 @@ impl<'a> LimitCheck<'a> {
     }
 }
 
-impl Path<'_> {
+impl FlowPath<'_> {
     /// Counts a write that the limits have allowed. `flow` is the number of this path's flow.
     #[inline]
     pub(super) fn reserve(&mut self, flow: u32, is_retry: bool) -> Reservation {
@@ -130,10 +130,10 @@ impl Path<'_> {
     #[inline]
     fn count(&mut self, is_retry: bool, change: impl Fn(&mut u32)) -> Charge {
         change(&mut self.flow.users);
-        for &among in Among::of(is_retry) {
-            change(&mut self.flow.in_flight[among as usize]);
-            change(&mut self.scope.in_flight[among as usize]);
-            change(&mut self.group.in_flight[among as usize]);
+        for &counted in Counted::of(is_retry) {
+            change(&mut self.flow.in_flight[counted as usize]);
+            change(&mut self.scope.in_flight[counted as usize]);
+            change(&mut self.group.in_flight[counted as usize]);
         }
         Charge { scope: self.scope.account, flow: self.flow.account, is_retry }
     }

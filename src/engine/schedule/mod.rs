@@ -17,6 +17,7 @@
 //!
 //! Start reading at `scheduler`, which applies them.
 
+mod grant;
 mod group;
 mod limits;
 mod order;
@@ -30,7 +31,8 @@ mod timers;
 mod tree;
 mod window;
 
+pub(super) use grant::Grant;
 pub(super) use group::GroupId;
 pub(super) use permits::PermitId;
-pub(super) use scheduler::{Action, Grant, HealthChange, Scheduler};
+pub(super) use scheduler::{Decision, HealthChange, Scheduler};
 pub(super) use tree::FlowName;

@@ -55,8 +55,9 @@ impl Order {
 /// A key's position in one order. The least goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Head {
-    /// What counts before the rank. The low byte is the key's own part, such as its level. For
-    /// retries, the bits above it are the flow's or the scope's part.
+    /// This is compared before `rank`. Its low byte comes from the key, and is its level or its count
+    /// of failures. For a retry, the higher bits say whether its flow is failing, or when its flow or
+    /// scope last had a retry.
     class: u64,
     rank: Rank,
     pub(super) band: Band,
@@ -149,8 +150,8 @@ impl Heads {
     pub(super) fn of_retry(retry: RetryRank) -> Self {
         let RetryRank { key, level, priority, .. } = retry;
         let (changed_at, failed_at) = (micros(retry.changed_at), micros(retry.failed_at));
-        // How often a key was told to slow down says little about the key. So such keys go by their
-        // levels, behind a key that has failed only once in another way.
+        // A key that was throttled many times may only have been unlucky, so its count of failures is
+        // not used. It ranks as if it had failed two, three or four times, from Critical to Normal.
         let failures = if retry.was_throttled { 2 + level_class(level) } else { retry.failures };
         let head = |class: u8, rank| {
             let band = Band::of(level, false);

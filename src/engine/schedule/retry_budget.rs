@@ -91,6 +91,11 @@ impl Trickle {
         self.next = now + token_gap * PRICE;
     }
 
+    /// The request budget has changed. If it has risen, the wait that was set under the old one is cut.
+    pub(super) fn budget_changed(&mut self, token_gap: Duration, now: Duration) {
+        self.next = self.next.min(now + token_gap * PRICE);
+    }
+
     pub(super) fn retry_succeeded(&mut self) {
         self.earned = (self.earned + EARNED).min(MOST_SAVED);
     }

@@ -117,7 +117,7 @@ impl Rotation {
 
 #[cfg(test)]
 mod tests {
-    use super::super::thresholds::Among::All;
+    use super::super::thresholds::Counted::All;
     use super::*;
 
     #[test]

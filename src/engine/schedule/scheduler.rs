@@ -7,46 +7,37 @@
 //! Keys, flows, scopes and groups are known by their numbers. A key's number is the index of its
 //! entry, and the entry's field `list` is the number of its flow.
 
-use super::group::{Attempt, GroupCounters, GroupId, GroupState, Lifecycle};
-use super::limits::{LimitCheck, Reservation};
+mod snapshot;
+
+use super::grant::Grant;
+use super::group::{AttemptKind, GroupCounters, GroupId, GroupState, Lifecycle};
+use super::limits::LimitCheck;
 use super::order::{Head, Heads, Order, RetryRank};
 use super::permits::{PermitId, Permits};
 use super::rotation::RotationState;
 use super::shares::{Shares, Work};
-use super::thresholds::{Among, Limit};
+use super::thresholds::{Counted, Limit};
 use super::timers::Timers;
-use super::tree::{FlowName, Path, Tree};
+use super::tree::{FlowName, FlowPath, Tree};
 use super::window::{Throttle, Window, WriteStamp, bounded_pause};
-use crate::coalesce::{Band, Cell, Entries, Entry, FAIR_SHARE, Level, Placement, micros};
+use crate::coalesce::{Cell, Entries, FAIR_SHARE, Level, Placement, micros};
 use crate::engine::budget::Bucket;
-use crate::engine::progress::Keyed;
-use crate::engine::sink::{Failure, Verdict};
-use crate::engine::{
-    Budget, Cause, Claim, Config, Delay, GroupConfig, Outcome, Slot, Stats, backoff,
-};
+use crate::engine::progress::KeyState;
+use crate::engine::sink::{FailureKind, Verdict};
+use crate::engine::{Budget, Cause, Claim, Config, GroupConfig, Outcome, Slot, backoff};
 use std::collections::{BTreeMap, BTreeSet};
 use std::{sync::Arc, time::Duration};
 
-/// A key's wait after a failure doubles up to this.
-const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 /// A deferred key normally waits for a touch. A closed slot takes none, so it is polled this often.
 const CLOSED_SLOT_POLL: Duration = Duration::from_millis(100);
 
 /// What the scheduler's caller is to do.
-pub(in crate::engine) enum Action<K, V, C: Cell<V>> {
+pub(in crate::engine) enum Decision<K, V, C: Cell<V>> {
     Write(Grant<K, V, C>),
     /// Wake the task that waits for this permit.
     Permit(PermitId),
     /// Nothing, until a publish, the end of a write or this time.
     Wait(Option<Duration>),
-}
-
-/// The right to make one request for a key. It has taken a token of the budget, and counts as in
-/// flight until it is settled.
-pub(in crate::engine) struct Grant<K, V, C: Cell<V>> {
-    pub(in crate::engine) claim: Claim<K, V, C>,
-    stamp: WriteStamp,
-    reservation: Reservation,
 }
 
 /// A change in a group's health, for the log. `group` is the group's name.
@@ -89,31 +80,33 @@ enum KeyTimer {
     /// The wait of [`Outcome::deferred`].
     Deferral,
     /// The wait of [`Outcome::again_after`].
-    AnotherTurn,
+    Resync,
 }
 
 /// A part of the tree that has a timer.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Branch {
-    /// The timer is for the group's next retry of the trickle.
+    /// The group has spent its retry budget, and the timer is for its next retry.
     Group(u32),
     /// The timer is for the end of the scope's pause, or of its window.
     Scope(u32),
 }
 
 pub(in crate::engine) struct Scheduler<K, V, C: Cell<V>> {
-    entries: Entries<V, Keyed<K>, C>,
+    entries: Entries<V, KeyState<K>, C>,
     tree: Tree,
     permits: Permits,
     shares: Shares,
     bucket: Bucket,
-    /// By group and key.
+    /// A key's wait after a failure doubles up to this.
+    longest_backoff: Duration,
+    /// By the numbers of the group and the key.
     failed: BTreeMap<(u32, u32), FailedKey<K, V, C>>,
     /// Keys that were removed and registered again, and must wait for their old write to end.
     blocked: BTreeSet<u32>,
     key_timers: Timers<u32, KeyTimer>,
     branch_timers: Timers<Branch, ()>,
-    /// Retries that are paid for and those of the trickle take turns.
+    /// Whether the next retry is an [`AttemptKind::Trickle`]. Those alternate with [`AttemptKind::Retry`].
     is_trickle_next: bool,
     /// The latest id of a write, a permit or a group. Ids rise with time.
     last_id: u64,
@@ -138,6 +131,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             permits: Permits::default(),
             shares: Shares::new(),
             bucket: Bucket::full(config.budget),
+            longest_backoff: config.longest_backoff,
             failed: BTreeMap::new(),
             blocked: BTreeSet::new(),
             key_timers: Timers::default(),
@@ -204,7 +198,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         let flow = self.tree.join(id.number, FlowName::default());
         let group = &mut self.tree.groups[id.number as usize];
         let first_linger = placement.first_linger;
-        let tag = Keyed::new(key, !group.config.linger.is_zero() || !first_linger.is_zero());
+        let tag = KeyState::new(key, !group.config.linger.is_zero() || !first_linger.is_zero());
         let slot = self.entries.insert(flow, tag, placement);
         if !first_linger.is_zero() {
             self.key_timers.set(slot.index(), now.saturating_add(first_linger), KeyTimer::Linger);
@@ -268,6 +262,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
 
     pub(in crate::engine) fn set_budget(&mut self, budget: Budget, now: Duration) {
         self.bucket.set_budget(budget, now);
+        self.tree.shared.trickle.budget_changed(self.bucket.token_gap(), now);
     }
 
     /// Ends each backoff, as far as the destination allows, and lets each group make one retry at
@@ -286,7 +281,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         }
     }
 
-    /// The group must [exist](Self::has_group). A later [`Action::Permit`] names the returned id.
+    /// Queues a permit. The group must [exist](Self::has_group). A later [`Decision::Permit`] names the returned id.
     pub(in crate::engine) fn request_permit(&mut self, id: GroupId, level: Level) -> PermitId {
         let serial = self.next_id();
         let of_group = &mut self.tree.groups[id.number as usize].permits;
@@ -350,8 +345,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         match timer {
             KeyTimer::Backoff => self.enqueue_retry(key),
             KeyTimer::Linger | KeyTimer::Deferral => entry.slot.resume(),
-            KeyTimer::AnotherTurn => {
-                // No change calls for this turn, so it goes behind all the Normal ones. The touch
+            KeyTimer::Resync => {
+                // The key has not changed, so it goes behind the Normal keys that have. The touch
                 // fails only during a shutdown, when no more is to be written.
                 if entry.slot.touch(Level::Normal).is_ok()
                     && let Some(band) = entry.on_notify(Some(Level::Normal), micros(now))
@@ -396,7 +391,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                 }
             }
             if !self.blocked.contains(&key) {
-                // The key's timer would only ask for a turn, and it is about to get one.
+                // A timer that the key still has would only queue it, which we do now.
                 self.key_timers.take(key);
                 entry.add_to(band, &mut self.tree.queue_mut(entry.list).first_attempts, now_micros);
             }
@@ -455,32 +450,34 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
 /// Step 2: choosing the next write or permit.
 impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     /// The next thing to do for what was collected.
-    pub(in crate::engine) fn next(&mut self, now: Duration) -> Action<K, V, C> {
+    pub(in crate::engine) fn next(&mut self, now: Duration) -> Decision<K, V, C> {
         // A key that was published again may move back when its turn comes. Publishers could keep
         // that up for ever, so the moves are limited.
         let mut reranks_left = self.entries.len();
         loop {
             self.tree.refresh(now);
             self.unpark_groups();
-            let first = self.tree.shared.rotation(Attempt::First).most_urgent();
+            let first = self.tree.shared.rotation(AttemptKind::First).most_urgent();
             let first = first.map(|rank| Work::FirstAttempt(Head::level_of(rank.urgency)));
             let retry = self.next_retry(now);
             let keys = first.into_iter().chain(retry.map(|(_, level)| Work::Retry(level)));
             let waiting = self.permits.levels().map(Work::Permit).chain(keys);
 
             let Some(work) = self.shares.choose(waiting.clone()) else {
-                return Action::Wait(self.next_wake(None, now));
+                return Decision::Wait(self.next_wake(None, now));
             };
             let token_at = self.bucket.time_with_one(now);
             if now < token_at {
-                return Action::Wait(self.next_wake(Some(token_at), now));
+                return Decision::Wait(self.next_wake(Some(token_at), now));
             }
             let action = match (work, retry) {
-                (Work::Permit(level), _) => self.grant_permit(level, now).map(Action::Permit),
+                (Work::Permit(level), _) => self.grant_permit(level, now).map(Decision::Permit),
                 (Work::Retry(_), Some((attempt, _))) => {
-                    self.serve_group(attempt, &mut reranks_left, now).map(Action::Write)
+                    self.serve_group(attempt, &mut reranks_left, now).map(Decision::Write)
                 }
-                _ => self.serve_group(Attempt::First, &mut reranks_left, now).map(Action::Write),
+                _ => self
+                    .serve_group(AttemptKind::First, &mut reranks_left, now)
+                    .map(Decision::Write),
             };
             if let Some(action) = action {
                 self.shares.granted(work, waiting);
@@ -497,7 +494,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     /// When to look again: at a timer, at the token that work waits for, or when the trickle opens.
     fn next_wake(&self, token_at: Option<Duration>, now: Duration) -> Option<Duration> {
         let shared = &self.tree.shared;
-        let is_trickle_wanted = shared.rotation(Attempt::Trickle).most_urgent().is_some();
+        let is_trickle_wanted = shared.rotation(AttemptKind::Trickle).most_urgent().is_some();
         let trickle_at =
             Some(shared.trickle.opens_at()).filter(|at| is_trickle_wanted && now < *at);
         [self.next_timer(), token_at, trickle_at].into_iter().flatten().min()
@@ -506,11 +503,11 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     /// Brings back the groups that were parked at a limit on writes in flight which now has room.
     fn unpark_groups(&mut self) {
         let shared = &mut self.tree.shared;
-        for attempt in Attempt::ALL {
+        for attempt in AttemptKind::ALL {
             // Check the pool's caps first. Otherwise we would wake every parked group, and park each
             // one again.
-            let caps = Among::of(attempt.is_retry());
-            let has_room = caps.iter().all(|among| shared.pool.allows(Limit::Cap(*among)));
+            let caps = Counted::of(attempt.is_retry());
+            let has_room = caps.iter().all(|counted| shared.pool.allows(Limit::Cap(*counted)));
             let rotation = &mut shared.rotations[attempt as usize];
             for rank in rotation.next_to_unpark(|limit| has_room && shared.pool.allows(limit)) {
                 let group = &mut self.tree.groups[rank.group as usize];
@@ -521,17 +518,17 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     }
 
     /// The kind of retry that would go next, and the level at which retries compete with other work.
-    fn next_retry(&self, now: Duration) -> Option<(Attempt, Level)> {
+    fn next_retry(&self, now: Duration) -> Option<(AttemptKind, Level)> {
         let shared = &self.tree.shared;
-        let paid = shared.rotation(Attempt::Retry).most_urgent();
+        let paid = shared.rotation(AttemptKind::Retry).most_urgent();
         let paid = paid.map(|rank| Head::level_of(rank.urgency));
-        let trickling = shared.rotation(Attempt::Trickle).next();
+        let trickling = shared.rotation(AttemptKind::Trickle).next();
         let trickle = trickling.filter(|_| shared.trickle.opens_at() <= now).and_then(|number| {
             let head = self.tree.groups[number as usize].scopes.first(Order::LikelyRetry)?;
             Some(head.band.level())
         });
         let is_trickle = trickle.is_some() && (self.is_trickle_next || paid.is_none());
-        let attempt = if is_trickle { Attempt::Trickle } else { Attempt::Retry };
+        let attempt = if is_trickle { AttemptKind::Trickle } else { AttemptKind::Retry };
         // The two kinds take turns, so an urgent retry of either kind must hurry the other too.
         Some((attempt, paid.max(trickle)?))
     }
@@ -540,7 +537,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     /// the order instead, by parking the group or by moving a key back.
     fn serve_group(
         &mut self,
-        attempt: Attempt,
+        attempt: AttemptKind,
         reranks_left: &mut usize,
         now: Duration,
     ) -> Option<Grant<K, V, C>> {
@@ -552,10 +549,10 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             Some((head.band, (head.key(), flow)))
         };
         let found = match attempt {
-            Attempt::First => group.turns.choose(|pick| first_in(Order::of(pick))),
+            AttemptKind::First => group.turns.choose(|pick| first_in(Order::of(pick))),
             _ if group.retry_turn + 1 == FAIR_SHARE => first_in(Order::OldestRetry),
-            Attempt::Retry => first_in(Order::UrgentRetry),
-            Attempt::Trickle => first_in(Order::LikelyRetry),
+            AttemptKind::Retry => first_in(Order::UrgentRetry),
+            AttemptKind::Trickle => first_in(Order::LikelyRetry),
         };
         let Some((band, (key, flow))) = found else {
             let reached = limits.reached;
@@ -576,14 +573,14 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             return None;
         }
         let claim = path.claim(entry, band, micros(now))?;
-        Some(self.grant(claim, flow, Attempt::First, now))
+        Some(self.grant(claim, flow, AttemptKind::First, now))
     }
 
     fn grant_retry(
         &mut self,
         flow: u32,
         key: u32,
-        attempt: Attempt,
+        attempt: AttemptKind,
         now: Duration,
     ) -> Option<Grant<K, V, C>> {
         self.dequeue(key);
@@ -594,8 +591,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         let group = &mut self.tree.groups[number as usize];
         group.retry_turn = (group.retry_turn + 1) % FAIR_SHARE;
         group.retry_budget.spend(now, &mut self.random);
-        self.is_trickle_next = attempt == Attempt::Retry;
-        if attempt == Attempt::Trickle {
+        self.is_trickle_next = attempt == AttemptKind::Retry;
+        if attempt == AttemptKind::Trickle {
             self.tree.shared.trickle.spend(self.bucket.token_gap(), now);
             self.branch_timers.set(Branch::Group(number), group.retry_budget.next_trickle(), ());
         }
@@ -610,7 +607,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         &mut self,
         claim: Claim<K, V, C>,
         flow: u32,
-        attempt: Attempt,
+        attempt: AttemptKind,
         now: Duration,
     ) -> Grant<K, V, C> {
         let stamp = WriteStamp { id: self.next_id(), began: now };
@@ -665,61 +662,9 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             self.bucket.take(now);
             self.shares.granted(Work::FirstAttempt(band.level()), std::iter::empty());
             let stamp = WriteStamp { id: self.last_id, began: now };
-            granted.push(path.grant(number, claim, Attempt::First, stamp));
+            granted.push(path.grant(number, claim, AttemptKind::First, stamp));
         }
         false
-    }
-}
-
-/// The steps of a grant within one flow, which the fast path takes too.
-impl Path<'_> {
-    /// Whether only the budget and the limits on writes in flight hold the flow's keys back.
-    #[inline]
-    fn is_untroubled(&self) -> bool {
-        !self.flow.health.is_failing
-            && self.flow.queue.as_ref().is_some_and(|queue| queue.retries.is_empty())
-            && self.scope.window.is_none()
-            && !self.group.is_held
-    }
-
-    /// A publish to a key that is waiting sends no notification. So we only find out that a key has
-    /// flapped when it is next, and then move it back. Returns whether the key moved.
-    #[inline(always)]
-    fn rerank<V, T, C: Cell<V>>(
-        &mut self,
-        entry: &mut Entry<V, T, C>,
-        band: Band,
-        now_micros: u64,
-    ) -> bool {
-        let queue = self.flow.queue.as_mut().filter(|_| band == Band::Critical);
-        queue.is_some_and(|queue| entry.rerank(&mut queue.first_attempts, now_micros))
-    }
-
-    /// Takes a key out of the flow's first attempts.
-    #[inline(always)]
-    fn claim<K, V, C: Cell<V>>(
-        &mut self,
-        entry: &mut Entry<V, Keyed<K>, C>,
-        band: Band,
-        now_micros: u64,
-    ) -> Option<Claim<K, V, C>> {
-        entry.remove_from(&mut self.flow.queue.as_mut()?.first_attempts);
-        self.group.turns.served(band);
-        Some(entry.claim(band.level(), now_micros))
-    }
-
-    /// Counts the write as in flight, and sends the group to the back of its rotation.
-    #[inline(always)]
-    fn grant<K, V, C: Cell<V>>(
-        &mut self,
-        flow: u32,
-        claim: Claim<K, V, C>,
-        attempt: Attempt,
-        stamp: WriteStamp,
-    ) -> Grant<K, V, C> {
-        self.group.last_served[usize::from(attempt.is_retry())] = stamp.id;
-        self.shared.rotations[attempt as usize].served();
-        Grant { claim, stamp, reservation: self.reserve(flow, attempt.is_retry()) }
     }
 }
 
@@ -747,7 +692,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         let mut is_keys_fault = false;
         match &outcome.verdict {
             _ if !outcome.requested => self.refund(&grant, &outcome.verdict),
-            Verdict::Failed(Failure::Throttled, _) => {
+            Verdict::Failed(FailureKind::Throttled, _) => {
                 is_keys_fault = self.on_throttled(&grant, is_retry, outcome.not_before, now, log);
             }
             Verdict::Failed(..) => is_keys_fault = true,
@@ -780,7 +725,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         }
     }
 
-    /// Gives back what a turn had taken, since it made no request.
+    /// Gives back the tokens of a grant for which the sink made no request.
     fn refund(&mut self, grant: &Grant<K, V, C>, verdict: &Verdict) {
         self.bucket.add(1.0);
         if let Some(entry) = self.entries.of_mut(grant.claim.slot()) {
@@ -802,7 +747,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         now: Duration,
         log: &mut Vec<HealthChange>,
     ) -> bool {
-        let Path { flow, scope, group, .. } = self.tree.path_mut(grant.reservation.flow);
+        let FlowPath { flow, scope, group, .. } = self.tree.path_mut(grant.reservation.flow);
         let is_full = scope.window.is_some_and(|window| window.is_destination_full(grant.stamp));
         if is_retry && !is_full {
             // This key has failed before, and may be the only one that is throttled. It waits by
@@ -817,7 +762,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             write: grant.stamp,
             pause: bounded_pause(pause),
             // The throttled write was released just now.
-            in_flight: scope.in_flight[Among::All as usize] + 1,
+            in_flight: scope.in_flight[Counted::All as usize] + 1,
             latest_id: self.last_id,
         };
         if scope.window.is_none() {
@@ -849,18 +794,18 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         else {
             return;
         };
-        let Path { flow, group, .. } = self.tree.path_mut(entry.list);
+        let FlowPath { flow, group, .. } = self.tree.path_mut(entry.list);
         let earlier = self.failed.get(&(flow.group, key)).map(|failed| failed.failures);
         let is_destination_full = outcome.requested && !is_keys_fault;
         let failures = if is_destination_full { 1 } else { earlier.unwrap_or(0).saturating_add(1) };
 
         let asked_for = bounded_pause(outcome.not_before);
-        let own_wait = backoff(failures.into(), LONGEST_BACKOFF, &mut self.random);
+        let own_wait = backoff(failures.into(), self.longest_backoff, &mut self.random);
         self.key_timers.set(key, now + asked_for.max(own_wait), KeyTimer::Backoff);
         let failed = FailedKey {
             claim: Some(claim),
             failures,
-            was_throttled: *failure == Failure::Throttled,
+            was_throttled: *failure == FailureKind::Throttled,
             failed_at: now,
             not_before: if outcome.not_before.is_zero() { now } else { now + asked_for },
             heads: Heads::default(),
@@ -871,7 +816,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         if earlier.is_none() {
             flow.add_failed_key();
         }
-        if *failure == Failure::Panicked {
+        if *failure == FailureKind::Panicked {
             group.counters.panics += 1;
         }
         if earlier.is_none() && is_keys_fault && !group.is_in_outage() {
@@ -904,7 +849,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
     fn complete(&mut self, claim: Claim<K, V, C>, group: u32, outcome: &Outcome, now: Duration) {
         let key = claim.slot().index();
         if let Some(wait) = outcome.again_after {
-            self.key_timers.set(key, now.saturating_add(wait), KeyTimer::AnotherTurn);
+            self.key_timers.set(key, now.saturating_add(wait), KeyTimer::Resync);
         }
         if !self.failed.is_empty() {
             self.forget_failures(group, key);
@@ -926,113 +871,5 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             }
             group.newly_failing = 0;
         }
-    }
-}
-
-impl Path<'_> {
-    /// The destination has stored or refused a value, so it is working.
-    #[inline]
-    fn succeeded(&mut self, write: WriteStamp, is_retry: bool) {
-        self.flow.health.is_failing = false;
-        self.group.newly_failing = 0;
-        if let Some(window) = &mut self.scope.window {
-            window.succeeded(write, is_retry);
-        }
-        if is_retry {
-            self.group.retry_budget.retry_succeeded();
-            self.shared.trickle.retry_succeeded();
-        } else {
-            self.group.retry_budget.first_attempt_succeeded();
-        }
-    }
-}
-
-/// What the scheduler can say about itself. `only` names one group, or is `None` for all.
-impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
-    pub(in crate::engine) fn len(&self) -> usize {
-        self.entries.len()
-    }
-
-    pub(in crate::engine) fn slots(
-        &self,
-        only: Option<GroupId>,
-    ) -> impl Iterator<Item = &Slot<K, V, C>> {
-        self.entries_in(only).map(|entry| &entry.slot)
-    }
-
-    /// For one group, this visits no other group's keys.
-    fn entries_in(&self, only: Option<GroupId>) -> impl Iterator<Item = &Entry<V, Keyed<K>, C>> {
-        let all = only.is_none().then(|| self.entries.iter());
-        let keys_of_one = only.and_then(|id| self.group(id)?.keys.as_ref());
-        let of_one = keys_of_one.into_iter().flatten().filter_map(|key| self.entries.at(*key));
-        all.into_iter().flatten().chain(of_one)
-    }
-
-    pub(in crate::engine) fn stats(&self, only: Option<GroupId>, now: Duration) -> Stats {
-        let (groups, mut counters): (Vec<&GroupState>, _) = match only {
-            Some(id) => (self.group(id).into_iter().collect(), GroupCounters::default()),
-            None => {
-                let all = self.tree.groups.iter().map(|(_, group)| &**group);
-                (all.collect(), self.removed_counters.clone())
-            }
-        };
-        let mut stats = Stats::default();
-        for group in groups {
-            stats.in_flight += group.in_flight[Among::All as usize] as usize;
-            stats.in_outage |= group.is_in_outage();
-            counters.add(&group.counters);
-        }
-        for entry in self.entries_in(only) {
-            stats.keys += 1;
-            let Some((level, since)) = entry.unserved_level().zip(entry.unserved_since()) else {
-                continue;
-            };
-            let age = now.saturating_sub(Duration::from_micros(since));
-            stats.oldest_unconfirmed = stats.oldest_unconfirmed.max(Some(age));
-            let key = entry.slot.index();
-            if self.awaits_retry(entry) {
-                stats.backing_off += 1;
-            } else if self.key_timers.get(key) == Some(&KeyTimer::Linger) {
-                stats.lingering += 1;
-            } else if entry.is_listed() || self.blocked.contains(&key) {
-                *stats.waiting.at(level) += 1;
-            }
-        }
-        Stats { latency: *counters.latency.unwrap_or_default(), panics: counters.panics, ..stats }
-    }
-
-    fn awaits_retry(&self, entry: &Entry<V, Keyed<K>, C>) -> bool {
-        let group = self.tree.flows[entry.list as usize].group;
-        self.failed.get(&(group, entry.slot.index())).is_some_and(|failed| failed.claim.is_some())
-    }
-
-    /// The level at which a key waits and what it waits for, unless it has nothing to write.
-    pub(in crate::engine) fn delay(
-        &self,
-        slot: &Slot<K, V, C>,
-        now: Duration,
-    ) -> Option<(Level, Delay)> {
-        let entry = self.entries.of(slot)?;
-        let (level, is_retry) = (entry.unserved_level()?, self.awaits_retry(entry));
-        let group = self.tree.group_of(entry.list);
-        let flow = &self.tree.flows[entry.list as usize];
-        let scope = &self.tree.scopes[flow.scope as usize];
-        let has_room = scope.window_has_room()
-            && LimitCheck::new(group, &self.tree.shared.pool, is_retry).allows(scope, flow);
-        let is_unpaid = is_retry && group.retry_budget.is_spent();
-        let delay = match self.key_timers.get(slot.index()) {
-            _ if slot.is_claimed() && !is_retry => Delay::InFlight,
-            Some(KeyTimer::Linger) => Delay::Linger,
-            _ if self.blocked.contains(&slot.index()) => Delay::InFlight,
-            _ if !is_retry && !entry.is_listed() => Delay::Deferred,
-            _ if scope.window.is_some_and(|window| window.is_paused(now)) => Delay::Paused,
-            Some(KeyTimer::Backoff) => Delay::Backoff,
-            _ if group.is_held => Delay::Held,
-            _ if is_unpaid && group.is_in_outage() => Delay::Outage,
-            _ if is_unpaid => Delay::RetryBudget,
-            _ if !has_room => Delay::MaxInFlight,
-            _ => Delay::Budget,
-        };
-        Some((level, delay))
     }
 }

@@ -13,9 +13,9 @@
 
 use crate::coalesce::{FAIR_SHARE, Level};
 
-/// After this many failed retries in a row, retries lose their levels.
+/// After this many failed retries in a row, retries go after all other work, whatever their levels.
 const MAX_RETRY_CREDIT: u8 = 8;
-/// With this, retries keep their levels for as long as a third of them succeed.
+/// A success makes up for two failures. So retries keep their levels for as long as a third succeed.
 const CREDIT_FOR_A_SUCCESS: u8 = 2;
 
 /// A kind of work that waits, with the level of the most urgent of that kind.

@@ -9,20 +9,20 @@
 use slab::Slab;
 use std::collections::BTreeMap;
 
-/// The multiple for a scope, indexed by [`Among`]. With 7, a scope that is alone gets seven eighths
+/// The multiple for a scope, indexed by [`Counted`]. With 7, a scope that is alone gets seven eighths
 /// of the cap. Retries are rare outside an outage, so less of their room is kept free.
 const SCOPE_FACTORS: [u64; 2] = [7, 15];
 /// The multiple for a flow. With 3, a flow that is alone gets three quarters of its scope's part.
 const FLOW_FACTORS: [u64; 2] = [3, 7];
 
-/// Which writes a limit counts. It is also an index into [`InFlight`].
+/// Which writes in flight a limit counts. It is also an index into [`InFlight`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Among {
+pub(super) enum Counted {
     All,
     Retries,
 }
 
-impl Among {
+impl Counted {
     /// The counts that a write adds to: a retry adds to both.
     #[inline]
     pub(super) fn of(is_retry: bool) -> &'static [Self] {
@@ -52,14 +52,14 @@ impl Among {
 /// Writes in flight: all, and the retries among them.
 pub(super) type InFlight = [u32; 2];
 
-/// One of the limits of a [`Pool`].
+/// One of the limits of an [`InFlightPool`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Limit {
-    Cap(Among),
-    /// The threshold of a scope, by its [account](Pool::open).
-    Scope(Among, u32),
+    Cap(Counted),
+    /// The threshold of a scope, by its [account](InFlightPool::open).
+    Scope(Counted, u32),
     /// That of a flow, by its scope's account and its own.
-    Flow(Among, u32, u32),
+    Flow(Counted, u32, u32),
 }
 
 /// The accounts that one write is charged to.
@@ -82,14 +82,14 @@ struct Account {
 
 /// The cap on writes in flight that all groups share. Scopes and flows of one name count together
 /// across the groups. Otherwise a workload that hangs on every node would fill the cap.
-pub(super) struct Pool {
+pub(super) struct InFlightPool {
     cap: u32,
     held: InFlight,
     accounts: Slab<Account>,
     by_name: BTreeMap<AccountName, u32>,
 }
 
-impl Pool {
+impl InFlightPool {
     pub(super) fn new(cap: u32) -> Self {
         Self { cap, held: [0; 2], accounts: Slab::new(), by_name: BTreeMap::new() }
     }
@@ -112,18 +112,20 @@ impl Pool {
     #[inline(always)]
     pub(super) fn allows(&self, limit: Limit) -> bool {
         let held = |number: u32| self.accounts[number as usize].held;
-        let free = |among: Among| among.room(self.cap, self.held);
-        let room = |among: Among, scope| among.scope_room(held(scope), free(among));
+        let free = |counted: Counted| counted.room(self.cap, self.held);
+        let room = |counted: Counted, scope| counted.scope_room(held(scope), free(counted));
         match limit {
-            Limit::Cap(among) => free(among) > 0,
-            Limit::Scope(among, scope) => room(among, scope) > 0,
-            Limit::Flow(among, scope, flow) => among.allows_flow(held(flow), room(among, scope)),
+            Limit::Cap(counted) => free(counted) > 0,
+            Limit::Scope(counted, scope) => room(counted, scope) > 0,
+            Limit::Flow(counted, scope, flow) => {
+                counted.allows_flow(held(flow), room(counted, scope))
+            }
         }
     }
 
     #[inline]
     pub(super) fn take(&mut self, charge: Charge) {
-        debug_assert!(self.allows(Limit::Cap(Among::All)), "the cap is exceeded");
+        debug_assert!(self.allows(Limit::Cap(Counted::All)), "the cap is exceeded");
         self.count(charge, |count| *count += 1);
     }
 
@@ -134,10 +136,10 @@ impl Pool {
 
     #[inline]
     fn count(&mut self, charge: Charge, change: impl Fn(&mut u32)) {
-        for &among in Among::of(charge.is_retry) {
-            change(&mut self.held[among as usize]);
-            change(&mut self.accounts[charge.scope as usize].held[among as usize]);
-            change(&mut self.accounts[charge.flow as usize].held[among as usize]);
+        for &counted in Counted::of(charge.is_retry) {
+            change(&mut self.held[counted as usize]);
+            change(&mut self.accounts[charge.scope as usize].held[counted as usize]);
+            change(&mut self.accounts[charge.flow as usize].held[counted as usize]);
         }
     }
 }
@@ -147,11 +149,11 @@ mod tests {
     use super::*;
 
     /// Has a flow take all that it may, and returns how many writes that is.
-    fn fill(pool: &mut Pool, scope: u64, owner: u64, is_retry: bool) -> usize {
+    fn fill(pool: &mut InFlightPool, scope: u64, owner: u64, is_retry: bool) -> usize {
         let (scope, flow) = (pool.open((scope, None)), pool.open((scope, Some(owner))));
         std::iter::from_fn(|| {
-            let allows = |among: &Among| pool.allows(Limit::Flow(*among, scope, flow));
-            let is_allowed = Among::of(is_retry).iter().all(allows);
+            let allows = |counted: &Counted| pool.allows(Limit::Flow(*counted, scope, flow));
+            let is_allowed = Counted::of(is_retry).iter().all(allows);
             is_allowed.then(|| pool.take(Charge { scope, flow, is_retry }))
         })
         .count()
@@ -159,27 +161,27 @@ mod tests {
 
     #[test]
     fn each_flow_leaves_a_quarter_of_what_its_scope_could_still_take() {
-        let mut pool = Pool::new(64);
+        let mut pool = InFlightPool::new(64);
         assert_eq!([0, 1, 2].map(|owner| fill(&mut pool, 0, owner, false)), [42, 11, 3]);
-        assert_eq!(fill(&mut Pool::new(1), 0, 0, false), 1);
+        assert_eq!(fill(&mut InFlightPool::new(1), 0, 0, false), 1);
     }
 
     #[test]
     fn a_scope_leaves_an_eighth_however_many_flows_it_has() {
-        let mut pool = Pool::new(64);
+        let mut pool = InFlightPool::new(64);
         assert_eq!((0..100).map(|owner| fill(&mut pool, 0, owner, false)).sum::<usize>(), 56);
         assert_eq!(fill(&mut pool, 1, 0, false), 6);
     }
 
     #[test]
     fn retries_share_half_of_the_cap_by_the_same_rule() {
-        let mut pool = Pool::new(64);
+        let mut pool = InFlightPool::new(64);
         assert_eq!([0, 1, 2, 3, 4].map(|scope| fill(&mut pool, scope, 0, true)), [27, 5, 0, 0, 0]);
     }
 
     #[test]
     fn an_account_goes_with_its_last_user() {
-        let mut pool = Pool::new(1);
+        let mut pool = InFlightPool::new(1);
         let [first, second] = [(); 2].map(|()| pool.open((7, None)));
         pool.close(first);
         assert_eq!((first, pool.by_name.len()), (second, 1));

@@ -4,11 +4,11 @@
 //! only marks its branch as stale. [`Tree::refresh`] then works the heads out again, from the flows up
 //! to the rotations of the groups, once for however many changes there were.
 
-use super::group::{Attempt, GroupState, Lifecycle};
+use super::group::{AttemptKind, GroupState, Lifecycle};
 use super::order::{FlowHealth, Head, Heads, Order, Ranking};
 use super::retry_budget::Trickle;
 use super::rotation::{Rotation, RotationState};
-use super::thresholds::{Among, InFlight, Pool};
+use super::thresholds::{Counted, InFlight, InFlightPool};
 use super::window::Window;
 use crate::coalesce::WaitList;
 use slab::Slab;
@@ -58,15 +58,15 @@ pub(super) struct Flow {
 }
 
 /// What all groups share.
-pub(super) struct Shared {
-    pub(super) pool: Pool,
-    /// Indexed by [`Attempt`].
+pub(super) struct SharedByGroups {
+    pub(super) pool: InFlightPool,
+    /// Indexed by [`AttemptKind`].
     pub(super) rotations: [Rotation; 3],
     pub(super) trickle: Trickle,
 }
 
-impl Shared {
-    pub(super) fn rotation(&self, attempt: Attempt) -> &Rotation {
+impl SharedByGroups {
+    pub(super) fn rotation(&self, attempt: AttemptKind) -> &Rotation {
         &self.rotations[attempt as usize]
     }
 }
@@ -81,15 +81,15 @@ pub(super) struct FlowQueue {
 }
 
 /// A flow, and all that it is part of.
-pub(super) struct Path<'a> {
+pub(super) struct FlowPath<'a> {
     pub(super) flow: &'a mut Flow,
     pub(super) scope: &'a mut Scope,
     pub(super) group: &'a mut GroupState,
-    pub(super) shared: &'a mut Shared,
+    pub(super) shared: &'a mut SharedByGroups,
 }
 
 pub(super) struct Tree {
-    pub(super) shared: Shared,
+    pub(super) shared: SharedByGroups,
     pub(super) groups: Slab<Box<GroupState>>,
     pub(super) scopes: Slab<Scope>,
     pub(super) flows: Slab<Flow>,
@@ -109,8 +109,8 @@ pub(super) struct Tree {
 impl Tree {
     pub(super) fn new(max_in_flight: usize) -> Self {
         Self {
-            shared: Shared {
-                pool: Pool::new(max_in_flight.try_into().unwrap_or(u32::MAX)),
+            shared: SharedByGroups {
+                pool: InFlightPool::new(max_in_flight.try_into().unwrap_or(u32::MAX)),
                 rotations: Default::default(),
                 trickle: Trickle::default(),
             },
@@ -194,12 +194,12 @@ impl Tree {
     }
 
     #[inline]
-    pub(super) fn path_mut(&mut self, number: u32) -> Path<'_> {
+    pub(super) fn path_mut(&mut self, number: u32) -> FlowPath<'_> {
         let flow = &mut self.flows[number as usize];
         mark_stale(&mut flow.is_stale, &mut self.stale_flows, number);
         let (scope, group) =
             (&mut self.scopes[flow.scope as usize], &mut *self.groups[flow.group as usize]);
-        Path { shared: &mut self.shared, flow, scope, group }
+        FlowPath { shared: &mut self.shared, flow, scope, group }
     }
 
     #[inline(always)]
@@ -280,7 +280,7 @@ impl Tree {
     fn refresh_group(&mut self, number: u32, now: Duration) {
         let group = &mut self.groups[number as usize];
         group.is_stale = false;
-        for attempt in Attempt::ALL {
+        for attempt in AttemptKind::ALL {
             let state =
                 group.rank(number, attempt, now).map_or(RotationState::Out, RotationState::Ready);
             let rotation = &mut self.shared.rotations[attempt as usize];
@@ -306,7 +306,7 @@ impl Flow {
 
 impl Scope {
     pub(super) fn window_has_room(&self) -> bool {
-        self.window.is_none_or(|window| window.has_room(self.in_flight[Among::All as usize]))
+        self.window.is_none_or(|window| window.has_room(self.in_flight[Counted::All as usize]))
     }
 
     /// Its flows in `order`, as far as its window lets them go. During a pause, the only ones that

@@ -46,6 +46,7 @@ pub(super) struct Throttle {
 
 #[derive(Clone, Copy)]
 pub(super) struct Window {
+    /// How many writes the scope may have in flight, rounded down.
     size: f32,
     /// The id of the latest write before the last cut.
     cut_after: u64,

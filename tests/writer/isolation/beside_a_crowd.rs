@@ -10,7 +10,7 @@ const FLAP_PERIOD: Duration = seconds(2);
 /// For how long the crowd has flapped when the first healthy pod changes.
 const LEAD: Duration = seconds(6);
 const SAMPLES: usize = 200;
-/// Each healthy pod changes at a random moment of its own slot.
+/// The healthy pods change one after another, each at a random moment within this long.
 const SLOT_MILLIS: u64 = 100;
 
 /// The crowd's changes come at once, or a few at a time over the period.

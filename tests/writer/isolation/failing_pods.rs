@@ -5,9 +5,9 @@ use podstatus::PodHandle;
 use std::time::Duration;
 use tokio::time::sleep;
 
-/// When neither the answers nor the namespace tell the failing pods from the healthy one.
+/// The limit if the failing pods are in the healthy pod's namespace, so that the writer cannot tell them apart.
 const WAIT: Duration = seconds(2);
-/// When both do.
+/// The limit if they are in another namespace.
 const SHORT_WAIT: Duration = millis(500);
 const RIGHT_AFTER: Duration = millis(100);
 const LONG_AFTER: Duration = seconds(90);
@@ -18,7 +18,7 @@ enum Healthy {
     New,
     /// Last written ten minutes before the trouble.
     Quiet,
-    /// Written three times just before the trouble, so damping ranks it below the others.
+    /// Written three times just before the trouble, so it ranks below pods that were written less.
     Busy,
 }
 
@@ -118,7 +118,7 @@ async fn pods_hang() {
     check_each_moment(Trouble::Hang, &[few, other, (many.0, REQUEST_TIMEOUT)]).await;
 }
 
-/// So the healthy pod's change is never the newest.
+/// The failing pods keep changing, so the healthy pod's change is never the newest.
 #[tokio::test(start_paused = true)]
 async fn failing_pods_keep_changing() {
     let mut bounds = Bounds::default();
@@ -147,7 +147,7 @@ async fn keep_changing(pods: Vec<PodHandle>) {
     }
 }
 
-/// Nothing marks it out, so it may have to wait until each pod before it has been tried once.
+/// The writer cannot tell the healthy pod from the others, so it may have to wait until each pod before it has been tried once.
 #[tokio::test(start_paused = true)]
 async fn a_healthy_pod_changes_in_the_midst_of_those_behind_a_webhook() {
     let node = BusyNode::start();

@@ -1,4 +1,4 @@
-//! Pods that flap are damped, however old the writer is.
+//! Pods that flap rank below quiet ones, however long the writer has been running.
 
 use crate::support::*;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! A pod on the server has one write in flight and a bounded rate, whoever stands for it here.
+//! A mirror pod gets one write at a time, at a bounded rate, however many tracked pods lead to it.
 
 use crate::support::*;
 use k8s_openapi::api::core::v1::Pod;
@@ -101,7 +101,7 @@ async fn a_pod_that_changes_hands_during_a_write_has_one_in_flight() {
     bounds.check();
 }
 
-/// Pods that are ending alternate with the rest, so one that counted as such would go second.
+/// Pods that are ending alternate with the rest, so a pod that wrongly counted as ending would go second.
 #[tokio::test(start_paused = true)]
 async fn a_static_pod_whose_mirror_was_deleted_is_ranked_as_before() {
     let node = BusyNode::start_with(|config| config.max_in_flight(1));

@@ -1,4 +1,4 @@
-//! When the server really is down, it gets a trickle, and the writer is quick to see it return.
+//! When the server really is down, it gets few requests, and the writer is quick to see it return.
 
 use crate::support::*;
 use futures_util::FutureExt;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 const TRICKLE_A_MINUTE: usize = 120;
-/// The longest gap between probes, and the round trips of a probe and of a write.
+/// The longest gap between retries in an outage, plus the round trips of that retry and of one more write.
 const RECOVERY: Duration = millis(2500);
 
 #[derive(Clone, Copy, Debug)]
@@ -16,7 +16,7 @@ struct Outage {
     pods: usize,
     namespaces: usize,
     breaks_the_watch: bool,
-    /// Whether a pod has a new urgent change every 100 ms, which is tempting as a probe.
+    /// Whether a pod has a new urgent change every 100 ms, which must not raise the number of requests.
     changes_go_on: bool,
 }
 
@@ -56,7 +56,7 @@ async fn measure(outage: Outage, bounds: &mut Bounds) {
         task.abort();
     }
     println!("{outage:?}");
-    // Each pod may be tried once before the writer can know.
+    // Each pod may be tried once, since the writer cannot know beforehand that it will fail too.
     bounds.at_most("requests in the first minute", first_minute, outage.pods + TRICKLE_A_MINUTE);
     bounds.at_most("requests in the second minute", second_minute, TRICKLE_A_MINUTE);
 
@@ -64,7 +64,7 @@ async fn measure(outage: Outage, bounds: &mut Bounds) {
     let healed = Instant::now();
     let allowed = match outage.trouble {
         Trouble::Hang => RECOVERY + REQUEST_TIMEOUT,
-        // The pause itself, and a gentle start after it.
+        // Allow for the pause itself, and for the few writes in flight after it.
         Trouble::Throttled(pause) => RECOVERY + seconds(u64::from(pause) + 1),
         _ => RECOVERY,
     };

@@ -21,7 +21,7 @@ async fn check_behind_a_webhook(verdict: Verdict, count: usize) {
         pods.push(pod);
     }
     let (selected, healthy) = pods.split_at(count);
-    // Damping now ranks the healthy pods below the others.
+    // The healthy pods have now had more writes than the others, and so rank below them.
     for number in 0..3 {
         wait_for(publish_all(healthy, &running(false).saying(number))).await;
     }

@@ -3,11 +3,13 @@
 //!
 //! - An Event with the same type, reason and message as an earlier one is counted in that one.
 //! - After nine messages for one reason, further messages go into one combined Event.
-//! - Each type has an allowance of 25 writes, which grows back by one in five minutes. An Event beyond
-//!   it is spam: it is counted, but not written.
+//! - Each type, Normal or Warning, has a bucket of 25 tokens, which gains one every five minutes. A write
+//!   takes a token. An Event that finds none is spam: it is counted, but not written.
 //!
-//! With those alone, a probe that keeps failing uses the allowance up, and a later `Killing` is never
-//! seen. So there is a second allowance of the same size, which only the first Event of a reason may use.
+//! With those rules alone, a probe that keeps failing empties the bucket with `Unhealthy`, and a later
+//! `BackOff` is never seen. So each type has a second bucket of the same size, which only the first
+//! Event of a reason may use. For example, after a thousand `Unhealthy` the first `BackOff` is still
+//! written, though its repeats may not be.
 
 use std::time::Duration;
 
@@ -18,16 +20,16 @@ use crate::digest::digest;
 const MAX_SERIES: usize = 64;
 /// Further messages for one reason go into one combined Event.
 const MAX_MESSAGES: usize = 9;
-/// A reason that has not come up for this long starts afresh.
+/// After this long with no Event of a reason, its next Event counts as its first again.
 const WINDOW: Duration = Duration::from_secs(600);
 const BURST: u32 = 25;
 const REFILL: Duration = Duration::from_secs(300);
 
 /// A token bucket, kept as the time at which it is full again.
 #[derive(Clone, Copy, Default)]
-struct Allowance(Duration);
+struct TokenBucket(Duration);
 
-impl Allowance {
+impl TokenBucket {
     /// Takes a token, if that leaves at least `reserve`.
     fn take(&mut self, now: Duration, reserve: u32) -> bool {
         let full_at = self.0.max(now) + REFILL;
@@ -40,25 +42,26 @@ impl Allowance {
 }
 
 /// One Event on the server, in which repeats are counted. `T` is the caller's record of it.
-struct Remembered<T> {
+struct RecentSeries<T> {
     /// A digest of the type and the reason. Digests keep a series small, whatever its text.
     reason: u64,
     /// A digest of the message, or `None` for the combined Event.
     message: Option<u64>,
     /// When it was last recorded.
     recorded: Duration,
-    /// Whether it has passed the limit on spam since its reason last started afresh.
+    /// Whether any of its repeats was let through to be written, since its reason was last quiet for
+    /// a whole `WINDOW`.
     has_passed: bool,
     record: T,
 }
 
-pub(super) struct History<T> {
+pub(super) struct Correlator<T> {
     /// The least recent first.
-    series: Vec<Remembered<T>>,
-    /// For each type, the allowance of all its Events.
-    all: [Allowance; 2],
-    /// For each type, the allowance of the first Event of each reason. Repeats cannot use it up.
-    firsts: [Allowance; 2],
+    series: Vec<RecentSeries<T>>,
+    /// For each type, the bucket that all its Events take from.
+    all: [TokenBucket; 2],
+    /// For each type, the bucket for the first Event of each reason. Repeats cannot empty it.
+    firsts: [TokenBucket; 2],
 }
 
 /// What becomes of an Event.
@@ -70,13 +73,13 @@ pub(super) struct Correlated<'a, T> {
     pub(super) passes: bool,
 }
 
-impl<T> Default for History<T> {
+impl<T> Default for Correlator<T> {
     fn default() -> Self {
         Self { series: Vec::new(), all: Default::default(), firsts: Default::default() }
     }
 }
 
-impl<T> History<T> {
+impl<T> Correlator<T> {
     /// `new_record` makes the record of a new series. A repeat of one that `is_waiting` to be written
     /// adds no request, so it always passes.
     pub(super) fn correlate(
@@ -109,7 +112,7 @@ impl<T> History<T> {
         }
         // Most objects never have more than a series or two, so leave no spare capacity.
         self.series.reserve_exact(1);
-        self.series.push(Remembered {
+        self.series.push(RecentSeries {
             reason,
             message,
             recorded: now,
@@ -119,6 +122,8 @@ impl<T> History<T> {
         Correlated { record: &self.series[self.series.len() - 1].record, is_combined, passes }
     }
 
+    /// `is_first` says that no Event of the reason was let through lately, and `is_known` that we
+    /// still remember an Event of that reason.
     fn take_token(
         &mut self,
         type_: EventType,
@@ -126,7 +131,7 @@ impl<T> History<T> {
         now: Duration,
     ) -> bool {
         // A reason that comes back after ten quiet minutes counts as a first again. Many such reasons
-        // could use the allowance up, so they must leave half of it for reasons that were never seen.
+        // could empty `firsts`, so they must leave half of its tokens for reasons that were never seen.
         let reserve = if is_known { BURST / 2 } else { 0 };
         let as_a_first = is_first && self.firsts[type_ as usize].take(now, reserve);
         self.all[type_ as usize].take(now, 0) || as_a_first
@@ -137,19 +142,18 @@ impl<T> History<T> {
 mod tests {
     use super::*;
 
-    /// Whatever is recorded, and however fast.
     #[test]
     fn memory_and_writes_are_bounded_and_a_rare_reason_always_passes() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (reasons, messages, gap) =
                 (random.u32(1..200), random.u32(1..200), random.u64(1..5000));
-            let (mut history, mut now, mut passed) = (History::default(), Duration::ZERO, 0);
+            let (mut correlator, mut now, mut passed) = (Correlator::default(), Duration::ZERO, 0);
             let mut record = |reason: &str, message: &str, now| {
-                let passes = history
+                let passes = correlator
                     .correlate((EventType::Warning, reason, message), now, || (), |()| false)
                     .passes;
-                assert!(history.series.len() <= MAX_SERIES);
+                assert!(correlator.series.len() <= MAX_SERIES);
                 passes
             };
             let reasons = if seed % 2 == 0 { reasons } else { 1 + reasons % 5 };
