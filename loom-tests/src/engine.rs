@@ -19,6 +19,7 @@ mod permit;
 #[path = "../../src/engine/progress.rs"]
 mod progress;
 #[path = "../../src/engine/schedule/mod.rs"]
+#[allow(unused_imports, reason = "only the engine's `Handle`, which is not here, names flows")]
 mod schedule;
 #[path = "../../src/engine/sink.rs"]
 mod sink;

@@ -10,7 +10,8 @@ pub struct Config {
     pub(super) budget: Budget,
     pub(super) max_in_flight: usize,
     pub(super) shards: Option<usize>,
-    pub(super) longest_backoff: Duration,
+    /// What a key's wait after a failure doubles up to.
+    pub(crate) longest_backoff: Duration,
 }
 
 impl Default for Config {
@@ -44,13 +45,6 @@ impl Config {
     /// The number of tasks that run writes. Default: one for each runtime worker, up to 4.
     pub fn shards(mut self, shards: usize) -> Self {
         self.shards = Some(shards);
-        self
-    }
-
-    /// What a key's wait after a failure doubles up to.
-    #[cfg(feature = "pods")]
-    pub(crate) fn longest_backoff(mut self, wait: Duration) -> Self {
-        self.longest_backoff = wait;
         self
     }
 

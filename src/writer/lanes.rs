@@ -87,7 +87,9 @@ impl Lanes {
     ) -> Result<Self, ConfigError> {
         let budgets = settings.budgets()?;
         let statuses = Engine::start(pods, config.clone().budget(budgets.statuses))?;
-        let nodes = start_lane(config.clone().budget(budgets.nodes).longest_backoff(NODE_BACKOFF))?;
+        let mut for_nodes = config.clone().budget(budgets.nodes);
+        for_nodes.longest_backoff = NODE_BACKOFF;
+        let nodes = start_lane(for_nodes)?;
         Ok(Self {
             statuses,
             lists: ListQueue::new(&nodes)?,
