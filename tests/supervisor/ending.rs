@@ -232,3 +232,18 @@ async fn a_pod_that_is_gone_leaves_no_task_behind() {
     world.at(20.0).await;
     assert_eq!(tasks(), before);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_that_the_watch_has_not_shown_ends_no_pod_that_is_still_restarted() {
+    let (world, _agent) = World::with_pod(app("Always", "5:1,5:1,-")).await;
+    world.at(2.0).await;
+    // The writer learns of the deletion from the answer to its next write, and the supervisor does not.
+    world.proxy.hold_events(true);
+    world.delete("pod", 600).await;
+    world.at(25.0).await;
+    assert_eq!(world.calls("pod"), ["0 start app", "5 start app", "20 start app"]);
+    assert_eq!(world.status("pod")["phase"], "Running");
+    world.proxy.hold_events(false);
+    world.at(30.0).await;
+    assert!(world.status("pod").is_null());
+}

@@ -56,6 +56,7 @@ async fn containers_are_started_probed_and_stopped_at_the_kubelets_times() {
         let theirs = by_container(serde_json::from_value::<Vec<_>>(case["calls"].clone()).unwrap());
         let ours = play(&case).await;
         let both = format!("{name}\n   kubelet: {theirs:?}\nsupervisor: {ours:?}");
+        println!("{both}");
         assert!(theirs.keys().eq(ours.keys()), "{both}");
         for (theirs, ours) in theirs.values().zip(ours.values()) {
             assert!(theirs.iter().map(|it| &it.1).eq(ours.iter().map(|it| &it.1)), "{both}");
