@@ -86,6 +86,7 @@ impl Agent {
             return Call::Report { containers, pod_ip, gives_last_states: false };
         }
         let mut after = model.clone();
+        after.keep_refused_containers_unready();
         for &(at, container) in &containers {
             after.containers[at] = container;
         }

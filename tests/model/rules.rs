@@ -7,7 +7,6 @@
 use crate::call::{Call, EVICT_REASON, Edit, FAIL_REASON, Named};
 use crate::spec::{Role, Spec};
 use crate::status::{Container, Phase, State, Status};
-use std::mem;
 
 /// The exit code of a container whose exit nobody saw.
 const KILLED: i32 = 137;
@@ -265,11 +264,10 @@ impl Model {
             && !self.has_ended_as(*phase)
         {
             for &(at, said) in containers {
-                if matches!(said.state, State::Exited(_))
-                    && self.judge_step(at, &said) == Verdict::Accepted
-                {
-                    self.containers[at] = said;
-                    self.memory[at].exit_is_assumed = false;
+                let has_exited = matches!(said.state, State::Exited(_))
+                    && self.judge_step(at, &said) == Verdict::Accepted;
+                if has_exited || self.keeps_its_exit(at, &said) {
+                    self.take_container(at, said);
                 }
             }
             self.remember_exits();
@@ -278,28 +276,47 @@ impl Model {
 
     fn take_status(&mut self, source: Source, named: &Named, pod_ip: &Option<String>) {
         self.source = source;
+        if source == Source::Published {
+            self.keep_refused_containers_unready();
+        }
         for &(at, next) in named {
             if source == Source::Published || !self.is_running(at, next.run) {
                 self.memory[at].passes =
                     next.ready || !self.spec.containers[at].has_readiness_probe;
             }
-            let old = self.containers[at];
-            let exit_was_assumed = mem::take(&mut self.memory[at].exit_is_assumed);
-            let waits_after_its_exit = next.state == State::Waiting
-                && !exit_was_assumed
-                && next.run == old.run
-                && next.last_state.map(State::Exited) == Some(old.state);
-            // `finish` would end that wait with the same exit, so the exit stays as it is.
-            self.containers[at] = if self.is_finished && waits_after_its_exit {
-                Container { mark: next.mark, ..old }
-            } else {
-                next
-            };
+            self.take_container(at, next);
         }
         self.pod_ip = pod_ip.clone().or(self.pod_ip.take());
         (self.has_refusal, self.refused_an_ending) = (false, false);
         for memory in &mut self.memory {
             memory.unready = Unready::No;
+        }
+    }
+
+    fn take_container(&mut self, at: usize, next: Container) {
+        let keeps_its_exit = self.keeps_its_exit(at, &next);
+        let old = self.containers[at];
+        self.containers[at] =
+            if keeps_its_exit { Container { mark: next.mark, ..old } } else { next };
+        self.memory[at].exit_is_assumed = false;
+    }
+
+    /// Whether `next` shows the container of a finished pod waiting after the exit that it has.
+    /// `finish` would end that wait with the same exit, so the exit stays as it is.
+    fn keeps_its_exit(&self, at: usize, next: &Container) -> bool {
+        let old = self.container_to_write(at);
+        self.is_finished
+            && !self.containers[at].is_running()
+            && !self.memory[at].exit_is_assumed
+            && next.state == State::Waiting
+            && next.run == old.run
+            && next.last_state.map(State::Exited) == Some(old.state)
+    }
+
+    /// A container that a refused status made unready stays so if the next publish leaves it out.
+    pub(crate) fn keep_refused_containers_unready(&mut self) {
+        for (container, memory) in self.containers.iter_mut().zip(&self.memory) {
+            container.ready &= memory.unready == Unready::No;
         }
     }
 
