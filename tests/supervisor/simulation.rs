@@ -21,9 +21,9 @@ const RESTART_ALL: i32 = 88;
 /// What becomes of the containers when the agent crashes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Host {
-    TheySurvive,
-    TheyDie,
-    TheyDieWithNoTrace,
+    KeepsContainers,
+    LosesContainers,
+    LosesRecordsToo,
 }
 
 struct Simulation {
@@ -58,9 +58,9 @@ fn nothing_runs_twice_or_is_left_running_and_no_pod_goes_while_it_runs() {
 async fn simulate(seed: u64) -> Simulation {
     fastrand::seed(seed);
     let dice = &mut Rng::with_seed(seed);
-    let host = pick(dice, [Host::TheySurvive, Host::TheyDie, Host::TheyDieWithNoTrace]);
+    let host = pick(dice, [Host::KeepsContainers, Host::LosesContainers, Host::LosesRecordsToo]);
     let world = World::new();
-    world.machine.state().keeps_records = host != Host::TheyDieWithNoTrace && dice.bool();
+    world.machine.state().keeps_records = host != Host::LosesRecordsToo && dice.bool();
     world.machine.state().dates_sandboxes = dice.bool();
     world.machine.state().latency = Duration::from_millis(pick(dice, [0, 10, 300]));
     let (pods, forced, crashes) = Default::default();
@@ -145,9 +145,9 @@ impl Simulation {
                 self.crashes.borrow_mut().push(Instant::now());
                 machine.state().steps_until_crash = None;
                 match self.host {
-                    Host::TheySurvive => {}
-                    Host::TheyDie => machine.power_off(),
-                    Host::TheyDieWithNoTrace => machine.wipe(),
+                    Host::KeepsContainers => {}
+                    Host::LosesContainers => machine.power_off(),
+                    Host::LosesRecordsToo => machine.wipe(),
                 }
                 sleep(Duration::from_millis(pick(dice, [0, 100, 5000]))).await;
                 agent = world.agent().await;
@@ -313,9 +313,9 @@ impl Simulation {
         let between = previous.started..=next.started;
         let has_crashed = self.crashes.borrow().iter().any(|at| between.contains(at));
         // With no record of it, an exit that was not stored looks like a lost container.
-        let may_look_lost = has_crashed && self.host == Host::TheyDieWithNoTrace;
+        let may_look_lost = has_crashed && self.host == Host::LosesRecordsToo;
         let has_new_sandbox = has_crashed
-            && self.host != Host::TheySurvive
+            && self.host != Host::KeepsContainers
             && self.world.machine.state().dates_sandboxes;
         let restarts_all = |life: &&Life| {
             life.end.is_some_and(|(at, code)| code == RESTART_ALL && between.contains(&at))
