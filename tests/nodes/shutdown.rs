@@ -52,6 +52,9 @@ impl io::Write for Log {
 
 #[tokio::test(start_paused = true)]
 async fn a_shutdown_just_after_a_large_job_says_how_many_events_were_lost() {
+    // While there is only one subscriber, `tracing` lets the first thread that reaches a log line
+    // decide for all whether it is enabled. That may be another test's thread, which has none.
+    let _second_subscriber = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     for call in [Call::Shutdown, Call::ShutdownOfNode] {
         let (log, fleet) = (Log::default(), Fleet::start(Config::for_nodes()));
         let sink = log.clone();
