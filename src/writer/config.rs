@@ -64,7 +64,7 @@ impl Config {
     }
 
     /// For an agent that already watches its pods, on any number of nodes, and passes the events
-    /// to a [`Feed`](super::Feed).
+    /// to a [`Feed`](crate::Feed).
     pub fn for_feeds() -> Self {
         Self {
             node: None,
@@ -144,7 +144,7 @@ impl Config {
 
     /// Makes one more condition type the writer's own: it is sent when a status has it, and removed
     /// from the server when a published status lacks it, unless
-    /// [`set_condition`](super::PodHandle::set_condition) set it. Other types are never sent.
+    /// [`set_condition`](crate::PodHandle::set_condition) set it. Other types are never sent.
     pub fn own_condition(mut self, condition_type: impl Into<String>) -> Self {
         self.pods.options.ownership.extra_conditions.push(condition_type.into());
         self
@@ -205,7 +205,7 @@ impl Config {
     }
 
     /// Whether to delete a pod that has a deletion timestamp, once it is
-    /// [finished](super::PodHandle::finish) and its terminal phase is stored. Default: true.
+    /// [finished](crate::PodHandle::finish) and its terminal phase is stored. Default: true.
     pub fn delete_finished(mut self, delete: bool) -> Self {
         self.pods.options.delete_finished = delete;
         self
@@ -229,7 +229,7 @@ impl Config {
     }
 
     /// Called with each [`Event`] that an agent may have to react to. It runs on the writer's tasks
-    /// or in a call of `track` or on a [`Feed`](super::Feed), so it must not block.
+    /// or in a call of `track` or on a [`Feed`](crate::Feed), so it must not block.
     /// It may use the writer.
     pub fn on_event(mut self, callback: impl Fn(Event) + Send + Sync + 'static) -> Self {
         self.pods.on_event = Some(Arc::new(callback));

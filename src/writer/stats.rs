@@ -48,7 +48,7 @@ pub struct Stats {
     pub oldest_unconfirmed: Option<Duration>,
     /// Whether four pods of one node have begun to fail since its last success.
     pub in_outage: bool,
-    /// Calls on a [`PodHandle`](super::PodHandle) that set a status or a part of it, such as `report`. A
+    /// Calls on a [`PodHandle`](crate::PodHandle) that set a status or a part of it, such as `report`. A
     /// probe result counts only if it changed something.
     pub publishes: u64,
     /// Publishes that needed no request of their own, since a later one came before they were sent.
@@ -71,7 +71,7 @@ pub struct Stats {
     pub nodes_disconnected: usize,
     /// The writer's or the node's own watch. `None` if it has only feeds, or only added nodes.
     pub watch: Option<WatchHealth>,
-    /// Each [`Feed`](super::Feed) that has not been dropped, oldest first.
+    /// Each [`Feed`](crate::Feed) that has not been dropped, oldest first.
     pub feeds: Vec<FeedHealth>,
     /// For each stored write of a pod or a Node, the time from its first unconfirmed change.
     pub latency: ByLevel<Histogram>,
