@@ -1,21 +1,39 @@
 //! The floor: podstatus's applies sent bare, as fast as the budget allows. It keeps no order, has
 //! no watch and parses no answer.
+//!
+//! The reading floor adds the least that a writer must do to know what is stored: it receives a
+//! watch's events, and parses the status in each answer.
 
 use crate::{Result, StatusWriter, Update, limiter::Limiter};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http_body_util::BodyExt;
+use k8s_openapi::api::core::v1::PodStatus;
 use kube::{Client, ResourceExt};
+use serde::Deserialize;
 use serde_json::json;
+use std::hint::black_box;
 use std::sync::Arc;
 
 pub(crate) struct Floor {
     client: Client,
     limiter: Limiter,
+    reads_answers: bool,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    status: PodStatus,
 }
 
 impl Floor {
     pub(crate) fn new(client: Client, limiter: Limiter) -> Arc<Self> {
-        Arc::new(Self { client, limiter })
+        Arc::new(Self { client, limiter, reads_answers: false })
+    }
+
+    /// `fields` selects the pods to watch.
+    pub(crate) fn reading(client: Client, limiter: Limiter, fields: String) -> Arc<Self> {
+        tokio::spawn(watch_unread(client.clone(), fields));
+        Arc::new(Self { client, limiter, reads_answers: true })
     }
 
     async fn apply(&self, update: &Update) -> Result<()> {
@@ -36,8 +54,15 @@ impl Floor {
                 .body(serde_json::to_vec(&body)?.into())?;
         let (head, answer) = self.client.send(request).await?.into_parts();
         // A connection is reused only once its answer has been read.
-        answer.collect().await?;
-        if head.status.is_success() { Ok(()) } else { Err(head.status.to_string().into()) }
+        let answer = answer.collect().await?;
+        if !head.status.is_success() {
+            return Err(head.status.to_string().into());
+        }
+        if self.reads_answers {
+            let answer = answer.to_bytes();
+            black_box(serde_json::from_str::<Answer>(str::from_utf8(&answer)?)?.status);
+        }
+        Ok(())
     }
 }
 
@@ -53,7 +78,7 @@ impl StatusWriter for Floor {
 
 /// Receives the pods' changes, and throws the bytes away. A watch that ends is opened anew from the
 /// present, so if anything this errs low.
-pub(crate) async fn watch_unread(client: Client, fields: String) -> Result<()> {
+async fn watch_unread(client: Client, fields: String) -> Result<()> {
     let from_now = "sendInitialEvents=false&resourceVersionMatch=NotOlderThan";
     let path = format!("/api/v1/pods?watch=true&{from_now}&fieldSelector={fields}");
     loop {

@@ -66,7 +66,7 @@ enum Kind {
     Fifo,
     TaskPerUpdate,
     Floor,
-    WatchingFloor,
+    ReadingFloor,
 }
 
 #[derive(Deserialize)]
@@ -113,7 +113,7 @@ async fn start(settings: &Settings, moments: &Moments) -> Result<Arc<Node>> {
     let config = client::config(&settings.kubeconfig).await?;
     let client = match settings.writer {
         // The floor is our requests, so it takes our connection too.
-        Kind::Floor | Kind::WatchingFloor => {
+        Kind::Floor | Kind::ReadingFloor => {
             Transport::from_kube_config(config.clone())?.kube_client()
         }
         _ => kube::Client::try_from(config.clone())?,
@@ -128,10 +128,7 @@ async fn start(settings: &Settings, moments: &Moments) -> Result<Arc<Node>> {
         Kind::Fifo => fifo::Fifo::start(api.clone(), limiter),
         Kind::TaskPerUpdate => task_per_update::TaskPerUpdate::new(api.clone(), limiter),
         Kind::Floor => floor::Floor::new(client, limiter),
-        Kind::WatchingFloor => {
-            tokio::spawn(floor::watch_unread(client.clone(), on_node.clone()));
-            floor::Floor::new(client, limiter)
-        }
+        Kind::ReadingFloor => floor::Floor::reading(client, limiter, on_node.clone()),
     };
     if settings.runs_new_pods {
         let changes = writer.changes().unwrap_or_else(|| {

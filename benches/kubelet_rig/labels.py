@@ -1,6 +1,6 @@
 """The words and units that the report and the plot share."""
 
-from plan import FIFO, FLOOR, KUBELET, PATCHING, PODSTATUS, TASKS, WATCHING_FLOOR, Plan
+from plan import FIFO, FLOOR, KUBELET, PATCHING, PODSTATUS, READING_FLOOR, TASKS, Plan
 from results import Sample
 
 WRITER_NAMES = {
@@ -10,7 +10,7 @@ WRITER_NAMES = {
     FIFO: "FIFO, 10 workers",
     TASKS: "task per update",
     FLOOR: "bare applies (floor)",
-    WATCHING_FLOOR: "floor, with a watch",
+    READING_FLOOR: "floor, reading answers",
 }
 
 

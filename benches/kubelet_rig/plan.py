@@ -9,9 +9,10 @@ WRITERS = (KUBELET, *OURS, FIFO, TASKS, FLOOR)
 # No node, which gives the cost of the rig's own requests.
 NOBODY = "nobody"
 LIFE_WRITERS = (KUBELET, *OURS, FIFO, TASKS)
-# The floor with a watch that it never parses: the least CPU of any writer that watches.
-WATCHING_FLOOR = "watching-floor"
-ALL_WRITERS = (*WRITERS, WATCHING_FLOOR)
+# The floor with a watch, and with each answer's status parsed: the least that it costs to know
+# what is stored.
+READING_FLOOR = "reading-floor"
+ALL_WRITERS = (*WRITERS, READING_FLOOR)
 
 # The writers that each scenario applies to.
 SCENARIOS = {
@@ -28,7 +29,7 @@ SCENARIOS = {
 }
 # In these, the writers take turns. See costs.py.
 LIFE_SCENARIOS = ("start", "slow-start", "job")
-WRITE_WRITERS = (*OURS, FIFO, TASKS, FLOOR, WATCHING_FLOOR)
+WRITE_WRITERS = (*OURS, FIFO, TASKS, FLOOR, READING_FLOOR)
 ALL_SCENARIOS = (*SCENARIOS, "churn", *LIFE_SCENARIOS, "write")
 
 # Each group has new pods and a new writer. A crowd comes last in its group: it leaves a backlog,
