@@ -56,7 +56,7 @@ impl Seen {
         if let Some(wrong) = wrong_step(previous, &next) {
             self.wrongs.push(format!("{wrong}: from {previous} to {next}"));
         }
-        for container in next["containerStatuses"].as_array().into_iter().flatten() {
+        for container in containers(&next) {
             let exits = ["state", "lastState"].map(|state| container[state]["terminated"].clone());
             let key = (uid.clone(), container["name"].as_str().unwrap().to_owned());
             self.exits.entry(key).or_default().extend(exits.into_iter().filter(Value::is_object));
@@ -65,18 +65,23 @@ impl Seen {
     }
 }
 
+fn containers(status: &Value) -> impl Iterator<Item = &Value> {
+    status["containerStatuses"].as_array().into_iter().flatten()
+}
+
 fn wrong_step(previous: &Value, next: &Value) -> Option<&'static str> {
-    let code = |status| exit_code(status, "containerStatuses", 0);
-    let restarts = |status: &Value| status["containerStatuses"][0]["restartCount"].as_i64();
+    let undoes_a_failure = |old: &Value| {
+        let code = |container: &Value| container["state"]["terminated"]["exitCode"].as_i64();
+        containers(next).any(|new| {
+            let is_same_run =
+                new["name"] == old["name"] && new["restartCount"] == old["restartCount"];
+            is_same_run && code(old) > Some(0) && code(new) == Some(0)
+        })
+    };
     let was_terminal = previous["phase"] == "Failed" || previous["phase"] == "Succeeded";
     let wrongs = [
         (was_terminal && previous["phase"] != next["phase"], "a terminal phase was undone"),
-        (
-            code(previous) > Some(0)
-                && code(next) == Some(0)
-                && restarts(previous) == restarts(next),
-            "a failure became a success",
-        ),
+        (containers(previous).any(undoes_a_failure), "a failure became a success"),
         (!previous.is_null() && previous["qosClass"] != next["qosClass"], "the QoS class was lost"),
         (
             !previous["startTime"].is_null() && previous["startTime"] != next["startTime"],
