@@ -135,6 +135,13 @@ impl Model {
         if has_exited(&old) && self.is_over(at) && !has_exited(next) {
             return Verdict::Refused;
         }
+        let runs_after_its_failure =
+            next.is_running() && self.memory[at].failure.is_some_and(|(run, _)| run == next.run);
+        if runs_after_its_failure && self.has_restarted && old.state == State::Waiting {
+            // Only `lastState` has that failure, and with no ID there, a new writer cannot tell
+            // which run it was. So the rules do not say which exit `finish` gives this run.
+            return Verdict::Unspecified;
+        }
         if let Some((run, code)) = self.memory[at].failure
             && next.state == State::Exited(0)
             && (next.run == run || !self.spec.restarts(role, code))
