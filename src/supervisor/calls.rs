@@ -1,4 +1,4 @@
-//! Guards the calls into a runtime, any of which may fail, hang or panic.
+//! Wrappers for the calls into a container runtime, any of which may fail, hang or panic.
 
 use super::runtime::RuntimeError;
 use futures_util::FutureExt;
@@ -7,10 +7,13 @@ use std::pin::pin;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
-/// A call that takes this long is reported. It is the kubelet's `runtimeRequestTimeout`.
+/// A call that takes this long gets a warning or is failed. The value is the kubelet's
+/// `runtimeRequestTimeout`.
 const SLOW: Duration = Duration::from_secs(120);
+/// The wait before a failed call is repeated. It doubles after each failure, up to
+/// `MAX_RETRY_DELAY`.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LAST_RETRY: Duration = Duration::from_secs(10);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
 
 /// Turns a panic into an error. Give it an `async` block, so that a method which panics before it
 /// returns its future is covered too.
@@ -59,6 +62,6 @@ pub(super) async fn retry<T, F: Future<Output = Result<T, RuntimeError>>>(
             Err(why) => warn(&why),
         }
         sleep(delay).await;
-        delay = (delay * 2).min(LAST_RETRY);
+        delay = (delay * 2).min(MAX_RETRY_DELAY);
     }
 }

@@ -30,8 +30,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use std::time::SystemTime;
 
-/// The status that `container` has in `status`. If it has none, that of a container which has not
-/// been created yet.
+/// The status that `container` has in `status`. If `status` has no entry for it, this returns the
+/// status of a container which has not been created yet.
 pub fn current(status: &PodStatus, container: &Container) -> ContainerStatus {
     let lists = [
         &status.init_container_statuses,
@@ -62,7 +62,7 @@ pub fn waiting(previous: &ContainerStatus, reason: &str, message: Option<&str>) 
 /// A new run of the container has started. If it has run before, this counts as a restart.
 ///
 /// Each run needs an ID of its own, in the form `TYPE://ID`. Whether the container is started and
-/// ready is left to the writer and the probe setters.
+/// ready is left to the writer and to the pod handle's setters, such as `set_container_ready`.
 pub fn running(
     previous: &ContainerStatus,
     container_id: &str,
@@ -80,7 +80,8 @@ pub fn running(
     }
 }
 
-/// The run that `previous` shows has ended. `now` counts unless `exit` has a time of its own.
+/// The run that `previous` shows has ended. The time of the exit is `exit.finished_at`, or else
+/// `now`.
 pub fn terminated(previous: &ContainerStatus, exit: &Exit, now: SystemTime) -> ContainerStatus {
     let usual_reason = if exit.code == 0 { "Completed" } else { "Error" };
     let running = previous.state.as_ref().and_then(|state| state.running.as_ref());

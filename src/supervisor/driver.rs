@@ -1,4 +1,8 @@
 //! Follows a node's pods, and keeps one task for each.
+//!
+//! At the start, the runtime lists the containers that an earlier process of the agent left. Each
+//! pod claims its own containers when it gets its task. Containers that no pod claims are orphans,
+//! and are stopped.
 
 use super::calls::{limit, retry};
 use super::control::{Command, Control};
@@ -19,7 +23,8 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-/// The priority of the class `system-cluster-critical`. Pods from here up are stopped last.
+/// The priority of the class `system-cluster-critical`. In a shutdown of the node, pods with this
+/// priority or a higher one are stopped last.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 /// Runs the pods of one node on a [`Runtime`], and reports them through the writer.
@@ -57,6 +62,7 @@ struct Dispatcher<'a, R> {
     settings: Settings,
     clock: WallClock,
     commands: mpsc::UnboundedReceiver<Command>,
+    /// Each task returns its pod's UID.
     tasks: JoinSet<String>,
     /// The pods that have a task, by UID.
     pods: BTreeMap<String, Supervised>,
@@ -64,8 +70,8 @@ struct Dispatcher<'a, R> {
     unclaimed: Inventory,
     /// By namespace and name.
     static_pods: BTreeMap<(Option<String>, Option<String>), StaticPod>,
-    /// Evictions of pods that have no task yet, by UID. It is `None` once the pods have been listed,
-    /// since a UID that is unknown then belongs to no pod.
+    /// Evictions of pods that have no task yet, by UID. The field is `None` once the pods have been
+    /// listed. From then on, an unknown UID belongs to no pod.
     early_evictions: Option<BTreeMap<String, Eviction>>,
     is_shutting_down: bool,
 }
@@ -79,11 +85,12 @@ enum Source<'a> {
 /// What the dispatcher keeps of a pod that has a task.
 struct Supervised {
     inbox: mpsc::UnboundedSender<Message>,
+    /// Whether the pod is stopped last in a shutdown: it is static, or has a critical priority.
     is_critical: bool,
     /// Whether the task was told that the pod no longer exists.
     is_gone: bool,
-    /// The pod's latest version, if it has come back since then, as after a restore of etcd. It gets
-    /// a new task when this one has ended.
+    /// The pod's latest version, if the pod has come back after `is_gone` was set, as after a
+    /// restore of etcd. The pod gets a new task when the old task has ended.
     restored: Option<Box<Pod>>,
     handle: Option<PodHandle>,
     unstored_starts: UnstoredStarts,
@@ -115,14 +122,15 @@ enum Wakeup {
 impl<'a, R: Runtime> Supervisor<'a, R> {
     /// A supervisor for the node that `writer` is [for](crate::Config::for_node).
     ///
-    /// Make it right after the writer. It reads [`Writer::pod_events`], and a reader that comes
-    /// late costs another list of the pods.
+    /// Create the supervisor right after the writer. The supervisor reads [`Writer::pod_events`],
+    /// and if it subscribes late, the writer must list the pods again.
     pub fn new(writer: &'a Writer, runtime: R) -> Self {
         Self::with(Source::Writer(writer), writer.pod_events(), runtime)
     }
 
-    /// A supervisor for one of a writer's many nodes. Each needs a runtime of its own, since a
-    /// supervisor stops any container that [`Runtime::recover`] lists and its node does not have.
+    /// A supervisor for one of a writer's many nodes. Each supervisor needs a runtime of its own,
+    /// since it stops every container that [`Runtime::recover`] lists for a pod that is not on its
+    /// node.
     pub fn for_node(node: &'a Node, runtime: R) -> Self {
         Self::with(Source::Node(node), node.pod_events(), runtime)
     }
@@ -145,16 +153,16 @@ impl<'a, R: Runtime> Supervisor<'a, R> {
         Self { events, control: Control(control), dispatcher }
     }
 
-    /// The longest wait before a container is restarted. The default is the kubelet's, five minutes,
-    /// and less than a second counts as one.
+    /// The longest wait before a container is restarted. The default is the kubelet's, five
+    /// minutes, and a value below one second is raised to one second.
     #[must_use]
     pub fn max_restart_delay(mut self, delay: Duration) -> Self {
         self.dispatcher.settings.max_restart_delay = delay;
         self
     }
 
-    /// Where the times in statuses come from, as with [`Config::clock`](crate::Config::clock). It is
-    /// for tests on a paused clock. Timers always follow tokio's clock.
+    /// Where the times in statuses come from, as with [`Config::clock`](crate::Config::clock). This
+    /// setting is for tests on a paused clock. Timers always follow tokio's clock.
     #[must_use]
     pub fn clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
         self.dispatcher.clock = WallClock(Arc::new(clock));
@@ -168,12 +176,12 @@ impl<'a, R: Runtime> Supervisor<'a, R> {
 
     /// Runs the node's pods until the writer stops, with one tokio task for each.
     ///
-    /// When it returns or is dropped, those tasks end and the containers are left running. The next
-    /// supervisor picks them up.
+    /// When this future returns or is dropped, those tasks end and the containers are left running.
+    /// The next supervisor picks the containers up.
     ///
     /// # Errors
     ///
-    /// At once, if the writer or node does not watch its own pods.
+    /// Fails at once if the writer or node does not watch its own pods.
     pub async fn run(self) -> Result<(), ConfigError> {
         self.dispatcher.run(self.events?).await;
         Ok(())
@@ -202,7 +210,7 @@ impl<R: Runtime> Dispatcher<'_, R> {
                     self.early_evictions = None;
                     self.stop_orphans();
                 }
-                // The writer has logged it, and keeps trying.
+                // The writer has logged the trouble, and keeps trying.
                 Wakeup::Event(PodEvent::Trouble(_)) => {}
             }
             // During a long list the next event is always ready, so let the pods' tasks run too.
@@ -216,8 +224,8 @@ impl<R: Runtime> Dispatcher<'_, R> {
         events: &mut PodEvents,
         context: &mut Context<'_>,
     ) -> Poll<Option<Wakeup>> {
-        // `poll_recv` returns Pending when this task has used up its tokio budget, even if a command
-        // is waiting. `try_recv` ignores that budget.
+        // `poll_recv` returns Pending when this task has used up its tokio budget, even if a
+        // command is waiting. `try_recv` ignores that budget.
         if let Poll::Ready(Some(command)) = self.commands.poll_recv(context) {
             return Poll::Ready(Some(Wakeup::Command(command)));
         } else if let Ok(command) = self.commands.try_recv() {
@@ -272,7 +280,8 @@ impl<R: Runtime> Dispatcher<'_, R> {
         self.spawn(uid, planner, Some(handle), is_critical);
     }
 
-    /// Every pod that exists has been shown, so what is still unclaimed belongs to none.
+    /// Stops the containers that are still unclaimed. The list of pods is complete by now, so those
+    /// containers belong to no pod.
     fn stop_orphans(&mut self) {
         for (uid, found) in std::mem::take(&mut self.unclaimed) {
             let planner = Planner::for_orphan(&uid, &found, self.clock.now());
@@ -367,7 +376,8 @@ impl<R: Runtime> Dispatcher<'_, R> {
         }
     }
 
-    /// Stops each static pod whose manifest has changed or gone, and starts those whose name is free.
+    /// Stops each static pod whose manifest has changed or gone, and starts each wanted pod whose
+    /// name no running static pod has.
     fn sync_static_pods(&mut self) {
         let mut all = std::mem::take(&mut self.static_pods);
         all.retain(|_, pod| pod.wanted.is_some() || pod.running.is_some());

@@ -1,9 +1,10 @@
 //! Runs a node's pods as the kubelet does, on a container runtime that you provide.
 //!
 //! You implement [`Runtime`]: how to start, signal, await and probe one container. The
-//! [`Supervisor`] decides when. It starts init containers and sidecars in order, restarts containers
-//! with the kubelet's back-off, runs probes and hooks, honours grace periods and deadlines, picks up
-//! after a restart of the agent, and reports all of it through a [`Writer`](crate::Writer).
+//! [`Supervisor`] decides when. It starts init containers and sidecars in order, restarts
+//! containers with the kubelet's back-off, runs probes and hooks, honours grace periods and
+//! deadlines, picks up after a restart of the agent, and reports all of it through a
+//! [`Writer`](crate::Writer).
 //!
 //! ```no_run
 //! use podstatus::supervisor::{Runtime, Supervisor};
@@ -27,9 +28,9 @@
 //!
 //! A restarted agent knows what the API server has stored, and what [`Runtime::recover`] finds. A
 //! status that was not stored yet is lost with the process. So before the supervisor starts a
-//! container that may not run twice, such as one with `restartPolicy: Never`, it waits until the
+//! container that must not run twice, such as one with `restartPolicy: Never`, it waits until the
 //! server has stored that the container is being started. If the agent then crashes and the runtime
-//! has no trace of that container, it counts as lost, with exit code 137.
+//! has no trace of that container, the container counts as lost, with exit code 137.
 //!
 //! A runtime that [keeps records](Runtime::keeps_records) of its own does not need that wait.
 

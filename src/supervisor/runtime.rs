@@ -12,7 +12,7 @@ pub type RuntimeError = Box<dyn std::error::Error + Send + Sync>;
 /// What a runtime has of each pod, by the pod's UID. See [`Runtime::recover`].
 pub type Inventory = BTreeMap<String, Vec<Found>>;
 
-/// Runs containers. This is all that is particular to one kind of agent.
+/// Runs containers. This trait is the only part of a supervisor that differs between agents.
 ///
 /// Write the methods as `async fn`. Five are required, and the rest have defaults. Images, volumes,
 /// networking and isolation are the runtime's business, and the supervisor never looks at them.
@@ -110,8 +110,9 @@ pub trait Runtime: Send + Sync + 'static {
     ///
     /// The pod has no `status`. An ephemeral container comes as a [`Container`] of the same name.
     ///
-    /// After an error nothing of `run` may be left running, since the supervisor neither signals it
-    /// nor waits for it. After [`StartError::Waiting`], [`recover`](Self::recover) must not list it.
+    /// If you return an error, you must leave nothing of `run` running, since the supervisor
+    /// neither signals that run nor waits for it. After [`StartError::Waiting`],
+    /// [`recover`](Self::recover) must not list the run.
     ///
     /// The call may take as long as it needs. If it panics, or is still not done when the pod's
     /// grace period ends, the supervisor drops it, [kills](Self::signal) `run` and
@@ -124,24 +125,25 @@ pub trait Runtime: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Started, StartError>> + Send;
 
     /// Sends a signal to a container, and does not wait for it to exit. A container that has exited
-    /// or does not exist is no error.
+    /// or does not exist is not an error.
     fn signal(
         &self,
         run: &RunId,
         signal: Signal,
     ) -> impl Future<Output = Result<(), RuntimeError>> + Send;
 
-    /// Waits until a container has exited. For one that does not exist, return [`Exit::unknown`].
+    /// Waits until a container has exited. For a container that does not exist, return
+    /// [`Exit::unknown`].
     ///
     /// The container may have exited before the call, or have been started by an earlier process of
-    /// the agent. Return an error only if you cannot tell whether it runs. It is then taken to be
-    /// still running, and the call is made again.
+    /// the agent. Return an error only if you cannot tell whether the container runs. It is then
+    /// taken to be still running, and the call is made again.
     fn wait(&self, run: &RunId) -> impl Future<Output = Result<Exit, RuntimeError>> + Send;
 
-    /// Makes one probe. The supervisor applies its delay, period, timeout and thresholds.
+    /// Makes one probe. The supervisor applies the probe's delay, period, timeout and thresholds.
     ///
     /// A refused connection or a bad answer is a [`ProbeResult::Failure`]. Return an error only if
-    /// the probe could not be made. That counts neither for the container nor against it.
+    /// the probe could not be made. An error counts neither as a success nor as a failure.
     fn probe(
         &self,
         run: &RunId,
@@ -153,11 +155,13 @@ pub trait Runtime: Send + Sync + 'static {
     /// [removed](Self::remove), the latest run of each container, whether it has exited or not.
     /// Earlier runs may be listed too, and are ignored.
     ///
-    /// It is called before anything else, and again until it succeeds. A runtime whose containers
-    /// die with the agent may return nothing. Every container that still runs must be listed, or it
-    /// may be started a second time. List a pod that has only a sandbox too, with no runs.
+    /// This method is called before any other, and again until it succeeds. A runtime whose
+    /// containers die with the agent may return nothing. Every container that still runs must be
+    /// listed, or the supervisor might start it a second time. List a pod that has only a sandbox
+    /// too, with no runs.
     ///
-    /// List only this node's pods: the supervisor stops and removes any that the node does not have.
+    /// List only this node's pods: the supervisor stops and removes any listed pod that the node
+    /// does not have.
     fn recover(&self) -> impl Future<Output = Result<Inventory, RuntimeError>> + Send;
 
     /// Runs a `postStart` or `preStop` hook. The supervisor does a `sleep` hook itself.
@@ -175,8 +179,9 @@ pub trait Runtime: Send + Sync + 'static {
 
     /// Says whether this node will run the pod. A rejected pod becomes Failed.
     ///
-    /// After a restart of the agent it is asked again about each pod that has not ended, and the
-    /// containers of one that it then rejects are stopped. By default every pod is admitted.
+    /// After a restart of the agent, this method is called again for each pod that has not ended.
+    /// If it then rejects a pod, that pod's containers are stopped. By default every pod is
+    /// admitted.
     fn admit(&self, pod: &Pod) -> impl Future<Output = Result<(), Rejection>> + Send {
         let _ = pod;
         async { Ok(()) }
@@ -184,10 +189,10 @@ pub trait Runtime: Send + Sync + 'static {
 
     /// Makes sure that the pod has what its containers share, such as its network and volumes.
     ///
-    /// It is called before the first container starts, before a start that follows an exit, and
-    /// after a restart of the agent. If the sandbox is there already, just describe it. If making it
-    /// can take over two minutes, as booting a virtual machine might, do that in a task that the next
-    /// call can wait for.
+    /// This method is called before the first container starts, before a start that follows an
+    /// exit, and after a restart of the agent. If the sandbox is there already, just describe it.
+    /// If making the sandbox can take over two minutes, as booting a virtual machine might, do that
+    /// in a task that the next call can wait for.
     fn start_sandbox(
         &self,
         pod: &Pod,
@@ -196,29 +201,29 @@ pub trait Runtime: Send + Sync + 'static {
         async { Ok(PodSandbox::default()) }
     }
 
-    /// Releases the sandbox of a pod whose containers have all stopped for good. The pod may have
-    /// none. Its deletion is not completed until this has succeeded.
+    /// Releases the sandbox of a pod whose containers have all stopped for good. The pod might have
+    /// no sandbox. The pod's deletion is not completed until this call has succeeded.
     fn stop_sandbox(&self, pod_uid: &str) -> impl Future<Output = Result<(), RuntimeError>> + Send {
         let _ = pod_uid;
         async { Ok(()) }
     }
 
-    /// Deletes all that is left of a pod that has stopped and no longer exists, such as its logs and
-    /// the records of its runs. There may be nothing.
+    /// Deletes all that is left of a pod that has stopped and no longer exists, such as its logs
+    /// and the records of its runs. There might be nothing to delete.
     fn remove(&self, pod_uid: &str) -> impl Future<Output = Result<(), RuntimeError>> + Send {
         let _ = pod_uid;
         async { Ok(()) }
     }
 
-    /// Whether [`recover`](Self::recover) lists every container that [`start`](Self::start) may have
-    /// started, even after a crash at any moment or a power cut. The default is false.
+    /// Whether [`recover`](Self::recover) lists every container that [`start`](Self::start) may
+    /// have started, even after a crash at any moment or a power cut. The default is false.
     ///
-    /// Return true only if `start` has synced a record of the run to disk before the container begins,
-    /// and only [`remove`](Self::remove) deletes a container's latest record.
+    /// Return true only if `start` has synced a record of the run to disk before the container
+    /// begins, and only [`remove`](Self::remove) deletes a container's latest record.
     ///
-    /// The supervisor then need not have the API server store that a container is being started,
-    /// as it otherwise does for one that may not run twice. That saves a request, and lets such a
-    /// container start while the server is out of reach.
+    /// Without such records, a container that must not run twice starts only after the API server
+    /// has stored that it is being started. With them, the supervisor skips that wait. That saves a
+    /// request, and lets such a container start while the server is out of reach.
     fn keeps_records(&self) -> bool {
         false
     }
@@ -226,8 +231,8 @@ pub trait Runtime: Send + Sync + 'static {
 
 /// Names one run of one container. It is shown as `POD_UID/CONTAINER/RESTART_COUNT`.
 ///
-/// The supervisor chooses it before the start, so it can ask about a container whose start never
-/// answered. A start that ends in [`StartError::Waiting`] is tried again under the same name.
+/// The supervisor chooses the name before the start, so it can ask about a container whose start
+/// never answered. A start that ends in [`StartError::Waiting`] is tried again under the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId {
     /// The pod's UID.
@@ -247,8 +252,8 @@ impl fmt::Display for RunId {
 /// What a runtime may tell of a container that it has started. The default tells nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Started {
-    /// The status's `containerID`, such as `containerd://5f3a`. Each run needs its own. Without it,
-    /// one is made from the [`RunId`].
+    /// The status's `containerID`, such as `containerd://5f3a`. Each run needs its own ID. If this
+    /// is `None`, an ID is made from the [`RunId`].
     pub container_id: Option<String>,
     /// The status's `imageID`.
     pub image_id: Option<String>,
@@ -256,20 +261,22 @@ pub struct Started {
 
 /// Why a container was not started.
 ///
-/// `?` turns any other error into [`Failed`](Self::Failed), which ends a pod whose restart policy is
-/// Never. So map trouble that may pass, such as a failed download, to [`Waiting`](Self::Waiting).
+/// `?` turns any other error into [`Failed`](Self::Failed), which ends a pod whose restart policy
+/// is Never. So map trouble that may pass, such as a failed download, to
+/// [`Waiting`](Self::Waiting).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StartError {
-    /// The container could not be created, and a later attempt may succeed. It waits with this
-    /// reason, and is tried again whatever its restart policy.
+    /// The container could not be created, and a later attempt may succeed. The container waits
+    /// with this reason, and is tried again whatever its restart policy.
     Waiting {
-        /// The `reason` of its waiting state, such as `ErrImagePull` or `CreateContainerConfigError`.
+        /// The `reason` of its waiting state, such as `ErrImagePull` or
+        /// `CreateContainerConfigError`.
         reason: String,
         /// What went wrong.
         message: String,
     },
-    /// Its command could not be run. This counts as a run that exited with code 128 and the reason
-    /// `StartError`, so the restart policy applies.
+    /// The container's command could not be run. This counts as a run that exited with code 128 and
+    /// the reason `StartError`, so the restart policy applies.
     Failed(String),
 }
 
@@ -289,9 +296,9 @@ impl<E: Into<RuntimeError>> From<E> for StartError {
 /// How to stop a container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
-    /// Ask it to exit: SIGTERM, or the container's own stop signal.
+    /// Ask the container to exit: SIGTERM, or the container's own stop signal.
     Terminate,
-    /// End it now, with all its processes: SIGKILL.
+    /// End the container now, with all its processes: SIGKILL.
     Kill,
 }
 
@@ -300,11 +307,11 @@ pub enum Signal {
 pub struct Exit {
     /// Its exit code. For a process that a signal ended, that is 128 plus the signal's number.
     pub code: i32,
-    /// A word such as `OOMKilled`. Without it, the reason is `Completed` or `Error`.
+    /// A word such as `OOMKilled`. If this is `None`, the reason is `Completed` or `Error`.
     pub reason: Option<String>,
     /// Its [termination message](crate::status::termination_message).
     pub message: Option<String>,
-    /// When it ended, if that was not just now.
+    /// When the container ended, if that was not just now.
     pub finished_at: Option<SystemTime>,
 }
 
@@ -328,22 +335,22 @@ impl Exit {
 /// The answer to one probe.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ProbeResult {
-    /// It passed.
+    /// The probe passed.
     Success,
-    /// It failed. The text is shown in the `Unhealthy` Event.
+    /// The probe failed. The text is shown in the `Unhealthy` Event.
     Failure(String),
 }
 
 /// A container that an earlier process of the agent started.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Found {
-    /// As it was given to [`Runtime::start`].
+    /// The run's name, as it was given to [`Runtime::start`].
     pub run: RunId,
-    /// As `start` returned it.
+    /// What `start` returned for this run.
     pub started: Started,
-    /// When it started.
+    /// When the container started.
     pub started_at: SystemTime,
-    /// How it ended, or `None` if it still runs.
+    /// How the container ended, or `None` if it still runs.
     pub exit: Option<Exit>,
 }
 
@@ -354,12 +361,12 @@ pub struct PodSandbox {
     pub pod_ips: Vec<IpAddr>,
     /// The node's addresses, the primary one first.
     pub host_ips: Vec<IpAddr>,
-    /// When the sandbox was made. Give it if a sandbox can be lost, as in a reboot: init containers
-    /// that ran in an earlier one are then run again.
+    /// When the sandbox was made. Give this time if a sandbox can be lost, as in a reboot: init
+    /// containers that ran in an earlier sandbox are then run again.
     ///
-    /// Store it with the sandbox, and return the same time on every call. Another time means another
-    /// sandbox, and containers that began before it are stopped and restarted. It is compared with
-    /// their start times, so take it from the agent's clock.
+    /// Store the time with the sandbox, and return the same time on every call. A different time
+    /// means a new sandbox, and containers that began before that time are stopped and restarted.
+    /// The time is compared with the containers' start times, so take it from the agent's clock.
     pub created_at: Option<SystemTime>,
 }
 
@@ -368,7 +375,7 @@ pub struct PodSandbox {
 pub struct Rejection {
     /// The pod's `status.reason`: a word such as `OutOfmemory`.
     pub reason: String,
-    /// What is wrong. The pod's `status.message` is "Pod was rejected: " and this.
+    /// What is wrong. The pod's `status.message` is "Pod was rejected: " followed by this text.
     pub message: String,
 }
 

@@ -20,7 +20,8 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-/// How long a removed static pod waits for its mirror to show that it has ended.
+/// How long a removed static pod waits for its mirror pod on the API server to show that the pod
+/// has ended.
 const MIRROR_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
@@ -40,11 +41,12 @@ pub(super) enum Message {
     NotifyWhenFinished(mpsc::Sender<()>),
 }
 
-/// The containers whose status says that they are being started, and which wait for that to be stored.
+/// The containers whose status says that they are being started, and which wait for the API server
+/// to store that status.
 ///
-/// If the agent exited now, the next one would read that status and count the container as lost,
-/// although it never ran. So when the supervisor is dropped, it reports these containers as merely
-/// waiting again, in time for the writer's last flush.
+/// If the agent exited now, its next process would read that status and count the container as
+/// lost, although the container never ran. So when the supervisor is dropped, it reports these
+/// containers as merely waiting again, in time for the writer's last flush.
 #[derive(Clone, Default)]
 pub(super) struct UnstoredStarts(Arc<Mutex<BTreeSet<String>>>);
 
@@ -59,10 +61,10 @@ impl UnstoredStarts {
     }
 }
 
-/// A pod has at most one call under way for each of these.
+/// Identifies a call that can be cancelled. A pod has at most one call under way for each key.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum CallKey {
-    /// Its admission, or the start or stop of its sandbox.
+    /// The pod's admission, or the start or stop of its sandbox.
     Pod,
     /// The start or a hook of the container of this name, or the write that its start waits for.
     Container(String),
@@ -73,14 +75,16 @@ enum CallKey {
 pub(super) struct Worker<R> {
     runtime: Arc<R>,
     planner: Planner,
-    /// An orphan has none, since there is no pod to report on.
+    /// `None` for an orphan, which is what the runtime still has of a pod that no longer exists.
     handle: Option<PodHandle>,
     clock: WallClock,
-    /// The calls that are under way. One that was cancelled, or needs no answer, gives `None`.
+    /// The calls that are under way. A call that was cancelled, or needs no answer, gives `None`.
     calls: FuturesUnordered<BoxFuture<'static, Option<Input>>>,
-    /// The latest call of each kind, so that it can be dropped when its answer is no longer needed.
+    /// The latest call for each key, so that the call can be dropped when its answer is no longer
+    /// needed.
     cancellable: BTreeMap<CallKey, AbortHandle>,
     pub(super) unstored_starts: UnstoredStarts,
+    /// The senders from `Message::NotifyWhenFinished`, which are dropped when the pod finishes.
     waiting_for_finish: Vec<mpsc::Sender<()>>,
     /// Whether the pod no longer exists, so that the runtime can remove it once it has finished.
     is_gone: bool,
@@ -141,7 +145,8 @@ impl<R: Runtime> Worker<R> {
         }
     }
 
-    /// The supervisor's messages come first, so that an eviction counts before an exit that follows it.
+    /// The supervisor's messages come first, so that the planner sees an eviction before any exit
+    /// that follows the eviction.
     fn poll_input(
         &mut self,
         inbox: &mut mpsc::UnboundedReceiver<Message>,
@@ -206,8 +211,8 @@ impl<R: Runtime> Worker<R> {
         plan.next.map(Instant::from_std)
     }
 
-    /// Makes a call on the pod's handle, and logs a refusal. Its other errors say that the pod or the
-    /// writer is gone, which the supervisor hears of anyway.
+    /// Makes a call on the pod's handle, and logs a status that the handle refuses. The call's
+    /// other errors say that the pod or the writer is gone, which the supervisor learns anyway.
     fn write(
         &self,
         call: impl FnOnce(&PodHandle) -> Result<Ticket, Error>,
@@ -220,7 +225,9 @@ impl<R: Runtime> Worker<R> {
         Some(result)
     }
 
-    /// One report can announce several starts, as when two ephemeral containers are added together.
+    /// Answers each run with `Input::Stored` once `ticket` says whether the API server has stored
+    /// the report. One report can announce several starts, as when two ephemeral containers are
+    /// added together.
     fn await_stored(&mut self, runs: Vec<RunId>, ticket: Result<Ticket, Error>) {
         let stored = async { ticket?.await }.shared();
         for run in runs {
@@ -230,7 +237,8 @@ impl<R: Runtime> Worker<R> {
                 let result = stored.await.map_err(|error| error.to_string());
                 let was_withdrawn = !lock(&unstored.0).remove(&run.container);
                 if was_withdrawn {
-                    // The container must not start now. This task is about to be dropped.
+                    // The supervisor was dropped, and has reported the container as merely waiting,
+                    // so the container must not start. This task is about to be dropped.
                     std::future::pending::<()>().await;
                 }
                 Input::Stored(run, result)
@@ -308,7 +316,8 @@ impl<R: Runtime> Worker<R> {
         }));
     }
 
-    /// A signal that fails is not repeated here. The planner sends a kill until the container exits.
+    /// A signal that fails is not repeated here. The planner repeats `Signal::Kill` until the
+    /// container exits.
     fn signal(&mut self, run: RunId, signal: Signal) {
         let (runtime, warn) = (self.runtime.clone(), self.warning(Some(&run), "FailedKillPod"));
         self.calls.push(Box::pin(async move {
@@ -365,7 +374,8 @@ impl<R: Runtime> Worker<R> {
         }
     }
 
-    /// A function that shows a runtime's trouble in the log and in a Warning Event with this reason.
+    /// A function that shows a runtime's trouble in the log and in a Warning Event with this
+    /// reason.
     fn warning(
         &self,
         run: Option<&RunId>,

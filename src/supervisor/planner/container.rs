@@ -1,4 +1,8 @@
-//! One container through all its runs: its status, whether it is to run again, and its back-off.
+//! Plans one container through all its runs: its status, whether it is to run again, and its
+//! back-off.
+//!
+//! A run lasts from one start of the container to the exit that follows. A status is "stored" once
+//! the API server has it. The "writer" is the crate's `Writer`, to which statuses are reported.
 
 use super::context::{CENTURY, PlanContext};
 use super::interface::Step;
@@ -11,15 +15,16 @@ use k8s_openapi::api::core::v1::{Container, ContainerStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-/// The message of a waiting container that is about to be started. A later process of the agent
-/// reads it from the stored status, so it must never change.
+/// The message of a waiting container that is about to be started. After a restart, the agent looks
+/// for this text in the stored status, so the text must never change.
 const BEING_STARTED: &str = "The container is being started";
 /// The kubelet's reason for the exits and the wait that a `RestartAllContainers` rule causes.
 const RESTARTING_ALL: &str = "RestartingAllContainers";
 
 /// The kubelet's back-off begins here, and doubles each time.
 const FIRST_DELAY: Duration = Duration::from_secs(10);
-/// With no back-off at all, a container that fails at once would keep a thread busy.
+/// The lowest value of `max_restart_delay` that is honoured. With no back-off at all, a container
+/// that fails at once would keep a thread busy.
 const MIN_DELAY: Duration = Duration::from_secs(1);
 /// A run that lasts longer than this resets the back-off.
 const HEALTHY_RUN: Duration = Duration::from_secs(600);
@@ -35,8 +40,9 @@ pub(super) enum ContainerRole {
 }
 
 enum RunState {
+    /// The container is not running, and no start is under way.
     Idle,
-    /// The server has yet to store that this run is being started.
+    /// The start of this run waits until the API server has stored `BEING_STARTED`.
     Storing(RunId),
     /// The runtime has yet to answer the start of this run.
     Starting(RunId, Arc<Container>),
@@ -48,27 +54,31 @@ pub(super) struct ContainerPlanner {
     pub(super) spec: Arc<Container>,
     state: RunState,
     status: ContainerStatus,
-    /// Whether it is to be started, once the containers before it allow that and `not_before` has
-    /// passed.
+    /// Whether the container is to be started, once the containers before it allow that and
+    /// `not_before` has passed.
     pub(super) wants_start: bool,
-    /// Whether a start of it was tried since the pod last began with its init containers. A new
-    /// sandbox and a `RestartAllContainers` rule reset this.
+    /// Whether a start of this container was tried in the pod's current pass through its
+    /// containers. A new sandbox or a `RestartAllContainers` rule begins a new pass, and resets
+    /// this field.
     pub(super) has_begun: bool,
-    /// Whether its last exit has matched a `RestartAllContainers` rule, and the pod has yet to act.
+    /// Whether the container's last exit has matched a `RestartAllContainers` rule, and the other
+    /// containers have yet to be stopped for that rule.
     pub(super) restarts_all: bool,
-    /// The end of its back-off.
+    /// When the current back-off ends.
     not_before: Option<Instant>,
-    /// The back-off that its next exit gets. The first restart has none.
+    /// The back-off that will follow the next exit. It is zero before the first restart.
     restart_delay: Duration,
-    /// The back-off that the last failed pull of its image got.
+    /// The back-off that followed the last failed pull of the image.
     pull_delay: Duration,
     /// The status to report while the container is restarted in spite of its policy, as for a new
-    /// image under Never. It still shows the old run, since the writer would end the pod at its exit.
+    /// image under Never. This status still shows the old run as running. If the writer saw that
+    /// run's exit, it would end the pod.
     shown_until_restart: Option<Box<ContainerStatus>>,
 }
 
 impl ContainerPlanner {
-    /// Picks up from the container's `stored` status, and from its latest run that the runtime has.
+    /// Picks up from the container's `stored` status, and from `found`, which is the container's
+    /// latest run that the runtime knows of.
     pub(super) fn new(
         role: ContainerRole,
         spec: Container,
@@ -130,7 +140,8 @@ impl ContainerPlanner {
             }
             found.exit.clone()
         } else if was_being_started && !cx.settings.keeps_records {
-            // The last process may have started it, and nothing can tell. So it counts as a run.
+            // The agent's previous process may have started the container, and there is no record
+            // to check. So assume that the container ran and was lost.
             self.show_running(&self.next_run(cx), Started::default(), cx.now.wall);
             Some(Exit::unknown())
         } else {
@@ -141,7 +152,8 @@ impl ContainerPlanner {
         }
     }
 
-    /// For an init container whose exit nobody recorded, although a later container was started.
+    /// Marks an init container as completed. This is for the case that nobody recorded its exit,
+    /// but a later container was started.
     pub(super) fn assume_completed(&mut self, cx: &PlanContext) {
         if !self.has_completed() {
             self.status = container_status::terminated(&self.status, &Exit::code(0), cx.now.wall);
@@ -162,7 +174,7 @@ impl ContainerPlanner {
         has_run(&self.status)
     }
 
-    /// Whether its last run exited with 0.
+    /// Whether the container is idle, and its last run exited with 0.
     pub(super) fn has_completed(&self) -> bool {
         self.is_idle() && last_exit(&self.status).is_some_and(|exit| exit.exit_code == 0)
     }
@@ -179,7 +191,8 @@ impl ContainerPlanner {
         matches!(self.state, RunState::Running(_))
     }
 
-    /// Whether its start or its `postStart` hook is under way. The next container waits for both.
+    /// Whether the container's start or its `postStart` hook is under way. The next container waits
+    /// for both.
     pub(super) fn is_starting(&self) -> bool {
         match &self.state {
             RunState::Idle => false,
@@ -188,12 +201,13 @@ impl ContainerPlanner {
         }
     }
 
-    /// Whether the runtime may be running it although its status does not say so.
+    /// Whether the runtime might be running the container although its status does not say so.
     pub(super) fn may_run_unreported(&self) -> bool {
         matches!(self.state, RunState::Starting(..))
     }
 
-    /// Whether its latest run began before `time`. Stored times have only whole seconds.
+    /// Whether the container's latest run began before `time`. Stored times have only whole
+    /// seconds.
     pub(super) fn began_before(&self, time: SystemTime) -> bool {
         let running = self.status.state.as_ref().and_then(|state| state.running.as_ref());
         let began = match running {
@@ -204,7 +218,7 @@ impl ContainerPlanner {
         began.zip(time).is_some_and(|(began, time)| began.0.as_second() < time.0.as_second())
     }
 
-    /// When its last exit was, if it has had one.
+    /// When the container last exited, if it ever has.
     pub(super) fn exited_at(&self) -> Option<SystemTime> {
         last_exit(&self.status)?.finished_at.as_ref().map(|time| time.0.into())
     }
@@ -216,6 +230,7 @@ impl ContainerPlanner {
         }
     }
 
+    /// Whether the container was stopped for a `RestartAllContainers` rule, and has not run since.
     fn awaits_restart_of_all(&self) -> bool {
         let reason = last_exit(&self.status).and_then(|exit| exit.reason.as_deref());
         !is_running(&self.status) && reason == Some(RESTARTING_ALL)
@@ -274,7 +289,7 @@ impl ContainerPlanner {
         }
     }
 
-    /// Whether it wants to start and its back-off has passed.
+    /// Whether the container wants to start and its back-off has passed.
     pub(super) fn is_due(&self, cx: &mut PlanContext) -> bool {
         self.wants_start && self.is_idle() && self.not_before.is_none_or(|time| cx.is_due(time))
     }
@@ -282,14 +297,17 @@ impl ContainerPlanner {
     pub(super) fn start(&mut self, cx: &mut PlanContext) {
         let run = self.next_run(cx);
         self.has_begun = true;
-        // If the agent crashes and the container is lost, the next process gives it this exit.
+        // If the agent crashes and the container is lost, the agent's next process records
+        // `Exit::unknown` for it. Find out whether the policy allows a restart after that exit.
         let if_lost = restart_for(&cx.pod, &self.spec.name, Exit::unknown().code);
-        // With `shown_until_restart`, the stored status says that it runs, which serves as well.
+        // While `shown_until_restart` is set, the stored status shows the container as running.
+        // That prevents a second run just as `BEING_STARTED` does.
         let could_run_twice = if_lost != Restart::Container
             && self.shown_until_restart.is_none()
             && !cx.settings.keeps_records;
-        // A restart of all containers is stored too. Once the container that caused it runs again,
-        // the runtime's records no longer show why the others were killed.
+        // A start that follows a `RestartAllContainers` rule also waits for the status to be
+        // stored. Once the container that matched the rule runs again, the runtime's records no
+        // longer show why the others were killed.
         if (could_run_twice || self.awaits_restart_of_all()) && !cx.settings.is_static {
             self.show_waiting("ContainerCreating", Some(BEING_STARTED), cx);
             cx.step(Step::AwaitStored(run.clone()));
@@ -304,6 +322,7 @@ impl ContainerPlanner {
         self.state = RunState::Starting(run, self.spec.clone());
     }
 
+    /// Takes in the answer to `Step::AwaitStored`, and starts the container if the write succeeded.
     pub(super) fn stored(&mut self, run: RunId, result: Result<(), String>, cx: &mut PlanContext) {
         if !matches!(&self.state, RunState::Storing(expected) if *expected == run) {
             return;
@@ -359,7 +378,8 @@ impl ContainerPlanner {
         }
     }
 
-    /// The container could not be created. As with the kubelet, only pulls are tried ever more slowly.
+    /// Schedules another start of a container that could not be created. As with the kubelet, the
+    /// delay grows only for failed image pulls.
     fn retry_start(&mut self, reason: &str, message: &str, cx: &mut PlanContext) {
         self.state = RunState::Idle;
         cx.event(Some(&self.spec.name), Warning, "Failed", format!("Error: {message}"));
@@ -447,7 +467,7 @@ impl ContainerPlanner {
         cx.event(Some(&name), Warning, "BackOff", message);
     }
 
-    /// Takes in the latest spec. Another image ends the back-off, which was about the old one.
+    /// Takes in the latest spec. A change of image ends the back-off, which the old image caused.
     pub(super) fn set_spec(&mut self, spec: Container) {
         if spec.image != self.spec.image {
             self.not_before = None;
@@ -471,7 +491,8 @@ impl ContainerPlanner {
         }
     }
 
-    /// Has the container stop by `deadline`. A start that is under way has until then to answer.
+    /// Makes the container stop by `deadline`. If a start is under way, the runtime has until
+    /// `deadline` to answer it.
     pub(super) fn stop(&mut self, cause: StopCause, deadline: Instant, cx: &mut PlanContext) {
         self.cancel_storing(cx);
         if let RunState::Starting(run, _) = &self.state
@@ -508,8 +529,9 @@ impl ContainerPlanner {
         }
     }
 
-    /// All containers have stopped for a `RestartAllContainers` rule, and this one is to run again.
-    /// The reason in its `lastState` tells the writer so, and a later process of the agent too.
+    /// Prepares this container to run again, once all containers have stopped for a
+    /// `RestartAllContainers` rule. The reason in `lastState` tells the writer that the container
+    /// will restart. It tells the same to a later process of the agent.
     pub(super) fn begin_again(&mut self, cx: &mut PlanContext) {
         (self.wants_start, self.has_begun, self.restarts_all) = (true, false, false);
         if self.has_run() {

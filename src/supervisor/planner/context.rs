@@ -15,10 +15,11 @@ pub(super) fn seconds(count: impl Into<i64>) -> Duration {
 }
 
 pub(super) struct PlanContext {
-    /// The latest version, without its status.
+    /// The latest version of the pod, without its status.
     pub(super) pod: Arc<Pod>,
     pub(super) settings: Settings,
     pub(super) now: Now,
+    /// The steps and the wake-up time that the next call of `Planner::plan` will return.
     pub(super) plan: Plan,
     /// Whether a container's status has changed since the last report.
     pub(super) needs_report: bool,

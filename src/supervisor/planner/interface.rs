@@ -23,13 +23,14 @@ pub struct Now {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The longest wait before a container is restarted. The default is the kubelet's, five minutes,
-    /// and less than a second counts as one.
+    /// The longest wait before a container is restarted. The default is the kubelet's, five
+    /// minutes, and a value below one second is raised to one second.
     pub max_restart_delay: Duration,
     /// Whether the runtime [keeps records](crate::supervisor::Runtime::keeps_records). The default
     /// is false.
     pub keeps_records: bool,
-    /// Whether this is a static pod. It may have no mirror, so no start waits for the API server.
+    /// Whether this is a static pod. A static pod might have no mirror pod on the API server to
+    /// hold its status, so its starts never wait for a status to be stored.
     pub is_static: bool,
 }
 
@@ -46,28 +47,28 @@ pub struct Eviction {
     pub reason: String,
     /// The pod's `status.message`.
     pub message: String,
-    /// The most time that its containers get to exit. The pod's own grace period counts if it is
-    /// shorter.
+    /// The most time that the pod's containers get to exit. The pod's own grace period applies if
+    /// it is shorter.
     pub max_grace: Duration,
 }
 
 /// One of a container's three probes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ProbeKind {
-    /// Its `startupProbe`.
+    /// The container's `startupProbe`.
     Startup,
-    /// Its `readinessProbe`.
+    /// The container's `readinessProbe`.
     Readiness,
-    /// Its `livenessProbe`.
+    /// The container's `livenessProbe`.
     Liveness,
 }
 
 /// One of a container's two hooks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HookKind {
-    /// Its `postStart` hook.
+    /// The container's `postStart` hook.
     PostStart,
-    /// Its `preStop` hook.
+    /// The container's `preStop` hook.
     PreStop,
 }
 
@@ -83,7 +84,7 @@ impl fmt::Display for HookKind {
     }
 }
 
-/// Something that has happened. One that comes too late to matter is ignored.
+/// Something that has happened. An input that comes too late to matter is ignored.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Input {
@@ -105,7 +106,7 @@ pub enum Input {
     Stored(RunId, Result<(), String>),
     /// The answer to [`Step::Start`].
     Started(RunId, Result<Started, StartError>),
-    /// [`Step::Start`] will never answer, so the container may be running or not.
+    /// [`Step::Start`] will never answer, so the container might or might not be running.
     StartAbandoned(RunId),
     /// The answer to [`Step::Wait`].
     Exited(RunId, Exit),
@@ -117,7 +118,7 @@ pub enum Input {
 
 /// Something to do. Begin the steps in order, and do not wait for one to end before the next.
 ///
-/// Those that call the runtime are named after the methods of
+/// The steps that call the runtime are named after the methods of
 /// [`Runtime`](crate::supervisor::Runtime). If the [`Input`] that answers a step cannot carry an
 /// error, repeat the call until it succeeds.
 #[derive(Clone, Debug, PartialEq)]
@@ -140,7 +141,7 @@ pub enum Step {
     Probe {
         /// The run to probe.
         run: RunId,
-        /// Its container.
+        /// The container's spec.
         container: Arc<Container>,
         /// Which probe this is.
         kind: ProbeKind,
@@ -153,8 +154,9 @@ pub enum Step {
     Cancel(RunId),
     /// Call [`PodHandle::report`](crate::PodHandle::report).
     Report(Box<Report>),
-    /// Await the ticket of this plan's `Report`. The run is started after that. One plan can have
-    /// several of these, which all wait for the same ticket.
+    /// Wait until the API server has stored this plan's `Report`, by awaiting the ticket that
+    /// `PodHandle::report` returned. The run is started after that. One plan can have several
+    /// `AwaitStored` steps, which all wait for the same ticket.
     AwaitStored(RunId),
     /// Call [`PodHandle::set_container_ready`](crate::PodHandle::set_container_ready) with this
     /// container ID.
@@ -170,7 +172,7 @@ pub enum Step {
     Evict(Eviction),
     /// Record a Kubernetes Event.
     Event {
-        /// The container that it is about, unless it is about the whole pod.
+        /// The container that the Event is about, or `None` if the Event is about the whole pod.
         container: Option<String>,
         /// Normal or Warning.
         type_: EventType,
@@ -188,7 +190,7 @@ pub enum Step {
 #[must_use]
 #[non_exhaustive]
 pub struct Plan {
-    /// Each step is given only once.
+    /// The steps to begin now. A later plan does not repeat them.
     pub steps: Vec<Step>,
     /// Ask again at this time, even if nothing has happened.
     pub next: Option<Instant>,

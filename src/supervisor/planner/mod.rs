@@ -56,11 +56,12 @@ const MIN_GRACE: Duration = Duration::from_secs(1);
 /// ```
 pub struct Planner {
     cx: PlanContext,
-    /// Init containers and sidecars, regular containers, and then ephemeral ones, as the spec has them.
+    /// Init containers and sidecars, regular containers, and then ephemeral ones, in the order of
+    /// the spec.
     containers: Vec<ContainerPlanner>,
     admission: CallState,
-    /// Whether the sandbox is known to be there. It is checked again after an exit, since a container
-    /// also exits when its sandbox is lost.
+    /// Whether the sandbox is known to be there. The sandbox is checked again after an exit, since
+    /// a container also exits when its sandbox is lost.
     sandbox_check: CallState,
     /// What the runtime last said of the sandbox.
     sandbox: Option<PodSandbox>,
@@ -68,9 +69,10 @@ pub struct Planner {
     sandbox_is_new: bool,
     /// When this planner was made.
     created: Instant,
-    /// How long the pod had been on the node by then. It counts against `activeDeadlineSeconds`.
+    /// How long the pod had been on the node at `created`. That time counts against
+    /// `activeDeadlineSeconds`.
     age_when_created: Duration,
-    /// Set once nothing is to be started any more.
+    /// Set once the pod begins to terminate. No container is started after that.
     ending: Option<Ending>,
 }
 
@@ -82,20 +84,23 @@ enum CallState {
     Answered,
 }
 
+/// The progress of a pod's termination.
 struct Ending {
     /// The end of the grace period.
     deadline: Instant,
     /// A `Step::Fail` or `Step::Evict` that has yet to be planned.
     failure: Option<Step>,
     stop_sandbox: CallState,
+    /// Whether `Step::Finish` has been planned.
     is_finished: bool,
 }
 
 impl Planner {
-    /// A planner for a pod, which must not be a [mirror](crate::status::Action::Ignore).
+    /// A planner for a pod, which must not be the [mirror](crate::status::Action::Ignore) of a
+    /// static pod.
     ///
-    /// It picks up from the pod's status, so give the pod as the API server has it now. `found` is
-    /// what the runtime has [recovered](super::Runtime::recover) of this pod.
+    /// The planner picks up from the pod's status, so give the pod as the API server has it now.
+    /// `found` is what the runtime has [recovered](super::Runtime::recover) of this pod.
     pub fn new(mut pod: Pod, found: &[Found], settings: Settings, now: Now) -> Self {
         let is_to_stop = action_for(&pod) != Action::Run;
         let stored = take_status(&mut pod);
@@ -116,7 +121,7 @@ impl Planner {
         planner.follow_spec(&stored, found);
         planner.infer_completed_init(found);
 
-        // A pod that had ended already keeps its status, unless that or the runtime shows a
+        // A pod that had ended already keeps its status, unless that status or the runtime shows a
         // container as running.
         let had_ended = matches!(stored.phase.as_deref(), Some("Succeeded" | "Failed"));
         let needs_report = |container: &ContainerPlanner| {
@@ -292,8 +297,8 @@ impl Planner {
         }
     }
 
-    /// Takes in the runtime's answer. If the sandbox has been replaced, the pod begins again with its
-    /// init containers.
+    /// Takes in the runtime's answer to `Step::StartSandbox`. If the sandbox has been replaced, the
+    /// pod begins again with its init containers.
     fn sandbox_started(&mut self, sandbox: PodSandbox) {
         self.sandbox_check = CallState::Answered;
         if self.ending.is_some() || self.sandbox.as_ref() == Some(&sandbox) {
@@ -305,7 +310,8 @@ impl Planner {
             let was_in_another = match (earlier, sandbox.created_at) {
                 (_, None) => false,
                 (Some(earlier), Some(created_at)) => earlier != created_at,
-                // After a restart of the agent, only the times can tell.
+                // After a restart of the agent, the earlier sandbox is not known. So compare the
+                // container's start time with the sandbox's creation time.
                 (None, Some(created_at)) => container.began_before(created_at),
             };
             if was_in_another && container.has_begun {
@@ -343,8 +349,9 @@ impl Planner {
     }
 
     /// Whether an init or regular container was still running at the pod's deadline. An earlier
-    /// process of the agent may have stopped it for that, and crashed before the pod was Failed. If
-    /// the container then exited with 0, the pod must still not succeed.
+    /// process of the agent may have stopped the container because of the deadline, and crashed
+    /// before the pod was Failed. If the container then exited with 0, the pod must still not
+    /// succeed.
     fn has_exit_past_deadline(&self, start_time: SystemTime) -> bool {
         let Some(limit) = self.active_deadline() else { return false };
         let counts = |it: &&ContainerPlanner| {
@@ -359,7 +366,9 @@ impl Planner {
         self.fail(Normal, "DeadlineExceeded", message.into());
     }
 
-    /// Asks the rules by which the writer derives the phase, so that the two always agree.
+    /// Whether the containers' exits have ended the pod, so that at most sidecars are left to stop.
+    /// This uses the rules by which the writer derives the phase, so the planner and the writer
+    /// always agree.
     fn has_run_to_its_end(&self) -> bool {
         let has_exited_for_good = |it: &ContainerPlanner| it.is_idle() && !it.wants_start;
         if !self.containers.iter().any(has_exited_for_good) || self.is_restarting_all() {
@@ -392,9 +401,9 @@ impl Planner {
         }
     }
 
-    /// Begins the pod's end. Its containers get the pod's grace period, or `max_grace` if that is
-    /// shorter. If the pod is ending already, `failure` is ignored, and the deadline can only come
-    /// nearer.
+    /// Begins to terminate the pod. Its containers get the pod's grace period, or `max_grace` if
+    /// that is shorter. If the pod is ending already, `failure` is ignored, and the deadline can
+    /// only come nearer.
     fn end(&mut self, max_grace: Duration, failure: Option<Step>) {
         let of_deletion = self.cx.pod.metadata.deletion_grace_period_seconds.map(seconds);
         let grace = of_deletion.unwrap_or(self.cx.grace_period()).min(max_grace);
@@ -417,7 +426,8 @@ impl Planner {
             container.follow_image(&mut self.cx);
         }
         let due = self.due_to_start();
-        // After a restart of the agent, the sandbox of a running pod is asked for its addresses.
+        // After a restart of the agent, a running pod needs `StartSandbox` too, because the answer
+        // has the pod's addresses.
         let needs_sandbox = !due.is_empty() || self.sandbox.is_none();
         if needs_sandbox && self.sandbox_check.begin_if_needed() {
             self.cx.step(Step::StartSandbox);
@@ -430,7 +440,8 @@ impl Planner {
     }
 
     /// Stops the containers that must go before the pod begins again with its init containers, as
-    /// it does for a `RestartAllContainers` rule and in a new sandbox. Returns whether any is left.
+    /// it does for a `RestartAllContainers` rule and in a new sandbox. Returns whether any of those
+    /// containers has yet to stop.
     fn stop_to_begin_again(&mut self) -> bool {
         let is_restarting_all = self.is_restarting_all();
         let (containers, cx) = (&mut self.containers, &mut self.cx);
@@ -494,10 +505,12 @@ impl Planner {
         }
     }
 
-    /// Puts the report ahead of the other steps, and a `Fail` or `Evict` ahead of that. Exits that
-    /// were reported before those would decide the pod's phase, and could make it Succeeded.
+    /// Puts the report ahead of the other steps, and a `Fail` or `Evict` ahead of the report. If
+    /// the exits were reported first, they would decide the pod's phase, and could make it
+    /// Succeeded.
     fn plan_report(&mut self) {
-        // Either step could give the pod a terminal phase while a start is still under way.
+        // While an ending pod has a start under way, send neither the report nor the failure.
+        // Either could give the pod a terminal phase although that container might be running.
         let may_run_unreported = self.containers.iter().any(ContainerPlanner::may_run_unreported);
         if self.ending.is_some() && may_run_unreported {
             return;
@@ -553,7 +566,7 @@ impl fmt::Debug for Planner {
 }
 
 impl CallState {
-    /// Whether the call is to be made now. It then counts as made.
+    /// Whether the call is to be made now. If so, the state becomes `Made`.
     fn begin_if_needed(&mut self) -> bool {
         let is_needed = *self == Self::NotMade;
         if is_needed {

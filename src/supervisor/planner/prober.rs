@@ -12,7 +12,7 @@ pub(super) struct Prober {
     pub(super) spec: Arc<Probe>,
     due: Instant,
     is_in_flight: bool,
-    /// The latest result, and how many times in a row it has come.
+    /// Whether the latest probe passed, and how many probes in a row have had that result.
     streak: (bool, i32),
     /// Whether the probe counts as passing. It changes only when a streak reaches its threshold.
     is_passing: Option<bool>,
@@ -39,9 +39,10 @@ impl Prober {
         for (kind, spec) in probes {
             let Some(spec) = spec else { continue };
             let mut first = seconds(spec.initial_delay_seconds.unwrap_or(0));
-            // The kubelet probes readiness as soon as it may. Its other probes wait for a timer that
-            // began just before the container, so they come a period after the start at the soonest.
-            // With a failure threshold of 1, an earlier probe would kill a container that is healthy.
+            // The kubelet probes readiness as soon as the initial delay allows. Its other probes
+            // wait for a timer that began just before the container, so they come a period after
+            // the start at the soonest. With a failure threshold of 1, an earlier probe would kill
+            // a container that is healthy.
             if kind != ProbeKind::Readiness {
                 first = first.max(period(spec));
             }
@@ -57,8 +58,9 @@ impl Prober {
         probers
     }
 
-    /// Puts the first probe off by a part of the period that depends on the pod. Otherwise a
-    /// restarted agent would probe all its containers at the same moment, in every period.
+    /// Delays the first probe by a fraction of the period. The fraction comes from the pod's UID.
+    /// Otherwise a restarted agent would probe all its containers at the same moment, in every
+    /// period.
     pub(super) fn stagger(&mut self, cx: &PlanContext) {
         let mut hasher = DefaultHasher::new();
         cx.pod_uid().hash(&mut hasher);
@@ -70,7 +72,8 @@ impl Prober {
         seconds(or_default(self.spec.timeout_seconds, 1))
     }
 
-    /// Whether to make a probe now. If so, the next one waits for its answer and for the period.
+    /// Whether to make a probe now. If so, the next probe waits until this probe has answered and a
+    /// period has passed.
     pub(super) fn begin_if_due(&mut self, cx: &mut PlanContext) -> bool {
         if self.is_in_flight || !cx.is_due(self.due) {
             return false;

@@ -1,8 +1,10 @@
-//! One run of a container, from its start until its exit: its hooks, its probes and how it is stopped.
+//! One run of a container, from its start until its exit: its hooks, its probes and how it is
+//! stopped.
 //!
-//! A container is stopped in the kubelet's order. Its `preStop` hook runs, a sidecar waits for its
-//! turn, and it gets [`Signal::Terminate`]. All of that counts against the grace period. When the
-//! period is over, it gets [`Signal::Kill`].
+//! A container is stopped in the kubelet's order. First its `preStop` hook runs. A sidecar in an
+//! ending pod then waits until the containers after it have exited. Then the container gets
+//! [`Signal::Terminate`]. All of that counts against the grace period. When the period is over, the
+//! container gets [`Signal::Kill`].
 
 use super::context::{PlanContext, seconds};
 use super::interface::{HookKind, ProbeKind, Step};
@@ -28,6 +30,7 @@ pub(super) struct Run {
     /// The hook that is running.
     hook: Option<HookKind>,
     probers: Vec<Prober>,
+    /// Set once the planner has begun to stop this run.
     stop: Option<Stop>,
 }
 
@@ -40,18 +43,19 @@ struct Stop {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum StopCause {
-    /// Its startup or liveness probe has failed.
+    /// The container's startup or liveness probe has failed.
     Unhealthy,
     /// The spec names another image.
     ImageChanged,
     /// A `RestartAllContainers` rule has matched.
     RestartAll,
-    /// The sandbox in which it was started has been replaced.
+    /// The sandbox in which the container was started has been replaced.
     SandboxChanged,
     /// The pod is ending, or the start or the `postStart` hook went wrong.
     Other,
 }
 
+/// Which signal was last sent to the container, and when. The container has not exited yet.
 #[derive(Clone, Copy)]
 enum StopStage {
     NotSignalled,
@@ -208,7 +212,8 @@ impl Run {
         }
     }
 
-    /// Begins to stop the container. If that has begun already, the earlier deadline counts.
+    /// Begins to stop the container. If the container is being stopped already, the earlier of the
+    /// two deadlines applies.
     pub(super) fn stop(
         &mut self,
         cause: StopCause,
@@ -240,7 +245,7 @@ impl Run {
         cx.step(Step::Signal(self.id.clone(), Signal::Kill));
     }
 
-    /// Plans the probes and signals that are due. `may_terminate` is false for a sidecar that has to
+    /// Plans the probes and signals that are due. `may_terminate` is false for a sidecar that must
     /// outlive other containers.
     pub(super) fn plan(&mut self, may_terminate: bool, cx: &mut PlanContext) {
         self.plan_probes(cx);
@@ -300,8 +305,8 @@ impl Run {
     }
 }
 
-/// Whether the container's restart policy, or else the pod's, is Never. The kubelet asks this, and
-/// not the restart rules, where there is no exit code to go by.
+/// Whether the container's restart policy, or else the pod's, is Never. When there is no exit code
+/// to match the restart rules against, the kubelet decides by this policy alone.
 pub(super) fn never_restarts(container: &Container, cx: &PlanContext) -> bool {
     let of_the_pod = cx.pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref());
     container.restart_policy.as_deref().or(of_the_pod) == Some("Never")
