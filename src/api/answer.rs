@@ -1,7 +1,8 @@
 //! Turns the server's answer to a failed request into an [`ApiError`], which says what to do next.
 //!
-//! The status code alone is not enough. For example, a 500 may pass or be permanent, and a 403 may
-//! mean that a pod is gone. So this also reads the message. No other file interprets an answer.
+//! The status code alone is not enough. For example, a 500 can be temporary or permanent, and a 403
+//! may mean that a pod is gone. So this file also reads the message. No other file interprets an
+//! answer.
 
 use super::skew::{Path, undeclared_fields, unknown_fields};
 use super::{Obstacle, Resource, Verb};
@@ -12,7 +13,7 @@ use std::{error::Error, fmt::Display, time::Duration};
 const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
 const MAX_MESSAGE_BYTES: usize = 1024;
 
-/// Words in the message of a 500 that the same body will get every time.
+/// If the message of a 500 has one of these phrases, the same request body will fail every time.
 const PERMANENT_500S: [&str; 6] = [
     "failed to create typed patch object",
     "duplicate entries for key",
@@ -39,25 +40,27 @@ pub(crate) enum ApiError {
     /// A webhook could not be called, or admission turned the request away whatever its body. The
     /// server is up, and nothing was stored.
     TurnedAway(Obstacle),
-    /// The object changed since the version that the write was computed from. For a create: it
-    /// exists. For a list or a watch: the server cannot start from the version that was asked for.
+    /// The object changed since the version that the write was computed from. For a create: the
+    /// object exists already. For a list or a watch: the server cannot start from the version that
+    /// was asked for.
     Conflict,
     /// There is no object of that name and UID, or for a pod, none on this node.
     Gone,
-    /// A node may not get or delete a pod that the server's caches do not show as its own. The pod
-    /// is gone, or those caches are behind.
+    /// The server refused a get or a delete of a pod, because its caches do not show the pod as
+    /// bound to this node. Either the pod is gone, or those caches are behind.
     Hidden,
-    /// The server cannot apply anything to this object, but a patch may work.
+    /// The server cannot apply anything to this object, but a patch might work.
     CannotApply,
     /// The status has fields that this server does not know.
     UnknownFields(Vec<Path>, Rejection),
-    /// These fields fail validation, so the same body always will. There is at least one, and each
-    /// is as the server names it, such as `status.containerStatuses[0].user.linux.uid`.
+    /// These fields fail validation, so the same body will always fail. There is at least one
+    /// field. Each has the name that the server gives it, such as
+    /// `status.containerStatuses[0].user.linux.uid`.
     Invalid(Vec<String>, Rejection),
     /// The same body will always be refused, and the server names no field.
     Refused(Rejection),
     /// A webhook or an admission policy turned this body away. That depends on the state of the
-    /// cluster, so the same body may be stored later.
+    /// cluster, so the same body might be stored later.
     Denied(Rejection),
 }
 
@@ -68,12 +71,13 @@ impl From<Obstacle> for ApiError {
 }
 
 impl ApiError {
-    /// Whether the request may have taken effect, or may yet.
+    /// Whether the request might have taken effect, or might still take effect.
     pub(crate) fn leaves_outcome_open(&self) -> bool {
         matches!(self, ApiError::Obstacle(Obstacle::Unavailable { .. }))
     }
 
-    /// For a caller that retries every error alike, and only needs one to show to the agent.
+    /// For a caller that retries every error alike, and only needs an `Obstacle` to show to the
+    /// agent.
     pub(crate) fn into_obstacle(self) -> Obstacle {
         match self {
             ApiError::Obstacle(obstacle) | ApiError::TurnedAway(obstacle) => obstacle,
@@ -122,12 +126,13 @@ impl Status {
         fields.filter(|field| !field.is_empty()).cloned().collect()
     }
 
-    fn misses(&self, kind: &str) -> bool {
+    fn is_not_found_for(&self, kind: &str) -> bool {
         self.reason == "NotFound" && self.details.kind == kind
     }
 
-    /// Whether an admission webhook or policy denied the request. It may choose any code, reason
-    /// and details, so the only sign is the prefix that the server adds to its message.
+    /// Whether an admission webhook or policy denied the request. A webhook or policy can choose
+    /// any code, reason and details, so the only sign is the prefix that the server adds to the
+    /// message.
     fn is_denial(&self) -> bool {
         const WORDS: [(&str, &str); 4] = [
             ("admission webhook \"", "\" denied the request"),
@@ -178,7 +183,7 @@ pub(super) fn interpret(
 ) -> ApiError {
     let RequestInfo { verb, resource, is_status, node } = request;
     // The API server answers with a `Status`. Any other body is from a proxy or a load balancer, so
-    // even a 404 with it says nothing about the object.
+    // even a 404 with such a body says nothing about the object.
     let status =
         serde_json::from_slice(body).ok().filter(|status: &Status| status.kind == "Status");
     let from_api = status.is_some();
@@ -223,9 +228,9 @@ pub(super) fn interpret(
         _ if follows => unavailable().into(),
 
         500 if says("failed calling webhook") => ApiError::TurnedAway(unavailable()),
-        404 if status.misses(resource.plural) => ApiError::Gone,
+        404 if status.is_not_found_for(resource.plural) => ApiError::Gone,
         // Admission says this of an object whose namespace is gone.
-        404 if status.misses("namespaces") => denied(),
+        404 if status.is_not_found_for("namespaces") => denied(),
         403 if verb == Verb::Get && resource.plural == "pods" => ApiError::Hidden,
         // NodeRestriction says that the pod is on another node. A pod never moves, so if our
         // identity is that of our pod's node, a new pod has taken the name and ours is gone. A
@@ -252,7 +257,7 @@ pub(super) fn interpret(
         }
         415 if verb == Verb::Apply => ApiError::CannotApply,
         500 if PERMANENT_500S.iter().any(|words| says(words)) => lacking(undeclared_fields),
-        // NodeRestriction, about a field that a node may not change.
+        // NodeRestriction, about a field that a node is not allowed to change.
         403 if says("forbidden: node \"") => ApiError::Refused(refusal()),
         // Admission also answers 403 when it has a problem of its own, so the same body may work
         // later.

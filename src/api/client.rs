@@ -1,5 +1,5 @@
-//! Sends requests to the API server and parses the answers. Each request has a deadline. None is
-//! retried here: that is for the callers, who know the budget.
+//! Sends requests to the API server and parses the answers. Each request has a deadline. No request
+//! is retried here. The callers retry, because they know the limit on the request rate.
 
 use super::answer::{RequestInfo, broken, interpret, unreadable};
 use super::listing::read_list;
@@ -25,9 +25,11 @@ use tokio::time::Instant;
 
 const AGENT: &str = concat!("podstatus/", env!("CARGO_PKG_VERSION"));
 
-/// One node's way to the API server. Its clones share the transport, and any that replaces it.
+/// One node's client for the API server. Clones share the transport, so replacing it in one clone
+/// replaces it in all.
 #[derive(Clone)]
 pub(crate) struct Client {
+    /// Each watch subscribes to this channel, and is opened again whenever the channel is notified.
     pub(super) transport: watch::Sender<Transport>,
     field_manager: Arc<str>,
     timeout: Duration,
@@ -53,12 +55,12 @@ impl Client {
     }
 
     /// Closes this node's watches, of every kind, and opens them again without waiting for their
-    /// backoff. A `Retry-After` from the server still holds.
+    /// backoff. A `Retry-After` from the server still applies.
     pub(crate) fn reopen_watches(&self) {
         self.transport.send_modify(|_| {});
     }
 
-    /// Later requests take this transport, and the watches are opened again on it.
+    /// Later requests use this transport, and the watches are opened again on it.
     pub(crate) fn replace_transport(&self, transport: Transport) {
         self.transport.send_replace(transport);
     }
@@ -84,13 +86,14 @@ impl<K: Object> Api<K> {
         &self.client.field_manager
     }
 
-    /// Whichever object has this name now.
+    /// Gets whichever object has this name now.
     pub(crate) async fn get(&self, namespace: &str, name: &str) -> Result<K, ApiError> {
         self.request(Verb::Get, Target::named(namespace, name), Vec::new()).await
     }
 
-    /// As [`get`](Self::get), but by a list that `fields` narrow. A node's identity may make such a
-    /// list whether or not the object exists, where its `get` of a missing pod is answered 403.
+    /// Like [`get`](Self::get), but uses a list that is narrowed by the name and by `fields`. A
+    /// node is allowed to make such a list whether or not the object exists. Its `get` of a missing
+    /// pod would be answered with 403.
     pub(crate) async fn find(
         &self,
         namespace: &str,
@@ -131,8 +134,8 @@ impl<K: Object> Api<K> {
         Ok(object)
     }
 
-    /// Deletes the object at once, unless another has taken its name. Returns whether it is gone,
-    /// and not held by a finalizer.
+    /// Deletes the object at once, unless another object has taken its name. Returns true if the
+    /// object is gone, and false if a finalizer keeps it.
     pub(crate) async fn delete(&self, object: &K) -> Result<bool, ApiError> {
         let uid = object.uid();
         let options = json!({
@@ -152,7 +155,8 @@ impl<K: Object> Api<K> {
     }
 
     /// Passes each selected object to `show` as it arrives, and returns the list's version. An
-    /// empty `namespace` means all of them.
+    /// empty `namespace` means all namespaces. With `oldest`, the server answers from its cache, at
+    /// that version or a newer one.
     pub(super) async fn list(
         &self,
         namespace: &str,
@@ -200,7 +204,7 @@ impl<K: Object> Api<K> {
         Ok(Watch::new(body, self.parse_cache.reader_for_the_watch()))
     }
 
-    /// Gives `exchange` up after `timeout`, and tells the transport so.
+    /// Abandons `exchange` after `timeout`, and tells the transport that a request has timed out.
     pub(super) async fn within<T>(
         &self,
         timeout: Duration,
@@ -228,8 +232,8 @@ impl<K: Object> Api<K> {
             node: target.node,
         };
         let uri = target.uri(K::RESOURCE, verb, &self.client.field_manager);
-        // A change goes through admission, where a webhook may be slow. `write_timeouts` gives a longer
-        // timeout to an object whose last write timed out.
+        // A change goes through admission, where a webhook may be slow. `write_timeouts` gives a
+        // longer timeout to an object whose last write timed out.
         let object = target.uid.or((verb == Verb::Create).then_some(target.name));
         let may_be_slow = object.filter(|_| verb != Verb::Get && target.timeout.is_none());
         let timeout = match may_be_slow {
@@ -265,8 +269,8 @@ impl<K: Object> Api<K> {
     }
 }
 
-/// Turns a panic in `requests` into an obstacle. The transport is the application's code, and must
-/// not end a task of ours.
+/// Turns a panic in `requests` into an obstacle. The transport is the application's code, and a
+/// panic there must not end one of our tasks.
 pub(crate) fn catch_transport_panic<T>(
     requests: impl Future<Output = Result<T, ApiError>>,
 ) -> impl Future<Output = Result<T, ApiError>> {

@@ -1,8 +1,9 @@
 //! Reads a list as it arrives, holding one item at a time.
 //!
-//! Asking for pages would not bound the memory: the server's cache either ignores `limit`, or passes
-//! such a list on to etcd. And serde_json cannot stop in the middle of a value to wait for more of it.
-//! So a small scanner finds where each item ends, and serde_json parses one item at a time.
+//! Asking for pages would not bound the memory: the server's cache either ignores `limit`, or
+//! passes such a list on to etcd. And serde_json cannot stop in the middle of a value to wait for
+//! more of it. So a small scanner finds where each item ends, and serde_json parses one item at a
+//! time.
 
 use super::answer::{broken, unreadable};
 use super::object::MAX_OBJECT_BYTES;
@@ -10,14 +11,15 @@ use super::{ApiError, Object};
 use crate::transport::{Body, next_chunk};
 use serde::{Deserialize, de::IgnoredAny};
 
-/// Stops a list that never ends. That much is never in memory.
+/// Stops a list that never ends. This limits the bytes read, and they are never all in memory.
 const MAX_LIST_BYTES: usize = 1 << 30;
-/// The envelope is all of a list but its items.
+/// The envelope is a list's JSON without the items.
 const MAX_ENVELOPE_BYTES: usize = 1 << 20;
-/// An item is inside the list's object and its array of items.
+/// How many brackets enclose an item: the list's object, and its `items` array.
 const ITEM_DEPTH: u32 = 2;
 
-/// Shows each item with its JSON, and returns the list's version if the list is whole.
+/// Passes each item to `show` with its JSON, and returns the list's version if the list is
+/// complete.
 pub(super) async fn read_list<K: Object>(
     mut body: Body,
     mut show: impl FnMut(K, &str),
@@ -39,23 +41,26 @@ pub(super) async fn read_list<K: Object>(
     splitter.finish()
 }
 
-/// Separates the items of a list from the envelope around them. It only finds where each starts and
-/// ends; serde_json checks both parts.
+/// Separates the items of a list from the envelope around them. The splitter only finds where each
+/// item starts and ends. serde_json then checks the items and the envelope.
 #[derive(Default)]
 struct Splitter {
     /// The list so far, with its array of items left empty.
     envelope: Vec<u8>,
     item: Vec<u8>,
-    /// Commas and spaces since the last item.
+    /// How many commas and spaces have come since the last item. They count against
+    /// `MAX_ENVELOPE_BYTES`.
     skipped: usize,
     depth: u32,
+    /// Whether the scanner is inside the list's `items` array.
     in_items: bool,
     in_string: bool,
     after_backslash: bool,
 }
 
 impl Splitter {
-    /// Consumes `input` up to the end of an item, or all of it.
+    /// Consumes `input` up to the end of an item, and returns that item. If no item ends in
+    /// `input`, consumes all of `input` and returns `None`.
     fn next_item(&mut self, input: &mut &[u8]) -> Result<Option<Vec<u8>>, ApiError> {
         while let Some(&byte) = input.split_off_first() {
             let before = self.depth;
@@ -98,7 +103,8 @@ impl Splitter {
         key.is_some_and(|key| key.trim_ascii_end().ends_with(b"\"items\""))
     }
 
-    /// What a list leaves out is taken to be gone, so anything but a whole list is an error.
+    /// Returns the list's version. An object that a list leaves out is taken to be gone, so an
+    /// incomplete list is an error.
     fn finish(self) -> Result<String, ApiError> {
         #[derive(Deserialize)]
         struct Envelope {

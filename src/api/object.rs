@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 /// stores, even with every character escaped.
 pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
 
-/// An object as the server sends it, or those parts of it that the reader cares for.
+/// An object as the server sends it, or those parts of it that the caller needs.
 pub(crate) trait Object: Clone + DeserializeOwned + Send + Sync {
     const RESOURCE: &'static Resource;
 
@@ -16,10 +16,10 @@ pub(crate) trait Object: Clone + DeserializeOwned + Send + Sync {
     fn namespace(&self) -> &str;
     fn name(&self) -> &str;
     fn uid(&self) -> &str;
-    /// Its `resourceVersion`.
+    /// The object's `resourceVersion`.
     fn version(&self) -> &str;
 
-    /// The node that it is bound to, if it is a pod.
+    /// For a pod, the node that the pod is bound to.
     fn node(&self) -> Option<&str> {
         None
     }
@@ -32,14 +32,16 @@ pub(crate) fn compare_versions(a: &str, b: &str) -> Ordering {
 
 /// Where the server keeps one kind of object, and what RBAC calls each request for it.
 pub(crate) struct Resource {
-    /// The path of its group and version.
+    /// The URL path of the kind's API group and version, such as `/api/v1`.
     pub(super) root: &'static str,
     pub(super) plural: &'static str,
-    /// The RBAC rule for a verb, on the object or, with `true`, on its status.
+    /// Names the RBAC permission that a verb needs, such as `patch pods/status`. The `bool` says
+    /// whether the request is for the object's status.
     pub(super) permission: fn(Verb, bool) -> &'static str,
 }
 
-/// A macro, since `Obstacle::NotPermitted` names its permission by a `&'static str`.
+/// Builds a `Resource`. This is a macro, since `Obstacle::NotPermitted` names its permission by a
+/// `&'static str`.
 macro_rules! resource {
     ($root:literal, $plural:literal) => {
         Resource {

@@ -21,7 +21,7 @@ pub enum Obstacle {
     #[error("the API server asked for a pause of {retry_after:?}")]
     #[non_exhaustive]
     Throttled {
-        /// How long.
+        /// How long the pause is.
         retry_after: Duration,
     },
     /// The writer's identity lacks a permission.
@@ -63,7 +63,8 @@ impl Obstacle {
         }
     }
 
-    /// The outcome to give the engine for a write that failed this way.
+    /// The outcome to give the engine, which schedules the retries, for a write that failed this
+    /// way.
     pub(crate) fn into_outcome(self) -> Outcome {
         let wait = self.retry_after().unwrap_or_default();
         match self {

@@ -1,7 +1,8 @@
 //! Parses a written object once, though the server sends it twice: in the answer and on the watch.
 //!
-//! Either may arrive first. The first to arrive is parsed, and the result is put in an inbox for
-//! the other side. That side uses it only if its own JSON is the same, byte for byte.
+//! Either copy can arrive first. The first copy is parsed, and the result is put in an inbox for
+//! the other side: for the watch if a write parsed it, and for the writes if the watch did. The
+//! other side uses the result only if its own JSON is the same, byte for byte.
 
 use super::Object;
 use crate::lock;
@@ -16,14 +17,16 @@ pub(super) struct ParseCache<K> {
     for_the_watch: Mutex<Inbox<K>>,
 }
 
-/// Objects that the other side has parsed, with their JSON. It is empty while it has no readers.
+/// Objects that the other side has parsed, with their JSON. The inbox is empty while no `Reader` is
+/// open on it.
 struct Inbox<K> {
     readers: usize,
     parsed: VecDeque<(Box<str>, K)>,
     bytes: usize,
 }
 
-/// Held for as long as one write, or one watch, is under way.
+/// The access of one write, or one watch, to the cache. It is kept for as long as that request is
+/// under way.
 pub(super) struct Reader<'a, K> {
     own: &'a Mutex<Inbox<K>>,
     other: &'a Mutex<Inbox<K>>,
@@ -110,7 +113,7 @@ mod tests {
     use serde::{Deserialize, Deserializer};
     use std::sync::Arc;
 
-    /// Its clones share the `Arc`, which shows whether two of them came from one parse.
+    /// Clones share the `Arc`, which shows whether two values came from one parse.
     #[derive(Clone)]
     struct Parsed(Arc<serde_json::Value>);
 

@@ -1,14 +1,15 @@
 //! How far the watch has come, and whether it can go on from there after a break.
 //!
 //! After etcd is restored from a backup, the server accepts a watch from a version that it never
-//! had, and sends no event for what was lost. So a broken watch resumes only if the server still has
-//! the newest change that we know of. A restore that lost any change has lost that one too.
+//! had, and sends no event for what was lost. So a broken watch resumes only if the server still
+//! has the newest change that we know of. A restore that lost any change has lost the newest change
+//! too.
 
 use super::{Object, compare_versions};
 
 #[derive(Default)]
 pub(super) struct Position {
-    /// Empty before the first list.
+    /// The `resourceVersion` that the watch has reached. It is empty before the first list.
     pub(super) version: String,
     /// The newest change that a list or the watch has shown.
     pub(super) last_change: Change,
@@ -44,7 +45,8 @@ impl Change {
 }
 
 impl Position {
-    /// Forgets the last change, since its object may be gone and the list will show a new one.
+    /// Forgets the last change, unless it is a deletion. The changed object might be gone by now,
+    /// and the list will show which object is the newest. The version is kept in `half_listed`.
     pub(super) fn before_list(&mut self) {
         if compare_versions(&self.last_change.version, &self.half_listed).is_gt() {
             self.half_listed.clone_from(&self.last_change.version);
@@ -63,10 +65,12 @@ impl Position {
         compare_versions(&self.version, version).is_ge()
     }
 
-    /// The newest known change, unless it is a deletion. If the server still has it, resuming is safe.
+    /// The newest known change, unless it is a deletion. If the server still has that change,
+    /// resuming is safe.
     ///
-    /// Answers count too: in a burst of writes they are ahead of the watch, and that is just when
-    /// a server ends a watch as too slow.
+    /// `newest_answer` is the newest change seen in the answer to a get or a write. It counts too,
+    /// because in a burst of writes the answers are ahead of the watch, and that is just when a
+    /// server ends a watch as too slow.
     pub(super) fn last_known_change(&self, newest_answer: &Change) -> Option<Change> {
         let newest = if self.has_reached(&newest_answer.version) {
             &self.last_change

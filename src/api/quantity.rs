@@ -1,8 +1,8 @@
 //! Parses a resource quantity. The server rewrites `0.5` as `500m`, so quantities must be compared
 //! by value and not as text.
 
-/// `text` in thousandths, rounded away from zero as the server rounds resources. `None` if it is
-/// no quantity, or too large to matter.
+/// `text` in thousandths, rounded away from zero as the server rounds resources. `None` if `text`
+/// is not a quantity, or if the calculation overflows an `i128`.
 pub(crate) fn thousandths(text: &str) -> Option<i128> {
     let text = text.trim();
     let number_ends = text.find(|c: char| !matches!(c, '0'..='9' | '.' | '+' | '-'));

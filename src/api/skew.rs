@@ -16,6 +16,7 @@ const MAX_FIELDS: usize = 256;
 /// `["conditions", "observedGeneration"]` means that field in every condition.
 pub(crate) type Path = Vec<String>;
 
+/// Remembers which fields the server does not know, until `FORGET_AFTER` after its last complaint.
 #[derive(Debug, Default)]
 pub(crate) struct Skew {
     unknown: UnknownFields,
@@ -48,8 +49,8 @@ impl UnknownFields {
 
 impl Skew {
     /// Remembers the fields that the server complained of, if they are in the status that we
-    /// `sent`. Returns false if none of them is. Leaving them out would then change nothing, so the
-    /// caller should not send the status again.
+    /// `sent`. Returns false if `sent` has none of those fields. Leaving the fields out would then
+    /// change nothing, so the caller should not send the status again.
     pub(crate) fn learn(&mut self, paths: &[Path], mut sent: Value, now: Duration) -> bool {
         self.learned_at = now;
         let mut helps = false;

@@ -6,7 +6,8 @@ use std::{fmt::Display, time::Duration};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-/// A field selector: each of these fields has this value. The values must pass `is_name`.
+/// A field selector, as pairs of a field and the value that it must have. The values must pass
+/// `is_name`.
 pub(crate) type Fields<'a> = [(&'a str, &'a str)];
 
 /// The one object that a request is about. Its name and namespace must pass `is_name`.
@@ -14,31 +15,33 @@ pub(crate) type Fields<'a> = [(&'a str, &'a str)];
 pub(crate) struct Target<'a> {
     pub(super) namespace: &'a str,
     pub(super) name: &'a str,
-    /// Set if the request is about one known object, and not whichever has the name.
+    /// Set if the request is about one known object, and not about whichever object has the name.
     pub(super) uid: Option<&'a str>,
+    /// For a pod, the node that the pod is known to be bound to.
     pub(super) node: Option<&'a str>,
     pub(super) is_status: bool,
     pub(super) timeout: Option<Duration>,
 }
 
 impl<'a> Target<'a> {
-    /// `namespace` is empty for a kind that has none.
+    /// `namespace` is empty for a kind that has no namespaces.
     pub(crate) fn named(namespace: &'a str, name: &'a str) -> Self {
         Self { namespace, name, ..Self::default() }
     }
 
-    /// This very object. If the answer is about a new object with the same name, the request fails.
+    /// This very object, identified by its UID. If the answer is about a new object with the same
+    /// name, the request fails.
     pub(crate) fn of(object: &'a impl Object) -> Self {
         let named = Self::named(object.namespace(), object.name());
         Self { uid: Some(object.uid()), node: object.node(), ..named }
     }
 
-    /// Its subresource `status`.
+    /// The `status` subresource of the same object.
     pub(crate) fn status(self) -> Self {
         Self { is_status: true, ..self }
     }
 
-    /// Gives the request up after exactly this long, in place of the client's own timeout.
+    /// Abandons the request after exactly this long, in place of the client's own timeout.
     pub(crate) fn within(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
@@ -59,10 +62,12 @@ impl<'a> Target<'a> {
         let option = match verb {
             _ if !verb.writes() => return uri,
             // Validation would parse the body a second time, only to look for repeated keys, and
-            // that is a tenth of the server's work. An unknown field is refused with or without it.
+            // that is a tenth of the server's work. An unknown field is refused with or without
+            // validation.
             Verb::Apply => "&force=true&fieldValidation=Ignore",
             // By default an old server silently drops the status fields that it does not know. We
-            // need it to name them, as it does for an apply, so that we stop sending them.
+            // need the server to name those fields, as it does for an apply, so that we stop
+            // sending them.
             Verb::MergePatch if self.is_status && resource.plural == "pods" => {
                 "&fieldValidation=Strict"
             }
@@ -72,7 +77,7 @@ impl<'a> Target<'a> {
     }
 }
 
-/// With no `oldest` version, this is a consistent list. That is costly: the server may read every
+/// With no `oldest` version, this is a consistent list. That is costly: the server might read every
 /// such object in the cluster from etcd. With `oldest`, the server answers from its cache.
 pub(super) fn list_uri(
     resource: &Resource,

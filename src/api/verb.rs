@@ -37,11 +37,11 @@ impl Verb {
     }
 }
 
-/// What must be unchanged for a patch to land.
+/// What must be unchanged for the server to accept a patch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Guard {
     /// The whole status. Changes to the metadata do not make the patch fail.
     Status,
-    /// The `resourceVersion`, which any change to the object moves.
+    /// The `resourceVersion`, which changes with every change to the object.
     Version,
 }

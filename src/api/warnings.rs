@@ -5,8 +5,8 @@ use crate::lock;
 use http::{HeaderMap, HeaderValue, header::WARNING};
 use std::sync::Mutex;
 
-/// How many different warnings are remembered. There has to be a limit, since a warning may name
-/// its object.
+/// How many different warnings are remembered. A warning can name its object, so without a limit
+/// there could be one for every pod.
 const MAX_LOGGED: usize = 64;
 
 #[derive(Default)]

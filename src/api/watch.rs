@@ -1,7 +1,7 @@
 //! Reads the events of one watch request.
 //!
-//! kube's watcher is not used here: it hides `Retry-After`, drops the JSON that a guarded patch
-//! tests against, and takes minutes to notice a silent connection.
+//! kube's watcher is not used here: it hides `Retry-After`, drops the JSON that our JSON patches
+//! need for their `test` operations, and takes minutes to notice a silent connection.
 
 use super::answer::{RequestInfo, broken, interpret, unreadable};
 use super::object::MAX_OBJECT_BYTES;
@@ -11,7 +11,7 @@ use crate::transport::{Body, next_chunk};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-/// An object comes with the JSON of all of it.
+/// One event of a watch. Each parsed object comes with its complete JSON, as the server sent it.
 pub(super) enum WatchEvent<'a, K> {
     Changed(K, &'a str),
     Deleted(K, &'a str),
@@ -21,10 +21,12 @@ pub(super) enum WatchEvent<'a, K> {
 
 pub(super) struct Watch<'a, K> {
     body: Body,
+    /// Saves parsing an object again if the answer to our own write had the same JSON.
     cache: Reader<'a, K>,
     buffer: Vec<u8>,
-    /// Where the unread part of `buffer` starts, and how far it is known to have no newline.
+    /// Where the unread part of `buffer` starts.
     start: usize,
+    /// The unread part of `buffer` is known to have no newline before this index.
     searched: usize,
 }
 
@@ -64,8 +66,8 @@ impl<'a, K: Object> Watch<'a, K> {
     }
 }
 
-/// A fast path for a MODIFIED event in the exact form that the server writes. `parse` would read the
-/// object twice.
+/// A fast path for a MODIFIED event in the exact form that the server writes. `parse` would read
+/// the object twice.
 fn modified<'a, K: Object>(line: &'a str, cache: &Reader<K>) -> Option<WatchEvent<'a, K>> {
     let json = line.strip_prefix(r#"{"type":"MODIFIED","object":"#)?.strip_suffix('}')?;
     Some(WatchEvent::Changed(cache.parse(json).ok()?, json))

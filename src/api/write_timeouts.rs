@@ -1,21 +1,24 @@
-//! How long a write may take.
+//! How long a write is allowed to take.
 //!
-//! A short deadline gets past a lost request quickly. But the server lets its webhooks take up to
-//! 34 s, and an object behind such a webhook would never be stored. So after a write has timed
-//! out, the object's next write gets a long deadline. It keeps that for as long as its writes are slow.
+//! A short deadline lets us retry a lost request quickly. But the server lets its webhooks take up
+//! to 34 s, and an object behind such a webhook would never be stored. So after a write has timed
+//! out, the object's next write gets a long deadline. The object keeps the long deadline for as
+//! long as its writes are slow.
 
 use std::{collections::BTreeMap, time::Duration};
 use tokio::time::Instant;
 
-/// The long deadline, and that of a list, as a multiple of the short one.
+/// The long deadline is this many times the short deadline. Lists get the long deadline too.
 pub(super) const LONG: u32 = 3;
 /// An object that has not been written for this long may be gone, and is forgotten.
 const MEMORY: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(super) struct WriteTimeouts {
-    /// When each slow object's last write ended. The key is its UID, or its name until it has one.
+    /// When each slow object's last write ended. The key is the object's UID, or its name if the
+    /// write creates the object.
     slow: BTreeMap<Box<str>, Instant>,
+    /// When the entries older than `MEMORY` were last removed from `slow`.
     swept: Option<Instant>,
 }
 
@@ -25,7 +28,8 @@ impl WriteTimeouts {
     }
 
     pub(super) fn record(&mut self, object: &str, short: Duration, began: Instant, now: Instant) {
-        // No webhook takes as long as the long deadline, so missing that one means a lost request.
+        // A write counts as slow if it took between the two deadlines. No webhook takes as long as
+        // the long deadline, so a write that missed the long deadline was lost.
         if (short..short.saturating_mul(LONG)).contains(&(now - began)) {
             self.slow.insert(object.into(), now);
         } else {
