@@ -1,7 +1,7 @@
 //! Serves a writer's statistics to Prometheus: `metrics [ADDRESS]`, then fetch `/metrics`.
 //!
-//! The writer runs on the in-process stand-in, with one node and one pod that flaps. `WriterMetrics`
-//! is the part to take into an agent.
+//! The writer runs on the stand-in, an in-process fake of the API server. It has one node, and one
+//! pod whose readiness keeps changing. `WriterMetrics` is the part to copy into an agent.
 
 use hyper::{Response, header::CONTENT_TYPE, server::conn::http1, service::service_fn};
 use podstatus::{Config, EventType, LaneStats, Writer, kube, testing::StandIn};

@@ -1,11 +1,11 @@
 //! A whole node that only pretends to run its pods, with a loop of its own: `minimal_agent NODE`.
 //!
-//! It shows the writer without the supervisor, as for a simulated node. To run real containers, start
-//! from `process_agent`.
+//! It shows the writer without the supervisor, as for a simulated node. To run real containers,
+//! start from `process_agent`.
 //!
-//! The scheduler will place pods on it, so use a test cluster. A pod runs until it is deleted, or is
-//! given the annotation `pretend/exit: "CODE"`, which ends it whatever its restart policy. With
-//! `pretend/evict` too, that exit is an eviction.
+//! The scheduler will place pods on this node, so use a test cluster. A pod runs until it is
+//! deleted, or is given the annotation `pretend/exit: "CODE"`, which ends the pod whatever its
+//! restart policy. If the pod also has the annotation `pretend/evict`, that exit is an eviction.
 
 use podstatus::k8s_openapi::api::core::v1::{Container, Pod};
 use podstatus::kube::{self, ResourceExt};
@@ -84,8 +84,8 @@ fn sync(writer: &Writer, pod: &Pod) -> Result<(), podstatus::Error> {
     Ok(())
 }
 
-/// Shows the container as running, unless it has exited. The stored status is all the state that this
-/// agent has, so a restart of the agent changes nothing.
+/// Shows the container as running, unless it has exited. The stored status is all the state that
+/// this agent has, so a restart of the agent changes nothing.
 fn start(handle: &PodHandle, container: &Container) -> Result<(), podstatus::Error> {
     let mut status = container_status::current(&handle.status(), container);
     let id = format!("pretend://{}", container.name);

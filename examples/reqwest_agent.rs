@@ -1,6 +1,7 @@
 //! A node agent with no kube crate: `reqwest_agent NODE SERVER_URL CA_FILE TOKEN_FILE`.
 //!
-//! It only pretends to run the pods that are bound to that node, so use a node that has no real agent.
+//! It only pretends to run the pods that are bound to that node, so use a node that has no real
+//! agent.
 
 use podstatus::status::{Action, action_for};
 use podstatus::{Config, Transport, Writer, interop};
@@ -56,7 +57,7 @@ async fn main() -> Result<()> {
     });
     let writer = Writer::with_transport(transport, Config::for_node(&node))?;
 
-    // Asking the server's cache each second keeps this short. A real agent watches.
+    // To keep the example short, it polls the server's cache each second. A real agent watches.
     let on_node = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{node}&resourceVersion=0");
     let sync_all = async || {
         let answer =

@@ -73,10 +73,11 @@ fn sync(node: &Node, pod: &Pod) -> Result<(), Error> {
     Ok(())
 }
 
-/// Pretends to start the container, and to end it if there is an `exit_code`. Returns `None` if it
-/// has exited already, or is not to be started.
+/// Pretends to start the container, and to end it if there is an `exit_code`. Returns `None` if the
+/// container has exited already, or is not to be started.
 ///
-/// The stored status is all the state that this agent has, so a restart of the agent changes nothing.
+/// The stored status is all the state that this agent has, so a restart of the agent changes
+/// nothing.
 fn next_status(
     handle: &PodHandle,
     container: &Container,
@@ -105,7 +106,7 @@ fn next_status(
     Some(ContainerStatus { started: Some(true), ready: true, ..status })
 }
 
-/// In 198.18.0.0/15, which is set aside for benchmarks.
+/// A made-up address in 198.18.0.0/15, which is set aside for benchmarks.
 fn address_of(pod: &Pod) -> Ipv4Addr {
     let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(pod.uid());
     Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 0).to_bits() + hash as u32 % (1 << 17))

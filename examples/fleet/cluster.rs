@@ -14,7 +14,7 @@ const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(5);
 pub(crate) async fn serve(writer: &Writer, folder: &Path) -> Result<(), Failure> {
     let stop = stop_signal()?;
     let found = kubeconfigs_in(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
-    // Side by side, since a node's exec plugin may hang.
+    // Start the nodes concurrently, since the exec plugin in one node's kubeconfig might hang.
     let start_all = join_all(found.iter().map(async |path| {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         let transport = connect(&name, path).await;
@@ -58,8 +58,8 @@ async fn connect(name: &str, path: &Path) -> Result<Transport, Failure> {
     Ok(spawn_blocking(move || span.in_scope(|| Transport::from_kube_config(config))).await??)
 }
 
-/// The path of the CA's certificate. kube's `Config` keeps only the file's contents, and the transport
-/// needs the path to read it again when the CA is replaced.
+/// The path of the CA's certificate. kube's `Config` keeps only the file's contents, and the
+/// transport needs the path to read the file again when the CA is replaced.
 fn authority_file(file: &Kubeconfig) -> Option<PathBuf> {
     let current =
         file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref())?;

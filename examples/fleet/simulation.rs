@@ -1,4 +1,5 @@
-//! Takes pods through their lives on the stand-in, and checks how each ends.
+//! Takes pods through their lives on the stand-in, an in-process fake of the API server, and checks
+//! how each pod ends.
 
 use crate::agent::{self, EXIT_ANNOTATION};
 use crate::{Failure, report};
@@ -13,7 +14,8 @@ use tokio::time::{Instant, sleep};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_millis(20);
-/// The run fails if the writer makes no request for this long while something is still wrong.
+/// The run fails if the writer makes no request for this long while a pod or a node has yet to
+/// reach its expected state.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const ADMIN_REQUESTS_AT_ONCE: usize = 64;
 
@@ -61,7 +63,7 @@ pub(crate) async fn run(writer: &Writer, nodes: u32, pods: u32) -> Result<(), Fa
     if let Some(unconfirmed) = writer.shutdown(IDLE_TIMEOUT).await.first() {
         return Err(unconfirmed.to_string().into());
     }
-    // Once more, now that nothing can change them.
+    // Check the final statuses once more, now that the writer has stopped and cannot change them.
     if let Some(pod) = (0..pods).find(|&pod| !has_ended(status_of(pod), end_of(pod))) {
         return Err(
             format!("{} did not stay at its end: {:?}", pod_name(pod), status_of(pod)).into()
@@ -103,7 +105,8 @@ async fn end(admin: &Api<Pod>, pod: u32) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Waits until `holds` for each number below `count`, for as long as the writer keeps working.
+/// Waits until `holds` returns true for each number below `count`. Fails if the writer makes no
+/// request between two checks, which are `IDLE_TIMEOUT` apart.
 async fn await_all(
     writer: &Writer,
     count: u32,

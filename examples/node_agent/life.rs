@@ -10,7 +10,7 @@ use std::time::Duration;
 
 const CONTAINER_ID: &str = "simulated://app";
 
-/// What the server must hold in the end.
+/// How a pod's life ends, which decides what the server must have stored for it.
 #[derive(Debug)]
 pub(crate) enum Ending {
     Serving { message: String },
@@ -65,7 +65,7 @@ pub(crate) async fn live(
             handle.finish();
             Ok(Ending::Deleted)
         }
-        // These report progress far more often than the budget could carry.
+        // These pods report progress far more often than the limit on the request rate allows.
         2..6 => {
             let mut message = String::new();
             for percent in 1..=100 {

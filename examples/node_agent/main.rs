@@ -1,7 +1,8 @@
 //! A simulated dense node: takes a few hundred pods through their lives, and checks the result.
 //!
-//! It needs no cluster. It shows how the writer coalesces and orders more updates than its budget can
-//! carry. To run real containers, start from `process_agent`.
+//! It needs no cluster. It shows how the writer coalesces and orders updates that come faster than
+//! its budget, the limit on its request rate, allows. To run real containers, start from
+//! `process_agent`.
 
 mod life;
 #[path = "../options/write.rs"]
@@ -75,7 +76,7 @@ async fn on_real_server(path: &PathBuf, config: Config, pods: u16) -> Result<()>
 
     let api = Api::namespaced(client, &namespace);
     let outcome = run(&Writer::start(cluster, config)?, &api, pods).await;
-    // No agent is left to confirm a graceful deletion.
+    // Delete the pods with no grace period, since no agent is left to confirm a graceful deletion.
     api.delete_collection(&DeleteParams::default().grace_period(0), &Default::default()).await?;
     namespaces.delete(&namespace, &DeleteParams::default()).await?;
     outcome

@@ -1,12 +1,13 @@
 //! A whole node agent whose containers are processes: `process_agent NODE STATE_DIR NAMESPACE`.
 //!
-//! It runs each container's `command` and `args` as they are written, as the agent's own user. There
-//! are no images, no volumes and NO ISOLATION: whoever may create a pod in NAMESPACE can run anything
-//! on this machine. So it rejects the pods of every other namespace, and gives its Node the taint
-//! `process-agent:NoSchedule`, which a pod must tolerate to be scheduled there. It needs Unix.
+//! It runs each container's `command` and `args` as they are written, as the agent's own user.
+//! There are no images, no volumes and NO ISOLATION: whoever may create a pod in NAMESPACE can run
+//! anything on this machine. So the agent rejects the pods of every other namespace, and gives its
+//! Node the taint `process-agent:NoSchedule`, which a pod must tolerate to be scheduled there. The
+//! agent needs Unix.
 //!
-//! SIGTERM ends the agent alone, and the next one picks up the containers. Ctrl-C shuts the node
-//! down, which stops them.
+//! SIGTERM ends only the agent, and the agent's next process picks up the containers. Ctrl-C shuts
+//! the node down, which stops the containers.
 
 mod runtime;
 mod shim;
@@ -51,7 +52,7 @@ async fn agent(node: &str, state_dir: &Path, namespace: &str) -> Result<(), Box<
     let cpus = std::thread::available_parallelism()?.to_string();
     let me = writer.register(from_value(json!({
         "spec": {"taints": [{"key": "process-agent", "effect": "NoSchedule"}]},
-        // These are for the scheduler alone. Nothing limits what a process uses.
+        // Only the scheduler uses this capacity. Nothing limits what a process uses.
         "status": {"capacity": {"cpu": cpus, "memory": "4Gi", "pods": "110"}},
     }))?)?;
 

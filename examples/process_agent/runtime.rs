@@ -1,8 +1,9 @@
 //! A runtime whose containers are processes.
 //!
-//! Each pod has a folder that is named after its UID, with a folder `CONTAINER.RESTART_COUNT` for each
-//! run, and a folder `work` that its containers share. The API server makes the UID, and allows only
-//! letters, digits and dashes in a container's name, so neither can lead to another folder.
+//! Each pod has a folder that is named after its UID, with a folder `CONTAINER.RESTART_COUNT` for
+//! each run, and a folder `work` that its containers share. The API server makes the UID, and
+//! allows only letters, digits and dashes in a container's name, so neither can lead to another
+//! folder.
 
 use crate::shim::{self, KillOnDrop, POLL};
 use podstatus::k8s_openapi::api::core::v1::{Container, ExecAction, LifecycleHandler, Pod, Probe};
@@ -20,7 +21,7 @@ use std::process::{Command, ExitStatus, Stdio};
 pub(crate) struct Processes {
     root: PathBuf,
     namespace: String,
-    /// This program, which is also the shim.
+    /// The path of this program. It also serves as the shim, the parent process of each container.
     program: PathBuf,
     /// Keeps a second agent from running the same pods.
     _lock: File,
@@ -43,7 +44,8 @@ impl Processes {
         self.root.join(&run.pod_uid).join("work")
     }
 
-    /// A command in the container's environment. Of the agent's own, it gets only PATH.
+    /// A command in the container's environment. PATH is the only variable that the command
+    /// inherits from the agent.
     fn command(&self, program: impl AsRef<OsStr>, run: &RunId, container: &Container) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
@@ -56,7 +58,8 @@ impl Processes {
         command
     }
 
-    /// Runs the command of a probe or a hook. It is killed if the supervisor drops the call.
+    /// Runs the command of a probe or a hook. The command is killed if the supervisor drops the
+    /// call.
     async fn exec(
         &self,
         run: &RunId,
@@ -92,7 +95,7 @@ impl Runtime for Processes {
             let message = "a container needs a command, and cannot use valueFrom or envFrom";
             return Err(StartError::waiting("CreateContainerConfigError", message));
         }
-        // As with the kubelet, the log of the previous run is kept, and those before it are not.
+        // As with the kubelet, the log of the previous run is kept, and older logs are deleted.
         let older = RunId { restart_count: run.restart_count - 2, ..run.clone() };
         _ = fs::remove_dir_all(self.folder(&older));
         fs::create_dir_all(self.work_folder(run))?;

@@ -1,10 +1,11 @@
-//! The parent of each container's process, and the folder in which it keeps its record.
+//! The shim, which is the parent of each container's process, and the folder in which the shim
+//! records the run.
 //!
 //! Only a process's parent learns its exit code, and the agent may be restarted meanwhile. So the
 //! agent runs a copy of itself as that parent, as containerd does with its shim. The folder has:
 //!
 //! - `lock`, which stays locked while the shim or the container lives, since it is their standard
-//!   input. Unlike a process ID, a lock cannot be mistaken for another's after a reboot.
+//!   input. Unlike a process ID, a lock is never reused by another process after a reboot.
 //! - `pid`, the ID of the container's process, which is also that of its process group.
 //! - `log`, the container's output.
 //! - `exit`, its exit code.
@@ -22,17 +23,20 @@ pub(crate) const FLAG: &str = "--shim";
 /// How often the agent looks whether a process has started or exited.
 pub(crate) const POLL: Duration = Duration::from_millis(20);
 
-/// Starts `shim`, a command that leads to [`run`], and waits until it has started the container.
+/// Starts `shim`, a command whose process calls [`run`], and waits until the shim has started the
+/// container.
 pub(crate) async fn launch(mut shim: Command, folder: &Path) -> Result<(), StartError> {
     // Nothing is awaited until the shim holds the lock. So if this call is dropped, `exit` already
-    // says that the container runs, and the supervisor goes on killing it until it does not.
+    // says that the container runs, and the supervisor goes on killing the container until it has
+    // exited.
     fs::create_dir_all(folder)?;
     fs::write(folder.join("lock"), "")?;
     let lock = File::open(folder.join("lock"))?;
     lock.try_lock()?;
     let log = File::create(folder.join("log"))?;
     let mut child = shim.stdin(lock).stdout(log.try_clone()?).stderr(log).spawn()?;
-    // The command has our own copy of the lock.
+    // The `Command` still owns our copy of the locked file. Drop it, or the lock would outlive the
+    // shim and the container.
     drop(shim);
     // Otherwise the shim would stay behind as a zombie.
     std::thread::spawn(move || child.wait());
@@ -48,7 +52,7 @@ pub(crate) async fn launch(mut shim: Command, folder: &Path) -> Result<(), Start
     }
 }
 
-/// What the shim does: it runs the command, and records its process ID and its exit code.
+/// What the shim does: it runs the command, and records the command's process ID and exit code.
 pub(crate) fn run(folder: &Path, program: &str, arguments: &[String]) -> io::Result<()> {
     let mut child = KillOnDrop(Command::new(program).args(arguments).process_group(0).spawn()?);
     write(folder, "pid", child.0.id())?;
@@ -59,11 +63,12 @@ pub(crate) fn run(folder: &Path, program: &str, arguments: &[String]) -> io::Res
 }
 
 pub(crate) fn signal(folder: &Path, signal: Signal) -> io::Result<()> {
-    // Once the process has exited, its ID may be another's.
+    // Once the process has exited, another process might have its ID.
     if exit(folder)?.is_none()
         && let Some(pid) = read(folder, "pid").and_then(Pid::from_raw)
     {
-        // This fails if the process has just exited. If it still runs, the supervisor says so.
+        // This fails if the process has just exited. If the process keeps running after a kill, the
+        // supervisor reports that in an Event.
         _ = match signal {
             Signal::Terminate => kill_process(pid, process::Signal::TERM),
             Signal::Kill => kill_process_group(pid, process::Signal::KILL),
@@ -74,7 +79,7 @@ pub(crate) fn signal(folder: &Path, signal: Signal) -> io::Result<()> {
 
 /// How the container ended, or `None` if it still runs.
 pub(crate) fn exit(folder: &Path) -> io::Result<Option<Exit>> {
-    // The lock is tried first, because the shim writes the exit code before it lets go.
+    // The lock is tried first, because the shim writes the exit code before it releases the lock.
     let is_alive = match File::open(folder.join("lock")).map(|lock| lock.try_lock_shared()) {
         Ok(Ok(())) => false,
         Ok(Err(TryLockError::WouldBlock)) => true,

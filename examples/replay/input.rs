@@ -1,4 +1,5 @@
-//! Turns standard input into commands, each as soon as its last byte is there.
+//! Turns standard input into commands, and passes each command on as soon as its last byte has
+//! arrived.
 
 use crate::text::for_each_value;
 use podstatus::k8s_openapi::api::core::v1::Pod;
@@ -8,10 +9,11 @@ use std::io::Read;
 
 /// This many problems in a row are shown. Any more are only counted.
 const PROBLEMS_SHOWN: usize = 5;
-/// Longer messages are shortened, since one may quote a huge input.
+/// Longer messages are shortened, since a message can quote a huge input.
 const MESSAGE_BYTES: usize = 500;
 const MAX_LIST_ITEMS: usize = 50_000;
-/// The most memory that one pod, or one batch of a list, may take, as [`parsed_size`] estimates it.
+/// The most memory that one pod, or one batch of a list, is allowed to take, as [`parsed_size`]
+/// estimates it.
 const MAX_PARSED_MIB: usize = 64;
 
 pub(crate) enum Command {
@@ -23,8 +25,8 @@ pub(crate) enum Command {
     Forget(Pod),
 }
 
-/// Reads to the end, or to the first text that cannot be read. A value that is no command is
-/// reported and passed over.
+/// Reads to the end, or to the first text that cannot be read. A value that is not a command is
+/// reported and skipped.
 pub(crate) fn read(input: impl Read, act: impl FnMut(Result<Command, String>)) {
     let mut output = Output { act, problems_in_a_row: 0 };
     let mut number = 1;
@@ -65,7 +67,8 @@ impl<F: FnMut(Result<Command, String>)> Output<F> {
     }
 }
 
-/// Keeps both ends, since the reason and the place come after what is quoted.
+/// Cuts the middle out of a long message. The end is kept, since the reason and the position come
+/// after the quoted input.
 fn shorten(message: String) -> String {
     if message.len() <= MESSAGE_BYTES {
         return message;
@@ -113,7 +116,7 @@ fn command(mut value: Value) -> Result<Command, String> {
     pod(argument).map(call)
 }
 
-/// `items` is a valid JSON array, less its opening bracket.
+/// `items` is a valid JSON array, without its opening bracket.
 fn for_each_batch(items: &str, mut act: impl FnMut(Result<Command, String>)) {
     if split(items).nth(MAX_LIST_ITEMS).is_some() {
         return act(Err(format!("it is over the limit of {MAX_LIST_ITEMS} items in a list")));
@@ -167,7 +170,7 @@ fn pod(value: Value) -> Result<Pod, String> {
     if !value["metadata"].is_object() {
         return Err("expected a Pod with its metadata, a list of Pods, or report, fail, finish, force or forget with a Pod".into());
     }
-    // A misspelt `status` would otherwise pass for a pod that has none.
+    // A misspelt `status` would otherwise be read as a pod with no status.
     let mut fields = value.as_object().into_iter().flat_map(|fields| fields.keys());
     if let Some(field) = fields.find(|field| {
         !["apiVersion", "kind", "metadata", "spec", "status"].contains(&field.as_str())

@@ -1,4 +1,4 @@
-//! Carries out commands, and remembers how the last one for each pod went.
+//! Carries out commands, and remembers how the last command for each pod went.
 
 use crate::{input::Command, say};
 use futures_util::FutureExt;
@@ -9,7 +9,8 @@ use std::time::Duration;
 
 pub(crate) struct Ledger<'a> {
     writer: &'a Writer,
-    /// The outcome of each pod's last command, by the pod's name and UID.
+    /// The outcome of each pod's last command, by the pod's name and UID. A `Ticket` is a future
+    /// that says whether the server has stored the status.
     last: BTreeMap<(String, String), Result<Ticket, Error>>,
 }
 
@@ -46,8 +47,8 @@ impl<'a> Ledger<'a> {
             }
             Command::Force(pod) => {
                 let ticket = self.writer.track(&pod).map(|handle| handle.force());
-                // `force` writes the last accepted status again. If a later one was refused, that
-                // failure must stay on record.
+                // `force` writes the last accepted status again. If a later status was refused,
+                // that failure must stay on record.
                 if !matches!(self.last.get(&key(&pod)), Some(Err(_))) {
                     self.record(&pod, ticket);
                 }
@@ -67,12 +68,14 @@ impl<'a> Ledger<'a> {
         self.last.insert(key, outcome);
     }
 
-    /// Flushes, and names each pod that is not confirmed, with the cause.
+    /// Waits for the pending writes. Returns a line for each pod whose status the server has not
+    /// confirmed, with the cause.
     pub(crate) async fn close(self, timeout: Duration) -> Vec<String> {
         let unconfirmed = self.writer.flush(timeout).await.into_iter();
         let mut failures: BTreeMap<_, _> =
             unconfirmed.map(|left| ((left.pod.to_string(), left.pod.uid), left.error)).collect();
-        // The flush knows nothing of pods that went earlier, or of statuses refused on the spot.
+        // The flush knows nothing of pods that were gone before it began, or of statuses that the
+        // writer refused without sending them.
         for (key, outcome) in self.last {
             match outcome.and_then(|ticket| ticket.now_or_never().unwrap_or(Ok(()))) {
                 Ok(()) | Err(Error::Forgotten) => {}

@@ -1,4 +1,5 @@
-//! Splits a stream of JSON or YAML into values, each as soon as its end is there.
+//! Splits a stream of JSON or YAML into values, and passes each value on as soon as its end has
+//! arrived.
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -8,8 +9,8 @@ use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 const MAX_VALUE_MIB: usize = 64;
-/// The most keys, values and collections in one YAML document, which is enough for about 3,000 pods.
-/// The parser holds a whole document in memory.
+/// The most keys, values and collections in one YAML document, which is enough for about 3,000
+/// pods. The parser holds a whole document in memory.
 const MAX_YAML_NODES: usize = 1_500_000;
 
 /// Passes each value to `act` as JSON. Text that cannot be read ends the input.
@@ -36,7 +37,7 @@ fn unreadable(error: impl std::fmt::Display) -> String {
     format!("cannot be read: {error}")
 }
 
-/// Fails once `bytes`, which is reset after each value, is over the cap.
+/// A reader that fails once `bytes` is over `MAX_VALUE_MIB`. `bytes` is reset after each value.
 struct Capped<'a, R> {
     text: R,
     bytes: &'a Cell<usize>,
@@ -78,7 +79,8 @@ fn read_json(input: impl BufRead, mut act: impl FnMut(&RawValue)) -> Result<(), 
     Ok(())
 }
 
-/// Splits at the markers first, as kubectl does, since the parser would read past a document's end.
+/// Splits the input at the markers `---` and `...` first, as kubectl does, since the parser would
+/// read past a document's end.
 fn read_yaml(mut input: impl BufRead, mut act: impl FnMut(&RawValue)) -> Result<(), String> {
     let mut document = Vec::new();
     let mut lines_before = 0;
@@ -116,7 +118,7 @@ fn parse_yaml(document: &[u8], lines_before: usize) -> Result<Option<Box<RawValu
             max_nodes: MAX_YAML_NODES,
             enforce_alias_anchor_ratio: false,
         },
-        // As Kubernetes reads a file mode such as 0644.
+        // Kubernetes reads a file mode such as 0644 as octal.
         legacy_octal_numbers: true,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,
@@ -135,8 +137,9 @@ fn parse_yaml(document: &[u8], lines_before: usize) -> Result<Option<Box<RawValu
     (!value.is_null()).then(|| to_raw_value(&value)).transpose().map_err(unreadable)
 }
 
-/// kubectl does not quote a commit such as 12e4567, and the parser turns that into `.inf`. This
-/// matters only in the parts of a pod that are written to the server or that name it.
+/// kubectl does not quote a commit hash such as 12e4567, and the parser takes that for a number and
+/// turns it into `.inf`. This matters only in the parts of a pod that are written to the server or
+/// that identify the pod.
 fn has_lost_text(value: &Value) -> bool {
     match value {
         Value::String(text) => matches!(&**text, ".inf" | "-.inf" | ".nan"),
