@@ -2,8 +2,8 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-/// For remembering a value when all that we will ask is whether a later one equals it. The result
-/// is stable only within one process, so it is never stored.
+/// Hashes `value`, for a caller that only needs to know whether a later value equals it. The result
+/// is stable only within one process, so it must not be kept beyond that process.
 pub(crate) fn digest(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }

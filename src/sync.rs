@@ -1,6 +1,6 @@
 //! The primitives that `coalesce` and the engine's dispatch share between threads.
 //!
-//! `loom-tests` compiles both against its own version of this module.
+//! `loom-tests` compiles that code against its own version of this module, made of loom's types.
 
 pub(crate) use crate::lock;
 pub(crate) use arc_swap::ArcSwapOption;

@@ -1,4 +1,5 @@
-//! The shipped engine, less its tasks and timers, which `shards` stands in for.
+//! The crate's own engine, compiled without its tasks and timers. The module `shards` takes their
+//! place.
 
 #[path = "../../src/engine/backoff.rs"]
 mod backoff;
@@ -28,7 +29,7 @@ mod stats;
 #[path = "../../src/engine/ticket.rs"]
 mod ticket;
 
-// Inside `engine`, since what they drive is private to it.
+// These models are inside `engine`, because the types that they drive are private to it.
 mod hand_offs;
 mod lingering;
 mod shards;

@@ -1,4 +1,7 @@
-//! What the models have in common.
+//! Helpers that the models share.
+//!
+//! A *slot* holds the latest value of one key. A *claim* is the sole right to serve a slot, and the
+//! queue hands out claims on the slots that have changed.
 
 use crate::coalesce::{Cell, Claim, Level, Placement, ReadyQueue, Slot, Version};
 use loom::thread::{self, JoinHandle};
@@ -8,11 +11,12 @@ pub(crate) const NOW: Duration = Duration::ZERO;
 
 pub(crate) type Queue<C> = ReadyQueue<u32, (), C>;
 
+/// Runs `model` through the schedules that have at most three preemptions.
 pub(crate) fn check(model: impl Fn() + Send + Sync + 'static) {
     check_within(3, model);
 }
 
-/// For a model that would take several seconds with three preemptions.
+/// As `check`, but with two preemptions, for a model that would take several seconds with three.
 pub(crate) fn check_large(model: impl Fn() + Send + Sync + 'static) {
     check_within(2, model);
 }
@@ -23,7 +27,8 @@ fn check_within(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
     builder.check(model);
 }
 
-/// Makes a test for each cell of each generic model.
+/// Makes two tests of each generic model: one for each way in which a slot can store its value,
+/// `ReadBack` and `TakeOnly`.
 macro_rules! for_both_cells {
     ($($model:ident),+ $(,)?) => {$(
         mod $model {
@@ -77,15 +82,19 @@ pub(crate) fn serve_all<C: Cell<u32>>(queue: &mut Queue<C>) -> Vec<Served> {
     std::iter::from_fn(|| serve(queue)).collect()
 }
 
-/// What the destination would hold after these claims.
+/// The value that the destination would hold after these claims were written in order.
 pub(crate) fn last_value(served: &[Served]) -> Option<u32> {
     served.iter().rev().find_map(|served| served.value)
 }
 
+/// The ways in which the holder of a claim can end it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum End {
+    /// The value was served.
     Complete,
+    /// The claim is dropped, which queues the slot again at once.
     Retry,
+    /// The value was not served, and waits for the slot's next publish or `resume`.
     Defer,
 }
 

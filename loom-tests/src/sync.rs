@@ -1,8 +1,9 @@
-//! What `coalesce` and the engine share between threads, in a form that loom can see.
+//! The primitives of the crate's `src/sync.rs`, which `coalesce` and the engine share between
+//! threads, in a form that loom can see.
 //!
-//! Each cell is a loom atomic that indexes a side table. The table's mutex is the standard
-//! library's, which loom does not see: a loom mutex would order the threads, and so hide a wrong
-//! ordering in the code under test.
+//! `AtomicCell` and `ArcSwapOption` are each a loom atomic that holds an index into a table of
+//! values. The table's mutex is the standard library's, which loom does not see. A loom mutex would
+//! order the threads, and so hide a wrong ordering in the code under test.
 
 use loom::sync::atomic::AtomicUsize;
 use std::ops::Deref;
@@ -17,7 +18,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> loom::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap()
 }
 
-/// A value is found only by a thread that loom lets see the flag.
+/// `get` returns the value only if loom lets the calling thread see that `is_set` was written.
 pub(crate) struct OnceLock<T> {
     is_set: AtomicU64,
     setting: Mutex<()>,

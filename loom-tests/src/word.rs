@@ -1,9 +1,12 @@
 //! Wraps loom's `AtomicU64`, so that loom explores some schedules that it would otherwise miss.
 //!
-//! loom reorders a write against the last access to its atomic only. A thread that loads and then
-//! writes, as `notify` does, so hides another thread's earlier load, and the schedules in which that
-//! load comes later are never run. Here each access also writes a shadow, so that loom reorders
-//! every pair. The shadow is relaxed, and orders nothing.
+//! loom tries to reorder a write only against the last access to the same atomic. Suppose that
+//! thread A loads, and that thread B then loads and writes, as the ready bitmap's `notify` does.
+//! B's own load is then the last access, so loom never runs the schedules in which A's load comes
+//! after B's write.
+//!
+//! Here each access also writes a second atomic, `shadow`, so that loom reorders every pair of
+//! accesses. That write is relaxed, so it adds no ordering between threads.
 
 use std::sync::atomic::Ordering::{self, Relaxed};
 

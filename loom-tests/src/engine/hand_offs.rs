@@ -1,4 +1,8 @@
-//! No wake-up, token or room in flight is lost between publishers, shards and permits.
+//! Nothing is lost when one part of the engine hands work to another: no wake-up, no token of the
+//! request budget, and no room under the cap on writes in flight.
+//!
+//! The parts are publishers, shards and permits. A shard is a task that runs writes. A permit is a
+//! future that waits for one token, for a request that its caller sends itself.
 
 use super::permit::Permit;
 use super::schedule::GroupId;
@@ -52,7 +56,8 @@ fn room_for_the_only_write_in_flight_passes_from_one_write_to_the_next() {
     });
 }
 
-/// With time standing still, there is never a second token.
+/// An engine whose budget holds one token, and a permit that asks for that token. Time stands
+/// still, so the budget never gains a second token.
 fn with_one_token() -> (Rc<Engine>, Permit<usize, u32, super::shards::Cell>) {
     let engine = Engine::new(Config::default().budget(Budget::new(1.0, 1)));
     let permit = Permit::new(Arc::downgrade(&engine.dispatch), GroupId::DEFAULT, Level::Critical);

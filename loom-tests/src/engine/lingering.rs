@@ -1,4 +1,9 @@
-//! Whatever ends a key's lingering reaches a shard. Time stands still, so nothing else can.
+//! A key *lingers* when its write is delayed on purpose, so that later changes can share that
+//! write. A Critical change ends the delay, and so does awaiting the key's ticket (the future that
+//! resolves once the value is stored).
+//!
+//! These models check that both wake a shard, which is a task that runs writes. Time stands still,
+//! so the delay never runs out by itself.
 
 use super::shards::{Engine, KeySlot, Shard, Woken, finish};
 use super::{GroupConfig, Ticket};
@@ -6,7 +11,8 @@ use crate::coalesce::{Level, Placement};
 use crate::harness::check;
 use std::{sync::Arc, time::Duration};
 
-/// Publishes a value that lingers, and calls `then`, while a shard runs. Returns the writes.
+/// Publishes a value that lingers, and then calls `then` while a shard runs on another thread.
+/// Returns the key and the value of each write.
 fn linger_and(then: impl FnOnce(&KeySlot)) -> Vec<(usize, u32)> {
     let engine = Engine::unlimited();
     let config = GroupConfig::named("group").linger(Duration::from_secs(1));

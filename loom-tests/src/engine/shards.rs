@@ -1,7 +1,11 @@
-//! Shards and tasks for the models.
+//! The models' replacements for the engine's shards and for the tasks that await the engine.
 //!
-//! A shard's thread runs until the shard would sleep. Once all threads have ended, `finish` runs
-//! only the shards that were woken, so work that is left then shows a lost wake-up.
+//! A shard is a task that runs writes. In each *step* it hands the scheduler the outcomes of its
+//! last writes, and fetches *grants*, each of which allows it to start one write.
+//!
+//! Here a shard's thread runs until the real shard would sleep. Once all threads have ended,
+//! `finish` runs only the shards that were woken. If any work is left after that, a wake-up was
+//! lost.
 
 use super::dispatch::{AfterStep, Dispatch, Exchange};
 use super::schedule::GroupId;
@@ -16,7 +20,8 @@ use std::{pin::Pin, rc::Rc};
 pub(super) type Cell = ReadBack<u32>;
 pub(super) type KeySlot = Slot<usize, u32, Cell>;
 
-/// loom does not see this flag, so it cannot hide a missing ordering in the code under test.
+/// A waker that only records that it was woken. The flag is the standard library's atomic, which
+/// loom does not see. A loom atomic could hide a missing ordering in the code under test.
 #[derive(Default)]
 pub(super) struct Woken(AtomicBool);
 
@@ -38,7 +43,8 @@ impl Wake for Woken {
 
 pub(super) struct Engine {
     pub(super) dispatch: Arc<Dispatch<usize, u32, Cell>>,
-    /// One for each key. loom fails two writes to one unless one happens before the other.
+    /// One cell for each key, which each write of that key mutates. loom fails the model if two
+    /// threads mutate a cell and neither access happens before the other.
     destinations: [UnsafeCell<()>; 2],
     written: Mutex<Vec<(usize, u32)>>,
 }
@@ -76,6 +82,7 @@ pub(super) struct Shard {
     engine: Rc<Engine>,
     number: usize,
     pub(super) woken: Arc<Woken>,
+    /// The grants that the last step fetched, and the outcomes that the next step hands in.
     exchange: Exchange<usize, u32, Cell>,
 }
 
@@ -89,14 +96,14 @@ impl Shard {
         }
     }
 
-    /// A shard that has run, and sleeps.
+    /// A shard that has run until it had nothing to do, and now sleeps.
     pub(super) fn asleep(engine: &Rc<Engine>, number: usize) -> Self {
         let mut shard = Self::new(engine, number);
         shard.run();
         shard
     }
 
-    /// The first shard, which has taken a grant and goes on to write it on a thread of its own.
+    /// Makes shard 0 take a grant on this thread, and then run that write on a new thread.
     pub(super) fn writing(engine: &Rc<Engine>) -> JoinHandle<Self> {
         let mut shard = Self::new(engine, 0);
         shard.step();
@@ -131,7 +138,7 @@ impl Shard {
     }
 }
 
-/// Runs the shards that were woken, until none is.
+/// Runs the shards that were woken, until no shard has a wake-up pending.
 pub(super) fn finish<const N: usize>(mut shards: [Shard; N]) {
     while let Some(shard) = shards.iter_mut().find(|shard| shard.woken.take()) {
         shard.run();

@@ -1,4 +1,6 @@
-//! No ticket is left waiting, whatever ends its wait and whenever it begins.
+//! A ticket is the future that resolves once a published value is stored, or can no longer be
+//! stored. These models race the start of a ticket's wait against the end of a write, a removal and
+//! a shutdown. The ticket must never be left waiting.
 
 use super::dispatch::Dispatch;
 use super::schedule::GroupId;
@@ -12,7 +14,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-/// An engine with one value waiting, and the ticket for it.
+/// An engine with one value that is not written yet, and the ticket for that value.
 fn published() -> (Rc<Engine>, KeySlot, Ticket<usize, u32, Cell>) {
     let engine = Engine::unlimited();
     let slot = engine.publish(0, 1);
@@ -20,7 +22,8 @@ fn published() -> (Rc<Engine>, KeySlot, Ticket<usize, u32, Cell>) {
     (engine, slot, ticket)
 }
 
-/// Polls a ticket while `other` runs, and again only if it is woken.
+/// Polls `ticket` once, and then calls `other`, which joins the racing threads. After that, the
+/// ticket is polled again only if it was woken.
 fn outcome(
     mut ticket: impl Future<Output = Result<(), Error>> + Unpin,
     other: impl FnOnce(),

@@ -1,4 +1,5 @@
-//! A key never has two writes at once, whichever shards run them.
+//! A key never has two writes in flight at once, even if different shards (the tasks that run
+//! writes) pick them up.
 
 use super::Error;
 use super::shards::{Engine, Shard, finish};

@@ -1,4 +1,5 @@
-//! A slot never has two claims.
+//! A slot, which holds the latest value of one key, never has two claims at once. A claim is the
+//! sole right to serve the slot.
 
 use crate::coalesce::{Cell, Level, Placement, ReadyQueue};
 use crate::harness::{End, NOW, check, for_both_cells, one_slot, serve, spawn_publish};
@@ -6,7 +7,8 @@ use loom::{cell::UnsafeCell, thread};
 
 for_both_cells!(each_holder_comes_after_the_last, no_publish_frees_a_claimed_slot);
 
-/// loom fails two accesses to the tag unless one happens before the other.
+/// Each holder of a claim mutates the slot's tag. loom fails the model unless one of the two
+/// accesses happens before the other.
 fn each_holder_comes_after_the_last<C: Cell<u32>>() {
     for end in End::ALL {
         check(move || {

@@ -1,4 +1,7 @@
-//! The last publish is never lost.
+//! The last value that is published to a slot is always served.
+//!
+//! A slot holds the latest value of one key, and a claim is the sole right to serve that slot. Each
+//! model races a publish, or the return of an unserved value, against the operation in its name.
 
 use crate::coalesce::{Cell, Level, Placement};
 use crate::harness::{
@@ -100,11 +103,13 @@ fn comes_back_once<C: Cell<u32>>(end: End) {
     });
 }
 
-/// The removed slot's publisher may set the bit that now belongs to its successor.
+/// The new slot takes over the removed slot's index. So a late publish to the removed slot can set
+/// the bit of the ready bitmap that now belongs to the new slot.
 fn against_removal_and_reuse_of_the_index<C: Cell<u32>>() {
     check(|| {
         let (mut queue, removed) = one_slot::<C>();
-        // An empty page would be freed, and its bits with it.
+        // A second slot keeps the bitmap's page in use. An empty page would be freed, and the new
+        // slot would then share no bits with the removed slot.
         queue.insert((), Placement::default());
         let late = thread::spawn({
             let removed = removed.clone();

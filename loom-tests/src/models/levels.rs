@@ -1,4 +1,8 @@
-//! A slot waits once, at the highest level of the changes that it stands for.
+//! A slot (the latest value of one key) is in the queue at most once. It waits at the highest
+//! level, or urgency, of its changes that are not served yet.
+//!
+//! A *promotion* is a publish that raises the level of a waiting slot. A *claim* is the sole right
+//! to serve a slot.
 
 use crate::coalesce::{Cell, Level};
 use crate::harness::{
@@ -48,7 +52,9 @@ fn a_level_survives_coalescing<C: Cell<u32>>() {
     });
 }
 
-/// The claim may count the urgent publish before that has notified the consumer of its level.
+/// A publish first raises the slot's version, and then notifies the consumer of its level. The
+/// claim can fall between the two steps, and so cover the Critical publish without knowing its
+/// level. The retry must still be Critical.
 fn a_level_survives_a_retry_that_it_races<C: Cell<u32>>() {
     for end in [End::Retry, End::Defer] {
         check_large(move || {

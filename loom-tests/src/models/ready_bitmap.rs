@@ -1,4 +1,6 @@
-//! Every notification reaches the consumer, awake or parked, whatever other publishers are doing.
+//! A publisher notifies the queue's consumer by setting the slot's bit in the ready bitmap. Every
+//! notification reaches the consumer, whether it is awake or parked, and whatever other publishers
+//! are doing.
 
 use crate::coalesce::{Cell, Level, Placement, ReadBack, Slot};
 use crate::harness::{NOW, Queue, check, for_both_cells, serve, serve_all, spawn_publish};
@@ -12,7 +14,8 @@ for_both_cells!(
     a_publish_is_served_while_another_is_half_done,
 );
 
-/// Set by the wake callback. loom does not see this flag, so it cannot hide a missing ordering.
+/// A flag that the queue's wake callback sets. It is the standard library's atomic, which loom does
+/// not see. A loom atomic could hide a missing ordering in the code under test.
 #[derive(Clone, Default)]
 struct Woken(Arc<AtomicBool>);
 
@@ -28,8 +31,9 @@ fn queue_that_wakes<C: Cell<u32>>() -> (Queue<C>, Woken) {
     (Queue::with_any_cell(move || flag.0.store(true, Relaxed)), woken)
 }
 
-/// The consumer's loop, until it has served `last`. Where a real consumer would sleep, this one
-/// waits for the thread `other` to end, which must have called `wake` by then.
+/// Runs the consumer's loop until it has served the value `last`. Where a real consumer would
+/// sleep, this loop joins the thread `other`. That thread must have called the wake callback before
+/// it ended.
 fn consume<C: Cell<u32>>(mut queue: Queue<C>, woken: &Woken, other: JoinHandle<()>, last: u32) {
     let mut other = Some(other);
     while serve_all(&mut queue).iter().all(|served| served.value != Some(last)) {
@@ -64,7 +68,7 @@ fn a_retry_wakes_a_parked_consumer<C: Cell<u32>>() {
     });
 }
 
-/// The engine sets its waker just before it first parks, and `wake` reads it.
+/// The engine sets its waker just before it first parks, and the wake callback reads that waker.
 #[test]
 fn wake_sees_what_the_consumer_did_before_it_parked() {
     check(|| {
@@ -82,7 +86,8 @@ fn wake_sees_what_the_consumer_did_before_it_parked() {
     });
 }
 
-/// The other publisher is joined last, so it may have stopped at any step.
+/// The other publisher is joined only after the assertions, so it can be paused at any step of its
+/// publish while they run.
 fn a_publish_is_served_while_another_is_half_done<C: Cell<u32>>() {
     for same_slot in [true, false] {
         check(move || {
@@ -92,7 +97,8 @@ fn a_publish_is_served_while_another_is_half_done<C: Cell<u32>>() {
             assert!(queue.park());
             let other = spawn_publish(if same_slot { &slot } else { &neighbour }, 1, Level::Normal);
 
-            // Critical, so that it is the first claim even if the neighbour waits too.
+            // The level is Critical if the other publisher uses `neighbour`, so that `slot` is
+            // claimed first even when both slots are waiting.
             let level = if same_slot { Level::Normal } else { Level::Critical };
             let version = slot.publish(2, level).unwrap();
             assert!(woken.take(), "the wake-up was left to the other publisher");
@@ -105,7 +111,8 @@ fn a_publish_is_served_while_another_is_half_done<C: Cell<u32>>() {
     }
 }
 
-/// Two publishers beside a consumer, on slots that are `distance` apart.
+/// Races two publishers against a consumer, on slots whose indexes are `distance` apart. A leaf of
+/// the bitmap holds the bits of 16 slots, and a summary has one bit for each leaf of its page.
 fn both_are_served(distance: usize) {
     check(move || {
         let mut queue = Queue::<ReadBack<u32>>::new(|| {});

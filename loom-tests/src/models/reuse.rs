@@ -1,4 +1,6 @@
-//! A publisher that reuses buffers loses no last value, and gets back only what no claim has had.
+//! `publish_reusing` hands a publisher back a value that it replaced, so that the publisher can
+//! reuse the memory. Such a publisher never loses the last value. It also never gets back a value
+//! that the consumer has claimed, that is, taken to serve.
 
 use crate::coalesce::{Level, Placement, Slot, Spare, TakeOnly};
 use crate::harness::{
@@ -8,7 +10,8 @@ use loom::thread::{self, JoinHandle};
 
 type Cell = TakeOnly<u32>;
 
-/// Publishes each value to its slot with one spare, and returns those that it was handed back.
+/// On a new thread, publishes each value to its slot, with one `Spare` buffer for all of them. The
+/// thread returns the old values that it was handed back.
 fn spawn_reusing<const N: usize>(work: [(&Slot<u32, (), Cell>, u32); N]) -> JoinHandle<Vec<u32>> {
     let work = work.map(|(slot, value)| (slot.clone(), value));
     thread::spawn(move || {

@@ -1,4 +1,6 @@
-//! Versions agree with the order of the stores, and updates lose nothing.
+//! A slot's version counts its publishes. A claim (the consumer's sole right to serve the slot) of
+//! version `n` holds the value of publish `n`, or a value that was stored later. Concurrent calls
+//! of `update` lose no change.
 
 use crate::coalesce::{Cell, Closed, Level, ReadBack, Slot};
 use crate::harness::{
@@ -8,7 +10,8 @@ use loom::thread;
 
 for_both_cells!(a_claim_covers_its_version, a_claim_covers_its_version_with_two_publishers);
 
-/// The slot is already waiting, so nothing is notified, and only the state word orders the two threads.
+/// The slot is already in the queue, so the second publish sends no notification. Only the slot's
+/// atomic state word orders the two threads.
 fn a_claim_covers_its_version<C: Cell<u32>>() {
     check(|| {
         let (mut queue, slot) = one_slot::<C>();
@@ -34,7 +37,8 @@ fn a_claim_covers_its_version_with_two_publishers<C: Cell<u32>>() {
         let published = publishers.map(|(value, publisher)| (value, publisher.join().unwrap()));
         served.extend(serve_all(&mut queue));
 
-        // Of two stores, only the one that ends up last can be later than the other.
+        // The claim that covers a publish must hold that publish's value or a later one. With two
+        // publishers, the only value that can be later is the one that was stored last.
         let stored_last = last_value(&served);
         assert_ne!(stored_last, Some(0));
         for (value, version) in published {
@@ -55,7 +59,8 @@ fn update(slot: &Slot<u32>, change: impl Fn(u32) -> u32) -> u32 {
     stored
 }
 
-/// Runs both changes beside a consumer. Returns what each stored, and the values served.
+/// Runs each change as an `update` on its own thread, while this thread consumes. Returns the value
+/// that each update stored, and the values that were served.
 fn race(changes: [fn(u32) -> u32; 2]) -> ([u32; 2], Vec<u32>) {
     let (mut queue, slot) = one_slot::<ReadBack<u32>>();
     let updaters = changes.map(|change| {
