@@ -17,15 +17,16 @@ pub(crate) type HttpResult = Result<Response<Body>, BoxError>;
 
 /// The way to an API server, with the credentials to use there.
 ///
-/// Clones share their connections, so several writers or nodes can use one.
+/// Clones share their connections, so several writers or nodes can use one transport.
 #[derive(Clone)]
 pub struct Transport {
     pub(crate) http: Arc<dyn HttpClient>,
-    /// The namespace of a pod whose manifest names none.
+    /// The namespace of a pod whose manifest gives no namespace.
     pub(crate) default_namespace: Arc<str>,
 }
 
-/// The HTTP client behind a [`Transport`]: kube's, our own, or the application's.
+/// The HTTP client behind a [`Transport`]. It is kube's client, our own connection pool, or a
+/// function that the application gave.
 pub(crate) trait HttpClient: Send + Sync {
     fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, HttpResult>;
 
@@ -37,10 +38,12 @@ pub(crate) trait HttpClient: Send + Sync {
 impl Transport {
     /// A transport on any HTTP client.
     ///
-    /// `send` gets each request with a path and a query, and no host. It adds the server's address
-    /// and the credentials, and returns the answer whatever its code, as soon as the head is there:
-    /// the body of a watch goes on for a long time. It should neither retry nor set a deadline,
-    /// since the writer does both, and drops the future of a request that it gives up.
+    /// `send` gets each request with a path and a query, and no host. It must add the server's
+    /// address and the credentials. It must return the answer whatever the status code, and as soon
+    /// as the headers have arrived, because the body of a watch goes on for a long time.
+    ///
+    /// `send` should neither retry nor set a deadline, since the writer does both. When the writer
+    /// gives up on a request, it drops that request's future.
     ///
     /// The types are those of the crates `http` 1 and `http-body` 1. `examples/reqwest_agent.rs`
     /// shows a transport on reqwest.

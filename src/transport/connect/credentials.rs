@@ -1,6 +1,8 @@
-//! Finds the credentials that a configuration names, by client-go's rules where kube's differ.
+//! Finds the credentials that a configuration names. Where kube and client-go have different rules,
+//! this follows client-go.
 //!
-//! Files are read and plugins are run here, so that kube is handed only plain values.
+//! We read the files and run the exec plugin ourselves, and hand kube only the resulting tokens and
+//! certificates.
 
 use super::plugin;
 use crate::transport::BoxError;
@@ -10,8 +12,8 @@ use secrecy::ExposeSecret;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-/// Long enough for a person to log in. Without a limit, one plugin that hangs would block every
-/// later renewal.
+/// How long an exec plugin may run. This is long enough for a person to log in. Without a limit,
+/// one plugin that hangs would block every later renewal of the credentials.
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The CA certificates, in DER, that the server's certificate is checked against.
@@ -20,12 +22,12 @@ pub(super) type Authorities = Vec<Vec<u8>>;
 /// A configuration whose files have been read and whose exec plugin has been run.
 pub(super) struct Loaded {
     pub(super) config: kube::Config,
-    /// When a plugin's credentials run out.
+    /// When the credentials expire, if an exec plugin issued them and gave a time.
     pub(super) expires: Option<SystemTime>,
 }
 
-/// A kubeconfig can give several sources of credentials. This removes those that client-go would
-/// ignore, such as an empty string, or an exec plugin beside a token.
+/// A kubeconfig can give several sources of credentials. This removes the sources that client-go
+/// would ignore, such as an empty string, or an exec plugin when there is also a token.
 pub(super) fn choose_sources(config: &mut kube::Config) {
     let user = &mut config.auth_info;
     for text in [
@@ -42,13 +44,13 @@ pub(super) fn choose_sources(config: &mut kube::Config) {
     for secret in [&mut user.token, &mut user.client_key_data] {
         secret.take_if(|secret| secret.expose_secret().is_empty());
     }
-    // The `base64` command wraps its output. Go's decoder accepts the line breaks, and kube's does
-    // not.
+    // The `base64` command breaks its output into lines. Go's decoder accepts the line breaks and
+    // kube's decoder does not, so remove them.
     let unwrapped = |text: &str| String::from_iter(text.split_whitespace());
     user.client_certificate_data = user.client_certificate_data.as_deref().map(unwrapped);
     user.client_key_data =
         user.client_key_data.as_ref().map(|key| unwrapped(key.expose_secret()).into());
-    // `tokenFile` wins over `token`, which is used only if the file cannot be read.
+    // `tokenFile` wins over `token`. `token` is used only if the file cannot be read.
     if user.token_file.as_ref().is_some_and(|path| read_token(path).is_ok()) {
         user.token = None;
     }
@@ -61,8 +63,8 @@ pub(super) fn choose_sources(config: &mut kube::Config) {
     }
     let is_plain = config.cluster_url.scheme_str() == Some("http") && config.proxy_url.is_none();
     if config.accept_invalid_certs || (is_plain && config.root_cert_file.is_none()) {
-        // No certificate will be checked. Give an empty list of CAs, or kube would load the
-        // system's, and fail on a minimal image that has none.
+        // No certificate will be checked. Give an empty list of CAs. Otherwise kube would load the
+        // system's CAs, and would fail on a minimal image that has no CAs installed.
         (config.root_cert_file, config.root_cert) = (None, Some(Vec::new()));
     } else if config.root_cert_file.is_none() {
         config.root_cert_file = authority_file(config);
@@ -71,8 +73,9 @@ pub(super) fn choose_sources(config: &mut kube::Config) {
 
 /// The path of the CA's file, so that a rotated CA can be reloaded.
 ///
-/// kube reads a kubeconfig's `certificate-authority` and drops the path. We find it again if the
-/// default kubeconfig names this server, with a file that holds the same certificates.
+/// kube reads the file that a kubeconfig's `certificate-authority` names, and drops the path. We
+/// can recover the path if the default kubeconfig has an entry for this server whose file holds the
+/// same certificates.
 fn authority_file(config: &kube::Config) -> Option<PathBuf> {
     let trusted = config.root_cert.as_ref()?;
     default_kubeconfig_clusters(config)
@@ -97,10 +100,11 @@ pub(super) fn files_of(config: &kube::Config) -> impl Iterator<Item = &Path> {
     own.map(Path::new).chain(config.root_cert_file.as_deref())
 }
 
-/// Reads the files and runs the exec plugin, so it blocks.
+/// Reads the files and runs the exec plugin, so this call blocks.
 ///
-/// If the CA's file cannot be read, `last_good` is used. A missing CA file must not keep us from
-/// loading a new token.
+/// `last_good` holds the certificates that the CA's file had when it was last read. They are used
+/// if that file cannot be read now, because a missing CA file must not keep us from loading a new
+/// token.
 pub(super) fn load(
     config: &kube::Config,
     last_good: Option<Authorities>,
@@ -149,7 +153,8 @@ fn read_token(path: &str) -> Result<String, BoxError> {
     Ok(tidy_token(&text).map_err(|why| format!("{path}: {why}"))?.to_owned())
 }
 
-/// Trims a token, and refuses one that cannot be sent in a header, at which kube would panic.
+/// Trims a token. A token that cannot be sent in a header is refused, because kube would panic on
+/// it.
 fn tidy_token(token: &str) -> Result<&str, &'static str> {
     match token.trim() {
         "" => Err("the token is empty"),

@@ -12,10 +12,12 @@ use rustls::{ClientConfig, pki_types::ServerName};
 use std::time::Duration;
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 
-/// All requests wait for the same attempt to connect, so one that hangs must end soon.
+/// The longest that one attempt to connect may take. All requests wait for the same attempt, so an
+/// attempt that hangs must end soon.
 const MAX_CONNECT_TIME: Duration = Duration::from_secs(10);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
+/// A service that opens one connection to the server at the given URL.
 pub(super) type Dialer = BoxCloneSyncService<Uri, Box<dyn Socket>, BoxError>;
 
 pub(super) trait Socket: Read + Write + Connection + Send + Unpin {}
@@ -40,7 +42,8 @@ pub(super) fn dialer(config: &kube::Config, tls: ClientConfig) -> Result<Dialer,
     };
     let limit = config.connect_timeout.unwrap_or(MAX_CONNECT_TIME).min(MAX_CONNECT_TIME);
     let mut tcp = HttpConnector::new();
-    // hyper divides this among a name's addresses, so a silent one leaves time for the next.
+    // hyper divides this timeout among the addresses of a host name, so an address that does not
+    // answer leaves time to try the next.
     tcp.set_connect_timeout(Some(limit));
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

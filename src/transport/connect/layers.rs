@@ -1,4 +1,5 @@
-//! kube's layers for the address, the credentials and impersonation, over a pool of our own.
+//! The client that is built with the feature `http2`. It runs kube's tower layers for the server's
+//! address, the credentials and impersonation on top of our own connection pool.
 
 use super::{dial::dialer, pool::Pool, renewal::BuiltClient};
 use crate::transport::{Body, BoxError, HttpClient, HttpResult};
@@ -30,8 +31,9 @@ pub(super) fn build(config: &kube::Config) -> Result<BuiltClient, BoxError> {
     Ok(BuiltClient { http, replaces_dead_connections: true })
 }
 
-/// If both of rustls's crypto providers are compiled in, one must be installed as the default. kube
-/// installs its choice only while it builds a client of its own. So build one, and drop it.
+/// If both of rustls's crypto providers are compiled in, one of them must be installed as the
+/// default. kube installs the provider that it prefers only while it builds a kube client. So build
+/// such a client, and drop it.
 fn install_kubes_crypto_provider(config: &kube::Config) {
     if rustls::crypto::CryptoProvider::get_default().is_none() {
         let mut bare = kube::Config::new(config.cluster_url.clone());

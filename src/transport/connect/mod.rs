@@ -31,17 +31,18 @@ use std::sync::Arc;
 impl Transport {
     /// The transport that [`Writer::start`](crate::Writer::start) uses.
     ///
-    /// It reloads credentials when they change, replaces dead connections, and respects `NO_PROXY`.
-    /// With the feature `http2`, all requests share one connection. It connects at the first
-    /// request. If the configuration has an exec plugin, this call runs it and waits for it.
+    /// The transport reloads credentials when they change, replaces dead connections, and respects
+    /// `NO_PROXY`. With the feature `http2`, all requests share one connection. The transport does
+    /// not connect until the first request. If the configuration has an exec plugin, this call runs
+    /// the plugin and waits for it to end.
     ///
     /// # Errors
     ///
     /// If there is no tokio runtime, or no client can be built.
     pub fn from_kube_config(mut config: kube::Config) -> Result<Self, ConfigError> {
         tokio::runtime::Handle::try_current().map_err(|_| ConfigError::NoRuntime)?;
-        // With its own retries, kube would resend an outdated status for minutes. The writer would
-        // not see those requests, and they would not count against its budget.
+        // With its own retries on, kube would resend an outdated status for minutes. The writer
+        // would not see those requests, so they would escape its limit on the request rate.
         config.default_retry = false;
         complete_server_url(&mut config);
         proxy::apply_no_proxy(&mut config);
@@ -54,7 +55,7 @@ impl Transport {
     }
 
     /// A client for the agent's other requests, which shares this transport's connections and
-    /// credentials. It does not retry, and cannot serve exec, attach or port forwarding.
+    /// credentials. The client does not retry, and cannot serve exec, attach or port forwarding.
     ///
     /// # Panics
     ///
@@ -72,7 +73,8 @@ impl Transport {
     }
 }
 
-/// Build the client with `default_retry = false`. It manages its own credentials and connections.
+/// Build the client with `default_retry = false`, or kube resends outdated statuses unseen by the
+/// writer. The client manages its own credentials and connections.
 impl From<kube::Client> for Transport {
     fn from(client: kube::Client) -> Self {
         Self { default_namespace: client.default_namespace().into(), http: Arc::new(client) }
@@ -81,7 +83,7 @@ impl From<kube::Client> for Transport {
 
 impl HttpClient for kube::Client {
     fn send(&self, request: Request<Vec<u8>>) -> BoxFuture<'_, HttpResult> {
-        // kube's typed calls drop the headers, and we need `Retry-After`. So use `send`.
+        // kube's typed calls drop the answer's headers, and we need `Retry-After`. So use `send`.
         Box::pin(async {
             let answer = kube::Client::send(self, request.map(Into::into)).await;
             answer.map(box_body).map_err(|error| without_plugin_output(error.into()))
@@ -89,8 +91,8 @@ impl HttpClient for kube::Client {
     }
 }
 
-/// Adds a scheme to a server URL that has none. As in client-go, it is `https` if the configuration
-/// has any TLS setting.
+/// Adds a scheme to a server URL that lacks one. As in client-go, the scheme is `https` if the
+/// configuration has any TLS setting, and `http` otherwise.
 fn complete_server_url(config: &mut kube::Config) {
     let user = &config.auth_info;
     let has_tls = config.accept_invalid_certs

@@ -1,4 +1,5 @@
-//! kube's own client: HTTP/1.1, on whichever TLS backend the application chose.
+//! The client that is built without the feature `http2`. It is kube's own client, which speaks
+//! HTTP/1.1 on whichever TLS backend the application chose.
 
 use super::renewal::BuiltClient;
 use crate::transport::BoxError;

@@ -1,7 +1,9 @@
 //! Runs a kubeconfig's exec plugin, as client-go does.
 //!
-//! kube can run one, but does so several times for one client, and then before every request of a
-//! token's last minute. What a plugin prints may be a secret, so no error quotes it.
+//! kube can run a plugin too. But it runs the plugin several times to build one client, and again
+//! before every request in a token's last minute.
+//!
+//! A plugin's output may hold a secret, so no error quotes that output.
 
 use crate::transport::BoxError;
 use jiff::Timestamp;
@@ -28,8 +30,9 @@ pub(super) struct ExecCredentialStatus {
 }
 
 impl ExecCredentialStatus {
-    /// `None` also for a time too far ahead to parse, which is how some plugins say "never". Such
-    /// credentials are renewed only after a 401.
+    /// When the credentials expire. This is `None` if the plugin gave no time, or a time too far
+    /// ahead to parse, which is how some plugins say "never". Such credentials are renewed only
+    /// after a 401.
     pub(super) fn expires(&self) -> Option<Timestamp> {
         self.expiration_timestamp.as_ref()?.parse().ok()
     }
@@ -56,12 +59,13 @@ pub(super) fn run(plugin: &ExecConfig, limit: Duration) -> Result<ExecCredential
     if !status.success() {
         return Err(format!("the exec plugin failed with {status}").into());
     }
-    // Some plugins print YAML, which client-go takes too.
+    // Some plugins print YAML instead of JSON, and client-go accepts both.
     let credential = serde_saphyr::from_str::<ExecCredential>(&printed);
     Ok(credential.map_err(|_| "the exec plugin did not print a credential")?.status)
 }
 
-/// What the plugin printed, and how it exited. `None` if it has not done both within `limit`.
+/// What the plugin printed, and how it exited. `None` if the plugin has not both closed its output
+/// and exited within `limit`.
 fn wait_for_end(child: &mut Child, limit: Duration) -> io::Result<Option<(String, ExitStatus)>> {
     let began = Instant::now();
     let mut output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?.take(MAX_OUTPUT_BYTES);

@@ -1,7 +1,9 @@
-//! The connections to one server: as few as its limit on streams allows, each kept alive by pings.
+//! The pool of connections to one server. It opens another HTTP/2 connection only when the open
+//! connections have reached the server's limit on streams. Pings keep each connection alive.
 //!
-//! hyper-util's pool is used for HTTP/1.1 only. On HTTP/2 it dials once for each request that finds
-//! no connection open, and never opens a second one, so watches can take every stream.
+//! hyper-util's pool is used for HTTP/1.1 only, because it has two faults on HTTP/2. While no
+//! connection is open, it dials once for each request. And once a connection is open, it never
+//! opens a second, so watches can take every stream.
 
 use super::dial::{Dialer, Socket};
 use crate::lock;
@@ -17,18 +19,19 @@ use std::{error::Error, future::poll_fn, pin::Pin, task::Poll, time::Duration};
 use tokio::time::Instant;
 use tower::ServiceExt;
 
-/// A connection that has been silent for this long is pinged. It is closed if the answer takes as
-/// long again.
+/// A connection that has been silent for this long is pinged. The connection is closed if the ping
+/// is not answered within the same time.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a connection other than the first is kept with no request on it.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
-/// How many times a request is sent if the server keeps saying that it did not process it. That
-/// happens once on each connection that the server is closing. It can also happen on a new
-/// connection, before the server has told us its limit on streams.
+/// The most times that one request is sent, if the server keeps saying that it did not process the
+/// request. That happens once on each connection that the server is closing. It can also happen on
+/// a new connection, before the server has told us its limit on streams.
 const MAX_SENDS: usize = 8;
-/// How much one stream may send that nobody has read yet.
+/// How many bytes the server may send on one stream ahead of our reading them.
 const STREAM_WINDOW: u32 = 1 << 20;
-/// The most that HTTP/2 allows, so that streams which nobody reads cannot hold up the others.
+/// The same limit for a whole connection. It is the most that HTTP/2 allows, so that streams which
+/// nobody reads cannot hold up the other streams.
 const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
 
 type ConnectionFuture = http2::Connection<Box<dyn Socket>, Full<Bytes>, TokioExecutor>;
@@ -38,10 +41,12 @@ pub(super) struct Pool {
     dialer: Dialer,
     server: Uri,
     connections: Mutex<Connections>,
-    /// Held while dialling, so that a burst opens one connection.
+    /// Locked while dialling, so that a burst of requests opens only one connection.
     dialling: tokio::sync::Mutex<()>,
 }
 
+/// The open connections. For HTTP/1.1, hyper-util's `client` pools them, and `since` is when that
+/// client was made.
 enum Connections {
     Http2(Vec<Http2Connection>),
     Http1 { client: Box<Http1>, since: Instant },
@@ -50,14 +55,16 @@ enum Connections {
 /// One HTTP/2 connection. Dropping it closes the socket once the open streams have ended.
 struct Http2Connection {
     sender: SendRequest<Full<Bytes>>,
-    /// Shared with the task that polls it, to read the server's limit on streams. `None` once
-    /// ended.
+    /// The future that runs the connection. A spawned task polls it, and the pool shares it to read
+    /// the server's limit on streams. `None` once the connection has ended.
     driver: Arc<Mutex<Option<ConnectionFuture>>>,
-    /// Each open stream holds a clone, so the `Arc`'s count tells how many there are.
+    /// Each open stream holds a clone, so the `Arc`'s count tells how many streams are open.
     streams: Arc<()>,
     last_used: Instant,
 }
 
+/// How to send one request. For HTTP/2, the `Arc` is a clone of the connection's `streams`, which
+/// counts the request as an open stream until the clone is dropped.
 enum Route {
     Http2(SendRequest<Full<Bytes>>, Arc<()>),
     Http1(Box<Http1>),
@@ -82,8 +89,8 @@ impl Pool {
             sends += 1;
             match sender.send_request(request.clone()).await {
                 Ok(answer) => {
-                    // The body keeps this closure, so the stream counts as open until it is
-                    // dropped.
+                    // The body owns this closure, and the closure owns `stream`. So the stream
+                    // counts as open until the body is dropped.
                     let holding_stream = move |error| {
                         let _open = &stream;
                         error
@@ -91,6 +98,8 @@ impl Pool {
                     return Ok(box_body(answer.map(|body| body.map_err(holding_stream))));
                 }
                 Err(error) if sends < MAX_SENDS && was_not_processed(&error) => {
+                    // A reset refuses only this stream. In the other cases the connection is
+                    // closing, so stop using it.
                     if !cause(&error).is_some_and(h2::Error::is_reset) {
                         self.retire(&stream);
                     }
@@ -100,8 +109,9 @@ impl Pool {
         }
     }
 
-    /// HTTP/1.1 has no pings to show which connections are dead. So after a timeout, drop the whole
-    /// pool, unless it was made after the request began.
+    /// Handles the timeout of a request that began at `began`. HTTP/1.1 has no pings to show which
+    /// connections are dead. So drop all HTTP/1.1 connections, unless their pool was made after the
+    /// request began.
     pub(super) fn timed_out(&self, began: Instant) {
         let mut connections = lock(&self.connections);
         if matches!(*connections, Connections::Http1 { since, .. } if since <= began) {
@@ -131,7 +141,8 @@ impl Pool {
         Ok(route)
     }
 
-    /// Sends nothing more on the connection of this stream.
+    /// Removes the connection that `stream` belongs to from the pool, so that no further request is
+    /// sent on it.
     fn retire(&self, stream: &Arc<()>) {
         if let Connections::Http2(all) = &mut *lock(&self.connections) {
             all.retain(|connection| !Arc::ptr_eq(&connection.streams, stream));
@@ -143,7 +154,7 @@ impl Connections {
     fn http1(dialer: &Dialer) -> Self {
         let client = legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
-            // In case a later connection reaches a server that does speak HTTP/2.
+            // The HTTP/2 settings apply if a later connection reaches a server that speaks HTTP/2.
             .timer(TokioTimer::new())
             .http2_keep_alive_interval(PING_INTERVAL)
             .http2_keep_alive_timeout(PING_INTERVAL)
@@ -153,6 +164,7 @@ impl Connections {
         Self::Http1 { client: Box::new(client), since: Instant::now() }
     }
 
+    /// Picks a connection for one request, and drops the connections that are closed or long idle.
     /// `None` if a new connection is needed.
     fn route(&mut self) -> Option<Route> {
         let all = match self {
@@ -183,7 +195,8 @@ impl Http2Connection {
         let driven = driver.clone();
         tokio::spawn(poll_fn(move |context| {
             let mut driver = lock(&driven);
-            // Ignore the connection's error here: each of its requests fails with it.
+            // Ignore the connection's error here, since each request on the connection fails with
+            // that error.
             driver.take_if(|driver| Pin::new(driver).poll(context).is_ready());
             if driver.is_some() { Poll::Pending } else { Poll::Ready(()) }
         }));
@@ -206,9 +219,9 @@ impl Http2Connection {
     }
 }
 
-/// Whether it is safe to send the request again. That is so if it never left, or if the server
-/// refused it unread. The server does that with a GOAWAY, to spread its load or to shut down, and
-/// when a connection is over its limit on streams.
+/// Whether it is safe to send the request again. That is so if the request never left, or if the
+/// server refused it unread. The server refuses requests unread in two cases: with a GOAWAY, to
+/// spread its load or to shut down, and when a connection is over its limit on streams.
 fn was_not_processed(error: &hyper::Error) -> bool {
     let is_unread = |cause: &h2::Error| match cause.reason() {
         Some(h2::Reason::NO_ERROR) => cause.is_go_away(),

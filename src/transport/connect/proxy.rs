@@ -1,16 +1,17 @@
-//! Whether the proxy that the environment names is used, by Go's rules.
+//! Decides, by Go's rules, whether to use the proxy that the environment names.
 
 use super::credentials::default_kubeconfig_clusters;
 use http::Uri;
 use proxyvars::NoProxy;
 use std::net::Ipv6Addr;
 
-/// Drops the proxy if it came from `HTTPS_PROXY` and Go would not use it for this server. kube uses
-/// it for every server. A kubeconfig's own `proxy-url` always stays, as in client-go.
+/// Drops the proxy if it came from `HTTPS_PROXY` and Go would not use it for this server. kube
+/// would use that proxy for every server. A kubeconfig's own `proxy-url` always stays, as in
+/// client-go.
 pub(super) fn apply_no_proxy(config: &mut kube::Config) {
     let Some(proxy) = proxyvars::https() else { return };
     let is_the_same = |url: &Uri| proxy.parse::<Uri>().is_ok_and(|of| of == *url);
-    // kube does not say where it found the proxy, and the kubeconfig may name the same one as the
+    // kube does not say where it found the proxy, and the kubeconfig may name the same proxy as the
     // environment. So look in the kubeconfig.
     let is_named = || {
         default_kubeconfig_clusters(config)
@@ -23,8 +24,8 @@ pub(super) fn apply_no_proxy(config: &mut kube::Config) {
     }
 }
 
-/// Escapes any `@` in the proxy's user or password. Go reads them up to the last `@` in the URL,
-/// and hyper only up to the first.
+/// Escapes any `@` in the proxy's user name or password. Go reads the user name and password up to
+/// the last `@` in the URL, but hyper reads only up to the first `@`.
 pub(super) fn with_user_escaped(url: Uri) -> Uri {
     let extra =
         url.authority().map_or(0, |authority| authority.as_str().matches('@').skip(1).count());
@@ -32,7 +33,8 @@ pub(super) fn with_user_escaped(url: Uri) -> Uri {
 }
 
 fn proxy_for(server: &Uri, proxy: &str, no_proxy: &str) -> Option<Uri> {
-    // The matcher exempts loopback addresses itself. It needs lower case, and IPv6 in brackets.
+    // `NoProxy` exempts loopback addresses by itself, so only `localhost` is added. It needs names
+    // in lower case, and IPv6 addresses in brackets.
     let entries = no_proxy.split(',').map(str::trim).chain(["localhost"]).map(|entry| {
         entry.parse::<Ipv6Addr>().map_or_else(|_| entry.to_lowercase(), |ip| format!("[{ip}]"))
     });

@@ -25,7 +25,7 @@ mod tests {
     async fn what_a_failing_provider_printed_is_in_no_error() {
         let mut config = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
         config.root_cert = Some(Vec::new());
-        // It prints its argument, and fails at the format.
+        // `printf` prints "hush", and then fails because of the lone `%`.
         let command = json!({"cmd-path": "printf", "cmd-args": "hush%"});
         config.auth_info.auth_provider =
             serde_json::from_value(json!({"name": "gcp", "config": command})).unwrap();

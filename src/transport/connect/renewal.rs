@@ -1,7 +1,7 @@
 //! Builds a new client when the credentials change, are about to expire, or get a 401.
 //!
-//! A certificate belongs to a connection, so new credentials mean a new client. Requests that are
-//! under way end on the old one.
+//! A client certificate is fixed for the life of a connection, so new credentials need a new
+//! client. Requests that are under way finish on the old client.
 
 use super::credentials::{Authorities, Loaded, files_of, load};
 use super::redact::without_plugin_output;
@@ -19,64 +19,76 @@ use tokio::{
 
 /// How often the files with the credentials are read again, while there are requests.
 const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// The least time between two builds, each of which may run a plugin.
+/// The least time between two builds of a client, since each build may run an exec plugin.
 const MIN_BUILD_INTERVAL: Duration = Duration::from_secs(2);
-/// How long a request waits for a renewal. A plugin may hang while the old credentials still work.
+/// The longest that a request waits for a renewal before it is sent with the old client. A plugin
+/// may hang while the old credentials still work.
 const MAX_RENEWAL_WAIT: Duration = Duration::from_secs(5);
-/// A plugin is run again once this fraction of its credentials' lifetime has passed.
+/// An exec plugin is run again once this fraction of its credentials' lifetime has passed.
 const RENEW_AT: f64 = 0.8;
 
 pub(super) struct BuiltClient {
     pub(super) http: Arc<dyn HttpClient>,
-    /// True for our own pool, and false for kube's client, which we must replace as a whole.
+    /// True for our own pool. False for kube's client, which we must replace as a whole to get rid
+    /// of its dead connections.
     pub(super) replaces_dead_connections: bool,
 }
 
 type Build = fn(&kube::Config) -> Result<BuiltClient, BoxError>;
 
+/// An HTTP client that sends each request through an inner client, and rebuilds that client when
+/// needed.
 pub(super) struct Renewing(Arc<Inner>);
 
 struct Inner {
     config: kube::Config,
     build: Build,
-    /// The span that it was made in, so that the log of a renewal names the node.
+    /// The tracing span in which the transport was made, so that the log of a renewal names the
+    /// node.
     span: tracing::Span,
     state: Mutex<State>,
-    /// Held by the one renewal that is under way, even if the request that began it is given up.
+    /// Locked by the one renewal that is under way. The lock stays taken until the renewal ends,
+    /// even if the request that began the renewal is dropped.
     renewing: Arc<tokio::sync::Mutex<()>>,
 }
 
 struct State {
     client: CurrentClient,
-    /// When to read the files next. `None` if there are none.
+    /// When to read the credentials' files next. `None` if the configuration names no files.
     check_files_at: Option<Instant>,
     no_build_before: Instant,
-    /// Whether the last build failed, so that a run of failures is one warning.
+    /// Whether the last build failed. Only the first of several failures in a row is logged as a
+    /// warning.
     is_failing: bool,
 }
 
 struct CurrentClient {
     built: BuiltClient,
+    /// When this client was built. The time also tells it apart from earlier clients.
     since: Instant,
-    /// A digest of the files, read before the build.
+    /// A hash of the credentials' files, which were read just before the build.
     files: u64,
     /// The certificates that were in the CA's file, in case that file cannot be read next time.
     authorities: Option<Authorities>,
-    /// When an exec plugin's credentials run out, and when to ask it for the next.
+    /// When an exec plugin's credentials expire.
     expires: Option<SystemTime>,
+    /// When to run the plugin for new credentials, which is some time before `expires`.
     renew_at: Option<SystemTime>,
     /// Set when a request timed out, if this client cannot replace its dead connections.
     must_be_replaced: bool,
-    /// Its last answer was a 401, and a plugin may have better credentials.
+    /// Set if this client's last answer was a 401, and an exec plugin or an auth provider may issue
+    /// better credentials.
     was_unauthorized: bool,
 }
 
-/// When a renewal has to happen.
+/// Whether a renewal is due, and whether a request must wait for it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum RenewalDue {
+    /// No renewal is due now.
     Never,
     /// The credentials expire soon. Requests go on with the old client meanwhile.
     InBackground,
+    /// The request waits for the renewal, for `MAX_RENEWAL_WAIT` at most.
     BeforeSending,
 }
 
@@ -103,7 +115,8 @@ impl Renewing {
             RenewalDue::InBackground => renewing.try_lock_owned().ok(),
             RenewalDue::BeforeSending => Some(renewing.lock_owned().await),
         };
-        // Another request may have done it while this one waited.
+        // Check again, since another request may have renewed the client while this request waited
+        // for the lock.
         let Some(guard) = guard.filter(|_| self.0.due() != RenewalDue::Never) else { return };
         let inner = self.0.clone();
         let renewal = spawn_blocking(move || {
@@ -115,8 +128,8 @@ impl Renewing {
         }
     }
 
-    /// Notes a 401. `since` identifies the client that got the answer. If that client has been
-    /// replaced by now, the answer says nothing about the new credentials.
+    /// Records whether an answer was a 401. `since` identifies the client that got the answer. If
+    /// that client has been replaced by now, the answer says nothing about the new credentials.
     fn on_answer(&self, status: StatusCode, since: Instant) {
         let auth = &self.0.config.auth_info;
         let has_plugin = auth.exec.is_some()
@@ -168,8 +181,11 @@ impl Inner {
         }
     }
 
-    /// Reads files and may run a plugin, so it blocks. If no client can be built, the old one
-    /// stays. That happens, for example, when the certificate has been rotated and its key not yet.
+    /// Builds a new client if the files have changed or a build is due. This reads files and may
+    /// run a plugin, so it blocks.
+    ///
+    /// If the build fails, the old client stays. That happens, for example, when the certificate
+    /// has been rotated and its key has not been rotated yet.
     fn renew(&self) {
         let files = digest_files(&self.config);
         let (is_needed, authorities) = {
@@ -197,7 +213,7 @@ impl Inner {
 }
 
 impl State {
-    /// Whether a build is due even if the files are as they were.
+    /// Whether a build is due even if the credentials' files have not changed.
     fn build_due(&self, now: Instant, wall: SystemTime) -> RenewalDue {
         let has_passed = |time: Option<SystemTime>| time.is_some_and(|time| time <= wall);
         if now < self.no_build_before {
@@ -242,14 +258,15 @@ impl CurrentClient {
     }
 }
 
-/// Whether the client must not be rebuilt. kube keeps a renewed OIDC refresh token only in memory,
-/// so a new client would start from the kubeconfig's, which has been used up.
+/// Whether the client holds an OIDC refresh token, so that a 401 or a timeout must not rebuild it.
+/// kube keeps a renewed refresh token only in memory. A new client would start from the token in
+/// the kubeconfig, which has been used up.
 fn keeps_a_refresh_token(config: &kube::Config) -> bool {
     config.auth_info.auth_provider.as_ref().is_some_and(|provider| provider.name == "oidc")
 }
 
-/// Hashes the contents of the credentials' files. Their sizes and times would not do: a rotation
-/// may swap a symbolic link and change neither.
+/// Hashes the contents of the credentials' files. Comparing sizes and modification times would not
+/// be enough: a rotation may swap a symbolic link and leave both the same.
 fn digest_files(config: &kube::Config) -> u64 {
     let mut hasher = DefaultHasher::new();
     for path in files_of(config) {
@@ -266,7 +283,8 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-    /// Answers 204 on loopback, and counts its connections.
+    /// Starts a server on loopback that answers 204. Returns a configuration for that server, and
+    /// the count of the connections that it has accepted.
     async fn server() -> (kube::Config, Arc<AtomicUsize>) {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
