@@ -16,6 +16,7 @@ use super::{
 
 const ONLY_ITS_LEASE: &str = "can only access node lease with the same name as the requesting node";
 
+/// Who sends a request. An administrator may do anything, and a node has a kubelet's permissions.
 #[derive(Clone, Debug)]
 pub(super) enum Requester {
     Administrator,
@@ -23,7 +24,8 @@ pub(super) enum Requester {
 }
 
 impl Requester {
-    /// Tells another service which node is asking.
+    /// The impersonation header that tells another service which node is asking. `None` for an
+    /// administrator.
     pub(super) fn as_header(&self) -> Option<(HeaderName, HeaderValue)> {
         let Self::Node(node) = self else { return None };
         let user = format!("system:node:{node}").try_into().ok()?;
@@ -45,7 +47,7 @@ impl Requester {
         }
     }
 
-    /// Admission for a Node, a Lease or an Event. `old` is `None` if it is being created.
+    /// Admission for a Node, a Lease or an Event. `old` is `None` if the object is being created.
     pub(super) fn admit_plain(
         &self,
         key: &ObjectKey,

@@ -10,7 +10,8 @@ use super::{
     status_error::Cause,
 };
 
-/// The outcome if the apply is forced, and the conflicts that forcing overrides.
+/// The result of an apply as if it were forced, and the conflicts that forcing overrides. The
+/// caller refuses an apply that has conflicts and is not forced.
 pub(super) struct Applied {
     pub(super) status: Value,
     pub(super) owners: Owners,
@@ -24,7 +25,9 @@ pub(super) fn apply(old: &Stored, applied: Value, manager: &str) -> Result<Appli
 
     let mut owners = old.owners.clone();
     for abandoned in owners.release(&manager).difference(&applied_fields) {
-        // An item goes whole, even if other managers own some of its fields.
+        // The manager applied this field before and now leaves it out, so remove it unless another
+        // manager owns it. A list item is removed whole, even if other managers own some of the
+        // item's fields.
         if !owners.owns(abandoned) {
             abandoned.remove_from(&mut status);
         }
@@ -71,8 +74,9 @@ fn check_unique(list: &[Value], key: &str) -> Result<(), Mismatch> {
     }
 }
 
-/// The applied items get the order in which they were applied. Each other item stays ahead of the
-/// applied item that it preceded.
+/// Merges a list whose items are told apart by `key`. The applied items keep the order that the
+/// apply gave them. A stored item that the apply leaves out stays ahead of the applied item that it
+/// preceded.
 fn merge_list(live: &[Value], applied: Vec<Value>, key: &str) -> Vec<Value> {
     let positions: Vec<_> = applied
         .iter()

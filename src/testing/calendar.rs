@@ -1,4 +1,4 @@
-//! The stand-in's date and time, which follow tokio's clock.
+//! The date and time of the stand-in for the API server, which follow tokio's clock.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -7,7 +7,8 @@ use tokio::time::Instant;
 /// 2025-01-01T00:00:00Z.
 const START: Duration = Duration::from_secs(1_735_689_600);
 
-/// It starts when it is first read. Clones show the same time.
+/// A clock that shows `START` when it is first read, and runs from then on. Clones show the same
+/// time.
 #[derive(Clone, Default)]
 pub(super) struct Calendar(Arc<OnceLock<Instant>>);
 

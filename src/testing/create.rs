@@ -1,4 +1,4 @@
-//! A new pod and its defaults.
+//! Creates a pod, and fills in its defaults.
 
 use bytes::Bytes;
 use k8s_openapi::{api::core::v1::PodSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
@@ -53,7 +53,8 @@ pub(super) fn create(
     })
 }
 
-/// Returns the key and the UID of a new object of any kind. If it has a `generateName`, this names it.
+/// Returns the key and the UID of a new object of any kind. If `metadata` has a `generateName` and
+/// no `name`, this also sets the `name`.
 pub(super) fn identify(
     store: &mut Store,
     collection: &ObjectKey,
@@ -74,7 +75,8 @@ pub(super) fn identify(
     Ok((collection.named(text(&metadata["name"])), uid))
 }
 
-/// Sets the metadata that is the server's to set.
+/// Sets the metadata that only the server may set on a new object, whatever the client sent for
+/// those fields.
 pub(super) fn stamp(store: &mut Store, key: &ObjectKey, uid: String, metadata: &mut Value) {
     for field in ["deletionTimestamp", "deletionGracePeriodSeconds", "managedFields"] {
         take(metadata, field);
@@ -84,7 +86,8 @@ pub(super) fn stamp(store: &mut Store, key: &ObjectKey, uid: String, metadata: &
     set(metadata, "creationTimestamp", store.now().to_string());
 }
 
-/// Fills in the defaults that bear on a status, or says why `spec` is not a pod's spec.
+/// Fills in the defaults that affect a pod's status. Fails with the reason if `spec` cannot be
+/// decoded as a pod's spec.
 pub(super) fn default_spec(spec: &mut Value) -> Result<(), String> {
     let priority = match text(&spec["priorityClassName"]) {
         "system-node-critical" => 2_000_001_000,

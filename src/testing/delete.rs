@@ -1,4 +1,5 @@
-//! The deletion of a pod, which first marks it and gives it a grace period.
+//! The deletion of a pod. The server first marks the pod with a `deletionTimestamp` and a grace
+//! period. It removes the pod once the grace period is set to zero and no finalizer is left.
 
 use bytes::Bytes;
 use serde_json::Value;

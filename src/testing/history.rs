@@ -1,6 +1,7 @@
-//! The latest events, from which watches read.
+//! The latest watch events of one resource, such as pods. Watches read their events from here.
 //!
-//! They are indexed by node, so a node's watch is neither woken nor slowed by other nodes' pods.
+//! The events are indexed by node, so a node's watch is neither woken nor slowed by other nodes'
+//! pods.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -19,16 +20,18 @@ pub(super) struct WatchEvent {
     pub(super) version: u64,
     pub(super) at: Instant,
     pub(super) object: Arc<Definition>,
+    /// The event as it is sent to a watch: one line of JSON.
     pub(super) line: Bytes,
 }
 
-/// The events of all objects of a resource, or of one node's, oldest first.
+/// The events of all objects of a resource, or of one node's objects, oldest first.
 #[derive(Default)]
 struct Log {
     events: VecDeque<Arc<WatchEvent>>,
     /// The version of the newest event that was dropped.
     dropped_up_to: u64,
-    /// Notified of each event. A restore drops this sender, which tells open watches to break.
+    /// Signals each new event to the open watches. Restoring a snapshot drops this sender, which
+    /// tells those watches to break.
     changes: watch::Sender<()>,
 }
 
@@ -59,11 +62,13 @@ impl Log {
 pub(super) struct WatchCache {
     all: Log,
     by_node: HashMap<String, Log>,
+    /// The total size of the events in `all`.
     bytes: usize,
 }
 
 impl WatchCache {
-    /// An empty history. A watch that starts before `version` gets 410.
+    /// An empty history that begins at `version`. A watch that starts from an earlier version gets
+    /// 410.
     pub(super) fn after(version: u64) -> Self {
         let all = Log { dropped_up_to: version, ..Log::default() };
         Self { all, by_node: HashMap::new(), bytes: 0 }
@@ -98,8 +103,11 @@ impl WatchCache {
         }
     }
 
-    /// The first event of `node`, or of any node, after `version`. It fails if events after `version`
-    /// were dropped. A node's log remembers that only while someone has subscribed to it.
+    /// The first event after `version`, of `node` or, if that is `None`, of any node. Fails if
+    /// events after `version` were dropped.
+    ///
+    /// A node's log is removed once it is empty and has no subscriber. So for a `node`, the failure
+    /// is certain only while someone is subscribed to that node.
     pub(super) fn event_after(
         &self,
         version: u64,

@@ -1,4 +1,4 @@
-//! Access to JSON of any shape. Unlike `value[key] = ..`, none of it can panic.
+//! Helpers that read and change JSON of any shape. Unlike `value[key] = ..`, they never panic.
 
 use serde_json::Value;
 

@@ -1,8 +1,9 @@
 //! A Node's `metadata.managedFields`, which say who last changed each field.
 //!
 //! Each entry has a field manager, a subresource, and a tree of paths such as `f:status`,
-//! `f:conditions`, `k:{"type":"Ready"}`, `f:reason`. A write takes the paths that it changes from
-//! every other entry. The key `.` marks a map or a list item that the manager itself added.
+//! `f:conditions`, `k:{"type":"Ready"}`, `f:reason`. When a write changes a field, the field's path
+//! moves to the writer's entry from every other entry. The key `.` marks a map or a list item that
+//! the manager itself added.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +17,8 @@ use super::{
 
 type FieldPath = Vec<String>;
 
-/// The server leaves the status out of a creation's entry, and makes no entry that would be empty.
+/// The `managedFields` of a new Node. The server leaves the status out of the creator's entry, and
+/// makes no entry at all if the entry would be empty.
 pub(super) fn after_creation(node: &Value, manager: &str, now: Timestamp) -> Value {
     let paths: BTreeSet<_> =
         values_by_path(node).into_keys().filter(|path| path[0] != "f:status").collect();
@@ -28,7 +30,8 @@ pub(super) fn after_creation(node: &Value, manager: &str, now: Timestamp) -> Val
     json!([entry])
 }
 
-/// A Node that has no entry gets none from an update.
+/// The `managedFields` of a Node after an update. If the Node had no entries before, the update
+/// adds no entry.
 pub(super) fn after_update(old: &Value, new: &Value, request: &Request, now: Timestamp) -> Value {
     let entries = &old["metadata"]["managedFields"];
     if items(entries).is_empty() {
@@ -74,7 +77,8 @@ fn new_entry(manager: &str, subresource: &str, now: Timestamp) -> Value {
     entry
 }
 
-/// Every path that a manager can own. A map or a list whose parts have their own paths has null.
+/// Every path that a manager can own, with the value at that path. The value is null for a map or a
+/// list whose parts have their own paths.
 fn values_by_path(node: &Value) -> BTreeMap<FieldPath, Value> {
     let mut values = BTreeMap::new();
     for name in ["labels", "annotations"] {
@@ -103,7 +107,8 @@ fn add_values(value: &Value, path: FieldPath, values: &mut BTreeMap<FieldPath, V
                 let item_path = below(format!("k:{}", json!({"type": item["type"]})));
                 let namesakes = list.iter().filter(|other| other["type"] == item["type"]);
                 let namesakes: Vec<_> = namesakes.cloned().collect();
-                // Items that share a key, as the addresses of a dual stack do, are owned as one.
+                // Items that share a key are owned together, as one value. An example is the two
+                // `InternalIP` addresses of a dual-stack node.
                 if namesakes.len() == 1 {
                     add_values(item, item_path, values);
                 } else {
@@ -121,7 +126,8 @@ fn add_values(value: &Value, path: FieldPath, values: &mut BTreeMap<FieldPath, V
 
 fn tree_of(paths: &BTreeSet<FieldPath>) -> Value {
     let mut tree = json!({});
-    // A path sorts before those below it, so in reverse its children are there already.
+    // A path sorts before the paths below it. So in reverse order, a path's children are in the
+    // tree before the path itself is added.
     for path in paths.iter().rev() {
         let branch = path.iter().fold(&mut tree, |branch, step| &mut branch[step]);
         if branch.is_null() {

@@ -8,7 +8,9 @@ use super::status_error::StatusError;
 
 #[derive(Debug)]
 pub(super) enum Mismatch {
+    /// The field at `path` has the wrong type, is unknown, or repeats a key in a list.
     Structure { path: String, problem: String },
+    /// A time or a quantity cannot be parsed.
     Syntax(String),
 }
 
@@ -25,6 +27,7 @@ impl Mismatch {
         Self::Syntax(problem)
     }
 
+    /// Puts `parent` in front of the path of the field at fault.
     pub(super) fn within(mut self, parent: &str) -> Self {
         if let Self::Structure { path, .. } = &mut self {
             path.insert_str(0, parent);
@@ -32,7 +35,8 @@ impl Mismatch {
         self
     }
 
-    /// Unlike the real server, this names only the first unknown field.
+    /// The message that the server's JSON decoder gives, for a write that is not an apply. Unlike
+    /// the real server, this names only the first unknown field.
     pub(super) fn in_a_decoders_words(&self) -> String {
         match self {
             Self::Structure { path, problem } if problem == "field not declared in schema" => {
@@ -42,7 +46,8 @@ impl Mismatch {
         }
     }
 
-    /// The server answers such an apply with 500, although no retry can help.
+    /// The answer to an apply whose body has this mismatch. The server answers with 500, although
+    /// no retry can help.
     pub(super) fn refuse_apply(&self, pod: &str) -> StatusError {
         StatusError::internal(match self {
             Self::Structure { .. } => {

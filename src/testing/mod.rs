@@ -43,11 +43,12 @@ use crate::Transport;
 /// The pods, Nodes, Leases and Events of a Kubernetes 1.34 server, in memory, behind a real
 /// [`kube::Client`].
 ///
-/// It uses no thread and no socket, and takes all its time from tokio, so it runs on a paused
-/// clock. Clones share the same objects. For faults and a log of requests, put a [`Proxy`] in front.
+/// The stand-in uses no thread and no socket, and takes all its time from tokio, so it runs on a
+/// paused clock. Clones share the same objects. For faults and a log of requests, put a [`Proxy`]
+/// in front.
 ///
-/// A write, a node's list and a watch event do no work for other nodes' pods or watches, and an
-/// idle watch does none at all.
+/// The cost of a write, of a node's list and of a watch event does not grow with other nodes' pods
+/// or watches. An idle watch does no work at all.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::Pod;
@@ -91,16 +92,20 @@ use crate::Transport;
 ///
 /// - Every namespace exists. A spec is barely validated, gets only the defaults that bear on a
 ///   status, and may give its own `priority`.
-/// - No controller runs: a Node keeps its `not-ready` taint, and what it owns outlives it.
-/// - Ownership is tracked for Nodes and for a pod's status, and only a Node shows its
+/// - No controller runs. A Node keeps its `not-ready` taint, and the objects that a Node owns are
+///   not deleted with it.
+/// - Field ownership is tracked for Nodes and for a pod's status, and only a Node shows its
 ///   `metadata.managedFields`.
 /// - An apply must be JSON, though its text is treated as a YAML parser would treat it.
-/// - A JSON patch's `test` compares strings by value, and not with their escapes.
+/// - A JSON patch's `test` compares the decoded strings, so the way that a character is escaped
+///   makes no difference.
 /// - A list ignores `limit` and comes whole.
-/// - A watch can start up to 20,000 events or 32 MiB back. One that falls further behind gets 410.
-/// - Its calendar starts at 2025-01-01T00:00:00Z with the first write, and follows tokio's clock.
-///   [`clock`](Self::clock) gives it to a writer.
-/// - Status fields newer than 1.34 are stored. Of these, only a Node's `declaredFeatures` is checked.
+/// - A watch can start up to 20,000 events or 32 MiB back. A watch that falls further behind gets
+///   410.
+/// - The date starts at 2025-01-01T00:00:00Z with the first write, and follows tokio's clock.
+///   [`clock`](Self::clock) gives that date and time to a writer.
+/// - Status fields newer than 1.34 are stored. Of those fields, only a Node's `declaredFeatures` is
+///   validated.
 #[derive(Clone, Debug, Default)]
 pub struct StandIn {
     server: Arc<Server>,
@@ -132,20 +137,23 @@ impl StandIn {
         self.server.client(Requester::Node(node.into()))
     }
 
-    /// As [`client`](Self::client), for a writer. It needs no runtime to build, and no task.
+    /// As [`client`](Self::client), but as a transport for a writer. Building it needs no runtime,
+    /// and spawns no task.
     pub fn transport(&self) -> Transport {
         self.server.transport(Requester::Administrator)
     }
 
-    /// As [`node_client`](Self::node_client), for a writer. It needs no runtime to build, and no task.
+    /// As [`node_client`](Self::node_client), but as a transport for a writer. Building it needs no
+    /// runtime, and spawns no task.
     pub fn node_transport(&self, node: &str) -> Transport {
         self.server.transport(Requester::Node(node.into()))
     }
 
-    /// The server's calendar, for [`Config::clock`](crate::Config::clock).
+    /// The server's date and time, for [`Config::clock`](crate::Config::clock).
     ///
-    /// Use it on a paused clock. A writer otherwise takes its transition times from the system, and
-    /// whether two statuses are equal then depends on how fast the machine is.
+    /// Use this when tokio's clock is paused. A writer otherwise takes its transition times from
+    /// the system clock, and whether two statuses are equal then depends on how fast the machine
+    /// is.
     pub fn clock(&self) -> impl Fn() -> SystemTime + Send + Sync + use<> {
         let calendar = self.server.store().calendar.clone();
         move || calendar.now()
@@ -160,8 +168,9 @@ impl StandIn {
     /// Sends `service` every request that is not about pods. The stand-in then serves no Nodes,
     /// Leases or Events itself.
     ///
-    /// They take the same [round trip](Self::set_round_trip), and are not authorized. One from a
-    /// [node's client](Self::node_client) has the header `Impersonate-User: system:node:NAME`.
+    /// Those requests take the same [round trip](Self::set_round_trip), and the stand-in does not
+    /// check their permissions. A request from a [node's client](Self::node_client) has the header
+    /// `Impersonate-User: system:node:NAME`.
     ///
     /// ```
     /// use kube::client::Body;
@@ -191,11 +200,11 @@ impl StandIn {
         Snapshot(self.server.store().contents().clone())
     }
 
-    /// Goes back to `snapshot`, as a restore of etcd does: the objects and the resourceVersion counter
-    /// go back, the watch history is dropped and open watches break.
+    /// Goes back to `snapshot`, as a restore of etcd does. The objects and the resourceVersion
+    /// counter go back, the watch history is dropped, and open watches break.
     ///
-    /// As on a real server, a watch that resumes from a version now in the future gets no error. It
-    /// stays silent until the counter has passed that version again.
+    /// As on a real server, a watch that resumes from a version now in the future gets no error.
+    /// The watch stays silent until the counter has passed that version again.
     pub fn restore(&self, snapshot: &Snapshot) {
         self.server.store().restore(snapshot.0.clone());
     }

@@ -20,7 +20,7 @@ impl Network {
         *lock(&self.one_way_delay) = round_trip / 2;
     }
 
-    /// Waits until something that was sent at `sent` has crossed.
+    /// Waits until a message that was sent at `sent` has crossed the network in one direction.
     pub(super) async fn travel(&self, sent: Instant) {
         let remaining = lock(&self.one_way_delay).saturating_sub(sent.elapsed());
         if !remaining.is_zero() {

@@ -11,7 +11,8 @@ use super::{
 
 const RESOURCE_LISTS: [&str; 2] = ["capacity", "allocatable"];
 
-/// Fills in what the server always shows. The caller has checked that `node` has the shape of a Node.
+/// Fills in the fields that the server always shows. The caller has checked that `node` has the
+/// shape of a Node.
 pub(super) fn with_defaults(mut node: Value) -> Result<Value, String> {
     set_default(&mut node, "spec", json!({}));
     set_default(&mut node, "status", json!({}));
@@ -30,7 +31,8 @@ pub(super) fn with_defaults(mut node: Value) -> Result<Value, String> {
     Ok(node)
 }
 
-/// As the admission plugin TaintNodesByCondition does. A controller takes it off again.
+/// Adds the `not-ready` taint to a new Node, as the admission plugin TaintNodesByCondition does. In
+/// a real cluster, a controller removes the taint later.
 pub(super) fn taint_as_not_ready(node: &mut Value) {
     let taint = json!({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"});
     let mut taints = items(&node["spec"]["taints"]).to_vec();
@@ -73,13 +75,14 @@ pub(super) fn check(node: &Value, causes: &mut Vec<Cause>) {
         }
     }
     for value in node["metadata"]["labels"].as_object().into_iter().flat_map(|all| all.values()) {
-        if let Some(why) = why_no_label_value(text(value)) {
+        if let Some(why) = label_value_error(text(value)) {
             causes.push(Cause::invalid("metadata.labels", value, why));
         }
     }
 }
 
-fn why_no_label_value(value: &str) -> Option<&'static str> {
+/// The server's message if `value` is not a valid value for a label.
+fn label_value_error(value: &str) -> Option<&'static str> {
     let is_punctuation = |character| matches!(character, '-' | '_' | '.');
     let is_well_formed = value.trim_matches(is_punctuation) == value
         && value.chars().all(|it| it.is_ascii_alphanumeric() || is_punctuation(it));
@@ -92,7 +95,8 @@ fn why_no_label_value(value: &str) -> Option<&'static str> {
     }
 }
 
-/// The labels that differ between two Nodes and are not for a node to set, in order.
+/// The names of the labels that differ between `old` and `new` and that a node must not set,
+/// sorted.
 pub(super) fn restricted_label_changes(old: &Value, new: &Value) -> Vec<String> {
     let [old, new] = [old, new].map(|node| &node["metadata"]["labels"]);
     let names =
@@ -107,7 +111,7 @@ pub(super) fn restricted_label_changes(old: &Value, new: &Value) -> Vec<String> 
 fn is_restricted(label: &str) -> bool {
     let Some((prefix, name)) = label.split_once('/') else { return false };
     let is_under = |domain: &str| prefix == domain || prefix.ends_with(&format!(".{domain}"));
-    let is_a_kubelets = match prefix {
+    let kubelet_may_set = match prefix {
         "kubernetes.io" => matches!(name, "hostname" | "os" | "arch"),
         "beta.kubernetes.io" => matches!(name, "instance-type" | "os" | "arch"),
         "topology.kubernetes.io" | "failure-domain.beta.kubernetes.io" => {
@@ -115,5 +119,5 @@ fn is_restricted(label: &str) -> bool {
         }
         _ => is_under("kubelet.kubernetes.io") || is_under("node.kubernetes.io"),
     };
-    (is_under("kubernetes.io") || is_under("k8s.io")) && !is_a_kubelets
+    (is_under("kubernetes.io") || is_under("k8s.io")) && !kubelet_may_set
 }

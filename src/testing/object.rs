@@ -23,12 +23,14 @@ impl ObjectKey {
         Self { resource, namespace: namespace.to_owned(), name: name.to_owned() }
     }
 
+    /// The key of the object called `name`, of the same resource and in the same namespace.
     pub(super) fn named(&self, name: &str) -> Self {
         Self::new(self.resource, &self.namespace, name)
     }
 }
 
-/// The parts of an object that a status write leaves alone, shared among its versions.
+/// The parts of an object that a status write leaves alone. Successive versions of the object share
+/// one `Definition`.
 #[derive(Debug)]
 pub(super) struct Definition {
     pub(super) key: ObjectKey,
@@ -74,13 +76,15 @@ impl PendingWrite {
         set(&mut self.metadata, "generation", generation.saturating_add(1));
     }
 
-    /// Whether its grace period is over and no finalizer holds it.
+    /// Whether the pod is being deleted and can now be removed: its `deletionGracePeriodSeconds` is
+    /// zero, and it has no finalizers.
     pub(super) fn is_released(&self) -> bool {
         self.metadata["deletionGracePeriodSeconds"] == 0
             && items(&self.metadata["finalizers"]).is_empty()
     }
 
-    /// Gives it its `resourceVersion`, and encodes it as a watch event of `event_type`.
+    /// Sets the object's `resourceVersion`, and encodes the object as a watch event of
+    /// `event_type`.
     pub(super) fn seal(mut self, version: u64, event_type: &str) -> Stored {
         set(&mut self.metadata, "resourceVersion", version.to_string());
         let (resource, spec) = (self.definition.key.resource, &self.definition.encoded_spec[..]);
@@ -92,12 +96,14 @@ impl PendingWrite {
                 &[br#","spec":"#, spec, br#","status":"#, &status, b"}"]
             }
             Resource::Lease => &[br#","spec":"#, spec, b"}"],
+            // An Event's fields follow the metadata directly, so skip the opening brace of `spec`.
             // The comma is safe, because an Event always has the field `involvedObject`.
             Resource::Event => &[b",", &spec[1..]],
         };
         let event = watch_event(event_type, &[&[head.as_bytes(), &metadata], rest].concat());
         let Self { definition, mut metadata, status, owners } = self;
-        // Parsed, these would be most of a Node's memory. `document` finds them in the encoding.
+        // As parsed JSON, `managedFields` would be most of a Node's memory. So keep them only in
+        // the encoded `event`, where `document` finds them.
         if resource == Resource::Node {
             take(&mut metadata, "managedFields");
         }
@@ -105,6 +111,7 @@ impl PendingWrite {
     }
 }
 
+/// One stored version of an object.
 #[derive(Debug)]
 pub(super) struct Stored {
     pub(super) definition: Arc<Definition>,
@@ -132,6 +139,7 @@ impl Stored {
         split_event(&self.event).1
     }
 
+    /// A copy of this version, to be changed and then stored as the next version.
     pub(super) fn draft(&self) -> PendingWrite {
         self.draft_with(self.status.clone(), self.owners.clone())
     }

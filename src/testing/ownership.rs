@@ -1,4 +1,5 @@
-//! Which field manager owns which field of a pod's status. Server-side apply goes by this.
+//! Which field manager owns which field of a pod's status. Server-side apply uses this to find
+//! conflicts, and to decide which fields to remove.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +11,8 @@ use serde_json::Value;
 
 use super::json::{items, take, text};
 
-/// The field by which a list's items are told apart, if they are owned one by one.
+/// The field that tells the items of `list` apart, such as `type` for `conditions`. `None` for a
+/// list that is owned as a whole.
 pub(super) fn list_key(list: &str) -> Option<&'static str> {
     match list {
         "conditions" => Some("type"),
@@ -20,20 +22,16 @@ pub(super) fn list_key(list: &str) -> Option<&'static str> {
     }
 }
 
-/// The smallest thing that can be owned.
+/// The smallest part of a status that a field manager can own.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) enum OwnedField {
+    /// A top-level field of the status, such as `phase`, with all that it contains.
     Whole(String),
-    /// The presence of an item in a keyed list, such as a condition. Its fields may have other owners.
-    Item {
-        list: String,
-        id: String,
-    },
-    OfItem {
-        list: String,
-        id: String,
-        name: String,
-    },
+    /// The presence of an item in a keyed list, such as a condition. `id` is the value of the
+    /// item's key. The item's fields may have other owners.
+    Item { list: String, id: String },
+    /// The field `name` of such an item, such as a condition's `reason`.
+    OfItem { list: String, id: String, name: String },
 }
 
 impl OwnedField {
@@ -137,6 +135,7 @@ impl Owners {
         self.0.values().any(|fields| fields.contains(field))
     }
 
+    /// Takes all of `manager`'s fields away from it, and returns them.
     pub(super) fn release(&mut self, manager: &Manager) -> Arc<BTreeSet<OwnedField>> {
         self.0.remove(manager).unwrap_or_default()
     }
@@ -147,7 +146,8 @@ impl Owners {
         }
     }
 
-    /// Takes from every manager the fields that differ between two statuses, and names them.
+    /// Takes from every manager the fields that differ between `old` and `new`. Returns each such
+    /// field with the manager that lost it.
     pub(super) fn revoke_changed(
         &mut self,
         old: &Value,
@@ -169,7 +169,8 @@ impl Owners {
         revoked
     }
 
-    /// A write other than an apply takes over what it changes, and only that.
+    /// The owners after a write that is not an apply. `manager` keeps its unchanged fields, and
+    /// takes over only the fields that the write changes.
     pub(super) fn after_update(&self, manager: Manager, old: &Value, new: &Value) -> Self {
         let mut owners = self.clone();
         owners.revoke_changed(old, new);

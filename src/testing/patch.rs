@@ -11,7 +11,8 @@ use super::{
     status_error::StatusError,
 };
 
-/// The real server is more lenient than RFC 6902: a missing field tests as null and can be replaced.
+/// Applies a JSON patch. The real server is more lenient than RFC 6902: a `test` for null passes on
+/// a missing field, and a `replace` of a missing field adds it.
 pub(super) fn json_patch(document: &mut Value, body: &[u8]) -> Result<(), StatusError> {
     let operations: Vec<PatchOperation> = serde_json::from_slice(body)
         .map_err(|error| StatusError::bad_request(format!("error decoding patch: {error}")))?;
@@ -26,7 +27,7 @@ pub(super) fn json_patch(document: &mut Value, body: &[u8]) -> Result<(), Status
             PatchOperation::Replace(replace) if is_missing_field => {
                 PatchOperation::Add(AddOperation { path: replace.path, value: replace.value })
             }
-            // A few dozen copies could fill the memory.
+            // Each `copy` can double the document, so a few dozen of them could fill the memory.
             PatchOperation::Copy(_) if copies > 0 => {
                 return Err(StatusError::unsupported("a second `copy` in a JSON patch"));
             }
@@ -94,13 +95,17 @@ pub(super) fn strategic_merge(target: &mut Value, patch: Value) {
     *target = fields.into();
 }
 
-/// Patched items take the patch's order, and new ones go first.
+/// Merges a list whose items are told apart by `key`. The items in the patch keep the patch's
+/// order. A new item goes ahead of the stored items that the patch leaves out, unless an earlier
+/// item of the patch was stored behind them.
 fn merge_list(live: &[Value], patch: Vec<Value>, key: &str) -> Vec<Value> {
-    // With nothing to merge into, even items that repeat a key are taken as they are.
+    // If the stored list is empty, the patch's items are taken as they are, even items that repeat
+    // a key.
     if live.is_empty() {
         return patch.into_iter().filter(|item| item["$patch"].is_null()).collect();
     }
-    // A replacement is sorted by where each key first occurs, which moves repeats together.
+    // With `$patch: replace`, the items are sorted by where each key first occurs in the patch. So
+    // items that repeat a key end up next to each other.
     if patch.iter().any(|item| item["$patch"] == "replace") {
         let mut replacement = patch.clone();
         replacement.retain(|item| item["$patch"].is_null());

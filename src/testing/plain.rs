@@ -1,5 +1,5 @@
-//! Creates, changes and deletes Nodes, Leases and Events. Unlike pods, they have no server-side apply
-//! here, and no graceful deletion. The steps are in the real server's order.
+//! Creates, changes and deletes Nodes, Leases and Events. Unlike pods, these objects have no
+//! server-side apply here, and no graceful deletion. The steps are in the real server's order.
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -70,7 +70,8 @@ pub(super) fn update(
     let (old, proposed) = match (store.get(key), method) {
         (_, Method::Apply) => return Err(StatusError::unsupported("apply, except to pods/status")),
         (Ok(old), Method::Replace) => (old, replacement()?),
-        // A `PUT` creates these, unless it names the UID of one that is gone.
+        // A `PUT` of a Lease or an Event that does not exist creates it. But if the body has a UID,
+        // the client meant an object that is gone, and gets a conflict.
         (Err(_), Method::Replace) if key.resource != Resource::Node => {
             let document = replacement()?;
             if let Some(claimed) = document["metadata"]["uid"].as_str() {
@@ -138,7 +139,8 @@ pub(super) fn delete(store: &mut Store, request: &Request) -> Result<Bytes, Stat
     Ok(status.to_string().into())
 }
 
-/// What a round trip through the server's types makes of `document`.
+/// Decodes `document` into its Kubernetes type and encodes it again, as the server does. This drops
+/// unknown fields and fills in defaults.
 fn decode(resource: Resource, document: Value) -> Result<Value, String> {
     fn through<T: DeserializeOwned + Serialize>(document: Value) -> Result<Value, String> {
         let typed = serde_json::from_value::<T>(document);

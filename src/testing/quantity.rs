@@ -5,6 +5,8 @@ use std::fmt;
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
+/// How a quantity was written: as in `1k`, `1Ki` or `1e3`. The stored spelling keeps the notation
+/// where it can.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Notation {
     Decimal,
@@ -14,7 +16,8 @@ enum Notation {
 
 #[derive(Debug)]
 pub(super) struct Quantity {
-    /// The magnitude, rounded up as the server does in a list of resources.
+    /// The absolute value, in thousandths. It is rounded up, as the server does in a list of
+    /// resources.
     pub(super) thousandths: u128,
     negative: bool,
     notation: Notation,

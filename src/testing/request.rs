@@ -27,7 +27,7 @@ pub(super) enum Verb {
     Delete,
 }
 
-/// An object, or one of its subresources.
+/// What a request addresses: the whole object, or one of its subresources.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Part {
     Whole,
@@ -51,7 +51,8 @@ impl Part {
 pub(super) struct Request {
     pub(super) verb: Verb,
     pub(super) part: Part,
-    /// A name or a namespace that the path does not give is empty.
+    /// The object that the path names. The name or the namespace is empty if the path does not give
+    /// it.
     pub(super) key: ObjectKey,
     pub(super) body: Bytes,
     query: BTreeMap<String, String>,
@@ -59,7 +60,8 @@ pub(super) struct Request {
 }
 
 impl Request {
-    /// Reads the path and the verb. Unlike `parse`, it accepts options that the stand-in does not support.
+    /// Reads the path and the verb. Unlike `parse`, this accepts options that the stand-in does not
+    /// support.
     pub(super) fn identify(head: Parts, body: Bytes) -> Result<Self, StatusError> {
         let (key, part) = parse_path(head.uri.path()).ok_or_else(StatusError::no_such_resource)?;
         let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
@@ -130,6 +132,8 @@ impl Request {
         self.header(header::ACCEPT).contains("as=PartialObjectMetadata")
     }
 
+    /// The request's field manager: the parameter `fieldManager`, or else the product name in
+    /// `User-Agent`.
     pub(super) fn manager(&self) -> &str {
         let product =
             || self.header(header::USER_AGENT).split('/').next().filter(|name| !name.is_empty());
@@ -190,6 +194,7 @@ fn parse_path(path: &str) -> Option<(ObjectKey, Part)> {
     Some((ObjectKey::new(resource, &decode(namespace), &decode(name)), part))
 }
 
+/// A field that a field selector can test.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Selectable {
     Name,
@@ -199,6 +204,7 @@ pub(super) enum Selectable {
     Involved(&'static str),
 }
 
+/// One term of a field selector: `field=value` if `equal` is true, and `field!=value` otherwise.
 #[derive(Debug)]
 struct Term {
     field: Selectable,
@@ -259,7 +265,7 @@ impl Selector {
             .map(|term| term.value.as_str())
     }
 
-    /// The one node whose pods, or whose Node, it covers.
+    /// The node that the selector is limited to: `spec.nodeName` for pods, and the name for Nodes.
     pub(super) fn node(&self) -> Option<&str> {
         self.required_value(match self.resource {
             Resource::Node => Selectable::Name,

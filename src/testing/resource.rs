@@ -33,7 +33,8 @@ impl Resource {
         if self == Self::Lease { "coordination.k8s.io/v1" } else { "v1" }
     }
 
-    /// `name` with the group after it, as error messages have it.
+    /// Appends the API group to `name`, as the server's error messages do:
+    /// `leases.coordination.k8s.io`.
     pub(super) fn qualify(self, name: &str) -> String {
         format!("{name}.{}", self.group()).trim_end_matches('.').to_owned()
     }

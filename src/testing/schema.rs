@@ -2,27 +2,31 @@
 
 use self::{Presence::*, Shape::*};
 
+/// The type of a field.
 pub(super) enum Shape {
     Text,
     Int32,
     Int64,
     Flag,
     Time,
+    /// A map from resource names to quantities, such as `limits`.
     Quantities,
     List(&'static Shape),
     Struct(&'static [Member]),
-    /// A struct that versions after 1.34 may add to.
+    /// A struct that Kubernetes versions after 1.34 may add fields to. Unknown fields are kept.
     OpenStruct(&'static [Member]),
+    /// Any JSON, which is stored as it was sent.
     Unchecked,
 }
 
+/// When the server shows a field in the JSON that it returns.
 #[derive(Clone, Copy)]
 pub(super) enum Presence {
     /// Shown with its zero value when unset.
     Always,
     /// Omitted when it has its zero value.
     UnlessEmpty,
-    /// A pointer in Go: its zero value is kept.
+    /// A pointer in Go. Omitted when unset, but shown when set to its zero value.
     IfSet,
 }
 

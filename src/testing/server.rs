@@ -32,6 +32,7 @@ use crate::{Transport, lock};
 pub(super) struct Server {
     store: Arc<Mutex<Store>>,
     pub(super) network: Arc<Network>,
+    /// If set, this service gets every request that is not about pods.
     other_paths: Mutex<Option<kube::Client>>,
 }
 

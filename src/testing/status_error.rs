@@ -1,4 +1,4 @@
-//! The server's error answers, in its own words.
+//! The server's error answers, worded as the real server words them.
 
 use std::fmt::Display;
 
@@ -70,8 +70,9 @@ impl StatusError {
         Self::new(StatusCode::BAD_REQUEST, "BadRequest", message)
     }
 
-    /// For a request that a real server would serve and the stand-in cannot. It is refused and not
-    /// ignored, so that no test passes by accident.
+    /// The error for a request that a real server would serve and the stand-in cannot. The stand-in
+    /// refuses such a request instead of ignoring the unsupported part, so that no test passes by
+    /// accident.
     pub(super) fn unsupported(what: &str) -> Self {
         Self::bad_request(format!("the stand-in does not support {what}"))
     }
@@ -217,7 +218,8 @@ impl StatusError {
     }
 }
 
-/// `kind` is the object's kind or its plural: the server uses both.
+/// Names an object in a message, as in `pods "web"`. `kind` is the object's kind or its plural,
+/// since the server uses each in some messages.
 fn subject(kind: &str, key: &ObjectKey) -> String {
     format!("{} {:?}", key.resource.qualify(kind), key.name)
 }

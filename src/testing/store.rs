@@ -19,20 +19,24 @@ use super::{
     status_error::StatusError,
 };
 
+/// etcd refuses a request that is larger than this, which is 1.5 MiB.
 const ETCD_REQUEST_BYTES: usize = 3 << 19;
+/// The API server's etcd client refuses to send a message that is larger than this.
 const ETCD_CLIENT_MESSAGE_BYTES: usize = 2 << 20;
 
+/// The part of the store that a snapshot saves and a restore puts back.
 #[derive(Clone)]
 pub(super) struct Contents {
     objects: HashMap<ObjectKey, Arc<Stored>>,
-    /// The same objects, so that a node's list does not visit the others.
+    /// The same objects by resource and node, so that a list for one node does not visit the
+    /// objects of other nodes.
     by_node: HashMap<(Resource, String), BTreeMap<ObjectKey, Arc<Stored>>>,
     version: u64,
 }
 
 impl Default for Contents {
     fn default() -> Self {
-        // In a request, version 0 means "any".
+        // Start at 1, because in a request, version 0 means "any version".
         Self { objects: HashMap::new(), by_node: HashMap::new(), version: 1 }
     }
 }
@@ -66,10 +70,11 @@ impl fmt::Debug for Contents {
 
 pub(super) struct Store {
     contents: Contents,
-    /// One for each resource.
+    /// One history for each `Resource`, indexed by its discriminant.
     histories: [WatchCache; 4],
     pub(super) calendar: Calendar,
-    /// How many objects were ever created. A restore leaves this alone, so that no UID is used twice.
+    /// How many objects were ever created. A restore leaves this count alone, so that no UID is
+    /// used twice.
     created: u64,
 }
 
@@ -101,8 +106,9 @@ impl Store {
         &mut self.histories[resource as usize]
     }
 
-    /// A new object's serial number and UID. The UID's random part keeps stand-ins apart, and follows
-    /// `fastrand::seed`, so that a seeded test has the same UIDs in every run.
+    /// A new object's serial number and UID. The UID has a random part, so that two stand-ins do
+    /// not give out the same UIDs. That part follows `fastrand::seed`, so a seeded test has the
+    /// same UIDs in every run.
     pub(super) fn next_identity(&mut self) -> (u64, String) {
         self.created += 1;
         let serial = self.created;

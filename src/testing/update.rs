@@ -1,5 +1,5 @@
-//! The steps that every change to a pod goes through, in the real server's order, since the order
-//! decides which error a request with two faults gets.
+//! The steps that every change to a pod goes through. They are in the real server's order, because
+//! the order decides which error a request gets if it is wrong in two ways.
 
 use bytes::Bytes;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -33,9 +33,12 @@ pub(super) enum Method {
     StrategicMergePatch,
 }
 
-/// What the request would make of the pod, and which pod the request believes that is.
+/// The result of a request, before it is checked and stored.
 struct Proposal {
+    /// The pod as the request would leave it.
     draft: PendingWrite,
+    /// The metadata that the request gave. Its name, UID and `resourceVersion` say which pod the
+    /// client means, and are checked against the stored pod.
     claimed_metadata: Value,
 }
 
@@ -70,7 +73,8 @@ pub(super) fn update(
     if old.is_same_as(&draft) {
         Ok(old.encoded())
     } else if draft.is_released() {
-        // Watchers see the pod go with its finalizers still on; only the answer shows the change.
+        // This change removed the last finalizer of a deleted pod, so the pod goes. Watchers see
+        // the pod deleted with its finalizers still on. Only the answer shows the change.
         let version = text(&old.metadata["resourceVersion"]).parse().unwrap_or_default();
         store.remove(old.draft());
         Ok(draft.seal(version, "DELETED").encoded())
@@ -143,7 +147,8 @@ fn propose_apply(old: &Stored, request: &Request) -> Result<Proposal, StatusErro
     Ok(Proposal { draft, claimed_metadata })
 }
 
-/// Takes from a whole pod the parts that the request covers.
+/// `document` is a whole pod. This takes from it only the parts that the request may change, such
+/// as the status for `pods/status`.
 fn propose_document(
     old: &Stored,
     request: &Request,
@@ -231,7 +236,8 @@ pub(super) fn check_preconditions(
         );
         return Err(StatusError::bad_request(why));
     }
-    // For a patch the UID is no precondition, only a field that may not change.
+    // The UID is a precondition only for a `PUT`. A patch with another UID fails later, in
+    // validation, because the field is immutable.
     if let Some(claimed) = mismatch("uid").filter(|_| method == Method::Replace) {
         return Err(uid_conflict(key, claimed, text(&old.metadata["uid"])));
     }

@@ -1,4 +1,4 @@
-//! The rules whose breach gets 422.
+//! Validation of objects. A write that breaks one of these rules gets 422.
 
 use std::net::IpAddr;
 
@@ -128,8 +128,10 @@ fn check_observed_generation(parent: &Value, path: impl Fn() -> String, causes: 
     }
 }
 
-/// Whether the server lets a container run again after this exit. A spec has a container's own
-/// policy or rules only where their feature gates are on, and the server then goes by them.
+/// Whether the server lets the container `name` run again after it exited with `exit_code`.
+///
+/// A stored spec has a container's own `restartPolicy` or `restartPolicyRules` only if their
+/// feature gates are on. So when those fields are present, the server follows them.
 fn may_restart(spec: &Value, name: &Value, exit_code: &Value) -> bool {
     let all = || items(&spec["initContainers"]).iter().chain(items(&spec["containers"]));
     let Some(container) = all().find(|container| container["name"] == *name) else {

@@ -1,4 +1,5 @@
-//! A watch: a cursor into the store's history, so a slow reader holds no queue of its own.
+//! An open watch. It is only a position in the store's history of events, so a slow reader needs no
+//! queue of its own.
 
 use std::{
     collections::VecDeque,
@@ -31,17 +32,28 @@ pub(super) struct Watch {
     changes: watch::Receiver<()>,
     /// The objects that existed at the start, for a watch that named no version.
     existing: VecDeque<Bytes>,
+    /// The watch has sent or skipped every event up to this version.
     seen_version: u64,
-    /// Set if the history did not reach back to the version at the start.
+    /// The 410 to send, if the history did not reach back to the requested version when the watch
+    /// was opened.
     expired: Option<StatusError>,
     deadline: Option<Instant>,
     allows_bookmarks: bool,
     wants_metadata_only: bool,
 }
 
+/// What a watch does next. `at` is when the server sends the message, which then takes the
+/// network's delay to arrive.
 enum WatchStep {
-    Send { at: Instant, event: Bytes },
-    End { at: Instant, last_event: Option<Bytes> },
+    Send {
+        at: Instant,
+        event: Bytes,
+    },
+    End {
+        at: Instant,
+        last_event: Option<Bytes>,
+    },
+    /// A snapshot was restored, so reset the connection.
     Break,
     Wait,
 }
@@ -93,7 +105,7 @@ impl Watch {
         stream::unfold(Some(self), |watch| async { watch?.next().await })
     }
 
-    /// The next event, and the watch if it goes on.
+    /// The next event, together with `self` unless that event ends the watch.
     async fn next(mut self) -> Option<(io::Result<Bytes>, Option<Self>)> {
         if let Some(object) = self.existing.pop_front() {
             return Some((Ok(self.as_requested(watch_event("ADDED", &[&object]))), Some(self)));
@@ -109,7 +121,8 @@ impl Watch {
                     return Some((Ok(last_event?), None));
                 }
                 WatchStep::Break => return Some((Err(reset()), None)),
-                // The next step finds out which of a change, a restore and the deadline ended the wait.
+                // Wait for a change, a restore or the deadline. The next `step` finds out which of
+                // them ended the wait.
                 WatchStep::Wait => match self.deadline {
                     Some(deadline) => _ = timeout_at(deadline, self.changes.changed()).await,
                     None => _ = self.changes.changed().await,
@@ -140,7 +153,9 @@ impl Watch {
                     }
                 }
                 Ok(too_late) => {
-                    // The next bookmark skips the events of other nodes, which this watch never reads.
+                    // No event is left for this watch before its deadline. Move `seen_version` past
+                    // the events of other nodes, which this watch never reads, so that the bookmark
+                    // covers them.
                     let passed = too_late.map_or(newest, |event| event.version - 1);
                     self.seen_version = self.seen_version.max(passed);
                     break;

@@ -1,4 +1,5 @@
-//! What happens to JSON that is read as YAML, as the body of an apply is.
+//! The server reads the body of an apply as YAML, even if it is JSON. A YAML parser refuses or
+//! alters some characters that JSON allows, and this module does the same.
 
 use std::fmt::Display;
 
@@ -50,8 +51,9 @@ fn has_escaped_surrogate(mut text: &str) -> bool {
     false
 }
 
-/// In a quoted YAML string, line breaks swallow the spaces around them. A first U+0085 then becomes
-/// a space if it is alone and vanishes if not; later ones become newlines.
+/// Folds line breaks as YAML does in a quoted string. The spaces around a run of line breaks are
+/// dropped. If the run starts with U+0085, that character becomes a space when it is the whole run,
+/// and is dropped otherwise. Any later U+0085 in the run becomes a newline.
 fn fold_line_breaks(mut text: &str) -> String {
     let mut folded = String::with_capacity(text.len());
     while let Some((before, rest)) =

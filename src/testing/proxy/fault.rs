@@ -6,30 +6,31 @@ use http::{Response, header::RETRY_AFTER};
 /// What a [`Proxy`](super::Proxy) does with one request.
 #[non_exhaustive]
 pub enum Fault {
-    /// Forwards it.
+    /// Forwards the request unchanged.
     None,
-    /// Forwards it, with half of this delay on the way there and half on the way back.
+    /// Forwards the request, with half of this delay on the way there and half on the way back.
     RoundTrip(Duration),
     /// Waits, and then goes on with the other fault.
     After(Duration, Box<Fault>),
-    /// Answers in the server's place. [`status`](Self::status), [`code`](Self::code) and
-    /// [`answer`](Self::answer) make the usual ones.
+    /// Answers in the server's place, and forwards nothing. [`status`](Self::status),
+    /// [`code`](Self::code) and [`answer`](Self::answer) make the usual answers.
     Answer(Response<Bytes>),
     /// Resets the connection. The server sees nothing.
     LoseRequest,
-    /// Forwards it, and resets the connection in place of the answer.
+    /// Forwards the request, and resets the connection in place of the answer.
     LoseAnswer,
-    /// Neither forwards nor answers it.
+    /// Neither forwards nor answers the request.
     Stall,
     /// Resets the connection at once, and delivers the request when the future ends. If the server
-    /// answers, its code goes to the function.
+    /// answers, the function is called with the answer's status code.
     DeliverLate(Pin<Box<dyn Future<Output = ()> + Send>>, Box<dyn FnOnce(u16) + Send>),
-    /// Forwards it with another body, as a mutating webhook might.
+    /// Forwards the request with this body instead of its own, as a mutating webhook might.
     Rewrite(Bytes),
 }
 
 impl Fault {
-    /// An answer with this code and body. With a number that is no HTTP code, the request is lost.
+    /// An answer with this code and body. If `code` is not a valid HTTP status code, this returns
+    /// `LoseRequest` instead.
     pub fn answer(code: u16, body: impl Into<Bytes>) -> Self {
         Response::builder().status(code).body(body.into()).map_or(Self::LoseRequest, Self::Answer)
     }

@@ -1,4 +1,5 @@
-//! Stands between a client and a server: records the requests, and spoils those it is told to.
+//! A proxy between a client and a server. It records the requests, and injects the faults that a
+//! test chooses.
 
 mod fault;
 mod relay;
@@ -20,14 +21,15 @@ use crate::lock;
 
 const DEFAULT_LOG_LIMIT: usize = 10_000;
 
-/// The rule has a lock of its own, so that it may call the proxy's methods without a deadlock.
+/// The function that chooses each request's fault. It has a lock of its own, so that it can call
+/// the proxy's methods without a deadlock.
 type Rule = Arc<Mutex<Box<dyn FnMut(&Sent) -> Fault + Send>>>;
 
 /// Injects faults between a client and a [`StandIn`](super::StandIn), or a real server, and keeps
 /// a log of the requests. Clones share the rule and the log.
 ///
-/// It uses no socket and takes its time from tokio, so it runs on a paused clock. The
-/// watches that it can delay and cut are those of a [`Resource`](super::Resource).
+/// The proxy uses no socket and takes its time from tokio, so it runs on a paused clock. It can
+/// delay and cut only the watches of a [`Resource`](super::Resource).
 ///
 /// ```
 /// use podstatus::testing::{Fault, Proxy, StandIn};
@@ -66,8 +68,10 @@ struct ProxyState {
     rule: Option<Rule>,
     log: VecDeque<Sent>,
     log_limit: usize,
-    /// The pods that have a write whose sender still waits.
+    /// The pods that have a write in flight, each named by `Sent::target`. A write is in flight
+    /// while its client waits for the answer.
     writing: HashSet<String>,
+    /// How many writes began while their pod was already in `writing`.
     overlaps: usize,
 }
 
@@ -90,19 +94,20 @@ impl Proxy {
         kube::Client::new(service, self.0.upstream.default_namespace())
     }
 
-    /// Has `rule` choose the fault for each request from now on, one request at a time. It replaces
-    /// the earlier rule.
+    /// From now on, calls `rule` to choose the fault for each request, one request at a time.
+    /// `rule` replaces the earlier rule.
     pub fn set(&self, rule: impl FnMut(&Sent) -> Fault + Send + 'static) {
         self.replace_rule(Some(Arc::new(Mutex::new(Box::new(rule)))));
     }
 
-    /// [Sets](Self::set) a rule that spoils only the next [write](Sent::is_write).
+    /// [Sets](Self::set) a rule that gives `fault` to the next [write](Sent::is_write), and
+    /// forwards every other request.
     pub fn once(&self, fault: Fault) {
         let mut fault = Some(fault);
         self.set(move |sent| fault.take_if(|_| sent.is_write()).unwrap_or(Fault::None));
     }
 
-    /// Removes the rule. Requests that have their fault already keep it.
+    /// Removes the rule. A request whose fault was already chosen still gets that fault.
     pub fn heal(&self) {
         self.replace_rule(None);
     }
@@ -112,7 +117,8 @@ impl Proxy {
         self.0.relay.lag.send_replace(lag);
     }
 
-    /// While `held`, watches stay open and say nothing. Their events follow afterwards.
+    /// While `held` is true, watches stay open and deliver no events. The events are delivered once
+    /// `held` is set to false.
     pub fn hold_events(&self, held: bool) {
         self.0.relay.held.send_replace(held);
     }
@@ -122,7 +128,7 @@ impl Proxy {
         self.0.relay.cuts.send_replace(());
     }
 
-    /// The latest requests, oldest first, spoiled or not.
+    /// The latest requests, oldest first, whether or not they got a fault.
     pub fn log(&self) -> Vec<Sent> {
         self.state().log.iter().cloned().collect()
     }
@@ -139,7 +145,8 @@ impl Proxy {
         state.trim_log();
     }
 
-    /// How often a pod had a second write while its sender still waited for the first.
+    /// How often a write to a pod began while the client still waited for an earlier write to the
+    /// same pod.
     #[doc(hidden)] // This is for the writer's own tests.
     pub fn overlaps(&self) -> usize {
         self.state().overlaps
@@ -150,7 +157,8 @@ impl Proxy {
     }
 
     fn replace_rule(&self, rule: Option<Rule>) {
-        // Its destructor is the caller's code, so it runs after the lock is released.
+        // Dropping the earlier rule runs the caller's code, so keep the rule until the lock is
+        // released.
         let _earlier = std::mem::replace(&mut self.state().rule, rule);
     }
 
@@ -213,7 +221,8 @@ impl Proxy {
         let (head, body) = answer.map_err(io::Error::other)?.into_parts();
         let body = match verb {
             Kind::Watch if head.status.is_success() => self.0.relay.pass_on(body),
-            // It may be a stream, such as a watch of another resource.
+            // The answer may be a stream that never ends, such as a watch of a resource that the
+            // stand-in does not serve. So do not collect it.
             Kind::Other => streamed(body),
             _ => whole(body.collect_bytes().await.map_err(io::Error::other)?),
         };
@@ -234,7 +243,8 @@ impl ProxyState {
     }
 }
 
-/// Marks a pod as being written for as long as the sender waits.
+/// Keeps a pod in `ProxyState::writing` for as long as the client waits for the answer to its
+/// write.
 struct Writing {
     proxy: Proxy,
     target: String,

@@ -1,4 +1,5 @@
-//! Passes a watch's events on to the client. The proxy can delay them, hold them back or cut the watch.
+//! Passes a watch's events on to the client. The proxy can delay the events, hold them back, or cut
+//! the watch.
 
 use std::{io, pin::pin, time::Duration};
 
@@ -12,16 +13,20 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::testing::network::{Body, reset};
 
-/// Beyond this many undelivered frames, the server is kept waiting.
+/// The most undelivered frames that one watch buffers. Beyond this, we stop reading from the
+/// server.
 const FRAMES_ON_THE_WAY: usize = 4096;
 
 type FrameResult = io::Result<Frame<Bytes>>;
 
-/// What is done to all of a proxy's watches.
+/// The settings that apply to all of a proxy's watches.
 #[derive(Default)]
 pub(super) struct Relay {
+    /// How long each event is delayed.
     pub(super) lag: watch::Sender<Duration>,
+    /// While this is true, no event is delivered.
     pub(super) held: watch::Sender<bool>,
+    /// Each signal breaks all watches that are open.
     pub(super) cuts: watch::Sender<()>,
 }
 
@@ -29,8 +34,8 @@ impl Relay {
     pub(super) fn pass_on(&self, mut upstream: kube::client::Body) -> Body {
         let (arrive, arrived) = mpsc::channel(FRAMES_ON_THE_WAY);
         let lag = self.lag.subscribe();
-        // A separate task reads the events, so that each one's lag counts from its arrival, however
-        // slowly the client reads.
+        // A separate task reads the events, so that each event's lag counts from its arrival,
+        // however slowly the client reads.
         tokio::spawn(async move {
             let receive = async {
                 while let Some(frame) = upstream.frame().await {
@@ -47,14 +52,15 @@ impl Relay {
 }
 
 struct OpenWatch {
-    /// Each frame with the time at which it is due. That is `None` if the lag overflows an `Instant`.
+    /// Each frame with the time at which it is due. The time is `None` if the lag overflows an
+    /// `Instant`, and the frame is then never delivered.
     arrived: mpsc::Receiver<(Option<Instant>, FrameResult)>,
     held: watch::Receiver<bool>,
     cuts: watch::Receiver<()>,
 }
 
 impl OpenWatch {
-    /// The next frame, and the watch if it goes on.
+    /// The next frame, together with `self` unless the watch was cut.
     async fn next(mut self) -> Option<(FrameResult, Option<Self>)> {
         let deliver = async {
             let next = self.arrived.recv().await;
@@ -67,7 +73,7 @@ impl OpenWatch {
             next
         };
         let cut = async {
-            // A watch may outlive its proxy.
+            // An error means that the proxy was dropped. The watch then goes on, and is never cut.
             if self.cuts.changed().await.is_err() {
                 std::future::pending().await
             }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::testing::Resource;
 use crate::testing::request::{Request, Verb};
 
-/// What a request asks.
+/// The operation that a request asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Kind {
@@ -35,19 +35,19 @@ pub enum Kind {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Sent {
-    /// When, by tokio's clock.
+    /// When the request reached the proxy, by tokio's clock.
     pub at: Instant,
-    /// What it asks of pods: [`Kind::Other`] if it is about anything else.
+    /// The same as `verb` for a request about pods, and [`Kind::Other`] for any other request.
     pub kind: Kind,
-    /// What it is about, if the stand-in serves that.
+    /// The resource that the request is about. `None` if the stand-in does not serve that resource.
     pub resource: Option<Resource>,
-    /// What it asks of that resource.
+    /// The operation that the request asks for on `resource`.
     pub verb: Kind,
     /// The HTTP method.
     pub method: http::Method,
-    /// The namespace in a path about pods, or empty.
+    /// The namespace in the path, for a request about pods. Otherwise empty.
     pub namespace: String,
-    /// The pod in the path, or empty.
+    /// The name of the pod in the path. Empty if the path names no pod.
     pub pod: String,
     /// The path and the query.
     pub uri: String,
@@ -89,17 +89,19 @@ impl Sent {
         }
     }
 
-    /// Whether it applies to, patches or replaces a pod.
+    /// Whether the request is an apply, a patch or a replacement of a pod.
     pub fn is_write(&self) -> bool {
         matches!(self.kind, Kind::Apply | Kind::Patch | Kind::Replace)
     }
 
-    /// The body as JSON, or null if it is not.
+    /// The body as JSON, or null if the body is not JSON.
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_default()
     }
 
-    /// The UID that a write is meant for, or else its name. Pods of one name are different pods.
+    /// Identifies the pod that a write is meant for: by the UID in the body, or else by namespace
+    /// and name. The UID comes first, because a pod that is recreated under the same name is a
+    /// different pod.
     pub(super) fn target(&self) -> String {
         #[derive(Deserialize)]
         struct Object {
