@@ -1,6 +1,7 @@
 //! The bodies of a Node's writes.
 //!
-//! Each patch has a precondition, so that one that we gave up on cannot land on a newer status.
+//! Each patch has a precondition. So if a patch that we gave up on reaches the server late, it
+//! cannot overwrite a newer status.
 
 use super::field::{Field, FieldValues, READY};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -9,7 +10,8 @@ use std::collections::BTreeSet;
 
 const CONDITIONS: &str = "/status/conditions";
 
-/// A stored heartbeat that is further ahead than this was made by a clock that was wrong.
+/// If a stored heartbeat time is this far ahead of our clock, we assume that the clock that made it
+/// was wrong.
 const MAX_HEARTBEAT_LEAD: SignedDuration = SignedDuration::from_secs(60);
 
 /// What a write is to do.
@@ -18,13 +20,14 @@ pub(super) struct Write<'a> {
     /// The Node that the write is for, or null if it is to be created.
     pub(super) node: &'a Value,
     pub(super) now: Timestamp,
-    /// An earlier write may still be on its way. This one must then change the heartbeat times, even
-    /// within the same second, so that the earlier one fails its precondition.
+    /// Whether an earlier write might still be on its way to the server. If so, this write must
+    /// change the heartbeat times, even within the same second, so that the earlier write fails its
+    /// precondition.
     pub(super) must_change_the_node: bool,
 }
 
 impl Write<'_> {
-    /// `manifest` with our fields.
+    /// The body that creates the Node: `manifest`, with our fields set in it.
     pub(super) fn creation(&self, mut manifest: Value) -> String {
         for (field, value) in self.fields_other_than_conditions() {
             let (parents, key) = field.path();
@@ -39,8 +42,8 @@ impl Write<'_> {
         manifest.to_string()
     }
 
-    /// The server does not check the names of a Node's resources, but a strategic merge patch takes a
-    /// key such as `$patch` for a directive. Only a JSON patch can write such a resource.
+    /// The server does not check the names of a Node's resources, but a strategic merge patch takes
+    /// a key such as `$patch` for a directive. Only a JSON patch can write such a resource.
     pub(super) fn needs_a_json_patch(&self) -> bool {
         self.fields_other_than_conditions().any(|(field, _)| field.path().1.starts_with('$'))
     }
@@ -55,9 +58,9 @@ impl Write<'_> {
         for (field, value) in self.fields_other_than_conditions() {
             let (stored, (parents, key)) = (field.value_in(self.node), field.path());
             let mut value = replacing(stored, value.clone());
-            // The server merges addresses by type, but a dual-stack node has two of one type. So we
-            // tell it to replace the list. If no list is stored, it would store that directive as an
-            // address.
+            // The server merges addresses by type, but a dual-stack node has two addresses of one
+            // type. So we add a directive that tells the server to replace the list. We add it only
+            // if a list is stored. Otherwise the server would store the directive as an address.
             if *field == Field::whole("addresses")
                 && let (Value::Array(addresses), Value::Array(_)) = (&mut value, stored)
             {
@@ -68,7 +71,8 @@ impl Write<'_> {
 
         let order = self.order_of_conditions();
         let mut conditions: Vec<_> = self.conditions().collect();
-        // The server insists that the patch lists them in the order that it asks for.
+        // The server insists that the patch lists the conditions in the same order as the patch's
+        // `$setElementOrder` does.
         conditions.sort_by_key(|(type_, _)| order.iter().position(|other| other == type_));
         let entries = conditions.into_iter().map(|(type_, condition)| match condition {
             Value::Null => json!({"type": type_, "$patch": "delete"}),
@@ -85,8 +89,8 @@ impl Write<'_> {
         patch.to_string()
     }
 
-    /// A JSON patch, which fails only if one of the fields that it writes has changed. So it gets
-    /// through to a Node that other clients keep editing.
+    /// A JSON patch, which fails only if one of the fields that it writes has changed. So this
+    /// patch succeeds even while other clients keep editing the rest of the Node.
     pub(super) fn json_patch(&self) -> String {
         let mut tests = vec![test("/metadata/uid", &self.node["metadata"]["uid"])];
         let mut edits = Vec::new();
@@ -108,8 +112,10 @@ impl Write<'_> {
         escaped_as_go_does(&Value::from(tests).to_string())
     }
 
-    /// A JSON patch finds a condition by its index, so it tests the type there. It tests the heartbeat
-    /// time because every later write of ours changes that.
+    /// Adds the tests and the edits for the conditions. A JSON patch finds a condition by its
+    /// index, so the patch tests that the condition at that index still has the same type. The
+    /// patch also tests the heartbeat time. Every later write of ours changes that time, so this
+    /// patch fails if it arrives after such a write.
     fn patch_conditions(&self, tests: &mut Vec<Value>, edits: &mut Vec<Value>) {
         let stored = self.stored_conditions();
         let (mut removed, mut added) = (Vec::new(), Vec::new());
@@ -152,7 +158,8 @@ impl Write<'_> {
         self.fields.iter().filter(|(field, _)| !field.is_condition())
     }
 
-    /// Each condition to write, by type and with its times, and Ready last. Null removes one.
+    /// The conditions to write, each as its type and its value with the times filled in. Ready
+    /// comes last. A null value means that the condition is to be removed.
     fn conditions(&self) -> impl Iterator<Item = (&str, Value)> {
         let mut conditions: Vec<_> =
             self.fields.iter().filter(|(it, _)| it.is_condition()).collect();
@@ -182,7 +189,8 @@ impl Write<'_> {
         order
     }
 
-    /// The transition time moves only when the condition's status does.
+    /// Fills in the times of `condition`. The transition time changes only if the condition's
+    /// status differs from the `stored` one.
     fn with_times(&self, mut condition: Value, stored: &Value) -> Value {
         if condition.is_object() {
             let since = &stored["lastTransitionTime"];
@@ -194,8 +202,9 @@ impl Write<'_> {
         condition
     }
 
-    /// The present time, unless the stored heartbeat is as late. Going back to an earlier value would
-    /// let a write that tests for that value land.
+    /// The heartbeat time to write. That is the present time, but never earlier than the stored
+    /// heartbeat, and with `must_change_the_node` at least a second later than it. If we went back
+    /// to an earlier value, a delayed write that tests for that value could still succeed.
     fn heartbeat_after(&self, stored: &Value) -> Timestamp {
         let last = stored["lastHeartbeatTime"].as_str().and_then(|time| time.parse().ok());
         let step = SignedDuration::from_secs(self.must_change_the_node.into());
@@ -206,8 +215,8 @@ impl Write<'_> {
 }
 
 /// Operations that fail if the types of the conditions are no longer those of `stored`, so that we
-/// do not add a type that another client has just added. JSON patch cannot test a list's length, so
-/// they append a marker, test where it is, and remove it again.
+/// do not add a type that another client has just added. A JSON patch cannot test a list's length.
+/// So the operations append a marker, test the marker's index, and remove the marker again.
 fn tests_for_no_new_type(stored: &[Value]) -> Vec<Value> {
     let mut operations = Vec::new();
     for (index, condition) in stored.iter().enumerate() {
@@ -223,7 +232,8 @@ fn parent_mut<'a>(object: &'a mut Value, parents: &[&str]) -> &'a mut Value {
     parents.iter().fold(object, |value, key| &mut value[key])
 }
 
-/// `value` with a null for each member that only `stored` has. A merge would keep those.
+/// Returns `value` with a null for each member that only `stored` has. Without the null, a merge
+/// patch would keep that member.
 fn replacing(stored: &Value, mut value: Value) -> Value {
     if let (Value::Object(stored), Value::Object(members)) = (stored, &mut value) {
         for (key, old) in stored {
@@ -239,7 +249,7 @@ fn pointer(keys: &[&str]) -> String {
     keys.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1"))).collect()
 }
 
-/// The server takes a test for null as passed if the field is missing.
+/// If the field is missing, the server lets a test for null pass.
 fn test(path: &str, value: &Value) -> Value {
     json!({"op": "test", "path": path, "value": value})
 }
@@ -252,8 +262,9 @@ fn remove(path: &str) -> Value {
     json!({"op": "remove", "path": path})
 }
 
-/// The server's `test` compares a string's bytes, escapes included, with those of its own encoding.
-/// These characters occur in JSON only inside strings.
+/// Escapes the characters that Go's JSON encoder escapes. The server's `test` operation compares
+/// the bytes of our string, escapes included, with the bytes of the server's own encoding. These
+/// characters occur in JSON only inside strings, so it is safe to replace them everywhere.
 fn escaped_as_go_does(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {

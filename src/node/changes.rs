@@ -10,29 +10,36 @@ use std::{fmt, sync::Arc};
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum NodeChange {
-    /// The Node is new or has changed, by the writer's own writes too. It has no `managedFields`.
+    /// The Node is new or has changed. The writer's own writes count as changes too. This copy of
+    /// the Node has no `managedFields`.
     Changed(Box<Node>),
-    /// Someone deleted the Node. It is not created again and its Lease is no longer renewed, unless
-    /// you register anew. The cluster will delete its pods.
+    /// Someone deleted the Node. The writer does not create it again and no longer renews its
+    /// Lease, unless you register anew. The cluster will delete the node's pods.
     Deleted,
-    /// The Node cannot be watched, some or all of it cannot be written, or its Lease cannot be renewed.
+    /// The Node cannot be watched, some or all of it cannot be written, or its Lease cannot be
+    /// renewed.
     Trouble(Obstacle),
 }
 
 /// The changes of a registered Node, from the watch that the writer has anyway.
 ///
-/// It begins with the Node as it is. A reader that falls behind holds up nothing, and gets only the
-/// latest version. It ends after [`NodeChange::Deleted`], or when its node or writer stops.
+/// The first change is the Node as it is now. A reader that falls behind holds up nothing, and gets
+/// only the latest version. The changes end after [`NodeChange::Deleted`], or when the node or the
+/// writer stops.
 pub struct NodeChanges {
     driver: Arc<NodeDriver>,
+    /// The version of the Node that the reader was last given.
     shown: Option<Arc<ObservedNode>>,
+    /// The driver's `troubles` as this reader last saw them, so that each is reported once.
     troubles: [Option<Obstacle>; 3],
     has_ended: bool,
 }
 
-/// A Node is parsed only after the lock is released.
+/// What `next` is to return. A Node is still unparsed here, so that the parsing happens after the
+/// driver's lock is released.
 enum UnreadChange {
     Node(Arc<ObservedNode>),
+    /// `None` means that the changes have ended.
     Other(Option<NodeChange>),
 }
 

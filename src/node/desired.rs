@@ -1,4 +1,5 @@
-//! The status that the agent wants its Node to have. Each call of `update` makes a new one.
+//! The status that the agent wants its Node to have. Each call of `NodeHandle::update` that changes
+//! something makes a new `Desired`, with the next generation number.
 
 use super::field::{Field, FieldValues, READY, fields_of, group_by_key};
 use crate::Level;
@@ -9,15 +10,15 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 /// The types of the pressure conditions, each with the reason that we give when it is False.
 ///
-/// The node controller sets these and Ready to Unknown when a node falls silent, and only the agent
-/// sets them back. So a Node of ours always has all four.
+/// The node controller sets these conditions and Ready to Unknown when a node falls silent, and
+/// only the agent sets them back. So our Nodes always have all four conditions.
 const PRESSURES: [(&str, &str); 3] = [
     ("MemoryPressure", "AgentHasSufficientMemory"),
     ("DiskPressure", "AgentHasNoDiskPressure"),
     ("PIDPressure", "AgentHasSufficientPID"),
 ];
 
-/// The reasons that the node controller gives with Unknown.
+/// The reasons that the node controller gives when it sets a condition to Unknown.
 const NODE_CONTROLLERS_REASONS: [&str; 2] = ["NodeStatusUnknown", "NodeStatusNeverUpdated"];
 
 /// How many earlier values of a field are remembered while its changes wait to be stored.
@@ -31,12 +32,13 @@ pub(super) fn no_pressure() -> [(Field, Value); 3] {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Desired {
-    /// A `NodeStatus` as JSON text, which is much smaller. It has Ready, and only those pressure
-    /// conditions that the agent has given.
+    /// A `NodeStatus` as JSON text, which takes much less memory than the struct. The status always
+    /// has Ready, but has only those pressure conditions that the agent has given.
     status: Box<str>,
-    /// Counts the changes. The manifest's status is the first generation.
+    /// Counts the changes. The status that the agent passed to `register` is generation 1.
     pub(super) generation: u64,
-    /// The fields that calls of `update` have set or dropped, until that is known to be stored.
+    /// The fields that calls of `update` have set or dropped. An entry is kept until its change is
+    /// known to be stored.
     changes: BTreeMap<Field, PendingUpdate>,
 }
 
@@ -53,9 +55,10 @@ impl Desired {
         serde_json::from_str(&self.status).unwrap_or_default()
     }
 
-    /// What is desired after an `update` with the closure `change`, and how urgent that is. Returns
-    /// `None` if it changes nothing. The generations up to `stored_generation` are stored, so their
-    /// changes are forgotten. For `may_be_inherited`, see [`status_to_edit`].
+    /// Applies the closure `change` of an `update`. Returns the new desired status and the priority
+    /// of its write, or `None` if the closure changes nothing. The generations up to
+    /// `stored_generation` are stored, so their entries in `changes` are dropped. For
+    /// `may_be_inherited`, see [`status_to_edit`].
     pub(super) fn updated(
         &self,
         change: impl FnOnce(&mut NodeStatus),
@@ -93,7 +96,8 @@ impl Desired {
             let change = self.changes.entry(field.clone()).or_default();
             change.generation = self.generation;
             if let Some(value) = before.get(field) {
-                // The oldest value stays, since it is the one that the server most likely holds.
+                // If the list is full, drop the second oldest value. The oldest value stays, since
+                // the server most likely holds that one.
                 if change.earlier_values.len() == EARLIER_VALUES {
                     change.earlier_values.remove(1);
                 }
@@ -102,7 +106,7 @@ impl Desired {
         }
     }
 
-    /// The fields that the agent names. Its conditions have no times.
+    /// The fields that this status has. The conditions among them have no times.
     pub(super) fn fields(&self) -> FieldValues {
         named_fields(&serde_json::from_str(&self.status).unwrap_or_default())
     }
@@ -117,7 +121,8 @@ impl Desired {
         self.changes.get(field).is_some_and(|change| change.generation > generation)
     }
 
-    /// As [`Self::was_updated_after`], but what the manifest says counts as well.
+    /// As [`Self::was_updated_after`], but always true if `generation` is 0. The status that the
+    /// agent passed to `register` then counts as a change too.
     pub(super) fn is_newer_than(&self, field: &Field, generation: u64) -> bool {
         generation == 0 || self.was_updated_after(field, generation)
     }
@@ -131,10 +136,10 @@ impl Desired {
 
 /// The status to hand to the closure of an `update`.
 ///
-/// A pressure condition that the agent has not given is shown as False. If the Node may still have
-/// another value for it from before a restart, as `may_be_inherited` says in the order of
-/// [`no_pressure`], it is shown as Unknown. Otherwise we could not tell that the closure has set it
-/// to False.
+/// A pressure condition that the agent has not given is shown as False. But the Node might still
+/// have another value for that condition from before a restart. The condition is then shown as
+/// Unknown, because otherwise we could not tell whether the closure has set it to False.
+/// `may_be_inherited` marks those conditions, in the order of [`no_pressure`].
 fn status_to_edit(mut status: NodeStatus, may_be_inherited: [bool; 3]) -> NodeStatus {
     let conditions = status.conditions.get_or_insert_default();
     for ((type_, reason), is_inherited) in PRESSURES.into_iter().zip(may_be_inherited).rev() {
@@ -148,8 +153,8 @@ fn status_to_edit(mut status: NodeStatus, may_be_inherited: [bool; 3]) -> NodeSt
 
 fn named_fields(status: &Value) -> FieldValues {
     let mut fields = fields_of(status);
-    // The server refuses this list unless it is sorted and has no repeats. It is done here, in JSON,
-    // because older versions of k8s-openapi lack the field.
+    // The server refuses `declaredFeatures` unless the list is sorted and has no repeats. We sort
+    // it here, in JSON, because older versions of k8s-openapi lack the field.
     if let Some(Value::Array(features)) = fields.get_mut(&Field::whole("declaredFeatures")) {
         features.sort_by(|a, b| a.as_str().cmp(&b.as_str()));
         features.dedup();
@@ -171,7 +176,8 @@ fn readiness(status: &NodeStatus) -> Option<&str> {
     ready.map(|ready| ready.status.as_str())
 }
 
-/// Puts `status` in the form that the server stores, and leaves out what is never the agent's.
+/// Puts `status` in the form that the server stores. Also leaves out what the agent never owns,
+/// such as `volumesAttached`.
 fn normalised(mut status: NodeStatus, before: &NodeStatus) -> NodeStatus {
     status.conditions = Some(merged_conditions(status.conditions.unwrap_or_default(), before));
     status.volumes_attached = None;
@@ -183,8 +189,9 @@ fn normalised(mut status: NodeStatus, before: &NodeStatus) -> NodeStatus {
     status
 }
 
-/// One condition of each type, the last one given, with Ready at the end. Ready and the pressure
-/// conditions cannot be dropped, so those that are not `given` stay as they were `before`.
+/// Returns one condition of each type, with Ready at the end. If `given` has several of a type, the
+/// last one counts. Ready and the pressure conditions cannot be dropped, so those that are not
+/// `given` stay as they were `before`.
 fn merged_conditions(given: Vec<NodeCondition>, before: &NodeStatus) -> Vec<NodeCondition> {
     let is_permanent = |condition: &NodeCondition| {
         condition.type_ == READY || PRESSURES.iter().any(|(type_, _)| condition.type_ == *type_)
@@ -204,8 +211,9 @@ fn merged_conditions(given: Vec<NodeCondition>, before: &NodeStatus) -> Vec<Node
     by_type.into_values().collect()
 }
 
-/// False for an Unknown condition that the agent only hands back: one that it copied from what the
-/// node controller stored, or one that `status_to_edit` put there.
+/// Returns false for an Unknown condition that the agent did not make, and only hands back. The
+/// agent either copied such a condition from what the node controller stored, or got it from
+/// `status_to_edit`.
 fn comes_from_the_agent(condition: &NodeCondition) -> bool {
     let reason = condition.reason.as_deref().unwrap_or_default();
     let is_copied = NODE_CONTROLLERS_REASONS.contains(&reason)

@@ -1,4 +1,7 @@
-//! A Node's state machine behind a lock, and the requests that it asks for.
+//! Keeps a Node's state machine behind a lock, and sends the requests that the machine asks for.
+//!
+//! The engine, which is the scheduler of the writer's requests, calls `sync` when it is this Node's
+//! turn. Each sync sends one request at most.
 
 use super::desired::Desired;
 use super::field::Field;
@@ -32,6 +35,7 @@ pub(super) struct NodeState {
     pub(super) troubles: [Option<Obstacle>; 3],
     /// When the Lease was last renewed, or else when the node was registered.
     pub(super) renewed_at: Duration,
+    /// Whether the task that watches the Node and renews its Lease has ended.
     pub(super) has_ended: bool,
 }
 
@@ -41,14 +45,16 @@ pub(super) struct NodeDriver {
     pub(super) api: Api<ObservedNode>,
     /// A call of `update` stores its result here first, and then asks the engine for a sync.
     pub(super) desired: ArcSwap<Desired>,
-    /// Copies of what the machine says, for `update`, which takes no lock. Their accesses are
-    /// relaxed: with a stale value, `update` only remembers more than it needs to.
+    /// This field and `may_inherit` are copies of what the machine's methods of the same names
+    /// return. `update` reads the copies, because it takes no lock. Their accesses are relaxed:
+    /// with a stale value, `update` only remembers more than it needs to.
     pub(super) stored_generation: AtomicU64,
     pub(super) may_inherit: [AtomicBool; 3],
     pub(super) counts: Arc<Mutex<Counts>>,
     /// Notified after each change of `state`.
     pub(super) state_changed: watch::Sender<()>,
-    /// Cuts short a request that was sent during an outage, and may never be answered.
+    /// Notified when the Lease is renewed again after a long gap. That cuts short a request that
+    /// was sent during the outage, and might never be answered.
     pub(super) outage_ended: Notify,
     state: Mutex<NodeState>,
 }
@@ -82,7 +88,8 @@ impl NodeDriver {
         }
     }
 
-    /// For reading. To change the state, use [`Self::change`], which tells those who wait.
+    /// Locks the state for reading. To change the state, use [`Self::change`], which notifies the
+    /// tasks that wait for a change.
     pub(super) fn state(&self) -> MutexGuard<'_, NodeState> {
         lock(&self.state)
     }
@@ -105,7 +112,7 @@ impl NodeDriver {
         });
         let (None, Some(obstacle)) = (earlier, trouble) else { return };
         match source {
-            // `api::follow` logs these.
+            // `api::follow` has logged the failure of the watch already.
             TroubleSource::Watching => {}
             TroubleSource::WritingTheNode => {
                 tracing::warn!(node = self.name, %obstacle, "cannot write the Node");
@@ -120,7 +127,7 @@ impl NodeDriver {
         self.request(Verb::Get, Target::named("", &self.name), Vec::new()).await
     }
 
-    /// Logs and counts the request.
+    /// Sends a request, and logs and counts its outcome.
     async fn request(
         &self,
         verb: Verb,

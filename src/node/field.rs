@@ -11,8 +11,8 @@ use std::fmt;
 
 pub(super) const READY: &str = "Ready";
 
-/// The order matters when a refused write is tried in parts: conditions go first, and a resource's
-/// capacity goes before its allocatable amount.
+/// The order of the variants matters when a rejected write is tried again in parts. Conditions are
+/// sent first, and a resource's capacity is sent before its allocatable amount.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) enum Field {
     /// The condition of this type.
@@ -21,7 +21,8 @@ pub(super) enum Field {
     Allocatable(String),
     Label(String),
     Annotation(String),
-    /// A member of a struct in the status, such as `nodeInfo` and `osImage`.
+    /// The name of a struct in the status and the name of one of its members, such as `nodeInfo`
+    /// and `osImage`.
     Member(String, String),
     /// A list or a single value in the status, such as `addresses`.
     Whole(String),
@@ -55,7 +56,8 @@ impl Field {
         matches!(self, Self::Condition(type_) if type_ == READY)
     }
 
-    /// The keys that lead from the Node to the map or list that holds this field, and its key there.
+    /// Returns the keys that lead from the Node to the map or list that holds this field, and the
+    /// field's own key in that map or list. The key of a condition is its type.
     pub(super) fn path(&self) -> (Vec<&str>, &str) {
         match self {
             Self::Condition(type_) => (vec!["status", "conditions"], type_),
@@ -80,8 +82,8 @@ impl Field {
         }
     }
 
-    /// The form of `value` to compare. It is the same for any two values that the server stores alike,
-    /// such as `1000m` and `1`. A condition's times are left out.
+    /// The form of `value` to use in comparisons. Two values that the server stores alike, such as
+    /// `1000m` and `1`, have the same form. A condition's times are left out.
     pub(super) fn canonical(&self, value: &Value) -> Value {
         match self {
             _ if value.is_null() => Value::Null,
@@ -104,19 +106,21 @@ impl Field {
         }
     }
 
-    /// Whether a validation error about `cause`, such as `status.addresses[1]`, may be about this field.
+    /// Whether a validation error could be about this field. `cause` is the path that the error
+    /// names, such as `status.addresses[1]`.
     pub(super) fn matches_cause(&self, cause: &str) -> bool {
         let (parents, key) = self.path();
         let Some(rest) = cause.strip_prefix(&parents.join(".")) else { return false };
         match self {
-            // The server names only the map, or an index in its own list.
+            // For a label or an annotation, the server names only the map. For a condition, it
+            // gives an index into its own list. So the error could be about any of them.
             Self::Label(_) | Self::Annotation(_) | Self::Condition(_) => true,
             Self::Capacity(_) | Self::Allocatable(_) => rest.strip_prefix('.') == Some(key),
             Self::Member(..) | Self::Whole(_) => rest.split(['.', '[']).nth(1) == Some(key),
         }
     }
 
-    /// Whether a server may lack this field, because it is too old or has a feature gate off.
+    /// Whether some servers lack this field, because they are too old or have a feature gate off.
     pub(super) fn depends_on_the_server(&self) -> bool {
         match self {
             Self::Member(parent, name) if parent == "nodeInfo" => name == "swap",
@@ -160,8 +164,8 @@ pub(super) fn fields_of(status: &Value) -> FieldValues {
                     let field = match name.as_str() {
                         "capacity" => Field::Capacity(key.clone()),
                         "allocatable" => Field::Allocatable(key.clone()),
-                        // The Rust and Go types of `nodeInfo` cannot leave a member out, only leave
-                        // it empty.
+                        // The Rust and Go types of `nodeInfo` cannot leave a member out, so an
+                        // empty string stands for a missing member.
                         _ if member == "" => continue,
                         _ => Field::Member(name.clone(), key.clone()),
                     };
@@ -176,7 +180,7 @@ pub(super) fn fields_of(status: &Value) -> FieldValues {
     fields
 }
 
-/// Those of `fields` that `node` has with another value.
+/// The entries of `fields` whose value is not the one that `node` has.
 pub(super) fn differences(fields: &FieldValues, node: &Value) -> FieldValues {
     let differing = fields
         .iter()
@@ -198,7 +202,8 @@ pub(super) fn group_by_key<T, K: PartialEq>(items: Vec<T>, key: impl Fn(&T) -> K
     groups.into_iter().flat_map(|(_, group)| group).collect()
 }
 
-/// The server leaves out most zero values and writes out others, so they are not compared.
+/// Turns `""`, 0, `[]` and `{}` into null, and drops null members, at any depth. The server leaves
+/// out most zero values and writes out others, so they must not count in a comparison.
 fn without_zeros(value: &Value) -> Value {
     let reduced = match value {
         Value::Array(items) => items.iter().map(without_zeros).collect(),

@@ -11,11 +11,11 @@ use std::{fmt, sync::Arc};
 /// Keeps the status of a Node. [`Writer::register`](crate::Writer::register) returns one.
 ///
 /// You say what the status should be, with [`update`](Self::update) and
-/// [`set_ready`](Self::set_ready). Both return at once, from any thread, and take no lock apart from
-/// one that tokio may take to wake a task. The writer then stores the status in the background and
-/// retries if that fails. Await the returned [`Ticket`] if you need to know when it is stored. If
-/// several changes wait, only the latest status is sent, and a status that is stored already costs
-/// no request.
+/// [`set_ready`](Self::set_ready). You can call both from any thread, and they return at once. They
+/// take no lock, except that tokio might take a lock to wake a task. The writer then stores the
+/// status in the background, and retries if the write fails. Await the returned [`Ticket`] if you
+/// need to know when the status is stored. If several changes wait, only the latest status is sent.
+/// A status that is stored already costs no request.
 ///
 /// The writer also renews the node's Lease every 10 s, which tells the cluster that the node is
 /// alive. Clones of the handle share the Node, and dropping them changes nothing: the Lease is
@@ -57,13 +57,15 @@ use std::{fmt, sync::Arc};
 /// # After a restart
 ///
 /// What an earlier process wrote under the same [field manager](crate::Config::field_manager) is
-/// still yours, and is removed if you no longer name it. A resource goes as soon as you give a
-/// `capacity` without it, so put every resource that you still have in the manifest. Other parts of
-/// the status stay for a minute, which gives you time to measure them. `volumesInUse` stays until
-/// you give it.
+/// still yours, and is removed if your status no longer has it. A resource is removed as soon as
+/// you give a `capacity` without it. So put every resource that you still have in the manifest,
+/// which is the Node that you pass to `register`. Other parts of the status stay for a minute,
+/// which gives you time to measure and report them again. `volumesInUse` stays until you give a
+/// value for it.
 #[derive(Clone)]
 pub struct NodeHandle {
     registration: Arc<Registration>,
+    /// The Node's recent Events, by which repeats and spam are recognised.
     journal: Arc<Journal>,
 }
 
@@ -72,25 +74,29 @@ impl NodeHandle {
         Self { registration, journal: Arc::default() }
     }
 
-    /// Calls `change` to edit the agent's part of the status, which begins as the manifest's.
-    /// `change` runs again if another call came between.
+    /// Calls `change` to edit the agent's part of the status. At first, that part is the status in
+    /// the manifest that you registered. `change` runs again if another thread has updated the
+    /// status in the meantime.
     ///
-    /// The agent owns each resource, condition, entry of `nodeInfo` and list that this status names.
-    /// The writer repairs those if another client changes them, and removes them if `change` drops
-    /// them. It leaves the rest of the Node alone, and it sets the times of the conditions.
+    /// The agent owns each resource, condition, entry of `nodeInfo` and list that this status has.
+    /// The writer puts those back if another client changes them, and removes them if `change`
+    /// drops them. The writer leaves the rest of the Node alone, and fills in the times of the
+    /// conditions.
     ///
     /// - Ready and the three pressure conditions cannot be dropped. A pressure condition that you
-    ///   have not given is False. After a restart it first keeps its stored value for a minute, and
-    ///   `change` sees it as Unknown meanwhile.
-    /// - A resource that `allocatable` leaves out follows `capacity`.
+    ///   have not given is False. But for a minute after a restart, such a condition keeps its
+    ///   stored value, and `change` sees it as Unknown.
+    /// - If `allocatable` leaves out a resource, the writer works out the amount from `capacity`.
     /// - `NetworkUnavailable` is written when you change it, but is not repaired or removed.
     ///   `volumesAttached` is never written.
-    /// - If the manifest expects a cloud controller, `addresses` only fills an empty list.
+    /// - If the manifest expects a cloud controller, your `addresses` are written only while the
+    ///   Node has no addresses.
     /// - `declaredFeatures` tells the scheduler which features of a pod's spec the node supports.
     ///
-    /// The ticket fails if the server refuses or alters a field. The other fields are stored all the
-    /// same, and the writer keeps trying that one. A field that the server is too old to know does
-    /// not fail the ticket, and is reported as [`NodeChange::Trouble`](crate::NodeChange::Trouble).
+    /// The ticket fails if the server refuses or alters a field. The other fields are stored all
+    /// the same, and the writer keeps trying to store the refused field. A field that the server is
+    /// too old to know does not fail the ticket, and is reported as
+    /// [`NodeChange::Trouble`](crate::NodeChange::Trouble).
     ///
     /// # Errors
     ///
@@ -100,8 +106,9 @@ impl NodeHandle {
         Ok(Ticket::for_node(self.registration.slot.ticket(version)))
     }
 
-    /// Sets the condition Ready, which decides whether new pods are scheduled onto the node. A change
-    /// between ready and not ready is [Critical](crate::Level::Critical), so it goes ahead of other work.
+    /// Sets the condition Ready, which decides whether new pods are scheduled onto the node. A
+    /// change between ready and not ready is [Critical](crate::Level::Critical), so it goes ahead
+    /// of other work.
     ///
     /// # Errors
     ///
@@ -118,13 +125,15 @@ impl NodeHandle {
         self.update(|status| status.conditions.get_or_insert_default().push(condition.clone()))
     }
 
-    /// Resolves when the Node exists and has the latest status, or with the reason why it will not.
+    /// Returns a ticket that resolves when the Node exists and has the latest status. If the status
+    /// cannot be stored, the ticket fails with the reason.
     pub fn stored(&self) -> Ticket {
         let slot = &self.registration.slot;
         Ticket::for_node(slot.ticket(slot.version()))
     }
 
-    /// The Node as the server was last seen to hold it. `None` until then, and once it is deleted.
+    /// The Node as the writer last saw it on the server. `None` before the writer has seen the
+    /// Node, and after the Node is deleted.
     pub fn node(&self) -> Option<Node> {
         let stored = self.registration.driver.state().machine.node().cloned();
         stored?.typed().ok()
@@ -135,10 +144,12 @@ impl NodeHandle {
         NodeChanges::new(self.registration.driver.clone())
     }
 
-    /// Records an Event about the Node, as [`PodHandle::event`](crate::PodHandle::event) does for a pod.
+    /// Records an Event about the Node, as [`PodHandle::event`](crate::PodHandle::event) does for a
+    /// pod.
     pub fn event(&self, type_: EventType, reason: &str, message: &str) {
         let name = &self.registration.driver.name;
-        // The kubelet gives the name for the UID too, and `kubectl describe` looks for that.
+        // The kubelet uses the Node's name as the UID in such an Event, and `kubectl describe`
+        // looks for Events with that UID.
         let subject = Subject { kind: "Node", namespace: "", name, uid: name, host: name };
         self.registration.outbox.record(&self.journal, subject, (type_, reason, message));
     }

@@ -10,8 +10,11 @@ use futures_util::{FutureExt, future::BoxFuture};
 use k8s_openapi::jiff::Timestamp;
 use std::{panic::AssertUnwindSafe, time::Duration};
 
+/// A health check that takes longer than this has failed.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The closure that the agent gave to `register_with_check`. It resolves to true if the agent is
+/// healthy.
 pub(crate) type HealthCheck = Box<dyn Fn() -> BoxFuture<'static, bool> + Send + Sync>;
 
 pub(super) struct LeaseHolder<'a> {
@@ -90,8 +93,10 @@ impl Holder for LeaseHolder<'_> {
         driver.change(|state| state.renewed_at = now);
         driver.set_trouble(TroubleSource::RenewingTheLease, None);
         if had_lapsed {
-            // The node controller may have marked the Node and its pods, which renewing does not undo.
-            // The watches would show that late, since after an outage they are backing off or dead.
+            // During the lapse, the node controller might have set the Node's conditions to Unknown
+            // and marked its pods as not ready. A renewal does not undo that. The watches would
+            // show those changes late, since after an outage they are backing off or dead. So we
+            // read the Node, end all backoffs, and open the watches again.
             driver.change(|state| state.machine.outage_ended());
             driver.outage_ended.notify_waiters();
             _ = slot.touch(Level::Critical);
@@ -109,7 +114,7 @@ impl Holder for LeaseHolder<'_> {
     }
 }
 
-/// A check that panics or hangs has failed.
+/// Runs the health check. A check that panics or hangs counts as failed.
 async fn passes(check: &HealthCheck) -> bool {
     let checked = AssertUnwindSafe(async { check().await }).catch_unwind();
     matches!(tokio::time::timeout(CHECK_TIMEOUT, checked).await, Ok(Ok(true)))

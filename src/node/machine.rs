@@ -1,8 +1,17 @@
-//! The state machine that keeps one Node: it decides the next request, and takes in each answer.
+//! The state machine that keeps one Node up to date. It decides the next request, and takes in each
+//! answer.
 //!
-//! It has no lock, clock or I/O. A sync is one call of [`Machine::poll_request`] and, if that gives a
-//! request, one of [`Machine::handle_response`]. Each sync works out afresh which fields are ours
-//! (see `ownership`), and writes those that the server holds with another value.
+//! The machine has no lock, clock or I/O. A sync is one call of [`Machine::poll_request`]. If that
+//! call returns a request, the sync goes on with a call of [`Machine::handle_response`]. Each sync
+//! works out afresh which fields are ours (see `ownership`), and writes those that the server holds
+//! with another value.
+//!
+//! This file uses three more terms:
+//!
+//! - A *generation* is the number of one version of the desired status. It rises by one with each
+//!   call of `NodeHandle::update` that changes something.
+//! - A *repair* is a write that puts one of our fields back after another client has changed it.
+//! - The *pressure conditions* are MemoryPressure, DiskPressure and PIDPressure.
 
 use super::body::Write;
 use super::desired::{Desired, no_pressure};
@@ -25,7 +34,9 @@ use std::{sync::Arc, time::Duration};
 
 /// As the kubelet does, we send the status this often even if it has not changed.
 const REPORT_EVERY: Duration = Duration::from_secs(300);
-/// How long after its start an agent has to measure what its last process reported.
+/// After a restart, most values that the previous process wrote stay on the Node for this long, so
+/// that the agent has time to report them again. Those that it has not reported by then are reset
+/// or removed.
 const GRACE_PERIOD: Duration = Duration::from_secs(60);
 /// If the first list has had no answer for this long, we read the Node by its name.
 const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(5);
@@ -36,7 +47,8 @@ const READ_EVERY: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy)]
 pub(super) struct Inputs<'a> {
     pub(super) desired: &'a Desired,
-    /// If it is false, nothing is written that would show the node as alive.
+    /// Whether the agent's health check passes. While the check fails, nothing is written that
+    /// would show the node as alive.
     pub(super) is_healthy: bool,
     pub(super) now: Duration,
     pub(super) wall_time: Timestamp,
@@ -45,10 +57,12 @@ pub(super) struct Inputs<'a> {
 pub(super) struct Request {
     pub(super) verb: Verb,
     pub(super) body: Vec<u8>,
-    /// The version of the Node that a patch was made from.
+    /// The version of the Node that a patch was made from. `None` for a read or a creation.
     pub(super) base: Option<Arc<ObservedNode>>,
-    /// The fields that it changes. It also renews the heartbeat of our other conditions.
+    /// The fields that this request changes. The body of a patch also has our unchanged conditions,
+    /// to renew their heartbeats.
     changes: FieldValues,
+    /// Whether the body has the condition Ready, changed or not.
     has_ready: bool,
 }
 
@@ -57,21 +71,23 @@ pub(super) enum Next {
     Done(SyncResult),
 }
 
+/// How a sync ended. A `sync_at` is the time for the next sync, if nothing changes before then.
 pub(super) enum SyncResult {
     /// The server holds the desired status, apart from any fields that it is too old to know.
     Stored {
         unknown_fields: Vec<Field>,
         sync_at: Duration,
     },
-    /// The server holds all but these fields.
+    /// The server holds the desired status except for `fields`, which it rejected or altered. If
+    /// the server rejects every write, `fields` is empty.
     Refused {
         why: Refusal,
         fields: Vec<Field>,
         sync_at: Duration,
     },
-    /// Sync again at this time, or when something changes.
+    /// Sync again at this time, or sooner if something changes. With `None`, wait for a change.
     Wait(Option<Duration>),
-    /// Another client keeps undoing our writes, so the next one waits until this time.
+    /// Another client keeps undoing our writes, so our next write waits until this time.
     BackOff(Duration),
     Failed(Obstacle),
     Deleted,
@@ -83,7 +99,8 @@ enum Existence {
     Unknown,
     /// `copy` holds the Node, or is empty if the Node has yet to be created.
     Known,
-    /// This is final: an administrator who deletes a Node does not want it back.
+    /// The Node was deleted. This state is final: an administrator who deletes a Node does not want
+    /// it back.
     Deleted,
 }
 
@@ -91,35 +108,45 @@ pub(super) struct Machine {
     manifest: Manifest,
     field_manager: Box<str>,
     existence: Existence,
+    /// The newest version of the Node that the server is known to hold.
     copy: ServerCopy<ObservedNode>,
-    /// Since when the watch has not worked, or when we last read the Node in its place.
+    /// When the watch stopped working, or when we last asked for a read of the Node to make up for
+    /// that. `None` while the watch works.
     unwatched_since: Option<Duration>,
+    /// When the `GRACE_PERIOD` ends.
     grace_ends_at: Duration,
-    /// The pressure conditions that the Node had when we first saw it, where they are not our defaults.
+    /// The pressure conditions that the Node had when we first saw it, except those that equal our
+    /// defaults. This map is emptied when the grace period ends.
     inherited: FieldValues,
     conflicts: Conflicts,
     unanswered: Unanswered,
     rejections: Rejections,
-    /// Changes that the server accepts without effect, each with a digest of its value. They go with
-    /// every write, in case the server has changed, but they cause none.
+    /// Changes that the server accepts and does not store, such as a field that it is too old to
+    /// know. Each has a digest of its value. They are sent with every write, in case the server now
+    /// stores them, but they never trigger a write.
     ignored: BTreeMap<Field, u64>,
     creation_was_refused: bool,
-    /// The fields that a webhook added to our creation. By `managedFields` they would look like ours.
+    /// The fields that a webhook added when we created the Node. By `managedFields` they would look
+    /// like ours.
     added_at_creation: Vec<Field>,
-    /// For each field, a digest of the value that we last put back, and how often we have done so.
-    /// A fight over one field thus does not hold up the repair of another.
+    /// For each field that we repaired lately, a digest of the value that we put back, and the rate
+    /// limit on further repairs. Each field has its own limit, so that a fight with another client
+    /// over one field does not hold up the repair of any other field.
     repairs: BTreeMap<Field, (u64, Repairs)>,
+    /// When to send the status again even if it has not changed.
     report_at: Duration,
-    /// The generation of the desired status at the last write.
+    /// The generation of the desired status at the last write, or at the last sync that found the
+    /// whole status stored. It is 0 until then.
     written_generation: u64,
-    /// The generation of the desired status at the last write that had Ready.
+    /// As `written_generation`, but a write counts only if its body had the condition Ready.
     ready_generation: u64,
     stored_generations: StoredGenerations,
 }
 
 impl Machine {
     pub(super) fn new(manifest: Manifest, field_manager: &str, now: Duration) -> Self {
-        // The watch begins with a list, so there is no need to read the Node unless that fails.
+        // A new `ServerCopy` asks for a read of the Node, and `discard` cancels that read. The
+        // watch begins with a list, so we need to read the Node only if that list fails or is slow.
         let mut copy = ServerCopy::unknown(now);
         copy.discard();
         Self {
@@ -152,7 +179,8 @@ impl Machine {
         self.existence == Existence::Deleted
     }
 
-    /// Whether the agent may register again: its Node was deleted, or its manifest was refused.
+    /// Whether the agent may register again, which replaces this machine with a new one. That is
+    /// allowed if the Node was deleted, or if the server refused to create it from the manifest.
     pub(super) fn may_be_replaced(&self) -> bool {
         self.is_deleted() || (self.creation_was_refused && self.stored_generation() == 0)
     }
@@ -162,8 +190,8 @@ impl Machine {
         self.stored_generations.of_all()
     }
 
-    /// For each pressure condition, whether the Node may still have a value for it from before a
-    /// restart. This is an argument of [`Desired::updated`].
+    /// For each pressure condition, whether the Node might still have a value for it from before a
+    /// restart. The result is an argument of [`Desired::updated`].
     pub(super) fn may_inherit(&self) -> [bool; 3] {
         if self.existence == Existence::Unknown {
             [true; 3]
@@ -174,7 +202,8 @@ impl Machine {
         }
     }
 
-    /// Takes in a version of the Node. Returns whether that may change what is to be sent.
+    /// Takes in a version of the Node. Returns whether a sync is needed, because this version might
+    /// change what is to be sent.
     pub(super) fn observe(&mut self, mut node: ObservedNode, origin: Origin, now: Moment) -> bool {
         if self.is_deleted() {
             return false;
@@ -193,7 +222,8 @@ impl Machine {
         arrival.supersedes || arrival.ends_wait
     }
 
-    /// A request that was made at `asked` found no Node.
+    /// Call this when a request that was sent at `asked` found no Node. If we knew of the Node
+    /// before `asked`, it has been deleted. If we have never seen it, it has yet to be created.
     pub(super) fn observe_absence(&mut self, asked: Moment) {
         if self.copy.was_known_before(asked) {
             self.observe_deletion();
@@ -208,8 +238,9 @@ impl Machine {
         self.copy.discard();
     }
 
-    /// The Lease has lapsed, so the node controller may have marked the Node without our watch
-    /// showing it. We read the Node, and let nothing delay its repair.
+    /// Call this when the Lease has been renewed again after a long gap. During the gap, the node
+    /// controller might have set the Node's conditions to Unknown, unseen by our watch. So we read
+    /// the Node, and forget the earlier repairs and rejections, which could delay the next write.
     pub(super) fn outage_ended(&mut self) {
         self.copy.demand_read();
         self.repairs.clear();
@@ -224,14 +255,16 @@ impl Machine {
         self.unwatched_since = None;
     }
 
-    /// Returns whether the Node is to be read, because we have never seen it.
+    /// Returns whether the Node is now to be read by its name. That is the case if the watch failed
+    /// before we learned whether the Node exists.
     pub(super) fn watch_failed(&mut self, now: Duration) -> bool {
         self.unwatched_since.get_or_insert(now);
         self.existence == Existence::Unknown && self.read_in_place_of_the_watch(now)
     }
 
-    /// Returns whether the Node is to be read, because the server answers and yet the watch does not
-    /// work. Without that, a Node could stay Unknown while its Lease is renewed.
+    /// Returns whether the Node is now to be read by its name. That is the case if the watch has
+    /// not worked for a while, although the renewal shows that the server answers. Without this
+    /// read, the Node's conditions could stay Unknown while its Lease is renewed.
     pub(super) fn lease_renewed(&mut self, now: Duration) -> bool {
         let patience =
             if self.existence == Existence::Unknown { FIRST_LIST_PATIENCE } else { READ_EVERY };
@@ -239,7 +272,7 @@ impl Machine {
             && self.read_in_place_of_the_watch(now)
     }
 
-    /// Returns false if a read is due already.
+    /// Makes the next sync read the Node. Returns false if a read was due already.
     fn read_in_place_of_the_watch(&mut self, now: Duration) -> bool {
         let is_new = self.copy.freshness() != Freshness::MustRead;
         self.unwatched_since = Some(now);
@@ -247,7 +280,8 @@ impl Machine {
         is_new
     }
 
-    /// The level of a sync that follows a change on the server.
+    /// The priority of a sync that follows a change on the server or in the agent's health. The
+    /// sync is Critical if the stored status of Ready is not the desired one.
     pub(super) fn level(&self, desired: &Desired) -> Level {
         let Some(node) = self.node() else { return Level::High };
         let node = node.value();
@@ -290,9 +324,10 @@ impl Machine {
             Err(ApiError::Gone) if !is_creation => self.observe_absence(asked),
             Err(ApiError::Conflict) => {
                 let known = self.node().map(|node| node.version());
-                let is_behind = known == request.base.as_ref().map(|node| node.version());
+                // Our copy is stale if it is still the version that the request was made from.
+                let is_stale = known == request.base.as_ref().map(|node| node.version());
                 match self.conflicts.add() {
-                    AfterConflict::AwaitWatch if is_behind => self.copy.await_watch(inputs.now),
+                    AfterConflict::AwaitWatch if is_stale => self.copy.await_watch(inputs.now),
                     AfterConflict::AwaitWatch | AfterConflict::Patch => {}
                     AfterConflict::Read => self.copy.demand_read(),
                 }
@@ -314,7 +349,8 @@ impl Machine {
             }
         }
         match self.next(inputs) {
-            // Each request needs its own share of the budget, so the next one gets a sync of its own.
+            // Another request is due. Each request must wait for the writer's rate limit, so we ask
+            // for a new sync at once, and that sync sends the request.
             Next::Send(_) => SyncResult::Wait(Some(inputs.now)),
             Next::Done(result) => result,
         }
@@ -348,20 +384,23 @@ impl Machine {
         self.ignored.retain(|field, _| !request.changes.contains_key(field));
         for (field, value) in differences(&request.changes, answer) {
             let is_unknown = field.depends_on_the_server() && field.value_in(answer).is_null();
-            // We removed the field as a leftover of an earlier process, and it is still there. A
-            // webhook must be adding it: `managedFields` names no manager for a webhook's fields.
+            // If we removed the field as a leftover of an earlier process and it is still there, a
+            // webhook must be adding it. We took the field for ours because `managedFields` names
+            // no manager for a webhook's fields.
             let is_added_by_a_webhook = value.is_null() && !self.was_just_dropped(&field, desired);
             if is_unknown || is_added_by_a_webhook {
                 self.ignored.insert(field, digest(&value));
             } else if request.verb != Verb::Create {
-                // What a webhook alters at the creation is patched at once, as it may act only then.
+                // A patch was stored with another value for this field, so the field counts as
+                // rejected. After a creation it does not: the webhook might run only on CREATE, so
+                // we try a patch at once.
                 self.rejections.field_rejected(field, &value, Refusal::Altered, now);
             }
         }
     }
 
-    /// Whether the removal of `field` follows from an `update`. An allocatable amount goes with its
-    /// capacity.
+    /// Whether we are removing `field` because the agent has dropped it since it was last stored.
+    /// An allocatable amount counts as dropped if the agent has dropped the resource's capacity.
     fn was_just_dropped(&self, field: &Field, desired: &Desired) -> bool {
         let was_updated =
             |it: &Field| desired.was_updated_after(it, self.stored_generations.of(field));
@@ -371,7 +410,8 @@ impl Machine {
         }
     }
 
-    /// Counts those of the stored `changes` that put a field back, and that the agent did not ask for.
+    /// Counts the repairs among the `changes` that were just stored. A change is a repair if the
+    /// agent has not changed that field since our last write.
     fn count_repairs(&mut self, changes: &FieldValues, inputs: Inputs<'_>) {
         self.repairs.retain(|_, (_, repairs)| repairs.are_recent(inputs.now));
         for (field, value) in changes {
@@ -379,7 +419,8 @@ impl Machine {
             if !inputs.desired.is_newer_than(field, self.written_generation) {
                 let earlier = earlier.filter(|(repaired_to, _)| *repaired_to == digest(value));
                 let mut repairs = earlier.map(|(_, repairs)| repairs).unwrap_or_default();
-                // A repair that was not due went along with another change, and cost nothing.
+                // Count the repair only if it was due. Otherwise it merely shared the write of
+                // another change, and cost no request.
                 if repairs.next_at() <= inputs.now {
                     repairs.add(inputs.now);
                 }
@@ -388,7 +429,8 @@ impl Machine {
         }
     }
 
-    /// The earliest time to write `value` to `field`. It is in the future only during a fight.
+    /// The earliest time to write `value` to `field`. That time is in the future only while another
+    /// client keeps undoing our repairs of the field.
     fn may_write_at(&self, field: &Field, value: &Value, desired: &Desired) -> Duration {
         match self.repairs.get(field) {
             Some((repaired_to, repairs))
@@ -439,9 +481,13 @@ impl Machine {
         let mut ours = self.our_fields(desired, &node, now < self.grace_ends_at);
         let mut changes = differences(&ours, &node);
         if node.is_null() {
-            // After a rejection, the Node may be created without its `changes`. Two things must be in
-            // every creation: NetworkUnavailable, which is not ours afterwards, and the labels, since
-            // the server keeps no `managedFields` for a Node that was created without any.
+            // The Node is to be created. If the server rejects the creation, the next attempt can
+            // leave out any field in `changes`. Two kinds of field must be in every attempt, so we
+            // take them out of `changes`, and they end up in `always_sent` below:
+            // - NetworkUnavailable, because that condition is no longer ours once the Node exists.
+            // - The labels and annotations. If a Node is created with no label, annotation or spec,
+            //   the server never keeps `managedFields` for it, and we could not tell which fields
+            //   we wrote.
             let network = Field::condition(NETWORK_UNAVAILABLE);
             changes.clone_from(&ours);
             changes.retain(|field, _| !field.is_metadata() && *field != network);
@@ -452,14 +498,18 @@ impl Machine {
             ours.retain(|field, value| {
                 self.may_write_while_unhealthy(field, value, &node, desired)
             });
-            // A ticket waits for the agent's health only if its Ready was never stored. It does not
-            // wait because the node controller has since set Ready to Unknown.
+            // With `awaits_health`, a caller who awaits the status is kept waiting until the health
+            // check passes. That is right only if the agent's latest Ready has not reached the
+            // server. If it was stored and the node controller then set it to Unknown, the caller
+            // is not held up.
             awaits_health = changes.contains_key(&ready)
                 && !ours.contains_key(&ready)
                 && desired.is_newer_than(&ready, self.stored_generations.of(&ready));
             changes.retain(|field, _| ours.contains_key(field));
         }
-        // These go with every write. In a patch they are the conditions, whose heartbeats it renews.
+        // `always_sent` has the fields that a write carries besides its `changes`. In a patch they
+        // are our unchanged conditions, which are sent to renew their heartbeats. In a creation
+        // they are the fields that were taken out of `changes` above.
         let mut always_sent = ours;
         always_sent.retain(|field, _| {
             (field.is_condition() || node.is_null()) && !changes.contains_key(field)
@@ -495,6 +545,8 @@ impl Machine {
             self.stored_generations.advance(desired.generation, unstored);
         }
         self.conflicts = Conflicts::default();
+        // After a rejection, `rejections` may have been sending the changes in smaller batches, to
+        // find the field at fault. With nothing to send, that search is over.
         self.rejections.end_search();
         if now >= self.report_at {
             self.report_at = next_report(now);
@@ -507,10 +559,12 @@ impl Machine {
     }
 
     /// The node controller takes any write of Ready as a sign of life. So while the health check
-    /// fails, Ready is written only if it is not True and the agent has just changed it.
+    /// fails, Ready is written only if the agent has just changed it, and its new status is not
+    /// True.
     ///
-    /// Another condition that the controller has set to Unknown is written only with a change of the
-    /// agent's, since the controller would set it to Unknown again after each repair.
+    /// Any other condition that the controller has set to Unknown is written only when the agent
+    /// has changed its desired status. A repair alone would be useless, since the controller would
+    /// set the condition to Unknown again.
     fn may_write_while_unhealthy(
         &self,
         field: &Field,
@@ -532,15 +586,16 @@ impl Machine {
         node: &Value,
         inputs: Inputs<'_>,
     ) -> bool {
-        // Some clients take the last condition for Ready. Each write puts it there, so only an adopted
-        // Node can have one of ours behind it.
+        // Some clients assume that Ready is the last condition. Our writes put Ready last, so one
+        // of our conditions can come after it only on a Node that we have not written yet.
         let is_out_of_order = || {
             let stored = node["status"]["conditions"].as_array().into_iter().flatten();
             let types = stored.filter_map(|condition| condition["type"].as_str());
             let mut behind_ready = types.skip_while(|type_| *type_ != READY).skip(1);
             behind_ready.any(|type_| conditions.contains_key(&Field::condition(type_)))
         };
-        // A write whose answer never came could still land, unless we change the Node first.
+        // The server could still store a write whose answer never came. If we change the Node
+        // first, that write fails its precondition.
         self.unanswered.may_have_landed()
             || (inputs.is_healthy && inputs.now >= self.report_at)
             || (self.written_generation == 0 && is_out_of_order())
@@ -599,7 +654,7 @@ impl Machine {
     }
 }
 
-/// The stored pressure conditions that are True or False, unless they are what we would say by default.
+/// The pressure conditions of `node` that are True or False, except those that equal our defaults.
 fn pressure_conditions_of(node: &Value) -> FieldValues {
     let mut conditions = FieldValues::new();
     for (field, default) in no_pressure() {

@@ -1,10 +1,10 @@
 //! Reads from a Node's `metadata.managedFields` which client last wrote a field.
 //!
-//! The server keeps an entry for each field manager, with a tree of the fields that it changed.
-//! Two of its habits matter here:
+//! The server keeps an entry for each field manager, with a tree of the fields that this manager
+//! changed. Two habits of the server matter here:
 //!
-//! - It records nothing about the status that a Node was created with. So a field that no entry
-//!   names was written by whoever created the Node.
+//! - The server records nothing about the status that a Node was created with. So a field that no
+//!   entry names was written by whoever created the Node.
 //! - A Node that was created with no label, annotation or spec never gets any entry. Then nothing
 //!   is known to be ours.
 
@@ -22,7 +22,8 @@ impl<'a> ManagedFields<'a> {
         Self { entries: managed_fields.as_array().map_or(&[], Vec::as_slice), manager }
     }
 
-    /// Whether this process or an earlier one wrote `field`, and no other client has changed it since.
+    /// Whether this process or an earlier one wrote `field`, and no other client has changed it
+    /// since.
     pub(super) fn is_ours(&self, field: &Field) -> bool {
         let was_written = self.managers_of(field).next().is_some();
         !self.was_written_by_another(field) && (was_written || self.we_created_the_node())
@@ -33,7 +34,8 @@ impl<'a> ManagedFields<'a> {
         self.managers_of(field).any(|manager| manager != self.manager)
     }
 
-    /// Apart from the creation, we write only to the subresource `status`.
+    /// Apart from the creation, we write only to the subresource `status`. So if our field manager
+    /// has an entry with no subresource, that entry comes from the creation.
     fn we_created_the_node(&self) -> bool {
         let is_creation =
             |entry: &Value| entry["manager"] == self.manager && entry["subresource"].is_null();

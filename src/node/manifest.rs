@@ -1,4 +1,5 @@
-//! What the agent's manifest gives a Node apart from its status.
+//! The manifest is the Node that the agent passes to `register`. This file splits off its status,
+//! and keeps the metadata and the spec.
 
 use super::field::Field;
 use super::managed_fields::ManagedFields;
@@ -11,14 +12,16 @@ pub(super) const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip"
 /// Keeps pods away until a cloud controller has set the Node up.
 const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
-/// The Node to create, without a status. It is kept as JSON text, which is much smaller than a `Node`.
+/// The Node to create, without a status. It is kept as JSON text, which takes much less memory than
+/// a `Node`.
 pub(super) struct Manifest(Box<str>);
 
 impl Manifest {
     /// Splits `node` into a manifest and the agent's first status.
     ///
-    /// `node` may be a copy of a stored Node. So what only a server may set is left out, and so are
-    /// the conditions, extended resources and addresses that a field manager other than `manager` wrote.
+    /// `node` might be a copy of a stored Node. So the metadata that only a server sets is left
+    /// out. So are the conditions, extended resources and addresses that a field manager other than
+    /// `manager` wrote.
     pub(super) fn split(name: &str, node: Node, manager: &str) -> (Self, NodeStatus) {
         let mut status = node.status.unwrap_or_default();
         let managed_fields = json!(node.metadata.managed_fields);
@@ -58,7 +61,8 @@ pub(super) fn is_extended_resource(name: &str) -> bool {
 fn drop_what_others_wrote(status: &mut NodeStatus, managed_fields: &ManagedFields) {
     if let Some(conditions) = &mut status.conditions {
         conditions.retain(|condition| {
-            // These are the agent's whoever wrote them last, which may be a kubelet that it replaces.
+            // These conditions belong to the agent, whoever wrote them last. The last writer might
+            // be a kubelet that the agent replaces.
             let belongs_to_the_agent = matches!(
                 condition.type_.as_str(),
                 "Ready" | "MemoryPressure" | "DiskPressure" | "PIDPressure"

@@ -1,7 +1,8 @@
-//! A node's Node object: registers it, keeps its status as the agent wants it, and holds its Lease.
+//! Registers a node's Node object, keeps the Node's status as the agent wants it, and renews the
+//! node's Lease.
 //!
-//! Other clients write to a Node too, so start with `ownership`, which says whose each field is.
-//! The files down to `machine` have no lock, clock or I/O.
+//! Other clients write to a Node too, so start with `ownership`, which says who owns each field. In
+//! this table, the files from `field` down to `machine` have no lock, clock or I/O.
 //!
 //! | File | Its job |
 //! |---|---|
@@ -14,9 +15,9 @@
 //! | `rejections` | The fields that the server would not store |
 //! | `machine` | Decides each request, and takes in its answer |
 //! | `driver` | Sends those requests when the engine allows it |
-//! | `registration` | What the handles and the task share |
+//! | `registration` | The state that the agent's handles share with the node's task |
 //! | `task`, `watch`, `holder` | The task that watches the Node and renews its Lease |
-//! | `handle`, `changes`, `stats` | The agent's calls, and what it is told |
+//! | `handle`, `changes`, `stats` | The calls that the agent makes, and what the agent is told |
 
 mod body;
 mod changes;

@@ -15,9 +15,11 @@ pub(super) struct ObservedNode {
     name: String,
     uid: String,
     version: String,
-    /// Without `managedFields`. Text is a fraction of the size of a `Node`, and a Node seldom changes.
+    /// The Node as JSON text, without its `managedFields`. Text takes a fraction of the memory of a
+    /// `Node`, and a Node changes so seldom that parsing it again costs little.
     json: Arc<str>,
-    /// Until `find_our_fields` replaces it with `ours`, which is much smaller.
+    /// The Node's `managedFields`. They are kept only until `find_our_fields` has reduced them to
+    /// `ours`, which is much smaller.
     managed_fields: Option<Arc<Value>>,
     /// Digests of the fields that `managedFields` shows to be ours.
     ours: Box<[u64]>,
@@ -65,7 +67,8 @@ impl ObservedNode {
         self.ours = ours.map(|field| digest(&field)).collect();
     }
 
-    /// Whether this process or an earlier one wrote `field`, and no other client has changed it since.
+    /// Whether this process or an earlier one wrote `field`, and no other client has changed it
+    /// since.
     pub(super) fn is_ours(&self, field: &Field) -> bool {
         self.ours.contains(&digest(field))
     }

@@ -2,8 +2,12 @@
 //!
 //! [`Ownership::our_fields`] returns the fields that are ours to write, with the values that they
 //! should have. Every other field belongs to someone else and is left alone. The rules are those of
-//! the kubelet (`kubelet_node_status.go` and `nodestatus/setters.go`), except where a comment says
-//! why not.
+//! the kubelet (`kubelet_node_status.go` and `nodestatus/setters.go`), except where a comment gives
+//! a reason to differ.
+//!
+//! The *manifest* is the Node that the agent passed to `register`. If a Node of that name exists
+//! already, we *adopt* it and do not create one. An `update` is a call of `NodeHandle::update`. The
+//! agent *names* a field if its desired status has that field.
 
 use super::desired::{Desired, no_pressure};
 use super::field::{Field, FieldValues, fields_of};
@@ -16,7 +20,8 @@ use std::collections::BTreeMap;
 
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
-/// These labels are always repaired. Each defaults to a member of `nodeInfo`.
+/// These labels are put back whenever another client changes them. Each is paired with the member
+/// of `nodeInfo` that gives its value if the manifest does not.
 const PLATFORM_LABELS: [(&str, &str); 2] =
     [("kubernetes.io/os", "operatingSystem"), ("kubernetes.io/arch", "architecture")];
 
@@ -43,7 +48,7 @@ const ATTACH_DETACH: &str = "volumes.kubernetes.io/controller-managed-attach-det
 
 pub(super) const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 
-/// All that decides who owns what.
+/// Everything that is needed to decide which fields are ours.
 pub(super) struct Ownership<'a> {
     pub(super) manifest: &'a Value,
     pub(super) desired: &'a Desired,
@@ -52,10 +57,12 @@ pub(super) struct Ownership<'a> {
     /// `observed` as JSON, or null.
     pub(super) node: &'a Value,
     pub(super) stored_generations: &'a StoredGenerations,
-    /// What the Node had at its creation that we did not send. A webhook added it.
+    /// The fields that the Node had at its creation although we did not send them. A webhook added
+    /// them.
     pub(super) added_at_creation: &'a [Field],
-    /// The pressure conditions that the Node had when this process first saw it. It is `Some` only
-    /// during the grace period after a start, in which the agent may still be measuring.
+    /// The pressure conditions that the Node had when this process first saw it. This is `Some`
+    /// only during the grace period: the first minute after `register`, in which the agent might
+    /// not yet have measured its memory, disk and so on.
     pub(super) inherited: Option<&'a FieldValues>,
 }
 
@@ -78,12 +85,13 @@ impl Ownership<'_> {
         self.stored_generations.of(field) == 0
     }
 
-    /// Whether an `update` has set or dropped `field`, and that has yet to be stored.
+    /// Whether an `update` has set or dropped `field`, and that change has yet to be stored.
     fn has_pending_update(&self, field: &Field) -> bool {
         self.desired.was_updated_after(field, self.stored_generations.of(field))
     }
 
-    /// Whether this process or an earlier one wrote `field`, and no other client has changed it since.
+    /// Whether this process or an earlier one wrote `field`, and no other client has changed it
+    /// since.
     fn we_wrote(&self, field: &Field) -> bool {
         self.observed.is_some_and(|node| node.is_ours(field))
             && !self.added_at_creation.contains(field)
@@ -93,8 +101,9 @@ impl Ownership<'_> {
         field.canonical(field.value_in(self.node)).is_null()
     }
 
-    /// A pressure condition that the agent has not given is False. After a restart it first keeps
-    /// its stored value, or pods would be scheduled onto a full disk until the agent has measured it.
+    /// A pressure condition that the agent has not given is False. But during the grace period
+    /// after a restart, the condition keeps its stored value. Otherwise pods would be scheduled
+    /// onto a full disk until the agent has measured the disk.
     fn add_pressure_conditions(&self, ours: &mut FieldValues) {
         for (field, absent) in no_pressure() {
             let inherited = self.inherited.and_then(|inherited| inherited.get(&field)).cloned();
@@ -115,22 +124,25 @@ impl Ownership<'_> {
     /// Whether to remove a stored `field` that the agent does not name.
     fn is_obsolete(&self, field: &Field, value: &Value, names_capacity: bool) -> bool {
         if self.has_pending_update(field) {
-            // The agent has just dropped it. If another client has set it meanwhile, theirs stays.
+            // The agent has just dropped the field, so we remove it. But if another client has
+            // given it a new value meanwhile, that value stays.
             return self.we_wrote(field) || self.desired.had_value(field, value);
         }
         let is_in_grace_period = self.inherited.is_some();
         match field {
-            // The attach-detach controller owns the first. It detaches a volume that is missing from
-            // the second, so only the agent can say that an entry is out of date.
+            // The attach-detach controller owns `volumesAttached`. That controller detaches a
+            // volume that is missing from `volumesInUse`, so only the agent can say that an entry
+            // there is out of date.
             Field::Whole(name) if name == "volumesAttached" || name == "volumesInUse" => false,
-            // An amount of 0 offers nothing. It is how the kubelet marks a device that is gone, and
-            // so does `zero_the_devices_of_another_machine`.
+            // An amount of 0 offers nothing, so it can stay. The kubelet uses 0 to mark a device
+            // that is gone, and so does `zero_the_devices_of_another_machine`.
             Field::Capacity(name) | Field::Allocatable(name)
                 if is_extended_resource(name) && value == "0" =>
             {
                 false
             }
-            // An agent that gives a capacity has measured it, so there is nothing to wait for.
+            // An agent that gives any capacity has measured its resources, so we do not wait for
+            // the grace period to end.
             Field::Capacity(name) if names_capacity => {
                 self.we_wrote(field) || (self.is_registering(field) && is_huge_pages(name))
             }
@@ -139,12 +151,13 @@ impl Ownership<'_> {
     }
 
     fn leave_networking_to_its_controllers(&self, ours: &mut FieldValues) {
-        // The route controller or the network plugin owns this condition. The manifest gives its
-        // first value. The kubelet never writes it again; we do when an `update` sets it, since the
-        // agent may be its own network plugin.
+        // The route controller or the network plugin owns this condition, and the manifest gives
+        // only its first value. The kubelet never writes the condition again. We do write it when
+        // an `update` sets it, since the agent might be its own network plugin.
         let network = Field::condition(NETWORK_UNAVAILABLE);
         let given = ours.get(&network).unwrap_or_default();
-        // If our last process left it True, nobody else will clear it, and no pod can be scheduled.
+        // If our previous process left the condition True, nobody else will clear it, and no pod
+        // can be scheduled. So we clear it if the agent now gives False.
         let clears_our_own =
             self.is_registering(&network) && self.we_wrote(&network) && given["status"] == "False";
         let is_to_be_set = given.is_object()
@@ -159,8 +172,10 @@ impl Ownership<'_> {
         }
     }
 
-    /// The devices that others advertised for an earlier machine of this name may not be in this one.
-    /// The kubelet tells a new machine by a missing checkpoint file, and we by `nodeInfo.machineID`.
+    /// If the Node is now on a new machine, sets the capacity of each device that the agent does
+    /// not name to 0. Other clients advertised those devices for the old machine, and the new
+    /// machine might lack them. The kubelet recognises a new machine by a missing checkpoint file.
+    /// We recognise it by a different `nodeInfo.machineID`.
     fn zero_the_devices_of_another_machine(&self, ours: &mut FieldValues, stored: &FieldValues) {
         let machine = Field::node_info("machineID");
         let is_another_machine = matches!(
@@ -175,7 +190,8 @@ impl Ownership<'_> {
         }
     }
 
-    /// Works out from all of `capacity` the allocatable amounts that the agent does not give.
+    /// Works out the allocatable amounts that the agent does not give. They follow the Node's whole
+    /// `capacity`, including the resources that other clients added.
     fn add_allocatable(&self, ours: &mut FieldValues, stored: &FieldValues) {
         let mut capacity = BTreeMap::new();
         for (field, amount) in stored.iter().chain(&*ours) {
@@ -189,8 +205,9 @@ impl Ownership<'_> {
             if ours.get(&allocatable).is_some_and(|given| !given.is_null()) {
                 continue;
             }
-            // If another client gave both amounts, of cpu for example, the gap between them is a
-            // reservation that we must keep. An extended resource has no reservation.
+            // If another client gave both the capacity and the allocatable amount, of cpu for
+            // example, the gap between them is a reservation that we must keep. An extended
+            // resource has no reservation.
             let follows_foreign_capacity = !self.we_wrote(&total)
                 && (is_extended_resource(name) || self.we_wrote(&allocatable));
             if ours.contains_key(&total) || self.is_unset(&allocatable) || follows_foreign_capacity
@@ -224,7 +241,8 @@ impl Ownership<'_> {
             let field = Field::Label(name.into());
             self.is_unset(&field) || self.we_wrote(&field)
         };
-        // The kubelet would overwrite the cloud's labels at each restart.
+        // If there is a cloud controller, we leave alone the cloud labels that another client has
+        // set. The kubelet would overwrite them at each restart.
         let has_cloud = expects_a_cloud_controller(self.manifest);
         let cloud_labels = CLOUD_LABELS.into_iter().filter(|name| !has_cloud || is_free(name));
         for name in MACHINE_LABELS.into_iter().chain(cloud_labels) {
@@ -232,8 +250,9 @@ impl Ownership<'_> {
                 labels.push((name, given(name).map(String::from)));
             }
         }
-        // The name is only a guess at the hostname. Local volumes are bound to this label, so the
-        // guess does not replace a value that another client gave.
+        // If the manifest has no hostname label, we use the Node's name, which is only a guess at
+        // the hostname. Local volumes are bound to this label, so the guess does not replace a
+        // value that another client gave.
         if is_registering(HOSTNAME_LABEL)
             && given(HOSTNAME_LABEL).is_none()
             && is_free(HOSTNAME_LABEL)
@@ -257,8 +276,9 @@ impl Ownership<'_> {
                 continue;
             }
             let given = field.value_in(self.manifest);
-            // The kubelet removes these whoever set them, as its configuration always has a value
-            // for them. A manifest that leaves one out may simply not know of it.
+            // If the manifest lacks the annotation, we remove it only if we wrote it. The kubelet
+            // removes these annotations whoever set them, because its configuration always has a
+            // value for them. But the author of a manifest might simply not know of them.
             if !given.is_null() || self.we_wrote(&field) {
                 ours.insert(field, given.clone());
             }
@@ -270,8 +290,9 @@ fn is_huge_pages(resource: &str) -> bool {
     resource.starts_with("hugepages-")
 }
 
-/// Huge pages are carved out of the machine's memory, and pods cannot use them as ordinary memory.
-/// Returns `None` if there are none to subtract.
+/// The capacity of memory, less all huge pages. Huge pages are carved out of the machine's memory,
+/// and pods cannot use them as ordinary memory. Returns `None` if there are no huge pages to
+/// subtract.
 fn memory_less_huge_pages(capacity: &BTreeMap<String, Value>) -> Option<Value> {
     let bytes = |amount: &Value| {
         let thousandths = amount.as_str().and_then(thousandths)?;
@@ -284,7 +305,9 @@ fn memory_less_huge_pages(capacity: &BTreeMap<String, Value>) -> Option<Value> {
     (pages > 0).then(|| text.into())
 }
 
-/// A default that the server would refuse is left out. A Node's name may be longer than a label.
+/// Whether the server accepts `text` as a label's value. We check our defaults with this, and leave
+/// out those that would be refused. For example, a Node's name can be too long for the hostname
+/// label.
 fn is_label_value(text: &str) -> bool {
     let is_alphanumeric = |character: char| character.is_ascii_alphanumeric();
     text.len() <= 63

@@ -1,4 +1,8 @@
-//! A registered node: what its handles, its watch and its Lease share.
+//! The state of a registered node, which is shared by the agent's handles, the watch of the Node
+//! and the renewals of the Lease.
+//!
+//! A *sync* compares the desired status with the Node on the server, and sends one request at most.
+//! The engine, which is the scheduler of the writer's requests, decides when each sync runs.
 
 use super::driver::NodeDriver;
 use super::manifest::Manifest;
@@ -12,7 +16,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-/// The pods of a registered node, which the node controller marks along with their Node.
+/// The pods of a registered node. When the node controller gives up on a Node, it also marks the
+/// Node's pods as not ready, so they need a repair when the node recovers.
 pub(crate) trait PodsOfNode: Send + Sync {
     /// Queues each pod whose stored status needs a repair.
     fn review_all(&self);
@@ -23,20 +28,23 @@ pub(crate) trait PodsOfNode: Send + Sync {
 /// What a registration shares with the rest of its node.
 pub(crate) struct Surroundings {
     pub(crate) context: Arc<NodeContext>,
-    /// The node's group in the Nodes' lane.
+    /// This node's share of the engine that schedules the requests about Nodes.
     pub(crate) group: LaneGroup,
     pub(crate) pods: Box<dyn PodsOfNode>,
+    /// Where the node's Events are recorded.
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) counts: Arc<Mutex<Counts>>,
 }
 
-/// One call of `register`. It lasts until the Node is deleted, or its node or writer is shut down.
+/// The result of one call of `register`. A registration lasts until the Node is deleted, or until
+/// the node or the writer is shut down.
 ///
-/// Three parties share it. The agent's handles change the desired status, the node's task feeds in
-/// the watch and renews the Lease (see `task`), and the engine runs `driver` whenever either of them
-/// has asked `slot` for a sync.
+/// Three parties share a registration. The agent's handles change the desired status. The node's
+/// task passes on what the watch shows, and renews the Lease (see `task`). The engine runs `driver`
+/// whenever a handle or the task has asked for a sync.
 pub(crate) struct Registration {
     pub(super) driver: Arc<NodeDriver>,
+    /// The Node's entry in the engine, through which we ask for a sync.
     pub(super) slot: ObjectSlot,
     pub(super) group: LaneGroup,
     pub(super) pods: Box<dyn PodsOfNode>,
@@ -55,7 +63,8 @@ impl Registration {
         Ok(registration)
     }
 
-    /// Whether the agent may register again: its Node was deleted, or its manifest was refused.
+    /// Whether the agent may replace this registration by calling `register` again. That is allowed
+    /// if the Node was deleted, or if the server refused to create it from the manifest.
     pub(crate) fn may_be_replaced(&self) -> bool {
         self.driver.state().machine.may_be_replaced()
     }
@@ -64,7 +73,7 @@ impl Registration {
         self.driver.state().machine.is_deleted()
     }
 
-    /// The time since the Lease was last renewed, or `None` if we have stopped renewing it.
+    /// The time since the Lease was last renewed, or `None` if we have stopped renewing the Lease.
     pub(crate) fn lease_age(&self) -> Option<Duration> {
         let state = self.driver.state();
         (!state.has_ended).then(|| self.driver.context.clock.now().saturating_sub(state.renewed_at))
@@ -75,7 +84,8 @@ impl Registration {
         while !holds() && changes.changed().await.is_ok() {}
     }
 
-    /// `change` runs again if another thread's update came between.
+    /// Edits the desired status with `change`, and asks for a sync. `change` runs again if another
+    /// thread has updated the status in the meantime.
     pub(super) fn update(&self, mut change: impl FnMut(&mut NodeStatus)) -> Result<Version, Error> {
         let mut level = Level::Normal;
         let NodeDriver { desired, stored_generation, may_inherit, .. } = &*self.driver;

@@ -1,14 +1,16 @@
-//! The fields of a Node that the server did not store, and the search for them when it does not say
-//! which they are.
+//! Remembers the fields of a Node that the server did not store. If the server rejects a write
+//! without naming a field, this file also searches for the field at fault.
 //!
-//! A rejected field is left out of later writes, so that it costs only itself. All rejected fields
-//! are tried again after a wait that grows to about a minute. Unlike a pod's, even an invalid one is
-//! tried again: a rejection that was wrong, or has passed, could cost the whole node.
+//! A rejected field is left out of later writes, so that the other fields can still be stored. All
+//! rejected fields are tried again after a wait that grows to about a minute. Even a field that the
+//! server called invalid is tried again, which we do not do for pods. The rejection might have been
+//! a mistake or temporary, and a missing field could make the whole node unusable.
 //!
-//! A validation error names its fields, but a webhook's denial or a quantity that cannot be parsed
-//! does not. We then first send a write that changes nothing. If that is rejected too, no field is
-//! to blame. Otherwise we send half as many changes after each rejection and twice as many after
-//! each success, until each has been stored or was rejected alone.
+//! A validation error names its fields. A webhook's denial does not, and nor does the error for a
+//! quantity that cannot be parsed. In those cases we first send a *probe*, which is a write that
+//! changes nothing. If the probe is rejected too, no field is to blame. Otherwise we send half as
+//! many changes after each rejection and twice as many after each success, until each change has
+//! been stored or was rejected alone.
 
 use super::field::{Field, FieldValues};
 use crate::Refusal;
@@ -20,24 +22,29 @@ use std::time::Duration;
 
 #[derive(Default)]
 pub(super) struct Rejections {
-    /// Each with a digest of its value. Another value is sent at once.
+    /// The rejected fields, each with a digest of the rejected value and the server's reason. If
+    /// the field is to have a different value, that value is sent at once.
     fields: BTreeMap<Field, (u64, Refusal)>,
     /// Why the server rejected a write that changed nothing.
     of_every_write: Option<Refusal>,
     search: CulpritSearch,
-    /// The server has stored a write since the last retry, so there is no need to probe it.
+    /// Whether the server has stored a write since the last retry. If so, it does not reject every
+    /// write, and no probe is needed.
     has_stored_a_write: bool,
+    /// When to try all the rejected fields again.
     retry_at: Option<Duration>,
+    /// Counts the rounds of rejections, so that the wait before a retry grows.
     waits: Denials,
 }
 
+/// The state of the search for the field that made the server reject a write.
 #[derive(Default)]
 enum CulpritSearch {
     #[default]
     None,
     /// These changes were rejected together. The next write changes nothing.
     Probe(FieldValues),
-    /// A write has at most this many changes.
+    /// The next write has at most this many changes.
     Limit(usize),
 }
 
@@ -47,7 +54,8 @@ impl Rejections {
         let mut withheld: Vec<(Field, Refusal)> = Vec::new();
         for (field, value) in &*changes {
             let own = self.fields.get(field).filter(|(rejected, _)| *rejected == digest(value));
-            // More must not become allocatable while the capacity that it comes from is rejected.
+            // If a resource's capacity was rejected, withhold its allocatable amount too. Otherwise
+            // the Node could offer more than its stored capacity.
             let of_capacity = withheld.iter().find(|(other, _)| {
                 matches!((other, field), (Field::Capacity(a), Field::Allocatable(b)) if a == b)
             });
@@ -61,7 +69,8 @@ impl Rejections {
         withheld
     }
 
-    /// Those of `changes` that the search lets the next write have. Ready goes first.
+    /// Returns the `changes` to put in the next write. During a search that is only a part of them,
+    /// and Ready is chosen first.
     pub(super) fn next_batch(&self, changes: FieldValues) -> FieldValues {
         let limit = match self.search {
             CulpritSearch::None => return changes,
@@ -81,7 +90,8 @@ impl Rejections {
         self.retry_at
     }
 
-    /// The server rejected a write with these `changes`. `causes` are the fields that it named.
+    /// Call this when the server has rejected a write with these `changes`. `causes` are the paths
+    /// of the fields that the server named.
     pub(super) fn write_rejected(
         &mut self,
         changes: FieldValues,
@@ -99,14 +109,16 @@ impl Rejections {
                 if let CulpritSearch::Probe(suspects) = search { suspects } else { changes }
             }
             _ if self.of_every_write.is_some() => changes,
-            // A creation has the manifest's metadata and spec too, which may be what is wrong. With
-            // two changes or one, a probe would cost as much as it could save.
+            // Send a probe next. A rejected creation always gets a probe, because the fault might
+            // be in the manifest's metadata or spec. A patch gets a probe only if it had more than
+            // two changes. With fewer, the probe would cost as many requests as it could save.
             (_, count) if is_creation || (count > 2 && !self.has_stored_a_write) => {
                 self.search = CulpritSearch::Probe(changes);
                 return;
             }
             (CulpritSearch::Limit(_), 1) => {
-                // If one field of many is rejected, its neighbours may well be too.
+                // The search has found one rejected field. The fields next to it might well be
+                // rejected too, so the next write again has a single change.
                 self.search = CulpritSearch::Limit(1);
                 changes
             }
@@ -144,12 +156,13 @@ impl Rejections {
         }
     }
 
-    /// There is nothing left to send.
+    /// Call this when there is nothing left to send.
     pub(super) fn end_search(&mut self) {
         self.search = CulpritSearch::None;
     }
 
-    /// Lets all fields be sent again, if it is time for that and no search is under way.
+    /// Forgets the rejections, so that all fields are sent again, if `retry_at` has come and no
+    /// search is under way.
     pub(super) fn expire(&mut self, now: Duration) {
         if matches!(self.search, CulpritSearch::None)
             && self.retry_at.is_some_and(|time| time <= now)
@@ -158,13 +171,15 @@ impl Rejections {
         }
     }
 
-    /// All rejections until the retry count as one, and lengthen the next wait once.
+    /// Sets `retry_at`, unless it is set already. So all the rejections before one retry lengthen
+    /// the next wait only once.
     fn schedule_retry(&mut self, now: Duration) {
         self.retry_at.get_or_insert_with(|| now + self.waits.add());
     }
 }
 
-/// A cause such as `metadata.labels` counts only if a single change fits it.
+/// Returns the `changes` that `causes` name. A cause such as `metadata.labels` can fit several
+/// changes, and it counts only if exactly one change fits.
 fn fields_named_by(causes: &[String], changes: &FieldValues) -> FieldValues {
     let mut named = FieldValues::new();
     for cause in causes {

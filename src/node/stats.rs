@@ -13,8 +13,8 @@ pub struct LeaseStats {
     pub failed: u64,
     /// Attempts that were not made, because the agent's health check failed.
     pub withheld: u64,
-    /// The longest that any node has now gone without a renewal. The cluster gives a node up
-    /// after 40 s or so.
+    /// The time since the last renewal, for the node whose last renewal is the oldest. The cluster
+    /// treats a node as dead after 40 s or so without a renewal.
     pub oldest: Option<Duration>,
 }
 
@@ -33,7 +33,7 @@ impl LeaseStats {
     }
 }
 
-/// One node's counters. They carry on if the node is registered again.
+/// One node's counters. They are not reset if the node is registered again.
 #[derive(Clone, Default)]
 pub(crate) struct Counts {
     pub(crate) requests: Requests,

@@ -20,7 +20,8 @@ impl Registration {
         lease_wait: Duration,
         watch_timeout: Duration,
     ) -> impl Future<Output = ()> + Send + 'static {
-        // This is made outside the future, so that it is dropped even if the task never starts.
+        // `running` is made outside the future, so that its `drop` runs even if the task never
+        // starts.
         let running = Running(self);
         async move {
             let (registration, driver) = (&*running.0, &*running.0.driver);
@@ -35,8 +36,9 @@ impl Registration {
                 NodeWatch::new(registration),
             );
             let holder = LeaseHolder { registration, check };
-            // The Node is not written as Ready until the health check has passed. So if the first renewal
-            // is put off, the check runs once before it.
+            // The Node is not written as Ready until the health check has passed, and the check
+            // normally runs as part of a renewal. So if the first renewal is put off, we run the
+            // check once now.
             let check_early = || Box::pin(timeout(lease_wait, holder.is_healthy()));
             let early_check = (!lease_wait.is_zero()).then(check_early);
             let renewals =
@@ -47,7 +49,8 @@ impl Registration {
     }
 }
 
-/// Tells the agent when the task ends, for whatever reason.
+/// Is dropped when the task ends, for whatever reason. It then fails the tickets with which the
+/// agent awaits a write, and ends the agent's `NodeChanges`.
 struct Running(Arc<Registration>);
 
 impl Drop for Running {

@@ -9,8 +9,11 @@ use crate::object::{Moment, Origin};
 
 pub(super) struct NodeWatch<'a> {
     registration: &'a Registration,
+    /// When the latest list began, to tell whether its answer is newer than what we know.
     list_began: Moment,
+    /// Our Node, if the list that is under way has shown it.
     listed: Option<ObservedNode>,
+    /// Whether a list or a watch has failed since the watch last connected.
     has_failed: bool,
 }
 
