@@ -10,42 +10,48 @@ use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use std::{pin::pin, time::Duration};
 use tokio::time::{Instant, sleep, sleep_until};
 
-/// The node whose Lease it is.
+/// The node that holds the Lease. The renewals ask the holder about its Node and its health, and
+/// tell it how each attempt ended.
 pub(crate) trait Holder: Sync {
     fn name(&self) -> &str;
     fn now(&self) -> Timestamp;
-    /// Its Node's UID, once that is known.
+    /// The UID of the holder's Node, once that is known.
     fn uid(&self) -> Option<String>;
-    /// Resolves when its Node's UID is known.
+    /// Resolves when the UID of the holder's Node is known.
     fn registered(&self) -> impl Future<Output = ()> + Send;
-    /// Asks the server whether its Node is still there.
+    /// Asks the server whether the holder's Node still exists.
     fn exists(&self) -> impl Future<Output = Result<bool, ApiError>> + Send;
-    /// Whether the node may be shown as alive. This resolves within a few seconds.
+    /// Runs the agent's health check. The Lease is renewed only if the result is true. The future
+    /// resolves within a few seconds.
     fn is_healthy(&self) -> impl Future<Output = bool> + Send;
-    /// `had_lapsed` says that the gap was long enough for the node controller to give the node up.
+    /// Called after each renewal. `had_lapsed` is true if the gap before this renewal was so long
+    /// that the node controller might have treated the node as dead.
     fn renewed(&self, had_lapsed: bool);
     fn failed(&self, obstacle: Obstacle);
 }
 
-/// What the next renewal starts from, so that it needs no read.
+/// The result of the last renewal. The next renewal starts from it, and so does not need to read
+/// the Lease.
 #[derive(Clone, Default)]
 struct LastRenewal {
     lease: Lease,
-    /// The server did not let us make the Node its owner, so we do not ask again.
+    /// Whether the server refused to make the Node an owner of the Lease. If so, we do not ask
+    /// again.
     owner_was_refused: bool,
 }
 
 /// How an attempt ended, if no request failed.
 enum RenewalOutcome {
     Renewed(Box<LastRenewal>),
-    /// The holder is not healthy.
+    /// The holder's health check failed, so no request was sent.
     Withheld,
-    /// There is no Lease, and no Node to own one.
+    /// The Lease does not exist, and there is no Node to own a new Lease.
     NoOwner,
 }
 
-/// Renews the Lease, first after `wait`, until the future is dropped. A slow attempt may still be
-/// under way when the next one begins, and the first to succeed ends the others.
+/// Renews the Lease until the future is dropped. The first attempt begins after `wait`. A slow
+/// attempt can still be under way when the next attempt begins. The first attempt that succeeds
+/// cancels the others.
 pub(crate) async fn keep(api: &Api<Lease>, holder: &impl Holder, wait: Duration) {
     let start = Instant::now();
     let mut schedule = Schedule::starting_at(wait);
@@ -68,7 +74,7 @@ pub(crate) async fn keep(api: &Api<Lease>, holder: &impl Holder, wait: Duration)
             None => {
                 schedule.began(now);
                 let attempt = catch_transport_panic(attempt(api, holder, last.clone()));
-                // The attempt is boxed, so that a node holds its memory only while it is under way.
+                // The attempt is boxed, so that it takes memory only while it is under way.
                 attempts.push(attempt.map(move |result| (now, result)).boxed());
             }
             Some((began, Ok(RenewalOutcome::Renewed(renewal)))) => {
@@ -103,7 +109,8 @@ async fn await_owner(holder: &impl Holder) {
     select(pin!(holder.registered()), pin!(checks)).await;
 }
 
-/// Tries to renew the Lease. That takes one request, unless the `last` answer is missing or out of date.
+/// Tries to renew the Lease. That takes one request if `last` has the Lease as it is stored. If
+/// `last` is missing or out of date, we must read the Lease first.
 async fn attempt(
     api: &Api<Lease>,
     holder: &impl Holder,
@@ -113,9 +120,11 @@ async fn attempt(
         return Ok(RenewalOutcome::Withheld);
     }
     if let Some(last) = last {
-        // The UID in the body keeps this from creating a Lease that was deleted with its Node.
+        // The body has the Lease's UID, so this PUT cannot create the Lease again if it was deleted
+        // with its Node.
         match write(api, holder, Verb::Put, *last).await {
-            // Our copy may be what the server objects to, so we read the Lease again.
+            // Our copy of the Lease might be what the server objects to, so we go on to read the
+            // Lease again.
             Err(
                 ApiError::Conflict | ApiError::Gone | ApiError::Invalid(..) | ApiError::Refused(_),
             ) => {}
@@ -134,10 +143,11 @@ async fn attempt(
     }
 }
 
-/// Renews the Lease, and makes the Node its owner if it is not yet.
+/// Renews the Lease, and makes the Node an owner of the Lease if it is not one yet.
 ///
 /// Under the admission plugin OwnerReferencesPermissionEnforcement, only a client that may delete a
-/// Lease may change its owners. The renewal matters more, so it is then sent without that change.
+/// Lease may change its owners. The renewal matters more than the owner. So if the server denies
+/// the write, we send the renewal again without the change of owner.
 async fn write(
     api: &Api<Lease>,
     holder: &impl Holder,
@@ -147,7 +157,8 @@ async fn write(
     let send = async |lease: Lease, owner_was_refused: bool| {
         let body = serde_json::to_vec(&renewed(lease, holder.name(), holder.now()));
         let mut lease = api.request(verb, target(holder), body.unwrap_or_default()).await?;
-        // The server keeps these if the next renewal leaves them out.
+        // We need not keep `managedFields`: the server keeps them if the next renewal leaves them
+        // out.
         lease.metadata.managed_fields = None;
         Ok(RenewalOutcome::Renewed(Box::new(LastRenewal { lease, owner_was_refused })))
     };

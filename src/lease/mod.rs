@@ -1,7 +1,9 @@
 //! A node's Lease: the object whose renewals tell the cluster that the node is alive. As in the
-//! kubelet, the renewals run on a timer of their own, and no budget holds them up.
+//! kubelet, the renewals run on a timer of their own. None of the writer's rate limits applies to
+//! them.
 //!
-//! `schedule` says when and `body` says what; both are pure. `driver` makes the requests.
+//! `schedule` says when to renew the Lease, and `body` says what to send. Neither does any I/O.
+//! `driver` makes the requests.
 
 mod body;
 mod driver;
