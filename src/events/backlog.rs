@@ -1,20 +1,23 @@
-//! The Events of a whole writer that wait to be sent, and which one to drop when there are too many.
+//! The Events of a whole writer that wait to be sent, and which one to drop when there are too
+//! many.
 //!
-//! The oldest Normal Event goes first. A Warning is dropped only if Warnings alone fill the backlog.
+//! The oldest Normal Event is dropped first. A Warning is dropped only if Warnings alone fill the
+//! backlog.
 
 use super::body::EventType;
 use std::collections::BTreeMap;
 
 const CAPACITY: usize = 4096;
-/// Normal Events keep this much room beyond the capacity. Otherwise the stuck Warnings of nodes that
-/// cannot reach the server would cost every healthy node all of its Normal Events.
+/// There is always room for this many Normal Events, even if that exceeds `CAPACITY`. Otherwise the
+/// Warnings of nodes that cannot reach the server could fill the backlog, and every healthy node
+/// would lose all of its Normal Events.
 const NORMAL_MINIMUM: usize = 256;
 
 /// An Event's position in the [`Backlog`].
 #[derive(Clone, Copy)]
 pub(super) struct BacklogPosition {
     type_: EventType,
-    /// Rises with time.
+    /// A later Event has a higher serial number.
     serial: u64,
 }
 
@@ -23,7 +26,7 @@ pub(super) struct Backlog<T> {
     normal: BTreeMap<u64, T>,
     warnings: BTreeMap<u64, T>,
     last_serial: u64,
-    /// How many were dropped since the backlog was last empty.
+    /// How many Events were dropped since the backlog was last empty.
     dropped_in_a_row: u64,
 }
 
@@ -39,7 +42,8 @@ impl<T> Default for Backlog<T> {
 }
 
 impl<T> Backlog<T> {
-    /// The position for a new Event. It keeps that through all its attempts.
+    /// Returns the position for a new Event. The Event keeps that position through all attempts to
+    /// write it.
     pub(super) fn next_position(&mut self, type_: EventType) -> BacklogPosition {
         self.last_serial += 1;
         BacklogPosition { type_, serial: self.last_serial }

@@ -4,7 +4,8 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
-/// The limits of `events.k8s.io`, through which the same Events can be read.
+/// The reason, the message and the name are cut to the limits of the API `events.k8s.io`, because
+/// clients can read the same Events through that API.
 const MAX_REASON_BYTES: usize = 128;
 const MAX_MESSAGE_BYTES: usize = 1024;
 const MAX_NAME_BYTES: usize = 253;
@@ -15,7 +16,8 @@ const COMBINED: &str = "(combined from similar events): ";
 pub enum EventType {
     /// Things are going as they should.
     Normal,
-    /// Something went wrong, or may. Warnings are sent before Normal Events, and dropped after them.
+    /// Something went wrong, or may. Warnings are sent before Normal Events, and dropped after
+    /// them.
     Warning,
 }
 
@@ -27,21 +29,24 @@ pub(crate) struct Subject<'a> {
     pub(crate) namespace: &'a str,
     pub(crate) name: &'a str,
     pub(crate) uid: &'a str,
+    /// The name of the node that reports the Event.
     pub(crate) host: &'a str,
 }
 
 /// What an Event about a pod can have beyond its [`Subject`].
 #[derive(Default)]
 pub(crate) struct PodDetails {
-    /// The container that it is about, such as `spec.containers{app}`. Each value gets a correlator of
-    /// its own that lasts as long as the pod, so it must name a container of the pod's spec.
+    /// The container that the Event is about, such as `spec.containers{app}`. This must name a
+    /// container of the pod's spec, because each distinct value gets its own record of recent
+    /// Events, which is kept for as long as the pod.
     pub(crate) field_path: Option<String>,
-    /// For a static pod.
+    /// `Some` only for a static pod.
     pub(crate) mirror_uid: Option<MirrorUid>,
 }
 
-/// Returns the annotation `kubernetes.io/config.mirror` of a static pod's mirror, or `None` while no
-/// mirror is known. `kubectl describe` looks for the Events of a mirror under that UID. It is called
+/// Returns the annotation `kubernetes.io/config.mirror` of a static pod's mirror, which is the
+/// pod's copy on the API server. Returns `None` while no mirror is known. `kubectl describe` takes
+/// that annotation as the UID under which to look for the mirror's Events. The closure is called
 /// before each request, with no lock held.
 pub(crate) type MirrorUid = Arc<dyn Fn() -> Option<String> + Send + Sync>;
 
@@ -50,7 +55,8 @@ impl Subject<'_> {
         if self.namespace.is_empty() { "default" } else { self.namespace }
     }
 
-    /// The object's name and a time, as client-go has it, so that a list by name is in the order of time.
+    /// An Event's name is the object's name followed by a time, as in client-go. So an object's
+    /// Events are in the order of time when they are sorted by name.
     pub(super) fn event_name(&self, nanoseconds: u64) -> String {
         let suffix = format!(".{nanoseconds:x}");
         let name = cut(self.name, MAX_NAME_BYTES - suffix.len());
@@ -89,9 +95,11 @@ pub(super) struct Repeat {
 }
 
 impl Repeat {
-    /// The body that creates `event`, or with `None`, the patch of one that exists.
+    /// The body that creates `event`. If `event` is `None`, the body is a patch for an Event that
+    /// exists.
     ///
-    /// A patch has the `mirror_uid` too, since the Event may have been created before the mirror.
+    /// A patch has the `mirror_uid` too, since the Event might have been created before the mirror
+    /// pod existed.
     pub(super) fn body(
         &self,
         event: Option<&str>,

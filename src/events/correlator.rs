@@ -1,28 +1,34 @@
-//! Decides what becomes of a new Event, from the recent Events about the same object or container. The
-//! rules and their figures are those of client-go's `EventCorrelator`:
+//! Decides what becomes of a new Event, from the recent Events about the same object or container.
+//! The rules and their figures are those of client-go's `EventCorrelator`:
 //!
-//! - An Event with the same type, reason and message as an earlier one is counted in that one.
+//! - An Event with the same type, reason and message as an earlier Event is a repeat, and only
+//!   raises the earlier Event's count. An Event together with its repeats is a *series*.
 //! - After nine messages for one reason, further messages go into one combined Event.
-//! - Each type, Normal or Warning, has a bucket of 25 tokens, which gains one every five minutes. A write
-//!   takes a token. An Event that finds none is spam: it is counted, but not written.
+//! - Each type, Normal or Warning, has a bucket of 25 tokens, which gains a token every five
+//!   minutes. A write takes a token. An Event that finds the bucket empty is spam: it is counted,
+//!   but not written. An Event that is not spam *passes*.
 //!
-//! With those rules alone, a probe that keeps failing empties the bucket with `Unhealthy`, and a later
-//! `BackOff` is never seen. So each type has a second bucket of the same size, which only the first
-//! Event of a reason may use. For example, after a thousand `Unhealthy` the first `BackOff` is still
-//! written, though its repeats may not be.
+//! With those rules alone, a probe that keeps failing empties the bucket with `Unhealthy`, and a
+//! later `BackOff` is never seen. So each type has a second bucket of the same size, which only the
+//! first Event of a reason may use. For example, after a thousand `Unhealthy` the first `BackOff`
+//! is still written, though its repeats might be treated as spam.
 
 use std::time::Duration;
 
 use super::body::EventType;
 use crate::digest::digest;
 
-/// An object's series beyond these are forgotten, the least recent first.
+/// How many series one correlator remembers. To make room, it forgets the series that was recorded
+/// longest ago.
 const MAX_SERIES: usize = 64;
-/// Further messages for one reason go into one combined Event.
+/// After this many different messages for one reason, further messages go into one combined Event.
 const MAX_MESSAGES: usize = 9;
-/// After this long with no Event of a reason, its next Event counts as its first again.
+/// If a reason has had no Event for this long, its next Event counts as the first of that reason
+/// again.
 const WINDOW: Duration = Duration::from_secs(600);
+/// How many tokens a full bucket has.
 const BURST: u32 = 25;
+/// The time in which a bucket gains one token.
 const REFILL: Duration = Duration::from_secs(300);
 
 /// A token bucket, kept as the time at which it is full again.
@@ -30,7 +36,7 @@ const REFILL: Duration = Duration::from_secs(300);
 struct TokenBucket(Duration);
 
 impl TokenBucket {
-    /// Takes a token, if that leaves at least `reserve`.
+    /// Takes a token, if that leaves at least `reserve` tokens. Returns whether it took one.
     fn take(&mut self, now: Duration, reserve: u32) -> bool {
         let full_at = self.0.max(now) + REFILL;
         let has_token = full_at <= now + REFILL * (BURST - reserve);
@@ -41,24 +47,25 @@ impl TokenBucket {
     }
 }
 
-/// One Event on the server, in which repeats are counted. `T` is the caller's record of it.
+/// One Event on the server, in which repeats are counted. `T` is what the caller keeps for that
+/// Event.
 struct RecentSeries<T> {
     /// A digest of the type and the reason. Digests keep a series small, whatever its text.
     reason: u64,
     /// A digest of the message, or `None` for the combined Event.
     message: Option<u64>,
-    /// When it was last recorded.
+    /// When the Event or its latest repeat was recorded.
     recorded: Duration,
-    /// Whether any of its repeats was let through to be written, since its reason was last quiet for
-    /// a whole `WINDOW`.
+    /// Whether the Event or any of its repeats has passed. This is reset when the reason has had no
+    /// Event for a whole `WINDOW`.
     has_passed: bool,
     record: T,
 }
 
 pub(super) struct Correlator<T> {
-    /// The least recent first.
+    /// The series that was recorded longest ago comes first.
     series: Vec<RecentSeries<T>>,
-    /// For each type, the bucket that all its Events take from.
+    /// For each type, the bucket that all Events of that type take from.
     all: [TokenBucket; 2],
     /// For each type, the bucket for the first Event of each reason. Repeats cannot empty it.
     firsts: [TokenBucket; 2],
@@ -68,8 +75,8 @@ pub(super) struct Correlator<T> {
 pub(super) struct Correlated<'a, T> {
     pub(super) record: &'a T,
     pub(super) is_combined: bool,
-    /// Whether it is to be written. If not, it is spam, and shows only in the count that is sent with
-    /// the next repeat that passes.
+    /// Whether the Event is to be written. If not, it is spam, and shows only in the count that is
+    /// sent with the next repeat that passes.
     pub(super) passes: bool,
 }
 
@@ -80,8 +87,9 @@ impl<T> Default for Correlator<T> {
 }
 
 impl<T> Correlator<T> {
-    /// `new_record` makes the record of a new series. A repeat of one that `is_waiting` to be written
-    /// adds no request, so it always passes.
+    /// Adds an Event to its series, and decides whether it passes. `new_record` makes the caller's
+    /// record if the series is new. `is_waiting` says whether a series is waiting to be written
+    /// already. A repeat of such a series adds no request, so it always passes.
     pub(super) fn correlate(
         &mut self,
         (type_, reason, message): (EventType, &str, &str),
@@ -122,16 +130,18 @@ impl<T> Correlator<T> {
         Correlated { record: &self.series[self.series.len() - 1].record, is_combined, passes }
     }
 
-    /// `is_first` says that no Event of the reason was let through lately, and `is_known` that we
-    /// still remember an Event of that reason.
+    /// Returns whether the Event gets a token from either bucket. `is_first` says that no Event
+    /// with this reason has passed lately. `is_known` says that we still remember a series with
+    /// this reason.
     fn take_token(
         &mut self,
         type_: EventType,
         (is_first, is_known): (bool, bool),
         now: Duration,
     ) -> bool {
-        // A reason that comes back after ten quiet minutes counts as a first again. Many such reasons
-        // could empty `firsts`, so they must leave half of its tokens for reasons that were never seen.
+        // When a reason comes back after ten quiet minutes, its Event counts as a first Event
+        // again. Many such reasons could empty `firsts`, so they must leave half of that bucket's
+        // tokens for reasons that we have not seen.
         let reserve = if is_known { BURST / 2 } else { 0 };
         let as_a_first = is_first && self.firsts[type_ as usize].take(now, reserve);
         self.all[type_ as usize].take(now, 0) || as_a_first

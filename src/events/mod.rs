@@ -1,13 +1,14 @@
-//! Events of the core API, which a node's identity may write.
+//! Records and writes Kubernetes Events. They are the Events of the core API, because a node's
+//! credentials are allowed to write those.
 //!
 //! | File | Its job | A lock or I/O |
 //! |---|---|---|
-//! | `body` | Names, text and bodies | no |
+//! | `body` | An Event's name and text, and the bodies of its requests | no |
 //! | `correlator` | Tells a repeat from a new Event, and limits spam | no |
 //! | `series` | The next request for one Event | no |
 //! | `backlog` | Which Event to drop when too many wait | no |
-//! | `recorder` | Records Events, queues them in the Events' lane, and sends them | yes |
-//! | `outbox` | Holds one node's recorder, which it creates at the first Event | yes |
+//! | `recorder` | Records Events, queues them in the engine for Events, and sends them | yes |
+//! | `outbox` | Holds one node's recorder, which is created at the node's first Event | yes |
 
 mod backlog;
 mod body;

@@ -1,5 +1,5 @@
-//! Where one node's Events are recorded. Its recorder and its group are created at its first Event, so a
-//! node that records none uses no memory for them.
+//! Where one node's Events are recorded. The node's recorder and its group are created at its first
+//! Event, so a node that records no Events uses no memory for them.
 
 use super::body::{EventType, PodDetails, Subject};
 use super::recorder::{Journal, Recorder, SharedBacklog};
@@ -10,9 +10,11 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) struct Outbox {
     context: Arc<NodeContext>,
-    /// The node's group in the Events' lane.
+    /// The node's group in the engine that schedules the writes of Events. A group is one node's
+    /// share of an engine, with its own statistics and limits.
     pub(crate) group: LazyGroup,
-    /// That group's cap on requests in flight. `None` for the writer's own client.
+    /// That group's cap on requests in flight. Only a node from `Writer::add_node` has such a cap,
+    /// so this is `None` for the writer's own client.
     max_in_flight: Option<usize>,
     backlog: SharedBacklog,
     recorder: OnceLock<Arc<Recorder>>,
@@ -58,8 +60,8 @@ impl Outbox {
         recorder.record(journal, subject, details, event, (clock.now(), clock.wall_seconds()));
     }
 
-    /// Counts the Events that are not written yet as dropped, and any that are recorded later.
-    /// Returns how many were not written yet.
+    /// Counts the Events that are not written yet as dropped, and returns their number. Events that
+    /// are recorded after this call count as dropped too.
     pub(crate) fn close(&self) -> usize {
         self.group.close();
         self.recorder.get().map_or(0, |recorder| recorder.close())

@@ -1,12 +1,15 @@
-//! Records Events, queues them in the Events' lane, and sends each when the engine gives it a turn.
+//! Records Events, queues them in the engine for Events, and sends each when its turn comes. The
+//! engine is the scheduler of requests, and each thing that it schedules is a *key*.
 //!
-//! Each pod and Node has a [`Journal`] of its recent Events. The journal has a [`Tally`] for each Event on
-//! the server, which counts its repeats. While a tally's count is not yet written, it has a [`Delivery`],
-//! which holds the Event's text and is a key of the engine.
+//! Each pod and Node has a [`Journal`] of its recent Events. The journal has a [`Tally`] for each
+//! Event on the server, and the tally counts that Event's repeats. While a tally's count waits to
+//! be written, the tally has a [`Delivery`]. The delivery holds the Event's text, and is a key of
+//! the engine.
 //!
-//! Locks go in this order: a journal, a tally, and then any one of the backlog, the counters and a
-//! delivery's latest repeat. The engine is never called with one of them held, because it may drop a
-//! [`Delivery`] under its own lock.
+//! Locks are taken in this order: first a journal, then a tally, and then one of these three: the
+//! backlog, the counters, or a delivery's `latest`. We never call the engine while we hold any of
+//! these locks, because the engine can drop a [`Delivery`] under its own lock, and that drop locks
+//! the tally.
 
 use super::backlog::{Backlog, BacklogPosition};
 use super::body::{self, EventType, MirrorUid, PodDetails, Repeat, Subject};
@@ -24,8 +27,10 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-/// An agent often starts a static pod just before it creates the mirror. So the pod's Events look for
-/// a mirror this many times, this far apart, before they go with the pod's own UID.
+/// The Events of a static pod should have the UID that is given by its mirror pod, which is the
+/// pod's copy on the API server. But an agent often starts a static pod just before it creates the
+/// mirror. So an Event looks for the mirror `MIRROR_CHECKS` times, `MIRROR_CHECK_GAP` apart. If
+/// there is still no mirror, the Event is sent with the static pod's own UID.
 const MIRROR_CHECKS: u8 = 16;
 const MIRROR_CHECK_GAP: Duration = Duration::from_millis(250);
 
@@ -36,10 +41,12 @@ pub(crate) struct SharedBacklog(Arc<Mutex<Backlog<Weak<Delivery>>>>);
 /// Records and sends the Events of one node.
 pub(super) struct Recorder {
     api: Api<Event>,
-    /// `None` if the node was shut down before its first Event.
+    /// This node's share of the engine for Events. `None` if the node was shut down before its
+    /// first Event.
     group: Option<LaneGroup>,
     backlog: SharedBacklog,
     counters: Mutex<EventCounters>,
+    /// Whether we have logged that an Event was given up. Only the first is logged.
     has_warned: AtomicBool,
 }
 
@@ -49,15 +56,16 @@ struct EventCounters {
     is_closed: bool,
 }
 
-/// The recent Events of one pod or Node, by which repeats and spam are recognised. It holds only digests
-/// of their text.
+/// The recent Events of one pod or Node, by which repeats and spam are recognised. The journal
+/// holds only digests of their text.
 #[derive(Default)]
 pub(crate) struct Journal(Mutex<Option<Box<Correlators>>>);
 
 #[derive(Default)]
 struct Correlators {
-    /// One for the object and one for each of its containers, by a digest of the `fieldPath`. So a
-    /// noisy container cannot get another's Events dropped as spam.
+    /// One correlator for the object and one for each of its containers, keyed by a digest of the
+    /// `fieldPath`. So a noisy container cannot cause the Events of another container to be dropped
+    /// as spam.
     by_field_path: Vec<(u64, Correlator<Arc<Mutex<Tally>>>)>,
     /// The number in the name of the object's latest Event.
     last_number: u64,
@@ -66,14 +74,16 @@ struct Correlators {
 /// One Event on the server, with its count of repeats.
 struct Tally {
     series: Series,
-    /// The number in its name.
+    /// The number in the Event's name.
     number: u64,
     first_timestamp: Timestamp,
-    /// What is writing it now, if anything. Weak, so that the text is freed with the engine's key.
+    /// The delivery that is writing the Event now, if any. The reference is weak, so that the
+    /// Event's text is freed when the engine drops the delivery.
     delivery: Weak<Delivery>,
 }
 
-/// An Event on its way to the server. It is a key of the engine until its count is stored or given up.
+/// An Event on its way to the server. A delivery is a key of the engine until the Event's count is
+/// stored or the write is given up.
 struct Delivery {
     recorder: Arc<Recorder>,
     tally: Arc<Mutex<Tally>>,
@@ -82,9 +92,11 @@ struct Delivery {
     name: Box<str>,
     /// The JSON of the fields that no repeat changes.
     event: Box<str>,
+    /// The message and the time of the latest repeat.
     latest: Mutex<Repeat>,
     mirror_uid: Option<MirrorUid>,
-    /// How often it has looked for a mirror. Relaxed: only `send` uses it, and those calls never overlap.
+    /// How many times `send` has found no mirror pod. The accesses are relaxed: only `send` uses
+    /// this field, and calls of `send` never overlap.
     mirror_checks: AtomicU8,
 }
 
@@ -98,7 +110,7 @@ impl Recorder {
         lock(&self.counters).stats.clone()
     }
 
-    /// Counts the Events that are waiting as dropped, and returns how many they are.
+    /// Counts the Events that are waiting as dropped, and returns their number.
     pub(super) fn close(&self) -> usize {
         let mut counters = lock(&self.counters);
         let lost = std::mem::take(&mut counters.stats.waiting);
@@ -107,7 +119,8 @@ impl Recorder {
         lost
     }
 
-    /// `event` is a type, a reason and a message. `times` are the writer's monotonic time and the wall clock's.
+    /// `event` is a type, a reason and a message. `times` are the writer's monotonic time and the
+    /// wall clock's.
     pub(super) fn record(
         self: &Arc<Self>,
         journal: &Journal,
@@ -119,9 +132,11 @@ impl Recorder {
         let Some(delivery) = self.delivery_for(journal, subject, details, event, times) else {
             return;
         };
-        // Without a slot, the node is shutting down. The delivery is dropped here, which counts it.
+        // There is no slot if the node is shutting down. The delivery is then dropped when this
+        // function returns, which counts the Event as dropped.
         if let Some(slot) = delivery.slot() {
-            // One namespace's quota or webhook must not hold up the Events of another.
+            // Tell the engine that the Events of one namespace can fail together. Then one
+            // namespace's quota or webhook does not hold up the Events of another namespace.
             slot.set_flow(subject.namespace, ());
             let level = if event.0 == EventType::Warning { Level::High } else { Level::Normal };
             _ = slot.request_sync(level);
@@ -129,7 +144,8 @@ impl Recorder {
         self.backlog.drop_excess();
     }
 
-    /// Counts the Event in its series. Returns the delivery that is to write it, unless it is spam.
+    /// Counts the Event in its tally. Returns the delivery that is to write the Event, or `None` if
+    /// the Event is spam or the recorder is closed.
     fn delivery_for(
         self: &Arc<Self>,
         journal: &Journal,
@@ -143,8 +159,9 @@ impl Recorder {
         let mut correlators = lock(&journal.0);
         let Correlators { by_field_path, last_number } = &mut **correlators.get_or_insert_default();
         let new_tally = || {
-            // The number comes from the system's clock. The agent's own may stand still across a
-            // restart, and the name would then be taken.
+            // The number comes from the system's clock, and not from `Config::clock`. The agent's
+            // clock might show the same time after a restart, and the new Event would then get the
+            // name of an Event that exists.
             *last_number =
                 (Timestamp::now().as_nanosecond() as u64).max(last_number.saturating_add(1));
             let (series, delivery) = Default::default();
@@ -159,15 +176,17 @@ impl Recorder {
         );
         let mut tally = lock(correlated.record);
         let under_way = tally.delivery.upgrade();
-        // This can be true while `under_way` is `None`: the last delivery is being dropped, and its
-        // `drop` waits for the tally's lock. A new delivery then takes over its place in `stats.waiting`.
+        // `is_counted` can be true while `under_way` is `None`. That happens when the last delivery
+        // is being dropped, and its `drop` waits for the tally's lock. A new delivery then takes
+        // over the old delivery's place in `stats.waiting`.
         let is_counted = !tally.delivery.ptr_eq(&Weak::new());
         let is_to_be_written = self.count_recorded(correlated.passes, is_counted);
         tally.series.record(is_to_be_written);
         let message =
             if correlated.is_combined { body::combined(message) } else { message.to_owned() };
         if let Some(delivery) = under_way {
-            // Dropping a delivery takes the tally's lock, and ours may be the last reference.
+            // Release the tally's lock before `delivery` can be dropped. We might hold the last
+            // reference to the delivery, and its `drop` takes that lock.
             *lock(&delivery.latest) = Repeat { message, at };
             drop(tally);
             return is_to_be_written.then_some(delivery);
@@ -197,8 +216,8 @@ impl Recorder {
         Some(delivery)
     }
 
-    /// Counts a recorded Event, and returns whether it is to be written. `passes` says that it is not
-    /// spam, and `is_counted` that its series is among the waiting ones already.
+    /// Counts a recorded Event, and returns whether it is to be written. `passes` says that the
+    /// Event is not spam. `is_counted` says that `stats.waiting` includes its tally already.
     fn count_recorded(&self, passes: bool, is_counted: bool) -> bool {
         let EventCounters { stats, is_closed } = &mut *lock(&self.counters);
         stats.recorded += 1;
@@ -244,7 +263,7 @@ impl SharedBacklog {
             };
             let dropped = backlog.dropped_in_a_row();
             drop(backlog);
-            // Log the first, and then ever more seldom.
+            // Log the 1st dropped Event, the 10th, the 100th, and so on.
             if dropped == 10_u64.pow(dropped.ilog10()) {
                 tracing::warn!(dropped, "too many Events are waiting; dropping the oldest");
             }
@@ -259,7 +278,8 @@ impl SharedBacklog {
 }
 
 impl Delivery {
-    /// Its slot in the engine, which this registers if need be. `None` during a shutdown.
+    /// The delivery's entry in the engine. This call registers the delivery if it has no entry yet.
+    /// Returns `None` during a shutdown.
     fn slot(self: &Arc<Self>) -> Option<ObjectSlot> {
         ObjectSlot::register(self.recorder.group.as_ref()?, self.clone()).ok()
     }
@@ -279,13 +299,15 @@ impl Delivery {
 
         let mut tally = lock(&self.tally);
         if !self.is_current(&tally) {
-            // It was dropped from the backlog just as its turn began, and is counted as dropped.
+            // The Event was dropped from the backlog just as its turn began, and has been counted
+            // as dropped.
             return Self::over();
         }
         let result = tally.series.answered(answer.map(drop));
         let is_over = !tally.series.is_waiting();
         if is_over {
-            // A later repeat gets a new delivery, so the removal of this key cannot swallow it.
+            // The engine is about to remove this key. Detach the delivery, so that a later repeat
+            // gets a new delivery and is not lost with this one.
             tally.delivery = Weak::new();
         } else {
             lock(&recorder.backlog.0).insert(self.position, tally.delivery.clone());
@@ -306,7 +328,7 @@ impl Delivery {
             WriteResult::NeedsOtherVerb => Outcome::deferred(Duration::ZERO),
             WriteResult::Failed(obstacle) => obstacle.into_outcome(),
             WriteResult::Stored | WriteResult::GivenUp(_) if is_over => Self::over(),
-            // A repeat came meanwhile, and has queued the key again.
+            // A repeat was recorded during the request, and has queued the key again.
             WriteResult::Stored | WriteResult::GivenUp(_) => Outcome::stored(),
         }
     }
@@ -333,7 +355,8 @@ impl Delivery {
         std::ptr::eq(tally.delivery.as_ptr(), self)
     }
 
-    /// Counts the Event as dropped, unless it is over.
+    /// Takes the Event out of the backlog and counts it as dropped. It is not counted if this
+    /// delivery has ended already.
     fn abandon(&self) {
         let mut tally = lock(&self.tally);
         lock(&self.recorder.backlog.0).remove(self.position);

@@ -1,20 +1,22 @@
-//! One Event on the server, in which repeats are counted, and what to send for it next.
+//! A series is one Event on the server, in which repeats are counted. This file decides which
+//! request the series needs next.
 
 use crate::Obstacle;
 use crate::api::{ApiError, Verb};
 
-/// With the engine's backoff, this many tries take two minutes or more. client-go gives a write up
-/// after two minutes too.
+/// A write is given up after this many tries. With the backoff between them, they take two minutes
+/// or more. client-go gives a write up after two minutes too.
 const MAX_TRIES: u8 = 36;
 
 #[derive(Debug, Default)]
 pub(super) struct Series {
-    /// How often it was recorded.
+    /// How many times the Event was recorded, including the repeats that were spam.
     count: i32,
-    /// Whether a write is due. It will send the count as it is by then.
+    /// Whether a write is due. The write sends `count` as it is when the request is made.
     is_waiting: bool,
     /// Whether the server has the Event, as far as we know.
     exists: bool,
+    /// How many requests the present write has taken so far.
     tries: u8,
 }
 
@@ -23,8 +25,10 @@ pub(super) struct Series {
 pub(super) enum WriteResult {
     /// The server has the count that was sent.
     Stored,
-    /// A create found the Event there, or a patch found it gone.
+    /// A create found that the Event exists, or a patch found that it is gone. So the next request
+    /// uses the other verb.
     NeedsOtherVerb,
+    /// The write failed, and is to be tried again.
     Failed(Obstacle),
     GivenUp(Obstacle),
 }
@@ -34,7 +38,8 @@ impl Series {
         self.is_waiting
     }
 
-    /// Counts one more, which is to be written if it `passes` the limit on spam.
+    /// Counts one more occurrence of the Event. A write becomes due if `passes` is true, which
+    /// means that this occurrence is not spam.
     pub(super) fn record(&mut self, passes: bool) {
         self.count = self.count.saturating_add(1);
         self.is_waiting |= passes;
@@ -54,7 +59,8 @@ impl Series {
                 WriteResult::Stored
             }
             Err(error) if self.tries >= MAX_TRIES => WriteResult::GivenUp(error.into_obstacle()),
-            // A create whose answer was lost had worked, or the Event has expired.
+            // A conflict means that an earlier create worked although its answer was lost. `Gone`
+            // means that the Event has expired on the server.
             Err(error @ (ApiError::Conflict | ApiError::Gone)) => {
                 self.exists = error == ApiError::Conflict;
                 WriteResult::NeedsOtherVerb
@@ -73,7 +79,7 @@ impl Series {
         result
     }
 
-    /// The write that was due will not be made.
+    /// Cancels the write that is due.
     pub(super) fn abandon(&mut self) {
         (self.tries, self.is_waiting) = (0, false);
     }

@@ -4,13 +4,14 @@
 pub struct EventStats {
     /// Calls of `event` and `container_event`.
     pub recorded: u64,
-    /// Calls that were not written, because their object had recorded too many Events lately.
+    /// Calls whose Event was not written, because the pod, container or Node had had too many
+    /// Events lately.
     pub limited: u64,
     /// Writes that succeeded.
     pub written: u64,
-    /// Writes that were given up: the server would not take them, or they failed 36 times.
+    /// Writes that were given up, because the server refused them or because they failed 36 times.
     pub failed: u64,
-    /// Events that were lost unwritten, because too many were waiting or the writer was shut down.
+    /// Events that were never written, because too many were waiting or the writer was shut down.
     pub dropped: u64,
     /// Events that are waiting or being written now.
     pub waiting: usize,
