@@ -1,12 +1,13 @@
 //! The methods that a [`Writer`](super::Writer) and a [`Node`](super::Node) both have.
 
-/// For a type with these three private methods:
+/// Adds the common methods to a type. The type must have these three private methods:
 ///
-/// - `served()`: the node that it serves. For a writer, that is the one of its own client;
-/// - `track_as(pod, tracking)`: tracks a pod through the node that is to write it;
-/// - `slots()`: the slots of all its pods.
+/// - `served()` returns the `ServedNode` that the type stands for. For a writer, that is the
+///   `ServedNode` of the writer's own client.
+/// - `track_as(pod, tracking)` tracks a pod through the node that is to write the pod's status.
+/// - `slots()` returns the `PodSlot` of each pod that the writer or the node has.
 ///
-/// A macro and not a trait, so that a caller has nothing to import.
+/// This is a macro and not a trait, so that a caller has nothing to import.
 macro_rules! common_methods {
     ($type:ty) => {
         const _: () = {
@@ -19,9 +20,10 @@ macro_rules! common_methods {
             impl $type {
                 /// Returns the pod's handle, and starts tracking it if it is new.
                 ///
-                /// `pod` gives the identity and the spec. Its status is only where your calls start
-                /// from until the writer has the server's own copy, so a stale pod is safe to track.
-                /// If the server has no `startTime` for the pod, the writer sets it to the present time.
+                /// `pod` gives the identity and the spec. Your calls build on the status in `pod`
+                /// only until the writer has the server's own copy, so it is safe to track a stale
+                /// pod. If the server has no `startTime` for the pod, the writer sets `startTime`
+                /// to the present time.
                 ///
                 /// A pod of an [added](crate::Writer::add_node) node is written with that node's
                 /// credentials, unless it was tracked before the node was added.
@@ -34,8 +36,9 @@ macro_rules! common_methods {
                     self.track_as(pod, TrackOptions::now(&self.served().pods))
                 }
 
-                /// Tracks pods together, as after a restart. Within a level, their first writes go by
-                /// priority and then by creation time. The results are in the order given.
+                /// Tracks several pods together, as an agent does after a restart. Among pods whose
+                /// changes are equally urgent, the first writes are ordered by `spec.priority` and
+                /// then by creation time. The results are in the order of `pods`.
                 pub fn track_all<'a>(
                     &self,
                     pods: impl IntoIterator<Item = &'a Pod>,
@@ -43,14 +46,15 @@ macro_rules! common_methods {
                     track_in_order(pods, &self.served().pods, |pod, how| self.track_as(pod, how))
                 }
 
-                /// Tracks a static pod under its local UID. Its status goes to the mirror pod of the
-                /// same namespace and name: it waits while there is none, and is sent again to a new
-                /// one. The writer neither creates nor deletes mirrors. An earlier static pod of that
-                /// name is forgotten.
+                /// Tracks a static pod under its local UID. The status is written to the mirror
+                /// pod, which is the pod of the same namespace and name on the API server. While
+                /// there is no mirror, the status waits. If the mirror is replaced, the status is
+                /// sent again to the new mirror. The writer neither creates nor deletes mirrors. An
+                /// earlier static pod of that name is forgotten.
                 ///
-                /// A manifest need not name this node. One with no UID gets one made from its content,
-                /// so an edited one is a new pod. A finished static pod begins a new life when a
-                /// container of it is next said to run or wait.
+                /// `pod` need not name this node. If `pod` has no UID, the writer makes a UID from
+                /// its content, so an edited manifest is a new pod. A finished static pod starts
+                /// afresh when you next report one of its containers as running or waiting.
                 ///
                 /// # Errors
                 ///
@@ -62,13 +66,14 @@ macro_rules! common_methods {
                     )
                 }
 
-                /// The handles of its tracked pods. A writer's are those of all its nodes.
+                /// The handles of the tracked pods. A writer returns the pods of all its nodes.
                 pub fn pods(&self) -> Vec<PodHandle> {
                     self.served().tracked_among(self.slots())
                 }
 
-                /// [Forgets](PodHandle::forget) each of its [`pods`](Self::pods) but those with these
-                /// UIDs, and the static pods of mirrors with these UIDs.
+                /// [Forgets](PodHandle::forget) each of the [`pods`](Self::pods) whose UID is not
+                /// among `uids`. A static pod is also kept if the UID of its mirror pod is among
+                /// them.
                 pub fn keep_only<S: AsRef<str>>(&self, uids: impl IntoIterator<Item = S>) {
                     self.served().keep_only(&self.pods(), uids);
                 }
@@ -80,43 +85,50 @@ macro_rules! common_methods {
                     self.served().feed()
                 }
 
-                /// The events of its own watch of its node's pods, so that the agent needs none. Call it
-                /// right after the start: once a list is in, a new reader costs another.
+                /// The events of the writer's own watch of the node's pods, so that the agent needs
+                /// no watch of its own. Call this right after the writer starts or the node is
+                /// added. Once the writer has listed the pods, each new reader costs another list
+                /// request.
                 ///
                 /// # Errors
                 ///
-                /// If it has no watch of its own.
+                /// If the writer does not watch the node's pods itself.
                 pub fn pod_events(&self) -> Result<PodEvents, ConfigError> {
                     self.served().pod_events()
                 }
 
-                /// Creates its node's Node from `manifest`, or adopts the one that is there, and keeps
-                /// its status and its Lease until the shutdown. It makes no request before returning:
-                /// see [`NodeHandle::stored`].
+                /// Creates the Node object from `manifest`, or adopts the Node if it exists
+                /// already. The writer then keeps the Node's status up to date and renews its
+                /// Lease, until the shutdown. This call returns before any request is made. To wait
+                /// for the Node, use [`NodeHandle::stored`].
                 ///
-                /// The node is Ready unless the manifest's status says otherwise. The labels for hostname, OS and
-                /// architecture default to the node's name and to `nodeInfo`.
+                /// The node is Ready unless the manifest's status says otherwise. The labels for
+                /// hostname, OS and architecture default to the node's name and to `nodeInfo`.
                 ///
-                /// As with the kubelet, a Node that exists already gets the status, the labels that describe the
-                /// machine, and the annotations for attaching volumes and for the node's IP. It gets no other
-                /// label, and no taint or spec. Resources that an earlier process offered and this one does not
-                /// are removed. [`NodeHandle::update`] says which parts of the status are the agent's.
+                /// As with the kubelet, a Node that exists already gets only these parts of the
+                /// manifest: the status, the labels that describe the machine, and the annotations
+                /// for attaching volumes and for the node's IP. The other labels, the taints and
+                /// the rest of the spec are not written. If an earlier process offered a resource
+                /// and this process does not, the resource is removed. [`NodeHandle::update`] says
+                /// which parts of the status are the agent's.
                 ///
                 /// # Errors
                 ///
-                /// If it has no one node, the manifest names another, the node is registered already,
-                /// or the writer is shut down.
+                /// If this is a writer that was not configured for one node, the manifest names a
+                /// different node, the node is registered already, or the writer is shut down.
                 pub fn register(&self, manifest: Manifest) -> Result<NodeHandle, ConfigError> {
                     self.served().register(manifest, None)
                 }
 
-                /// As [`register`](Self::register), but the node looks alive only while `is_healthy`
-                /// says so. It is asked before each renewal of the Lease, and each second after a
-                /// failure. A panic, or no answer within 10 s, counts as false. It must not block.
+                /// As [`register`](Self::register), but the node looks alive only while
+                /// `is_healthy` returns true. The writer calls `is_healthy` before each renewal of
+                /// the Lease, and once a second while it returns false. A panic, or no answer
+                /// within 10 s, counts as false. `is_healthy` must not block.
                 ///
-                /// Meanwhile the Lease is not renewed, the Node is not said to be Ready, and what the
-                /// node controller does to it and its pods is not repaired. A pod that is written for
-                /// another reason, such as a call on its handle, still gets its whole status.
+                /// While the check fails, the writer does not renew the Lease or report the Node as
+                /// Ready. Nor does it undo the changes that the node controller makes to the Node
+                /// and its pods. A pod that is written for another reason, such as a call on its
+                /// handle, still gets its whole status.
                 ///
                 /// # Errors
                 ///
@@ -129,20 +141,23 @@ macro_rules! common_methods {
                     self.served().register(manifest, Some(Box::new(move || Box::pin(is_healthy()))))
                 }
 
-                /// Waits for one request's worth of the statuses' budget, for a request that the agent
-                /// makes itself.
+                /// Waits until the budget for pod statuses allows one more request. Call this
+                /// before a request that the agent makes itself, so that the request counts against
+                /// that budget.
                 ///
-                /// It goes ahead of the pods that wait at its level, and no trouble of theirs holds it up.
+                /// The call goes ahead of the pods that wait at the same `level`. Failures and
+                /// pauses of those pods' writes do not hold it up.
                 ///
                 /// # Errors
                 ///
-                /// If it is shut down.
+                /// If the writer or the node is shut down.
                 pub async fn permit(&self, level: Level) -> Result<(), Error> {
                     self.served().group.permit(level).await.map_err(Error::from_engine)
                 }
 
-                /// Sends through `transport` from now on, and opens its own watches again on it.
-                /// Requests that are under way end on the old one. It must lead to the same cluster.
+                /// Sends all requests through `transport` from now on, and opens the writer's own
+                /// watches again on it. Requests that are under way finish on the old transport.
+                /// The new transport must lead to the same cluster.
                 pub fn set_transport(&self, transport: Transport) {
                     self.served().set_transport(transport);
                 }

@@ -8,7 +8,8 @@ use crate::{Level, Transport};
 use std::time::{Duration, SystemTime};
 use std::{fmt, sync::Arc};
 
-/// Stored in users' clusters as the owner of their pods' status fields. Never change it.
+/// This name is stored in users' clusters as the owner of their pods' status fields. Never change
+/// it.
 const DEFAULT_FIELD_MANAGER: &str = "podstatus";
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -38,10 +39,11 @@ const HOUR: Duration = Duration::from_secs(3600);
 #[must_use]
 pub struct Config {
     pub(super) node: Option<String>,
-    /// The settings that the three lanes' engines share. Each gets its budget from `budgets`.
+    /// The settings that the three engines share. There is one engine each for pod statuses, Nodes
+    /// and Events, and each gets its budget from `budgets`.
     pub(super) engine: engine::Config,
     pub(super) budgets: BudgetSettings,
-    /// An added node's cap on requests in flight, unless its `NodeConfig` has one.
+    /// An added node's cap on requests in flight, unless its `NodeConfig` sets a cap.
     pub(super) node_max_in_flight: usize,
     pub(super) field_manager: String,
     pub(super) pods: PodSettings,
@@ -57,14 +59,14 @@ impl Config {
         Self { node: Some(name.into()), ..Self::for_feeds() }
     }
 
-    /// For a writer [of many nodes](super::Writer::for_nodes), each of which is then
-    /// [added](super::Writer::add_node).
+    /// For a writer [of many nodes](super::Writer::for_nodes). You then
+    /// [add](super::Writer::add_node) each node.
     pub fn for_nodes() -> Self {
         Self::for_feeds()
     }
 
-    /// For an agent that already watches its pods, on any number of nodes, and passes the events
-    /// to a [`Feed`](crate::Feed).
+    /// For an agent that already watches its pods, on any number of nodes, and passes the watch
+    /// events to a [`Feed`](crate::Feed).
     pub fn for_feeds() -> Self {
         Self {
             node: None,
@@ -80,12 +82,14 @@ impl Config {
         }
     }
 
-    /// The budget for pod statuses: the writes, reads and deletes of pods, and the agent's
-    /// [permits](super::Writer::permit). Default: the kubelet's, 50 a second with bursts of 100.
+    /// The budget for pod statuses. A budget is a limit on requests a second. This one covers the
+    /// writes, reads and deletes of pods, and the [permits](super::Writer::permit) that the agent
+    /// takes for requests of its own. Default: the kubelet's budget, 50 a second with bursts of
+    /// 100.
     ///
-    /// [Nodes](Self::node_budget) and [Events](Self::event_budget) each have another budget, which
-    /// follows this one unless you set it. For one ceiling on all requests, set all three so that
-    /// they add up to it. Leases and watches are outside all budgets.
+    /// [Nodes](Self::node_budget) and [Events](Self::event_budget) each have a separate budget,
+    /// which is derived from this one unless you set it. For one ceiling on all requests, set all
+    /// three budgets so that they add up to that ceiling. No budget limits Leases and watches.
     ///
     /// ```
     /// use podstatus::{Budget, Config};
@@ -101,17 +105,18 @@ impl Config {
         self
     }
 
-    /// The budget for the reads and writes of registered Nodes, and for every list.
+    /// The budget for the reads and writes of registered Nodes, and for every list request.
     ///
-    /// By default it is as large as the [statuses'](Self::budget), plus 0.4 requests a second for each
-    /// [added](super::Writer::add_node) node, so that a large fleet recovers from an outage as fast as
-    /// a small one. A budget that you set does not grow with the nodes.
+    /// By default it is as large as the [budget for statuses](Self::budget), plus 0.4 requests a
+    /// second for each [added](super::Writer::add_node) node, so that a large fleet recovers from
+    /// an outage as fast as a small one. A budget that you set does not grow with the number of
+    /// nodes.
     pub fn node_budget(mut self, budget: Budget) -> Self {
         self.budgets.nodes = Some(budget);
         self
     }
 
-    /// The budget for Events. By default it is as large as the [statuses'](Self::budget).
+    /// The budget for Events. By default it is as large as the [budget for statuses](Self::budget).
     pub fn event_budget(mut self, budget: Budget) -> Self {
         self.budgets.events = Some(budget);
         self
@@ -120,16 +125,18 @@ impl Config {
     /// The cap on requests in flight, each of which takes a connection on HTTP/1.1. Pod statuses,
     /// lists and Events each have a cap of this size. Default: 64.
     ///
-    /// One workload may use two thirds of the statuses' cap, so that there is room for others if its
-    /// writes hang. Beyond the caps, each added node may have one status and one Event in flight, and
-    /// each registered Node one request.
+    /// The pods of one workload, such as a ReplicaSet, may use at most two thirds of the cap for
+    /// statuses. So there is room for other pods if that workload's writes hang. In addition to the
+    /// caps, each added node may have one status write and one Event write in flight, and each
+    /// registered Node may have one request in flight.
     pub fn max_in_flight(mut self, requests: usize) -> Self {
         self.engine = self.engine.max_in_flight(requests);
         self.node_max_in_flight = requests.div_ceil(2);
         self
     }
 
-    /// The number of tasks that run the writes of each lane. Default: one for each runtime worker, up to 4.
+    /// The number of tasks that run the writes. Pod statuses, Nodes and Events each have this many
+    /// tasks. Default: one for each runtime worker, up to 4.
     pub fn shards(mut self, shards: usize) -> Self {
         self.engine = self.engine.shards(shards);
         self
@@ -142,17 +149,18 @@ impl Config {
         self
     }
 
-    /// Makes one more condition type the writer's own: it is sent when a status has it, and removed
-    /// from the server when a published status lacks it, unless
-    /// [`set_condition`](crate::PodHandle::set_condition) set it. Other types are never sent.
+    /// Makes the writer own one more type of pod condition. A condition of that type is sent when a
+    /// status has it. The condition is removed from the server when a published status lacks it,
+    /// unless it was set with [`set_condition`](crate::PodHandle::set_condition). Conditions of
+    /// types that the writer does not own are never sent.
     pub fn own_condition(mut self, condition_type: impl Into<String>) -> Self {
         self.pods.options.ownership.extra_conditions.push(condition_type.into());
         self
     }
 
-    /// How long a new pod's first write waits for the pod to turn Ready or end, counted from `track`.
-    /// A pod that starts within this time costs one write. A critical change, an awaited ticket and a
-    /// flush end the wait. Default: 1 s.
+    /// How long a new pod's first write waits for the pod to turn Ready or end, counted from
+    /// `track`. A pod that starts within this time costs one write. A critical change, an awaited
+    /// ticket and a flush end the wait. Default: 1 s.
     ///
     /// A pod that has a `startTime` already does not wait. With zero, the first write goes at once.
     pub fn acknowledge_after(mut self, wait: Duration) -> Self {
@@ -160,25 +168,27 @@ impl Config {
         self
     }
 
-    /// How long a pod's change below [`Level::Critical`] waits for later ones to share its write. A
-    /// critical change, an awaited ticket and a flush end the wait. Default: zero.
+    /// How long a pod's change below [`Level::Critical`] waits, so that later changes can share its
+    /// write. A critical change, an awaited ticket and a flush end the wait. Default: zero.
     ///
-    /// The wait counts from the pod's oldest unstored change. So changes such as the pod IP and
-    /// `startTime` show that much later, and a crash in that time loses them.
+    /// The wait starts at the pod's oldest change that is not stored yet. So changes such as the
+    /// pod IP and `startTime` reach the server that much later, and are lost if the agent crashes
+    /// during the wait.
     pub fn linger(mut self, time: Duration) -> Self {
         self.linger = time;
         self
     }
 
-    /// When a request is given up and tried again. A list gets three times as long. So does a
-    /// pod's write after one that timed out, in case a webhook is slow. Default: 15 s.
+    /// How long the writer waits for an answer before it gives a request up and tries again. A list
+    /// gets three times as long. If a pod's write timed out, its next write also gets three times
+    /// as long, in case a webhook is slow. Default: 15 s.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.request_timeout = timeout;
         self
     }
 
-    /// How soon the writer's own watch is found to have gone silent. It is renewed after about two
-    /// thirds of this. Default: 45 s.
+    /// How soon the writer notices that its own watch has gone silent. The writer opens each watch
+    /// anew after about two thirds of this time. Default: 45 s.
     pub fn watch_timeout(mut self, timeout: Duration) -> Self {
         self.watch_timeout = timeout;
         self
@@ -190,9 +200,10 @@ impl Config {
         self
     }
 
-    /// Whether an apply carries the resourceVersion that it was computed from. Without it, a request
-    /// that was given up can overwrite a newer status until the watch shows that. A patch is
-    /// always guarded. Default: true.
+    /// Whether a server-side apply carries the resourceVersion that it was computed from. Without
+    /// that precondition, a request that was given up can reach the server late and overwrite a
+    /// newer status. The old status then stays until the watch shows it to the writer. A patch
+    /// always has a precondition. Default: true.
     pub fn guard_writes(mut self, guard: bool) -> Self {
         self.pods.options.guard_writes = guard;
         self
@@ -211,9 +222,10 @@ impl Config {
         self
     }
 
-    /// Gives each change its level, in place of [`Change::default_level`], which is still used if
-    /// `classifier` panics. It runs on the calling thread, and for repairs on the writer's tasks, so
-    /// keep it quick.
+    /// Sets the function that gives each change its level, which decides how soon the change is
+    /// written. `classifier` replaces [`Change::default_level`], but the default is still used if
+    /// `classifier` panics. Keep `classifier` quick. It runs on the thread that makes the change,
+    /// or on the writer's tasks when they repair what another client has changed.
     pub fn classifier(
         mut self,
         classifier: impl Fn(&Change<'_>) -> Level + Send + Sync + 'static,
@@ -228,9 +240,9 @@ impl Config {
         self
     }
 
-    /// Called with each [`Event`] that an agent may have to react to. It runs on the writer's tasks
-    /// or in a call of `track` or on a [`Feed`](crate::Feed), so it must not block.
-    /// It may use the writer.
+    /// `callback` is called with each [`Event`] that an agent might need to react to. It runs on
+    /// the writer's tasks, inside a call of `track`, or inside a call on a [`Feed`](crate::Feed).
+    /// So it must not block. It is allowed to call the writer.
     pub fn on_event(mut self, callback: impl Fn(Event) + Send + Sync + 'static) -> Self {
         self.pods.on_event = Some(Arc::new(callback));
         self

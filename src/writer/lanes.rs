@@ -1,13 +1,14 @@
-//! The writer's three lanes. Each is an engine with a budget of its own, so that no kind of request
-//! can starve another. The kubelet has three clients for the same reason.
+//! The writer's three lanes. Each lane is an engine, which schedules one kind of request. Each has
+//! its own budget, which is a limit on requests a second, so that no kind of request can starve
+//! another. The kubelet has three clients for the same reason.
 //!
 //! | Lane | Carries |
 //! |---|---|
-//! | Statuses | The writes, reads and deletes of pods, and the agent's permits |
+//! | Statuses | The writes, reads and deletes of pods, and the calls of `Writer::permit` |
 //! | Nodes | The reads and writes of registered Nodes, and every list |
 //! | Events | Events, Warnings first |
 //!
-//! Leases and watches are outside all three.
+//! The renewals of Leases and the watches go through no lane.
 
 use crate::engine::{self, Budget, ConfigError};
 use crate::events::SharedBacklog;
@@ -17,12 +18,13 @@ use crate::pod::registry::{Engine, PodSink};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-/// What the Nodes' budget grows by for each added node, in requests a second. After an outage a node
-/// needs two lists, a read and a write, so a fleet of any size has made them all in ten seconds.
+/// How much the default budget for Nodes grows for each added node, in requests a second. After an
+/// outage a node needs four requests: two lists, a read and a write. So a fleet of any size can
+/// make all of those requests in ten seconds.
 const PER_ADDED_NODE: f64 = 0.4;
-/// The longest wait between tries of a Node's write, which is how often the kubelet tries. At the
-/// statuses' 5 s, a node would send more than a kubelet during an outage. The end of an outage cuts
-/// this wait short, since the node's Lease is then renewed.
+/// The longest wait between tries of a Node's write. The kubelet tries this often. With the 5 s
+/// that pod statuses use, a node would send more requests than a kubelet does during an outage.
+/// When an outage ends, the renewal of the node's Lease cuts this wait short.
 const NODE_BACKOFF: Duration = Duration::from_secs(10);
 
 /// One `T` for each of a writer's three *lanes*. A lane is a kind of request that has
@@ -30,7 +32,8 @@ const NODE_BACKOFF: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ByLane<T> {
-    /// For the writes, reads and deletes of pods, and the agent's permits.
+    /// For the writes, reads and deletes of pods, and for the agent's own requests, for which it
+    /// calls `permit`.
     pub statuses: T,
     /// For the reads and writes of registered Nodes, and every list.
     pub nodes: T,
@@ -45,7 +48,8 @@ impl<T> ByLane<T> {
     }
 }
 
-/// What the budgets depend on. A lane whose budget is `None` follows that of the statuses.
+/// The settings from which the budgets are worked out. If a lane's budget is `None` here, it is
+/// derived from `statuses`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct BudgetSettings {
     pub(super) statuses: Budget,
@@ -70,11 +74,12 @@ impl BudgetSettings {
 pub(super) struct Lanes {
     pub(super) statuses: Engine,
     pub(super) nodes: Arc<Lane>,
-    /// A part of the Nodes' lane.
+    /// Where list requests wait. This queue is a part of the Nodes' lane.
     pub(super) lists: ListQueue,
     pub(super) events: Arc<Lane>,
     pub(super) event_backlog: SharedBacklog,
-    /// The settings, and the budgets that came of them. This lock comes before the engines' own.
+    /// The settings, and the budgets that were worked out from them. This lock is taken before any
+    /// lock of the engines.
     budgets: Mutex<(BudgetSettings, ByLane<Budget>)>,
 }
 
@@ -104,7 +109,8 @@ impl Lanes {
         lock(&self.budgets).1
     }
 
-    /// If a budget makes no sense after `change`, the old ones all stand.
+    /// Applies `change` to the settings, and gives each lane its new budget. If any new budget is
+    /// invalid, all three lanes keep their old budgets.
     pub(super) fn change_budgets(
         &self,
         change: impl FnOnce(&mut BudgetSettings),

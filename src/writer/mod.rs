@@ -1,6 +1,7 @@
 //! Puts the engine, the pods and the API together, as the public `Writer`, `Node` and `Config`.
 //!
-//! The node registry's lock comes before any other.
+//! If a thread takes the lock of the `NodeRegistry` together with other locks, it must take the
+//! registry's lock first.
 
 mod common;
 mod config;

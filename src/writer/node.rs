@@ -14,10 +14,13 @@ use std::{fmt, time::Duration};
 
 /// One node in a writer that serves many. See [`Writer::add_node`](super::Writer::add_node).
 ///
-/// It has its own credentials, watch, statistics and cap on requests in flight, and its outages
-/// and pauses are its own. Within a level, nodes take turns in each of the writer's budgets.
+/// Each node has its own credentials, watch, statistics and cap on requests in flight. An outage of
+/// one node, or a pause that the server asks of it, does not apply to the other nodes. All nodes
+/// share the writer's budgets, which limit the requests a second. Among changes that are equally
+/// urgent, the nodes take turns.
 ///
-/// Clones share the node, and dropping one changes nothing: it stays until [`shutdown`](Self::shutdown).
+/// Clones share the node, and dropping a clone changes nothing. The node stays in the writer until
+/// [`shutdown`](Self::shutdown).
 ///
 /// ```
 /// use podstatus::{Budget, Config, PodEvent, Transport, Writer};
@@ -49,7 +52,7 @@ impl Node {
         self.served.pods.context.added_name().unwrap_or_default()
     }
 
-    /// A snapshot of this node. It visits the node's pods, and no others.
+    /// A snapshot of this node. Taking it visits only this node's pods.
     pub fn stats(&self) -> Stats {
         let served = &self.served;
         let stats_of = |group: Option<LaneGroup>| group.map(|it| it.stats()).unwrap_or_default();
@@ -68,8 +71,9 @@ impl Node {
     }
 
     /// Refuses new statuses, [flushes](Self::flush), and removes the node with its pods and its
-    /// watches. Its Lease is no longer renewed. Its name is then free. Its transport is
-    /// dropped with the last handle to it or its pods.
+    /// watches from the writer. The node's Lease is no longer renewed, and a node of the same name
+    /// can be added again. The node's transport is dropped when the last handle to the node or to
+    /// its pods is dropped.
     ///
     /// If you drop the future before it is done, the node is removed at once.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed> {
@@ -90,8 +94,8 @@ impl Node {
     }
 }
 
-/// Removes a node at the end of its `shutdown`, even if that is cancelled. Otherwise the node would
-/// keep its name and renew its Lease for good, while its pods take no statuses.
+/// Removes a node at the end of its `shutdown`, even if that call is cancelled. Otherwise the node
+/// would keep its name and renew its Lease for ever, while its pods take no statuses.
 struct RemoveOnDrop<'a> {
     node: &'a Node,
     pods: Vec<PodSlot>,

@@ -1,7 +1,8 @@
 use crate::api::is_name;
 use crate::engine::ConfigError;
 
-/// The settings of one [`Node`](super::Node). A node's name converts into the defaults.
+/// The settings of one [`Node`](super::Node). For the default settings, you can pass just the
+/// node's name, which converts into a `NodeConfig`.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NodeConfig {
@@ -16,14 +17,17 @@ impl NodeConfig {
         Self { name: name.into(), has_own_watch: true, max_in_flight: None }
     }
 
-    /// Opens no watch: the agent passes the events of its own to [`Node::feed`](super::Node::feed).
+    /// The writer opens no watch of this node's pods. The agent runs its own watch, and passes each
+    /// watch event to [`Node::feed`](super::Node::feed).
     pub fn for_feed(mut self) -> Self {
         self.has_own_watch = false;
         self
     }
 
-    /// The node's own cap on requests in flight, for its pods and again for its Events. Default: half of
-    /// [the writer's](super::Config::max_in_flight), so that a node that hangs leaves room.
+    /// The node's own cap on requests in flight. The cap applies separately to the node's requests
+    /// about pods and to its writes of Events. Default: half of [the writer's
+    /// cap](super::Config::max_in_flight), so that a node whose requests hang leaves room for the
+    /// other nodes.
     pub fn max_in_flight(mut self, requests: usize) -> Self {
         self.max_in_flight = Some(requests);
         self

@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 pub(super) struct NodeRegistry {
-    /// The budget of the Nodes' lane follows the number of nodes.
+    /// The registry needs these because the default rate limit for requests about Nodes grows with
+    /// the number of nodes.
     pub(super) lanes: Arc<Lanes>,
     table: Mutex<NodeTable>,
 }
@@ -27,7 +28,7 @@ impl NodeRegistry {
         Self { lanes, table: Mutex::default() }
     }
 
-    /// `start` runs only if the name is free.
+    /// Adds the node that `start` returns. `start` runs only if no node has this name.
     pub(super) fn add(
         &self,
         name: &str,
@@ -64,12 +65,13 @@ impl NodeRegistry {
         }
     }
 
-    /// Takes no more nodes.
+    /// Makes every later `add` fail.
     pub(super) fn close(&self) {
         lock(&self.table).is_closed = true;
     }
 
-    /// Stops and removes every node, and takes no more. Returns how many Events were lost.
+    /// Stops and removes every node, and makes every later `add` fail. Returns how many Events were
+    /// lost.
     pub(super) fn stop_all(&self) -> usize {
         self.close();
         let nodes = lock(&self.table).by_name.clone();
@@ -90,7 +92,7 @@ impl NodeRegistry {
     }
 
     fn resize_budget(&self, table: &NodeTable) {
-        // No number of nodes makes a valid budget invalid.
+        // This cannot fail: the budgets were valid, and they stay valid with any number of nodes.
         _ = self.lanes.change_budgets(|settings| settings.added_nodes = table.by_name.len());
     }
 }

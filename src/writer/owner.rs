@@ -24,10 +24,10 @@ use tokio::runtime::Handle as Runtime;
 
 /// Keeps the API server's copy of each tracked pod's status up to date.
 ///
-/// An agent starts one writer, and [tracks](Self::track) each of its pods. That gives a [`PodHandle`],
-/// through which the agent says what the pod's containers are doing. Those calls return at once. The
-/// writer's own tasks then send the latest status of each pod, the most urgent first, and retry
-/// until it is stored.
+/// An agent starts one writer, and [tracks](Self::track) each of its pods. That gives a
+/// [`PodHandle`], through which the agent says what the pod's containers are doing. Those calls
+/// return at once. The writer's own tasks then send the latest status of each pod, the most urgent
+/// first, and retry until it is stored.
 ///
 /// ```no_run
 /// use podstatus::k8s_openapi::api::core::v1::{ContainerStatus, Pod};
@@ -52,26 +52,29 @@ use tokio::runtime::Handle as Runtime;
 /// | Watches its pods already | [`Config::for_feeds`], and shows the writer what it sees through a [`feed`](Self::feed). |
 /// | Is many nodes, each with its own credentials | [`Writer::for_nodes`], and then [`add_node`](Self::add_node) for each. |
 ///
-/// With [`register`](Self::register), it also keeps the Node object and its Lease. Pod statuses, Nodes
-/// and Events each have [a budget of their own](Config::budget), so none of them waits for another.
+/// With [`register`](Self::register), the writer also keeps the Node object and its Lease. Pod
+/// statuses, Nodes and Events each have [a budget of their own](Config::budget), which limits their
+/// requests a second. So none of the three waits for another.
 ///
 /// # When something goes wrong
 ///
-/// A failure of the server or the network is not returned to the caller: the writer retries for ever,
-/// with the newest status. To learn that a status is stored, or why it was refused, await the
-/// [`Ticket`](crate::Ticket) that the call returned. [`Config::on_event`] tells of what the agent must
-/// react to, such as a pod that is gone, and [`stats`](Self::stats) has the numbers to alert on.
+/// A failure of the server or the network is not returned to the caller: the writer retries for
+/// ever, with the newest status. To learn that a status is stored, or why it was refused, await the
+/// [`Ticket`](crate::Ticket) that the call returned. [`Config::on_event`] tells of what the agent
+/// must react to, such as a pod that is gone, and [`stats`](Self::stats) has the numbers to alert
+/// on.
 ///
 /// # Stopping
 ///
-/// Share the writer by reference or in an [`Arc`]. Dropping it stops its tasks and fails the open
-/// tickets. [`shutdown`](Self::shutdown) first writes what is waiting. Nothing is kept on disk, so
-/// after a restart the agent reports its pods again, which costs no write for those that are unchanged.
+/// Share the writer by reference or in an [`Arc`]. Dropping the writer stops its tasks and fails
+/// the tickets that have not resolved. [`shutdown`](Self::shutdown) first writes what is waiting.
+/// Nothing is kept on disk, so after a restart the agent reports its pods again. That costs no
+/// write for a pod whose status is unchanged.
 pub struct Writer {
     lanes: Arc<Lanes>,
     config: Config,
     index: Arc<Index>,
-    /// For the pods that are on no added node.
+    /// Serves the pods that are on no added node, through the writer's own client.
     own: ServedNode,
     registry: Arc<NodeRegistry>,
     tasks: Arc<Tasks>,
@@ -79,8 +82,8 @@ pub struct Writer {
 
 common_methods!(Writer);
 
-/// Builds what the pods, the Node and the Events of one node share. `max_in_flight` is the node's cap,
-/// or `None` for the writer's own client.
+/// Builds what the pods, the Node and the Events of one node share. `max_in_flight` is an added
+/// node's cap on requests in flight, or `None` for the writer's own client.
 fn connect(
     (name, source): (Option<String>, NodeSource),
     transport: Option<Transport>,
@@ -106,15 +109,16 @@ impl Writer {
     /// If a setting makes no sense, there is no runtime with a timer, or no client can be built.
     #[cfg(feature = "kube")]
     pub fn start(kube_config: kube::Config, config: Config) -> Result<Self, ConfigError> {
-        // The transport's log lines stay in this span.
+        // The transport keeps this span for its log lines, so that they name the node.
         let span = tracing::warn_span!("transport", node = config.node);
         Self::with_transport(span.in_scope(|| Transport::from_kube_config(kube_config))?, config)
     }
 
-    /// As [`start`](Self::start), with a ready client.
+    /// As [`start`](Self::start), with a client that you have built.
     ///
-    /// Build it from a `kube::Config` with `default_retry = false`. Otherwise it resends an old
-    /// status on 429, 503 and 504 until the request times out, outside the budget and unseen.
+    /// Build the client from a `kube::Config` with `default_retry = false`. Otherwise the client
+    /// resends an old status on 429, 503 and 504 until the request times out. The writer does not
+    /// see those retries, and its budget does not limit them.
     ///
     /// # Errors
     ///
@@ -171,13 +175,14 @@ impl Writer {
 
     /// Serves one more node, through `transport` and within the writer's budgets.
     ///
-    /// Nodes with the same credentials can share a transport by cloning it. The node's lists wait
-    /// for the [Nodes' budget](Config::node_budget), so you can add a thousand nodes at once. It makes no
-    /// request before returning: bad credentials show in [`Node::stats`] and [`Node::pod_events`].
+    /// Nodes with the same credentials can share a transport by cloning it. The node's list
+    /// requests wait for the [Nodes' budget](Config::node_budget), so you can add a thousand nodes
+    /// at once. This call returns before any request is made, so bad credentials show only later,
+    /// in [`Node::stats`] and [`Node::pod_events`].
     ///
     /// # Errors
     ///
-    /// If a setting makes no sense, the writer has this node already, or it is shut down.
+    /// If a setting makes no sense, the writer has this node already, or the writer is shut down.
     pub fn add_node(
         &self,
         node: impl Into<NodeConfig>,
@@ -215,22 +220,24 @@ impl Writer {
         self.registry.all().into_iter().map(|served| self.node_handle(served)).collect()
     }
 
-    /// The handle of the tracked pod with this UID. A mirror's UID finds its static pod.
+    /// The handle of the tracked pod with this UID. The UID of a mirror pod finds the static pod
+    /// that it mirrors.
     pub fn get(&self, uid: &str) -> Option<PodHandle> {
         self.index.get(uid).map(|handle| self.own.pod_handle(handle).found_by(uid, false))
     }
 
-    /// The handle of the tracked pod with this name; of the newest, if an old one is still tracked.
+    /// The handle of the tracked pod with this name. If several tracked pods have the name, this
+    /// returns the newest.
     pub fn get_by_name(&self, namespace: &str, name: &str) -> Option<PodHandle> {
         self.index.find(namespace, name).map(|handle| self.own.pod_handle(handle))
     }
 
     /// Changes the [budget for pod statuses](Config::budget) from now on. The budgets for Nodes and
-    /// Events follow it, unless they were set themselves.
+    /// Events change with it, unless you have set them separately.
     ///
     /// # Errors
     ///
-    /// If the budget makes no sense. The old one then stands.
+    /// If the budget makes no sense. The old budget then stays in force.
     pub fn set_budget(&self, budget: Budget) -> Result<(), ConfigError> {
         self.lanes.change_budgets(|settings| settings.statuses = budget)
     }
@@ -253,7 +260,7 @@ impl Writer {
         self.lanes.change_budgets(|settings| settings.events = Some(budget))
     }
 
-    /// A snapshot of the writer. It visits every pod.
+    /// A snapshot of the writer. Taking it visits every pod.
     pub fn stats(&self) -> Stats {
         let mut stats = self.own.stats();
         self.registry.add_to(&mut stats);
@@ -263,15 +270,17 @@ impl Writer {
         stats.with_lanes(lanes, self.lanes.budgets())
     }
 
-    /// Waits up to `deadline` for everything published so far, and returns the pods and the registered
-    /// Nodes whose latest status is not stored.
+    /// Waits up to `deadline` for everything published so far, and returns the pods and the
+    /// registered Nodes whose latest status is not stored.
     ///
-    /// It then waits for the Events that are left, but stops once none of them has been written for 5 s. They
-    /// get half of the remaining time at most, or 5 s if that is more. Events are not listed:
-    /// [`Stats::events`] counts them.
+    /// The flush then waits for the Events that are left, for at most half of the time that
+    /// remains. If half is less than 5 s, it waits for up to 5 s, but never beyond `deadline`. It
+    /// stops early when 5 s pass in which none of those Events is written. The result does not list
+    /// Events: [`Stats::events`] counts them.
     ///
-    /// It ends each backoff once. The budgets and a pause that the server asked for still hold. Any
-    /// executor may await it.
+    /// Each write that is backing off gets one retry without waiting for its backoff to end. The
+    /// budgets still apply, and so does a pause that the server asked for. You can await this
+    /// future on any executor.
     pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed> {
         self.drain(deadline, false).await
     }
@@ -279,8 +288,10 @@ impl Writer {
     /// Refuses new statuses and nodes, [flushes](Self::flush), and stops. If you drop the future
     /// before it is done, the writer stops at once.
     ///
-    /// A terminal phase that is [held back](PodHandle::held_phase) is not written, and its pod is
-    /// listed too. A publish on another thread at that very moment may fail, and yet be written.
+    /// A terminal phase that is [held back](PodHandle::held_phase), because containers are still
+    /// reported as running, is not written. The result lists such a pod too. If another thread
+    /// publishes a status just as the shutdown begins, that call can fail although its status is
+    /// written.
     ///
     /// Events that are still not written are lost. A warning in the log says how many, and
     /// [`EventStats::dropped`](crate::EventStats::dropped) has counted them when this returns.
@@ -293,8 +304,9 @@ impl Writer {
         unconfirmed
     }
 
-    /// With `stop`, pods and Nodes take no more changes. Lists go on either way, since a pod's first
-    /// write may be waiting for one.
+    /// Waits for the pods, the Nodes and then the Events. With `stop`, pods and Nodes take no more
+    /// changes. List requests go on either way, since a pod's first write might be waiting for a
+    /// list.
     async fn drain(&self, deadline: Duration, stop: bool) -> Vec<Unconfirmed> {
         let Lanes { statuses, events, .. } = &*self.lanes;
         let pods = async {
@@ -336,8 +348,9 @@ impl Writer {
     }
 }
 
-/// Stops the writer at the end of `shutdown`, even if that is cancelled. Otherwise its nodes would go
-/// on renewing their Leases, and look alive, while their pods take no statuses.
+/// Stops the writer at the end of `shutdown`, even if that call is cancelled. Otherwise the
+/// writer's nodes would go on renewing their Leases, and look alive, while their pods take no
+/// statuses.
 struct StopOnDrop<'a>(&'a Writer);
 
 impl Drop for StopOnDrop<'_> {

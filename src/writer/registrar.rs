@@ -14,6 +14,7 @@ use tokio::{runtime::Handle as Runtime, task::AbortHandle};
 pub(super) struct Tasks {
     pub(super) runtime: Runtime,
     pub(super) watch_timeout: Duration,
+    /// Spreads out the first Lease renewals of nodes that register at the same time.
     pub(super) stagger: Mutex<Stagger>,
 }
 
@@ -64,8 +65,9 @@ impl Registrar {
             RegistrarState::Unregistered => {}
         }
         let group = node.context.join_nodes_lane().ok_or(ConfigError::ShutDown)?;
-        // An earlier registration's task removes its key too, but only once the abort has reached it.
-        // A flush before that would report the earlier refusal as this registration's.
+        // Remove an earlier registration's Node from the queue of writes now. That registration's
+        // task does so too, but only once the abort has reached the task. A flush before then would
+        // report the earlier registration's refusal as a refusal of the new one.
         for earlier in group.handles() {
             earlier.remove_because(engine::Error::ShutDown);
         }

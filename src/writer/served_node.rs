@@ -1,6 +1,10 @@
 //! The running parts of one node in a writer: its pods, its watch and its registration.
 //!
-//! A writer's own client is served in the same way, for the pods that are on no added node.
+//! Each node from `Writer::add_node` has a `ServedNode`. The writer has one more for its own
+//! client, which writes the pods that are on no added node.
+//!
+//! The writer schedules its requests in three *lanes*: one for pod statuses, one for Nodes and one
+//! for Events. A *group* is one node's share of a lane.
 
 use super::flush::{EVENT_PATIENCE, deadline_for_events, log_lost_events, wait_for_statuses};
 use super::registrar::{Registrar, Tasks};
@@ -19,15 +23,17 @@ use tokio::task::AbortHandle;
 
 pub(super) struct ServedNode {
     pub(super) pods: Arc<NodePods>,
-    /// The group of its pods, in the statuses' lane.
+    /// The group of the node's pods, in the lane for statuses.
     pub(super) group: Group,
     registrar: Registrar,
     index: Arc<Index>,
+    /// The task that watches the node's pods, and the readers of `pod_events`. `None` if the writer
+    /// does not watch these pods itself.
     watch: Option<(AbortHandle, Arc<Subscribers>)>,
 }
 
 impl ServedNode {
-    /// Opens the watch of the node's pods, if it is to have one.
+    /// Opens the watch of the node's pods, unless the agent watches them itself.
     pub(super) fn start(
         pods: NodePods,
         group: Group,
@@ -70,7 +76,8 @@ impl ServedNode {
             .collect()
     }
 
-    /// Forgets each of `pods` that none of `uids` leads to.
+    /// Forgets each of `pods` whose UID is not among `uids`. A static pod is also kept if the UID
+    /// of its mirror pod is among them.
     pub(super) fn keep_only<S: AsRef<str>>(
         &self,
         pods: &[PodHandle],
@@ -102,32 +109,34 @@ impl ServedNode {
 
     pub(super) fn set_transport(&self, transport: crate::Transport) {
         self.pods.context.set_transport(transport);
-        // The old credentials may be why its pods are backing off.
+        // The old credentials might be why this node's requests are backing off, so retry them now.
         self.group.retry_now();
         for group in [self.node_group(), self.event_group()].into_iter().flatten() {
             group.retry_now();
         }
     }
 
-    /// The group of its Node, if it has been registered.
+    /// The node's group in the lane for Nodes, if the node has been registered.
     pub(super) fn node_group(&self) -> Option<LaneGroup> {
         self.pods.context.node_group.existing()
     }
 
-    /// The group of its Events, if it has recorded any.
+    /// The node's group in the lane for Events, if the node has recorded an Event.
     pub(super) fn event_group(&self) -> Option<LaneGroup> {
         self.pods.outbox.group.existing()
     }
 
-    /// Its own counters. [`Stats::with_lanes`] adds what the engines know.
+    /// The counters that this node keeps itself. [`Stats::with_lanes`] adds the figures that the
+    /// lanes keep.
     pub(super) fn stats(&self) -> Stats {
         let node = self.node_group().map(|group| group.stats());
         let unstored_node = node.and_then(|node| node.oldest_unconfirmed);
         Stats::of_node(&self.pods, self.registrar.counts(), unstored_node)
     }
 
-    /// Flushes its Node, and returns that if its status is not stored. With `stop`, the Node takes no
-    /// more changes, and is then removed from its lane.
+    /// Waits up to `deadline` for the Node's status to be stored. If it is not stored, returns an
+    /// `Unconfirmed` that names the Node. With `stop`, the Node takes no more changes, and is then
+    /// removed from its lane.
     pub(super) async fn flush_node(&self, deadline: Duration, stop: bool) -> Option<Unconfirmed> {
         let context = &self.pods.context;
         let mut unstored = if stop {
@@ -155,7 +164,8 @@ impl ServedNode {
         unconfirmed
     }
 
-    /// The first step of an added node's shutdown: it takes no more pods. Returns those that it has.
+    /// The first step of an added node's shutdown: the node takes no more pods. Returns the pods
+    /// that it has.
     pub(super) fn close(&self) -> Vec<PodSlot> {
         // `track` holds this lock too, so no pod can be added after we have taken the handles.
         {
@@ -165,7 +175,8 @@ impl ServedNode {
         PodSlot::among(self.group.handles())
     }
 
-    /// The second step: `pods` and the Node take no more changes, and are flushed with the Events.
+    /// The second step of the shutdown: `pods` and the Node take no more changes. Waits for them to
+    /// be written, and then for the Events.
     pub(super) async fn drain(&self, pods: &[PodSlot], deadline: Duration) -> Vec<Unconfirmed> {
         let (statuses, node) = (self.group.shutdown(deadline), self.flush_node(deadline, true));
         let (mut unconfirmed, time_left) =
@@ -175,7 +186,8 @@ impl ServedNode {
         unconfirmed
     }
 
-    /// The last step: removes `pods`, the Node and the Events from the writer, written or not.
+    /// The last step of the shutdown: removes `pods`, the Node and the Events from the writer,
+    /// whether they are written or not.
     pub(super) fn remove(&self, pods: &[PodSlot]) {
         log_lost_events(self.stop(), self.pods.context.name.as_deref());
         self.group.stop();
@@ -187,7 +199,8 @@ impl ServedNode {
         }
     }
 
-    /// Ends its tasks, and counts its unwritten Events as dropped. Returns how many those are.
+    /// Ends the node's tasks, and counts its unwritten Events as dropped. Returns the number of
+    /// those Events.
     pub(super) fn stop(&self) -> usize {
         self.registrar.stop();
         if let Some((task, subscribers)) = &self.watch {

@@ -10,9 +10,10 @@ use std::time::Duration;
 
 /// A snapshot of a [`Writer`](super::Writer), with all its nodes, or of one [`Node`](super::Node).
 ///
-/// A field of the type `u64` is a counter. It runs from the start and never falls, even when a pod or a
-/// node is removed. A `usize` says how things stand now. Taking a snapshot visits every pod, so take
-/// one for each scrape of your metrics, and not for each change.
+/// A field of the type `u64` is a counter. A counter runs from the writer's start and never falls,
+/// even when a pod or a node is removed. A field of the type `usize` says how things stand now.
+/// Taking a snapshot visits every pod, so take a snapshot for each scrape of your metrics, and not
+/// for each change.
 ///
 /// Three figures are enough to alert on:
 ///
@@ -26,9 +27,9 @@ use std::time::Duration;
 /// }
 /// ```
 ///
-/// If the writer is behind, [`lanes`](Self::lanes) tells why. Requests that are
-/// [`waiting`](LaneStats::waiting) need a larger budget, and those that are
-/// [`backing_off`](LaneStats::backing_off) have failed.
+/// If the writer is behind, [`lanes`](Self::lanes) tells why. Many requests that are
+/// [`waiting`](LaneStats::waiting) mean that the budget, which is the limit on requests a second,
+/// is too small. Requests that are [`backing_off`](LaneStats::backing_off) have failed.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -40,61 +41,70 @@ pub struct Stats {
     pub waiting: ByLevel<usize>,
     /// Pods whose last attempt failed, and that wait for a retry.
     pub backing_off: usize,
-    /// Pods whose change [lingers](super::Config::linger).
+    /// Pods whose change [lingers](super::Config::linger): it waits so that later changes can share
+    /// its write.
     pub lingering: usize,
     /// Pods that have a request in flight.
     pub in_flight: usize,
     /// The age of the oldest change of a pod or a Node that is neither stored nor refused.
     pub oldest_unconfirmed: Option<Duration>,
-    /// Whether four pods of one node have begun to fail since its last success.
+    /// Whether any node is in an outage. That is the case when the writes of four of its pods have
+    /// begun to fail since the node's last successful write.
     pub in_outage: bool,
-    /// Calls on a [`PodHandle`](crate::PodHandle) that set a status or a part of it, such as `report`. A
-    /// probe result counts only if it changed something.
+    /// Calls on a [`PodHandle`](crate::PodHandle) that set a status or a part of it, such as
+    /// `report`. Each such call is a *publish*. A probe result counts only if it changed something.
     pub publishes: u64,
-    /// Publishes that needed no request of their own, since a later one came before they were sent.
+    /// Publishes that needed no request of their own, since a later publish came before they were
+    /// sent.
     pub coalesced: u64,
-    /// Publishes that needed no request, since the server held them already.
+    /// Publishes that needed no request, since the server had that status already.
     pub suppressed: u64,
-    /// Writes that no publish caused. Another client had changed our fields, or a readiness gate's condition.
+    /// Writes that no publish caused. They were needed because another client had changed our
+    /// fields, or the condition of a readiness gate.
     pub repairs: u64,
     /// Requests about single pods, by outcome.
     pub requests: Requests,
     /// Requests about [registered](super::Writer::register) Nodes, by outcome.
     pub node_requests: Requests,
-    /// The renewals of their Leases.
+    /// The renewals of the Leases of registered Nodes.
     pub leases: LeaseStats,
     /// What became of the Events that were recorded.
     pub events: EventStats,
-    /// Nodes that were [added](super::Writer::add_node) and not shut down. 0 in a node's own snapshot.
+    /// Nodes that were [added](super::Writer::add_node) and not shut down. 0 in a node's own
+    /// snapshot.
     pub nodes: usize,
-    /// Those of them whose watch is not open.
+    /// The added nodes whose watch is not open.
     pub nodes_disconnected: usize,
-    /// The writer's or the node's own watch. `None` if it has only feeds, or only added nodes.
+    /// The health of the watch that the writer or the node runs itself. `None` if there is no such
+    /// watch, because the agent runs the watches, or because the writer serves only added nodes.
     pub watch: Option<WatchHealth>,
-    /// Each [`Feed`](crate::Feed) that has not been dropped, oldest first.
+    /// The health of each [`Feed`](crate::Feed) that has not been dropped, oldest first. A feed
+    /// passes on a watch that the agent runs itself.
     pub feeds: Vec<FeedHealth>,
-    /// For each stored write of a pod or a Node, the time from its first unconfirmed change.
+    /// For each stored write of a pod or a Node, the time from the oldest change in that write
+    /// until the write was stored.
     pub latency: ByLevel<Histogram>,
-    /// The three budgets, for pod statuses, Nodes and Events, and what waits for each.
+    /// The three budgets, for pod statuses, Nodes and Events, and the requests that wait for each.
     pub lanes: ByLane<LaneStats>,
 }
 
 /// One of a writer's three budgets, with the requests that wait for it.
 ///
-/// In the snapshot of one [`Node`](super::Node), the budget is the one that
-/// all nodes share, and the other figures are that node's own, without its lists.
+/// In the snapshot of one [`Node`](super::Node), `budget` is the budget that all nodes share. The
+/// other figures count only that node's requests, and leave out its list requests.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LaneStats {
     /// The budget that is in force.
     pub budget: Budget,
-    /// Requests that wait for a first attempt. If there are many for long, the budget is too small.
+    /// Requests that wait for a first attempt. If this number stays high, the budget is too small.
     pub waiting: usize,
     /// Requests that have failed, and wait for a retry.
     pub backing_off: usize,
     /// Requests in flight.
     pub in_flight: usize,
-    /// For how long the oldest of all these has waited.
+    /// How long the oldest request has waited, among those that are waiting, backing off or in
+    /// flight.
     pub oldest: Option<Duration>,
 }
 
@@ -111,7 +121,8 @@ impl LaneStats {
 }
 
 impl Stats {
-    /// One node's own counters. `unstored_node` is the age of its Node's oldest unconfirmed change.
+    /// One node's own counters. `unstored_node` is the age of the oldest change to the Node object
+    /// that is neither stored nor refused.
     pub(super) fn of_node(
         of_pods: &NodePods,
         counts: Counts,
@@ -139,7 +150,8 @@ impl Stats {
         }
     }
 
-    /// Adds what the engines know, of the whole writer or of one node's groups.
+    /// Adds the figures that the three lanes' engines keep. `lanes` has them either for the whole
+    /// writer or for one node.
     pub(super) fn with_lanes(self, lanes: ByLane<engine::Stats>, budgets: ByLane<Budget>) -> Self {
         let ByLane { statuses, nodes, events } = lanes;
         let lanes = ByLane {
@@ -152,7 +164,8 @@ impl Stats {
             latency.at(level).add(of_nodes);
         }
         Self {
-            // At a shutdown, the engine drops its pods before the counters hear of it.
+            // At a shutdown, the engine drops its pods before our own counters are lowered. So we
+            // take the smaller number.
             pods: self.pods.min(statuses.keys),
             held: self.held.min(statuses.keys),
             waiting: statuses.waiting,
