@@ -1,7 +1,10 @@
 //! A grant, and what granting a write changes in the key's own flow, scope and group.
 //!
-//! The scheduler has two ways to choose a key: its general one, and a fast path for a lone flow. Both
-//! take these steps once the key is chosen.
+//! A group is a set of keys such as one node's pods, a scope is one namespace in a group, and a
+//! flow is one workload's pods in a scope.
+//!
+//! The scheduler has two ways to choose a key: the general path, and a fast path for when only one
+//! flow has keys waiting. Both paths take the steps in this file once the key is chosen.
 
 use super::group::AttemptKind;
 use super::limits::Reservation;
@@ -11,16 +14,19 @@ use crate::coalesce::{Band, Cell, Entry};
 use crate::engine::Claim;
 use crate::engine::progress::KeyState;
 
-/// The right to make one request for a key. It has taken a token of the budget, and counts as in
-/// flight until it is settled.
+/// The right to make one request for a key. A grant has taken a token from the request budget, and
+/// counts as a write in flight until the scheduler is given its outcome.
 pub(in crate::engine) struct Grant<K, V, C: Cell<V>> {
+    /// The value to write. While this claim exists, no other write of the key can start.
     pub(in crate::engine) claim: Claim<K, V, C>,
     pub(super) stamp: WriteStamp,
     pub(super) reservation: Reservation,
 }
 
 impl FlowPath<'_> {
-    /// Whether only the budget and the limits on writes in flight hold the flow's keys back.
+    /// Whether the flow is free of trouble: it is not failing, it has no retry queued, its scope is
+    /// not slowed down, and the engine's owner has not put its group on hold. Only the request
+    /// budget and the limits on writes in flight can then delay its keys.
     #[inline]
     pub(super) fn is_untroubled(&self) -> bool {
         !self.flow.health.is_failing
@@ -29,8 +35,9 @@ impl FlowPath<'_> {
             && !self.group.is_held
     }
 
-    /// A publish to a key that is waiting sends no notification. So we only find out that a key has
-    /// flapped when it is next, and then move it back. Returns whether the key moved.
+    /// Moves a Critical key back in the queue if it has flapped, which means that more Critical
+    /// values were published while it waited. Such a publish sends no notification, so we only find
+    /// out when the key is next in line. Returns whether the key moved.
     #[inline(always)]
     pub(super) fn rerank<V, T, C: Cell<V>>(
         &mut self,
@@ -42,7 +49,7 @@ impl FlowPath<'_> {
         queue.is_some_and(|queue| entry.rerank(&mut queue.first_attempts, now_micros))
     }
 
-    /// Takes a key out of the flow's first attempts.
+    /// Takes a key out of the flow's queue of first attempts, and claims its value for a write.
     #[inline(always)]
     pub(super) fn claim<K, V, C: Cell<V>>(
         &mut self,
@@ -55,7 +62,8 @@ impl FlowPath<'_> {
         Some(entry.claim(band.level(), now_micros))
     }
 
-    /// Counts the write as in flight, and sends the group to the back of its rotation.
+    /// Counts the write as in flight, and sends the group to the back of the round robin among
+    /// groups.
     #[inline(always)]
     pub(super) fn grant<K, V, C: Cell<V>>(
         &mut self,
@@ -69,7 +77,8 @@ impl FlowPath<'_> {
         Grant { claim, stamp, reservation: self.reserve(flow, attempt.is_retry()) }
     }
 
-    /// The destination has stored or refused a value, so it is working.
+    /// Records that the destination has stored or refused a value. Either answer shows that the
+    /// destination is working.
     #[inline]
     pub(super) fn succeeded(&mut self, write: WriteStamp, is_retry: bool) {
         self.flow.health.is_failing = false;

@@ -1,4 +1,7 @@
 //! What the scheduler keeps for each group.
+//!
+//! A group is a set of keys that are written with the same credentials, such as the pods of one
+//! node. Its keys are divided into scopes, such as the pods of one namespace.
 
 use super::order::{Order, Ranking};
 use super::permits::GroupPermits;
@@ -9,7 +12,8 @@ use crate::coalesce::Turns;
 use crate::engine::{ByLevel, GroupConfig, Histogram};
 use std::{collections::BTreeSet, time::Duration};
 
-/// A group is reported as in an outage once this many of its keys fail with no success between.
+/// A group is reported as being in an outage once this many of its keys have begun to fail with no
+/// success in between.
 const OUTAGE_KEYS: u32 = 4;
 
 /// Names a group. A later group may reuse the `number`, but never the `serial`.
@@ -20,12 +24,13 @@ pub(in crate::engine) struct GroupId {
 }
 
 impl GroupId {
-    /// For keys that are registered with no group.
+    /// The group of the keys that are registered directly with the engine.
     pub(in crate::engine) const DEFAULT: Self = Self { number: 0, serial: 0 };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum AttemptKind {
+    /// A write that is not the retry of a failed one.
     First,
     /// A retry that the group's retry budget pays for.
     Retry,
@@ -41,10 +46,11 @@ impl AttemptKind {
     }
 }
 
-/// The statistics of a group that still count for the engine once the group is removed.
+/// The statistics of a group that stay in the engine's totals after the group is removed.
 #[derive(Clone, Default)]
 pub(super) struct GroupCounters {
-    /// The histograms would be over half of a group's size, so they are allocated at its first stored write.
+    /// The histograms would be over half of a group's size, so they are allocated only when the
+    /// group's first write is stored.
     pub(super) latency: Option<Box<ByLevel<Histogram>>>,
     pub(super) panics: u64,
 }
@@ -61,9 +67,9 @@ impl GroupCounters {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Lifecycle {
     Open,
-    /// It takes no more keys.
+    /// The group takes no new keys.
     Closed,
-    /// It stays only until its last write has ended.
+    /// The group was removed. Its state is kept only until its last write in flight has ended.
     Removed,
 }
 
@@ -71,31 +77,42 @@ pub(super) struct GroupState {
     pub(super) serial: u64,
     pub(super) config: GroupConfig,
     pub(super) lifecycle: Lifecycle,
-    /// None of its keys is written while this is set.
+    /// Whether the engine's owner has put the group on hold. None of its keys is written meanwhile.
     pub(super) is_held: bool,
-    /// The indexes of its keys. The default group, which may have millions, keeps no list.
+    /// The indexes of the group's keys. This is `None` for the default group, which may have
+    /// millions of keys.
     pub(super) keys: Option<BTreeSet<u32>>,
+    /// How many scopes the group has. A removed group is freed when this reaches zero.
     pub(super) scope_count: u32,
 
-    /// Its scopes, sorted by their first keys.
+    /// The scopes that have a key waiting, sorted by the key that each scope would write next.
     pub(super) scopes: Ranking,
-    /// Whether its next first attempt goes to the most urgent key, an ending one or the oldest.
+    /// Decides which key gets the group's next first attempt: the most urgent key, the longest
+    /// waiter, or a key that is *ending*, as a pod that is being deleted is.
     pub(super) turns: Turns,
-    /// Counts its retries up to eight, since each eighth goes to the key that was tried longest ago.
+    /// Counts the group's retries modulo eight. Every eighth retry goes to the key that was tried
+    /// longest ago.
     pub(super) retry_turn: u8,
-    /// The id of its latest first attempt, and of its latest retry.
+    /// The sequence numbers of the group's latest first attempt and of its latest retry. Among
+    /// equally urgent groups, the lowest number goes first, since that group was served longest
+    /// ago.
     pub(super) last_served: [u64; 2],
-    /// Where it is in the rotation for each [`AttemptKind`]. Out of date while `is_stale` is set.
+    /// The group's position in the round robin among groups, for each [`AttemptKind`].
     pub(super) rotation_states: [RotationState; 3],
+    /// Whether the group has changed since `rotation_states` was worked out.
     pub(super) is_stale: bool,
+    /// The group's waiting permits. A permit is a token of the request budget, for a request that
+    /// the engine's owner makes itself and that is not the write of a key.
     pub(super) permits: GroupPermits,
 
+    /// Two counts of the group's writes in flight: all writes, and the retries among them.
     pub(super) in_flight: InFlight,
-    /// Whether the group has a reserved write, which does not count against the engine's cap, and
-    /// is not using it.
+    /// Whether the group has a reserve that is not in use. The reserve is room for one write in
+    /// flight that does not count against the engine's cap.
     pub(super) is_reserve_free: bool,
     pub(super) retry_budget: RetryBudget,
-    /// How many keys have begun to fail since its last success. Only the log and the statistics use it.
+    /// How many keys have begun to fail since the group's last success. Only the log and the
+    /// statistics use this count.
     pub(super) newly_failing: u32,
     pub(super) counters: GroupCounters,
 }
@@ -128,22 +145,26 @@ impl GroupState {
         self.newly_failing >= OUTAGE_KEYS
     }
 
-    /// How many more writes its own cap allows.
+    /// How many more writes the group's own cap allows. `counted` says whether to answer for all
+    /// writes, or for retries, which may use only half of the cap.
     #[inline]
     pub(super) fn room(&self, counted: Counted) -> u32 {
         counted.room(self.config.max_in_flight.try_into().unwrap_or(u32::MAX), self.in_flight)
     }
 
-    /// Whether a write would be the group's reserved one, and so need no room in the shared pool.
+    /// Whether the next write would use the group's reserve, and so need no room under the engine's
+    /// cap.
     ///
-    /// A retry is likely to hang again, so the reserve is kept for first attempts. A group that
-    /// makes only one write at a time has nothing to keep it for.
+    /// A retry is likely to hang again, so the reserve is kept for first attempts. The exception is
+    /// a group whose own cap is one write. No first attempt could start beside its retry anyway, so
+    /// the retry may use the reserve.
     #[inline]
     pub(super) fn can_use_reserve(&self, is_retry: bool) -> bool {
         self.is_reserve_free && (!is_retry || self.config.max_in_flight == 1)
     }
 
-    /// Its rank in the rotation for `attempt`, if it has such an attempt to make now.
+    /// The group's rank among the groups that want to make this kind of `attempt`. Returns `None`
+    /// if the group has no such attempt to make now. `number` is the group's own number.
     pub(super) fn rank(
         &self,
         number: u32,
@@ -160,8 +181,8 @@ impl GroupState {
                 [Order::Urgent, Order::Ending].into_iter().filter_map(urgency).min()
             }
             AttemptKind::Retry if !is_spent => urgency(Order::UrgentRetry),
-            // These retries are there to find out which groups have recovered, so all get the same
-            // urgency, and simply take turns.
+            // Trickle retries are there to find out which groups have recovered. So all groups get
+            // the same urgency, and simply take turns.
             AttemptKind::Trickle if is_spent && self.retry_budget.next_trickle() <= now => {
                 urgency(Order::LikelyRetry).and(Some(0))
             }

@@ -1,8 +1,12 @@
 //! Applies the limits on writes in flight: finds the first key of a group that they allow, and
 //! counts each write against them.
 //!
-//! A write must fit under two caps, its group's own and the pool's that all groups share. Under each
-//! of them it must also fit within the thresholds of its scope and its flow.
+//! A group is a set of keys such as one node's pods, a scope is one namespace in a group, and a
+//! flow is one workload's pods in a scope.
+//!
+//! A write must fit under two caps: the cap of its own group, and the cap of the *pool*, which all
+//! groups share. Under each cap, the write must also fit within the thresholds of its scope and its
+//! flow. A threshold is the part of a cap that one scope or one flow may use.
 
 use super::group::GroupState;
 use super::order::{Head, Order};
@@ -15,7 +19,8 @@ use std::time::Duration;
 pub(super) struct Reservation {
     pub(super) flow: u32,
     pub(super) is_retry: bool,
-    /// It is the group's reserved write, which is outside the pool.
+    /// Whether the write uses the group's reserve, which is room for one write that does not count
+    /// against the pool.
     uses_reserve: bool,
 }
 
@@ -24,7 +29,8 @@ pub(super) struct LimitCheck<'a> {
     group: &'a GroupState,
     pool: &'a InFlightPool,
     is_retry: bool,
-    /// The limits of the pool that have failed a test. The group waits for one of them to open.
+    /// The limits of the pool that had no room when they were tested. If no key is allowed, the
+    /// group waits until one of these limits has room.
     pub(super) reached: Vec<Limit>,
 }
 
@@ -34,10 +40,10 @@ impl<'a> LimitCheck<'a> {
         Self { group, pool, is_retry, reached: Vec::new() }
     }
 
-    /// The first key in `order` that the limits allow, with its flow.
+    /// The first key in `order` that the limits allow, with the number of its flow.
     ///
-    /// A scope or a flow is only passed over if it has several writes in flight. So the cap on those
-    /// bounds the search, however many keys wait.
+    /// The limits only skip a scope or a flow that has writes in flight. So the cap on writes in
+    /// flight bounds the length of the search, however many keys wait.
     pub(super) fn first_allowed(
         &mut self,
         tree: &Tree,
@@ -49,8 +55,9 @@ impl<'a> LimitCheck<'a> {
         }
         let mut best = None::<(Head, u32)>;
         for (first_of_scope, number) in self.group.scopes.iter(order) {
-            // Scopes are sorted by their first keys, but the limits may allow only a later key of
-            // one. So go on until no scope can beat the best that was found.
+            // Scopes are sorted by the key that each would write next. But the limits may block
+            // that key's flow, and allow only a later key of the scope. So go on until no scope can
+            // beat the best key found so far.
             if best.is_some_and(|(head, _)| head <= first_of_scope) {
                 break;
             }
@@ -64,7 +71,9 @@ impl<'a> LimitCheck<'a> {
         best
     }
 
-    /// A flow's threshold lies within its scope's, and that within the cap, so this tests all three.
+    /// Whether the limits allow one more write of `flow`. A flow's threshold lies within its
+    /// scope's threshold, which lies within the cap. So testing the flow's threshold tests all
+    /// three.
     #[inline]
     pub(super) fn allows(&mut self, scope: &Scope, flow: &Flow) -> bool {
         Counted::of(self.is_retry).iter().all(|&counted| {

@@ -1,4 +1,5 @@
-//! Decides which key is written next, and when. It is handed the time, and has no lock or task.
+//! Decides which key is written next, and when. The scheduler reads no clock, since its caller
+//! passes in the time. It has no lock or task of its own.
 //!
 //! Keys form a tree. A *group* holds the keys that are written with one set of credentials, such as
 //! the pods of a node. Within it, a *scope* is a tenant such as a namespace, and within that a

@@ -1,12 +1,17 @@
-//! The order of the keys within a group: fair queuing among flows, with adaptive LIFO (Maurer, "Fail
-//! at Scale").
+//! The order of the keys within a group: fair queuing among flows, with adaptive LIFO (Maurer,
+//! "Fail at Scale").
 //!
-//! A flow whose last write failed ranks last within its level, and is served newest first: of all
-//! its changes, the newest is the least likely to be part of what failed.
+//! A group is a set of keys such as one node's pods, a scope is one namespace in a group, and a
+//! flow is one workload's pods in a scope. A key's level is how urgent its change is: Critical,
+//! High or Normal. A key is *ending* if it was marked as about to go, as a pod that is being
+//! deleted is.
 //!
-//! The keys form a tree of scopes and flows, and are kept in several [`Order`]s at once. Each branch
-//! tells its parent only its [`Heads`], which are its first key in each order. So the next key is
-//! found without a scan, and a branch that may not go is passed over whole.
+//! A flow whose last write failed ranks last within its level, and its keys are served newest
+//! first. The newest change is the least likely to have the same problem as the writes that failed.
+//!
+//! The keys are kept in several [`Order`]s at once. Each flow or scope tells its parent only its
+//! [`Heads`], which are its first key in each order. So the next key is found without a scan, and a
+//! flow or scope that is not allowed a write now is skipped as a whole.
 
 use crate::coalesce::{Band, Level, Pick, Rank, WaitList, micros};
 use std::collections::BTreeSet;
@@ -15,7 +20,7 @@ use std::time::Duration;
 /// One of the orders that keys are kept in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Order {
-    /// First attempts by level and rank, apart from the keys that are ending.
+    /// First attempts by level and then by rank. The keys in `Ending` are left out.
     Urgent,
     /// Critical first attempts of the keys that are ending.
     Ending,
@@ -23,12 +28,15 @@ pub(super) enum Order {
     Oldest,
     /// First attempts, newest first.
     Newest,
-    /// Retries by level, priority and wait, with the flows that still fail last.
+    /// Retries by level, then priority, then time since the failure. The retries of flows that are
+    /// still failing go after all others.
     UrgentRetry,
-    /// Retries when few can be afforded, so each should be likely to succeed. Scopes and their flows
-    /// take turns, and within a flow the key with the fewest failures goes first, and then the newest.
+    /// Retries with the most likely to succeed first, for when the group can afford only a few.
+    /// Scopes take turns, and so do the flows of a scope. Within a flow, the key with the fewest
+    /// failures goes first, and among equals the key with the newest change.
     LikelyRetry,
-    /// Retries with the flows in turn, and within one the key that was tried longest ago.
+    /// Retries with the flows taking turns. Within a flow, the key that was tried longest ago goes
+    /// first.
     OldestRetry,
 }
 
@@ -52,14 +60,15 @@ impl Order {
     }
 }
 
-/// A key's position in one order. The least goes first.
+/// A key's position in one order. The smallest `Head` goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Head {
-    /// This is compared before `rank`. Its low byte comes from the key, and is its level or its count
-    /// of failures. For a retry, the higher bits say whether its flow is failing, or when its flow or
-    /// scope last had a retry.
+    /// The first thing that heads are sorted by, ahead of `rank`. The low byte stands for the key's
+    /// level or its count of failures, depending on the order. For a retry, the higher bits say
+    /// whether the key's flow is failing, or when its flow or scope last had a retry.
     class: u64,
     rank: Rank,
+    /// The key's level, and at Critical also whether the key is ending.
     pub(super) band: Band,
     pub(super) is_failing: bool,
 }
@@ -69,7 +78,7 @@ impl Head {
         self.rank.index()
     }
 
-    /// When its wait began, for a head of [`Order::Newest`].
+    /// When the key began to wait. This is valid only for a head of [`Order::Newest`].
     pub(super) fn changed_at(self) -> Duration {
         self.rank.newest_first().since()
     }
@@ -81,8 +90,9 @@ impl Head {
         Self { class: failing.urgency().into(), ..failing }
     }
 
-    /// Converts a flow's head into its scope's. In the orders where flows take turns, scopes do too,
-    /// so the flow's last retry is replaced by `last_retry`, which is the scope's.
+    /// Converts a flow's head into a head of the flow's scope. In the orders where flows take
+    /// turns, scopes take turns too. So the id of the flow's last retry, which is in `class`, is
+    /// replaced by `last_retry`, the id of the scope's last retry.
     pub(super) fn in_turn(self, order: Order, last_retry: u64) -> Self {
         match order {
             Order::LikelyRetry | Order::OldestRetry => {
@@ -97,25 +107,27 @@ impl Head {
         level_class(self.band.level()) << 1 | u8::from(self.is_failing)
     }
 
+    /// The level that a result of `urgency` stands for.
     pub(super) fn level_of(urgency: u8) -> Level {
         Level::ALL[usize::from(urgency >> 1)]
     }
 }
 
+/// 0 for Critical, 1 for High and 2 for Normal, so that the most urgent level sorts first.
 fn level_class(level: Level) -> u8 {
     Level::Critical as u8 - level as u8
 }
 
-/// The first key of a branch in each order.
+/// The first key of a flow or a scope in each order.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Heads([Option<Head>; 7]);
 
-/// What a flow's order depends on, beside its keys.
+/// What a flow's position depends on, apart from its keys.
 #[derive(Clone, Copy, Default)]
 pub(super) struct FlowHealth {
-    /// Whether its last write failed.
+    /// Whether the flow's last write failed.
     pub(super) is_failing: bool,
-    /// The id of its latest retry. Ids rise with time.
+    /// The id of the flow's latest retry. A later write has a higher id.
     pub(super) last_retry: u64,
 }
 
@@ -126,9 +138,9 @@ pub(super) struct RetryRank {
     pub(super) level: Level,
     pub(super) priority: i32,
     pub(super) failures: u8,
-    /// Whether its last failure was a "slow down".
+    /// Whether the key's last failure was an answer of "slow down", such as an HTTP 429.
     pub(super) was_throttled: bool,
-    /// The time of its oldest change that is not stored.
+    /// The time of the key's oldest change that is not yet stored.
     pub(super) changed_at: Duration,
     pub(super) failed_at: Duration,
 }
@@ -150,8 +162,9 @@ impl Heads {
     pub(super) fn of_retry(retry: RetryRank) -> Self {
         let RetryRank { key, level, priority, .. } = retry;
         let (changed_at, failed_at) = (micros(retry.changed_at), micros(retry.failed_at));
-        // A key that was throttled many times may only have been unlucky, so its count of failures is
-        // not used. It ranks as if it had failed two, three or four times, from Critical to Normal.
+        // A key that was throttled many times may only have been unlucky, so its count of failures
+        // is not used. It ranks as if it had failed two, three or four times, from Critical to
+        // Normal.
         let failures = if retry.was_throttled { 2 + level_class(level) } else { retry.failures };
         let head = |class: u8, rank| {
             let band = Band::of(level, false);
@@ -190,12 +203,14 @@ impl Heads {
     }
 }
 
-/// The children of one branch, sorted by their heads in each order.
+/// The children of one node of the tree, sorted by their heads in each order. The children are the
+/// scopes of a group, the flows of a scope, or the keys of a flow that are ready for a retry.
 #[derive(Default)]
 pub(super) struct Ranking(BTreeSet<(Order, Head, u32)>);
 
 impl Ranking {
-    /// Moves `child`. `current` is the child's own record of its heads, and becomes `new`.
+    /// Moves `child` to the positions in `new`. `current` is the child's own record of its heads,
+    /// and is set to `new`.
     pub(super) fn update(&mut self, child: u32, current: &mut Heads, new: Heads) {
         for order in Order::ALL.into_iter().filter(|order| current.get(*order) != new.get(*order)) {
             if let Some(head) = current.get(order) {
@@ -205,7 +220,8 @@ impl Ranking {
         }
         *current = new;
         if self.0.is_empty() {
-            // An emptied tree keeps a node, and most branches are idle most of the time.
+            // A `BTreeSet` that was emptied by removals keeps an allocation, and `clear` frees it.
+            // That matters because most rankings are empty most of the time.
             self.0.clear();
         }
     }

@@ -1,14 +1,15 @@
-//! The queue of those who wait for a permit, which is a token of the budget for a request that the
-//! engine's owner makes itself.
+//! The queue of the tasks that wait for a permit. A permit is one token of the request budget, for
+//! a request that the engine's owner makes itself.
 //!
-//! Within a level, groups take turns by start-time fair queuing (Goyal, Vin and Cheng). Each permit
-//! is given a round number, a group gets one permit in each round, and the lowest round goes first.
-//! A group's failures and pauses have no effect on its permits.
+//! Each permit has a level, which is how urgent it is, and a group, such as the node that it is
+//! for. Within a level, groups take turns by start-time fair queuing (Goyal, Vin and Cheng). Each
+//! permit is given a round number, a group gets one permit in each round, and the lowest round goes
+//! first. A group's failures and pauses have no effect on its permits.
 
 use crate::Level;
 use std::collections::BTreeSet;
 
-/// Names one wait for a permit, and sorts it among those of its level.
+/// Identifies one wait for a permit. Within a level, the smallest id is granted first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::engine) struct PermitId {
     round: u64,
@@ -20,13 +21,14 @@ pub(in crate::engine) struct PermitId {
 /// The permits that wait at one level.
 #[derive(Default)]
 struct LevelQueue {
-    /// In the queue of all groups, the round that is being served. In one group's own, the round
-    /// that its next permit gets.
+    /// In `Permits`, this is the round that is being served. In `GroupPermits`, it is the round
+    /// that the group's next permit gets.
     round: u64,
     waiting: BTreeSet<PermitId>,
 }
 
-/// One group's permits. With these, removing a group visits no other group's.
+/// One group's waiting permits, by level. They are listed here as well as in `Permits`, so that a
+/// group can be removed without a search through the permits of other groups.
 #[derive(Default)]
 pub(super) struct GroupPermits([LevelQueue; 3]);
 
@@ -56,7 +58,8 @@ impl Permits {
     ) -> PermitId {
         let (all, own) = (&mut self.0[index(level)], &mut of_group.0[index(level)]);
         if own.waiting.is_empty() {
-            // The group may have given up many permits. Their rounds must not push this one back.
+            // The group may have cancelled many permits, each of which advanced `own.round`. Those
+            // rounds must not delay the new permit.
             own.round = own.round.min(all.round + 1);
         }
         let id = PermitId { round: own.round.max(all.round), serial, level, group };
@@ -107,7 +110,7 @@ mod tests {
             self.permits.request(group, of_group, Level::High, self.last_serial)
         }
 
-        /// Grants all that wait, and returns their groups in order.
+        /// Grants all waiting permits, and returns their groups in the order of the grants.
         fn grant_all(&mut self) -> Vec<u32> {
             let mut served = Vec::new();
             while let Some(id) = self.permits.next(Level::High) {

@@ -1,21 +1,26 @@
-//! Retry budgets, as in Finagle and tower: retries are paid for by successes, so that a
-//! destination in trouble never gets more load for it.
+//! Retry budgets, as in Finagle and tower: retries are paid for by successes, so that retries do
+//! not pile load on a destination that is failing.
 //!
-//! Each group has a [`RetryBudget`]. Once that is spent, the group gets only a trickle of retries, one
-//! every second or two, by which it finds out when the trouble is over. The [`Trickle`] limits the sum
-//! of those retries over all groups to a tenth of the request budget.
+//! Each group of keys, such as the pods of one node, has a [`RetryBudget`]. Once that budget is
+//! spent, the group gets only a trickle of retries, one every second or two. Those retries find out
+//! when the trouble is over. The [`Trickle`] limits their sum over all groups to a tenth of the
+//! request budget, which is the engine's rate limit for all requests.
 
 use fastrand::Rng;
 use std::time::Duration;
 
-/// What a retry costs, in tokens. A successful first attempt earns one token, so ten of them pay for
-/// a retry. The shared trickle likewise allows one retry for each ten requests of the budget.
+/// What a retry costs, in tokens. A successful first attempt earns one token, so ten successes pay
+/// for a retry. The shared `Trickle` uses the same ratio: it runs at a tenth of the engine's rate
+/// limit.
 const PRICE: u32 = 10;
-/// What a group starts with, and what successful first attempts fill it up to.
+/// The tokens that a group starts with. Successful first attempts refill its budget only up to this
+/// number.
 const RESERVE: u32 = 4 * PRICE;
-/// What a retry earns by succeeding. It is over its price, so that a backlog drains ever faster.
+/// The tokens that a successful retry earns. This is more than the retry cost, so that a backlog
+/// drains faster and faster.
 const EARNED: u32 = 2 * PRICE;
-/// The most that can be saved up, so that one long recovery does not pay for a storm in the next outage.
+/// The most tokens that can be saved up, so that one long recovery does not pay for a storm of
+/// retries in the next outage.
 const MOST_SAVED: u32 = 32 * PRICE;
 /// A group with no budget waits from this long to twice as long between retries.
 const TRICKLE_GAP: Duration = Duration::from_secs(1);
@@ -36,7 +41,7 @@ impl RetryBudget {
         self.tokens < PRICE
     }
 
-    /// The earliest time for a retry while it is spent.
+    /// The earliest time for the group's next retry while its budget is spent.
     pub(super) fn next_trickle(&self) -> Duration {
         self.next_trickle
     }
@@ -91,7 +96,8 @@ impl Trickle {
         self.next = now + token_gap * PRICE;
     }
 
-    /// The request budget has changed. If it has risen, the wait that was set under the old one is cut.
+    /// Takes note of a new request budget. If the rate has risen, the wait that was set under the
+    /// old rate is shortened.
     pub(super) fn budget_changed(&mut self, token_gap: Duration, now: Duration) {
         self.next = self.next.min(now + token_gap * PRICE);
     }

@@ -1,15 +1,20 @@
 //! Round robin among the groups that have one kind of attempt to make.
+//!
+//! A group is a set of keys such as one node's pods. The kinds of attempt are a first attempt and
+//! two kinds of retry, and each kind has its own `Rotation`. A grant is the scheduler's go-ahead
+//! for one write.
 
 use super::thresholds::Limit;
 use crate::coalesce::FAIR_SHARE;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A group's position in a [`Rotation`]. The least goes first.
+/// A group's position in a [`Rotation`]. The smallest rank goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct GroupRank {
-    /// As [`Head::urgency`](super::order::Head::urgency).
+    /// The [`Head::urgency`](super::order::Head::urgency) of the group's most urgent key. A lower
+    /// number is more urgent.
     pub(super) urgency: u8,
-    /// The id of its latest grant. Ids rise with time.
+    /// The id of the group's latest grant. A later grant has a higher id.
     pub(super) last_served: u64,
     pub(super) group: u32,
 }
@@ -17,15 +22,17 @@ pub(super) struct GroupRank {
 /// Where a group stands in a [`Rotation`].
 #[derive(Default)]
 pub(super) enum RotationState {
+    /// The group has no attempt of this kind to make.
     #[default]
     Out,
+    /// The group waits for its turn.
     Ready(GroupRank),
-    /// The limits on writes in flight allowed none of its keys. It waits until one of these limits
-    /// has room, or until something changes within the group.
+    /// The limits on writes in flight allowed none of the group's keys. The group waits until one
+    /// of the listed limits has room, or until something changes within the group.
     Parked(GroupRank, Vec<Limit>),
 }
 
-/// Groups, sorted both by their whole ranks and by when they were last served.
+/// A set of groups, sorted in two ways: by `GroupRank`, and by when they were last served.
 #[derive(Default)]
 struct GroupQueue {
     by_urgency: BTreeSet<GroupRank>,
@@ -52,19 +59,21 @@ impl GroupQueue {
     }
 }
 
-/// The most urgent group goes first, and among equals the one that was served longest ago. Every
+/// The most urgent group goes first, and among equals the group that was served longest ago. Every
 /// eighth grant goes to the group that was served longest ago, however urgent the others are.
 #[derive(Default)]
 pub(super) struct Rotation {
     ready: GroupQueue,
-    /// The parked groups, by the limit that they wait for. Keeping them out of `ready` means that no
-    /// later grant has to pass over them again.
+    /// The parked groups, by the limit that they wait for. Keeping them out of `ready` means that
+    /// no later grant has to pass over them again.
     parked: BTreeMap<Limit, GroupQueue>,
+    /// Counts the grants modulo `FAIR_SHARE`, to find every eighth grant.
     since_fair_share: u8,
 }
 
 impl Rotation {
-    /// Moves a group. `state` is the group's own record of where it is, and becomes `new`.
+    /// Moves a group to the state `new`. `state` is the group's own record of where it is, and is
+    /// set to `new`.
     pub(super) fn set(&mut self, state: &mut RotationState, new: RotationState) {
         match std::mem::replace(state, new) {
             RotationState::Out => {}
@@ -90,8 +99,9 @@ impl Rotation {
         }
     }
 
-    /// For each limit that now `allows` a write, the next group among those that wait for it. Only
-    /// writes in flight can reach a limit, so their cap bounds the number of limits here.
+    /// For each limit that now `allows` a write, returns the next group among those that wait for
+    /// that limit. A limit can only be reached through writes in flight, so the cap on those writes
+    /// bounds the number of limits to visit.
     pub(super) fn next_to_unpark(&self, allows: impl Fn(Limit) -> bool) -> Vec<GroupRank> {
         let open = self.parked.iter().filter(|(limit, _)| allows(**limit));
         open.filter_map(|(_, queue)| queue.first(self.is_fair_share_next())).collect()

@@ -1,11 +1,17 @@
 //! The scheduler itself. A write goes through it in three steps:
 //!
 //! 1. [`Scheduler::collect`] puts the keys that have changed into the wait lists of their flows.
-//! 2. [`Scheduler::next`] chooses a kind of work, then a group, and then a key, and grants its write.
-//! 3. [`Scheduler::settle`] takes the outcome, and tells the rules about it.
+//! 2. [`Scheduler::next`] chooses a kind of work, a group and then a key, and grants a write.
+//! 3. [`Scheduler::settle`] takes the outcome, and updates limits, budgets and backoffs.
 //!
-//! Keys, flows, scopes and groups are known by their numbers. A key's number is the index of its
-//! entry, and the entry's field `list` is the number of its flow.
+//! A *group* is a set of keys such as one node's pods, a *scope* is one namespace in a group, and a
+//! *flow* is one workload's pods in a scope. Keys, flows, scopes and groups are known by their
+//! numbers. A key's number is the index of its entry, and the entry's field `list` is the number of
+//! its flow.
+//!
+//! A key's *slot* holds its latest value, and a *claim* is the sole right to write that value. A
+//! *touch* asks for another write without giving a new value. A *permit* is a token of the request
+//! budget, for a request that the engine's owner makes itself.
 
 mod snapshot;
 
@@ -28,15 +34,17 @@ use crate::engine::{Budget, Cause, Claim, Config, GroupConfig, Outcome, Slot, ba
 use std::collections::{BTreeMap, BTreeSet};
 use std::{sync::Arc, time::Duration};
 
-/// A deferred key normally waits for a touch. A closed slot takes none, so it is polled this often.
+/// A key that the sink has deferred normally waits for a touch. During a shutdown its slot is
+/// closed and accepts no touch, so the key is polled this often instead.
 const CLOSED_SLOT_POLL: Duration = Duration::from_millis(100);
 
 /// What the scheduler's caller is to do.
 pub(in crate::engine) enum Decision<K, V, C: Cell<V>> {
+    /// Start this write.
     Write(Grant<K, V, C>),
     /// Wake the task that waits for this permit.
     Permit(PermitId),
-    /// Nothing, until a publish, the end of a write or this time.
+    /// Do nothing until a value is published, a write ends, or this time comes.
     Wait(Option<Duration>),
 }
 
@@ -59,8 +67,8 @@ pub(in crate::engine) enum HealthChange {
 
 /// A key whose latest value has failed at least once.
 struct FailedKey<K, V, C: Cell<V>> {
-    /// Held between attempts, so that a new publish cannot pass for a first attempt. `None` while a
-    /// retry has it.
+    /// The key stays claimed between attempts, so that a new publish is not queued as a first
+    /// attempt. This is `None` while a retry is in flight, since the retry has the claim.
     claim: Option<Claim<K, V, C>>,
     failures: u8,
     /// Whether the last failure was a "slow down".
@@ -68,14 +76,16 @@ struct FailedKey<K, V, C: Cell<V>> {
     failed_at: Duration,
     /// The earliest time for a retry that the destination allows.
     not_before: Duration,
-    /// Its position among its flow's retries. Empty until its backoff is over.
+    /// The key's position among its flow's retries. This is empty until the key's backoff is over.
     heads: Heads,
 }
 
 /// What a key's timer is for.
 #[derive(Clone, Copy, PartialEq)]
 enum KeyTimer {
+    /// The wait between a failure and the retry.
     Backoff,
+    /// The wait for later changes that could share the key's next write.
     Linger,
     /// The wait of [`Outcome::deferred`].
     Deferral,
@@ -88,7 +98,8 @@ enum KeyTimer {
 enum Branch {
     /// The group has spent its retry budget, and the timer is for its next retry.
     Group(u32),
-    /// The timer is for the end of the scope's pause, or of its window.
+    /// The timer is for the end of the scope's pause after a "slow down", or for the end of its
+    /// window, which is the lower limit on writes in flight that follows the pause.
     Scope(u32),
 }
 
@@ -97,23 +108,25 @@ pub(in crate::engine) struct Scheduler<K, V, C: Cell<V>> {
     tree: Tree,
     permits: Permits,
     shares: Shares,
+    /// The request budget.
     bucket: Bucket,
-    /// A key's wait after a failure doubles up to this.
+    /// The upper limit of a key's exponential backoff.
     longest_backoff: Duration,
-    /// By the numbers of the group and the key.
+    /// The keys that have failed, by the group's number and then the key's number.
     failed: BTreeMap<(u32, u32), FailedKey<K, V, C>>,
     /// Keys that were removed and registered again, and must wait for their old write to end.
     blocked: BTreeSet<u32>,
     key_timers: Timers<u32, KeyTimer>,
     branch_timers: Timers<Branch, ()>,
-    /// Whether the next retry is an [`AttemptKind::Trickle`]. Those alternate with [`AttemptKind::Retry`].
+    /// Whether the next retry is an [`AttemptKind::Trickle`]. Trickle retries alternate with
+    /// [`AttemptKind::Retry`].
     is_trickle_next: bool,
-    /// The latest id of a write, a permit or a group. Ids rise with time.
+    /// The latest id that was given to a write, a permit or a group. Each new id is higher.
     last_id: u64,
     groups_in_outage: usize,
-    /// Once this is set, it takes no more keys.
+    /// Once this is set, the scheduler takes no new keys.
     is_closed: bool,
-    /// What the groups that were removed had counted.
+    /// The statistics of the groups that were removed, which still count in the engine's totals.
     removed_counters: GroupCounters,
     random: fastrand::Rng,
 }
@@ -151,7 +164,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         GroupId { number, serial }
     }
 
-    /// Removes a group that has no keys left. Returns its permits that were waiting.
+    /// Removes a group that has no keys left. Returns the group's permits that were still waiting.
     pub(in crate::engine) fn remove_group(&mut self, id: GroupId) -> Vec<PermitId> {
         let Some(group) = self.group_mut(id) else {
             return Vec::new();
@@ -172,7 +185,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         !self.is_closed && self.group(id).is_some_and(|group| group.lifecycle == Lifecycle::Open)
     }
 
-    /// Has one group take no more keys or, with `None`, all groups.
+    /// Stops the group `only` from taking new keys. With `None`, this stops all groups.
     pub(in crate::engine) fn close(&mut self, only: Option<GroupId>) {
         self.is_closed |= only.is_none();
         if let Some(group) = only.and_then(|id| self.group_mut(id)) {
@@ -180,13 +193,15 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         }
     }
 
+    /// Sets whether the group is on hold. No key of a group on hold is written.
     pub(in crate::engine) fn hold(&mut self, id: GroupId, held: bool) {
         if let Some(group) = self.group_mut(id) {
             group.is_held = held;
         }
     }
 
-    /// Adds a key to an open group. If `blocked`, it waits until it is [unblocked](Self::unblock).
+    /// Adds a key to an open group. If `blocked` is set, the key is not written until it is
+    /// [unblocked](Self::unblock).
     pub(in crate::engine) fn insert(
         &mut self,
         id: GroupId,
@@ -238,7 +253,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             entry.list = new;
         }
         if was_waiting {
-            // The first call queues the key if it had failed, and the second if it had not.
+            // `enqueue_retry` queues the key if it had failed, and `resume` queues it if it had
+            // not.
             self.enqueue_retry(key);
             slot.resume();
         }
@@ -265,8 +281,9 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         self.tree.shared.trickle.budget_changed(self.bucket.token_gap(), now);
     }
 
-    /// Ends each backoff, as far as the destination allows, and lets each group make one retry at
-    /// once. If that succeeds, it pays for more.
+    /// Ends the backoff of each failed key, except for a wait that the destination asked for. It
+    /// also lets each group make one retry at once. If that retry succeeds, it pays for more
+    /// retries.
     pub(in crate::engine) fn retry_now(&mut self, only: Option<GroupId>) {
         let groups = match only {
             Some(id) if !self.has_group(id) => return,
@@ -281,14 +298,16 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         }
     }
 
-    /// Queues a permit. The group must [exist](Self::has_group). A later [`Decision::Permit`] names the returned id.
+    /// Queues a permit. The group must [exist](Self::has_group). A later [`Decision::Permit`] names
+    /// the returned id.
     pub(in crate::engine) fn request_permit(&mut self, id: GroupId, level: Level) -> PermitId {
         let serial = self.next_id();
         let of_group = &mut self.tree.groups[id.number as usize].permits;
         self.permits.request(id.number, of_group, level, serial)
     }
 
-    /// Gives up a permit that nobody will use. If it was `granted`, its token goes back.
+    /// Cancels a permit that nobody will use. If the permit was already `granted`, its token goes
+    /// back to the request budget.
     pub(in crate::engine) fn cancel_permit(&mut self, permit: PermitId, granted: bool) {
         if granted {
             self.bucket.add(1.0);
@@ -297,7 +316,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         }
     }
 
-    /// Has publishers call `wake`. Returns false if there is something to collect first.
+    /// Asks publishers to call `wake` from now on. Returns false if a publish has come since the
+    /// last `collect`, in which case the caller must not sleep.
     pub(in crate::engine) fn park(&mut self) -> bool {
         self.entries.park()
     }
@@ -346,8 +366,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             KeyTimer::Backoff => self.enqueue_retry(key),
             KeyTimer::Linger | KeyTimer::Deferral => entry.slot.resume(),
             KeyTimer::Resync => {
-                // The key has not changed, so it goes behind the Normal keys that have. The touch
-                // fails only during a shutdown, when no more is to be written.
+                // The key has not changed, so it goes behind the Normal keys that have changed. The
+                // touch fails only during a shutdown, when nothing more is to be written.
                 if entry.slot.touch(Level::Normal).is_ok()
                     && let Some(band) = entry.on_notify(Some(Level::Normal), micros(now))
                 {
@@ -396,7 +416,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                 entry.add_to(band, &mut self.tree.queue_mut(entry.list).first_attempts, now_micros);
             }
         });
-        // A key that waits for a retry is claimed. Its new change may have raised its level.
+        // A key that waits for a retry is still claimed, so the code above did not queue it. Its
+        // new change may have raised its level, so sort it among the retries again.
         for key in changed_while_claimed {
             if self.dequeue(key) {
                 self.enqueue_retry(key);
@@ -404,7 +425,7 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         }
     }
 
-    /// Puts a key among its flow's retries, if it has failed and no retry of it is under way.
+    /// Puts a key among its flow's retries, if the key has failed and has no retry in flight.
     fn enqueue_retry(&mut self, key: u32) {
         let Some(entry) = self.entries.at(key) else {
             return;
@@ -449,10 +470,10 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
 
 /// Step 2: choosing the next write or permit.
 impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
-    /// The next thing to do for what was collected.
+    /// Decides what the caller does next. Only the changes that `collect` has seen are considered.
     pub(in crate::engine) fn next(&mut self, now: Duration) -> Decision<K, V, C> {
         // A key that was published again may move back when its turn comes. Publishers could keep
-        // that up for ever, so the moves are limited.
+        // that up for ever, so the number of such moves is limited.
         let mut reranks_left = self.entries.len();
         loop {
             self.tree.refresh(now);
@@ -491,7 +512,9 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         deadlines.into_iter().flatten().min()
     }
 
-    /// When to look again: at a timer, at the token that work waits for, or when the trickle opens.
+    /// When the caller should ask again. This is the earliest of the next timer, `token_at` (when
+    /// the request budget has a token for the waiting work), and the time of the next trickle retry
+    /// that a group waits for.
     fn next_wake(&self, token_at: Option<Duration>, now: Duration) -> Option<Duration> {
         let shared = &self.tree.shared;
         let is_trickle_wanted = shared.rotation(AttemptKind::Trickle).most_urgent().is_some();
@@ -500,12 +523,13 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         [self.next_timer(), token_at, trickle_at].into_iter().flatten().min()
     }
 
-    /// Brings back the groups that were parked at a limit on writes in flight which now has room.
+    /// A group is parked when a limit on writes in flight allows none of its keys. This puts parked
+    /// groups back into their rotation once that limit has room.
     fn unpark_groups(&mut self) {
         let shared = &mut self.tree.shared;
         for attempt in AttemptKind::ALL {
-            // Check the pool's caps first. Otherwise we would wake every parked group, and park each
-            // one again.
+            // Check the pool's caps first. Otherwise we would wake every parked group, and park
+            // each one again.
             let caps = Counted::of(attempt.is_retry());
             let has_room = caps.iter().all(|counted| shared.pool.allows(Limit::Cap(*counted)));
             let rotation = &mut shared.rotations[attempt as usize];
@@ -517,7 +541,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         }
     }
 
-    /// The kind of retry that would go next, and the level at which retries compete with other work.
+    /// The kind of retry that would go next, and the level at which retries compete with other
+    /// work.
     fn next_retry(&self, now: Duration) -> Option<(AttemptKind, Level)> {
         let shared = &self.tree.shared;
         let paid = shared.rotation(AttemptKind::Retry).most_urgent();
@@ -529,7 +554,9 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         });
         let is_trickle = trickle.is_some() && (self.is_trickle_next || paid.is_none());
         let attempt = if is_trickle { AttemptKind::Trickle } else { AttemptKind::Retry };
-        // The two kinds take turns, so an urgent retry of either kind must hurry the other too.
+        // Paid retries and trickle retries take turns, so an urgent retry of one kind may have to
+        // wait for a retry of the other kind. Both kinds therefore compete at the higher of their
+        // two levels.
         Some((attempt, paid.max(trickle)?))
     }
 
@@ -622,12 +649,13 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         Some(id)
     }
 
-    /// A fast path for when one healthy flow has the only work. Its next key is then the next of
-    /// all, so the order among flows and groups need not be kept up between grants.
+    /// A fast path for when only one flow has keys waiting, and that flow is healthy. The flow's
+    /// next key is then the next key overall, so the order among flows and groups need not be
+    /// updated between grants.
     ///
-    /// It adds to `granted`, up to `batch` in all. It returns true if nothing more can go until a
-    /// write ends, a publish comes or [a timer](Self::next_timer) is due. Otherwise the caller goes
-    /// on with [`next`](Self::next).
+    /// This adds grants to `granted` until that holds `batch` of them. It returns true if no more
+    /// writes can start until a write ends, a publish comes or [a timer](Self::next_timer) is due.
+    /// Otherwise the caller goes on with [`next`](Self::next).
     pub(in crate::engine) fn serve_lone_flow(
         &mut self,
         granted: &mut Vec<Grant<K, V, C>>,
@@ -670,7 +698,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
 
 /// Step 3: acting on the outcome of a write.
 impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
-    /// Tells the rules what came of a write, and ends or keeps its claim.
+    /// Updates the limits, the budgets and the backoff with the outcome of a write. The key's claim
+    /// is kept for the retry if the write failed, and is ended otherwise.
     #[inline]
     pub(in crate::engine) fn settle(
         &mut self,
@@ -683,7 +712,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         let is_registered = self.contains(claim.slot());
         let mut path = self.tree.path_mut(reservation.flow);
         let group = path.flow.group;
-        // A retry that needs several requests is queued like a first attempt for the later ones.
+        // A retry may need several requests. The later requests are queued like first attempts, but
+        // their outcomes still count as those of a retry.
         let had_failed =
             || is_registered && self.failed.contains_key(&(group, claim.slot().index()));
         let is_retry = reservation.is_retry || had_failed();
@@ -696,7 +726,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
                 is_keys_fault = self.on_throttled(&grant, is_retry, outcome.not_before, now, log);
             }
             Verdict::Failed(..) => is_keys_fault = true,
-            // The key has more to do, so it is too early to say how it went.
+            // The sink will be called again for this value, so the write is neither a success nor a
+            // failure yet.
             Verdict::Deferred(_) => {}
             verdict => {
                 if path.group.is_in_outage() {
@@ -731,14 +762,14 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         if let Some(entry) = self.entries.of_mut(grant.claim.slot()) {
             entry.refund(&grant.claim);
         }
-        // A deferred key comes back among the first attempts, so it still uses the retry that its
-        // group paid for.
+        // Give back the price of a retry, unless the key was deferred. A deferred key comes back
+        // among the first attempts, and that later attempt is the retry that its group paid for.
         if grant.reservation.is_retry && !matches!(verdict, Verdict::Deferred(_)) {
             self.tree.path_mut(grant.reservation.flow).group.retry_budget.refund();
         }
     }
 
-    /// Acts on a "slow down". Returns whether the key itself may be the cause of it.
+    /// Acts on a "slow down". Returns whether the key itself may be the cause of that answer.
     fn on_throttled(
         &mut self,
         grant: &Grant<K, V, C>,
@@ -755,7 +786,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
             return true;
         }
         if grant.reservation.is_retry {
-            // The pause below protects a full destination. The retry budget need not do so too.
+            // The destination is full, and the pause below already protects it. So this retry need
+            // not cost the group anything.
             group.retry_budget.refund();
         }
         let throttle = Throttle {
@@ -778,8 +810,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
 
     /// Keeps the claim of a key that failed, and sets the timer for its retry.
     ///
-    /// Unless `is_keys_fault`, the failure says nothing about the key's flow or its group: no request
-    /// was made, or the destination is full.
+    /// `is_keys_fault` is false if no request was made, or if the destination is full. The failure
+    /// then does not count against the key's flow or its group.
     fn back_off(
         &mut self,
         claim: Claim<K, V, C>,
@@ -857,13 +889,15 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         claim.complete();
     }
 
-    /// The key must not be waiting among its flow's retries.
+    /// Drops the record of a key's failures. The caller must have taken the key out of its flow's
+    /// retries.
     fn forget_failures(&mut self, group: u32, key: u32) {
         let Some(entry) = self.failed.remove(&(group, key)).and(self.entries.at(key)) else {
             return;
         };
         self.tree.flow_mut(entry.list).remove_failed_key();
-        // A group whose failing keys were all removed has no success that could end its outage.
+        // End the group's outage once it has no failed keys left. If those keys were all removed,
+        // no success would come to end the outage.
         if self.failed.range((group, 0)..=(group, u32::MAX)).next().is_none() {
             let group = &mut self.tree.groups[group as usize];
             if group.is_in_outage() {

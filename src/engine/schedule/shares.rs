@@ -1,24 +1,27 @@
-//! Which kind of work gets the next token of the budget.
+//! Decides which kind of work gets the next token of the request budget. Handing out a token is
+//! called a grant.
 //!
-//! The most urgent level goes first, whether it is a first attempt, a retry or a permit. Each kind
-//! also has a share of the grants, so that none starves.
+//! The kinds are a key's first attempt, a retry, and a permit, which is a request that the engine's
+//! owner makes itself. The work with the most urgent level (Critical, High or Normal) goes first,
+//! whatever its kind. Each kind is also sure of a share of the grants, so that no kind starves.
 //!
 //! How far retries can be trusted depends on how the latest ones went:
 //!
 //! - Normally a retry goes after the first attempts of its level, and before those of lower levels.
 //! - If the last retry succeeded, the trouble is probably over. Retries then go first within their
 //!   level, since they have waited longer.
-//! - If retries keep failing, a token that is spent on one is probably wasted. They then go after all
-//!   other work, whatever their level, and get only their share of one grant in eight.
+//! - If retries keep failing, a token spent on a retry is probably wasted. Retries then go after
+//!   all other work, whatever their level, and get only their share of one grant in eight.
 
 use crate::coalesce::{FAIR_SHARE, Level};
 
 /// After this many failed retries in a row, retries go after all other work, whatever their levels.
 const MAX_RETRY_CREDIT: u8 = 8;
-/// A success makes up for two failures. So retries keep their levels for as long as a third succeed.
+/// A success makes up for two failures. So retries keep their levels for as long as a third of them
+/// succeed.
 const CREDIT_FOR_A_SUCCESS: u8 = 2;
 
-/// A kind of work that waits, with the level of the most urgent of that kind.
+/// A kind of work that is waiting, with the level of the most urgent item of that kind.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Work {
     FirstAttempt(Level),
@@ -28,7 +31,7 @@ pub(super) enum Work {
 }
 
 impl Work {
-    /// Its position in [`Shares::passed_over`].
+    /// The position of this kind of work in [`Shares::passed_over`].
     fn index(self) -> usize {
         match self {
             Work::FirstAttempt(_) => 0,
@@ -37,7 +40,7 @@ impl Work {
         }
     }
 
-    /// How many grants in a row may go to other work while this waits.
+    /// How many grants in a row may go to other work while this kind waits.
     fn max_passed_over(self) -> u8 {
         match self {
             Work::FirstAttempt(_) => 3,
@@ -48,9 +51,10 @@ impl Work {
 }
 
 pub(super) struct Shares {
-    /// For each kind of work, how many grants have gone to others since its own last one.
+    /// For each kind of work, how many grants in a row have gone to other kinds while it waited.
     passed_over: [u8; 5],
-    /// A failed retry takes one, and a successful one adds some. At zero, retries rank last.
+    /// A failed retry takes one credit, and a successful retry adds `CREDIT_FOR_A_SUCCESS`. At
+    /// zero, retries rank last.
     retry_credit: u8,
     has_last_retry_succeeded: bool,
 }
@@ -66,7 +70,8 @@ impl Shares {
 
     pub(super) fn choose(&self, waiting: impl Iterator<Item = Work>) -> Option<Work> {
         waiting.max_by_key(|&work| {
-            // `None` unless the work is due its share, so that overdue work goes first.
+            // `overdue` is `Some` once the work has been passed over as often as it may be. `Some`
+            // sorts above `None`, so overdue work goes first.
             let overdue = self.passed_over[work.index()].checked_sub(work.max_passed_over());
             let (level, within_level) = match work {
                 Work::Permit(level) => (Some(level), 3),
@@ -82,7 +87,8 @@ impl Shares {
     #[inline]
     pub(super) fn granted(&mut self, chosen: Work, waiting: impl Iterator<Item = Work>) {
         let before = std::mem::take(&mut self.passed_over);
-        // Retries count as passed over even while none waits, so that a lone one goes at once.
+        // Retries count as passed over even while no retry is waiting. So a retry that comes after
+        // a long time without any is already overdue, and goes at once.
         for index in waiting.chain([Work::Retry(Level::Normal)]).map(Work::index) {
             self.passed_over[index] = before[index].saturating_add(1);
         }
@@ -106,7 +112,7 @@ mod tests {
     use Level::{Critical, High, Normal};
     use Work::{FirstAttempt, Permit, Retry};
 
-    /// How many of 800 grants each of these gets.
+    /// How many of 800 grants go to each kind of work in `waiting`.
     fn grants<const N: usize>(shares: &mut Shares, waiting: [Work; N]) -> [usize; N] {
         let mut counts = [0; N];
         shares.passed_over = [0; 5];

@@ -1,16 +1,18 @@
 //! Dynamic thresholds (Choudhury and Hahne), by which a network switch shares its buffer among its
 //! queues: each queue may hold no more than a multiple of what is still free.
 //!
-//! Here the buffer is a cap on writes in flight. It is shared among scopes, and each scope's part is
-//! shared among its flows. A flow that is alone gets most of the cap, but if its writes hang, there is
-//! still room for the others. With a cap of 64, one scope can have 56 writes in flight, and one flow
-//! 42. Retries may use half of the cap, which they share by the same rule.
+//! Here the buffer is a cap on writes in flight. The cap is shared among scopes, such as
+//! namespaces. Each scope's part is shared among its flows, and a flow is one workload's pods. A
+//! flow that is alone gets most of the cap, but if its writes hang, there is still room for other
+//! flows. With a cap of 64, one scope can have 56 writes in flight, and one flow 42. Retries may
+//! use half of the cap, which they share by the same rule.
 
 use slab::Slab;
 use std::collections::BTreeMap;
 
-/// The multiple for a scope, indexed by [`Counted`]. With 7, a scope that is alone gets seven eighths
-/// of the cap. Retries are rare outside an outage, so less of their room is kept free.
+/// The multiple for a scope, indexed by [`Counted`]. With 7, a scope that is alone gets seven
+/// eighths of the cap. Retries are rare outside an outage, so their multiple is higher, and less of
+/// their half of the cap is kept free.
 const SCOPE_FACTORS: [u64; 2] = [7, 15];
 /// The multiple for a flow. With 3, a flow that is alone gets three quarters of its scope's part.
 const FLOW_FACTORS: [u64; 2] = [3, 7];
@@ -29,36 +31,40 @@ impl Counted {
         &[Self::All, Self::Retries][..=usize::from(is_retry)]
     }
 
-    /// How many more such writes `cap` allows, while `held` are in flight.
+    /// How many more writes of this kind `cap` allows, while the writes in `held` are in flight.
     #[inline]
     pub(super) fn room(self, cap: u32, held: InFlight) -> u32 {
         let share = if self == Self::All { cap } else { cap.div_ceil(2) };
         share - held[self as usize]
     }
 
-    /// How many more writes a scope with `held` in flight could start, if nobody else started any.
+    /// How many more writes a scope could start, if no other scope started any. `held` is the
+    /// scope's writes in flight, and `free` is the room that is left under the cap.
     #[inline]
     pub(super) fn scope_room(self, held: InFlight, free: u32) -> u64 {
         let factor = SCOPE_FACTORS[self as usize];
         (u64::from(free) * factor).saturating_sub(held[self as usize].into()).div_ceil(factor + 1)
     }
 
+    /// Whether a flow with the writes in `held` in flight may start another. `scope_room` is the
+    /// result of `scope_room` for the flow's scope.
     #[inline]
     pub(super) fn allows_flow(self, held: InFlight, scope_room: u64) -> bool {
         u64::from(held[self as usize]) < scope_room * FLOW_FACTORS[self as usize]
     }
 }
 
-/// Writes in flight: all, and the retries among them.
+/// Two counts of writes in flight: all writes, and the retries among them.
 pub(super) type InFlight = [u32; 2];
 
 /// One of the limits of an [`InFlightPool`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Limit {
+    /// The cap itself, or the half of it that retries may use.
     Cap(Counted),
-    /// The threshold of a scope, by its [account](InFlightPool::open).
+    /// The threshold of a scope. The number is the scope's [account](InFlightPool::open).
     Scope(Counted, u32),
-    /// That of a flow, by its scope's account and its own.
+    /// The threshold of a flow. The numbers are the scope's account and then the flow's account.
     Flow(Counted, u32, u32),
 }
 
@@ -70,18 +76,22 @@ pub(super) struct Charge {
     pub(super) is_retry: bool,
 }
 
-/// A scope's name, and for a flow also its owner's.
+/// The hash of a scope's name. A flow's account also has the hash of the flow's owner, such as a
+/// workload.
 pub(super) type AccountName = (u64, Option<u64>);
 
-/// The count of writes in flight for one scope or one flow, across all groups.
+/// The count of writes in flight for one scope or one flow, across all groups. A group is a set of
+/// keys such as one node's pods, so one workload can have a flow in many groups.
 struct Account {
     name: AccountName,
+    /// How many calls of `open` have not yet been matched by a `close`.
     users: u32,
     held: InFlight,
 }
 
-/// The cap on writes in flight that all groups share. Scopes and flows of one name count together
-/// across the groups. Otherwise a workload that hangs on every node would fill the cap.
+/// The cap on writes in flight that all groups share. Scopes or flows that have the same name are
+/// counted together, whichever groups they are in. Otherwise a workload that hangs on every node
+/// would fill the cap.
 pub(super) struct InFlightPool {
     cap: u32,
     held: InFlight,
@@ -94,7 +104,8 @@ impl InFlightPool {
         Self { cap, held: [0; 2], accounts: Slab::new(), by_name: BTreeMap::new() }
     }
 
-    /// The account of that name. It lasts until each `open` has had its `close`.
+    /// Returns the number of the account with this name, and creates the account if it is new. The
+    /// account lasts until `close` has been called once for each `open`.
     pub(super) fn open(&mut self, name: AccountName) -> u32 {
         let new = || self.accounts.insert(Account { name, users: 0, held: [0; 2] }) as u32;
         let number = *self.by_name.entry(name).or_insert_with(new);
@@ -148,7 +159,7 @@ impl InFlightPool {
 mod tests {
     use super::*;
 
-    /// Has a flow take all that it may, and returns how many writes that is.
+    /// Starts as many writes for one flow as the limits allow, and returns how many that is.
     fn fill(pool: &mut InFlightPool, scope: u64, owner: u64, is_retry: bool) -> usize {
         let (scope, flow) = (pool.open((scope, None)), pool.open((scope, Some(owner))));
         std::iter::from_fn(|| {

@@ -1,4 +1,5 @@
-//! A set of timers. Each has a name `N` and a value `T`, and setting a name again replaces its timer.
+//! A set of timers. Each has a name `N` and a value `T`, and setting a name again replaces its
+//! timer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -41,7 +42,7 @@ impl<N: Copy + Ord, T> Timers<N, T> {
 
     #[inline]
     pub(super) fn take(&mut self, name: N) -> Option<T> {
-        // Most of the time there are none, and this spares a call.
+        // Most of the time there are no timers, and this check saves the call to `remove`.
         if self.by_name.is_empty() {
             return None;
         }

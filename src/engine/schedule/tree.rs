@@ -1,8 +1,11 @@
-//! The groups, their scopes and their flows. A scope or a flow exists while something uses it.
+//! The tree of groups, scopes and flows. A group is a set of keys such as one node's pods, a scope
+//! is one namespace in a group, and a flow is one workload's pods in a scope. A scope or a flow
+//! exists only while something uses it.
 //!
-//! Each branch is sorted within its parent by its first keys, which are called its heads. A change
-//! only marks its branch as stale. [`Tree::refresh`] then works the heads out again, from the flows up
-//! to the rotations of the groups, once for however many changes there were.
+//! Each scope or flow is sorted within its parent by its *heads*, which are the keys that it would
+//! write next, one for each `Order`. A change only marks its flow, scope or group as stale.
+//! [`Tree::refresh`] then works the heads out again, from the flows up to the rotations in which
+//! the groups take turns. So many changes cost only one refresh.
 
 use super::group::{AttemptKind, GroupState, Lifecycle};
 use super::order::{FlowHealth, Head, Heads, Order, Ranking};
@@ -17,7 +20,9 @@ use std::{collections::BTreeMap, time::Duration};
 /// A flow's name within its group.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(in crate::engine) struct FlowName {
+    /// The hash of the scope's name, such as a namespace.
     pub(in crate::engine) scope: u64,
+    /// The hash of what the flow's keys belong to, such as a workload.
     pub(in crate::engine) owner: u64,
 }
 
@@ -25,16 +30,19 @@ pub(in crate::engine) struct FlowName {
 pub(super) struct Scope {
     pub(super) group: u32,
     name: u64,
-    /// Its account in the shared pool.
+    /// The number of the account in `InFlightPool` that counts its writes in flight.
     pub(super) account: u32,
-    /// Counts its flows, and its window if it has one. At zero the scope is removed.
+    /// The number of the scope's flows, plus one if it has a `window`. At zero the scope is
+    /// removed.
     pub(super) users: u32,
     pub(super) in_flight: InFlight,
+    /// The pause and the lower limit on writes in flight that follow an answer of "slow down". This
+    /// is `None` unless the scope was recently told to slow down.
     pub(super) window: Option<Window>,
-    /// The id of its latest retry.
+    /// The id of the scope's latest retry. Scopes take turns at retries by this id.
     pub(super) last_retry: u64,
     pub(super) flows: Ranking,
-    /// What it is sorted by within its group.
+    /// What the scope is sorted by within its group.
     heads: Heads,
     is_stale: bool,
 }
@@ -44,15 +52,15 @@ pub(super) struct Flow {
     pub(super) group: u32,
     pub(super) scope: u32,
     owner: u64,
-    /// Its account in the shared pool.
+    /// The number of the account in `InFlightPool` that counts its writes in flight.
     pub(super) account: u32,
-    /// Counts its keys and its writes in flight. At zero the flow is removed.
+    /// The number of the flow's keys, plus its writes in flight. At zero the flow is removed.
     pub(super) users: u32,
     pub(super) in_flight: InFlight,
     pub(super) health: FlowHealth,
-    /// How many of its keys have failed, and are not stored since.
+    /// How many of the flow's keys have failed, and have not been stored since.
     failed_keys: u32,
-    /// `None` while none of its keys waits, which is true of most flows.
+    /// `None` while no key of the flow is waiting, which is true of most flows.
     pub(super) queue: Option<Box<FlowQueue>>,
     is_stale: bool,
 }
@@ -62,6 +70,7 @@ pub(super) struct SharedByGroups {
     pub(super) pool: InFlightPool,
     /// Indexed by [`AttemptKind`].
     pub(super) rotations: [Rotation; 3],
+    /// Paces the retries of the groups that have spent their retry budgets.
     pub(super) trickle: Trickle,
 }
 
@@ -80,7 +89,7 @@ pub(super) struct FlowQueue {
     heads: Heads,
 }
 
-/// A flow, and all that it is part of.
+/// A flow together with its scope, its group and the state that all groups share.
 pub(super) struct FlowPath<'a> {
     pub(super) flow: &'a mut Flow,
     pub(super) scope: &'a mut Scope,
@@ -93,7 +102,7 @@ pub(super) struct Tree {
     pub(super) groups: Slab<Box<GroupState>>,
     pub(super) scopes: Slab<Scope>,
     pub(super) flows: Slab<Flow>,
-    /// By the number of the parent and the name within it.
+    /// This map and the next find a scope or a flow by its parent's number and its own name.
     scope_numbers: BTreeMap<(u32, u64), u32>,
     flow_numbers: BTreeMap<(u32, u64), u32>,
     stale_groups: Vec<u32>,
@@ -127,7 +136,8 @@ impl Tree {
         }
     }
 
-    /// Adds a user to the flow of that name, and returns its number.
+    /// Counts one more key in the flow of this name, and returns the flow's number. The flow and
+    /// its scope are created if they are new.
     pub(super) fn join(&mut self, group: u32, FlowName { scope: name, owner }: FlowName) -> u32 {
         let parent = &mut self.groups[group as usize];
         let pool = &mut self.shared.pool;
@@ -165,7 +175,8 @@ impl Tree {
         flow
     }
 
-    /// Takes a user from the flow. If that was its last, the next refresh removes the flow.
+    /// Counts one key less in the flow. If the flow then has no keys and no writes in flight, the
+    /// next refresh removes it.
     #[inline]
     pub(super) fn leave(&mut self, flow: u32) {
         self.flow_mut(flow).users -= 1;
@@ -217,7 +228,8 @@ impl Tree {
         &self.groups[self.flows[flow as usize].group as usize]
     }
 
-    /// The only branch that has changed, if it is a flow and no other has anything waiting.
+    /// The number of the only flow that has keys waiting, provided that this flow is stale and
+    /// nothing else is. The scheduler has a fast path for that case.
     #[inline]
     pub(super) fn lone_flow(&self) -> Option<u32> {
         let is_alone =
@@ -309,8 +321,9 @@ impl Scope {
         self.window.is_none_or(|window| window.has_room(self.in_flight[Counted::All as usize]))
     }
 
-    /// Its flows in `order`, as far as its window lets them go. During a pause, the only ones that
-    /// may go are those whose newest change [passes](Window::passes) it, and they go newest first.
+    /// The scope's flows in `order`, or no flows if the scope's window is full. During a pause, a
+    /// flow may go only if its newest change [passes](Window::passes) the pause, and such flows go
+    /// newest first.
     pub(super) fn flows_that_may_go(
         &self,
         order: Order,

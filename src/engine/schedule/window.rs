@@ -1,12 +1,14 @@
 //! Additive increase and multiplicative decrease (Chiu and Jain), for a destination that says "slow
 //! down", as an HTTP server does with 429.
 //!
-//! Such an answer pauses the writes of a scope, and halves its *window*: the number of writes that
-//! it may have in flight. A window's worth of successes widens the window by one. As in NewReno's
-//! recovery period (RFC 6582), the answer to a write from before the cut changes nothing.
+//! Such an answer pauses the writes of a scope, such as the pods of one namespace on one node. It
+//! also *cuts* the scope's *window*, which is the number of writes that the scope may have in
+//! flight, to half of the writes that were in flight. A window of n writes grows by one after n
+//! successes. As in NewReno's recovery period (RFC 6582), the answer to a write that began before
+//! the cut does not change the window's size.
 //!
-//! The answer does not say whether the destination is full or throttles only some keys, as a webhook
-//! might. What happens to the retries tells the two apart:
+//! The answer does not say whether the destination is full or throttles only some keys, as a
+//! webhook might. What happens to the retries tells the two apart:
 //!
 //! - If a key that was throttled is stored on its retry, the destination is full. The next "slow
 //!   down" is then not the fault of the key that happens to get it.
@@ -16,7 +18,8 @@
 
 use std::time::Duration;
 
-/// A pause that the destination asks for is brought within these, in case it is missing or absurd.
+/// A pause that the destination asks for is clamped between `SHORTEST_PAUSE` and `LONGEST_PAUSE`,
+/// in case the value is missing or absurd.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// A window is dropped this long after its last pause, so that it does not slow a later burst.
@@ -34,25 +37,26 @@ pub(super) struct WriteStamp {
     pub(super) began: Duration,
 }
 
-/// A write was told to slow down.
+/// The facts about a write that the destination answered with "slow down".
 pub(super) struct Throttle {
     pub(super) write: WriteStamp,
     pub(super) pause: Duration,
-    /// The scope's writes in flight, that one included.
+    /// How many writes the scope had in flight, including the throttled write.
     pub(super) in_flight: u32,
-    /// The id of the latest write of all.
+    /// The latest id that the scheduler has given out, in any scope.
     pub(super) latest_id: u64,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Window {
-    /// How many writes the scope may have in flight, rounded down.
+    /// How many writes the scope may have in flight. Each success adds a fraction, and only the
+    /// whole part counts.
     size: f32,
     /// The id of the latest write before the last cut.
     cut_after: u64,
     /// The end of the pause.
     opens_at: Duration,
-    /// A change that came after this time may go during the pause.
+    /// If this is set, a change that came after this time may be written during the pause.
     passes_after: Option<Duration>,
     /// Whether a retry has succeeded since the last cut.
     has_recovered: bool,
@@ -90,8 +94,8 @@ impl Window {
     }
 
     pub(super) fn succeeded(&mut self, write: WriteStamp, is_retry: bool) {
-        // As in NewReno, the first retry that succeeds ends the recovery and widens nothing. It only
-        // makes up for the write that was throttled.
+        // As in NewReno, the first retry that succeeds ends the recovery and widens nothing. It
+        // only makes up for the write that was throttled.
         if is_retry && !self.has_recovered {
             self.has_recovered = true;
         } else if write.id > self.cut_after {
@@ -104,6 +108,7 @@ impl Window {
         self.has_recovered || (write.id <= self.cut_after && self.had_recovered)
     }
 
+    /// Whether a scope with `in_flight` writes in flight may start another.
     pub(super) fn has_room(&self, in_flight: u32) -> bool {
         (in_flight + 1) as f32 <= self.size
     }
@@ -117,7 +122,8 @@ impl Window {
         self.passes_after.is_some_and(|after| changed > after)
     }
 
-    /// When the pause ends or, if it has, when the window is to be dropped. `None` after that.
+    /// The end of the pause. Once the pause is over, this returns the time at which to drop the
+    /// window, and after that time it returns `None`.
     pub(super) fn next_change(&self, now: Duration) -> Option<Duration> {
         [self.opens_at, self.opens_at + KEPT_FOR].into_iter().find(|time| now < *time)
     }

@@ -1,6 +1,7 @@
 //! Reads the scheduler's state without changing it: its keys, its statistics, and why a key waits.
 //!
-//! A parameter `only` names one group, or is `None` for all.
+//! A parameter named `only` selects one group of keys, such as the pods of one node. `None` selects
+//! all groups.
 
 use super::{KeyTimer, Scheduler};
 use crate::coalesce::{Cell, Entry, Level};
@@ -23,7 +24,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         self.entries_in(only).map(|entry| &entry.slot)
     }
 
-    /// For one group, this visits no other group's keys.
+    /// The entries of the selected keys. If `only` names a group, the keys of other groups are not
+    /// visited.
     fn entries_in(&self, only: Option<GroupId>) -> impl Iterator<Item = &Entry<V, KeyState<K>, C>> {
         let all = only.is_none().then(|| self.entries.iter());
         let keys_of_one = only.and_then(|id| self.group(id)?.keys.as_ref());
@@ -69,7 +71,8 @@ impl<K, V, C: Cell<V>> Scheduler<K, V, C> {
         self.failed.get(&(group, entry.slot.index())).is_some_and(|failed| failed.claim.is_some())
     }
 
-    /// The level at which a key waits and what it waits for, unless it has nothing to write.
+    /// The level (the urgency) at which a key waits, and what it waits for. Returns `None` if the
+    /// key has nothing to write.
     pub(in crate::engine) fn delay(
         &self,
         slot: &Slot<K, V, C>,
