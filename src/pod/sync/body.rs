@@ -7,11 +7,11 @@ use serde_json::{Value, json, value::RawValue};
 use std::collections::BTreeMap;
 use std::{borrow::Cow, fmt::Display, fmt::Write};
 
-/// The largest status that a JSON patch quotes.
+/// The largest status that a JSON patch quotes in a `test` operation.
 pub(super) const MAX_QUOTED_BYTES: usize = 256 << 10;
 
-/// A server-side apply of `wanted`, to replace `stored`. With `guard`, it fails unless the pod is
-/// still at the version of `observed`.
+/// A server-side apply of `wanted`, to replace `stored`. With `guard`, the apply fails unless the
+/// pod is still at the version of `observed`.
 pub(crate) fn apply_body(
     observed: &ObservedPod,
     stored: &PodStatus,
@@ -35,7 +35,8 @@ pub(crate) fn apply_body(
     ))
 }
 
-/// An apply leaves alone a reason or message that another manager set, unless it gives "".
+/// Returns `wanted` with "" for each reason or message that has to be cleared. If an apply merely
+/// left the field out, a value that another manager set would stay.
 fn clearing_stale_text<'a>(stored: &PodStatus, wanted: &'a PodStatus) -> Cow<'a, PodStatus> {
     let is_stale =
         |stored: &Option<String>, wanted: &Option<String>| stored.is_some() && wanted.is_none();
@@ -59,11 +60,12 @@ fn clearing_stale_text<'a>(stored: &PodStatus, wanted: &'a PodStatus) -> Cow<'a,
     cleared
 }
 
-/// A JSON patch that turns `stored`, the writer's part of the pod's status, into `wanted`.
-/// `status` is all of it, as the server wrote it.
+/// A JSON patch that turns `stored`, the writer's part of the pod's status, into `wanted`. `status`
+/// is the whole status, as the server encoded it.
 ///
-/// What others wrote may be of any size, above all with the server's escapes, and a request is
-/// limited to 3 MiB. So the changes never quote it, and a large status is guarded by its version.
+/// What other clients wrote can be of any size, above all with the server's escapes, and a request
+/// is limited to 3 MiB. So the operations that change the status never quote other clients' fields.
+/// If the status is large, the patch tests the resourceVersion instead of the status.
 pub(crate) fn json_patch_body(
     observed: &ObservedPod,
     status: &str,
@@ -89,9 +91,9 @@ fn test(path: &str, json: impl Display) -> String {
 /// The operations that fail unless the status is still `status`, apart from other owners'
 /// conditions. A client that keeps rewriting its own condition must not keep our write out.
 ///
-/// A patch cannot test that a field is absent, so a test of each field would miss one that a later
-/// write has added. Instead it copies the status to a scratch field, takes the other owners'
-/// conditions out of the copy, tests what is left as a whole, and removes the copy.
+/// A patch cannot test that a field is absent, so a test of each field would miss a field that a
+/// later write has added. Instead the patch copies the status to a scratch field, takes the other
+/// owners' conditions out of the copy, tests what is left as a whole, and removes the copy.
 fn test_our_part(
     observed: &ObservedPod,
     status: &str,
@@ -111,7 +113,8 @@ fn test_our_part(
     // From the back, so that one removal does not move the next.
     for (at, condition) in theirs.into_iter().rev() {
         operations.push(remove(&format!("{SCRATCH}/conditions/{at}")));
-        // Ready was worked out from the gates, so their values must not have changed either.
+        // Ready was worked out from the conditions that are readiness gates, so test that those
+        // have not changed either.
         if observed
             .spec
             .readiness_gates
@@ -129,7 +132,7 @@ fn test_our_part(
 }
 
 /// `status` without the conditions at these `positions`, which are sorted. The rest stays byte for
-/// byte as the server wrote it, since its `test` compares strings with their escapes.
+/// byte as the server encoded it, since the server's `test` compares strings with their escapes.
 fn without_conditions(status: &str, positions: &[usize]) -> Option<String> {
     let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_str(status).ok()?;
     let all: Vec<&RawValue> = serde_json::from_str(fields.get("conditions")?.get()).ok()?;
@@ -140,12 +143,13 @@ fn without_conditions(status: &str, positions: &[usize]) -> Option<String> {
     serde_json::to_string(&fields).ok()
 }
 
-/// Whether `status` has a condition of the same type.
+/// Whether `status` has a condition of the same type as `condition`.
 fn is_among(status: &Value, condition: &Value) -> bool {
     conditions(status).any(|other| other["type"] == condition["type"])
 }
 
-/// The operations on `before`, the whole status. The names of our own fields need no escape.
+/// The operations that replace `stored` with `wanted` inside `before`, the whole status. The names
+/// of our own fields need no escaping in a path.
 fn changes(before: &Value, stored: &Value, wanted: &Value) -> Vec<Value> {
     let set = |path: &str, value: &Value| json!({"op": "add", "path": format!("/status{path}"), "value": value});
     let remove = |path: &str| json!({"op": "remove", "path": format!("/status{path}")});
@@ -173,7 +177,7 @@ fn changes(before: &Value, stored: &Value, wanted: &Value) -> Vec<Value> {
     changes
 }
 
-/// All but the conditions, which several clients share.
+/// The fields of `status` other than `conditions`, which is a list that several clients share.
 fn fields(status: &Value) -> impl Iterator<Item = (&String, &Value)> {
     status.as_object().into_iter().flatten().filter(|(field, _)| *field != "conditions")
 }
@@ -194,7 +198,7 @@ fn yaml_safe(json: String) -> Vec<u8> {
     if json.is_ascii() && !json.contains('\u{7f}') {
         return json.into_bytes();
     }
-    // These can only be inside strings, where an escape means the same.
+    // The unsafe characters can occur only inside strings, where an escape means the same.
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
         if is_unsafe(c) {

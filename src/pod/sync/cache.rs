@@ -1,4 +1,7 @@
 //! The newest version of the pod that is known to be stored, and what is kept beside it.
+//!
+//! A *mirror* is the pod on the server that receives a static pod's status. A *feed* is a watch
+//! that the agent runs and passes on to the writer. A feed gives parsed pods, without their JSON.
 
 use super::body::MAX_QUOTED_BYTES;
 use super::inputs::{GivenSpec, PodIdentity};
@@ -9,17 +12,18 @@ use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
 use serde_json::value::RawValue;
 use std::{sync::Arc, time::Duration};
 
-/// What is known of the server's pod. The agent's calls read it without the pod's lock.
+/// What is known of the server's pod. When the agent changes a status, it reads this snapshot
+/// without taking the pod's lock.
 #[derive(Clone)]
 pub(crate) struct PodSnapshot {
     pub(crate) observed: Option<Arc<ObservedPod>>,
     /// False while the pod has to be read first, because the watch may lag behind our own writes.
     is_recent: bool,
-    /// The newer of the observed spec and the last one that was given to `track`. For a static pod,
-    /// it is the manifest's.
+    /// The newer of the observed spec and the last spec that was given to `track`. For a static
+    /// pod, this is the spec in the manifest.
     pub(crate) spec: Arc<Spec>,
-    /// The resourceVersion of the pod that `spec` came with, if that was given to `track` and is
-    /// newer than the observed pod. Otherwise 0.
+    /// The resourceVersion of the pod that `spec` came with, if that pod was given to `track` and
+    /// is newer than the observed pod. Otherwise 0.
     given_spec_version: u64,
     /// The first terminal phase seen on the server.
     stored_end: Option<Arc<Phase>>,
@@ -41,12 +45,13 @@ impl PodSnapshot {
         self.is_recent
     }
 
-    /// Empty if the pod has not been observed, or its status cannot be read.
+    /// The observed status. It is empty if the pod has not been observed, or cannot be parsed.
     pub(crate) fn stored_status(&self) -> PodStatus {
         self.observed.as_ref().and_then(|pod| pod.status.typed().ok()).unwrap_or_default()
     }
 
-    /// Whether the pod at this resourceVersion is newer than any whose spec is known.
+    /// Whether this resourceVersion is later than both the observed pod and the pod that `spec`
+    /// came with.
     pub(crate) fn is_older_than(&self, version: u64) -> bool {
         let observed = self.observed.as_ref().and_then(|pod| pod.version.parse().ok());
         version > self.given_spec_version.max(observed.unwrap_or(0))
@@ -81,18 +86,18 @@ impl PodSnapshot {
 /// What a newly observed version changed.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Learned {
-    /// It may change what the pod needs next.
+    /// The new version might change what the pod needs next.
     pub(super) matters: bool,
-    /// It is of another pod with the same name: a static pod's new mirror.
+    /// The new version has another UID under the same name: it is a static pod's new mirror.
     pub(super) is_another_pod: bool,
     pub(super) has_new_spec: bool,
 }
 
-/// The status as the server wrote it, which a JSON patch quotes.
+/// The status as the server encoded it. A JSON patch quotes this, to test that it is unchanged.
 pub(super) struct RawStatus {
     pub(super) json: Box<RawValue>,
-    /// False if a feed has shown a later status. The patch then still lands if only other owners'
-    /// conditions have changed.
+    /// False if a feed has shown a later status. A patch that quotes `json` then still succeeds if
+    /// only other owners' conditions have changed.
     pub(super) is_current: bool,
 }
 
@@ -103,9 +108,11 @@ pub(super) struct PodCache {
     spec_given_at: Moment,
     /// See [`GivenSpec::Manifest`].
     spec_is_a_manifest: bool,
-    /// `None` if the pod came from a feed, which gives no JSON, or is at rest, to save memory.
+    /// `None` if the pod came from a feed, which gives no JSON. It is also dropped while the pod is
+    /// idle, to save memory.
     raw: Option<RawStatus>,
-    /// A GET was turned away, so the read that is due is made by a list.
+    /// The server refused a request because it does not see the pod as this node's. So the next
+    /// read is made with a list request.
     pub(super) reads_by_list: bool,
 }
 
@@ -133,7 +140,9 @@ impl PodCache {
         self.server.get()
     }
 
-    /// A large status is guarded by the observed version, and so has to be of that version.
+    /// The JSON that a JSON patch can be built from, if there is any. For a large status, the patch
+    /// tests the observed resourceVersion instead of quoting the status. The JSON must then be
+    /// current.
     pub(super) fn raw_status(&self) -> Option<&RawStatus> {
         self.raw.as_ref().filter(|raw| raw.is_current || raw.json.get().len() <= MAX_QUOTED_BYTES)
     }
@@ -150,7 +159,8 @@ impl PodCache {
         self.reads_by_list = false;
     }
 
-    /// Takes a spec that was given to `track`, if it is the newest. Returns whether it differs.
+    /// Takes a spec that was given to `track`, if it is the newest. Returns whether the spec
+    /// changed.
     pub(super) fn take_spec(&mut self, spec: Spec, version: u64, moment: Moment) -> bool {
         let is_new = self.snapshot.is_older_than(version) && spec != *self.snapshot.spec;
         if is_new {
@@ -164,8 +174,9 @@ impl PodCache {
     /// Takes `pod` if it is newer than the one that is known.
     pub(super) fn learn(&mut self, pod: ObservedPod, origin: Origin, moment: Moment) -> Learned {
         if self.observed().is_none() && self.snapshot.is_newer_than(&pod) {
-            // The desired status must not be built on an older one than `track` was given. A watch
-            // will catch up. A list may come from a stale cache, and only a read can tell.
+            // `pod` is older than the pod that `track` was given, and the desired status must not
+            // be built on it. A watch will catch up, so ignore its event. A list may come from a
+            // stale cache, and only a read can tell.
             if origin == Origin::Event {
                 return Learned::default();
             } else if self.server.freshness() != Freshness::MustRead {
@@ -187,7 +198,8 @@ impl PodCache {
         Learned { matters: learned.matters || arrival.ends_wait, ..learned }
     }
 
-    /// An answer that a feed has overtaken still gives the server's own JSON, which a patch needs.
+    /// Keeps the raw JSON of an answer that is no newer than what a feed has shown. The feed gave
+    /// no JSON, and a JSON patch needs some.
     fn take_raw_status_from(&mut self, mut answer: ObservedPod) {
         let has_current = self.raw.as_ref().is_some_and(|raw| raw.is_current);
         if let Some(own) = self.server.get().filter(|own| !has_current && own.uid == answer.uid) {
@@ -230,8 +242,8 @@ impl PodCache {
         Learned { matters, is_another_pod, has_new_spec }
     }
 
-    /// Gives `snapshot` the spec of the newly observed `pod`, unless it has a better one. Returns
-    /// whether its spec changed.
+    /// Gives `snapshot` the spec of the newly observed `pod`, unless the snapshot has a manifest or
+    /// a newer spec. Returns whether the snapshot's spec changed.
     fn update_spec(
         &self,
         snapshot: &mut PodSnapshot,
@@ -254,7 +266,7 @@ impl PodCache {
                 return true;
             }
         }
-        // One copy serves both.
+        // Let the pod and the snapshot share one copy of the spec.
         pod.spec = snapshot.spec.clone();
         false
     }

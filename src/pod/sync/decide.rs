@@ -1,4 +1,9 @@
-//! Decides what a pod needs next. It changes nothing, so a sync and a watch event can both ask.
+//! Decides what a pod needs next. Deciding changes nothing, so the handler of a watch event can ask
+//! as well as a sync (the pod's turn to make one request).
+//!
+//! A *call* is a change that the agent makes to the desired status. A *fallback* is a reduced
+//! status that is written when the server refuses the whole status. A *mirror* is the pod on the
+//! server that receives a static pod's status.
 
 use super::cache::PodCache;
 use super::deletion::Deletion;
@@ -13,21 +18,23 @@ use crate::pod::model::{ObservedPod, Refusal};
 use std::{sync::Arc, time::Duration};
 
 pub(super) enum SyncStep {
-    /// Nothing: the server holds all that may be sent.
+    /// Send nothing, because the server holds all that may be sent.
     Rest,
-    /// Nothing, but the last status that the agent gave is not stored.
+    /// Send nothing, and report that the last status that the agent gave is not stored.
     Refuse(Refusal),
     /// As `Refuse`, but the `fail` or `finish` that followed that status is stored.
     OnlyEnd(Refusal),
-    /// Until this time, or for a static pod's next mirror.
+    /// Wait until this time. With `None`, wait for a static pod's next mirror.
     Wait(Option<Duration>),
-    /// Another client keeps undoing the status, so its repair waits until this time.
+    /// Another client keeps undoing our writes, so the next write that restores the status waits
+    /// until this time.
     BackOff(Duration),
     Fail(Obstacle),
     Read,
     Write(Verb, Arc<ObservedPod>),
     Delete(Arc<ObservedPod>),
-    /// The watch showed the pod go after our delete, which followed this many calls of the agent.
+    /// The watch showed the pod go after our delete. The agent had made this many calls when the
+    /// delete was sent.
     Deleted(u64),
 }
 
@@ -36,10 +43,10 @@ pub(super) struct Decision {
     pub(super) comparison: Comparison,
 }
 
-/// The desired status against the server's.
+/// The result of comparing the desired status with the status on the server.
 pub(super) enum Comparison {
     NotMade,
-    /// The server has refused it, and every fallback too.
+    /// The server has refused the desired status, and every fallback too.
     Unwritable(Refusal),
     Differs(Box<PendingWrite>),
     InSync(Box<PendingWrite>),
@@ -66,13 +73,13 @@ impl Comparison {
 /// What has become of the agent's last call.
 #[derive(Clone, Copy)]
 pub(super) struct LastCall {
-    /// It asked for a write in any case, and has not had one.
+    /// The agent asked for a write whatever the server holds, and that write is still to be made.
     pub(super) is_forced: bool,
-    /// It finished a static pod, and some mirror has stored that.
+    /// The agent finished a static pod, and some mirror has stored the finished status.
     pub(super) finish_is_mirrored: bool,
 }
 
-/// The first rule that applies decides.
+/// Chooses the pod's next step. The first of the numbered rules that applies decides.
 pub(super) fn decide(
     cache: &PodCache,
     state: &SyncState,
@@ -85,8 +92,9 @@ pub(super) fn decide(
     let at_once = |step| Decision { step, comparison: Comparison::NotMade };
     let await_mirror = || at_once(if calls == 0 { SyncStep::Rest } else { SyncStep::Wait(None) });
 
-    // 1. The pod is over. A static pod's next mirror is for its next life, and the old exits could
-    // keep the server from taking that life's status.
+    // 1. The pod is over. A finished static pod writes nothing to a new mirror, which is meant for
+    // the next time that the pod starts. If that mirror held the old containers' exits, the server
+    // might refuse the status of the new containers.
     if finish_is_mirrored && !last_synced.exists() {
         return at_once(SyncStep::Rest);
     }
@@ -122,7 +130,7 @@ pub(super) fn decide(
         }
     };
     if pod.is_static && matches!(write.refusal, Some(Refusal::PhaseIsFinal { .. })) {
-        // The server takes no new run for the containers that ended on this mirror.
+        // This mirror has a terminal phase, and the server will not let its containers run again.
         return await_mirror();
     }
 
@@ -132,14 +140,15 @@ pub(super) fn decide(
             _ if deletion.is_due(&observed, inputs) => SyncStep::Delete(observed),
             Some(refusal) if !write.only_has_to_end => SyncStep::Refuse(refusal.clone()),
             _ if state.is_altered(&write) => SyncStep::Refuse(Refusal::Altered),
-            // Another client's phase stands, and all else is stored beside it.
+            // Either nothing was refused, or another client's terminal phase stands and the rest of
+            // our status is stored.
             Some(Refusal::PhaseIsFinal { .. }) | None => SyncStep::Rest,
             Some(refusal) => SyncStep::OnlyEnd(refusal.clone()),
         };
         return Decision { step, comparison: Comparison::InSync(write) };
     }
 
-    // 5. A write is due, though not always yet.
+    // 5. A write is needed, but it may have to wait.
     let must_back_off = now < repairs.next_at() && last_synced.is_restored_by(&write, calls);
     let step = match (attempts.verb_for(&write, inputs.options.strategy), &write.refusal) {
         (_, Some(denial)) if write.replaces_a_denied_write && !refusals.allow_a_fallback() => {
@@ -148,7 +157,7 @@ pub(super) fn decide(
         // The server is removing the pod, so a write would only find it gone.
         _ if deletion.check_at().is_some() => SyncStep::Wait(deletion.check_at()),
         _ if must_back_off => SyncStep::BackOff(repairs.next_at()),
-        // A JSON patch quotes the server's own JSON.
+        // A JSON patch quotes the status as the server encoded it, so fetch that JSON first.
         (Verb::JsonPatch, _) if cache.raw_status().is_none() => SyncStep::Read,
         (verb, _) => SyncStep::Write(verb, observed),
     };

@@ -1,7 +1,10 @@
 //! Chooses what to write: all of the status, or less of it if the server has refused that.
 //!
-//! Fields that the server has named as invalid are always left out (see `omissions`). If it still
-//! refuses the status, each [`Extent`] is tried in turn.
+//! Fields that the server has named as invalid are always left out (see `omissions`). If the server
+//! still refuses the status, each smaller [`Extent`] is tried in turn, as a *fallback*.
+//!
+//! A refusal is of one of two kinds. An *invalid* status fails validation, and would fail again. A
+//! *denied* status was turned away by a webhook or a policy, and might be accepted later.
 
 use super::cache::PodSnapshot;
 use super::inputs::Inputs;
@@ -20,8 +23,9 @@ use crate::pod::model::spec::Specs;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, PodStatus};
 use k8s_openapi::jiff::Timestamp;
 
-/// The most that can be written, or the refusal of the whole status if nothing can. A forced write
-/// is sent whatever the server said before.
+/// Returns the fullest status that the server has not refused. If the server has refused every
+/// fallback too, this returns the refusal of the whole status. A forced write, which the agent
+/// asked for whatever the server holds, ignores earlier refusals.
 pub(super) fn best_write(
     snapshot: &PodSnapshot,
     stored: PodStatus,
@@ -33,7 +37,8 @@ pub(super) fn best_write(
     let pod = snapshot.context(inputs.pod, &inputs.options.ownership, &now);
     let desired = inputs.desired.unpack(&pod);
     let only_ends = desired.notes.only_ends;
-    // The server judges a static pod's status by the mirror's spec, which may not be the manifest's.
+    // A static pod's status is written to its mirror pod. The server validates the status against
+    // the mirror's spec, which can differ from the spec in the manifest.
     let pod = match &snapshot.observed {
         Some(mirror) if pod.is_static => PodContext { spec: &mirror.spec, ..pod },
         _ => pod,
@@ -77,6 +82,7 @@ pub(super) fn best_write(
     }))
 }
 
+/// Builds the statuses that could be written, and looks up whether the server has refused each.
 struct Candidates<'a> {
     refusals: &'a Refusals<Refusal>,
     omissions: &'a Omissions,
@@ -129,9 +135,9 @@ impl Candidates<'_> {
     }
 }
 
-/// The stored status with the bad news of `wanted` added: what is not ready and, `with_endings`,
-/// the exits and a terminal phase. It takes as little else as it can, since any of it may be what
-/// the server refuses.
+/// The stored status with the bad news of `wanted` added. That is any loss of readiness and, if
+/// `with_endings` is set, the containers' exits and a terminal phase. As little else as possible is
+/// taken from `wanted`, since any other field might be what the server refuses.
 fn bad_news(
     wanted: &PodStatus,
     stored: &PodStatus,
@@ -160,7 +166,7 @@ fn bad_news(
         let is_unready = !new.ready || (decides_readiness && is_stopped(new));
         let turns_unready = is_unready && old.is_some_and(|old| old.ready);
         one_turns_unready |= turns_unready && decides_readiness;
-        // A pod that has ended must not show a container running that has stopped.
+        // A pod that has ended must not show a stopped container as still running.
         let stops_with_the_pod = ends && is_stopped(new) && old.is_some_and(is_running);
         if (with_endings && terminated(new).is_some()) || stops_with_the_pod {
             changed.push((kind, with_state_of(new, old)));
@@ -193,7 +199,8 @@ fn bad_news(
     status
 }
 
-/// The run and the state of `new`, with the optional details that are stored already.
+/// A container status with the identity, state and readiness of `new`. The optional details, such
+/// as resources and mounts, come from `old`, the stored status.
 fn with_state_of(new: &ContainerStatus, old: Option<&ContainerStatus>) -> ContainerStatus {
     ContainerStatus {
         name: new.name.clone(),
@@ -209,7 +216,8 @@ fn with_state_of(new: &ContainerStatus, old: Option<&ContainerStatus>) -> Contai
     }
 }
 
-/// The server cannot read a time before the year 0. No container has run before 1970.
+/// Drops an exit's times if they are before 1970, when no container can have run. The server cannot
+/// parse a time before the year 0.
 fn without_impossible_times(mut state: ContainerState) -> ContainerState {
     if let Some(exit) = &mut state.terminated {
         exit.started_at.take_if(|time| time.0 < Timestamp::UNIX_EPOCH);

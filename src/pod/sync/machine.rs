@@ -1,4 +1,12 @@
-//! The state machine of one pod: all that can happen to it, and what each answer does.
+//! The state machine of one pod: all that can happen to the pod, and what each answer does.
+//!
+//! A *sync* is one turn that the engine (the scheduler) gives to the pod, and makes at most one
+//! request. A *call* is a change that the agent makes to the desired status, such as `report` or
+//! `finish`. The agent can await a call's *ticket* to learn whether the change was stored.
+//!
+//! A *fallback* is a reduced status that is written when the server refuses the whole status. A
+//! *repair* is a write that undoes another client's change. A *mirror* is the pod on the server
+//! that receives a static pod's status.
 
 use super::body::{apply_body, json_patch_body};
 use super::cache::{PodCache, PodSnapshot};
@@ -22,17 +30,18 @@ use std::{mem, sync::Arc, time::Duration};
 /// Where the pod stands with the engine, which schedules its syncs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum SyncStage {
-    /// It is queued, or will be after a backoff.
+    /// The pod is queued, or will be after a backoff.
     Queued,
-    /// It is queued to go on from the last answer.
+    /// The pod is queued because the last answer needs a follow-up, such as a write after a read.
     Continuing,
-    /// A request made at `sent` is under way, or was dropped. What the watch shows meanwhile is
-    /// looked at afterwards, since it may be that very request's doing.
+    /// A request made at `sent` is under way, or was dropped. What the watch shows meanwhile only
+    /// sets `has_news`, and is looked at after the answer, since the request itself may have caused
+    /// the change.
     InFlight {
         sent: Moment,
         has_news: bool,
     },
-    /// The last sync chose to wait, and left the tickets open.
+    /// The last sync chose to wait, until this time if there is one. The tickets are unresolved.
     Waiting(Option<Duration>),
     Idle,
 }
@@ -52,12 +61,14 @@ impl SyncStage {
     }
 }
 
-/// What the agent has been told about its own calls, so that it is told each thing once.
+/// What the agent has been told about its own calls, so that it hears each thing only once.
 #[derive(Debug, Default)]
 struct Announced {
+    /// The terminal phase is held back, because containers are still reported as running.
     phase_is_held: bool,
+    /// Sidecars still run, with no container left to serve.
     sidecars_are_idle: bool,
-    /// How many of `CallTally::foreign_conditions`.
+    /// How many entries of `CallTally::foreign_conditions` have been announced as ignored.
     foreign_conditions: u8,
 }
 
@@ -79,14 +90,16 @@ pub(crate) struct PodMachine {
     cache: PodCache,
     state: SyncState,
     mirror: MirrorSearch,
-    /// The life of a static pod whose `finish` a mirror has stored.
+    /// Set once a mirror has stored a static pod's `finish`. A static pod can start again after it
+    /// has finished, and this number says which of those lives the `finish` ended.
     mirrored_life: Option<u32>,
     announced: Announced,
     notices: Vec<Notice>,
     stage: SyncStage,
     /// How many calls the agent had made by the last sync.
     calls_seen: u64,
-    /// How many of its forced writes have been made.
+    /// How many of the agent's forced calls have had their write. A forced call asks for a write
+    /// whatever the server holds.
     forced_done: u64,
 }
 
@@ -114,7 +127,7 @@ impl PodMachine {
         self.cache.server.was_known_before(moment)
     }
 
-    /// Takes in a version of the pod. Returns whether it may change what the pod needs.
+    /// Takes in a version of the pod. Returns whether that version might change what the pod needs.
     pub(crate) fn observe(&mut self, pod: ObservedPod, origin: Origin, moment: Moment) -> bool {
         if origin == Origin::Event && self.mirror.is_gone(&pod.uid) {
             return false;
@@ -132,7 +145,7 @@ impl PodMachine {
         learned.matters
     }
 
-    /// Takes in the spec of a pod that was given to `track` again. Returns whether it is new.
+    /// Takes in the spec of a pod that was given to `track` again. Returns whether the spec is new.
     pub(crate) fn observe_spec(&mut self, spec: Spec, version: u64, moment: Moment) -> bool {
         let is_new = self.cache.take_spec(spec, version, moment);
         if is_new {
@@ -142,7 +155,8 @@ impl PodMachine {
         is_new
     }
 
-    /// The observed pod may be wrong in a way that only a read can settle.
+    /// Makes the next sync read the pod. Call this when the observed pod might be wrong in a way
+    /// that only a read can settle.
     pub(crate) fn demand_read(&mut self) {
         self.cache.server.demand_read();
         self.note_news();
@@ -161,7 +175,8 @@ impl PodMachine {
         Vanished::Stays
     }
 
-    /// Whether the pod needs a sync, which is so if one now would do anything that the last did not.
+    /// Returns `Some` if the pod needs a sync, which is when a sync now would do something that the
+    /// last sync did not. While a request is in flight, this always returns `None`.
     pub(crate) fn due(&self, inputs: &Inputs<'_>) -> Option<Due> {
         if matches!(self.stage, SyncStage::InFlight { .. }) {
             return None;
@@ -203,12 +218,13 @@ impl PodMachine {
         self.state.refusal.is_some()
     }
 
-    /// Whether a repair is waiting, because another client keeps undoing them.
+    /// Whether a repair is waiting, because another client keeps undoing our repairs.
     pub(crate) fn is_contested(&self) -> bool {
         self.stage == SyncStage::Waiting(Some(self.state.repairs.next_at()))
     }
 
-    /// The version of the server's pod, unless a write of ours may have made a later one.
+    /// The resourceVersion of the server's pod. `None` if our copy might be out of date, for
+    /// example because a write that got no answer might have been stored.
     pub(crate) fn settled_version(&self) -> Option<&str> {
         let is_settled = !self.state.attempts.unanswered.may_have_landed()
             && self.cache.server.freshness() == Freshness::Good;
@@ -234,14 +250,16 @@ impl PodMachine {
         self.shrink_if_idle();
     }
 
-    /// Drops the server's JSON of an idle pod. Only a JSON patch needs it, and that mostly follows
-    /// conflicts. The watch then shows the other client's writes, which bring the JSON again.
+    /// Saves memory by dropping the raw JSON of an idle pod's status. Only a JSON patch needs that
+    /// JSON, and such a patch mostly follows conflicts. In that case the watch shows the other
+    /// client's writes, and so supplies the JSON again.
     fn shrink_if_idle(&mut self) {
         if self.stage == SyncStage::Idle {
             self.cache.drop_raw_status();
         }
     }
 
+    /// If a request is in flight, notes that the pod must be looked at again after the answer.
     fn note_news(&mut self) {
         if let SyncStage::InFlight { has_news, .. } = &mut self.stage {
             *has_news = true;
@@ -257,7 +275,7 @@ impl PodMachine {
         self.snapshot().spec.node_name.as_deref().filter(|node| is_name(node)).or(inputs.node)
     }
 
-    /// The server holds `write`, or what it makes of it.
+    /// Records that the server holds `write`, either as it was sent or as the server altered it.
     fn mark_synced(&mut self, write: &PendingWrite, inputs: &Inputs<'_>) {
         let notes = &inputs.desired.notes;
         let has_the_finish = notes.is_finished && write.extent != Extent::UnreadyOnly;
@@ -281,7 +299,8 @@ impl PodMachine {
         }
     }
 
-    /// Our delete went through. It was sent when the agent had made this many `calls`.
+    /// Concludes a sync after our delete went through. The delete was sent when the agent had made
+    /// this many `calls`.
     fn deleted(&self, calls: u64, Inputs { desired, .. }: &Inputs<'_>) -> Conclusion {
         let is_the_last = calls == desired.tally.calls;
         match self.state.refusal.as_deref() {
@@ -296,8 +315,9 @@ impl PodMachine {
 
 /// The beginning of a sync.
 impl PodMachine {
-    /// The request that the pod needs now, if any. After one, the caller calls
-    /// [`handle_response`](Self::handle_response), or else this again.
+    /// Returns the request that the pod needs now, if any. The caller then passes the answer to
+    /// [`handle_response`](Self::handle_response). If it drops the request instead, it calls this
+    /// method again.
     pub(crate) fn poll_request(&mut self, inputs: &Inputs<'_>, moment: Moment) -> Next {
         self.state.deletion = self.deletion(inputs);
         let calls = inputs.desired.tally.calls;
@@ -322,7 +342,8 @@ impl PodMachine {
         if new_calls > 1 {
             self.notices.push(Notice::Coalesced(new_calls - 1));
         }
-        // The fallback that the last answer called for goes before any retry, however long it was queued.
+        // If the last answer was a refusal, its fallback is sent first. The refused write is not
+        // retried in this sync, even if its retry came due while the pod was queued.
         let may_retry = self.stage != SyncStage::Continuing;
         self.state.refusals.expire(inputs.now, new_calls > 0, may_retry);
         if may_retry && let Some(divergence) = &mut self.state.divergence {
@@ -334,7 +355,8 @@ impl PodMachine {
         if !matches!(comparison, Comparison::NotMade) {
             self.state.refusal = comparison.refusal().cloned().map(Box::new);
         }
-        // An event that says "stored without these fields" has to wait until that is true.
+        // If the write leaves fields out, the event says "stored without these fields". So the
+        // event must wait until that write is stored.
         let is_early =
             matches!(comparison, Comparison::Differs(write) if !write.left_out.is_empty());
         if let Some(refusal) = comparison.refusal().filter(|_| !is_early) {
@@ -426,7 +448,8 @@ impl PodMachine {
             }
             _ => merge_body(&onto, &mut stored.typed, &mut wanted.typed, &wanted.unknown),
         };
-        // Noted before it is sent, so that it also stands if the request is dropped unanswered.
+        // Note the write before it is sent, so that the note also stands if the request is dropped
+        // without an answer.
         attempts.unanswered.sent();
         Request::Write { verb, onto, body, write }
     }
@@ -464,7 +487,7 @@ impl PodMachine {
         (conclusion, has_news)
     }
 
-    /// Returns the status that the write left.
+    /// Takes in `pod`, the answer to a write. Returns the status that the write left on the server.
     fn learn_from_write(
         &mut self,
         verb: Verb,
@@ -474,7 +497,7 @@ impl PodMachine {
     ) -> PodStatus {
         let (server, version) = (&self.cache.server, pod.version.clone());
         let stored = match server.get() {
-            // The watch showed this write first, so it is parsed already.
+            // The watch showed this version before the answer came, so reuse its parsed status.
             Some(shown) if server.is_at(&version) && !server.was_known_before(trip.sent) => {
                 shown.status.typed()
             }
@@ -482,10 +505,12 @@ impl PodMachine {
         };
         self.observe(pod, Origin::Answer(trip.sent), trip.answered);
         if !self.cache.server.is_at(&version) {
-            // A later version may have undone this write, and so looked like no change.
+            // The watch has already shown a later version. If that version undid this write, it
+            // looked the same as our old copy, and was not noted as a change.
             self.note_news();
         } else if inputs.options.guard_the_version_of(verb) {
-            // The write was made on the version before, so it is all that has happened.
+            // The guard proves that the write directly followed the version that it was computed
+            // from, and no later version is known. So there is no other change to look at.
             self.stage = SyncStage::InFlight { sent: trip.sent, has_news: false };
         }
         stored.unwrap_or_default()
@@ -504,21 +529,24 @@ impl PodMachine {
             Ok(pod) if is_ours(&pod) => {
                 self.observe(pod, Origin::Answer(trip.sent), trip.answered);
                 self.mirror.read_found_one();
-                // A feed has shown a later version than the read did, so there is still no JSON for a
-                // patch to quote. That counts as a conflict, so that the reads back off.
+                // A feed (a watch that the agent runs) gives no raw JSON. If a feed has shown a
+                // later version than this read did, a JSON patch may still have nothing to quote.
+                // Count that as a conflict, so that repeated reads back off.
                 if self.cache.observed().is_some() && self.cache.raw_status().is_none() {
                     self.state.attempts.conflicts.add();
                     return self.again_unless_contended();
                 }
                 Conclusion::Again
             }
-            // A node may list only by node name, which a static pod's manifest need not give.
+            // The server refused the GET, so read the pod with a list. A node is allowed to list
+            // only by node name, and a static pod's manifest might not give that name.
             Err(ApiError::Hidden) if !is_static || self.node(inputs).is_some() => {
                 self.cache.reads_by_list = true;
                 Conclusion::Again
             }
             Ok(_) | Err(ApiError::Gone | ApiError::Hidden) if *is_static => {
-                // A mirror that the watch showed during the read is newer than the read.
+                // The read found no mirror, so forget ours. The exception is a mirror that the
+                // watch showed during the read, since that news is later than the read's.
                 if self.cache.observed().is_none() || self.was_known_before(trip.sent) {
                     self.mirror.read_found_none(self.cache.observed().map(|pod| pod.uid.as_str()));
                     self.lose_mirror();
@@ -550,7 +578,8 @@ impl PodMachine {
         self.forced_done = desired.tally.forced;
         attempts.stored(verb, write);
         if verb == Verb::Apply && differs && stored.canonical().exceeds(wanted.canonical()) {
-            // Another manager owns what is left over, and only a patch removes that.
+            // The stored status has fields that the apply left out. Another field manager owns
+            // them, and only a patch removes them.
             last_synced.record_times(write);
             attempts.rule_out_apply();
             return Conclusion::Again;
@@ -578,8 +607,8 @@ impl PodMachine {
         }
         self.mark_synced(write, inputs);
 
-        // The next sync sends the delete or the status that follows an interim one, or says what
-        // was refused.
+        // Another sync is needed to send the delete, to send the status that follows an interim
+        // status, or to report what was refused or altered.
         let deletes =
             self.cache.observed().is_some_and(|it| self.state.deletion.is_due(it, inputs));
         let is_done = !deletes && !write.is_interim && write.refusal.is_none() && !is_altered;
@@ -646,7 +675,8 @@ impl PodMachine {
         {
             return;
         }
-        // If the details may be at fault, the event waits until it can name them.
+        // The optional details (such as users, resources and mounts) might be what is invalid. In
+        // that case the event waits until a write without them is stored, so that it can name them.
         let may_be_a_detail =
             grounds == Grounds::Invalid && !FieldPath::details_of(&sent).is_empty();
         if !may_be_a_detail && !write.replaces_a_denied_write {
@@ -655,6 +685,7 @@ impl PodMachine {
         self.state.refusals.add(write.wanted.digest(), grounds, why, inputs.now);
     }
 
+    /// Handles a write that did not find the mirror with this UID.
     fn on_mirror_missed(&mut self, uid: &str) -> Conclusion {
         let after = self.mirror.missed(uid);
         if after.looks_for_another && self.cache.observed().is_some_and(|mirror| mirror.uid == uid)
@@ -686,7 +717,8 @@ impl PodMachine {
             (_, Err(ApiError::TurnedAway(denial @ Obstacle::Denied { .. }))) => {
                 Conclusion::Denied(denial, denied_deletes.add())
             }
-            // Either another node's pod has the name by now, or the server's cache is behind.
+            // The server does not see the pod as this node's. Either another node's pod has the
+            // name by now, or the server's cache is behind.
             (_, Err(ApiError::Hidden)) => {
                 self.cache.server.demand_read();
                 self.cache.reads_by_list = true;

@@ -1,9 +1,14 @@
 //! Merges the desired status with the observed one, to give the status to write.
 //!
-//! Little is left to do here, since each call has derived the desired status in full. The merge
-//! adds what only the server's copy can tell: the readiness gates, other owners' fields and the
-//! transition times. It also guards against what was stored after the desired status was seeded,
-//! by another client or by a late write of an earlier agent.
+//! Little is left to do here, since the desired status is derived in full whenever the agent
+//! changes it. The merge adds what only the server's copy can tell: the readiness gates, other
+//! owners' fields and the transition times.
+//!
+//! The desired status begins as a copy of the stored status, which is called its *seed*. Another
+//! client, or a late write of an earlier agent, can change the stored status after that. The merge
+//! also guards against such changes.
+//!
+//! A *mirror* is the pod on the server that receives a static pod's status.
 
 use crate::pod::desired::{DesiredStatus, Notes, PodContext, withhold_readiness};
 use crate::pod::kubelet::ending::PendingTermination;
@@ -21,7 +26,8 @@ use crate::pod::model::{Phase, Refusal};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-/// The times that the server had when it last held the desired status.
+/// The transition times and the `startTime` that the server had when it last held the desired
+/// status.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SyncedTimes {
     transitions: Box<[Transition]>,
@@ -31,13 +37,14 @@ pub(crate) struct SyncedTimes {
 pub(crate) struct Merged {
     /// The writer's whole part of the status, as it may be sent now.
     pub(crate) status: PodStatus,
-    /// Set if the server's status rules out a part of the desired one. `status` has the server's
+    /// Set if the server's status rules out a part of the desired status. `status` has the server's
     /// values for that part.
     pub(crate) refusal: Option<Refusal>,
-    /// `status` is a step that the server must see before it takes the desired one.
+    /// Whether `status` is an intermediate step that the server must see before it accepts the
+    /// desired status.
     pub(crate) is_interim: bool,
     pub(crate) termination: PendingTermination,
-    /// To remember once `status` is stored.
+    /// The times to remember once `status` is stored.
     pub(crate) times: SyncedTimes,
 }
 
@@ -55,12 +62,14 @@ pub(crate) fn merge(
     let guarded = guard_containers(&mut status, &notes, is_reported, stored, pod);
     let mut refusal = late_refusal.or(guarded.refusal);
     if pod.is_static && refusal.is_some() && is_terminal(stored) && !notes.is_finished {
-        // The mirror's containers are over for good, so the status must wait for the next mirror.
+        // The mirror has a terminal phase, so its containers cannot run again. The status must wait
+        // for the next mirror.
         refusal = check_phase(stored.phase.as_deref(), status.phase.as_deref()).err().or(refusal);
     }
     keep_stored_fields(&mut status, stored);
     if notes.has_only_stored_readiness() && !is_terminal(&status) {
-        // If the node controller has made the pod unready since, only the agent may undo that.
+        // Our Ready is only a copy from the seed. If the node controller has made the pod unready
+        // since, keep that until the agent itself says that the pod is ready.
         for theirs in READINESS.iter().filter_map(|type_| conditions::get(stored, type_)) {
             if !gates::holds_but_for_gates(theirs) {
                 conditions::put(&mut status, theirs.clone());
@@ -88,7 +97,8 @@ pub(crate) fn merge(
     }
     share_disruption_target(&mut status, stored);
     if !is_untouched && stored.nominated_node_name.is_some() {
-        // The scheduler leaves it behind, and the kubelet clears it. An apply does so only by "".
+        // Kubernetes' scheduler leaves `nominatedNodeName` set, and the kubelet clears it. An apply
+        // can clear the field only by sending "".
         status.nominated_node_name = Some(String::new());
     }
     if pod.is_static {
@@ -103,16 +113,18 @@ pub(crate) fn merge(
     Merged { status, refusal, is_interim: guarded.is_interim, termination, times }
 }
 
+/// What `guard_containers` found.
 #[derive(Default)]
 struct Guarded {
     refusal: Option<Refusal>,
-    /// What to write for containers whose true status the server would not take now. The phase and
-    /// the conditions still go by the true one.
+    /// The statuses to write for containers whose true status the server would not accept now. The
+    /// phase and the conditions are still derived from the true status.
     substitutes: Vec<(ContainerKind, ContainerStatus)>,
     is_interim: bool,
 }
 
-/// Keeps each stored container that `status` lacks, or whose status in it may not follow the stored.
+/// Puts a container's stored status into `status` if `status` lacks that container, or if the
+/// change from the stored status to ours is not allowed.
 fn guard_containers(
     status: &mut PodStatus,
     notes: &Notes,
@@ -141,7 +153,8 @@ fn guard_containers(
         let Err(why) = steps::check(&specs, kind, old, new) else { continue };
         let is_revival = matches!(why, Refusal::ContainerRevived { .. });
         if pod.is_static && !is_revival {
-            // The failure on the mirror may be from an earlier life of the static pod.
+            // The failure on the mirror might date from before the static pod last started again,
+            // so it does not rule out the new status.
             continue;
         }
         let past_failure = note.and_then(|note| note.past_failure.as_deref());
@@ -151,7 +164,8 @@ fn guard_containers(
         } else if is_reported && steps::is_init_rerun(kind, old, new) {
             guarded.substitutes.push((kind, old.clone()));
         } else {
-            // The agent is told only of what it said, and not of what `finish` made of that.
+            // Report a refusal only for a status that the agent gave, and not for a status that
+            // `finish` derived.
             let is_from_finish = has_unknown_exit(new) || (notes.is_finished && is_revival);
             if is_from_agent && !is_from_finish {
                 guarded.refusal.get_or_insert(why);
@@ -174,8 +188,9 @@ fn guard_containers(
     guarded
 }
 
-/// Whether the `stored` container has got further than the `seeded` one, which the agent has not
-/// reported. A late write of the agent before this one can do that.
+/// Whether the `stored` container has got further than the `seeded` container, which comes from the
+/// seed and not from the agent. This happens when a write of the previous agent process is stored
+/// late.
 fn is_ahead_of(stored: &ContainerStatus, seeded: &ContainerStatus) -> bool {
     let has_exited_since =
         terminated(stored).is_some() && (is_running(seeded) || has_unknown_exit(seeded));
@@ -184,7 +199,7 @@ fn is_ahead_of(stored: &ContainerStatus, seeded: &ContainerStatus) -> bool {
             && (has_exited_since || (has_run(stored) && !has_run(seeded))))
 }
 
-/// Puts `containers` into `status`, in place of any of the same names.
+/// Puts `containers` into `status`, in place of any containers with the same names.
 pub(super) fn replace_containers(
     status: &mut PodStatus,
     containers: Vec<(ContainerKind, ContainerStatus)>,
@@ -196,7 +211,8 @@ pub(super) fn replace_containers(
     }
 }
 
-/// An apply removes what it leaves out. These fields keep the stored value until the agent gives one.
+/// Copies into `status` the fields that keep their stored value until the agent gives a value. An
+/// apply would remove them if they were left out.
 fn keep_stored_fields(status: &mut PodStatus, stored: &PodStatus) {
     if status.phase.is_none() {
         status.phase.clone_from(&stored.phase);
@@ -219,12 +235,14 @@ fn keep_stored_fields(status: &mut PodStatus, stored: &PodStatus) {
     conditions::keep_generations(status, stored);
 }
 
-/// Gives the waiting containers of a pod that has ended the pod's reason. `kubectl get pods` shows a
-/// container's reason in place of the pod's, so ContainerCreating would hide for good why the pod
-/// ended. If the pod has no reason, only one that says more than "about to start" stays.
+/// Copies the reason of a pod that has ended to its waiting containers. `kubectl get pods` shows a
+/// container's reason in place of the pod's reason, so ContainerCreating would hide for good why
+/// the pod ended. If the pod has no reason, a container's reason is cleared if it says only that
+/// the container is about to start.
 ///
-/// That waits for `finish`, which is when the kubelet replaces the state of such a container. A
-/// restarted agent may not have called it yet, so a container that is stored so keeps the reason.
+/// The copy is made only after the agent calls `finish`, which is when the kubelet replaces the
+/// state of such a container. A restarted agent might not have called `finish` again yet. So a
+/// container that is already stored with the pod's reason keeps that reason.
 fn show_the_pods_reason(status: &mut PodStatus, stored: &PodStatus, is_finished: bool) {
     let reason = status.reason.clone().map(normalise::cut_reason);
     let earlier = Statuses::of(stored);
@@ -240,19 +258,21 @@ fn show_the_pods_reason(status: &mut PodStatus, stored: &PodStatus, is_finished:
     }
 }
 
-/// Our DisruptionTarget goes out only with the terminal write, and never over another that is True.
+/// Decides which DisruptionTarget condition to send. Ours is sent only with a terminal phase, and
+/// never replaces a stored DisruptionTarget that is True.
 pub(super) fn share_disruption_target(status: &mut PodStatus, stored: &PodStatus) {
     let theirs =
         conditions::get(stored, DISRUPTION_TARGET).filter(|theirs| theirs.status == "True");
     match theirs {
-        // It may be ours by now, and an apply without it would then remove it.
+        // We may own the stored condition by now, and an apply without it would remove it.
         Some(theirs) if is_terminal(stored) => conditions::put(status, theirs.clone()),
         None if is_terminal(status) => {}
         _ => conditions::remove(status, DISRUPTION_TARGET),
     }
 }
 
-/// Each new mirror of a static pod starts at generation 1 again.
+/// Caps each `observedGeneration` at `mirrors`, the generation of the mirror. Each new mirror of a
+/// static pod starts at generation 1 again.
 fn limit_generations(status: &mut PodStatus, mirrors: Option<i64>) {
     if mirrors.is_some() {
         status.observed_generation = status.observed_generation.min(mirrors);
@@ -288,10 +308,12 @@ fn settle_transitions(
                 && condition.last_transition_time.is_none()
         });
         if is_the_servers {
-            // Giving it a time would cost a write that nobody asked for.
+            // The stored condition has the same status and no transition time. Adding a time would
+            // cost a write that nobody asked for.
             continue;
         }
-        // Behind a closed gate, what the containers do is no change of Ready.
+        // While a readiness gate is closed, Ready stays False whatever the containers do. So the
+        // gates, and not the containers, decide the time of Ready's transition.
         let gates_decide =
             condition.type_ == READY && (gates == Gates::Closed || gates_have_just_opened);
         transitions.push(transitions::settle(condition, !gates_decide && !is_untouched, &known));

@@ -11,8 +11,8 @@ const ADDRESS_LISTS: [&str; 2] = ["podIPs", "hostIPs"];
 
 /// A patch that turns `stored`, the writer's part of the pod's status, into `wanted`.
 ///
-/// It is right only for the version of `observed`, so it carries that, and gets 409 at any other.
-/// The statuses are left as they were.
+/// The patch is right only for the resourceVersion of `observed`. So it names that version, and
+/// gets a 409 at any other. `stored` and `wanted` are unchanged when this function returns.
 pub(crate) fn merge_body(
     observed: &ObservedPod,
     stored: &mut PodStatus,
@@ -59,16 +59,16 @@ fn changed_status(mut stored: Value, mut wanted: Value) -> Map<String, Value> {
     status
 }
 
-/// Whether no such patch is sure to turn `stored` into `wanted`.
+/// Whether a strategic merge patch might fail to turn `stored` into `wanted`.
 pub(crate) fn is_beyond_merge(stored: &PodStatus, wanted: &PodStatus) -> bool {
     k8s_openapi::k8s_if_ge_1_37! {
-        // The server may merge this list by key or replace it, and a directive meant for the one
-        // kind would be stored as an item of the other.
+        // The server might merge the `volumeHealth` list by key, or might replace it. A server that
+        // replaces the list would store a `$patch` directive as an item.
         if stored.volume_health.is_some() && stored.volume_health != wanted.volume_health {
             return true;
         }
     }
-    // It would change only the first of two conditions of one type.
+    // If a condition type is stored twice, a merge patch would change only the first of the two.
     wanted.conditions.iter().flatten().any(|wanted| {
         stored.conditions.iter().flatten().filter(|stored| stored.type_ == wanted.type_).count() > 1
     })
@@ -81,7 +81,8 @@ fn take_conditions(status: &mut Value) -> Vec<Value> {
     }
 }
 
-/// Null removes a field. An object is merged, and anything else is replaced.
+/// The patch for the fields that differ. In a patch, null removes a field, an object is merged, and
+/// any other value replaces the stored value.
 fn changed_fields(stored: &Value, wanted: Value) -> Map<String, Value> {
     let names = stored.as_object().into_iter().flat_map(Map::keys);
     let dropped = names.filter(|name| wanted.get(name).is_none());
@@ -99,7 +100,8 @@ fn changed_fields(stored: &Value, wanted: Value) -> Map<String, Value> {
     changes
 }
 
-/// The server merges conditions by type, so those of other clients need no mention.
+/// The patch for our conditions. The server merges conditions by type, so the patch need not
+/// mention other clients' conditions.
 fn changed_conditions(stored: &[Value], wanted: Vec<Value>) -> Map<String, Value> {
     let order: Vec<_> = wanted.iter().map(|condition| json!({"type": condition["type"]})).collect();
     let dropped = stored.iter().filter(|old| of_same_type(&wanted, old).is_none());
@@ -108,8 +110,9 @@ fn changed_conditions(stored: &[Value], wanted: Vec<Value>) -> Map<String, Value
 
     let (mut items, mut adds_one) = (Vec::new(), false);
     for condition in wanted {
-        // `respell_like` has copied `lastProbeTime` into `stored`, so that a new one alone causes no
-        // write. The two then look equal even if the server's differs, so it is always sent.
+        // `respell_like` has copied the wanted `lastProbeTime` into `stored`, so that a new probe
+        // time alone causes no write. The two conditions then look equal even if the server has
+        // another time. So the time is always sent.
         let probed = condition.get("lastProbeTime").cloned();
         match of_same_type(stored, &condition) {
             Some(old) if *old == condition && probed.is_none() => {}

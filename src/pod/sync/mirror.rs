@@ -1,9 +1,12 @@
-//! Looks for a static pod's mirror after a write has not found it.
+//! Looks for a static pod's mirror after a write has not found it. The mirror is the pod on the
+//! server that receives the static pod's status.
 //!
-//! A mirror that a write cannot find is normally gone, and a read then finds the next one or none.
-//! If the read finds the same one, going straight on would alternate reads and writes without end.
+//! A mirror that a write cannot find is normally gone, and a read then finds either a new mirror or
+//! no pod. But the read might find the same mirror again. Reads and writes would then alternate
+//! without end, so repeated misses back off, and only some are followed by a read.
 
-/// After the first two, one miss in this many is followed by a read.
+/// A miss is a write that did not find the mirror. The first two misses are each followed by a
+/// read. After that, one miss in this many is.
 const MISSES_BETWEEN_READS: u32 = 8;
 
 #[derive(Debug, Default)]
@@ -12,10 +15,11 @@ pub(super) enum MirrorSearch {
     NotNeeded,
     /// Writes did not find the mirror with this UID.
     Missed { uid: Box<str>, times: u32 },
-    /// A read did not find it either, so a watch that still shows it is behind.
+    /// A read did not find the mirror with this UID, so a watch that still shows it is behind.
     Gone { uid: Box<str> },
 }
 
+/// What to do after a write did not find the mirror.
 pub(super) struct AfterMiss {
     pub(super) looks_for_another: bool,
     pub(super) backs_off: bool,
@@ -26,7 +30,7 @@ impl MirrorSearch {
         matches!(self, Self::Gone { uid } if **uid == *shown)
     }
 
-    /// `known` is the UID of the mirror that there is a copy of.
+    /// Notes that a read found no mirror. `known` is the UID of the mirror in our cache, if any.
     pub(super) fn read_found_none(&mut self, known: Option<&str>) {
         match (known, &*self) {
             (Some(uid), _) => *self = Self::Gone { uid: uid.into() },

@@ -1,8 +1,14 @@
-//! Keeps one pod's status on the server as desired. It is a state machine with no lock, clock or I/O.
+//! Keeps one pod's status on the server as the agent desires it. This module is a state machine
+//! with no lock, clock or I/O.
 //!
-//! Each time that the engine picks a pod is a *sync*, and makes at most one request. The caller
-//! asks the machine for that request ([`PodMachine::poll_request`]), sends it, and gives it the
-//! answer ([`PodMachine::handle_response`]). The watches tell it what they observe.
+//! The engine is the scheduler that picks the next pod to write. Each turn that it gives to a pod
+//! is a *sync*, and makes at most one request. The caller asks the machine for that request
+//! ([`PodMachine::poll_request`]), sends the request, and gives the answer to the machine
+//! ([`PodMachine::handle_response`]). The watches tell the machine what they observe.
+//!
+//! A *call* is a change that the agent makes to the desired status, such as `report` or `finish`. A
+//! *repair* is a write that undoes another client's change. A *mirror* is the pod on the server
+//! that stands for a static pod, and receives that pod's status.
 //!
 //! The watch or the agent can remove a pod in any of these states:
 //!
@@ -27,11 +33,11 @@
 //! | `machine` | The machine, and all that can happen to it |
 //! | `decide` | What the pod needs next. No other function decides whether work is due. |
 //! | `merge`, `pending_write` | The status to write, from the desired and the observed one |
-//! | `fallback`, `omissions` | What to write instead, when the server refuses that |
+//! | `fallback`, `omissions` | What to write instead, when the server refuses the whole status |
 //! | `body`, `merge_patch` | The bodies of the three kinds of write |
 //! | `cache` | The newest version of the pod that is known to be stored |
 //! | `sync_state` | What was last stored, and how the recent writes went |
-//! | `deletion`, `mirror` | The end of a pod, and a static pod's mirror |
+//! | `deletion`, `mirror` | Deletes a finished pod; searches for a static pod's mirror |
 //! | `inputs`, `messages` | What goes in and out of the machine |
 
 mod body;

@@ -1,7 +1,8 @@
 //! The fields that are left out of a status, so that the server takes the rest.
 //!
-//! A field that the server named as invalid stays out for as long as it has that value. What says
-//! how the pod is doing is never left out: the phase, readiness, and each container's state.
+//! A field that the server named as invalid is left out for as long as it has the refused value.
+//! The fields that say how the pod is doing are never left out: the phase, readiness, and each
+//! container's state.
 
 use crate::digest::digest;
 use crate::pod::model::Refusal;
@@ -13,6 +14,7 @@ use std::{fmt, sync::Arc};
 const CONDITIONS: &str = "conditions";
 const CONTAINER_LISTS: [&str; 3] =
     ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
+/// The fields of a container's status that are never left out. All others are optional details.
 const CORE_OF_A_CONTAINER: [&str; 9] = [
     "name",
     "image",
@@ -24,7 +26,7 @@ const CORE_OF_A_CONTAINER: [&str; 9] = [
     "started",
     "restartCount",
 ];
-/// The two fields of each pair say the same, and so are left out together.
+/// The two fields of each pair give the same address, and so are left out together.
 const ADDRESSES: [[&str; 2]; 2] = [["podIPs", "podIP"], ["hostIPs", "hostIP"]];
 /// The fields of the pod itself that hold free-form names and amounts.
 const DETAILS_OF_A_POD: [&str; 3] = ["allocatedResources", "resources", "volumeHealth"];
@@ -40,14 +42,16 @@ pub(super) enum FieldPath {
 }
 
 impl FieldPath {
-    /// The parts of `sent` that a path such as `status.containerStatuses[0].user.linux.uid` is in.
+    /// The parts of `sent` to leave out because the server rejected `path`, which looks like
+    /// `status.containerStatuses[0].user.linux.uid`. `complaint` is the text of the server's error.
     fn blamed(path: &str, complaint: &str, sent: &Value) -> Vec<Self> {
         let mut steps = path.strip_prefix("status.").unwrap_or(path).split('.').map(|step| {
             let (name, index) = step.split_once('[').unwrap_or((step, ""));
             (name, index.trim_end_matches(']').parse::<usize>().ok())
         });
         let ((name, index), inner) = (steps.next().unwrap_or_default(), steps.next());
-        // The server numbers the conditions among all that the pod has, so the index is no help.
+        // The server's index counts all of the pod's conditions, including other owners'. So it
+        // does not tell which of the conditions that we sent is meant.
         let types = || items(sent, name).map(|item| key_of(name, item));
         match (name, inner.map(|(field, _)| field)) {
             (CONDITIONS, Some("Type" | "type")) => types()
@@ -71,7 +75,8 @@ impl FieldPath {
         }
     }
 
-    /// What is worth leaving out of `status` when the server refuses it and names nothing.
+    /// The optional details in `status`. They are left out when the server refuses the status and
+    /// names no field.
     pub(super) fn details_of(status: &Value) -> Vec<Self> {
         let of_the_pod = DETAILS_OF_A_POD.into_iter().filter(|field| status.get(field).is_some());
         let mut details: Vec<_> = of_the_pod.map(|field| Self::Field(field.to_owned())).collect();
@@ -106,7 +111,8 @@ impl FieldPath {
         self.value_in(status).map(digest)
     }
 
-    /// A container loses the field. A field of the pod or of a condition keeps its `stored` value.
+    /// Takes this part out of `status`. A container's field or a whole condition is removed. A
+    /// field of the pod or of a condition is set back to its `stored` value.
     fn leave_out(&self, status: &mut Value, stored: &Value) {
         match self {
             Self::Field(field) => {
@@ -156,6 +162,7 @@ fn with_paired_field(field: &str) -> [&str; 2] {
     ADDRESSES.into_iter().find(|pair| pair.contains(&field)).unwrap_or([field; 2])
 }
 
+/// The field values that the server has refused for one pod.
 #[derive(Default)]
 pub(super) struct Omissions(Vec<Omission>);
 
@@ -175,7 +182,8 @@ pub(super) struct LeftOut {
 }
 
 impl Omissions {
-    /// The server named `paths` in refusing `sent`. Returns whether the next write can do better.
+    /// Remembers that the server named `paths` when it refused `sent`. Returns whether the next
+    /// write can leave out a field that was not in `left_out` already.
     pub(super) fn learn(
         &mut self,
         paths: &[String],
@@ -200,7 +208,8 @@ impl Omissions {
         helps
     }
 
-    /// Takes the refused values out of `status`. `with_details` takes the optional details out too.
+    /// Takes the refused values out of `status`. If `with_details` is set, the optional details are
+    /// taken out too.
     pub(super) fn apply(
         &self,
         status: &mut PodStatus,

@@ -1,4 +1,4 @@
-//! The status to write, beside the one that it replaces.
+//! The status to write, together with the stored status that it replaces.
 
 use super::merge::SyncedTimes;
 use super::omissions::FieldPath;
@@ -10,21 +10,24 @@ use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::{Map, Value, json};
 use std::{collections::BTreeSet, sync::OnceLock};
 
-/// How much of the desired status a write has. Each is tried if the server refuses the one before.
+/// How much of the desired status a write contains. Each variant is a fallback, which is tried if
+/// the server refuses the variant before it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Extent {
-    /// All of it, but for the fields that the server has named as invalid.
+    /// The whole status, except the fields that the server has named as invalid.
     All,
-    /// Less the optional details too: users, resources, mounts and devices.
+    /// As `All`, but also without the optional details: users, resources, mounts and devices.
     WithoutDetails,
-    /// The stored status, with what is not ready, the exits and a terminal phase added.
+    /// The stored status, with only bad news added: lost readiness, containers' exits and a
+    /// terminal phase.
     BadNews,
-    /// The stored status with only what is not ready, for when a webhook denies the exits too.
+    /// The stored status, with only lost readiness added. This is for when a webhook denies the
+    /// exits too.
     UnreadyOnly,
 }
 
 impl Extent {
-    /// Whether no more than single fields are missing.
+    /// Whether the write is the desired status, with at most some individual fields left out.
     pub(super) fn is_nearly_all(self) -> bool {
         matches!(self, Self::All | Self::WithoutDetails)
     }
@@ -37,13 +40,15 @@ pub(crate) struct PendingWrite {
     pub(super) extent: Extent,
     /// Why `wanted` is not all of the desired status, if it is not.
     pub(super) refusal: Option<Refusal>,
-    /// The fields that `wanted` does without, since the server refuses them.
+    /// The fields that were left out of `wanted`, since the server refuses them.
     pub(super) left_out: Vec<FieldPath>,
-    /// It is a fallback for a write that a webhook or a policy denied.
+    /// Whether this write is a fallback for a write that a webhook or a policy denied.
     pub(super) replaces_a_denied_write: bool,
-    /// `wanted` is only a step on the way, and another write follows it.
+    /// Whether `wanted` is an intermediate status that the server must see first, such as a
+    /// container's failure before its next run. Another write follows.
     pub(super) is_interim: bool,
-    /// The agent's last call asked only for the pod's end, and `wanted` has that.
+    /// Whether the agent's last call was a `fail` or `finish` that gave no status, and `wanted`
+    /// contains the end of the pod that this call asked for.
     pub(super) only_has_to_end: bool,
     pub(super) termination: PendingTermination,
     pub(super) times: SyncedTimes,
@@ -66,8 +71,9 @@ impl PendingWrite {
     }
 }
 
-/// A status that can be compared by what it means. That takes its canonical form, which is costly,
-/// and so is made only if a plain comparison does not settle the matter.
+/// A status that can be compared by meaning, however its values are spelled. Such a comparison
+/// needs the canonical form. That form is costly, so it is made only if a plain comparison does not
+/// settle the matter.
 pub(super) struct Comparable {
     pub(super) typed: PodStatus,
     pub(super) unknown: UnknownFields,
@@ -86,7 +92,7 @@ impl Comparable {
         Self::new(typed, self.unknown.clone())
     }
 
-    /// Without the fields that the server's version lacks.
+    /// The status as JSON, without the fields that the server is too old to know.
     pub(super) fn json(&self) -> Value {
         self.unknown.strip(&self.typed)
     }

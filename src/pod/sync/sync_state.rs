@@ -1,5 +1,9 @@
 //! What the writer remembers of its requests about one pod: what was last stored, how the recent
 //! writes went, and what the server refuses or alters.
+//!
+//! A *sync* is one turn that the scheduler gives to the pod. A *call* is a change that the agent
+//! makes to the desired status. A *fallback* is a reduced status that is written when the server
+//! refuses the whole status. A *repair* is a write that undoes another client's change.
 
 use super::deletion::Deletion;
 use super::inputs::WriteStrategy;
@@ -16,17 +20,18 @@ use crate::pod::model::{Refusal, containers};
 use k8s_openapi::api::core::v1::PodStatus;
 use std::time::Duration;
 
-/// A static pod starts this anew with each mirror.
+/// For a static pod, this state is reset whenever the mirror pod on the server is replaced.
 #[derive(Default)]
 pub(super) struct SyncState {
     pub(super) last_synced: LastSynced,
     pub(super) divergence: Option<Box<Divergence>>,
     pub(super) attempts: Attempts,
     pub(super) refusals: Refusals<Refusal>,
+    /// The fields that writes leave out, because the server named them as invalid.
     pub(super) omissions: Omissions,
     /// Why the server does not hold all of the desired status, as of the last sync.
     pub(super) refusal: Option<Box<Refusal>>,
-    /// The last refusal that the agent had an event for.
+    /// The last refusal that was reported to the agent in an event.
     pub(super) refusal_announced: Option<Box<Refusal>>,
     pub(super) repairs: Repairs,
     pub(super) deletion: Deletion,
@@ -34,7 +39,8 @@ pub(super) struct SyncState {
 }
 
 impl SyncState {
-    /// Whether the server holds the wanted status, or what it is known to make of it.
+    /// Whether the server holds the wanted status, or the altered form in which the server is known
+    /// to store that status.
     pub(super) fn is_in_sync(&self, PendingWrite { wanted, stored, .. }: &PendingWrite) -> bool {
         wanted.means_the_same_as(stored)
             || self.divergence.as_ref().is_some_and(|it| it.explains(wanted, stored))
@@ -53,14 +59,15 @@ impl SyncState {
         [self.refusals.retry_at(), altered, self.deletion.check_at()].into_iter().flatten().min()
     }
 
-    /// For when the whole status is stored, or a new spec may have made any status valid.
+    /// Call this when the whole status is stored, or when the spec has changed. A new spec can make
+    /// a refused status valid.
     pub(super) fn forget_refusals(&mut self) {
         self.refusals = Refusals::default();
         self.omissions = Omissions::default();
     }
 }
 
-/// The last time that the server held as much of the desired status as it would take.
+/// A record of the last time that the server held as much of the desired status as it would accept.
 #[derive(Default)]
 pub(super) struct LastSynced {
     /// How many calls the agent had made by then.
@@ -68,9 +75,10 @@ pub(super) struct LastSynced {
     pub(super) times: SyncedTimes,
     /// A digest of what the condition Ready said.
     readiness: u64,
-    /// A digest of the whole status. That is costly, and so is made only while repairs are recent.
+    /// A digest of the whole status. The digest is costly, so it is made only if the pod was
+    /// repaired recently.
     digest: Option<u64>,
-    /// That status was a fallback for a denied one.
+    /// Whether the stored status was a fallback for a status that a webhook or a policy denied.
     was_a_fallback: bool,
 }
 
@@ -79,12 +87,13 @@ impl LastSynced {
         self.calls.is_some()
     }
 
+    /// Whether the agent, which has now made this many `calls`, has made no call since this record.
     pub(super) fn covers(&self, calls: u64) -> bool {
         self.calls == Some(calls)
     }
 
-    /// Whether `write` would only undo another client's change. It does more if the agent has
-    /// given another status since, or if a readiness gate has changed Ready.
+    /// Whether `write` would only undo another client's change. The write does more than that if
+    /// the agent has given another status since, or if a readiness gate has changed Ready.
     pub(super) fn is_restored_by(&self, write: &PendingWrite, calls: u64) -> bool {
         (self.covers(calls) || self.digest.is_some_and(|it| it == write.wanted.digest()))
             && !self.is_improved_by(write)
@@ -120,9 +129,11 @@ fn readiness(status: &PodStatus) -> u64 {
 pub(super) struct Attempts {
     pub(super) unanswered: Unanswered,
     pub(super) conflicts: Conflicts,
+    /// Set when an apply has failed to do the job, so that the next write is a patch.
     apply_is_ruled_out: bool,
     /// The condition types that our applies added, and so can remove.
     added_conditions: Vec<Box<str>>,
+    /// Whether the agent was told of a missing permission since the last write that was stored.
     told_of_permission: bool,
 }
 
@@ -141,8 +152,11 @@ impl Attempts {
         }
     }
 
-    /// An apply cannot remove another manager's pod IP or condition. It would get a 422 for the
-    /// first, and can leave the second with an empty status. Nor can it repeat a claim.
+    /// Whether `write` needs a patch, because an apply cannot make it.
+    ///
+    /// An apply cannot remove another manager's pod IP or condition. It would get a 422 for the IP,
+    /// and can leave the condition with an empty status. An apply also fails if the status names
+    /// one resource claim twice.
     fn is_beyond_apply(&self, PendingWrite { wanted, stored, .. }: &PendingWrite) -> bool {
         let is_ours = |type_: &str| self.added_conditions.iter().any(|added| **added == *type_);
         has_other_pod_ip(&stored.typed, &wanted.typed)
@@ -183,14 +197,16 @@ impl Attempts {
     }
 }
 
-/// A write that the server takes, and stores as something else.
+/// A write that the server accepted, but stored in an altered form.
 ///
-/// A feature gate or a mutating webhook does that, and would do it again, so the difference is no
-/// reason for a repair. But a wrong phase, readiness or exit code must not outlast its cause. That
-/// counts as a denial, and is tried again as slowly as one.
+/// A feature gate or a mutating webhook causes this, and would alter the next write too. So the
+/// difference is normally no reason for a repair. But a wrong phase, readiness or exit code must be
+/// corrected once its cause is gone. Such a write counts as denied, and is retried as slowly as a
+/// denied write.
 pub(super) struct Divergence {
-    /// The digests of what was sent and what was stored. `None` once it is to be tried again.
+    /// The digests of what was sent and what was stored. `None` once the write is due for a retry.
     digests: Option<(u64, u64)>,
+    /// When to write again. It is set only if the phase, readiness or an exit code was altered.
     retry_at: Option<Duration>,
     denials: Denials,
 }
@@ -209,6 +225,7 @@ impl Divergence {
         Self { digests: Some((sent.digest(), stored.digest())), retry_at, denials }
     }
 
+    /// Whether `wanted` is the status that was sent, and `stored` is what the server made of it.
     pub(super) fn explains(&self, wanted: &Comparable, stored: &Comparable) -> bool {
         self.digests.is_some_and(|digests| digests == (wanted.digest(), stored.digest()))
     }

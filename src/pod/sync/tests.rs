@@ -1,4 +1,4 @@
-//! Each transition of the state machine, with the server's part played by hand.
+//! Tests each transition of the state machine. The tests supply the server's answers themselves.
 
 mod endings;
 mod fields;

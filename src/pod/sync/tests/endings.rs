@@ -1,4 +1,4 @@
-//! Pods that go, and mirrors that come and go.
+//! Tests the deletion of pods, and the replacement of a static pod's mirror pod on the server.
 
 use super::rig::{PATIENCE, Rig, changed};
 use crate::api::{ApiError, Obstacle, Verb};
@@ -12,7 +12,7 @@ fn being_deleted(version: u32, phase: &str) -> ObservedPod {
     changed(version, "a", json!({"metadata": metadata, "status": {"phase": phase}}))
 }
 
-/// Finished, with its terminal phase stored and the delete under way.
+/// A finished pod, with its terminal phase stored and the delete under way.
 fn deleting() -> Rig {
     let mut rig = Rig::at_rest();
     rig.show(being_deleted(2, "Running"));
@@ -77,7 +77,7 @@ fn mirror(uid: &str, version: u32, message: &str) -> ObservedPod {
     changed(version, message, json!({"metadata": {"uid": uid, "annotations": annotations}}))
 }
 
-/// With an apply to the mirror "first" under way.
+/// A static pod, with an apply to the mirror "first" under way.
 fn static_pod() -> Rig {
     let mut rig = Rig::new();
     rig.pod.is_static = true;

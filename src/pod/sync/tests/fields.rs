@@ -1,4 +1,5 @@
-//! The rule for each field of a status. A k8s-openapi with a field that is not here fails a test.
+//! Tests the rule for each field of a status. If a new version of k8s-openapi has a field that is
+//! not listed here, a test fails.
 
 use crate::pod::desired::{self, PackedDesired, PodContext, StatusKind};
 use crate::pod::model::{PackedStatus, Phase, Spec, StatusOwnership, StoredStatus, size};
@@ -15,7 +16,7 @@ enum Rule {
     Replaced,
     /// Written as given, and kept by any call that leaves it out.
     Kept,
-    /// Someone else's, and never sent.
+    /// The field belongs to another client, and is never sent.
     Foreign,
 }
 

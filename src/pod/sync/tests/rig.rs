@@ -1,4 +1,5 @@
-//! One state machine, with its inputs at hand.
+//! A test rig: one pod's state machine, together with its inputs. A *sync* is one turn of the
+//! machine, which sends at most one request.
 
 use crate::api::{ApiError, Rejection, UnknownFields, Verb};
 use crate::object::{Moment, Origin};
@@ -11,6 +12,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use std::time::Duration;
 
+/// How long the machine waits for the watch before it reads the pod.
 pub(super) const PATIENCE: Duration = Duration::from_millis(200);
 const START: &str = "2020-01-01T00:00:00Z";
 
@@ -87,7 +89,7 @@ impl Rig {
         }
     }
 
-    /// The message "a" is published, and stored at version 1.
+    /// An idle pod, whose status with the message "a" is published, and stored at version 1.
     pub(super) fn at_rest() -> Self {
         let mut rig = Self::new();
         rig.show(stored(1, "a"));
@@ -146,14 +148,14 @@ impl Rig {
         next
     }
 
-    /// A sync that must need no request.
+    /// Runs a sync, and panics if it sends a request.
     #[track_caller]
     pub(super) fn done(&mut self) -> Conclusion {
         let Next::Done(conclusion) = self.poll() else { panic!("it sent a request") };
         conclusion
     }
 
-    /// A sync that must send a request.
+    /// Runs a sync, and panics unless it sends a request.
     #[track_caller]
     pub(super) fn sends(&mut self) -> Verb {
         match self.poll() {

@@ -1,4 +1,4 @@
-//! Each answer to a write.
+//! How the state machine handles each answer to a write.
 
 use super::rig::{PATIENCE, Rig, changed, refusal, stored};
 use crate::api::{ApiError, Obstacle, Verb};
@@ -40,7 +40,7 @@ fn after_a_write_with_no_answer_the_copy_proves_nothing() {
         }
         rig.publish("a");
         assert_eq!(rig.sends(), Verb::Apply);
-        // A clear failure of this one says nothing of the first.
+        // The second write clearly fails, but the first write might still have been stored.
         rig.answer(Err(Obstacle::Throttled { retry_after: PATIENCE }.into()));
         assert_eq!(rig.sends(), Verb::Apply);
     }
