@@ -15,11 +15,12 @@ use std::sync::{Arc, Mutex};
 ///
 /// Pass on every event, in order, before acting on it.
 ///
-/// A feed retires the pods that it showed and then deletes or leaves out of a list. So select pods
-/// by node alone, since a pod that stops matching looks deleted, and keep the watcher's default of
-/// listing the most recent version. A feed may stall for any length of time.
+/// The writer stops tracking a pod that a feed has shown, once the feed deletes the pod or leaves
+/// it out of a list. So select pods by node alone, since a pod that stops matching the selector
+/// looks deleted. Also keep the watcher's default of listing the most recent version. It is safe
+/// for a feed to stall for any length of time.
 ///
-/// If it is dropped, its pods stay tracked.
+/// If a feed is dropped, its pods stay tracked.
 pub struct Feed {
     source: WatchSource,
     clock: Arc<Clock>,
@@ -33,7 +34,7 @@ impl Feed {
         Self { source, clock, activity, is_listing: false }
     }
 
-    /// Takes in one event of kube's watcher. The other calls do the same for any other watch.
+    /// Takes in one event of kube's watcher. For any other kind of watch, use the other methods.
     #[cfg(feature = "kube")]
     pub fn observe(&mut self, event: &kube::runtime::watcher::Event<Pod>) {
         use kube::runtime::watcher::Event;
@@ -46,26 +47,29 @@ impl Feed {
         }
     }
 
-    /// A list is about to be requested. If it fails, begin again.
+    /// Call this just before a list is requested. If the list fails, call this again for the next
+    /// try.
     pub fn begin_list(&mut self) {
         self.note_activity(None);
         self.is_listing = true;
         self.source.list_begins();
     }
 
-    /// A pod is in the list, or was added or modified. It must be whole, with its status.
+    /// Call this for a pod that is in the list, or was added or modified. Pass the whole pod, with
+    /// its status.
     pub fn apply(&mut self, pod: &Pod) {
         self.show(pod, self.is_listing);
     }
 
-    /// The list is complete, so the pods that it left out are gone.
+    /// Call this when the list is complete. The pods that the list left out count as gone.
     pub fn end_list(&mut self) {
         self.note_activity(None);
         lock(&self.activity).lists += u64::from(std::mem::take(&mut self.is_listing));
         self.source.list_ends();
     }
 
-    /// A pod no longer exists. One that only has a deletion timestamp is [applied](Self::apply).
+    /// Call this for a pod that no longer exists. For a pod that only has a deletion timestamp,
+    /// call [`apply`](Self::apply).
     pub fn delete(&mut self, pod: &Pod) {
         self.note_activity(Some(pod));
         let metadata = &pod.metadata;

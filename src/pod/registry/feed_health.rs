@@ -1,4 +1,5 @@
-//! What the statistics show of the feeds.
+//! What the statistics show of the feeds. A feed is a watch that the agent runs, and passes on to
+//! the writer.
 
 use crate::lock;
 use std::sync::{Arc, Mutex, Weak};
@@ -8,12 +9,13 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FeedHealth {
-    /// The node of the first pod that it showed.
+    /// The node of the first pod that the feed showed.
     pub node: Option<String>,
-    /// The time since it was last told anything, or since it was made. The writer's own writes come
-    /// back as events, so a feed that is silent while its pods are written has stalled.
+    /// The time since the agent last passed anything to the feed, or else since the feed was made.
+    /// The writer's own writes come back as watch events, so a feed that is silent while its pods
+    /// are written has stalled.
     pub silent_for: Duration,
-    /// The lists that it has completed.
+    /// The number of lists that the feed has completed.
     pub lists: u64,
 }
 

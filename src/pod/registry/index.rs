@@ -1,4 +1,7 @@
 //! The writer's pods, by UID and by name, and the only way to remove one.
+//!
+//! A `PodSlot` is the handle of a pod in the engine, which schedules the writes. A *mirror* is the
+//! pod on the server that receives a static pod's status.
 
 use super::slot::PodSlot;
 use super::tombstones::Tombstones;
@@ -18,15 +21,19 @@ pub(crate) struct Index(Mutex<Tables>);
 #[derive(Default)]
 pub(crate) struct Tables {
     by_uid: BTreeMap<Box<str>, PodSlot>,
-    /// By [`name_key`]. Of two pods with one name, this has the static one, or else the newer.
+    /// The pods by [`name_key`]. If two pods have one name, this holds the static pod, or else the
+    /// newer pod.
     by_name: BTreeMap<Box<str>, PodSlot>,
     pub(super) watch_entries: WatchEntries,
     pub(super) unobserved: Unobserved,
+    /// The pods that recently ceased to exist on the server.
     pub(super) gone: Tombstones<Departure>,
-    /// If one of these is tracked again, the watch may not have shown our last write to it yet. Each
-    /// has the resourceVersion of that write, if it is known.
+    /// The pods that were recently untracked while they still existed. If such a pod is tracked
+    /// again, the watch might not have shown our last write to it yet. Each entry has the pod's
+    /// last resourceVersion, if that is known.
     pub(super) forgotten: Tombstones<Option<u64>>,
-    /// The writer itself has been asked for a feed, so its own client may serve any node.
+    /// Whether the agent has asked the writer itself for a feed, to pass on a watch that the agent
+    /// runs. The writer's own client is then allowed to serve the pods of any node.
     pub(crate) has_feeds: bool,
     /// When every pod was last queued for a read because etcd had been restored.
     pub(super) checked_all_at: Moment,
@@ -35,7 +42,7 @@ pub(crate) struct Tables {
 /// How the writer learned that a pod is gone.
 pub(super) struct Departure {
     pub(super) at: Moment,
-    /// The last watch that showed it go, if one has.
+    /// The last watch that showed the pod's deletion, if any watch did.
     pub(super) shown_by: Option<SourceId>,
 }
 
@@ -48,7 +55,7 @@ impl Index {
         lock(&self.0)
     }
 
-    /// By the pod's own UID, or by its mirror's.
+    /// Finds a tracked pod by its own UID, or by the UID of its mirror.
     pub(crate) fn get(&self, uid: &str) -> Option<PodSlot> {
         let tables = self.tables();
         let by_mirror =
@@ -66,16 +73,18 @@ impl Index {
         self.tables().by_name.get(&name).filter(|slot| slot.is_registered()).cloned()
     }
 
-    /// Stops tracking a pod, and fails its open tickets. The caller holds no lock.
+    /// Stops tracking a pod, and fails its open tickets, which the agent awaits to learn that a
+    /// status is stored. The caller holds no lock.
     pub(crate) fn remove(&self, slot: &PodSlot, why: Removal) {
         slot.remove_because(self.retire(slot.pod(), why).error());
     }
 
-    /// As `remove`, for a sync. The engine then removes the slot because of the sync's outcome.
+    /// As `remove`, but leaves the slot in the engine. A sync (the pod's turn to make a request)
+    /// calls this, and then returns an outcome that makes the engine remove the slot.
     ///
-    /// The pod is untracked first and the agent is told second, so that its callback finds the
-    /// pod gone. The tickets come last, so that whoever awaits one finds the event delivered.
-    /// If the pod was removed before, this returns the earlier reason.
+    /// The pod is untracked first and the agent is told second, so that the agent's callback finds
+    /// the pod gone. The tickets fail last, so that whoever awaits a ticket finds the event
+    /// delivered. If the pod was removed before, this returns the earlier reason.
     pub(crate) fn retire(&self, pod: &PodKey, why: Removal) -> Removal {
         let id = &pod.identity.id;
         let mut tables = self.tables();
@@ -99,7 +108,8 @@ impl Index {
         why
     }
 
-    /// For a writer that has stopped, so that a handle that outlives it keeps no other pod alive.
+    /// Empties the index when the writer has stopped. Otherwise a handle that outlives the writer
+    /// would keep all the other pods in memory.
     pub(crate) fn clear(&self) {
         let _dropped_outside_the_lock = {
             let tables = &mut *self.tables();
@@ -126,13 +136,14 @@ impl Tables {
         self.by_name.get(name_key).filter(|slot| slot.pod().identity.is_static)
     }
 
-    /// The tracked pod whose status is written to the server's pod with this UID. For a mirror,
-    /// that is its static pod.
+    /// The tracked pod whose status is written to the server's pod with this UID. If the server's
+    /// pod is a mirror, this is the static pod that it stands for.
     pub(super) fn writer_of(&self, uid: &str, mirror_name: Option<&str>) -> Option<PodSlot> {
         let ordinary = || self.with_uid(uid).filter(|slot| !slot.pod().identity.is_static);
         mirror_name.and_then(|name| self.static_pod(name)).or_else(ordinary).cloned()
     }
 
+    /// Adds the pod to the tables by UID and by name.
     pub(super) fn list(&mut self, slot: &PodSlot) {
         let pod = &slot.pod().identity;
         slot.pod().node_pods.counters().pods += 1;
@@ -159,7 +170,8 @@ impl Tables {
         pod.node_pods.counters().pods -= 1;
     }
 
-    /// Records that the server's pod is gone. Returns its name, if it was seen to be a mirror.
+    /// Records that the server's pod is gone. Returns its `namespace/name` if a watch had shown it
+    /// to be a mirror.
     pub(super) fn mark_gone(&mut self, uid: &str, departure: Departure) -> Option<Box<str>> {
         let entry = self.watch_entries.remove(uid);
         match self.gone.get_mut(uid) {

@@ -1,19 +1,23 @@
-//! The tracked pods: who they are, what the watches show of them, and their requests.
+//! The registry of tracked pods. It finds each pod, passes the watches' events to it, and sends its
+//! requests.
 //!
-//! Locks are taken in this order: the index's, a pod's, the engine's. The agent's clock, classifier,
-//! event callback or waker never runs under one.
+//! Locks are taken in this order: the index's lock, a pod's lock, and then the lock of the engine
+//! (the write scheduler). The agent's clock, classifier, event callback and wakers never run while
+//! any of these locks is held.
 //!
-//! A *source* is a watch that shows pods to the writer: its own, or a feed that the agent runs.
+//! A *source* is a watch that shows pods to the writer. It is either the writer's own watch or a
+//! *feed*, which is a watch that the agent runs and passes on.
 //!
 //! | File | Its job |
 //! |---|---|
 //! | `node_pods` | What the pods of one node share |
-//! | `tracked`, `slot` | One pod, and its slot in the engine |
+//! | `tracked`, `slot` | One pod, and the engine's slot that holds its desired status |
 //! | `start`, `index` | Starts tracking a pod; finds and removes one |
 //! | `sink`, `restore` | Sends a pod's requests; notices from the answers that etcd was restored |
 //! | `source` | What a watch's events mean for the tracked pods |
 //! | `own_watch`, `feed`, `feed_health` | The two kinds of source |
-//! | `watch_entries`, `unobserved`, `tombstones` | The pods that a watch has shown, has not shown, and has seen go |
+//! | `watch_entries` | The pods that a watch has shown |
+//! | `unobserved`, `tombstones` | The tracked pods that no watch has shown; the pods that went |
 //! | `pod_events`, `unread_events` | Passes the writer's own watch on to the agent |
 
 mod feed;

@@ -1,4 +1,5 @@
-//! What the pods of one node share: the way to the server, what is known of it, and the counters.
+//! What the pods of one node share: the API client, what is known about the server, and the
+//! counters.
 
 use super::feed_health::Feeds;
 use crate::api::{Api, ApiError, Skew, UnknownFields};
@@ -13,32 +14,38 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-/// The atomics guard no data, so all their accesses are relaxed.
+/// The state that one node's pods share. The atomics guard no data, so all their accesses are
+/// relaxed.
 pub(crate) struct NodePods {
     pub(crate) context: Arc<NodeContext>,
     is_closed: AtomicBool,
+    /// Where the node's Kubernetes Events wait to be written.
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) api: Api<ObservedPod>,
     pub(crate) settings: Arc<PodSettings>,
+    /// The health of the feeds, which are the watches that the agent runs and passes on.
     pub(crate) feeds: Feeds,
     /// When the writer's own watch last showed that it is alive.
     pub(crate) watch_heard: LastTime,
     pub(crate) newest_write: NewestWrite,
+    /// The status fields that the server is too old to know.
     skew: Mutex<Skew>,
     counters: Mutex<PodCounters>,
-    /// These are not in `counters`, since the agent's calls take no lock.
+    /// Counts the agent's calls, such as `report`. These counts are not in `counters`, since such a
+    /// call must take no lock.
     calls: CachePadded<CallCounts>,
     awaits_first_list: AtomicBool,
     warned: Warned,
 }
 
-/// The version of the newest write of this node's pods, or 0. A later write that gets a lower
-/// version shows that etcd was restored. Relaxed: it guards no data.
+/// The resourceVersion of the newest write to any of this node's pods, or 0. A later write that
+/// gets a lower version shows that etcd was restored. Accesses are relaxed, since the value guards
+/// no data.
 #[derive(Default)]
 pub(crate) struct NewestWrite(pub(crate) AtomicU64);
 
 impl NewestWrite {
-    /// For when all of the node's pods have just been listed, or are about to be read.
+    /// Call this when all of the node's pods have just been listed, or are about to be read.
     pub(crate) fn forget(&self) {
         self.0.store(0, Relaxed);
     }
@@ -47,11 +54,12 @@ impl NewestWrite {
 #[derive(Default)]
 struct CallCounts {
     accepted: AtomicU64,
-    /// Those that only repeated what was stored.
+    /// The accepted calls that only repeated what was stored.
     repeated: AtomicU64,
 }
 
-/// A trouble that hits every pod alike is logged as a warning only for the first pod.
+/// Which problems have been logged as a warning. Each of these tends to hit every pod alike, so
+/// only the first pod gets a warning.
 #[derive(Default)]
 struct Warned {
     skew: AtomicBool,
@@ -84,7 +92,7 @@ impl NodePods {
         }
     }
 
-    /// No pod is tracked after this. The caller holds the index's lock, as does `track`.
+    /// Stops new pods from being tracked. The caller holds the index's lock, as does `track`.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, Relaxed);
     }
@@ -115,8 +123,9 @@ impl NodePods {
         lock(&self.skew).unknown_fields(self.context.clock.now())
     }
 
-    /// Remembers the fields that a failed write of `sent` shows the server to lack. If it names
-    /// none that were sent, leaving them out would not help, and the error becomes a refusal.
+    /// If `error` says that the server does not know some fields, this remembers them, so that
+    /// later writes leave them out. If the error names no field that is in `sent`, leaving fields
+    /// out would not help, so the error is turned into a refusal.
     pub(crate) fn learn_skew(
         &self,
         node: &str,
@@ -141,7 +150,8 @@ impl NodePods {
         error
     }
 
-    /// Kubernetes 1.33 takes `observedGeneration`, but by default does not store it.
+    /// Makes later writes leave out `observedGeneration`. Kubernetes 1.33 accepts that field, but
+    /// by default does not store it.
     pub(crate) fn leave_out_generations(&self) {
         let paths = [&["observedGeneration"][..], &["conditions", "observedGeneration"]];
         let paths = paths.map(|path| path.iter().map(|name| (*name).to_owned()).collect());
@@ -215,6 +225,6 @@ pub struct WatchHealth {
     pub lists: u64,
     /// Lists and watches that failed or went silent.
     pub failures: u64,
-    /// The latest failure, until a watch is open again.
+    /// The latest failure. It is cleared when a watch is open again.
     pub last_error: Option<Obstacle>,
 }

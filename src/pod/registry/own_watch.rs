@@ -1,4 +1,5 @@
-//! Passes the writer's own list and watch of its node's pods to the index, and then to the agent.
+//! Runs the writer's own list and watch of a node's pods. Each event goes first to the index of
+//! tracked pods, and then to the agent.
 
 use super::index::Index;
 use super::node_pods::NodePods;
@@ -14,7 +15,8 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 pub(crate) struct OwnWatch {
     node_pods: Arc<NodePods>,
-    /// The engine's group for the node's pods. It writes nothing until the first list is in.
+    /// The node's pods in the engine that schedules their writes. The group is paused until the
+    /// first list is complete.
     group: Group,
     source: WatchSource,
     subscribers: Arc<Subscribers>,
@@ -33,7 +35,8 @@ impl OwnWatch {
         Self { node_pods, group, source, subscribers }
     }
 
-    /// Runs until aborted.
+    /// Runs until the task is aborted. It starts again with a new list whenever a subscriber joins
+    /// too late to have seen every pod.
     pub(crate) async fn run(mut self, node: String, timeout: Duration) {
         let (node_pods, subscribers) = (self.node_pods.clone(), self.subscribers.clone());
         let fields = [on_node(&node)];
@@ -69,7 +72,7 @@ impl OwnWatch {
     }
 }
 
-/// Ends the agent's events too, if the task ends with its runtime.
+/// Ends the agent's streams of pod events, even if the task was dropped because its runtime ended.
 impl Drop for OwnWatch {
     fn drop(&mut self) {
         self.subscribers.end();
@@ -109,7 +112,8 @@ impl Follower<ObservedPod> for &mut OwnWatch {
 
     fn connected(&mut self) {
         if self.has_failed() {
-            // Whatever broke the watch may have failed the writes too, and is over.
+            // The watch works again. Whatever broke it might have failed the writes too, so retry
+            // those without waiting for their backoff.
             self.group.retry_now();
             self.subscribers.trouble(None);
         }

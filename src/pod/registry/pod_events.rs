@@ -17,12 +17,12 @@ use tokio::sync::Notify;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum PodEvent {
-    /// The pod is new or has changed, by the writer's own writes too.
+    /// The pod is new or has changed. The writer's own writes count as changes too.
     Changed(Box<Pod>),
     /// A pod that was shown before no longer exists.
     Gone(PodId),
-    /// The node's pods were listed. Every pod that exists has been shown, so any other that the
-    /// agent runs, except a static pod, is an orphan.
+    /// The node's pods were listed, and every pod that exists has been shown. If the agent runs any
+    /// other pod, that pod is an orphan, unless it is a static pod.
     Listed,
     /// The list or the watch failed, or a pod could not be read. The writer keeps trying.
     Trouble(Obstacle),
@@ -30,9 +30,11 @@ pub enum PodEvent {
 
 /// The pods of one node, from the watch that the writer has anyway.
 ///
-/// It begins with every pod that exists. The writer has taken in each event before it shows here.
-/// A reader that falls behind holds up nothing: it gets only the latest version of each pod, and
-/// hears nothing of a pod that came and went meanwhile. It ends when its node or writer stops.
+/// The stream begins with every pod that exists, and ends when its node or writer stops. The writer
+/// has taken in each event before the event appears here.
+///
+/// A reader that falls behind holds up nothing. It gets only the latest version of each pod, and
+/// hears nothing of a pod that came and went meanwhile.
 ///
 /// ```
 /// use podstatus::{PodEvent, Writer};
@@ -68,7 +70,7 @@ impl Stream for PodEvents {
     type Item = PodEvent;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<PodEvent>> {
-        // Cloning and dropping a waker are the caller's code, so both stay outside the lock.
+        // Cloning or dropping a waker runs the caller's code, so both are done outside the lock.
         let mut waker = Some(context.waker().clone());
         let mut reader = lock(&self.0);
         if reader.has_ended {
@@ -79,7 +81,8 @@ impl Stream for PodEvents {
             return Poll::Pending;
         };
         drop(reader);
-        // Parsed here, so that the reader pays for it, and only for the versions that it reads.
+        // The JSON is parsed here, so that the reader pays for the parsing, and only for the
+        // versions that it reads.
         Poll::Ready(Some(match waiting {
             UnreadEvent::Changed(id, json) => parse(&id, &json),
             UnreadEvent::Gone(id) => PodEvent::Gone(id),
@@ -89,7 +92,9 @@ impl Stream for PodEvents {
     }
 }
 
-/// Another client can store a status that our types cannot hold. The pod must still be run.
+/// Parses a pod. Another client can store a status that our types cannot hold, and the agent must
+/// still run that pod. So if parsing fails, this drops the unreadable times, and then if need be
+/// the whole status.
 fn parse(id: &PodId, json: &str) -> PodEvent {
     let with_less_status = |_| {
         let mut pod: Value = serde_json::from_str(json)?;
@@ -115,11 +120,12 @@ impl fmt::Debug for PodEvents {
     }
 }
 
-/// All the [`PodEvents`] of one watch, which passes each of its events to them.
+/// All the [`PodEvents`] streams of one watch. The watch passes each of its events to every stream.
 #[derive(Default)]
 pub(crate) struct Subscribers {
     state: Mutex<SubscribersState>,
-    /// The writer keeps no whole pods, so a reader that comes late needs a new list.
+    /// Asks the watch for a new list. The writer keeps no whole pods, so a reader that joins late
+    /// can learn of the existing pods only from a list.
     pub(crate) wants_list: Notify,
 }
 
@@ -137,7 +143,8 @@ impl Subscribers {
         let is_late = state.has_shown_pods;
         let mut unread = UnreadEvents::default();
         if !is_late {
-            // It has missed nothing of a list that may be under way.
+            // No pod has been shown yet, so this reader has missed nothing of any list that is
+            // under way.
             unread.list_begins();
         }
         if let Some(obstacle) = &state.trouble {
@@ -178,7 +185,7 @@ impl Subscribers {
         self.notify(|state| state.has_shown_pods = true, |reader| reader.unread.list_ends());
     }
 
-    /// `None` once the trouble is over.
+    /// Tells the readers that the list or the watch failed. Pass `None` once the trouble is over.
     pub(crate) fn trouble(&self, obstacle: Option<&Obstacle>) {
         self.notify(
             |state| state.trouble = obstacle.cloned(),
@@ -215,7 +222,7 @@ impl Subscribers {
             let has_news = reader.has_ended || !reader.unread.is_empty();
             let waker = reader.waker.take_if(|_| has_news);
             drop(reader);
-            // A broken waker must not end the watch.
+            // A waker that panics must not end the watch.
             _ = catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake)));
         }
     }

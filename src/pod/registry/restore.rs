@@ -1,7 +1,8 @@
-//! Notices a restore of etcd under a running server, whose watches then show nothing.
+//! Notices that etcd was restored from a backup while the API server kept running. The server's
+//! watches show nothing of such a restore.
 //!
-//! An answer with a lower resourceVersion than one seen before its request proves a restore. Any
-//! pod may then have lost its status, so all are read again.
+//! A restore is proved by an answer whose resourceVersion is lower than a version that we saw
+//! before we sent the request. Any pod might then have lost its status, so all pods are read again.
 
 use super::index::Index;
 use super::source::demand_read;
@@ -13,7 +14,7 @@ use crate::pod::sync::Response;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// What was known before a request left.
+/// The versions that were known before a request was sent.
 pub(super) struct RestoreCheck {
     observed: Option<Arc<ObservedPod>>,
     newest_write: u64,
@@ -25,14 +26,17 @@ impl RestoreCheck {
         Self { observed: pod.snapshot.load().observed.clone(), newest_write }
     }
 
-    /// Call it before the pod's state machine is given the answer.
+    /// Has all pods read again if `answer` proves a restore. Call this before the pod's state
+    /// machine is given the answer.
     pub(super) fn check(self, answer: &Response, pod: &PodKey, index: &Index) {
         let went_back = match answer {
             Response::Read(Ok(observed)) => self.is_ahead_of(observed),
             Response::Written { verb, onto, result: Ok(observed), .. } => {
                 let version = observed.version.parse().unwrap_or(0);
                 pod.node_pods.newest_write.0.fetch_max(version, Relaxed);
-                // The answer to an unguarded write that changed nothing may have an old version.
+                // A write that changed nothing returns the pod's existing version, which can be
+                // old. The version is sure to be new only if the write was guarded by a
+                // resourceVersion, and the answer has another.
                 let is_guarded = pod.node_pods.settings.options.guard_the_version_of(*verb);
                 let is_new = is_guarded && observed.version != onto.version;
                 self.is_ahead_of(observed) || (is_new && (1..self.newest_write).contains(&version))
@@ -53,7 +57,8 @@ impl RestoreCheck {
 
 fn check_all(noticed_by: &PodKey, index: &Index) {
     let mut tables = index.tables();
-    // The reads that follow one restore notice it too, and must not start the reads again.
+    // The reads that follow a restore also see versions go back, and must not start another round
+    // of reads. So stop if this pod's copy dates from before the last round.
     let last: Moment = tables.checked_all_at;
     if noticed_by.with_machine(|machine| machine.was_known_before(last)) {
         return;

@@ -1,5 +1,6 @@
-//! The engine's sink for pods. When the engine picks a pod, this asks the pod's state machine for a
-//! request, sends that, and gives it the answer.
+//! Makes the requests for pods, on behalf of the engine that schedules them. Each turn that the
+//! engine gives to a pod is a *sync*. In a sync, the sink asks the pod's state machine for a
+//! request, sends the request, and gives the answer to the machine.
 
 use super::index::Index;
 use super::restore::RestoreCheck;
@@ -24,9 +25,11 @@ impl Sink<PodKey, PackedDesired> for PodSink {
         if (desired.has_early_calls() || pod.is_refused())
             && let Some(slot) = self.0.get(&pod.identity.id.uid)
         {
-            // The request may have been the first read of the pod.
+            // The request might have been the first read of the pod. If so, the changes that the
+            // agent made before the read can now be applied to the server's status.
             replay_early_calls(&slot);
-            // A call that came meanwhile got its level from a status that the server has refused.
+            // If the agent changed the status during this sync, the urgency of that change was
+            // judged against a status that the server has refused. Judge it again.
             if pod.is_refused() && slot.read(|it| it.tally.calls) > Some(desired.tally.calls) {
                 queue_if_due(&slot);
             }
@@ -98,7 +101,8 @@ impl PodSink {
     }
 }
 
-/// An idle pod may still have a denied write to try again, or a removal to check on.
+/// Adds a timer to `outcome` if the idle pod needs one: to retry a denied write, or to check that
+/// the server has removed the pod.
 fn at_rest(pod: &PodKey, outcome: Outcome) -> Outcome {
     let now = pod.node_pods.context.clock.now();
     match pod.with_machine(|machine| machine.poll_timeout()) {

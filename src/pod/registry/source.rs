@@ -1,4 +1,7 @@
-//! One watch, the writer's own or a feed, and what its events mean for the tracked pods.
+//! One watch, and what its events mean for the tracked pods. The watch is either the writer's own
+//! or a *feed*, which is a watch that the agent runs and passes on.
+//!
+//! A *mirror* is the pod on the server that receives a static pod's status.
 
 use super::index::{Departure, Index, name_key};
 use super::slot::PodSlot;
@@ -13,14 +16,17 @@ use crate::pod::sync::Vanished;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
-/// A feed of a whole cluster would otherwise remember every node that ever came and went.
+/// The most node names that one watch remembers. Without a limit, a feed of a whole cluster would
+/// remember every node that ever came and went.
 const NODES_KEPT: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
 enum WatchKind {
-    /// It covers one node, and each of its lists is as new as the request for it.
+    /// The writer's own watch covers one node. Each of its lists is at least as new as the request
+    /// for that list.
     OwnWatch,
-    /// It covers whatever it shows, and a list may have waited for the agent for any time.
+    /// A feed covers whichever nodes it shows pods of. Its list can be of any age, because the
+    /// agent can take any time to pass the list on.
     Feed,
 }
 
@@ -29,8 +35,9 @@ pub(crate) struct WatchSource {
     kind: WatchKind,
     index: Weak<Index>,
     clock: Arc<Clock>,
-    /// The nodes that it is known to cover.
+    /// The nodes that this watch is known to cover.
     nodes: BTreeSet<Box<str>>,
+    /// When the list that is under way began. `None` between lists.
     list_began: Option<Moment>,
 }
 
@@ -122,7 +129,8 @@ impl WatchSource {
             let known = machine.snapshot().observed.as_ref();
             let lags = is_listed && known.is_some_and(|known| is_behind(&observed, &known.version));
             let matters = machine.observe(observed, origin, self.clock.moment());
-            // A version that is lower than before may be lag, or a restore. Only a read can tell.
+            // A version that is lower than before means that the watch lags, or that etcd was
+            // restored. Only a read can tell which.
             let is_doubtful = origin == Origin::Event && (went_back || lags);
             if is_doubtful {
                 machine.demand_read();
@@ -164,7 +172,8 @@ impl WatchSource {
         }
     }
 
-    /// The list is complete, so what it left out is gone. This visits no other watch's pods.
+    /// Ends a list. The pods that this watch showed earlier and that the list left out are gone.
+    /// The pods that only other watches have shown are not visited.
     pub(crate) fn list_ends(&mut self) {
         let Some((index, began)) = self.index.upgrade().zip(self.list_began.take()) else { return };
         let mut tables = index.tables();
@@ -190,13 +199,13 @@ fn is_behind(observed: &ObservedPod, version: &str) -> bool {
     compare_versions(&observed.version, version).is_lt()
 }
 
-/// Has the pod read from the server, whatever the watches show.
+/// Makes the writer read the pod from the server, whatever the watches show.
 pub(crate) fn demand_read(slot: &PodSlot) {
     slot.pod().with_machine(|machine| machine.demand_read());
     queue_if_due(slot);
 }
 
-/// The pods that a source showed stay tracked when it is dropped.
+/// When a source is dropped, the pods that it showed stay tracked.
 impl Drop for WatchSource {
     fn drop(&mut self) {
         let Some(index) = self.index.upgrade() else { return };

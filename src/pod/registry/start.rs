@@ -1,4 +1,8 @@
 //! Starts tracking a pod.
+//!
+//! The *engine* schedules the writes. It keeps each pod's desired status in a *slot*, and the slots
+//! of one node in a *group*. A *mirror* is the pod on the server that receives a static pod's
+//! status.
 
 use super::index::{Index, Tables, name_key};
 use super::node_pods::NodePods;
@@ -34,6 +38,7 @@ const PER_POD_LABELS: [&str; 3] = [
 pub(crate) struct TrackOptions {
     pub(crate) is_static: bool,
     pub(crate) first_seen: Timestamp,
+    /// How the engine ranks the pod among the others, and when the pod's first write may go.
     pub(crate) placement: Placement,
 }
 
@@ -48,8 +53,8 @@ impl TrackOptions {
     }
 }
 
-/// Has `track` take the pods by priority and then by creation time, and places their first writes
-/// in that order. The results are in the order given.
+/// Calls `track` for each pod, by priority and then by creation time, and queues the pods' first
+/// writes in that order. The results are in the order of `pods`.
 pub(crate) fn track_in_order<'a, T>(
     pods: impl IntoIterator<Item = &'a Pod>,
     node_pods: &NodePods,
@@ -80,7 +85,8 @@ pub(crate) fn track(
     loop {
         let mut tables = index.tables();
         if let Some(slot) = already_tracked(&tables, &id, pod, options)? {
-            // A handle of another node would write with that node's credentials, or to its mirror.
+            // The pod is tracked already. If that is under another node, its handle would write
+            // with that node's credentials, or to that node's mirror.
             if node_pods.context.added_name().is_some_and(|node| *slot.pod().node != *node) {
                 return Err(Error::OtherNode { node: slot.pod().node.to_string() });
             }
@@ -92,7 +98,8 @@ pub(crate) fn track(
         let spec = given.spec();
         check_node(node_pods, spec, &tables)?;
         let mut placement = options.placement.priority(spec.priority.unwrap_or(0));
-        // A new pod's first write waits, so that a quick start costs one write for `startTime` and Ready.
+        // A new pod's first write waits a little. If the pod starts quickly, one write then carries
+        // both `startTime` and Ready.
         let looks_new =
             options.is_static || pod.status.as_ref().is_none_or(|it| it.start_time.is_none());
         if looks_new {
@@ -120,8 +127,8 @@ pub(crate) fn track(
             drop(tables);
             return seed_and_queue(slot, pod);
         }
-        // The engine returned the slot of another pod with an equal key. That pod writes to the same
-        // mirror, or is half-way through its removal. Remove it, and try again.
+        // The engine returned the slot of another pod with an equal key. That pod writes to the
+        // same mirror, or is half-way through its removal. Remove that pod, and try again.
         drop(tables);
         index.remove(&slot, displacement(&slot.pod().identity, &key.identity)?);
     }
@@ -131,20 +138,22 @@ fn given_spec(pod: &Pod, is_static: bool) -> GivenSpec {
     if !is_static {
         return GivenSpec::Stored(Spec::of_stored(pod), version_of(pod));
     }
-    // A manifest does not come from the server, whatever its metadata says. If it has only
-    // metadata, the mirror's spec is all that there is to go by.
+    // A static pod's manifest does not come from the server, whatever its metadata says. If the
+    // manifest has only metadata, the mirror's spec is all that there is to go by.
     let spec = Spec::of(pod);
     if spec.containers.is_empty() { GivenSpec::Stored(spec, 0) } else { GivenSpec::Manifest(spec) }
 }
 
-/// The resourceVersion of a pod from the server, or 0 if it has none or is only metadata.
+/// The resourceVersion of a pod from the server. It is 0 if the pod has no resourceVersion, or has
+/// only metadata.
 fn version_of(pod: &Pod) -> u64 {
     let has_spec = pod.spec.as_ref().is_some_and(|spec| !spec.containers.is_empty());
     let version = pod.metadata.resource_version.as_ref().filter(|_| has_spec);
     version.and_then(|version| version.parse().ok()).unwrap_or(0)
 }
 
-/// The agent's own watch may be ahead of the writer's, as with a new ephemeral container.
+/// Takes the spec of a pod that was given to `track` again, if that spec is newer. The agent's own
+/// watch can be ahead of the writer's watch, and so be first to show a new ephemeral container.
 fn take_newer_spec(slot: &PodSlot, pod: &Pod) {
     let (tracked, version) = (slot.pod(), version_of(pod));
     if !tracked.identity.is_static && tracked.snapshot.load().is_older_than(version) {
@@ -172,7 +181,7 @@ fn identify(pod: &Pod, node_pods: &NodePods, is_static: bool) -> Result<PodId, E
     })
 }
 
-/// Whether the pod may be written with this node's client.
+/// Fails unless the pod is allowed to be written with this node's client.
 fn check_node(node_pods: &NodePods, spec: &Spec, tables: &Tables) -> Result<(), Error> {
     if node_pods.is_closed() {
         return Err(Error::ShutDown);
@@ -180,7 +189,8 @@ fn check_node(node_pods: &NodePods, spec: &Spec, tables: &Tables) -> Result<(), 
     let node = spec.node_name.as_deref().unwrap_or_default();
     let is_ours =
         node_pods.context.name.as_deref().is_none_or(|ours| node == ours || node.is_empty());
-    // With a feed, a writer's own client may serve any node.
+    // If the agent passes its own watch on to the writer (a feed), the writer's own client is
+    // allowed to serve any node.
     let may_be_fed = node_pods.context.added_name().is_none() && tables.has_feeds;
     if node_pods.context.has_transport() && (is_ours || may_be_fed) {
         Ok(())
@@ -189,7 +199,8 @@ fn check_node(node_pods: &NodePods, spec: &Spec, tables: &Tables) -> Result<(), 
     }
 }
 
-/// A UID for a static pod that has none, made as the kubelet does. It never leaves this process.
+/// Makes a UID for a static pod that has no UID, by hashing the manifest as the kubelet does. The
+/// UID never leaves this process.
 fn uid_from_content(manifest: &Pod) -> String {
     let content = serde_json::to_vec(&(&manifest.metadata, &manifest.spec)).unwrap_or_default();
     format!("static-{:016x}", digest(content))
@@ -216,8 +227,8 @@ fn already_tracked(
     }
 }
 
-/// Two tracked pods cannot write to the same mirror. This says why the `old` one is removed, or
-/// fails if it is the `new` one that is out of date.
+/// Two tracked pods cannot write to the same mirror. This returns the reason for removing the `old`
+/// pod, or fails if the `new` pod is the one that is out of date.
 fn displacement(old: &PodIdentity, new: &PodIdentity) -> Result<Removal, Error> {
     match old.created.zip(new.created).filter(|_| !old.is_static && !new.is_static) {
         // Two mirrors cannot have one name, so the older of them no longer exists.
@@ -241,7 +252,7 @@ fn register(tables: &mut Tables, slot: &PodSlot) {
     if observed.is_none() {
         tables.unobserved.insert(slot);
     }
-    // If it was tracked before, the watch may lag behind the writes of that time.
+    // If the pod was tracked before, the watch might not have shown the writes that we made then.
     let may_lag = match (&observed, tables.forgotten.get(&id.uid)) {
         (Some(Some(shown)), Some(Some(last))) => shown.version.parse().ok() < Some(*last),
         (Some(None), _) | (_, Some(_)) => true,
@@ -257,10 +268,12 @@ fn register(tables: &mut Tables, slot: &PodSlot) {
     });
 }
 
-/// Gives the pod its first desired status and queues it, so that its `startTime` is written even if the agent says nothing.
+/// Gives the pod its first desired status and queues the pod, so that its `startTime` is written
+/// even if the agent reports nothing.
 fn seed_and_queue(slot: PodSlot, pod: &Pod) -> Result<PodSlot, Error> {
-    // The engine keeps the failures of one workload from delaying the others. A pod's workload is
-    // the pods of its controller, or else those that have the same labels.
+    // Tell the engine the pod's workload, which the engine calls a flow. It keeps the failures of
+    // one workload from delaying the others. A workload is the pods of one controller, or else the
+    // pods that have the same labels.
     let mut owners = pod.metadata.owner_references.iter().flatten();
     let owner = owners.find(|owner| owner.controller == Some(true)).map(|owner| &owner.uid);
     let labels = pod.metadata.labels.iter().flatten().filter(|_| owner.is_none());
@@ -268,7 +281,7 @@ fn seed_and_queue(slot: PodSlot, pod: &Pod) -> Result<PodSlot, Error> {
         labels.filter(|(name, _)| !PER_POD_LABELS.contains(&name.as_str())).collect();
     slot.set_flow(&slot.pod().identity.id.namespace, (owner, labels));
 
-    // The given status stands in for the server's, unless a watch has shown that already.
+    // The given status stands in for the server's status, unless a watch has shown that already.
     let tracked = slot.pod();
     let needs_a_seed = !tracked.identity.is_static && !tracked.snapshot.load().has_recent_status();
     let seed = match &pod.status {

@@ -1,12 +1,14 @@
-//! The UIDs of the pods that went most recently, in fixed memory and with look-ups in constant time.
+//! Remembers the UIDs of the pods that went most recently, in fixed memory and with look-ups in
+//! constant time.
 //!
-//! The entries are numbered as they come, and kept in a ring. Those whose hashes fall in one bucket
-//! are chained from the newest to the oldest, as in the window of an LZ77 compressor. Nothing is
-//! ever unlinked: a chain simply ends at the first number that the ring has overwritten.
+//! The entries are numbered as they come, and kept in a ring. Entries whose hashes fall in one
+//! bucket are chained from the newest to the oldest, as in the window of an LZ77 compressor.
+//! Nothing is ever unlinked: a chain simply ends at the first number that the ring has overwritten.
 
 use std::hash::{BuildHasher, RandomState};
 
-/// A pod that went longer ago than this many others is found gone by one request.
+/// How many pods are remembered. Forgetting an older pod is safe: if that pod is tracked again, one
+/// request finds out that it is gone.
 const CAPACITY: usize = 4096;
 
 pub(super) struct Tombstones<T> {
@@ -19,9 +21,9 @@ pub(super) struct Tombstones<T> {
 
 struct Tombstone<T> {
     uid_hash: u64,
-    /// The number of the entry before it in its bucket.
+    /// The number of the next older entry in the same bucket.
     older: u64,
-    /// `None` once it is removed.
+    /// What the caller recorded about the pod. `None` once the entry is removed.
     note: Option<T>,
 }
 
@@ -41,7 +43,7 @@ fn wrap(number: u64) -> usize {
 }
 
 impl<T> Tombstones<T> {
-    /// It replaces an earlier note of the same pod.
+    /// Records `note` for the pod, in place of any earlier note of the same pod.
     pub(super) fn add(&mut self, uid: &str, note: T) {
         self.remove(uid);
         let (uid_hash, position) = (self.hasher.hash_one(uid), wrap(self.last_number));
@@ -73,7 +75,7 @@ impl<T> Tombstones<T> {
         }
     }
 
-    /// Where the pod's newest entry is.
+    /// The position in `ring` of the pod's newest entry.
     fn position(&self, uid: &str) -> Option<usize> {
         let uid_hash = self.hasher.hash_one(uid);
         let overwritten = self.last_number.saturating_sub(CAPACITY as u64);

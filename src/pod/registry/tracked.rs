@@ -1,4 +1,8 @@
-//! A tracked pod: its state machine behind a lock, and what the agent's calls read without it.
+//! A tracked pod: its state machine behind a lock, and the data that the agent's calls (such as
+//! `report`) read without that lock.
+//!
+//! The *engine* schedules the writes. A *sync* is one turn that the engine gives to the pod. A
+//! *mirror* is the pod on the server that receives a static pod's status.
 
 use super::node_pods::NodePods;
 use crate::events::Journal;
@@ -18,11 +22,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 /// Why a pod is no longer tracked.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Removal {
+    /// The pod no longer exists on the server, and our delete is not known to be the cause.
     Gone,
+    /// The writer deleted the pod.
     Deleted,
-    /// By the agent, or because another pod has taken over its mirror.
+    /// The agent asked to forget the pod, or another pod has taken over its mirror.
     Forgotten,
-    /// With its node.
+    /// The pod's node was shut down.
     ShutDown,
 }
 
@@ -38,28 +44,34 @@ impl Removal {
 
 pub(crate) struct Tracked {
     pub(crate) identity: PodIdentity,
-    /// It is a static pod, or a mirror that is tracked like any other pod.
+    /// Whether this is a static pod, or a mirror that is tracked like any other pod.
     pub(crate) writes_to_mirror: bool,
     /// The name of the pod's node when it was tracked. Empty if that is not known.
     pub(crate) node: Box<str>,
     pub(crate) node_pods: Arc<NodePods>,
-    /// A copy of the state machine's, which the agent's calls read without its lock.
+    /// A copy of the state machine's snapshot. The agent's calls read it without the machine's
+    /// lock.
     pub(crate) snapshot: ArcSwap<PodSnapshot>,
-    /// How many of the agent's calls the engine's version is known to cover. A call stores its
-    /// value first, and raises the version a moment later.
+    /// How many of the agent's calls are known to be covered by the engine's version number for
+    /// this pod. A call stores the new desired status first, and raises that version a moment
+    /// later.
     pub(crate) counted_calls: AtomicU64,
-    /// When a request about it last succeeded.
+    /// When a request about this pod last succeeded.
     pub(crate) answered: LastTime,
+    /// The pod's recent Kubernetes Events, by which repeats and spam are recognised.
     pub(crate) events: Journal,
     /// Why the pod is no longer tracked. The index sets it, once.
     pub(crate) removal: OnceLock<Removal>,
-    /// Set until the first sync of a pod that was tracked with no `startTime`, whose first write
-    /// lingers. Relaxed: it guards no data.
+    /// Set until the first sync of a pod that was tracked with no `startTime`. The first write of
+    /// such a pod waits a little, in case the pod soon turns Ready. Accesses are relaxed, since the
+    /// flag guards no data.
     pub(crate) looks_new: AtomicBool,
-    /// Whether `Stats::held` counts it. The lock on the counters guards it.
+    /// Whether `Stats::held` counts this pod, as one whose terminal phase is held back while
+    /// containers still run. The lock on the counters guards this flag.
     is_held: AtomicBool,
-    /// A copy of the state machine's. SeqCst: a call stores its value and then reads this, while a
-    /// sync stores this and then reads the value. One of the two must see the other.
+    /// A copy of `PodMachine::is_refused`. Accesses are SeqCst. A call stores the desired status
+    /// and then reads this flag, while a sync stores this flag and then reads the desired status.
+    /// At least one of the two must see what the other stored.
     is_refused: AtomicBool,
     machine: Mutex<PodMachine>,
 }
@@ -92,7 +104,8 @@ impl Tracked {
         }
     }
 
-    /// The only way to the state machine. No call that changes a status comes this way.
+    /// Runs `change` on the state machine, under its lock. This is the only way to reach the
+    /// machine. The agent's calls that change a status never use it.
     pub(crate) fn with_machine<T>(&self, change: impl FnOnce(&mut PodMachine) -> T) -> T {
         let mut machine = lock(&self.machine);
         let result = change(&mut machine);
@@ -123,13 +136,14 @@ impl Tracked {
     /// Lets `use_it` see what is known of the pod now. It takes no lock.
     pub(crate) fn with_context<T>(&self, use_it: impl FnOnce(&PodContext<'_>) -> T) -> T {
         let (snapshot, node_pods) = (self.snapshot.load(), &self.node_pods);
-        // One call has one time, however often it asks.
+        // Read the clock once at most, so that all timestamps of one call are equal.
         let time = OnceCell::new();
         let now = || *time.get_or_init(|| node_pods.context.clock.wall_seconds());
         use_it(&snapshot.context(&self.identity, &node_pods.settings.options.ownership, &now))
     }
 
-    /// It calls the agent's clock, so the caller holds no lock.
+    /// Gathers the inputs of the state machine. This calls the agent's clock, so the caller must
+    /// hold no lock.
     pub(crate) fn inputs<'a>(&'a self, desired: &'a PackedDesired) -> Inputs<'a> {
         Inputs {
             pod: &self.identity,
@@ -142,17 +156,21 @@ impl Tracked {
         }
     }
 
-    /// How urgently the pod needs to be queued, if it does. The caller holds no lock.
+    /// The urgency with which to queue the pod, or `None` if the pod needs no sync. The caller
+    /// holds no lock.
     pub(crate) fn due_level(&self, inputs: &Inputs<'_>) -> Option<Level> {
         let due = self.with_machine(|machine| machine.due(inputs))?;
-        // The node controller has made the pod unready because the node is unhealthy. Leave it so.
+        // While the node is unhealthy, do not queue a write that makes the pod Ready again. The
+        // node controller has made the pod unready for that very reason.
         if !self.node_pods.context.is_healthy() && due.change().is_some_and(Change::makes_ready) {
             return None;
         }
         Some(due.change().map_or(Level::Normal, |change| self.node_pods.settings.classify(&change)))
     }
 
-    /// Adds what the engine cannot know about a status that is still waiting.
+    /// Converts the engine's error. If a status is still pending and the engine knows no cause,
+    /// this adds one: the first list is missing, there is no usable mirror, or another client keeps
+    /// undoing our writes.
     pub(crate) fn explain(&self, error: engine::Error) -> Error {
         let lacks_mirror = || {
             let snapshot = self.snapshot.load();
@@ -175,7 +193,8 @@ impl Tracked {
 }
 
 /// A pod as the engine's key. Two keys are equal if they write to the same pod on the server, so
-/// the engine never has both in flight: a static pod waits for the one that it replaced.
+/// the engine never has writes for both in flight. Thus a static pod waits for the last write of
+/// the static pod that it replaced.
 #[derive(Clone)]
 pub(crate) struct PodKey(pub(crate) Arc<Tracked>);
 
@@ -184,7 +203,8 @@ impl PodKey {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// A namespace is never empty, so a name cannot be taken for a UID.
+    /// Identifies the pod on the server: by namespace and name for a mirror, and otherwise by ""
+    /// and the UID. A namespace is never empty, so a name cannot be mistaken for a UID.
     fn target(&self) -> (&str, &str) {
         let id = &self.identity.id;
         if self.writes_to_mirror { (&id.namespace, &id.name) } else { ("", &id.uid) }

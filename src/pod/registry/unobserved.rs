@@ -1,8 +1,9 @@
-//! The tracked pods that no watch has shown, and so none will report as gone.
+//! The tracked pods that no watch has shown. No watch will report such a pod as gone.
 //!
-//! Such a pod may have come and gone while its watch was broken. So it is read when a list ends
-//! without it. With many feeds, it is not known which list should have had the pod, and reading it
-//! after each one would flood the server. Those reads are therefore spaced out.
+//! The pod might have come and gone while its watch was broken. So the pod is read when a list ends
+//! without it. But the agent can pass on many watches of its own, called *feeds*, and it is then
+//! not known which list should have had the pod. Reading the pod after every list would flood the
+//! server, so those reads are spaced out.
 
 use super::slot::PodSlot;
 use super::tracked::PodKey;
@@ -10,7 +11,7 @@ use crate::object::Moment;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-/// Lists that may not cover a pod lead to at most one read of it in this time.
+/// Lists that are not known to cover a pod's node cause at most one read of the pod in this time.
 const RECHECK_AFTER: Duration = Duration::from_secs(600);
 
 /// A node's name and a pod's UID.
@@ -18,10 +19,11 @@ type NodeAndUid = (Box<str>, Box<str>);
 
 #[derive(Default)]
 pub(super) struct Unobserved {
-    /// Each with the time from which any list leads to a read of it.
+    /// Each pod, with the time from which a list of any feed causes a read of that pod.
     pods: BTreeMap<NodeAndUid, (PodSlot, Duration)>,
+    /// The keys of `pods`, ordered by that time.
     by_time: BTreeSet<(Duration, NodeAndUid)>,
-    /// How many watches have shown a pod of each node.
+    /// How many watches are known to cover each node.
     watchers: BTreeMap<Box<str>, usize>,
 }
 
@@ -63,9 +65,10 @@ impl Unobserved {
         self.watchers.get(node) == Some(&1)
     }
 
-    /// The pods to read because a list has left them out. The list `began` at that moment, and is
-    /// known to cover `nodes`. If it `may_cover_more`, as a feed's does, the pods of other nodes
-    /// are read too, unless that was done lately.
+    /// The pods to read because a list has left them out. The list started at the moment `began`,
+    /// and is known to cover `nodes`. `may_cover_more` is set for a feed, whose list might cover
+    /// other nodes too. The pods of those nodes are then read as well, unless they were read
+    /// lately.
     pub(super) fn left_out(
         &mut self,
         nodes: &[&str],
@@ -82,7 +85,8 @@ impl Unobserved {
         let mut to_read = Vec::new();
         for key in keys {
             let Some((slot, _)) = self.pods.get(&key).cloned() else { continue };
-            // The list need not have a pod that was first seen after it began, or not seen at all yet.
+            // A pod counts as missing only if we had a copy of it before the list began. Any other
+            // pod might be newer than the list.
             let is_missing = slot.pod().with_machine(|machine| machine.was_known_before(began));
             if is_missing || slot.pod().identity.is_static {
                 self.check_from(&slot, now + RECHECK_AFTER);

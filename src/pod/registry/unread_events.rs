@@ -1,4 +1,5 @@
-//! What one reader of a watch has yet to read: at most one event a pod, however slow it is.
+//! The events that one reader of a watch has yet to read. There is at most one event for each pod,
+//! however slow the reader is.
 
 use super::index::name_key;
 use crate::Obstacle;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum UnreadEvent {
-    /// With the pod's JSON.
+    /// The pod is new or has changed. The string is the pod's JSON.
     Changed(PodId, Arc<str>),
     Gone(PodId),
     Listed,
@@ -19,20 +20,24 @@ pub(super) enum UnreadEvent {
 struct ExistingPod {
     id: PodId,
     version: Box<str>,
-    /// The key of its event in the queue.
+    /// The key in `queue` of the pod's unread event, if there is one.
     queued_at: Option<u64>,
+    /// Whether the reader has heard of this pod. If not, it is not told when the pod goes.
     was_read: bool,
-    /// It has not been shown since the last list began.
+    /// Whether the watch has not shown the pod since the last list began.
     is_missing: bool,
 }
 
 #[derive(Default)]
 pub(super) struct UnreadEvents {
-    /// By UID.
+    /// The pods that exist, by UID.
     pods: BTreeMap<Box<str>, ExistingPod>,
+    /// The unread events. Keys are handed out in rising order, and the lowest is read first.
     queue: BTreeMap<u64, UnreadEvent>,
     last_key: u64,
+    /// The key in `queue` of the latest `Listed` event. A new such event replaces an unread one.
     listed_at: Option<u64>,
+    /// As `listed_at`, for the latest `Trouble` event.
     trouble_at: Option<u64>,
     /// A list is under way, and this reader has seen it from its beginning.
     is_listing: bool,
@@ -67,8 +72,9 @@ impl UnreadEvents {
         self.names_before_list = self.pods.values().map(named).collect();
     }
 
-    /// If the pod has an unread event, the new one takes that position in the queue. Otherwise a pod
-    /// that keeps changing would never reach the front.
+    /// Queues a version of the pod. If the pod has an unread event, the new event takes the old
+    /// event's position in the queue. Otherwise a pod that keeps changing would never reach the
+    /// front.
     pub(super) fn changed(&mut self, id: &PodId, version: &str, json: impl FnOnce() -> Arc<str>) {
         // A new pod may have replaced one of the same name while the watch was broken. The
         // reader must hear that the old one is gone first.

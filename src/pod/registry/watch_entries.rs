@@ -7,18 +7,20 @@ use crate::pod::model::ObservedPod;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-/// Names a watch or a feed, by when it was made.
+/// Identifies a watch, whether the writer or the agent runs it, by the moment at which it was made.
 pub(super) type SourceId = Moment;
 
 pub(super) struct WatchEntry {
-    /// The pod as it was shown, kept until it is tracked. It stays `None` if the pod is then
-    /// forgotten, as the watch may not have shown our last write yet.
+    /// The pod as the watch showed it, kept only until the pod is tracked. If the agent later
+    /// forgets the pod, this stays `None`, as the watch might not have shown our last write yet.
     pub(super) observed: Option<Box<ObservedPod>>,
     pub(super) version: Box<str>,
     pub(super) source: SourceId,
+    /// When the watch last showed the pod, as a logical time to compare with the start of a list.
     pub(super) shown_at: Moment,
+    /// When the watch last showed the pod, by the writer's clock.
     pub(super) time: Stamp,
-    /// `namespace/name`, for a mirror pod.
+    /// `namespace/name`, if this is a mirror pod, which stands for a static pod on the server.
     pub(super) mirror_name: Option<Box<str>>,
 }
 
@@ -72,7 +74,8 @@ impl WatchEntries {
         own.filter_map(|(_, uid)| Some((uid, self.by_uid.get(uid)?)))
     }
 
-    /// During a list, a mirror and the one that replaced it can both be here.
+    /// The entry of the newest mirror pod with this name. During a list, a mirror and the mirror
+    /// that replaced it can both have entries.
     pub(super) fn newest_mirror(&mut self, name: &str) -> Option<&mut WatchEntry> {
         let from_first = self.mirrors.range((name.into(), Arc::default())..);
         let uids = from_first.take_while(|(found, _)| **found == *name).map(|(_, uid)| uid);
