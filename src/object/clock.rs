@@ -1,5 +1,5 @@
-//! The three ways in which a writer tells the time: a monotonic clock for its timers, the wall clock
-//! for the timestamps that it writes, and a counter that puts its own events in order.
+//! The three ways in which a writer tells the time: a monotonic clock for its timers, the wall
+//! clock for the timestamps that it writes, and a counter that puts its own events in order.
 
 use super::server_copy::Moment;
 use crate::api::whole_seconds;
@@ -16,6 +16,7 @@ pub(crate) type WallClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 /// Shared by all the nodes of one writer.
 pub(crate) struct Clock {
     began: Instant,
+    /// The counter from which `moment` takes its numbers.
     moments: AtomicU64,
     wall: Option<WallClock>,
 }
@@ -48,13 +49,13 @@ impl Clock {
 
     /// A moment that is later than every one returned before.
     pub(crate) fn moment(&self) -> Moment {
-        // Relaxed is enough: if one call happens before another, it also comes first in the counter's
-        // modification order.
+        // Relaxed is enough: if one call happens before another, it also comes first in the
+        // counter's modification order.
         Moment(self.moments.fetch_add(1, Relaxed) + 1)
     }
 }
 
-/// A time since the writer started, in microseconds so as to fit a word.
+/// A time since the writer started. It is in microseconds, so that it fits in an `AtomicU64`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Stamp(u64);
 
@@ -64,7 +65,8 @@ impl From<Stamp> for Duration {
     }
 }
 
-/// When something last happened. It is only reported, so its accesses are relaxed.
+/// When something last happened. The time is only reported and guards no data, so its accesses are
+/// relaxed.
 #[derive(Default)]
 pub(crate) struct LastTime(AtomicU64);
 

@@ -7,7 +7,9 @@
 
 use crate::api::Guard;
 
+/// After this many conflicts in a row, writes become JSON patches.
 const BEFORE_PATCH: u32 = 2;
+/// Once there are this many conflicts in a row, each conflict is followed by a backoff.
 const BEFORE_BACKOFF: u32 = 8;
 
 /// What to do before the next write.
@@ -15,7 +17,8 @@ const BEFORE_BACKOFF: u32 = 8;
 pub(crate) enum AfterConflict {
     /// Wait for the watch to show a newer version.
     AwaitWatch,
-    /// Nothing. The next write does not name the version, so it needs no newer one.
+    /// Write again at once. The next write is a JSON patch that tests our fields and not the
+    /// `resourceVersion`, so it needs no newer version.
     Patch,
     /// Read the object, since the watch seems to be behind.
     Read,
@@ -40,8 +43,9 @@ impl Conflicts {
         self.0 >= BEFORE_PATCH
     }
 
-    /// What the looser write tests. If tests of the status keep failing, every second write tests the
-    /// version instead, because a proxy that re-encodes JSON would make the first kind fail for ever.
+    /// What the JSON patch tests. If tests of the status keep failing, every second patch tests the
+    /// `resourceVersion` instead. Behind a proxy that re-encodes JSON, a test of the status would
+    /// fail for ever.
     pub(crate) fn patch_guard(&self) -> Guard {
         if self.0 > BEFORE_PATCH + 1 && self.0.is_multiple_of(2) {
             Guard::Version
@@ -50,7 +54,7 @@ impl Conflicts {
         }
     }
 
-    /// Whether the object should back off, like one whose writes fail.
+    /// Whether the next attempt should wait for a backoff, as it does after a failed write.
     pub(crate) fn call_for_a_backoff(&self) -> bool {
         self.0 >= BEFORE_BACKOFF
     }

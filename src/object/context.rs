@@ -11,24 +11,29 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// How a node came to be in the writer.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum NodeSource {
-    /// The writer's own client, which watches its node if it has one.
+    /// The writer's own client. The writer watches that client's node, if a node was named.
     Own,
     /// An added node whose pods the writer watches.
     WatchedNode,
-    /// An added node whose pods the agent watches, and shows to the writer through a feed.
+    /// An added node whose pods the agent watches. The agent passes the watch events on to the
+    /// writer, which is called a *feed*.
     FedNode,
 }
 
-/// The atomics guard no data, so all their accesses are relaxed.
+/// One node's name, client and health. The atomics guard no data, so all their accesses are
+/// relaxed.
 pub(crate) struct NodeContext {
-    /// `None` for a writer's own client that serves whatever its feeds show.
+    /// The node's name. It is `None` for a writer's own client that was given no node. Such a
+    /// client serves whichever pods the agent's watches show.
     pub(crate) name: Option<String>,
     source: NodeSource,
     pub(crate) client: Client,
     pub(crate) clock: Arc<Clock>,
-    /// The group of this node's Node object, in the Nodes' lane.
+    /// This node's group in the Nodes' lane. That lane is the scheduler of all writes to Node
+    /// objects, and a group is one node's share of it.
     pub(crate) node_group: LazyGroup,
     lists: ListQueue,
+    /// False while the client has no transport, and so cannot reach any server.
     has_transport: AtomicBool,
     /// False while the health check of a registered node fails.
     is_healthy: AtomicBool,
@@ -85,7 +90,7 @@ impl NodeContext {
         self.is_healthy.load(Relaxed)
     }
 
-    /// Returns whether it was healthy before.
+    /// Returns whether the node was healthy before.
     pub(crate) fn set_healthy(&self, is_healthy: bool) -> bool {
         self.is_healthy.swap(is_healthy, Relaxed)
     }

@@ -1,8 +1,11 @@
-//! An engine for objects that keep their own latest value: Nodes and Events. Lists wait in the
-//! Nodes' lane too.
+//! Schedules the requests for Nodes and Events. A *lane* is one instance of the engine, our write
+//! scheduler, with its own budget of requests per second. Nodes have one lane and Events another.
+//! List requests wait in the Nodes' lane too.
 //!
-//! A pod's status lives in the engine's slot. These objects use the slot only to count their changes
-//! and to wait for the budget, so the value in it is `()`.
+//! The engine knows each object as a *key*, and takes turns among *groups* of keys, normally one
+//! group for each node. Each key has a *slot* for its latest value, and that is where a pod keeps
+//! its status. Nodes and Events keep their latest value themselves. They use the slot only to count
+//! their changes and to wait for the budget, so the value in the slot is `()`.
 
 use crate::coalesce::Version;
 use crate::engine::{self, ConfigError, GroupConfig, Outcome, Placement, Sink};
@@ -20,7 +23,7 @@ pub(crate) trait Syncable: Send + Sync {
     fn sync(&self) -> BoxFuture<'_, Outcome>;
 }
 
-/// Equal only to its own clones.
+/// An object as the engine's key. A key is equal only to its own clones.
 #[derive(Clone)]
 pub(crate) struct ObjectKey(Arc<dyn Syncable>);
 
@@ -40,6 +43,7 @@ impl Hash for ObjectKey {
 
 pub(crate) type Lane = engine::Engine<ObjectKey, ()>;
 pub(crate) type LaneGroup = engine::Group<ObjectKey, ()>;
+/// What a caller awaits to learn whether a change of the object was stored.
 pub(crate) type ObjectTicket = engine::Ticket<ObjectKey, ()>;
 
 pub(crate) fn start_lane(config: engine::Config) -> Result<Arc<Lane>, ConfigError> {
@@ -79,8 +83,8 @@ impl Deref for ObjectSlot {
     }
 }
 
-/// A group that is added to the engine when it is first needed. So a node that registers no Node, or
-/// records no Event, uses no memory in that lane.
+/// A group that is added to the engine when it is first needed. So a node that registers no Node,
+/// or records no Event, uses no memory in that lane.
 ///
 /// The `Weak` is emptied when the group is [closed](Self::close).
 pub(crate) struct LazyGroup(Mutex<(Weak<Lane>, Option<LaneGroup>)>);
@@ -90,7 +94,8 @@ impl LazyGroup {
         Self(Mutex::new((Arc::downgrade(engine), None)))
     }
 
-    /// Adds the group if need be. `None` if it was closed before that, or the engine is gone.
+    /// Returns the group, and adds it to the engine on the first call. `None` if the group was
+    /// closed before it was added, or if the engine is gone.
     pub(crate) fn get(&self, config: impl FnOnce() -> GroupConfig) -> Option<LaneGroup> {
         let (engine, group) = &mut *lock(&self.0);
         if group.is_none() {
@@ -104,7 +109,7 @@ impl LazyGroup {
         lock(&self.0).1.clone()
     }
 
-    /// Keeps the group from being added from now on. Returns it if it was added before.
+    /// Prevents the group from being added from now on. Returns the group if it was added before.
     pub(crate) fn close(&self) -> Option<LaneGroup> {
         let (engine, group) = &mut *lock(&self.0);
         *engine = Weak::new();
@@ -112,11 +117,12 @@ impl LazyGroup {
     }
 }
 
-/// A list counts as in flight for this long at most. One that takes longer may be of a node
-/// whose requests hang, and enough of those would keep every other node from listing.
+/// A list counts as in flight for this long at most. A list that takes longer might belong to a
+/// node whose requests hang, and enough such lists would keep every other node from listing.
 const MAX_TIME_IN_FLIGHT: Duration = Duration::from_secs(5);
 
-/// Where the lists of all nodes wait for the Nodes' budget, and for room in flight.
+/// The queue in which the lists of all nodes wait for the budget of the Nodes' lane, and for room
+/// under its cap on requests in flight.
 ///
 /// Each list is a key of the engine for as long as it lasts. When its turn comes, the key tells the
 /// task that wants to list to go ahead, and stays in flight until that task is done.
@@ -128,7 +134,8 @@ pub(crate) struct ListTurn {
     _ended: oneshot::Sender<()>,
 }
 
-/// The key of one list. Until its turn has come, it holds the channel to the task that waits.
+/// The key of one list. Until the list's turn has come, the key holds the channel to the waiting
+/// task.
 struct PendingList(Mutex<Option<oneshot::Sender<ListTurn>>>);
 
 /// Takes a list out of the queue if its task stops waiting.
@@ -139,18 +146,21 @@ impl ListQueue {
         lane.add_group(GroupConfig::named("lists").without_reserve()).map(Self)
     }
 
-    /// Waits for a list's turn. After a shutdown of the writer, it returns `None` or never returns.
+    /// Waits for a list's turn. `level` is the list's urgency. After a shutdown of the writer, this
+    /// returns `None` or never returns.
     pub(crate) async fn turn(&self, level: Level) -> Option<ListTurn> {
         let (go_ahead, turn) = oneshot::channel();
         let key = ObjectKey(Arc::new(PendingList(Mutex::new(Some(go_ahead)))));
         // `level` orders the lists among themselves.
         let placement = Placement::default().priority(level as i32);
         let queued = QueuedList(ObjectSlot(self.0.register(key, placement).ok()?));
-        // Each level is a scope, and a scope leaves the others some room in flight. So the retries of
-        // nodes whose lists hang, which are Normal, do not hold up the first lists of other nodes.
+        // Give each level its own scope, which is a set of keys that must leave some room in flight
+        // for other keys. The retries of lists that hang are Normal, so they then cannot hold up
+        // the first lists of other nodes, which have a higher level.
         queued.0.set_flow(level, queued.0.key());
-        // All lists are one group, while each Node is a group of its own. At Normal they would take
-        // turns with the routine changes of a thousand Nodes, and get one request in a thousand.
+        // Queue the list at High or above. All lists share one group, while each Node is a group of
+        // its own. At Normal, the lists would take turns with the routine changes of a thousand
+        // Nodes, and get one request in a thousand.
         queued.0.request_sync(level.max(Level::High)).ok()?;
         turn.await.ok()
     }
@@ -173,7 +183,7 @@ impl Syncable for PendingList {
 
 impl Drop for QueuedList {
     fn drop(&mut self) {
-        // If the turn has come, the engine still counts it as in flight until it ends.
+        // If the list's turn has come, the engine still counts the list as in flight until it ends.
         self.0.remove();
     }
 }

@@ -6,13 +6,13 @@
 //! | File | Its job |
 //! |---|---|
 //! | `context`, `clock` | One node's name, client and health; the writer's time |
-//! | `lane` | The engine for Nodes, and for Events |
+//! | `lane` | The schedulers of the requests for Nodes and lists, and for Events |
 //! | `requests` | Counts requests by how they ended |
-//! | `server_copy` | The newest version known to be stored, and when to read another |
+//! | `server_copy` | The newest version known to be stored, and when to read the object again |
 //! | `conflicts` | What to do when writes keep finding the object changed |
 //! | `unanswered` | Whether a write whose answer never came may have been stored |
 //! | `refusals` | The writes that the server would not take, and when to try them again |
-//! | `repairs` | The back-off of repairs that another client keeps undoing |
+//! | `repairs` | Limits how often we undo another client's changes to our fields |
 
 mod clock;
 mod conflicts;

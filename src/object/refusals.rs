@@ -1,20 +1,21 @@
 //! The writes that the server would not take, and when to try them again.
 //!
-//! A write is known by a digest of what it says. One that is *invalid* would be refused again, so
-//! it is not retried. One that a webhook or a policy *denied* is, since the cluster changes: soon
-//! at first, and in the end once a minute.
+//! A write is identified by a digest of its content. An *invalid* write would be refused again, so
+//! it is not retried. A write that a webhook or a policy *denied* is retried, since the cluster can
+//! change. The retries come soon at first, and in the end once a minute.
 //!
-//! While a write is denied, a fallback may be tried in its place. But whatever denies one write often
-//! denies all. So each of the first, quick retries may be followed by only one new fallback. Once
-//! the retries have slowed down, each may be followed by all the fallbacks.
+//! While a write is denied, a *fallback* (a write with less in it) may be tried in its place. But
+//! whatever denies one write often denies all writes. So after each of the first, quick retries,
+//! only one new fallback is allowed. Once the retries have slowed down, all the fallbacks are
+//! allowed after each retry.
 
 use std::time::Duration;
 
-/// How many refused writes are remembered, which is more than one write has fallbacks.
+/// How many refused writes are remembered. This is enough for a write and all of its fallbacks.
 const KEPT: usize = 16;
-/// An invalid write is sent again if it is asked for again after this long.
+/// Once this long has passed, the agent's next call lets an invalid write be sent again.
 const INVALID_FOR: Duration = Duration::from_secs(30);
-/// In seconds. The last one repeats.
+/// The wait after each denial in a row, in seconds. The last wait repeats.
 const WAITS_AFTER_DENIAL: [u64; 4] = [4, 20, 40, 56];
 
 /// Counts denials in a row, to tell how long to wait after each.
@@ -22,11 +23,13 @@ const WAITS_AFTER_DENIAL: [u64; 4] = [4, 20, 40, 56];
 pub(crate) struct Denials(u8);
 
 impl Denials {
+    /// Whether the next denial would be followed by the longest wait.
     fn are_slow(self) -> bool {
         usize::from(self.0) + 1 >= WAITS_AFTER_DENIAL.len()
     }
 
-    /// The wait is up to a quarter longer at random, as one webhook denies many objects at once.
+    /// Counts a denial, and returns how long to wait. The wait is up to a quarter longer at random.
+    /// One webhook denies many objects at once, and their retries should not all come together.
     pub(crate) fn add(&mut self) -> Duration {
         let step = usize::from(self.0).min(WAITS_AFTER_DENIAL.len() - 1);
         self.0 = self.0.saturating_add(1);
@@ -34,11 +37,12 @@ impl Denials {
     }
 }
 
+/// Why the server refused a write.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Grounds {
     Invalid,
     Denied,
-    /// Denied too, when it was sent in place of a denied write.
+    /// The write was a fallback for a denied write, and was denied too.
     DeniedAsFallback,
 }
 
@@ -52,8 +56,10 @@ pub(crate) struct Refused<Why> {
 pub(crate) struct Refusals<Why> {
     /// Oldest first.
     writes: Vec<Refused<Why>>,
+    /// When the denied writes may be tried again.
     retry_at: Option<Duration>,
     denials: Denials,
+    /// Whether the last denial was of a fallback, and no retry has come due since.
     has_tried_a_fallback: bool,
 }
 
@@ -65,7 +71,8 @@ impl<Why> Default for Refusals<Why> {
 }
 
 impl<Why> Refusals<Why> {
-    /// The digest is costly, and is worked out only if the server has refused something.
+    /// The refusal of the write with this digest, if there is one. The digest is costly, so it is
+    /// worked out only if the server has refused something.
     pub(crate) fn of(&self, digest: impl FnOnce() -> u64) -> Option<&Refused<Why>> {
         let digest = (!self.writes.is_empty()).then(digest)?;
         self.writes.iter().find(|refused| refused.digest == digest)
@@ -87,13 +94,17 @@ impl<Why> Refusals<Why> {
         !self.has_tried_a_fallback || self.denials.are_slow()
     }
 
-    /// When the object needs a sync, even if nothing else happens.
+    /// When the retry of a denied write is due. The object needs a sync (a turn to make a request)
+    /// at that time, even if nothing else happens.
     pub(crate) fn retry_at(&self) -> Option<Duration> {
         self.retry_at
     }
 
-    /// Forgets the refusals that are due for another try. Call it as each sync begins.
-    /// `was_asked`: the agent has made a call since the last sync. `may_retry`: a denied write may go again.
+    /// Forgets the refusals of the writes that are due for another try. Call this as each sync
+    /// begins.
+    ///
+    /// `was_asked` says that the agent has changed the object's desired value since the last sync.
+    /// `may_retry` says that this sync is allowed to retry a denied write.
     pub(crate) fn expire(&mut self, now: Duration, was_asked: bool, may_retry: bool) {
         let retries = self.retry_at.take_if(|time| may_retry && *time <= now).is_some();
         let are_slow = self.denials.are_slow();
@@ -105,7 +116,8 @@ impl<Why> Refusals<Why> {
         });
     }
 
-    /// The server holds a write that was no fallback for a denied one.
+    /// Forgets all denials. Call this when the server holds a write that was not a fallback for a
+    /// denied write.
     pub(crate) fn end_denial(&mut self) {
         let mut writes = std::mem::take(&mut self.writes);
         writes.retain(|refused| refused.grounds == Grounds::Invalid);

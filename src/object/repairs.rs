@@ -1,4 +1,5 @@
-//! Limits how often an object is put right after another client changes it.
+//! Limits how often an object is repaired. A *repair* is a write that undoes another client's
+//! change to our fields.
 //!
 //! Two clients that each undo the other's write would go on as fast as the server lets them. So
 //! repairs draw on a token bucket: a few go at once, and after that three a minute.
@@ -12,7 +13,8 @@ const ONE_EVERY: Duration = Duration::from_secs(20);
 pub(crate) struct Repairs {
     /// When the bucket is full again.
     full_at: Duration,
-    /// The agent has been told of this fight.
+    /// Whether the agent has been told of the current fight with another client. A fight lasts
+    /// until the bucket is full again.
     was_told: bool,
 }
 
@@ -32,8 +34,8 @@ impl Repairs {
         self.full_at = self.full_at.max(now) + ONE_EVERY;
     }
 
-    /// Call this when a repair has to wait. It returns true only once in each fight, so that the agent
-    /// is told once.
+    /// Call this when a repair must wait. It returns true only once in each fight, so that the
+    /// agent is told once.
     pub(crate) fn wait_is_news(&mut self) -> bool {
         !std::mem::replace(&mut self.was_told, true)
     }

@@ -10,7 +10,7 @@ pub struct Requests {
     pub created: u64,
     /// Applies that succeeded.
     pub applied: u64,
-    /// Guarded patches that succeeded.
+    /// Strategic merge patches and JSON patches that succeeded.
     pub patched: u64,
     /// Reads that succeeded.
     pub read: u64,
@@ -49,13 +49,14 @@ impl Requests {
         .into_iter()
     }
 
-    /// All of them.
+    /// The number of requests, whatever their outcome.
     pub fn total(&self) -> u64 {
         self.iter().map(|(_, count)| count).sum()
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        // Naming every field here makes the compiler point out a new one that is not added.
+        // Naming every field here makes the compiler point out a new field that this function
+        // misses.
         let Self {
             created,
             applied,

@@ -6,8 +6,8 @@ use std::{sync::Arc, time::Duration};
 /// How long to wait for the watch to show an object, or a newer version of it, before reading it.
 const WATCH_PATIENCE: Duration = Duration::from_millis(200);
 
-/// A logical time: a number from a counter of the writer's. It tells, for example, whether a request
-/// was sent before or after a watch event arrived.
+/// A logical time: a number from the writer's counter. It tells, for example, whether a request was
+/// sent before or after a watch event arrived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Moment(pub(crate) u64);
 
@@ -16,8 +16,9 @@ pub(crate) struct Moment(pub(crate) u64);
 pub(crate) enum Origin {
     /// A watch, which may lag by any amount.
     Event,
-    /// The answer to a request that was sent at this moment. It replaces whatever was known before
-    /// then, even if its version is lower, as it is after a restore of etcd.
+    /// The answer to a request that was sent at this moment. The answer replaces any copy that was
+    /// known before that moment, even if the answer has a lower version. That happens after a
+    /// restore of etcd.
     Answer(Moment),
 }
 
@@ -25,7 +26,8 @@ pub(crate) enum Origin {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Freshness {
     Good,
-    /// A newer version is needed. If the watch shows none by this time, the object is read.
+    /// A newer version is needed. If the watch shows no newer version by this time, the object is
+    /// read.
     AwaitsWatch(Duration),
     /// The object is read, whatever the watch shows meanwhile.
     MustRead,
@@ -33,7 +35,7 @@ pub(crate) enum Freshness {
 
 /// What a version that has arrived means for the copy.
 pub(crate) struct Arrival {
-    /// It should [`replace`](ServerCopy::replace) the copy.
+    /// The version that arrived should [`replace`](ServerCopy::replace) the copy.
     pub(crate) supersedes: bool,
     /// The copy was not good enough to write from, and now is.
     pub(crate) ends_wait: bool,
@@ -47,6 +49,7 @@ pub(crate) struct ServerCopy<K> {
 }
 
 impl<K: Object> ServerCopy<K> {
+    /// A copy of an object that has not been seen yet. It waits briefly for the watch to show one.
     pub(crate) fn unknown(now: Duration) -> Self {
         let freshness = Freshness::AwaitsWatch(now + WATCH_PATIENCE);
         Self { object: None, learned_at: Moment::default(), freshness }
@@ -60,6 +63,7 @@ impl<K: Object> ServerCopy<K> {
         self.get().is_some_and(|object| object.version() == version)
     }
 
+    /// Whether there is a copy, and it arrived before `moment`.
     pub(crate) fn was_known_before(&self, moment: Moment) -> bool {
         self.object.is_some() && self.learned_at < moment
     }
@@ -78,14 +82,15 @@ impl<K: Object> ServerCopy<K> {
         self.freshness = Freshness::MustRead;
     }
 
-    /// The server no longer has the object.
+    /// Records that the server does not have the object. This also cancels any wait or pending
+    /// read.
     pub(crate) fn discard(&mut self) {
         self.object = None;
         self.freshness = Freshness::Good;
     }
 
-    /// Says what to do with a version that has arrived. This is separate from `replace`, so that the
-    /// caller does no work for a version that is out of date.
+    /// Says what to do with a version that has arrived. This is separate from `replace`, so that
+    /// the caller does no work for a version that is out of date.
     pub(crate) fn arrived(&mut self, version: &str, origin: Origin) -> Arrival {
         let is_newer =
             self.get().is_none_or(|old| compare_versions(version, old.version()).is_gt());

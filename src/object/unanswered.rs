@@ -7,14 +7,15 @@ pub(crate) enum Unanswered {
     None,
     /// The last write is under way, or got no answer.
     LastWrite,
-    /// An earlier write got no answer either. So even if the server refuses the last one, the object
-    /// may have changed.
+    /// A write before the last one got no answer. So even if the server refuses the last write, the
+    /// object might have changed.
     EarlierWrite,
 }
 
 impl Unanswered {
-    /// If this is true, our copy of the object may look right while the stored one is not. We then
-    /// have to write again before we can say that the status is stored.
+    /// Whether a write that got no answer might have been stored. If so, our copy of the object can
+    /// look right while the stored object is wrong. We must then write again before we can say that
+    /// the status is stored.
     pub(crate) fn may_have_landed(self) -> bool {
         self != Self::None
     }
