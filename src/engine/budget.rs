@@ -1,4 +1,5 @@
-//! The request budget, as a token bucket that is handed the time.
+//! The request budget, which is a rate limit, and the token bucket that enforces it. The bucket
+//! reads no clock, since its caller passes in the time.
 
 use super::ConfigError;
 use std::time::Duration;
@@ -11,7 +12,8 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// A steady rate, and how many requests may go at once after a quiet time.
+    /// A budget with a steady rate of `per_second`. Up to `burst` requests may go at once after a
+    /// quiet time.
     pub const fn new(per_second: f64, burst: u32) -> Self {
         Self { per_second, burst }
     }
@@ -38,7 +40,7 @@ impl Budget {
     }
 }
 
-/// The kubelet's: 50 requests a second, with bursts of 100.
+/// The kubelet's default: 50 requests a second, with bursts of 100.
 impl Default for Budget {
     fn default() -> Self {
         Self::new(50.0, 100)
@@ -48,6 +50,7 @@ impl Default for Budget {
 pub(super) struct Bucket {
     budget: Budget,
     tokens: f64,
+    /// The time at which `tokens` was last refilled.
     as_of: Duration,
 }
 
@@ -56,7 +59,7 @@ impl Bucket {
         Self { budget, tokens: budget.burst.into(), as_of: Duration::ZERO }
     }
 
-    /// The time that one more token takes.
+    /// How long the bucket takes to gain one token.
     pub(super) fn token_gap(&self) -> Duration {
         Duration::from_secs_f64(self.budget.per_second.recip())
     }
@@ -67,7 +70,8 @@ impl Bucket {
         self.add(0.0);
     }
 
-    /// When it will hold a token. That is `now` or earlier if it does.
+    /// The time at which the bucket will hold a whole token. That is `now` or earlier if it holds
+    /// one already.
     #[inline]
     pub(super) fn time_with_one(&self, now: Duration) -> Duration {
         let missing = 1.0 - self.tokens;
@@ -103,7 +107,7 @@ impl Bucket {
 mod tests {
     use super::*;
 
-    /// Takes all that there is at `now`.
+    /// Takes all the tokens that the bucket has at `now`, and returns how many there were.
     fn drain(bucket: &mut Bucket, now: Duration) -> usize {
         std::iter::from_fn(|| (bucket.time_with_one(now) <= now).then(|| bucket.take(now))).count()
     }

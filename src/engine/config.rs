@@ -10,7 +10,7 @@ pub struct Config {
     pub(super) budget: Budget,
     pub(super) max_in_flight: usize,
     pub(super) shards: Option<usize>,
-    /// What a key's wait after a failure doubles up to.
+    /// The upper limit of a key's exponential backoff.
     pub(crate) longest_backoff: Duration,
 }
 
@@ -26,23 +26,27 @@ impl Default for Config {
 }
 
 impl Config {
-    /// The request budget of all shards together. Default: 50 a second, with bursts of 100.
+    /// The rate limit for all of the engine's requests. Default: 50 a second, with bursts of 100.
     pub fn budget(mut self, budget: Budget) -> Self {
         self.budget = budget;
         self
     }
 
-    /// The cap on writes in flight, across shards. Default: 64.
+    /// The cap on writes in flight, for the whole engine. Default: 64.
     ///
-    /// One [flow](super::Handle::set_flow) may use two thirds of the cap, so that there is room
-    /// for others if its writes hang. Each [`Group`](super::Group) may have one more write in flight,
-    /// beyond the cap.
+    /// A [flow](super::Handle::set_flow) is a set of keys whose writes are likely to hang together,
+    /// such as one workload's pods. One flow may use only two thirds of the cap, so that there is
+    /// room for other flows if its writes hang. Keys whose flow is never set all count as one flow,
+    /// so by default they can have 42 writes in flight.
+    ///
+    /// Each [`Group`](super::Group) may have one more write in flight, beyond the cap.
     pub fn max_in_flight(mut self, writes: usize) -> Self {
         self.max_in_flight = writes;
         self
     }
 
-    /// The number of tasks that run writes. Default: one for each runtime worker, up to 4.
+    /// The number of shards, which are the tasks that run writes. Default: one for each runtime
+    /// worker, up to 4.
     pub fn shards(mut self, shards: usize) -> Self {
         self.shards = Some(shards);
         self
@@ -62,7 +66,7 @@ impl Config {
 pub struct GroupConfig {
     pub(super) name: Arc<str>,
     pub(super) max_in_flight: usize,
-    /// Whether it may have one write in flight beyond the engine's cap.
+    /// Whether the group may have one write in flight beyond the engine's cap.
     pub(super) has_reserve: bool,
     pub(super) linger: Duration,
 }
@@ -78,16 +82,19 @@ impl GroupConfig {
         }
     }
 
-    /// The group's own cap on writes in flight, within the engine's. Default: none.
+    /// The group's own cap on writes in flight. The engine's cap applies as well. By default the
+    /// group has no cap of its own.
     pub fn max_in_flight(mut self, writes: usize) -> Self {
         self.max_in_flight = writes;
         self
     }
 
-    /// How long a change below [`Level::Critical`](crate::Level::Critical) waits, so that later changes
-    /// can share its write. It counts from the key's oldest change that is not stored. Default: zero.
+    /// How long a change below [`Level::Critical`](crate::Level::Critical) waits, so that later
+    /// changes can share its write. The wait starts at the key's oldest unwritten change. Default:
+    /// zero.
     ///
-    /// A critical change, a [`Ticket`](super::Ticket) that is awaited, and a flush end the wait.
+    /// The wait ends early if a Critical change comes, if a [`Ticket`](super::Ticket) of the key is
+    /// awaited, or if the key is flushed.
     pub fn linger(mut self, time: Duration) -> Self {
         self.linger = time;
         self

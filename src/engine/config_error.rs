@@ -1,4 +1,4 @@
-/// Why an engine or a writer could not start, or take a new setting.
+/// Why an engine or a writer could not start, or could not take a new setting.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ConfigError {
@@ -8,7 +8,7 @@ pub enum ConfigError {
     Invalid {
         /// The setting's name.
         setting: &'static str,
-        /// What it may be.
+        /// The values that the setting accepts.
         expected: &'static str,
     },
     /// There is no tokio runtime on this thread, or it has no timer.
@@ -17,11 +17,11 @@ pub enum ConfigError {
     /// The client for the destination could not be built.
     #[error("cannot build a client from this configuration: {0}")]
     Client(super::Cause),
-    /// The writer has a node of this name.
+    /// The writer already has a node of this name.
     #[error("node {node:?} was added before; shut it down first")]
     #[non_exhaustive]
     NodeExists {
-        /// Its name.
+        /// The node's name.
         node: String,
     },
     /// The writer was shut down.

@@ -1,11 +1,12 @@
-//! The scheduler behind its lock, and the hand-offs between it, the shards and the tickets.
+//! The scheduler behind its lock, and the hand-offs between the scheduler, the shards and the
+//! tickets. A *ticket* is a future that waits for a value to be stored.
 //!
-//! There is one lock. A shard is a task that runs writes. It takes the lock to hand in the
-//! outcomes of the writes that ended, and to fetch *grants*, each of which allows it to start one write.
-//! So a grant goes straight to the task that will run it.
+//! There is one lock. A *shard* is a task that runs writes. A shard takes the lock to hand in the
+//! outcomes of the writes that ended, and to fetch *grants*, each of which allows it to start one
+//! write. So a grant goes straight to the task that will run it.
 //!
-//! Whatever must be woken is collected under the lock, and woken after it. `loom-tests` checks this
-//! file as it is.
+//! Wakers are collected under the lock, and woken after the lock is released. `loom-tests` checks
+//! this file as it is.
 
 use super::progress::KeyState;
 use super::runtime::Stopwatch;
@@ -19,29 +20,33 @@ use std::collections::{BTreeMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{sync::Arc, task::Waker, time::Duration};
 
-/// The shard that publishes and changes of settings wake. It wakes the next if there is more to do
-/// than it can take.
+/// The shard that is woken when a value is published or a setting changes. It wakes the next shard
+/// if there are more writes than fit in its batch.
 const FIRST_SHARD: usize = 0;
 
 pub(super) struct Dispatch<K, V, C: Cell<V>> {
     pub(super) clock: Stopwatch,
     state: Mutex<Locked<K, V, C>>,
-    /// Changed only under the lock of `state`, and read without it.
+    /// The slot of each registered key, which holds the key's latest value. This map is changed
+    /// only under the lock of `state`, and can be read without that lock.
     registry: DashMap<K, Slot<K, V, C>>,
-    /// Each is set once, before its shard's first step, so that waking it takes no lock.
+    /// The waker of each shard. Each is set once, before its shard's first step, so that waking a
+    /// shard takes no lock.
     shard_wakers: Arc<[OnceLock<Waker>]>,
 }
 
 /// What the lock guards.
 pub(super) struct Locked<K, V, C: Cell<V>> {
     pub(super) scheduler: Scheduler<K, V, C>,
-    /// The waker of each task that waits for a permit. It is `None` from when the permit is granted
-    /// until that task has seen so.
+    /// The waker of each task that waits for a permit, which is a token of the request budget for a
+    /// request of the task's own. The waker is `None` from when the permit is granted until the
+    /// task sees the grant.
     pub(super) permits: BTreeMap<PermitId, Option<Waker>>,
-    /// Removed keys whose last write is still in flight. If one is registered again it is blocked
-    /// until then, or the key would have two writes at once.
+    /// Removed keys whose last write is still in flight. If such a key is registered again, it is
+    /// blocked until that write ends. Otherwise the key would have two writes at once.
     still_in_flight: HashSet<K>,
-    /// Threads read the clock before they take the lock, so their times can arrive out of order.
+    /// The latest time that was given to the scheduler. Threads read the clock before they take the
+    /// lock, so their times can arrive out of order.
     latest: Duration,
     /// Once this is set, no more permits are granted.
     is_stopped: bool,
@@ -70,7 +75,8 @@ pub(super) enum AfterStep {
 }
 
 impl<K, V, C: Cell<V>> Locked<K, V, C> {
-    /// The time to hand the scheduler, which must never see it go back.
+    /// Returns the time to give the scheduler: `now`, or a later time that the scheduler has seen
+    /// already. The scheduler must never see time go back.
     pub(super) fn advance_to(&mut self, now: Duration) -> Duration {
         self.latest = self.latest.max(now);
         self.latest
@@ -123,7 +129,8 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         result
     }
 
-    /// Changes the scheduler in a way that may let a write go.
+    /// Runs `change` on the scheduler, and wakes the first shard, since the change may allow a
+    /// write to start.
     pub(super) fn adjust<T>(&self, change: impl FnOnce(&mut Scheduler<K, V, C>) -> T) -> T {
         self.locked(|state, wakers| {
             self.wake_first_shard(wakers);
@@ -144,7 +151,8 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         self.shard_wakers[shard].get_or_init(|| waker.clone());
     }
 
-    /// Settles the writes that ended, and fetches up to `batch` grants for `shard` to run.
+    /// Hands in the outcomes of the writes that ended, and fetches up to `batch` grants for `shard`
+    /// to run.
     pub(super) fn step(
         &self,
         shard: usize,
@@ -176,7 +184,8 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
                     Decision::Wait(until) => break until,
                 }
             };
-            // A shard that has writes to start comes back, so it need not listen for publishes.
+            // A shard that has writes to start steps again without sleeping, so it need not ask
+            // publishers to wake it.
             let is_idle = exchange.granted.is_empty() && state.scheduler.park();
             if is_idle { AfterStep::Sleep(wake_at) } else { AfterStep::Step }
         })
@@ -192,8 +201,8 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
     ) {
         let (slot, version) = (grant.claim.slot(), grant.claim.version());
         let KeyState { key, progress, .. } = slot.tag();
-        // Touch the key before its tickets resolve. Otherwise someone could see it as confirmed while
-        // it still has work to do.
+        // If the sink asked for another write, queue the key for it before its tickets resolve.
+        // Otherwise someone could see the key as confirmed while it still has work to do.
         let is_refused_touch = outcome.again.is_some_and(|level| slot.touch(level).is_err());
         match &outcome.verdict {
             Verdict::Stored | Verdict::Gone { stored: true, .. } => {
@@ -243,7 +252,8 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         })
     }
 
-    /// Removes a key, and fails its open tickets with `why`. Returns false if it was removed before.
+    /// Removes a key, and fails its open tickets with `why`. Returns false if the key was already
+    /// removed.
     pub(super) fn remove(&self, slot: &Slot<K, V, C>, why: Error) -> bool {
         self.locked(|state, wakers| self.remove_locked(state, slot, why, wakers))
     }
@@ -259,9 +269,11 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
             return false;
         }
         let KeyState { key, progress, .. } = slot.tag();
-        // Unlist the key first, so that whoever sees its tickets fail can no longer look it up.
+        // Take the key out of the registry first, so that whoever sees its tickets fail can no
+        // longer look it up.
         self.registry.remove(key);
-        // Record the reason before the slot closes, so that a publisher that is refused finds it.
+        // Record the reason before the slot closes, so that a publisher that is refused finds the
+        // reason.
         progress.end(why, wakers);
         state.scheduler.remove(slot);
         if slot.is_claimed() {
@@ -277,7 +289,8 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         true
     }
 
-    /// The keys whose latest version is not stored. With `close`, none takes another value.
+    /// The keys whose latest version is not stored. If `close` is set, all selected keys stop
+    /// taking values, and no key can be added to their groups.
     pub(super) fn unstored(
         &self,
         only: Option<GroupId>,
@@ -295,15 +308,17 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
         })
     }
 
-    /// Removes one group or all keys, which fails the open tickets and permits.
+    /// Removes the group `only` with its keys or, with `None`, the keys of all groups. The tickets
+    /// and permits that still wait then fail.
     pub(super) fn stop(&self, only: Option<GroupId>) {
-        // The closure returns the slots, so that their keys and values are dropped outside the lock.
+        // The closure returns the slots, so that their keys and values are dropped outside the
+        // lock.
         let _slots = self.locked(|state, wakers| {
             let slots: Vec<_> = state.scheduler.slots(only).cloned().collect();
             for slot in &slots {
                 self.remove_locked(state, slot, Error::ShutDown, wakers);
             }
-            // Take no more keys, since one that came now would never be written.
+            // Take no more keys, since a key that was added now would never be written.
             state.scheduler.close(only);
             state.is_stopped |= only.is_none();
             let permits = match only {
@@ -311,7 +326,8 @@ impl<K: Key, V, C: Cell<V>> Dispatch<K, V, C> {
                 None => state.permits.keys().copied().collect(),
             };
             wakers.extend(permits.iter().filter_map(|id| state.permits.remove(id).flatten()));
-            // The next step frees the flows and scopes that the keys have left behind.
+            // The scheduler's next step frees what it kept for these keys' flows and scopes (their
+            // workloads and namespaces).
             self.wake_first_shard(wakers);
             slots
         });

@@ -13,12 +13,12 @@ use std::time::Duration;
 pub struct Unconfirmed<K> {
     /// The key.
     pub key: K,
-    /// Why not.
+    /// Why the value is not stored.
     pub error: Error,
 }
 
-/// Flushes the keys of the group `only`, or all keys if that is `None`. With `stop`, they take no
-/// more values, and are removed at the end.
+/// Flushes the keys of the group `only`, or all keys if that is `None`. If `stop` is set, the keys
+/// take no more values, and are removed at the end.
 pub(super) async fn flush<K: Key, V: 'static, C: Cell<V>>(
     dispatch: &Dispatch<K, V, C>,
     only: Option<GroupId>,
@@ -49,7 +49,7 @@ pub(super) async fn flush<K: Key, V: 'static, C: Cell<V>>(
 }
 
 /// As [`flush`], but it also gives up once `patience` has passed with none of the values stored.
-/// Values that are published after the call neither have to be stored, nor count as progress.
+/// Values that are published after the call are not waited for, and do not count as progress.
 #[cfg(feature = "pods")]
 pub(super) async fn flush_while_progressing<K: Key, V: 'static, C: Cell<V>>(
     dispatch: &Dispatch<K, V, C>,
@@ -77,7 +77,9 @@ pub(super) async fn flush_while_progressing<K: Key, V: 'static, C: Cell<V>>(
     runtime::wait_up_to(deadline, while_progressing, runtime).await;
 }
 
-/// Returns the keys whose latest value is not stored, and ends their lingering and their backoff.
+/// Returns the keys whose latest value is not stored. It also ends their backoff, and their linger,
+/// which is a wait for later changes to share the write. If `close` is set, the keys take no more
+/// values.
 fn hurry_unstored<K: Key, V, C: Cell<V>>(
     dispatch: &Dispatch<K, V, C>,
     only: Option<GroupId>,

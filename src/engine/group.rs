@@ -1,4 +1,4 @@
-//! A group of keys as its owner sees it.
+//! The public interface of a group of keys.
 
 use super::dispatch::Dispatch;
 use super::flush::flush;
@@ -10,12 +10,12 @@ use std::{fmt, sync::Weak, time::Duration};
 
 /// Keys that one fault would hit together, such as those written with one set of credentials.
 ///
-/// [`Engine::add_group`](super::Engine::add_group) makes one. Within a level, groups take turns,
-/// so one with many changes does not hold up one with few. Each has its own pauses, its own
-/// budget for retries, and room for one write in flight that no other group can take. All share
-/// the engine's budget.
+/// [`Engine::add_group`](super::Engine::add_group) creates a group. Groups with equally urgent
+/// changes take turns, so a group with many changes does not hold up a group with few. Each group
+/// has its own pauses, its own budget for retries, and room for one write in flight that no other
+/// group can take. All groups share the engine's request budget.
 ///
-/// Clones share the group, and dropping one changes nothing.
+/// Clones refer to the same group. Dropping a clone, even the last, does not remove the group.
 pub struct Group<K, V, C: Cell<V> = ReadBack<V>> {
     pub(super) dispatch: Weak<Dispatch<K, V, C>>,
     pub(super) id: GroupId,
@@ -40,7 +40,8 @@ impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
         self.read(|scheduler, _| scheduler.slots(Some(self.id)).cloned().map(handle).collect())
     }
 
-    /// As [`Engine::permit`](super::Engine::permit), in the group's turn.
+    /// Waits for one request's worth of the budget, as [`Engine::permit`](super::Engine::permit)
+    /// does. Groups take turns at these permits.
     ///
     /// # Errors
     ///
@@ -49,13 +50,14 @@ impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
         Permit::new(self.dispatch.clone(), self.id, level).await
     }
 
-    /// Writes none of the group's keys while `held`. They keep their order, and permits still go.
+    /// Stops the writes of the group's keys if `held` is true, and resumes them if it is false. The
+    /// keys keep their order meanwhile, and calls of `permit` are not held up.
     pub fn hold(&self, held: bool) {
         self.adjust(|scheduler| scheduler.hold(self.id, held));
     }
 
     /// Ends each key's backoff and allows one retry at once, for when the cause of the failures may
-    /// be over. If that retry succeeds, the others follow.
+    /// be over. If that retry succeeds, the other retries follow.
     #[cfg(feature = "pods")]
     pub(crate) fn retry_now(&self) {
         self.adjust(|scheduler| scheduler.retry_now(Some(self.id)));
@@ -86,7 +88,8 @@ impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
         self.drain(deadline, true).await
     }
 
-    /// Removes the group with its keys at once, and fails their open tickets.
+    /// Removes the group with its keys at once, and fails the tickets that still wait for their
+    /// writes.
     #[cfg(feature = "pods")]
     pub(crate) fn stop(&self) {
         if let Some(dispatch) = self.dispatch.upgrade() {
@@ -101,7 +104,8 @@ impl<K: Key, V: 'static, C: Cell<V>> Group<K, V, C> {
         }
     }
 
-    /// `read` also gets the time.
+    /// Calls `read` under the lock, with the scheduler and the current time. Returns the default
+    /// value if the engine is gone.
     fn read<T: Default>(&self, read: impl FnOnce(&Scheduler<K, V, C>, Duration) -> T) -> T {
         self.dispatch.upgrade().map_or_else(T::default, |dispatch| {
             let now = dispatch.clock.now();

@@ -8,10 +8,11 @@ use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Arc, Weak};
 
-/// Publishes the values of one key. Clones share the key, and dropping one changes nothing.
+/// Publishes the values of one key. Clones refer to the same key. Dropping a handle, even the last,
+/// does not remove the key.
 ///
 /// `publish`, `update` and `touch` work on any thread, with or without a runtime, and have the
-/// [progress guarantees](crate::coalesce#progress) of a slot.
+/// [progress guarantees](crate::coalesce#progress) of the slot that holds the key's value.
 pub struct Handle<K, V, C: Cell<V> = ReadBack<V>> {
     pub(super) slot: Slot<K, V, C>,
     pub(super) dispatch: Weak<Dispatch<K, V, C>>,
@@ -23,7 +24,8 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
         &self.slot.tag().key
     }
 
-    /// Has `value` written at `level` or above, in place of any value that is still waiting.
+    /// Queues `value` to be written, in place of any value that is still waiting. The write is at
+    /// least as urgent as `level`.
     ///
     /// # Errors
     ///
@@ -33,12 +35,13 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
         self.slot.publish(value, level).map_err(|_| self.why_closed())
     }
 
-    /// Has the latest value written again, at `level` or above. A take-only key keeps no value once it is written.
+    /// Queues the latest value to be written again, at least as urgently as `level`. A key with a
+    /// `TakeOnly` cell keeps no value once it is written, so the sink is then not called.
     ///
     /// # Errors
     ///
-    /// As [`publish`](Self::publish). During a shutdown it still ends the wait of a value that
-    /// the sink deferred.
+    /// As [`publish`](Self::publish). During a shutdown, a touch fails but still ends the wait of a
+    /// value that the sink deferred.
     pub fn touch(&self, level: Level) -> Result<Version, Error> {
         self.slot.touch(level).map_err(|_| {
             self.slot.resume();
@@ -57,7 +60,8 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
         self.slot.tag().progress.stored_version()
     }
 
-    /// Ends the lingering of `version`, as awaiting its ticket would.
+    /// Stops `version` from waiting for later changes to share its write, as awaiting its ticket
+    /// would.
     #[cfg(feature = "pods")]
     pub(crate) fn hurry(&self, version: Version) {
         super::ticket::hurry(&self.slot, version);
@@ -72,17 +76,19 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
     ///
     /// # Errors
     ///
-    /// Why it is not: [`Error::Pending`] if it still may be.
+    /// The reason why the value is not stored. That is [`Error::Pending`] if the value might still
+    /// be stored.
     pub fn confirmed(&self) -> Result<(), Error> {
         self.slot.tag().progress.check(self.slot.version())
     }
 
-    /// Says which keys of its group one fault could hit together with this one: those of a `scope`,
-    /// such as a tenant, and within that those of an `owner`, such as a workload. The two name a
-    /// *flow*. Keys that are given none are one flow.
+    /// Puts the key in a *flow*, which is a set of keys that one fault could hit together. A flow
+    /// is named by a `scope`, such as a tenant, and by an `owner` within that scope, such as a
+    /// workload. The keys of a group for which this is never called form one flow.
     ///
-    /// A flow that fails ranks below the others, one that hangs leaves them room in flight, and a
-    /// [pause](super::Outcome::throttled) holds for one scope. This takes the engine's lock.
+    /// A flow whose writes fail ranks below the other flows. A flow whose writes hang cannot use up
+    /// the cap on writes in flight. A [pause](super::Outcome::throttled) applies to one scope only.
+    /// This call takes the engine's lock.
     pub fn set_flow(&self, scope: impl Hash, owner: impl Hash) {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         let name = FlowName { scope: hasher.hash_one(scope), owner: hasher.hash_one(owner) };
@@ -91,12 +97,13 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
         }
     }
 
-    /// The level at which the latest value waits, and what for. `None` if nothing is waiting.
+    /// The level at which the latest value waits, and what it waits for. `None` if nothing is
+    /// waiting.
     pub fn delay(&self) -> Option<(Level, Delay)> {
         let dispatch = self.dispatch.upgrade()?;
         let now = dispatch.clock.now();
         dispatch.locked(|state, wakers| {
-            // The shards may not have seen the latest publish yet.
+            // The engine's tasks might not have seen the latest publish yet.
             let now = state.advance_to(now);
             state.scheduler.collect(now);
             dispatch.wake_first_shard(wakers);
@@ -104,13 +111,14 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
         })
     }
 
-    /// See [`Slot::mark_ending`](crate::coalesce::Slot::mark_ending).
+    /// Marks the key as about to go away, as a pod that is being deleted is. See
+    /// [`Slot::mark_ending`](crate::coalesce::Slot::mark_ending).
     pub fn mark_ending(&self) {
         self.slot.mark_ending();
     }
 
-    /// Removes the key and fails its open tickets. A write in flight is left to end. Returns false
-    /// if the key was removed before.
+    /// Removes the key, and fails the tickets that still wait for it. A write in flight is not
+    /// cancelled. Returns false if the key was already removed.
     pub fn remove(&self) -> bool {
         self.remove_because(Error::Removed)
     }
@@ -119,13 +127,14 @@ impl<K: Key, V, C: Cell<V>> Handle<K, V, C> {
         self.dispatch.upgrade().is_some_and(|dispatch| dispatch.remove(&self.slot, why))
     }
 
-    /// Whether the key is still the engine's: it is not removed, and the engine has not stopped.
+    /// Whether the key is still registered: it was not removed, and the engine has not stopped.
     #[cfg(feature = "pods")]
     pub(crate) fn is_registered(&self) -> bool {
         self.slot.tag().progress.ended().is_none()
     }
 
-    /// A key that is closed but not removed is being shut down.
+    /// Why the key's slot refuses values. If the slot is closed and the key is not removed, a
+    /// shutdown is under way.
     #[cold]
     fn why_closed(&self) -> Error {
         self.slot.tag().progress.ended().unwrap_or(Error::ShutDown)
@@ -143,7 +152,8 @@ impl<K: Key, V: Send + Sync + 'static> Handle<K, V> {
     ///
     /// # Errors
     ///
-    /// What `change` returns, which publishes nothing; or as [`publish`](Self::publish).
+    /// The error that `change` returns, in which case nothing is published. Otherwise as
+    /// [`publish`](Self::publish).
     pub fn update<E: From<Error>>(
         &self,
         mut change: impl FnMut(Option<&V>) -> Result<(V, Level), E>,
@@ -166,8 +176,8 @@ impl<K: Key, V: Send + Sync + 'static> Handle<K, V> {
 }
 
 impl<K: Key, V: Send + Sync + 'static> Handle<K, V, TakeOnly<V>> {
-    /// As [`publish`](Self::publish), but allocates nothing while values coalesce. See
-    /// [`Slot::publish_reusing`](crate::coalesce::Slot::publish_reusing).
+    /// As [`publish`](Self::publish), but allocates nothing while each value replaces a value that
+    /// is still waiting. See [`Slot::publish_reusing`](crate::coalesce::Slot::publish_reusing).
     ///
     /// # Errors
     ///

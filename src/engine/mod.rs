@@ -1,5 +1,6 @@
-//! A sharded writer for any key, value and async [`Sink`]: the latest value of each key is
-//! written, most urgent first, within one budget, and never twice at once.
+//! A writer for any key, value and async [`Sink`]. It writes the latest value of each key, the most
+//! urgent first, within one request budget. A key never has two writes in flight at once. The
+//! writes run on a few tokio tasks, which are called *shards*.
 //!
 //! ```
 //! use podstatus::Level;
@@ -26,14 +27,15 @@
 //! # }
 //! ```
 //!
-//! A key that fails, hangs or is throttled does not hold up the others: see [`Outcome`], and
-//! [`Handle::set_flow`] and [`Group`] for keys that one fault would hit together. Work that must never wait for
-//! other work belongs in an engine of its own, with its own budget.
+//! A key whose writes fail, hang or are throttled does not hold up the other keys. [`Outcome`] says
+//! how each case is handled. If one fault would hit several keys together, tell the engine so with
+//! [`Handle::set_flow`] and [`Group`]. Work that must never wait for other work belongs in an
+//! engine of its own, with its own budget.
 //!
-//! Publishing takes no lock of the engine's, though tokio's wake of a shard can take a mutex.
-//! Registering, removing, flushing and reading statistics take a lock that the shards hold only
-//! between writes. Keys and values may be dropped under it, so their `Drop` must not call the
-//! engine. A sink or a waker never runs under it.
+//! Publishing does not take the engine's lock, though tokio can take a mutex when it wakes a shard.
+//! Registering, removing, flushing and reading statistics do take the lock, which the shards hold
+//! only between writes. Keys and values may be dropped under the lock, so their `Drop` must not
+//! call the engine. A sink or a waker never runs under the lock.
 
 mod backoff;
 mod budget;

@@ -12,15 +12,17 @@ use crate::coalesce::{Cell, Level, ReadBack, TakeOnly};
 use std::{borrow::Borrow, fmt, hash::Hash, sync::Arc, time::Duration};
 use tokio::task::AbortHandle;
 
-/// The most writes that a shard starts in one step, if it is the only shard.
+/// The most writes that a shard starts in one step, if it is the only shard. A shard is one of the
+/// engine's tasks.
 const BATCH: usize = 64;
-/// The same if there are several. It is lower, so that the others get some of a burst.
+/// As `BATCH`, for an engine with several shards. It is lower, so that a burst of writes is spread
+/// over the shards.
 const SHARED_BATCH: usize = 16;
 
 /// Writes the latest value of each key to a [`Sink`]. See the [module](super) for an example.
 ///
-/// Dropping it stops its tasks and fails the open tickets. [`shutdown`](Self::shutdown) writes
-/// what is waiting first.
+/// Dropping the engine stops its tasks, and fails the tickets that still wait for a write.
+/// [`shutdown`](Self::shutdown) first writes the values that are waiting.
 pub struct Engine<K: Key, V, C: Cell<V> = ReadBack<V>> {
     dispatch: Arc<Dispatch<K, V, C>>,
     tasks: Vec<AbortHandle>,
@@ -28,7 +30,7 @@ pub struct Engine<K: Key, V, C: Cell<V> = ReadBack<V>> {
 }
 
 impl<K: Key, V: Send + Sync + 'static> Engine<K, V> {
-    /// Spawns the shards on the current tokio runtime.
+    /// Starts an engine, and spawns its tasks on the current tokio runtime.
     ///
     /// # Errors
     ///
@@ -39,8 +41,8 @@ impl<K: Key, V: Send + Sync + 'static> Engine<K, V> {
 }
 
 impl<K: Key, V: Send + Sync + 'static> Engine<K, V, TakeOnly<V>> {
-    /// As [`start`](Engine::start), for keys with a [`TakeOnly`] cell: a cheaper, strictly
-    /// wait-free publish, and no reading back.
+    /// As [`start`](Engine::start), for keys with a [`TakeOnly`] cell. A publish is then cheaper
+    /// and strictly wait-free, but a value cannot be read back.
     ///
     /// # Errors
     ///
@@ -66,7 +68,8 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
         Ok(Self { dispatch, tasks, runtime })
     }
 
-    /// Adds a group, which stays until it is [shut down](Group::shutdown).
+    /// Adds a group, for keys that one fault would hit together. The group stays until it is [shut
+    /// down](Group::shutdown).
     ///
     /// # Errors
     ///
@@ -80,7 +83,8 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
         })
     }
 
-    /// Returns the key's handle, adding the key if it is new. `placement` counts only then.
+    /// Returns the key's handle, adding the key if it is new. `placement` is used only for a new
+    /// key.
     ///
     /// The keys that are added here, and not to a [`Group`], are one group of their own.
     ///
@@ -107,8 +111,8 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
 
     /// Waits for one request's worth of the budget, for a request that the owner makes itself.
     ///
-    /// It goes ahead of the keys of its level, and does not count as a write in flight. No
-    /// failure or pause of any key holds it back.
+    /// The request goes ahead of the keys that wait at the same `level`, and does not count as a
+    /// write in flight. No failure or pause of any key holds it back.
     ///
     /// # Errors
     ///
@@ -121,7 +125,7 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
     ///
     /// # Errors
     ///
-    /// If the budget makes no sense. The old one then stands.
+    /// If the budget makes no sense. The old budget then stays in force.
     pub fn set_budget(&self, budget: Budget) -> Result<(), ConfigError> {
         budget.validate("budget")?;
         let now = self.dispatch.clock.now();
@@ -137,8 +141,9 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
 
     /// Waits up to `deadline` for everything published so far, and returns what is not stored.
     ///
-    /// It ends each key's lingering and backoff, and allows each group a retry at once. The budget
-    /// and a sink's pause still hold. Any executor may await it.
+    /// A flush ends each key's backoff, and its linger (the wait for later changes to share a
+    /// write). It also allows each group a retry at once. The request budget still applies, and so
+    /// does a pause that the sink asked for. Any executor may await this future.
     pub async fn flush(&self, deadline: Duration) -> Vec<Unconfirmed<K>> {
         flush(&self.dispatch, None, false, deadline, &self.runtime).await
     }
@@ -150,8 +155,8 @@ impl<K: Key, V: Send + Sync + 'static, C: Cell<V>> Engine<K, V, C> {
         super::flush::flush_while_progressing(dispatch, None, deadline, patience, runtime).await;
     }
 
-    /// Refuses new values, [flushes](Self::flush), and stops. A write that it reports as
-    /// pending may be under way, and may yet be stored.
+    /// Refuses new values, [flushes](Self::flush), and stops. A value that is reported as pending
+    /// might have a request under way, and so might still be stored.
     pub async fn shutdown(&self, deadline: Duration) -> Vec<Unconfirmed<K>> {
         let unconfirmed = flush(&self.dispatch, None, true, deadline, &self.runtime).await;
         self.stop();

@@ -1,4 +1,5 @@
-//! A wait for one request's worth of the budget.
+//! The future that waits for a permit. A permit is one token of the request budget, for a request
+//! that the engine's owner makes itself.
 
 use super::dispatch::Dispatch;
 use super::schedule::{GroupId, PermitId};
@@ -12,7 +13,7 @@ pub(super) struct Permit<K: Key, V, C: Cell<V>> {
     dispatch: Weak<Dispatch<K, V, C>>,
     group: GroupId,
     level: Level,
-    /// Set while the scheduler knows of it.
+    /// This is set from the first poll, which queues the permit, until the future is ready.
     id: Option<PermitId>,
 }
 
@@ -29,7 +30,7 @@ impl<K: Key, V, C: Cell<V>> Future for Permit<K, V, C> {
         let Some(dispatch) = self.dispatch.upgrade() else {
             return Poll::Ready(Err(Error::ShutDown));
         };
-        // Cloning and dropping a waker are the caller's code, so both stay outside the lock.
+        // Cloning or dropping a waker runs the caller's code, so both stay outside the lock.
         let mut waker = Some(context.waker().clone());
         dispatch.locked(|state, wakers| {
             let Some(id) = self.id else {
@@ -52,7 +53,8 @@ impl<K: Key, V, C: Cell<V>> Future for Permit<K, V, C> {
     }
 }
 
-/// A permit that was granted and never picked up goes back to the budget.
+/// If the permit was granted, but the future is dropped before it sees that, the token goes back to
+/// the budget.
 impl<K: Key, V, C: Cell<V>> Drop for Permit<K, V, C> {
     fn drop(&mut self) {
         if let Some((id, dispatch)) = self.id.zip(self.dispatch.upgrade()) {

@@ -1,7 +1,9 @@
-//! How far a key's writes have come. It is written under the scheduler's lock, and read by tickets
-//! and handles without it.
+//! Which versions of a key's value are stored or refused. This state is changed under the
+//! scheduler's lock. Handles read it without that lock, and so do tickets, which are the futures
+//! that wait for a version to be stored.
 //!
-//! A change returns the wakers that were waiting, for the caller to wake once it holds no lock.
+//! A method that changes the state adds the waiting wakers to `wakers`. The caller wakes them once
+//! it holds no lock.
 
 use super::{Cause, Error};
 use crate::coalesce::Version;
@@ -10,15 +12,17 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::task::{Poll, Waker};
 
-/// Set in `stored` once the key has its `Detail`, which a write must then keep up to date.
+/// This bit is set in `Progress::stored` once the key has a `Detail`. The end of each write must
+/// then update the `Detail` too.
 const DETAILED: u64 = 1 << 63;
 
-/// What the engine keeps in each slot beside the value. It is the slot's tag.
+/// What the engine keeps for each key, beside its value. This is the tag of the key's slot.
 pub(super) struct KeyState<K> {
     pub(super) key: K,
     pub(super) progress: Progress,
-    /// The latest version that someone has waited for. For a key that never lingers it starts at
-    /// `u64::MAX`, so that awaiting its tickets notifies nobody.
+    /// The latest version that someone has waited for. Such a wait ends the key's linger, which is
+    /// the delay that lets later changes share a write. For a key that never lingers, this starts
+    /// at `u64::MAX`, so that awaiting a ticket does not wake the scheduler for nothing.
     awaited: AtomicU64,
 }
 
@@ -28,8 +32,10 @@ impl<K> KeyState<K> {
         Self { key, progress, awaited: AtomicU64::new(if may_linger { 0 } else { u64::MAX }) }
     }
 
-    /// Returns false if `version` was awaited already. Relaxed, here and in `is_awaited`: the caller
-    /// notifies the shard next, and that orders the two.
+    /// Records that someone waits for `version`. Returns false if that was recorded already.
+    ///
+    /// Relaxed is enough here and in `is_awaited`. The caller notifies the scheduler next, and that
+    /// notification orders this write before the scheduler's read.
     pub(super) fn mark_awaited(&self, version: Version) -> bool {
         self.awaited.fetch_max(version.0, Relaxed) < version.0
     }
@@ -41,9 +47,10 @@ impl<K> KeyState<K> {
 }
 
 pub(super) struct Progress {
-    /// The last version that was stored.
+    /// The last version that was stored, and the bit `DETAILED`.
     stored: AtomicU64,
-    /// Made at the first wait or trouble, which most keys never have.
+    /// This is allocated when someone first waits for the key, when a write fails or is refused, or
+    /// when the key is removed. Most keys never need it while they are in use.
     detail: OnceLock<Box<Detail>>,
 }
 
@@ -56,16 +63,19 @@ struct Detail {
 
 #[derive(Default)]
 struct Waiters {
+    /// The latest version that the sink refused, and why.
     refused: Option<(Version, Cause)>,
+    /// Why the last attempt failed. This is cleared when a value is stored or refused.
     last_failure: Option<Cause>,
     wakers: BTreeMap<u64, Waker>,
+    /// A counter that gives each waiter its id in `wakers`.
     last_waiter: u64,
 }
 
 /// One caller's wait for a version.
 pub(super) struct Waiter {
     pub(super) version: Version,
-    /// Its key among the wakers, once it has had to wait.
+    /// The waiter's id in `Waiters::wakers`, once it has registered a waker.
     id: Option<u64>,
 }
 
@@ -81,15 +91,15 @@ impl Progress {
         Version(self.stored.load(Acquire) & !DETAILED)
     }
 
-    /// What became of `version`; [`Error::Pending`] while that is open.
+    /// What became of `version`. Returns [`Error::Pending`] while that is not yet decided.
     pub(super) fn check(&self, version: Version) -> Result<(), Error> {
         let waiting = self.detail.get().map(|detail| lock(&detail.waiting));
         self.result_of(version, waiting.as_deref())
     }
 
     fn result_of(&self, version: Version, waiting: Option<&Waiters>) -> Result<(), Error> {
-        // Read `ended` before `stored`. Otherwise we could see that the key was removed, and miss the
-        // write that was stored just before.
+        // Read `ended` before `stored`. Otherwise we could see that the key was removed, and miss
+        // the write that was stored just before.
         let ended = self.ended();
         if self.stored_version() >= version {
             return Ok(());
@@ -108,7 +118,7 @@ impl Progress {
         if self.stored_version() >= waiter.version {
             return Poll::Ready(Ok(()));
         }
-        // Cloning and dropping a waker are the caller's code, so both stay outside the lock.
+        // Cloning or dropping a waker runs the caller's code, so both stay outside the lock.
         let waker = waker.clone();
         let mut waiting = lock(&self.detail().waiting);
         match self.result_of(waiter.version, Some(&waiting)) {
@@ -139,9 +149,10 @@ impl Progress {
     pub(super) fn stored(&self, version: Version, wakers: &mut Vec<Waker>) {
         // Relaxed: only the holder of the scheduler's lock changes these bits.
         let step = version.0.saturating_sub(self.stored.load(Relaxed) & !DETAILED);
-        // Storing the version and reading `DETAILED` are one atomic step. So a new waiter either sees
-        // this version, or has set the flag before we read it. Release pairs with `stored_version`, and
-        // Acquire lets us see the `Detail` that was made before the flag was set.
+        // Storing the version and reading `DETAILED` are one atomic step. So a new waiter either
+        // sees this version, or has set the flag before we read it. Release pairs with
+        // `stored_version`, and Acquire lets us see the `Detail` that was made before the flag was
+        // set.
         if self.stored.fetch_add(step, AcqRel) & DETAILED != 0 {
             self.announce(wakers, |waiting| waiting.last_failure = None);
         }
@@ -154,7 +165,8 @@ impl Progress {
         });
     }
 
-    /// `version` brought no new value. So it is refused if the last value was, and stored otherwise.
+    /// Records the result of a `version` that brought no new value. It counts as refused if the
+    /// last value was refused, and as stored otherwise.
     pub(super) fn as_before(&self, version: Version, wakers: &mut Vec<Waker>) {
         match self.check(Version(self.stored_version().0 + 1)) {
             Err(Error::Refused(cause)) => self.refused(version, cause, wakers),
@@ -180,8 +192,8 @@ impl Progress {
     fn detail(&self) -> &Detail {
         let new = || Detail { waiting: Mutex::new(Waiters::default()), ended: OnceLock::new() };
         let detail = self.detail.get_or_init(|| Box::new(new()));
-        // This pairs with the `fetch_add` in `stored`: either that sees the flag and wakes the waiters,
-        // or our caller sees the new version.
+        // This pairs with the `fetch_add` in `stored`: either that call sees the flag and wakes the
+        // waiters, or our caller sees the new version.
         self.stored.fetch_or(DETAILED, AcqRel);
         detail
     }

@@ -4,7 +4,8 @@ use futures_util::future::{Either, select};
 use std::{panic::catch_unwind, pin::pin, time::Duration};
 use tokio::{runtime::Handle, sync::oneshot, time};
 
-/// This thread's runtime, if it has a timer. tokio tells that only by panicking.
+/// This thread's runtime, if that runtime has its timer enabled. tokio has no way to ask, so we
+/// create a timer and see whether that panics.
 pub(super) fn current() -> Option<Handle> {
     let has_timer = |_: &Handle| catch_unwind(|| drop(time::sleep(Duration::ZERO))).is_ok();
     Handle::try_current().ok().filter(has_timer)
@@ -19,8 +20,9 @@ pub(super) async fn wait_up_to<T>(
     work: impl Future<Output = T>,
     fallback: &Handle,
 ) -> Option<T> {
-    // The timer's task says that time is up by dropping `sender`, so a runtime that stops says so
-    // too. If this future is dropped first, the channel closes, and that ends the task.
+    // The timer's task signals that time is up by dropping `sender`. A runtime that shuts down
+    // drops the task, and so also ends the wait. If this future is dropped first, the channel
+    // closes, and that ends the task.
     let (mut sender, time_is_up) = oneshot::channel::<()>();
     let timer = async move { _ = time::timeout(limit, sender.closed()).await };
     current().as_ref().unwrap_or(fallback).spawn(timer);

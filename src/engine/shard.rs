@@ -1,4 +1,5 @@
-//! A shard's task: runs its writes side by side, and sleeps when there is nothing to do.
+//! A shard is one of the engine's tasks. It runs its writes concurrently, and sleeps when there is
+//! nothing to do.
 
 use super::dispatch::{AfterStep, Dispatch, Exchange};
 use super::schedule::{Grant, HealthChange};
@@ -11,17 +12,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::{future::poll_fn, panic::AssertUnwindSafe, time::Duration};
 
-/// Steps before the task yields to others on its thread.
+/// How many steps the task takes before it yields to other tasks on its thread. In each step it
+/// hands the scheduler the writes that ended, and starts the writes that the scheduler grants.
 const STEPS: usize = 4;
 
 pub(super) struct Shard<K: Key, V, C: Cell<V>> {
     pub(super) dispatch: Arc<Dispatch<K, V, C>>,
     pub(super) number: usize,
-    /// The most writes that it starts in one step.
+    /// The most writes that the shard starts in one step.
     pub(super) batch: usize,
 }
 
-/// Fails the tickets if the task ends for any reason, such as its runtime shutting down.
+/// Stops the engine if the task ends for any reason, such as its runtime shutting down. Everyone
+/// who waits for a write then gets an error, and does not wait for ever.
 impl<K: Key, V, C: Cell<V>> Drop for Shard<K, V, C> {
     fn drop(&mut self) {
         self.dispatch.stop(None);
@@ -46,8 +49,8 @@ impl<K: Key, V, C: Cell<V>> Shard<K, V, C> {
                     log(change);
                 }
                 for grant in exchange.granted.drain(..) {
-                    // A write with nothing to send ends at its first poll. Its box is then kept
-                    // in `spare_box`, so that the next write allocates none.
+                    // A write with nothing to send ends at its first poll. Its box is then kept in
+                    // `spare_box`, so that the next write need not allocate a box.
                     let attempt = write_once(&*sink, grant);
                     let mut write = match spare_box.take() {
                         None => Box::pin(attempt),
@@ -85,7 +88,7 @@ impl<K: Key, V, C: Cell<V>> Shard<K, V, C> {
     }
 }
 
-/// One call of the sink, which ends in an outcome whatever the sink does.
+/// Calls the sink once. This returns an outcome even if the sink panics.
 async fn write_once<K: Key, V, C: Cell<V>>(
     sink: &impl Sink<K, V>,
     grant: Grant<K, V, C>,

@@ -7,10 +7,10 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 /// The destination of an [`Engine`](super::Engine)'s values.
 pub trait Sink<K, V>: Send + Sync + 'static {
-    /// Makes at most one request to store `value`, the key's latest.
+    /// Makes at most one request to store `value`, which is the key's latest value.
     ///
-    /// Calls for one key never overlap. The engine sets no deadline, so the sink should. A panic
-    /// counts as a failed attempt. The future is dropped only if the engine stops.
+    /// Calls for one key never overlap. The engine sets no deadline, so the sink should set its
+    /// own. A panic counts as a failed attempt. The future is dropped only if the engine stops.
     fn write(&self, key: &K, value: &V) -> impl Future<Output = Outcome> + Send;
 }
 
@@ -21,29 +21,35 @@ pub struct Outcome {
     pub(super) verdict: Verdict,
     /// Whether the sink made a request.
     pub(super) requested: bool,
-    /// The level of [`Outcome::and_touch`].
+    /// The level that was given to [`Outcome::and_touch`], at which the key is queued again.
     pub(super) again: Option<Level>,
+    /// The wait that was given to `Outcome::again_after`.
     pub(super) again_after: Option<Duration>,
+    /// The least time that the retry must wait. Zero if the sink asked for no wait.
     pub(super) not_before: Duration,
 }
 
 #[derive(Debug)]
 pub(super) enum Verdict {
     Stored,
-    /// The key was touched, but had no value to write. The result of its last write stands.
+    /// The key was queued by a touch, but had no value to write. The result of its last write
+    /// stands.
     AsBefore,
     Refused(Cause),
     Gone {
         cause: Cause,
+        /// Whether the value was stored before the destination went away.
         stored: bool,
     },
     Failed(FailureKind, Cause),
+    /// The sink wants to be called again for this value, at the latest after this time.
     Deferred(Duration),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum FailureKind {
     Plain,
+    /// The destination said to slow down, as an HTTP server does with 429.
     Throttled,
     Panicked,
 }
@@ -68,7 +74,8 @@ impl Outcome {
         Self::of(Verdict::Stored)
     }
 
-    /// The value is not accepted. Its tickets fail, and it is not retried unless you [ask](Self::again_after).
+    /// The destination does not accept the value. The tickets that wait for the value fail. The
+    /// value is not retried unless you [ask](Self::again_after) for that.
     pub fn refused(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::of(Verdict::Refused(cause.into().into()))
     }
@@ -88,55 +95,62 @@ impl Outcome {
     /// The attempt failed. The key is retried for ever with its newest value, after a jittered
     /// wait that doubles from 0.2 s to 5 s.
     ///
-    /// A retry keeps its level, unless retries keep failing. They then get one request in eight while
-    /// other work waits.
+    /// A retry is as urgent as the change that it writes, unless retries keep failing. Retries then
+    /// get only one request in eight while other work waits.
     ///
-    /// A retry also spends from its group's budget, which successes fill. With none left, a group
-    /// gets a retry every 1 to 2 s, and all such groups together a tenth of the request budget.
+    /// A retry is also paid for from the retry budget of the key's group, which successes refill. A
+    /// group that has spent that budget gets a retry every 1 to 2 s. All such groups together get a
+    /// tenth of the request budget.
     pub fn failed(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::of(Verdict::Failed(FailureKind::Plain, cause.into().into()))
     }
 
     /// As [`failed`](Self::failed), but the destination is overloaded, and asks for a `pause`.
     ///
-    /// The pause holds for the key's [scope](super::Handle::set_flow) within its group. The scope may
-    /// then have half as many writes in flight, until successes raise that again.
+    /// The pause applies to all keys of the same [scope](super::Handle::set_flow) and group, such
+    /// as the pods of one namespace on one node. Afterwards the scope is allowed half as many
+    /// writes in flight, until successes raise that limit again.
     ///
-    /// If throttled keys are stored on their retries, the destination is taken to be full. A throttled
-    /// key then keeps its level, and its retry costs its group nothing. If they are not, it may be
-    /// that only those keys are throttled. A retry that is throttled then pauses only its own key, and
-    /// new changes may go during a repeated pause, until one of them is throttled too.
+    /// If throttled keys are stored on their retries, the destination is taken to be full. A
+    /// throttled key then keeps its level, and its retry costs its group nothing. If the retries
+    /// are throttled too, it may be that only those keys are throttled. A retry that is throttled
+    /// then pauses only its own key, and new changes may go during a repeated pause, until one of
+    /// them is throttled too.
     pub fn throttled(pause: Duration, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::of(Verdict::Failed(FailureKind::Throttled, cause.into().into())).not_before(pause)
     }
 
-    /// For a failed attempt: the key's retry waits at least this long, up to five minutes.
+    /// Makes the retry of a failed attempt wait at least this long. A wait of more than five
+    /// minutes is cut to five minutes.
     pub fn not_before(mut self, wait: Duration) -> Self {
         self.not_before = wait;
         self
     }
 
-    /// For a value that is stored or refused: the key is [touched](super::Handle::touch) after
-    /// `wait`, unless it has been written again by then. It then waits behind the other Normal keys.
+    /// Has the key written again after `wait`, as by a [touch](super::Handle::touch), unless it has
+    /// been written again by then. The key then waits behind the other Normal keys. This applies
+    /// only to a value that is stored or refused.
     pub fn again_after(mut self, wait: Duration) -> Self {
         self.again_after = Some(wait);
         self
     }
 
-    /// The sink is to be called again for this value, after `wait` or at the key's next publish or touch. The key
-    /// keeps its level. [`Duration::MAX`] sets no timer.
+    /// The value is not written yet. The sink is called again after `wait`, or at the key's next
+    /// publish or touch if that comes first. The key keeps its level. A `wait` of [`Duration::MAX`]
+    /// sets no timer.
     pub fn deferred(wait: Duration) -> Self {
         Self::of(Verdict::Deferred(wait))
     }
 
-    /// Also [touches](super::Handle::touch) the key at `level`, for work that the write turned up.
+    /// Also queues the key again at `level`, as a [touch](super::Handle::touch) does. Use this when
+    /// the write has shown that there is more to do.
     pub fn and_touch(mut self, level: Level) -> Self {
         self.again = Some(level);
         self
     }
 
-    /// No request was made: its token returns to the budget, and the key does not rank
-    /// lower for having been served.
+    /// Says that the sink made no request. The attempt's token returns to the request budget, and
+    /// the key does not rank lower for having been served.
     pub fn without_request(mut self) -> Self {
         self.requested = false;
         self

@@ -1,8 +1,9 @@
-//! Plain numbers about an engine.
+//! An engine's statistics, and the reasons why a key can be waiting.
 
 use crate::Level;
 use std::{ops::Index, time::Duration};
 
+/// The upper bounds of a histogram's buckets.
 const BOUNDS: [Duration; 17] = {
     let millis =
         [1, 2, 5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 30_000, 60_000, 300_000];
@@ -14,8 +15,8 @@ const BOUNDS: [Duration; 17] = {
     bounds
 };
 
-/// A snapshot of an [`Engine`](super::Engine) or of a [`Group`](super::Group). Counters run from
-/// its start.
+/// A snapshot of an [`Engine`](super::Engine) or of a [`Group`](super::Group). The counters start
+/// when the engine or the group is created.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -25,18 +26,20 @@ pub struct Stats {
     pub waiting: ByLevel<usize>,
     /// Keys whose last attempt failed, and that wait for a retry.
     pub backing_off: usize,
-    /// Keys whose change [lingers](super::GroupConfig::linger).
+    /// Keys whose write is put off so that later changes can share it. See
+    /// [linger](super::GroupConfig::linger).
     pub lingering: usize,
     /// Writes in flight.
     pub in_flight: usize,
     /// The age of the oldest change that is neither stored nor refused.
     pub oldest_unconfirmed: Option<Duration>,
-    /// Whether four keys of a group have begun to fail since its last success. The scheduler does not act on this.
+    /// Whether four keys of one group have begun to fail since that group's last success. This is
+    /// only reported: the scheduler does not act on it.
     pub in_outage: bool,
     /// Attempts in which the sink panicked.
     pub panics: u64,
-    /// For each write that was stored, the time from its key's first unconfirmed change. The
-    /// clock starts when a shard sees the change.
+    /// For each write that was stored, the time from the key's oldest unwritten change to the end
+    /// of the write. The clock starts when one of the engine's tasks first sees the change.
     pub latency: ByLevel<Histogram>,
 }
 
@@ -46,24 +49,29 @@ pub struct Stats {
 pub enum Delay {
     /// The answer to a write.
     InFlight,
-    /// Its turn within the budget.
+    /// The key's turn within the request budget.
     Budget,
-    /// Room for one more write in flight. It has reached a cap, its flow's share of one, or the lower
-    /// limit that follows a pause.
+    /// Room for one more write in flight. The writes in flight have reached a cap, or the share of
+    /// a cap that the key's flow (such as one workload's pods) may use, or the lower limit that
+    /// follows a pause.
     MaxInFlight,
-    /// The end of its backoff, after a failure.
+    /// The end of the key's backoff, after a failure.
     Backoff,
     /// The end of a pause that the destination asked for.
     Paused,
-    /// Its turn among the few retries of a group that has spent its budget for them.
+    /// The key's turn among the few retries that its group gets, now that the group has spent its
+    /// retry budget.
     RetryBudget,
-    /// The same, in a group that is in an [outage](Stats::in_outage).
+    /// As `RetryBudget`, but the group is also in an [outage](Stats::in_outage).
     Outage,
-    /// Later changes to share its write, for as long as it may [linger](super::GroupConfig::linger).
+    /// Later changes that could share the key's write. The wait ends with the key's
+    /// [linger](super::GroupConfig::linger).
     Linger,
-    /// The release of its group, which is [held](super::Group::hold).
+    /// The end of a [hold](super::Group::hold), by which the engine's owner has stopped the writes
+    /// of the key's group.
     Held,
-    /// What the sink [deferred](super::Outcome::deferred) it for.
+    /// The end of a wait that the sink asked for when it [deferred](super::Outcome::deferred) the
+    /// value.
     Deferred,
 }
 
@@ -103,7 +111,7 @@ impl Histogram {
         self.counts.iter().sum()
     }
 
-    /// Their total.
+    /// The sum of the durations.
     pub fn sum(&self) -> Duration {
         self.sum
     }
@@ -114,7 +122,8 @@ impl Histogram {
         BOUNDS.into_iter().zip(self.counts)
     }
 
-    /// The upper bound of the bucket that holds `quantile` (0 to 1), unless there are no durations.
+    /// The upper bound of the bucket that holds `quantile` (0 to 1). Returns `None` if the
+    /// histogram is empty.
     pub fn quantile(&self, quantile: f64) -> Option<Duration> {
         let rank = ((self.count() as f64 * quantile.clamp(0.0, 1.0)).ceil() as u64).max(1);
         let mut seen = 0;

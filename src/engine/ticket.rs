@@ -4,9 +4,11 @@ use crate::coalesce::{Cell, ReadBack, Version};
 use std::task::{Context, Poll};
 use std::{fmt, pin::Pin};
 
-/// Resolves when a published value, or a later one, is stored, or with the reason why not.
+/// A future that resolves when a published value, or a later value of the same key, is stored. If
+/// that will not happen, it resolves with the reason.
 ///
-/// Awaiting it ends a [linger](super::GroupConfig::linger). Dropping it changes nothing.
+/// Awaiting a ticket ends the key's [linger](super::GroupConfig::linger), which is a wait for later
+/// changes to share the write. Dropping a ticket does not cancel the write.
 pub struct Ticket<K, V, C = ReadBack<V>> {
     slot: Slot<K, V, C>,
     waiter: Waiter,
@@ -33,7 +35,8 @@ impl<K: Key, V: 'static, C: Cell<V>> Future for Ticket<K, V, C> {
 
 /// Ends the key's lingering, since someone waits for `version`.
 pub(super) fn hurry<K, V, C>(slot: &Slot<K, V, C>, version: Version) {
-    // Mark first and notify second, so that the shard that is notified sees the mark.
+    // Mark the version as awaited first, and notify the scheduler second, so that the scheduler
+    // sees the mark when it looks at the key.
     if slot.tag().mark_awaited(version) {
         slot.resume();
     }
