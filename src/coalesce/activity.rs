@@ -1,19 +1,23 @@
-//! How busy a slot has been lately. A busy slot ranks below a quiet one.
+//! How busy the slot of one key has been lately. A busy slot is served after a quiet slot.
 
-/// Time is kept in steps of about 65 ms, so that it fits in 32 bits. It wraps after eight years.
+/// Time is kept in steps of about 65 ms, so that it fits in 32 bits. The count of steps wraps after
+/// eight years.
 const STEP_BITS: u32 = 16;
 const HALF_LIFE_STEPS: f32 = 30e6 / (1 << STEP_BITS) as f32;
 
-/// A count of claims and coalesced critical changes, in which each counts half after 30 s.
+/// A count of the times that a slot was served, and of the Critical changes that came while it was
+/// already waiting. The count halves every 30 s.
 #[derive(Clone, Copy, Default)]
 pub(super) struct RecentActivity {
     count: f32,
+    /// The time, in steps, up to which `count` has been decayed.
     as_of: u32,
 }
 
 impl RecentActivity {
-    /// Adds `events` at `now`, in microseconds, and returns the count rounded, so that slots with
-    /// like histories go by their wait.
+    /// Adds `events` at `now`, which is in microseconds, and returns the count. The result is
+    /// rounded, so that slots with similar histories tie, and are then ordered by how long they
+    /// have waited.
     #[inline]
     pub(super) fn add(&mut self, events: f32, now: u64) -> u8 {
         let step = (now >> STEP_BITS) as u32;

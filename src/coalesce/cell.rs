@@ -1,9 +1,11 @@
-//! Where a slot keeps its value.
+//! The cell in which a slot keeps the latest value of its key. The consumer reads the value through
+//! a *claim*, which is the sole right to serve the slot.
 
 use crate::sync::{ArcSwapOption, AtomicCell};
 use std::{fmt, ops::Deref, sync::Arc};
 
-/// How a slot stores its value: [`ReadBack`] or [`TakeOnly`]. Sealed.
+/// How a slot stores its value: [`ReadBack`] or [`TakeOnly`]. No other type can implement this
+/// trait.
 pub trait Cell<V>: sealed::Storage<V> {}
 
 pub(super) mod sealed {
@@ -14,12 +16,14 @@ pub(super) mod sealed {
         fn store(&self, value: V);
         /// Returns the latest value. Only the holder of the slot's claim may call this.
         fn hold(&self) -> Option<Self::Held>;
-        /// Keeps a value that was not served for the next claim. Only the claim's holder may call this.
+        /// Takes back a value that was not served, so that the next claim gets it. Only the claim's
+        /// holder may call this.
         fn give_back(&self, value: Self::Held);
     }
 }
 
-/// The default cell, on arc-swap: the latest value can be read back and updated from itself.
+/// The default cell, which is built on arc-swap. The latest value can be read back, and a new value
+/// can be computed from it.
 ///
 /// arc-swap's store is lock-free, and takes longer for each thread that has used arc-swap.
 pub struct ReadBack<V>(ArcSwapOption<V>);
@@ -29,7 +33,8 @@ impl<V> ReadBack<V> {
         self.0.load_full()
     }
 
-    /// Stores what `change` makes of the current value, and again if another store came between.
+    /// Stores what `change` makes of the current value. If another store came in between, `change`
+    /// is called again on the newer value.
     pub(super) fn update<T, E>(
         &self,
         mut change: impl FnMut(Option<&V>) -> Result<(V, T), E>,
@@ -73,10 +78,12 @@ impl<V: Send + Sync + 'static> sealed::Storage<V> for ReadBack<V> {
 
 /// A cell whose store is one atomic exchange, whatever the number of threads.
 ///
-/// A claim takes the value out, so it cannot be read back or updated.
+/// A claim takes the value out, so the value cannot be read back or updated.
 pub struct TakeOnly<V> {
+    /// The latest value that was published, until a claim takes it.
     fresh: AtomicCell<Option<Box<V>>>,
-    /// A value that a claim gave back. It is not put in `fresh`, so that giving a value back cannot displace a newer one.
+    /// A value that a claim gave back. It is not put in `fresh`, so that giving a value back cannot
+    /// displace a newer value.
     unfinished: AtomicCell<Option<Box<V>>>,
 }
 

@@ -4,10 +4,11 @@ use super::rank::WaitStart;
 use super::{Cell, Level, ReadBack, Slot, Version};
 use std::{fmt, time::Duration};
 
-/// The sole right to serve a slot. While it exists, the queue hands out no other for that slot.
+/// The sole right to serve a slot, which holds the latest value of one key. While a claim exists,
+/// the queue hands out no other claim for that slot.
 ///
-/// Dropping it queues the slot again at the same level, so a panic or a cancelled future loses
-/// nothing. It can be sent to, and ended on, any thread.
+/// Dropping a claim queues the slot again at the same level, so a panic or a cancelled future loses
+/// nothing. A claim can be sent to any thread, and ended there.
 #[must_use = "dropping a claim queues its slot again"]
 pub struct Claim<V, T = (), C: Cell<V> = ReadBack<V>> {
     slot: Slot<V, T, C>,
@@ -15,15 +16,19 @@ pub struct Claim<V, T = (), C: Cell<V> = ReadBack<V>> {
     version: Version,
     since: u64,
     level: Level,
-    /// When the slot's wait counted from before this claim. `Entry::refund` puts that back.
+    /// The start of the slot's wait, as it was before this claim. `Entry::refund` restores it.
     pub(super) earlier_wait: WaitStart,
     on_drop: Release,
 }
 
+/// What happens to the slot when its claim is dropped.
 #[derive(Clone, Copy, PartialEq)]
 enum Release {
+    /// The value was not served, and the slot is queued again at once.
     Requeue,
+    /// The value was not served, and waits for the slot's next publish, touch or resume.
     Defer,
+    /// The value was served.
     Complete,
 }
 
@@ -43,7 +48,7 @@ impl<V, T, C: Cell<V>> Claim<V, T, C> {
 
     /// The latest value at the time of the claim.
     ///
-    /// `None` if there was never one, or if an earlier claim took it from a
+    /// `None` if no value was ever published, or if an earlier claim took the value from a
     /// [`TakeOnly`](super::TakeOnly) cell and completed.
     pub fn value(&self) -> Option<&V> {
         self.value.as_deref()
@@ -64,18 +69,19 @@ impl<V, T, C: Cell<V>> Claim<V, T, C> {
         self.level
     }
 
-    /// When the queue first saw the oldest of those changes, on the consumer's clock.
+    /// When the queue first saw the oldest change that this claim covers, on the consumer's clock.
     pub fn since(&self) -> Duration {
         Duration::from_micros(self.since)
     }
 
-    /// The value was served. The slot is queued again only if it changed meanwhile.
+    /// Ends the claim, and says that the value was served. The slot is queued again only if it
+    /// changed meanwhile.
     pub fn complete(mut self) {
         self.on_drop = Release::Complete;
     }
 
-    /// The value was not served, and can wait for the slot's next publish, touch or
-    /// [`resume`](Slot::resume). It keeps its level.
+    /// Ends the claim, and says that the value was not served. The value waits for the slot's next
+    /// publish, touch or [`resume`](Slot::resume), and keeps its level.
     pub fn defer(mut self) {
         self.on_drop = Release::Defer;
     }

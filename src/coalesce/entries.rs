@@ -1,5 +1,6 @@
-//! All slots of one consumer, with the bitmap through which they notify it. The order in which
-//! they are served is left to the user of this type.
+//! All slots of one consumer, with the bitmap through which they notify the consumer. A slot holds
+//! the latest value of one key, and its entry is what the consumer knows about it. The order in
+//! which slots are served is left to the user of this type.
 
 use super::entry::Entry;
 use super::ready_bitmap::ReadyBitmap;
@@ -23,7 +24,7 @@ impl<V, T, C: Cell<V>> Entries<V, T, C> {
         self.table.insert(&self.bitmap, make).slot.clone()
     }
 
-    /// Closes the slot at `index`, which must not be in a wait list.
+    /// Removes and closes the slot at `index`. The slot must not be in a wait list.
     pub(crate) fn remove(&mut self, index: u32) {
         if let Some(entry) = self.table.remove(index) {
             entry.slot.close();
@@ -35,7 +36,8 @@ impl<V, T, C: Cell<V>> Entries<V, T, C> {
         self.table.take_notified(&mut self.bitmap, visit);
     }
 
-    /// Returns false if there is a notification to take first.
+    /// Asks producers to call `wake` from now on. Returns false if there is a notification to take
+    /// first, in which case the consumer must not sleep.
     pub(crate) fn park(&mut self) -> bool {
         self.bitmap.park()
     }
@@ -64,7 +66,8 @@ impl<V, T, C> Entries<V, T, C> {
         self.table.get_mut(index)
     }
 
-    /// `None` if the slot is not one of these: an index is reused, and means nothing elsewhere.
+    /// The entry of `slot`, or `None` if the slot was removed or belongs to another consumer. The
+    /// index alone cannot tell, since indexes are reused and each consumer has its own.
     #[inline]
     pub(crate) fn of(&self, slot: &Slot<V, T, C>) -> Option<&Entry<V, T, C>> {
         self.at(slot.index()).filter(|entry| entry.slot.id() == slot.id())

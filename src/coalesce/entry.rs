@@ -1,4 +1,8 @@
 //! What the consumer knows of one slot. Times are in microseconds.
+//!
+//! A slot holds the latest value of one key. A slot that has changed waits in a wait list, in the
+//! *band* for its level of urgency. The consumer then takes a *claim*, which is the sole right to
+//! serve the slot. A claim is *unfinished* if it ends without the value having been served.
 
 use super::activity::RecentActivity;
 use super::rank::{Rank, WaitStart, micros};
@@ -9,24 +13,30 @@ pub(crate) struct Entry<V, T, C> {
     pub(crate) slot: Slot<V, T, C>,
     /// The consumer's number for the wait list that the slot belongs in.
     pub(crate) list: u32,
+    /// The slot's version when it was last claimed.
     claimed_version: Version,
     /// When the oldest change that is waiting was first seen.
     queued_since: u64,
-    /// The same for the last claim, whose wait goes on if it comes back unfinished.
+    /// What `queued_since` was at the last claim. If that claim comes back unfinished, the slot's
+    /// wait continues from this time.
     claimed_since: u64,
+    /// Adjusts `queued_since` for the slot's rank, as after a claim or for a fixed first position.
     wait_start: WaitStart,
     activity: RecentActivity,
     priority: i32,
     /// A copy of the field `queued` of the slot's state word, which only the consumer changes.
     queued: Option<Level>,
+    /// The level of the last claim.
     claimed_level: Level,
     /// The level of a notification that arrived after its publish was claimed. If that claim comes
     /// back unfinished, the slot waits at this level or above.
     notified_late: Option<Level>,
+    /// Where the slot is in its wait list, or `None` if it is not in the list.
     listed: Option<Listed>,
 }
 
-/// What it takes to find the slot in its wait list again.
+/// The band and the activity that the slot was listed with. They are needed to find the slot in its
+/// wait list again.
 #[derive(Clone, Copy, PartialEq)]
 struct Listed {
     band: Band,
@@ -58,8 +68,9 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
     #[inline]
     pub(crate) fn on_notify(&mut self, mut notified: Option<Level>, now: u64) -> Option<Band> {
         let mut state = self.slot.0.state.load();
-        // A publisher counts first and notifies second, so a claim may have covered this publish
-        // already. It then needs no new claim, but its level counts if that claim is retried.
+        // A publisher raises the version first and notifies second, so a claim may have covered
+        // this publish already. The publish then needs no new claim, but its level counts if that
+        // claim is retried.
         if state.version() == self.claimed_version {
             self.notified_late = self.notified_late.max(notified.take());
         }
@@ -86,7 +97,8 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         Some(Band::of(level, state.is_ending()))
     }
 
-    /// Has the slot wait in `band`. If it does already, it keeps its rank.
+    /// Puts the slot in `band` of the wait list. If the slot is already in that band, it keeps its
+    /// rank.
     #[inline]
     pub(crate) fn add_to(&mut self, band: Band, list: &mut WaitList, now: u64) {
         if self.listed.is_none_or(|listed| listed.band != band) {
@@ -94,7 +106,8 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         }
     }
 
-    /// Has the slot wait in `band` as if it were the busiest, and so behind the others of its priority.
+    /// Puts the slot in `band` with the highest possible activity, so that it goes behind the other
+    /// slots of its priority.
     pub(crate) fn add_last_to(&mut self, band: Band, list: &mut WaitList) {
         self.list_as(Listed { band, activity: u8::MAX }, list);
     }
@@ -107,8 +120,8 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         self.priority
     }
 
-    /// Moves a slot in the Critical band that has flapped or begun to end since it was listed.
-    /// Returns whether it moved.
+    /// Moves a slot in the Critical band if, since it was listed, it has been marked as ending or
+    /// has flapped (had more Critical values published). Returns whether the slot moved.
     pub(crate) fn rerank(&mut self, list: &mut WaitList, now: u64) -> bool {
         let flaps = self.slot.take_flaps();
         let ending = self.slot.0.state.load().is_ending();
@@ -145,7 +158,8 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         Rank::new(self.priority, activity, since, self.slot.0.index)
     }
 
-    /// For a slot that [`on_notify`](Self::on_notify) gave a band of this level.
+    /// Claims the slot. [`on_notify`](Self::on_notify) must have returned a band for the slot, and
+    /// `level` is the level of that band.
     #[inline]
     pub(crate) fn claim(&mut self, level: Level, now: u64) -> Claim<V, T, C> {
         debug_assert!(self.listed.is_none(), "a slot leaves its wait list before it is claimed");
@@ -161,7 +175,7 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         claim
     }
 
-    /// Trades an unfinished claim for one on the latest value.
+    /// Ends an unfinished claim, and returns a new claim on the slot's latest value.
     pub(crate) fn renew(&mut self, claim: Claim<V, T, C>, now: u64) -> Claim<V, T, C> {
         let earlier = claim.level();
         claim.defer();
@@ -175,7 +189,8 @@ impl<V, T, C: Cell<V>> Entry<V, T, C> {
         self.wait_start = claim.earlier_wait;
     }
 
-    /// The level of what is not yet served.
+    /// The highest level among the changes that are not yet served, including those that are
+    /// claimed.
     pub(crate) fn unserved_level(&self) -> Option<Level> {
         let state = self.slot.0.state.load();
         let claimed = state.is_claimed().then_some(self.claimed_level);

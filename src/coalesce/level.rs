@@ -1,8 +1,10 @@
-/// How urgent a change is. A waiting slot keeps the highest level that it was given.
+/// How urgent a change is. If a key changes several times while it waits, it keeps the highest
+/// level of those changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Level {
-    /// Routine. It is served when nothing more urgent waits, or once it has waited longest of all.
+    /// A routine change. It is served when nothing more urgent waits, or once it has waited longest
+    /// of all.
     Normal = 1,
     /// Ahead of routine changes.
     High = 2,
@@ -23,10 +25,12 @@ impl Level {
         }
     }
 
+    /// The level as two bits, where 0 stands for `None`.
     pub(super) fn encode(level: Option<Level>) -> u64 {
         level.map_or(0, |level| level as u64)
     }
 
+    /// The inverse of `encode`. It reads only the lowest two bits.
     pub(super) fn decode(bits: u64) -> Option<Level> {
         match bits & 0b11 {
             1 => Some(Level::Normal),

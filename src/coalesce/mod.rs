@@ -7,8 +7,9 @@
 //! value of each key matters, there is no need to keep the others.
 //!
 //! So each key gets a *slot*, which has room for one value. A publish replaces what is there. The
-//! *queue* holds no values at all, only the slots that have changed, and each of them once. However
-//! fast the producers are, memory and the consumer's work are bounded by the number of keys.
+//! *queue* holds no values at all, only the slots that have changed, and it holds each such slot
+//! only once. However fast the producers are, memory and the consumer's work are bounded by the
+//! number of keys.
 //!
 //! ```
 //! use podstatus::coalesce::{Level, Placement, ReadyQueue};
@@ -45,31 +46,32 @@
 //! 1. It stores the value in the slot.
 //! 2. It adds one to the slot's [`Version`]. The same atomic step tells it whether the consumer
 //!    already has the slot waiting at this [`Level`] or a higher one. If so, it is done.
-//! 3. Otherwise it sets the slot's bit in a shared bitmap, and wakes the consumer if that sleeps.
+//! 3. Otherwise it sets the slot's bit in a shared bitmap, and wakes the consumer if it is asleep.
 //!
-//! The consumer empties the bitmap, and sorts the slots that it names into lists that only the
-//! consumer sees. It then takes a [`Claim`] on the first slot. A claim is the sole right to serve
-//! that slot, so one key is never served twice at once. Producers can go on publishing meanwhile,
-//! and the slot is then queued again when the claim ends.
+//! The consumer empties the bitmap, and sorts the slots whose bits were set into lists that only
+//! the consumer sees. It then takes a [`Claim`] on the first slot. A claim is the sole right to
+//! serve that slot, so one key is never served twice at once. Producers can go on publishing
+//! meanwhile, and the slot is then queued again when the claim ends.
 //!
-//! No last value is lost, because the two sides go in opposite orders. A producer stores the value
-//! and then counts it, and a claim reads the count and then the value. So a claim has every value
-//! that it counted, and a value that it did not count queues the slot again.
+//! A slot's latest value is never lost, because the two sides work in opposite orders. A producer
+//! stores the value and then raises the version, and a claim reads the version and then the value.
+//! So a claim has the value of the version that it read, or a newer value. A publish that raises
+//! the version after that read queues the slot again.
 //!
 //! # What it costs
 //!
-//! - Values in between are dropped. If each one matters, use a channel.
+//! - A value that is replaced before it is served is dropped. If each value matters, use a channel.
 //! - Keys are not served in the order of their publishes. See [`ReadyQueue`] for the order.
 //! - A publish that races with a claim can have its value served twice.
 //! - There is one consumer. It can hand its claims to any number of threads.
 //! - A publish allocates, unless it is [`Slot::publish_reusing`].
 //!
-//! Nothing here is async, reads a clock or knows about Kubernetes. The `engine` module adds tasks, a
-//! request budget and retries.
+//! Nothing here is async, reads a clock or knows about Kubernetes. The `engine` module adds tasks,
+//! a request budget and retries.
 //!
 //! # Progress
 //!
-//! | Operation | Guarantee of this module's code | Where it stops |
+//! | Operation | Guarantee of this module's code | What the guarantee leaves out |
 //! |---|---|---|
 //! | [`Slot::publish`] | wait-free | the allocator, arc-swap's store (not with [`TakeOnly`]), the wake callback |
 //! | [`Slot::publish_reusing`] | wait-free | the allocator, unless its [`Spare`] has a buffer; the wake callback |
@@ -77,8 +79,8 @@
 //! | [`Slot::update`] | lock-free: repeats only if another store to this slot won | as `publish` |
 //! | [`ReadyQueue`]'s methods | never wait for a producer | the allocator |
 //!
-//! "Wait-free" takes `fetch_add`, `fetch_or` and `swap` as one step each. They are on x86-64 and
-//! on Arm with LSE; on other processors the hardware retries them.
+//! "Wait-free" assumes that `fetch_add`, `fetch_or` and `swap` are one step each. That is true on
+//! x86-64, and on Arm with LSE. On other processors the hardware retries them.
 
 mod activity;
 mod cell;

@@ -8,23 +8,25 @@ use std::{fmt, time::Duration};
 
 /// A multi-level priority queue of the [`Slot`]s that have something to serve.
 ///
-/// It has any number of producers and one consumer, who holds it by `&mut`. A slot is in it at
-/// most once, so its size is bounded by the number of slots however many publishes come.
+/// The queue has any number of producers and one consumer, who holds it by `&mut`. A slot is in the
+/// queue at most once, so the queue's size is bounded by the number of slots, however many
+/// publishes come. The consumer serves a slot by taking a claim on it.
 ///
 /// # Order
 ///
 /// 1. The higher [`Level`]. At Critical, [ending](Slot::mark_ending) slots and the rest alternate.
 /// 2. The higher [priority](Placement::priority).
-/// 3. The fewer recent claims, so that flapping slots cannot crowd out a quiet one. Critical
-///    publishes that coalesced count too, and each counts half as much after 30 s.
+/// 3. The fewer recent claims, so that flapping slots cannot crowd out a quiet slot. A Critical
+///    publish to a waiting slot counts like a claim. Each counts half as much after 30 s.
 /// 4. The longer wait, which starts when the consumer first collects the change.
 ///
 /// Every eighth claim goes to the longest waiter of any level, so nothing starves.
 ///
 /// # Time
 ///
-/// The queue reads no clock. `now` is the time since any fixed moment of the caller's choice.
-/// It must advance, if only by a microsecond a claim, or all waits are equal and a slot can starve.
+/// The queue reads no clock. `now` is the time since any fixed moment of the caller's choice. `now`
+/// must advance, if only by a microsecond for each claim. Otherwise all waits are equal and a slot
+/// can starve.
 pub struct ReadyQueue<V, T = (), C = ReadBack<V>> {
     entries: Entries<V, T, C>,
     waiting: WaitList,
@@ -55,7 +57,8 @@ impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
         self.entries.insert(0, tag, placement)
     }
 
-    /// Closes a slot and drops whatever it had waiting. Returns false if it is not in this queue.
+    /// Closes a slot and drops whatever it had waiting. Returns false if the slot is not in this
+    /// queue.
     pub fn remove(&mut self, slot: &Slot<V, T, C>) -> bool {
         let Some(entry) = self.entries.of_mut(slot) else {
             return false;
@@ -69,8 +72,8 @@ impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
     pub fn claim(&mut self, now: Duration) -> Option<Claim<V, T, C>> {
         self.entries.unpark();
         self.collect(now);
-        // A publish to a slot that is waiting sends no notification. So we only find out that a
-        // slot has flapped when it comes first, and then move it back.
+        // A slot flaps if more Critical values are published while it waits. Such a publish sends
+        // no notification. So we only find out when the slot comes first, and then move it back.
         for _ in 0..self.waiting.len() {
             let head = self.waiting.first(Band::Critical);
             let entry = head.and_then(|rank| self.entries.at_mut(rank.index()));
@@ -95,7 +98,7 @@ impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
         });
     }
 
-    /// Has producers call `wake` from now until the next [`claim`](Self::claim).
+    /// Asks producers to call `wake` from now until the next [`claim`](Self::claim).
     ///
     /// Returns whether the consumer may sleep: false if there is something to collect.
     #[must_use = "sleeping after `false` loses a wake-up"]

@@ -1,4 +1,5 @@
-//! A waiting slot's position among those of its level, as one number. Times are in microseconds.
+//! A waiting slot's position among the slots that are equally urgent, as one number. A slot holds
+//! the latest value of one key. Times are in microseconds.
 
 use std::time::Duration;
 
@@ -11,8 +12,9 @@ pub(crate) fn micros(time: Duration) -> u64 {
     whole.saturating_add(time.subsec_micros().into())
 }
 
-/// The least rank goes first. From the top bit down, it holds the inverted priority, the activity,
-/// the start of the wait and the slot's index. The lowest bit marks a tombstone in a `RankSet`.
+/// The smallest rank goes first. From the top bit down, a rank holds the inverted priority, the
+/// activity (how busy the slot has been lately), the start of the wait and the slot's index. The
+/// lowest bit marks a tombstone in a `RankSet`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank(u128);
 
@@ -28,6 +30,7 @@ impl Rank {
         (self.0 >> 1) as u32
     }
 
+    /// When the slot's wait began.
     pub(crate) fn since(self) -> Duration {
         Duration::from_micros((self.by_wait_alone().0 >> SINCE_SHIFT) as u64)
     }
@@ -37,11 +40,13 @@ impl Rank {
         Self(self.by_wait_alone().0 ^ ((1 << ACTIVITY_SHIFT) - (1 << SINCE_SHIFT)))
     }
 
+    /// The same slot's rank in an order where the longer wait goes first, and nothing else counts.
     pub(super) fn by_wait_alone(self) -> Self {
         Self(self.0 & ((1 << ACTIVITY_SHIFT) - 1))
     }
 
-    /// Sorts where it did, but equals no slot's rank.
+    /// A marker for this rank once it is removed. The marker sorts in the same place, but equals no
+    /// slot's rank.
     pub(super) fn tombstone(self) -> Self {
         Self(self.0 | 1)
     }
@@ -51,19 +56,20 @@ impl Rank {
     }
 }
 
-/// From when a slot's wait counts, for its rank. The top bit tells the two kinds apart.
+/// The time from which a slot's wait counts in its rank. The top bit says whether this was made by
+/// `fixed` or by `not_before`.
 #[derive(Clone, Copy)]
 pub(super) struct WaitStart(u64);
 
 impl WaitStart {
     const FIXED: u64 = 1 << 63;
 
-    /// From `time`, whenever the change came.
+    /// The wait counts from `time`, no matter when the change came.
     pub(super) fn fixed(time: u64) -> Self {
         Self(time | Self::FIXED)
     }
 
-    /// From the change, or from `time` if that is later.
+    /// The wait counts from the change, or from `time` if that is later.
     pub(super) fn not_before(time: u64) -> Self {
         Self(time.min(Self::FIXED - 1))
     }

@@ -3,11 +3,13 @@
 use super::rank::Rank;
 use std::collections::{BTreeSet, VecDeque};
 
+/// `run` is never shrunk below this capacity, so that a small set does not keep reallocating.
 const KEPT_CAPACITY: usize = 64;
 
 #[derive(Default)]
 pub(super) struct RankSet {
-    /// Sorted. A rank that is removed from the middle stays as a tombstone. Neither end is ever one.
+    /// The ranks that arrived in ascending order. A rank that is removed from the middle stays as a
+    /// tombstone, so that no other rank has to move. The first and last are never tombstones.
     run: VecDeque<Rank>,
     tombstones: usize,
     /// The ranks that would have broken the run's order.
@@ -48,7 +50,8 @@ impl RankSet {
         }
     }
 
-    /// Drops the tombstones at either end, and all of them once they are most of the run.
+    /// Drops the tombstones at either end, and drops all tombstones once they make up more than
+    /// half of `run`.
     fn drop_tombstones(&mut self) {
         while self.run.front().is_some_and(|first| first.is_tombstone()) {
             self.run.pop_front();

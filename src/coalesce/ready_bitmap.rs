@@ -1,18 +1,21 @@
 //! How producers tell the consumer which slots to look at: a three-level atomic bitmap.
 //!
-//! The *leaves* have bits for each slot. A page's *summary* has a bit for each of its leaves, and
-//! the *root* has a bit for each page, so the consumer finds the set bits without a scan.
+//! A slot holds the latest value of one key, and a *page* covers 1024 slots. The page's *leaves*
+//! are words with four bits for each slot. The page's *summary* has a bit for each leaf, and the
+//! *root* has a bit for each page. So the consumer finds the set bits without a scan.
 //!
-//! To *notify* the consumer, a producer sets its leaf bit, then the summary's and the root's bits if
-//! they are clear, and then wakes the consumer if it is parked. It checks every step itself, so a
-//! producer that stalls half-way holds up no other. The consumer clears from the root down.
+//! To *notify* the consumer, a producer sets its leaf bit, then the summary's and the root's bits
+//! if they are clear, and then wakes the consumer if the consumer is *parked* (has asked to be
+//! woken). Each producer checks every step itself, so a producer that stalls half-way holds up no
+//! other producer. The consumer clears from the root down.
 
 use super::Level;
 use crate::sync::{AtomicU64, CachePadded};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-/// One bit for each level, and bit 0 for "look again" with no level.
+/// A slot has one bit for each level of urgency. Its bit 0 asks the consumer to look at the slot
+/// again, and gives no level.
 const BITS_PER_SLOT: usize = 4;
 const SLOTS_PER_LEAF: usize = 64 / BITS_PER_SLOT;
 const LEAVES: usize = 64;
@@ -20,6 +23,7 @@ pub(super) const SLOTS_PER_PAGE: usize = SLOTS_PER_LEAF * LEAVES;
 
 /// Pages share the root's bits: page `n` has bit `n % ROOT_BITS`.
 pub(super) const ROOT_BITS: usize = 63;
+/// The root's top bit. While it is set, producers call `wake`.
 const PARKED: u64 = 1 << ROOT_BITS;
 
 struct Root {
@@ -27,7 +31,7 @@ struct Root {
     wake: Box<dyn Fn() + Send + Sync>,
 }
 
-/// The consumer's end.
+/// The consumer's side of the bitmap.
 pub(super) struct ReadyBitmap {
     root: Arc<Root>,
     parked: bool,
@@ -59,25 +63,27 @@ impl ReadyBitmap {
         set_bits(notified)
     }
 
-    /// Asks to be woken by the next notification. Returns false if one came since `take`.
+    /// Asks to be woken by the next notification. Returns false if a notification has come since
+    /// `take`.
     pub(super) fn park(&mut self) -> bool {
         let flag = if self.parked { 0 } else { PARKED };
         self.parked = true;
         // A notification changes the root either before this step or after it. If before, we see
-        // its bit. If after, it sees `PARKED`. Release: `wake` sees what was set up for it, such as
-        // a waker.
+        // its bit. If after, it sees `PARKED`. The step is Release, so that `wake` sees what the
+        // consumer set up beforehand, such as a waker.
         self.root.word.fetch_add(flag, Release) & !PARKED == 0
     }
 
     pub(super) fn unpark(&mut self) {
         if std::mem::take(&mut self.parked) {
-            // Relaxed: seen late, it only costs a needless wake.
+            // Relaxed: a producer that sees this late only wakes the consumer needlessly.
             self.root.word.fetch_sub(PARKED, Relaxed);
         }
     }
 }
 
-/// The bits of [`SLOTS_PER_PAGE`] slots. Each slot points at its page, so growth moves nothing.
+/// The bits of [`SLOTS_PER_PAGE`] slots. Each slot points at its page, so adding pages never moves
+/// a slot's bits.
 pub(super) struct Page {
     root: Arc<Root>,
     root_bit: u64,
@@ -90,13 +96,15 @@ impl Page {
     ///
     /// A bit of the summary or the root that we read as set need not be set again. The danger would
     /// be a stale read, where the consumer has already cleared that bit and emptied the word below.
-    /// But then our own write to the word below, which is Acquire, would have shown us the clearing.
+    /// But then our own write to the word below, which is Acquire, would have shown us the
+    /// clearing.
     #[inline]
     pub(super) fn notify(&self, index: u32, level: Option<Level>) {
         let offset = index as usize % SLOTS_PER_PAGE;
         let leaf = offset / SLOTS_PER_LEAF;
         let bit = (offset % SLOTS_PER_LEAF * BITS_PER_SLOT) as u64 + Level::encode(level);
-        // Release, here and above: the consumer that takes a bit sees what was written below it.
+        // The writes to the leaf, the summary and the root are all Release. So the consumer that
+        // takes a bit sees what was written before that bit was set.
         self.leaves[leaf].fetch_or(1 << bit, AcqRel);
         if self.summary.load(Acquire) & (1 << leaf) == 0 {
             self.summary.fetch_or(1 << leaf, AcqRel);
@@ -117,13 +125,14 @@ impl Page {
     /// new slot served sooner.
     pub(super) fn forget(&self, offset: usize) {
         let bits = 0b1111 << (offset % SLOTS_PER_LEAF * BITS_PER_SLOT);
-        // Relaxed: it takes no bit that anyone acts on.
+        // Relaxed: nobody acts on the bits that this clears.
         self.leaves[offset / SLOTS_PER_LEAF].fetch_and(!bits, Relaxed);
     }
 
     /// Clears the page, and visits the offset of each notified slot with its highest level.
     pub(super) fn take(&self, mut visit: impl FnMut(usize, Option<Level>)) {
-        // Always exchanges, never only loads: `notify` relies on their Release.
+        // Always swap these words, and never just load them. `notify` relies on the Release of each
+        // swap.
         for leaf in set_bits(self.summary.swap(0, AcqRel)) {
             let mut word = self.leaves[leaf].swap(0, AcqRel);
             while word != 0 {

@@ -22,19 +22,21 @@ impl std::error::Error for Closed {}
 
 /// Holds the latest value of one key, with a fixed tag `T` such as the key itself.
 ///
-/// [`ReadyQueue::insert`](super::ReadyQueue::insert) makes one. Clones share the slot, and work on
-/// any thread.
+/// [`ReadyQueue::insert`](super::ReadyQueue::insert) creates a slot. Clones refer to the same slot,
+/// and work on any thread.
 pub struct Slot<V, T = (), C = ReadBack<V>>(pub(super) Arc<SlotData<V, T, C>>);
 
-// The fields keep this order, so that a publish touches the first cache line or two and not the tag's.
+// The fields keep this order, so that a publish touches only the first cache line or two, and not
+// the line that holds the tag.
 #[repr(C)]
 pub(super) struct SlotData<V, T, C> {
     pub(super) state: SlotState,
     pub(super) cell: C,
+    /// The part of the ready bitmap through which this slot notifies the consumer.
     pub(super) page: Arc<Page>,
     pub(super) index: u32,
-    /// About how many Critical publishes have replaced a waiting value since the consumer last looked.
-    /// A slot with many is flapping, and ranks lower.
+    /// About how many Critical publishes have replaced a waiting value since the consumer last
+    /// looked. A slot with many such publishes is flapping, and ranks lower.
     flaps: AtomicU8,
     tag: T,
     value: PhantomData<fn(V) -> V>,
@@ -53,12 +55,12 @@ impl<V, T, C: Cell<V>> Slot<V, T, C> {
         }))
     }
 
-    /// Replaces the value, and has the slot served at `level` or above.
+    /// Replaces the value, and queues the slot to be served at least as urgently as `level`.
     ///
     /// # Errors
     ///
-    /// If the slot is closed. A publish that races with the closing may fail, and yet be counted,
-    /// read back and served.
+    /// If the slot is closed. A publish that races with the closing can return an error and still
+    /// take effect: it can raise the version, and its value can be read back and served.
     #[inline]
     pub fn publish(&self, value: V, level: Level) -> Result<Version, Closed> {
         self.check_open()?;
@@ -66,7 +68,7 @@ impl<V, T, C: Cell<V>> Slot<V, T, C> {
         self.announce(level, level == Level::Critical)
     }
 
-    /// Has the slot served again at `level` or above, with no new value.
+    /// Queues the slot to be served again, at least as urgently as `level`, with no new value.
     ///
     /// # Errors
     ///
@@ -76,6 +78,8 @@ impl<V, T, C: Cell<V>> Slot<V, T, C> {
         self.announce(level, false)
     }
 
+    /// Raises the version, and notifies the consumer unless the slot is already queued at `level`
+    /// or above. If it is, and `may_flap` is set, the publish is counted in `flaps`.
     #[inline]
     pub(super) fn announce(&self, level: Level, may_flap: bool) -> Result<Version, Closed> {
         match self.0.state.publish(level) {
@@ -105,11 +109,12 @@ impl<V: Send + Sync + 'static, T> Slot<V, T> {
 
     /// Publishes the value and level that `change` makes of the latest value.
     ///
-    /// `change` runs again if another store to this slot came between, so none is lost.
+    /// `change` runs again if another store to this slot came in between, so that no update is
+    /// lost.
     ///
     /// # Errors
     ///
-    /// What `change` returns, which leaves the slot as it was, or [`Closed`].
+    /// The error that `change` returns, which leaves the slot as it was, or [`Closed`].
     pub fn update<E: From<Closed>>(
         &self,
         change: impl FnMut(Option<&V>) -> Result<(V, Level), E>,
@@ -131,16 +136,16 @@ impl<V, T, C> Slot<V, T, C> {
         self.0.state.load().version()
     }
 
-    /// Refuses further values, and returns the version of the last accepted one, which is still
-    /// served.
+    /// Refuses further values, and returns the version of the last value that was accepted. That
+    /// value is still served.
     pub fn close(&self) -> Version {
         self.0.state.close()
     }
 
     /// Marks the key as ending, as a pod that is being deleted is. This cannot be undone.
     ///
-    /// At [`Level::Critical`], ending slots and the others alternate, so that many endings at
-    /// once hold up no other urgent change.
+    /// At [`Level::Critical`], ending slots take turns with the other slots. So when many keys end
+    /// at once, they do not hold up other urgent changes.
     pub fn mark_ending(&self) {
         self.0.state.mark_ending();
     }
@@ -159,16 +164,17 @@ impl<V, T, C> Slot<V, T, C> {
     }
 
     pub(super) fn take_flaps(&self) -> u8 {
-        // Most slots have none, and a load is cheaper than a swap.
+        // Most slots have no flaps, and a load is cheaper than a swap.
         if self.0.flaps.load(Relaxed) == 0 { 0 } else { self.0.flaps.swap(0, Relaxed) }
     }
 
-    /// Unique among the slots that are alive.
+    /// A number that is unique among the slots that are alive.
     pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
 
-    /// Its position in its queue, which a later slot may take over.
+    /// The slot's index in its queue's table. Once the slot is removed, a new slot may get this
+    /// index.
     pub(crate) fn index(&self) -> u32 {
         self.0.index
     }

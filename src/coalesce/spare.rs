@@ -1,14 +1,15 @@
-//! A publish that reuses the memory of a value that was never claimed.
+//! A publish that reuses the memory of a value that was replaced before the consumer took it.
 //!
-//! The exchange that stores a value also hands over the one it replaces, so each buffer has one
-//! owner at a time: a spare, a cell or a claim.
+//! The atomic exchange that stores a value also returns the value that it replaces. So each buffer
+//! has one owner at a time: a publisher's `Spare`, a slot's cell, or the consumer's claim.
 
 use super::{Closed, Level, Slot, TakeOnly, Version};
 use std::fmt;
 
-/// A publisher's own buffer, for [`Slot::publish_reusing`]. One serves any number of slots.
+/// A publisher's own buffer, for [`Slot::publish_reusing`]. One spare can be used with any number
+/// of slots.
 ///
-/// It keeps the value that its last publish replaced, until its next publish or its drop.
+/// A spare keeps the value that its last publish replaced, until it is used again or dropped.
 pub struct Spare<V>(Option<Box<V>>);
 
 impl<V> Spare<V> {
@@ -31,7 +32,8 @@ impl<V: Send + Sync + 'static, T> Slot<V, T, TakeOnly<V>> {
     /// As [`publish`](Self::publish), but allocates nothing if the last publish with `spare`
     /// replaced a value that was still waiting.
     ///
-    /// `make` gets that value, which may be another slot's, and can reuse the memory that it owns.
+    /// `make` gets that value, and can reuse the memory that the value owns. The value might have
+    /// come from another slot.
     ///
     /// ```
     /// use podstatus::coalesce::{Level, Placement, ReadyQueue, Spare};

@@ -5,11 +5,12 @@
 //! |  version  | ENDING | CLOSED | CLAIMED | unfinished | queued |
 //! ```
 //!
-//! Each field but the version has one writer at a time, who knows its value, so every transition
-//! on the way of a publish is a single `fetch_add`.
+//! Each field but the version has only one writer at a time, and that writer knows the field's
+//! value. So each step from a publish to the end of its claim is a single `fetch_add`. A *claim* is
+//! the consumer's sole right to serve the slot.
 //!
-//! A publisher stores its value first and counts it second; a claim reads the count first and the
-//! value second. That is why no counted value is missed.
+//! A publisher stores its value first, and *counts* it second, by raising the version. A claim
+//! reads the version first and the value second. That is why no counted value is missed.
 
 use super::Level;
 use crate::sync::AtomicU64;
@@ -18,13 +19,14 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 const UNFINISHED_SHIFT: u32 = 2;
 const CLAIMED: u64 = 1 << 4;
 const CLOSED: u64 = 1 << 5;
+/// The key is about to go away, as a pod that is being deleted is. This affects only the order.
 const ENDING: u64 = 1 << 6;
 const VERSION_SHIFT: u32 = 7;
 
 /// Counts the publishes and touches of one slot.
 ///
-/// A [`Claim`](super::Claim) of version `n` holds the value of every publish up to `n`, or one
-/// stored after it.
+/// A [`Claim`](super::Claim) of version `n` covers every publish up to `n`. It holds the value that
+/// was stored last by those publishes, or a value that was stored later.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version(pub(crate) u64);
 
@@ -34,7 +36,7 @@ pub(super) enum Published {
     AlreadyQueued(Version),
     /// Notify the consumer through the ready bitmap.
     MustNotify(Version),
-    /// An error to its caller.
+    /// Return an error, because the slot is closed.
     Closed,
 }
 
@@ -51,7 +53,7 @@ impl StateBits {
         Level::decode(self.0)
     }
 
-    /// The level of a claim that was given back unfinished.
+    /// The level of the last claim, if that claim ended without its value having been served.
     pub(super) fn unfinished(self) -> Option<Level> {
         Level::decode(self.0 >> UNFINISHED_SHIFT)
     }
@@ -76,7 +78,8 @@ impl SlotState {
         Self(AtomicU64::new(0))
     }
 
-    /// Acquire: whoever sees a slot closed also sees why.
+    /// The load is Acquire, so that whoever sees the slot closed also sees the reason that was
+    /// recorded before it was closed.
     #[inline]
     pub(super) fn load(&self) -> StateBits {
         StateBits(self.0.load(Acquire))
@@ -84,8 +87,8 @@ impl SlotState {
 
     /// Counts a value that is already in the cell.
     ///
-    /// Only the consumer sets `queued`, so a publisher that skips the notification never relies
-    /// on another publisher to make it.
+    /// Only the consumer sets `queued`. So a publisher skips the notification only if the consumer
+    /// already knows of the slot, and never relies on another publisher to notify the consumer.
     #[inline]
     pub(super) fn publish(&self, level: Level) -> Published {
         // Release: a claim that counts this version must find the value. Acquire: as in `load`.
@@ -101,22 +104,25 @@ impl SlotState {
         }
     }
 
-    /// Consumer only: raises `queued`. If the result is claimed, the holder of the claim will
-    /// notify the consumer when it ends.
+    /// Raises `queued`, and returns the state from before. Only the consumer may call this. If that
+    /// state is claimed, the holder of the claim will notify the consumer when the claim ends.
     #[inline]
     pub(super) fn mark_queued(&self, from: Option<Level>, to: Level) -> StateBits {
         debug_assert!(from < Some(to), "the queued level may only rise");
-        // Relaxed: this only has to fall before or after `release` in this word's own order.
+        // Relaxed is enough. All that matters is whether this comes before or after `release`, and
+        // the changes of one atomic word always have a single order.
         let before = StateBits(self.0.fetch_add(to as u64 - Level::encode(from), Relaxed));
         debug_assert_eq!(before.queued(), from, "only the consumer changes the queued level");
         before
     }
 
-    /// Consumer only, on an unclaimed slot: takes everything counted so far.
+    /// Marks the slot as claimed, clears both levels, and returns the version that the claim
+    /// covers. Only the consumer may call this, and only on a slot that is not claimed.
     #[inline]
     pub(super) fn claim(&self) -> Version {
         let pending = self.0.load(Relaxed) & (CLAIMED - 1);
-        // Acquire: sees the values of the counted publishes, and the work of the last holder.
+        // Acquire: sees the values of the counted publishes, and the work of the last claim's
+        // holder.
         let before = StateBits(self.0.fetch_add(CLAIMED - pending, Acquire));
         debug_assert!(!before.is_claimed(), "a slot has one claim at a time");
         debug_assert!(before.queued().is_some(), "only a queued slot is claimed");
@@ -124,26 +130,27 @@ impl SlotState {
         before.version()
     }
 
-    /// Holder only: ends the claim. Returns whether the consumer queued a publish meanwhile, in
-    /// which case the caller must notify it again.
+    /// Ends the claim. Only the claim's holder may call this. Returns whether the consumer queued a
+    /// publish meanwhile, in which case the caller must notify the consumer again.
     #[inline]
     pub(super) fn release(&self, unfinished: Option<Level>) -> bool {
         let change = (Level::encode(unfinished) << UNFINISHED_SHIFT).wrapping_sub(CLAIMED);
-        // Release: the next holder sees this one's work.
+        // Release: the holder of the next claim sees this holder's work.
         let before = StateBits(self.0.fetch_add(change, AcqRel));
         debug_assert!(before.is_claimed(), "only a claimed slot is released");
         debug_assert_eq!(before.unfinished(), None, "the claim took the unfinished level");
         before.queued().is_some()
     }
 
-    /// Refuses later publishes, and returns the version of the last accepted one.
+    /// Refuses later publishes, and returns the version of the last publish that was accepted.
     pub(super) fn close(&self) -> Version {
-        // Release: for `load` and `publish`. Acquire: the closer can read the final value.
+        // Release: pairs with the Acquire in `load` and `publish`. Acquire: the closer can read the
+        // final value.
         StateBits(self.0.fetch_or(CLOSED, AcqRel)).version()
     }
 
     pub(super) fn mark_ending(&self) {
-        // Relaxed: a hint for the order, which guards no data.
+        // Relaxed: the flag is only a hint for the order of the slots, and guards no data.
         self.0.fetch_or(ENDING, Relaxed);
     }
 }

@@ -1,4 +1,6 @@
-//! The consumer's entries, in one block for each page of the ready bitmap. An empty block is freed.
+//! The consumer's entries, one for each key. They are kept in blocks, and each block goes with one
+//! page of the ready bitmap, through which producers say which keys have changed. A block that
+//! becomes empty is freed.
 
 use super::Level;
 use super::ready_bitmap::{Page, ROOT_BITS, ReadyBitmap, SLOTS_PER_PAGE};
@@ -7,12 +9,14 @@ use std::{collections::BTreeSet, sync::Arc};
 struct Block<E> {
     page: Arc<Page>,
     entries: Vec<Option<E>>,
+    /// The offsets in `entries` that are free for reuse.
     vacant: Vec<u16>,
 }
 
 pub(super) struct Table<E> {
     blocks: Vec<Option<Block<E>>>,
-    /// Filled lowest first, so that the high ones empty and can go.
+    /// The numbers of the blocks that have room. The lowest is filled first, so that the higher
+    /// blocks tend to become empty and can be freed.
     with_room: BTreeSet<usize>,
     len: usize,
 }
@@ -42,7 +46,8 @@ impl<E> Table<E> {
             vacant: Vec::new(),
         });
         let offset = block.vacant.pop().map(usize::from).unwrap_or_else(|| {
-            // In small steps: doubling would cost each key of a half-full page a second entry.
+            // Grow in small steps. Doubling could leave half of the vector unused, which would
+            // double the memory for each key.
             if block.entries.len() == block.entries.capacity() {
                 block.entries.reserve_exact(block.entries.len().clamp(1, 64));
             }
@@ -112,6 +117,7 @@ impl<E> Table<E> {
     }
 }
 
+/// Splits an index into the number of its block and its offset within that block.
 fn split(index: u32) -> (usize, usize) {
     (index as usize / SLOTS_PER_PAGE, index as usize % SLOTS_PER_PAGE)
 }

@@ -1,4 +1,7 @@
 //! A set of waiting slots, sorted in the ways that a consumer takes them.
+//!
+//! A slot holds the latest value of one key, and its level is how urgent its change is. A slot is
+//! *ending* if its key was marked as about to go, as a pod that is being deleted is.
 
 use super::Level;
 use super::rank::Rank;
@@ -68,7 +71,7 @@ impl WaitList {
         self.by_wait[band as usize].last()
     }
 
-    /// The slot that `pick` names, if there is one.
+    /// The slot that goes first when chosen by `pick`, if there is such a slot.
     #[inline]
     pub(crate) fn head(&self, pick: Pick) -> Option<(Band, Rank)> {
         let first = |band| Some((band, self.first(band)?));
@@ -96,7 +99,7 @@ impl WaitList {
 /// A way to choose among waiting slots.
 #[derive(Clone, Copy)]
 pub(crate) enum Pick {
-    /// By level and rank, apart from the ending band.
+    /// By level and then by rank. The slots in the `Ending` band are left out.
     Urgent,
     /// By rank, in the ending band.
     Ending,
@@ -104,18 +107,20 @@ pub(crate) enum Pick {
     Oldest,
 }
 
-/// One claim in this many goes to the longest waiter of any level.
+/// One turn in this many goes to the longest waiter of any level, so that no slot starves.
 pub(crate) const FAIR_SHARE: u8 = 8;
 
 /// Which [`Pick`] has the next turn.
 #[derive(Default)]
 pub(crate) struct Turns {
+    /// Counts the turns modulo `FAIR_SHARE`.
     since_fair_share: u8,
+    /// Whether the `Ending` band goes ahead of the `Critical` band at the next turn.
     endings_next: bool,
 }
 
 impl Turns {
-    /// The next to serve, among the heads that `head` names.
+    /// Chooses the next slot to serve. `head` returns the first slot for a given `Pick`.
     #[inline]
     pub(crate) fn choose<T>(
         &self,
@@ -130,7 +135,7 @@ impl Turns {
         }
     }
 
-    /// The slot that was chosen, from `band`, was claimed.
+    /// Moves on to the next turn, after a slot from `band` was taken to be served.
     #[inline]
     pub(crate) fn served(&mut self, band: Band) {
         self.since_fair_share = (self.since_fair_share + 1) % FAIR_SHARE;
