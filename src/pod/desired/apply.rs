@@ -1,4 +1,8 @@
-//! Applies one call of the agent to the desired status.
+//! Applies one call that the agent makes, such as `report` or `finish`, to the desired status.
+//!
+//! A static pod is one that the agent runs from a local manifest. Its status is written to its
+//! mirror, which is the pod that represents it on the server. Unlike other pods, a static pod can
+//! start again after it has ended. Each such start begins a new *life*, with an empty status.
 
 use super::call::{ContainerProbe, PodCall, StatusKind};
 use super::combine::{check, combine, prepare};
@@ -14,12 +18,14 @@ use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use std::mem;
 use std::sync::Arc;
 
-/// How many results are kept for containers that are not reported yet, beyond two a container.
+/// We keep probe results for containers that are not reported yet. The limit is two results for
+/// each container in the spec, plus this many.
 const SPARE_EARLY_PROBES: usize = 16;
 
 impl DesiredStatus {
-    /// A call that is refused may still change the status: it never leaves the pod readier than it
-    /// said, and `finish_with` finishes the pod in any case.
+    /// Applies `call`, or refuses it. A refused call may still change the status in two ways. A
+    /// container that the call shows stopped or unready becomes unready, and `finish_with` finishes
+    /// the pod in any case.
     pub(super) fn apply(&mut self, call: PodCall, pod: &PodContext<'_>) -> Result<(), Refusal> {
         let fits = self.check_size(&call, pod);
         self.apply_if(fits, call, pod)
@@ -39,6 +45,7 @@ impl DesiredStatus {
         }
     }
 
+    /// Applies `call`. `fits` is the result of the size check, and an error there refuses the call.
     fn apply_if(
         &mut self,
         fits: Result<(), Refusal>,
@@ -51,7 +58,8 @@ impl DesiredStatus {
             self.notes.life = life;
         }
         if self.notes.mode == Mode::Stored {
-            // Another writer may have stored it in any form.
+            // The status still comes from the server, and the client that wrote it may not have
+            // normalised it as we do.
             normalise::drop_containers_not_in_spec(&mut self.status, &Specs::of(pod.spec));
             normalise::normalise(&mut self.status, pod.spec);
         }
@@ -80,8 +88,9 @@ impl DesiredStatus {
         outcome
     }
 
-    /// Takes from the `stored` status the containers and conditions that the agent has not spoken
-    /// of. This is for a status that was built on a stale seed, by calls that cannot be replayed.
+    /// Takes from the `stored` status the containers and conditions that the agent has not given.
+    /// This is used when the agent made too many calls before we read the pod. Those calls were
+    /// applied to the status given to `track`, which may be stale, and they cannot be replayed.
     pub(super) fn fill_gaps_from(&mut self, stored: &Self, pod: &PodContext<'_>) {
         let Self { status, notes, .. } = self;
         // The spec may have been unknown until now.
@@ -91,7 +100,8 @@ impl DesiredStatus {
         let (seeded, mut taken) = (Statuses::of(status), Vec::new());
         for (kind, container) in containers::all(&stored.status) {
             let note = notes.containers.entry(&container.name);
-            // In the same run, the seed's container may have had a probe's result or an update.
+            // If our copy shows the same run as the server's, keep our copy. A probe's result or an
+            // update may have changed it.
             let is_same_run =
                 seeded.named(&container.name).is_some_and(|it| still_runs(it, container));
             if !note.is_from_agent
@@ -116,14 +126,15 @@ impl DesiredStatus {
 
         let before = StatusBefore::take_from(&mut self.status);
         for result in mem::take(&mut self.notes.early_probes) {
-            // Its ticket cannot fail any more.
+            // The call that gave this result has returned, so there is nobody to refuse.
             _ = self.take_probe(result, pod);
         }
         derive(self, before, pod);
     }
 
-    /// Whether `call` belongs to a new life of a static pod. Its manifest may be put back after
-    /// `finish`, and its mirror may have ended in an earlier life.
+    /// Whether `call` shows that a static pod has started again. That happens when its manifest is
+    /// put back after `finish`. It also happens when the terminal phase that we found on the mirror
+    /// is left over from an earlier life.
     fn starts_a_new_life_with(&self, call: &PodCall) -> bool {
         let is_the_mirrors_end = self.was_ended_by_server() && !self.notes.is_failed;
         match call {
@@ -152,8 +163,9 @@ impl DesiredStatus {
     ) -> Result<(), Refusal> {
         prepare(&mut given, kind, self, pod);
         let then_finish = matches!(kind, StatusKind::Publish { then_finish: true });
-        // The last exits must not be lost to a phase that another client chose. That phase stands,
-        // and an event tells the agent of the clash.
+        // Another client may have set a different terminal phase than this call gives. That phase
+        // stands, but the containers' last exits must still be written. So `finish_with` is
+        // accepted without its phase, and an `Event` tells the agent of the clash.
         let clash = check_phase(terminal_phase(&self.status), given.phase.as_deref()).err();
         let overruled = clash.filter(|_| self.was_ended_by_server());
         if then_finish && overruled.is_some() {
@@ -217,6 +229,7 @@ impl DesiredStatus {
         }
     }
 
+    /// Applies the result of a readiness or startup probe.
     fn take_probe(&mut self, result: ContainerProbe, pod: &PodContext<'_>) -> Result<(), Refusal> {
         let Self { status, notes, .. } = self;
         let probe = result.probe;
@@ -241,8 +254,8 @@ impl DesiredStatus {
         let has_changed = match notes.mode {
             // `derive` sets the fields and the conditions.
             Mode::Reported(_) => false,
-            // The stored Ready may be another client's, so even a result that agrees with the
-            // container's status is a reason to work it out again.
+            // Another client may have set the stored Ready. So derive Ready again after a new
+            // result, even if that result agrees with the container's status.
             Mode::Stored => probe.apply(container) || is_first_result,
             Mode::Published => probe.apply(container),
         };
@@ -256,8 +269,9 @@ impl DesiredStatus {
         Ok(())
     }
 
-    /// Keeps a result that came before the report of its container. That is no use to an agent that
-    /// publishes, since its next status gives `ready` and `started` itself.
+    /// Keeps a probe result that came before the report of its container. The result is dropped if
+    /// the agent uses `publish`, since the next published status gives `ready` and `started`
+    /// itself.
     fn keep_early_probe(&mut self, result: ContainerProbe, pod: &PodContext<'_>) {
         let early = &mut self.notes.early_probes;
         if self.notes.mode == Mode::Published || early.contains(&result) {
@@ -270,7 +284,7 @@ impl DesiredStatus {
         early.push(result);
     }
 
-    /// A pod that has failed already keeps its own reason and message.
+    /// Applies `fail` or `evict`. A pod that has failed already keeps its own reason and message.
     fn fail(&mut self, reason: String, message: String, is_eviction: bool) -> Result<(), Refusal> {
         let Self { status, notes, .. } = self;
         check_phase(terminal_phase(status), Some(FAILED))?;

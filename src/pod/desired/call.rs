@@ -1,4 +1,4 @@
-//! The agent's calls as plain data, so that one can be applied a second time.
+//! The agent's calls on a `PodHandle` as plain data, so that a call can be applied a second time.
 
 use crate::pod::model::containers::{self, Statuses};
 use crate::pod::model::probe::{Probe, ProbeKind};
@@ -8,19 +8,19 @@ use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// One call on a pod. `S` is the form of its status, which is packed while the call is kept.
+/// One call on a pod. `S` is the type of the status in the call: `PodStatus`, or the compact
+/// `PackedStatus` while the call is kept for later.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum PodCall<S = PodStatus> {
-    /// It gives a status, or a part of one.
+    /// A call that gives a status, or a part of a status.
     Status(S, StatusKind),
+    /// `set_container_ready` or `set_container_started`.
     Probe(ContainerProbe),
     /// `fail`, or `evict`.
-    Fail {
-        reason: String,
-        message: String,
-        is_eviction: bool,
-    },
+    Fail { reason: String, message: String, is_eviction: bool },
+    /// `finish`: nothing of the pod runs any more.
     Finish,
+    /// `force`: write the status even if the server seems to hold it.
     Force,
 }
 
@@ -49,13 +49,14 @@ impl ContainerProbe {
     }
 }
 
-/// What an update says beside the fields that it changes.
+/// What an update needs beside the new values of the fields that it changes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Edit {
-    /// The containers that it changes, by name, as they were before.
+    /// The containers that the update changes, by name, as they were before the update.
     originals: BTreeMap<String, ContainerStatus>,
     pub(super) removed_conditions: Vec<String>,
-    /// It comes from `set_condition` or `remove_condition`, which outlast a later `publish`.
+    /// The update comes from `set_condition` or `remove_condition`. Its effect lasts through a
+    /// later `publish` that leaves the condition out.
     pub(super) is_from_setter: bool,
 }
 
@@ -133,13 +134,14 @@ impl<S> PodCall<S> {
     }
 }
 
-/// Leaves `after` unset if it is as before, and makes it empty if the edit cleared it.
+/// Unsets `after` if it equals `before`. If the edit cleared the field, `after` becomes an empty
+/// value, which is how an update says "clear this".
 fn keep_if_changed<T: PartialEq + Default>(after: &mut Option<T>, before: &Option<T>) {
     *after = (after != before).then(|| after.take().unwrap_or_default());
 }
 
-/// `podIP` and `podIPs` say the same thing, as do `hostIP` and `hostIPs`. So the one that was
-/// edited decides, and the other is left unset.
+/// As `keep_if_changed`, for `podIP` with `podIPs` or for `hostIP` with `hostIPs`. The two fields
+/// of a pair say the same thing, so the unedited field must not undo an edit of the other.
 fn keep_addresses<T: PartialEq>(
     single: &mut Option<String>,
     list: &mut Option<Vec<T>>,
@@ -165,7 +167,8 @@ impl Edit {
         set.chain(&self.removed_conditions).map(String::as_str)
     }
 
-    /// A change of `ready` or `started` counts as a probe's result, so that reports keep it.
+    /// The probe results that this edit amounts to. A change of `ready` or `started` counts as a
+    /// probe's result, so that later reports do not undo the change.
     pub(super) fn probe_results(&self, edited: &ContainerStatus) -> Vec<Probe> {
         let mut results = Vec::new();
         if let Some(original) = self.originals.get(&edited.name) {
@@ -189,8 +192,9 @@ impl Edit {
         changed.map(|name| (name.clone(), after[name].clone())).collect()
     }
 
-    /// Makes the same edit to `current`, if the edit was made to another version of the container.
-    /// Otherwise a container that was out of date when it was edited would replace the server's.
+    /// If the edit was made to another version of the container than `current`, replaces `edited`
+    /// with `current` plus the fields that the edit changed. Otherwise a container that was out of
+    /// date when it was edited would replace the server's newer copy.
     pub(super) fn rebase(&self, edited: &mut ContainerStatus, current: &ContainerStatus) {
         if self.originals.get(&edited.name).is_none_or(|original| original == current) {
             return;

@@ -1,7 +1,12 @@
-//! Checks the status that a call gives, and puts it over the desired one.
+//! Checks the status that the agent gives in a `report`, `publish` or `update`, and merges it into
+//! the desired status.
 //!
-//! The three steps run in the order in which they stand here. Only `combine` changes the desired
-//! status, so a call that `check` refuses leaves it as it was.
+//! The steps are `prepare`, `check` and `combine`, in that order. Only `combine` changes the
+//! desired status, so a call that `check` refuses changes nothing here.
+//!
+//! A static pod's status is written to its mirror, which is the pod that represents it on the
+//! server. A *pinned* condition is one that the agent set or removed directly, as with
+//! `set_condition`. A later status that leaves a pinned condition out does not change it.
 
 use super::call::{Edit, StatusKind};
 use super::state::{DesiredStatus, EndedBy, Mode, Notes, PodContext, Reports};
@@ -28,7 +33,8 @@ fn derives(kind: &StatusKind, desired: &DesiredStatus) -> bool {
     }
 }
 
-/// Puts `given` in the form that is sent, and fills in what an agent need not remember.
+/// Normalises `given`, and fills in what an agent need not remember, such as a container's
+/// `lastState`.
 pub(super) fn prepare(
     given: &mut PodStatus,
     kind: &StatusKind,
@@ -69,10 +75,12 @@ pub(super) fn prepare(
     normalise::normalise(given, pod.spec);
 }
 
-/// In a pod that has ended, whether the exit of `old` stays although `new` shows none.
+/// Whether a container in a pod that has ended keeps the exit in `old`, although `new` shows the
+/// container waiting or running.
 ///
-/// `finish` gives an exit to a container that waits or runs. An agent that repeats itself after
-/// that, or after a restart, still shows the container waiting or running. That must not undo the exit.
+/// `finish` gives an exit to a container that waits or runs. The agent may repeat its last status
+/// after that, or after its own restart, and so show the container waiting or running again. Such a
+/// repeat must not undo the exit.
 fn exit_stands(
     old: &ContainerStatus,
     new: &ContainerStatus,
@@ -101,7 +109,7 @@ fn exit_stands(
     }
 }
 
-/// Refuses `given` if it may not follow the desired status.
+/// Refuses `given` if it is not allowed to follow the desired status.
 pub(super) fn check(
     given: &PodStatus,
     kind: &StatusKind,
@@ -118,11 +126,13 @@ pub(super) fn check(
         let Some(old) = earlier.get(list, &new.name) else { continue };
         let Some(note) = desired.notes.containers.get(&new.name) else { continue };
         if pod.is_static && !note.is_from_agent {
-            // What the mirror shows may be from an earlier life of the static pod.
+            // The old status of this container came from the mirror, and may be from before the
+            // static pod last started. So it is no reason to refuse the new status.
             continue;
         }
         // A completed init container may run again in a new sandbox, or after a failure that the
-        // server has not seen. The server would refuse both, and `merge` writes what it does take.
+        // server has not seen. We accept both, although the server would refuse them as they are.
+        // `merge`, in `pod::sync`, later chooses a status that the server does accept.
         let is_rerun = (derives(kind, desired) && steps::is_init_rerun(list, old, new))
             || steps::failure_between(&specs, list, old, new, None).is_some();
         if !is_rerun {
@@ -135,6 +145,7 @@ pub(super) fn check(
     Ok(())
 }
 
+/// Refuses an update that sets or removes a condition that we do not own, or that we derive.
 fn check_conditions(
     changes: &PodStatus,
     edit: &Edit,
@@ -156,7 +167,8 @@ fn check_conditions(
     }
 }
 
-/// Makes `given` the desired status, with all that it leaves out and that keeps its last value.
+/// Makes `given` the desired status. Fields that `given` leaves out are carried over from the
+/// previous status, if this kind of call keeps them.
 pub(super) fn combine(
     mut given: PodStatus,
     kind: &StatusKind,
@@ -209,7 +221,8 @@ pub(super) fn combine(
     let previous = mem::replace(status, given);
     keep_fields(status, previous, kind);
 
-    // Once every container has been created, no later report can bring the ID of an early probe.
+    // Drop the probe results that still wait for their container, if no report can bring it. That
+    // is so once every container has run, or if the agent uses `publish`.
     if !matches!(kind, StatusKind::Update(_)) && !notes.early_probes.is_empty() {
         let created = containers::all(status).filter(|(_, one)| containers::has_run(one)).count();
         if notes.mode == Mode::Published || created >= pod.spec.container_count() {
@@ -240,7 +253,8 @@ fn note_containers(
                 note.must_restart = false;
             }
         }
-        // An exit that was only assumed, and that `prepare` has kept, is still not the agent's.
+        // The container's status now counts as the agent's. The exception is an exit that we only
+        // assumed, and that `prepare` has kept in place of what the agent gave.
         note.is_from_agent |= !(has_unknown_exit(new) && old == Some(new));
 
         let is_same_run = old.is_some_and(|old| still_runs(old, new));
@@ -270,6 +284,8 @@ fn note_containers(
     }
 }
 
+/// Records whether the agent gave the phase itself, and whether it has now spoken of a terminal
+/// phase that came from the server. Also clears an earlier late refusal that this call replaces.
 fn note_phase(given: &PodStatus, kind: &StatusKind, notes: &mut Notes) {
     let is_update = matches!(kind, StatusKind::Update(_));
     if !notes.is_failed {
@@ -282,6 +298,8 @@ fn note_phase(given: &PodStatus, kind: &StatusKind, notes: &mut Notes) {
     notes.late_refusal.take_if(|late| !(is_update && late.needs_new_status));
 }
 
+/// Returns what the reports, including this one, have said about the sandbox, the generation and
+/// the deletion.
 fn note_report(
     given: &PodStatus,
     sandbox: Option<Sandbox>,
@@ -293,12 +311,13 @@ fn note_report(
     reports.sandbox = sandbox;
     reports.has_named_sandbox |= sandbox.is_some();
     reports.has_named_generation |= given.observed_generation.is_some();
-    // A deletion adds a generation, so a report that names an older one was made without knowing
-    // of it. The agent may still restart the containers that this report shows as exited.
+    // A deletion raises the pod's generation. So if a report names an older generation, the agent
+    // did not know of the deletion, and may still restart the containers that it shows as exited.
     let is_behind =
         given.observed_generation.is_some_and(|named| Some(named) < pod.spec.generation);
     reports.is_deleting = pod.is_deleting && !is_behind;
-    // Whether the pod is past its init containers matters only to the phase of one with sidecars.
+    // The rest works out whether the pod is past its init containers. The phase depends on that
+    // only if the pod has sidecars.
     if pod.spec.sidecars().next().is_none() {
         return reports;
     }
@@ -319,21 +338,22 @@ fn note_report(
         _ if one_has_started && reports.has_named_sandbox => reports.past_init = Some(true),
         _ => {}
     }
-    // An agent that uses `Report::sandbox` would have given `Sandbox::New` if this one were new.
+    // An agent that uses `Report::sandbox` would have given `Sandbox::New` for a new sandbox.
     let is_same_sandbox = reports.has_named_sandbox && given.pod_ip.is_some();
     reports.seems_past_init = past_init_as_stored(given, previous, is_same_sandbox);
     reports
 }
 
-/// The kubelet leaves the addresses out once they have gone with the sandbox. They must not keep
-/// their last value then, since another pod may have them by now.
+/// Clears the pod's addresses if its sandbox has gone and `given` has none. The kubelet leaves the
+/// addresses out in that case. We must not keep the old ones, since another pod may have them now.
 fn release_addresses(given: &mut PodStatus, sandbox: Option<Sandbox>) {
     if given.pod_ips.is_none() && sandbox == Some(Sandbox::NotReady) {
         given.pod_ips = Some(Vec::new());
     }
 }
 
-/// For a report or an update: a condition stays unless it is given anew, or `removed`.
+/// For a report or an update: keeps each previous condition, unless `given` has a new value for it
+/// or its type is in `removed`.
 fn keep_all_conditions(given: &mut PodStatus, previous: &mut PodStatus, removed: &[String]) {
     conditions::keep_generations(given, previous);
     let new = mem::replace(&mut given.conditions, previous.conditions.take());
@@ -345,11 +365,13 @@ fn keep_all_conditions(given: &mut PodStatus, previous: &mut PodStatus, removed:
     }
 }
 
-/// For a publish: the conditions that it leaves out are removed, with these exceptions.
+/// For a publish, which removes the conditions that it leaves out. This copies the exceptions from
+/// `previous`: shared conditions, pinned conditions, and the derived ones in a pod that has ended.
 fn keep_lasting_conditions(given: &mut PodStatus, previous: &PodStatus, pinned: &[String]) {
     conditions::keep_generations(given, previous);
     for new in conditions::list_mut(given) {
-        // Leaving out a `lastProbeTime` is no more a change than moving it is.
+        // Keep the old `lastProbeTime` if the agent left it out. A new `lastProbeTime` alone causes
+        // no write, and a missing one should cause none either.
         if let Some(old) = conditions::get(previous, &new.type_)
             && old.status == new.status
             && new.last_probe_time.is_none()
@@ -359,13 +381,14 @@ fn keep_lasting_conditions(given: &mut PodStatus, previous: &PodStatus, pinned: 
     }
     conditions::copy_missing(given, previous, SHARED);
     conditions::copy_missing(given, previous, pinned.iter().map(String::as_str));
-    // A status that ends the pod often says little else, and must not erase how the pod got there.
+    // A status that ends the pod often has only the phase and the exits. It must not erase
+    // conditions such as Initialized, which show how far the pod got.
     if is_terminal(given) || is_terminal(previous) {
         conditions::copy_missing(given, previous, DERIVED.into_iter().chain([SANDBOX_READY]));
     }
 }
 
-/// Moves the containers that `given` leaves out from `previous` into it.
+/// Moves the containers that `given` leaves out from `previous` into `given`.
 fn keep_containers(
     given: &mut PodStatus,
     previous: &mut PodStatus,
@@ -395,13 +418,14 @@ fn keep_containers(
     }
 }
 
-/// Gives `status` the plain fields that it leaves out and that keep their last value. The reason
-/// and the message depend on the phase, and so wait for `derive`.
+/// Copies from `previous` the simple fields that `status` leaves out and that keep their last
+/// value. The reason and the message depend on the phase, so `derive` handles those.
 fn keep_fields(status: &mut PodStatus, previous: PodStatus, kind: &StatusKind) {
     status.phase = status.phase.take().or(previous.phase);
     status.start_time = previous.start_time.or(status.start_time.take());
     status.observed_generation = status.observed_generation.max(previous.observed_generation);
-    // Text that is no address was sent once, so that the agent is told. It is not kept after that.
+    // Keep the previous addresses only if they are valid. An invalid address is sent once, so that
+    // the server's refusal tells the agent, and is then dropped.
     if status.pod_ips.is_none() && previous.pod_ip.as_deref().is_none_or(addresses::is_valid) {
         (status.pod_ip, status.pod_ips) = (previous.pod_ip, previous.pod_ips);
     }

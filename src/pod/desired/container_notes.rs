@@ -10,15 +10,18 @@ use std::sync::Arc;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ContainerNote {
     name: Arc<str>,
-    /// This and `state` repeat the status, so that a probe's result that changes nothing can be
-    /// dropped without unpacking it.
+    /// `id` and `state` are copies from the container's status. With them, we can drop a probe
+    /// result that changes nothing without unpacking the whole pod status.
     pub(super) id: Option<Arc<str>>,
     pub(super) state: ProbedState,
-    /// False while its status is still the server's, or a placeholder.
+    /// False while the container's status is still the server's copy, or a placeholder that we made
+    /// because the agent has not reported the container.
     pub(crate) is_from_agent: bool,
+    /// What probes and reports have said about `ready` and `started` in the present run.
     pub(super) readiness: Readiness,
-    /// A failed run that the status no longer shows. That run cannot be said to have succeeded,
-    /// and the server may have to see the failure before it takes the next run.
+    /// A failed run that the status no longer shows. We keep it to refuse a later claim that the
+    /// same run succeeded. The server may also need to see this failure before it accepts the next
+    /// run.
     pub(crate) past_failure: Option<Arc<ContainerStatus>>,
     /// A `RestartAllContainers` rule has matched, and this container has not started since.
     pub(super) must_restart: bool,
@@ -48,12 +51,14 @@ impl ContainerNotes {
         by_id.or_else(|| self.get(id_or_name))
     }
 
-    /// If so, an ID that no container has may be meant for that one, and can never be matched.
+    /// Whether a running container was reported with no ID. If so, a probe result for an unknown ID
+    /// may be meant for that container, and we could never match the two.
     pub(super) fn any_runs_with_no_id(&self) -> bool {
         self.0.iter().any(|note| note.state.is_running && note.id.is_none())
     }
 
-    /// Makes the notes agree with `status`: one for each container, with its ID and state.
+    /// Makes the notes agree with `status`. Each container gets one note with its ID and state, and
+    /// other notes are dropped.
     pub(super) fn refresh(&mut self, status: &PodStatus) {
         for (_, container) in containers::all(status) {
             let note = self.entry(&container.name);

@@ -1,5 +1,8 @@
-//! Works out all that follows from a call: readiness, the phase, the pod's end, the conditions and
-//! their times. It runs once for each call, and running it again would change nothing.
+//! Derives the rest of the desired status after each call that the agent makes: the containers'
+//! readiness, the phase, the conditions and their transition times. Running `derive` a second time
+//! would change nothing.
+//!
+//! A *pinned* condition is one that the agent set or removed directly, as with `set_condition`.
 
 use super::state::{DesiredStatus, EndedBy, Mode, Notes, PodContext, Reports};
 use super::unready::withhold_readiness;
@@ -19,12 +22,14 @@ use std::sync::Arc;
 pub(super) struct StatusBefore {
     phase: Phase,
     conditions: Vec<PodCondition>,
-    /// False after a `publish`, which clears a reason and a message that it leaves out.
+    /// Whether the earlier reason and message stay if the call gave none. It is false after a
+    /// `publish`, which clears them in that case.
     pub(super) keeps_text: bool,
 }
 
 impl StatusBefore {
-    /// Takes the reason and the message out of `status`. `derive` puts them back if they still hold.
+    /// Copies the phase and conditions, and moves the reason and the message out of `status`.
+    /// `derive` puts those two back if they still apply.
     pub(super) fn take_from(status: &mut PodStatus) -> Self {
         let (reason, message) = (status.reason.take(), status.message.take());
         Self {
@@ -59,8 +64,9 @@ pub(super) fn derive(desired: &mut DesiredStatus, before: StatusBefore, pod: &Po
     if is_overridden {
         withhold_readiness(status, pod.spec);
     }
-    // The gates are applied at the write, and count as open here. Otherwise an agent that publishes
-    // Ready from an outdated copy of the gates would give Ready a new transition time.
+    // Treat all readiness gates as True here, since the write applies their real values. Otherwise
+    // an agent that publishes Ready from an outdated copy of the gates would give Ready a new
+    // transition time.
     if let Some(open) = gates::ready_if_open(pod.spec, status)
         && let Some(ready) = conditions::get_mut(status, READY)
     {
@@ -70,7 +76,8 @@ pub(super) fn derive(desired: &mut DesiredStatus, before: StatusBefore, pod: &Po
     notes.containers.refresh(status);
 }
 
-/// Sets `started` and `ready`, and adds what the kubelet takes from the spec.
+/// Sets each container's `started` and `ready`. Also adds what the kubelet takes from the spec: the
+/// addresses of a pod on the host's network, and a waiting status for each unreported container.
 fn derive_containers(
     status: &mut PodStatus,
     notes: &mut Notes,
@@ -88,7 +95,7 @@ fn derive_containers(
     }
     addresses::copy_host_addresses(status, pod.spec);
     if is_terminal(status) {
-        // The containers that were never reported will never start.
+        // The pod has ended, so add no waiting status for containers that will never start.
         return;
     }
     normalise::add_missing(status, pod.spec, ContainerKind::Init);
@@ -104,8 +111,9 @@ fn derive_containers(
 /// When an exit matches a `RestartAllContainers` rule, every container that has run must run again.
 ///
 /// The exit that matched disappears from the status as soon as its container restarts, which may be
-/// before the others do. So their exits get the reason that the kubelet gives them, which tells
-/// the phase, `should_restart` and a restarted agent that they are not final.
+/// before the other containers restart. So we give the other containers' exits the reason
+/// `RestartingAllContainers`, as the kubelet does. That reason tells the phase rules,
+/// `should_restart` and a restarted agent that those exits are not final.
 fn mark_for_restart_of_all(status: &mut PodStatus, notes: &mut Notes, specs: &Specs<'_>) {
     let matches_the_rule = |kind, name: &str, exit_code| {
         specs.get(kind, name).is_some_and(|spec| spec.restarts_all(exit_code))
@@ -127,7 +135,8 @@ fn mark_for_restart_of_all(status: &mut PodStatus, notes: &mut Notes, specs: &Sp
     }
 }
 
-/// A terminal phase stands. `finish` always leads to one, unless the pod is static.
+/// Derives the phase. A terminal phase never changes. `finish` always leads to a terminal phase,
+/// unless the pod is static, since a static pod may start again.
 fn derive_phase(status: &mut PodStatus, notes: &mut Notes, pod: &PodContext<'_>) {
     if is_terminal(status) {
         return;
@@ -195,7 +204,8 @@ fn derive_conditions(
         None => runs || (ended_in.is_none() && conditions::is_true(status, SANDBOX_READY)),
     };
     let mut sandbox = conditions::new(SANDBOX_READY, sandbox_is_ready, None, None);
-    // Only the agent knows why, and the reason that it gave lasts as long as the value.
+    // Only the agent knows why the sandbox is in this state. So keep the reason and message that
+    // the agent gave, for as long as the condition's value stays the same.
     if let Some(given) = conditions::get(status, SANDBOX_READY)
         && given.status == sandbox.status
     {
@@ -218,14 +228,16 @@ fn derive_conditions(
             conditions::put(status, condition);
         }
     }
-    // The scheduler's condition was there first, and the kubelet lists it after its own.
+    // Put PodScheduled last, as the kubelet does. It would otherwise be first, since the scheduler
+    // added it before any other condition.
     conditions::list_mut(status).sort_by_key(|condition| condition.type_ == POD_SCHEDULED);
     if ended_in.is_some() && !runs {
         ending::give_up_resizing(status);
     }
 }
 
-/// What the end of a pod means for its conditions, whether they are derived or given.
+/// If the pod has ended, makes it unready, and adds DisruptionTarget after an eviction. This
+/// applies to conditions that the agent gave as well as to derived ones.
 fn end_conditions(status: &mut PodStatus, notes: &Notes) {
     let Some(phase) = ended_in(status, notes) else { return };
     let may_be_held = containers::any_running(status) && notes.ended_by != Some(EndedBy::Server);
@@ -233,7 +245,8 @@ fn end_conditions(status: &mut PodStatus, notes: &Notes) {
         && conditions::get(status, READY).is_none()
         && let Some(ready) = implied_conditions::ended(READY, phase)
     {
-        // While the phase is held back, nothing else shows that the pod is on its way out.
+        // The terminal phase is not written while containers still run. Until then, only
+        // Ready=False shows that the pod is ending, so add it if the agent gave no Ready.
         conditions::put(status, ready);
     }
     ending::withdraw_readiness(status, phase);
@@ -245,8 +258,8 @@ fn end_conditions(status: &mut PodStatus, notes: &Notes) {
     }
 }
 
-/// The phase that the conditions go by, if the pod is over. A finished static pod keeps a live
-/// phase, but nothing of it is ready.
+/// The terminal phase from which to derive the conditions, if the pod is over. A finished static
+/// pod may keep a phase such as Running. It counts as Failed here, so that it is not ready.
 fn ended_in(status: &PodStatus, notes: &Notes) -> Option<&'static str> {
     terminal_phase(status).or(notes.is_finished.then_some(FAILED))
 }

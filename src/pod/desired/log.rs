@@ -1,13 +1,14 @@
 //! The calls that the agent made before the writer had read the pod.
 //!
 //! Such a call is applied to a status that may be out of date, or empty. When the server's status
-//! arrives, the calls are applied again on top of that, as a branch is rebased. The result is the
-//! one that they would have had if the pod had been read first.
+//! arrives, the calls are applied again on top of it, as git rebases a branch. The result is the
+//! same as if the pod had been read before the first call.
 //!
-//! The wait can be long, as for a static pod while the server is down, so the log is bounded. No
-//! single call can be dropped from it, since a later one may rest on it: a probe's result on the
-//! report that brought its container, say. So a log that gets too long is dropped whole. The status
-//! that the calls have built then stands, and the server's only fills its gaps.
+//! The wait can be long, as for a static pod while the server is down, so the log is bounded. We
+//! cannot drop a single call, since a later call may depend on it. For example, a probe's result
+//! depends on the report that brought its container. So a log that gets too long is dropped whole.
+//! We then keep the status that the calls have built, and take from the server's status only the
+//! containers and conditions that the agent has not given.
 
 use super::call::{PodCall, StatusKind};
 use super::state::{DesiredStatus, LateRefusal, PodContext};
@@ -15,10 +16,11 @@ use crate::pod::model::PackedStatus;
 use k8s_openapi::jiff::Timestamp;
 use std::sync::Arc;
 
-/// The log holds this many calls, and a few more for each container.
+/// The log holds this many calls, plus `MAX_CALLS_PER_CONTAINER` for each container.
 const MAX_CALLS: usize = 64;
 const MAX_CALLS_PER_CONTAINER: usize = 4;
-/// A log of this length takes no more calls that only repeat an earlier one.
+/// Once the log has this many calls, we stop logging calls that repeat an earlier call and change
+/// nothing.
 const SKIP_REPEATS_FROM: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,10 +34,11 @@ pub(super) struct CallLog {
 struct LoggedCall {
     call: PodCall<PackedStatus>,
     at: Timestamp,
-    /// A later deletion must not count for this call. An exit from before it would end the pod,
-    /// although the container was then restarted.
+    /// Whether the pod was being deleted at the time of the call. The replay must not use a later
+    /// deletion. In a deleted pod every exit is final, so an exit from before the deletion would
+    /// end the pod, although the container was in fact restarted.
     pod_was_deleting: bool,
-    /// The caller was told so at the time.
+    /// The call returned an error at the time, so the replay need not report a refusal again.
     was_refused: bool,
 }
 
@@ -45,7 +48,7 @@ impl CallLog {
         self.calls.is_empty() && !self.has_overflowed
     }
 
-    /// `has_changed` says whether the call changed the status that it was applied to.
+    /// Logs `call`. `has_changed` says whether the call changed the status that it was applied to.
     pub(super) fn push(
         &mut self,
         call: &PodCall<PackedStatus>,
@@ -70,7 +73,8 @@ impl CallLog {
         }));
     }
 
-    /// Whether `call` is in the log. For a probe, only its latest result counts.
+    /// Whether `call` is in the log. A probe result is compared only with the latest logged result
+    /// of the same probe.
     fn has(&self, call: &PodCall<PackedStatus>) -> bool {
         let mut newest_first = self.calls.iter().rev().map(|entry| &entry.call);
         let is_comparable = |logged: &&PodCall<_>| match (logged, call) {
@@ -88,7 +92,9 @@ impl CallLog {
             let then =
                 PodContext { now: &|| entry.at, is_deleting: entry.pod_was_deleting, ..*pod };
             let outcome = desired.apply(entry.call.unpack(), &then);
-            // A probe's ticket has no way to fail alone, so its refusal would fail the status's too.
+            // Record a refusal that the caller has not heard of, unless the call is a probe result.
+            // A recorded refusal fails everyone who waits for the pod's next write, so a bad probe
+            // result would also fail the calls that gave a good status.
             if let Err(why) = outcome
                 && !entry.was_refused
                 && !matches!(entry.call, PodCall::Probe(_))

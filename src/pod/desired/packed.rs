@@ -1,4 +1,5 @@
-//! The desired status in the form that is kept between calls, which is a pod's value in the engine.
+//! The desired status in the compact form that is kept between the agent's calls. This is the value
+//! that the engine, which schedules the writes, holds for each pod.
 
 use super::call::PodCall;
 use super::log::CallLog;
@@ -7,14 +8,16 @@ use crate::pod::model::probe::Probe;
 use crate::pod::model::{PackedStatus, Refusal};
 use k8s_openapi::api::core::v1::PodStatus;
 
-/// Packed, since most pods are at rest for most of their lives.
+/// A `DesiredStatus` with its `PodStatus` packed into bytes. That saves memory, since most pods do
+/// not change for most of their lives.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PackedDesired {
     status: PackedStatus,
     pub(crate) notes: Notes,
     pub(crate) tally: CallTally,
-    /// Set until the status is built on the server's. While it is empty, `status` is the one that
-    /// was given to `track`.
+    /// The calls that the agent made before we had read the pod. It becomes `None` once the status
+    /// has been rebuilt on the server's. While the log is empty, `status` is the status that was
+    /// given to `track`.
     log: Option<CallLog>,
 }
 
@@ -29,7 +32,8 @@ impl PackedDesired {
         }
     }
 
-    /// The desired status as of now, with all that `pod` tells of the server taken in.
+    /// The desired status as of now. If `pod` has the server's status, the logged calls are
+    /// replayed on it. A terminal phase or a new generation on the server is applied too.
     pub(crate) fn unpack(&self, pod: &PodContext<'_>) -> DesiredStatus {
         let seeded = |status| DesiredStatus::seeded(status, self.tally.clone(), pod);
         let as_kept = || DesiredStatus {
@@ -60,8 +64,8 @@ impl PackedDesired {
         }
     }
 
-    /// Applies `call` to `desired`, which was unpacked from this. Returns the value to keep, and
-    /// whether the call was accepted. `kept_call` is the same call, for the log.
+    /// Applies `call` to `desired`, which was unpacked from `self`. Returns the value to keep, and
+    /// whether the call was accepted. `kept_call` is the same call in packed form, for the log.
     pub(crate) fn apply(
         &self,
         desired: &mut DesiredStatus,
@@ -83,12 +87,14 @@ impl PackedDesired {
         self.log.as_ref().is_some_and(|log| !log.is_empty())
     }
 
-    /// The value to keep in place of this one, if its early calls can be replayed by now.
+    /// Replays the logged calls on the server's status, and returns the value to keep in place of
+    /// `self`. Returns `None` if no call is logged, or if the server's status is not known yet.
     pub(crate) fn rebased(&self, pod: &PodContext<'_>) -> Option<Self> {
         (self.has_early_calls() && pod.stored.is_some()).then(|| Self::of(&self.unpack(pod), None))
     }
 
-    /// Whether a probe's result is sure to change nothing, as most do. It allocates nothing.
+    /// Whether a probe's result is sure to change nothing, which is true of most results. This
+    /// check allocates nothing.
     pub(crate) fn ignores(&self, id_or_name: &str, probe: Probe) -> bool {
         let notes = &self.notes;
         if self.log.is_some() || notes.unready.is_some() {

@@ -1,4 +1,9 @@
-//! The desired status of a pod, and what is remembered beside it.
+//! The desired status of a pod, and what the agent's calls have said beside that status.
+//!
+//! A call is a method of `PodHandle`. With `publish`, the agent gives a whole status. With
+//! `report`, it gives the containers, and we derive the phase and conditions. With `update`, it
+//! changes single fields. A static pod is one that the agent runs from a local manifest. Its status
+//! is written to its mirror, which is the pod that represents it on the server.
 
 use super::call::ContainerProbe;
 use super::container_notes::ContainerNotes;
@@ -17,25 +22,31 @@ use k8s_openapi::jiff::Timestamp;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-/// How many types of other owners' conditions are reported for one pod, and how much of each.
+/// The agent is told when it gives a condition that another client owns, since we never send those.
+/// We remember at most this many such condition types for one pod.
 const FOREIGN_TYPES_KEPT: usize = 16;
+/// Each remembered type is cut to this length.
 const TYPE_BYTES: usize = 316;
 
 /// What is known of the pod, apart from the agent's calls.
 #[derive(Clone, Copy)]
 pub(crate) struct PodContext<'a> {
     pub(crate) spec: &'a Spec,
+    /// Says which conditions the writer may send.
     pub(crate) ownership: &'a StatusOwnership,
     /// The server's status, once the writer has a copy that is recent enough to start from.
     pub(crate) stored: Option<&'a StoredStatus>,
-    /// The first terminal phase seen on the server. A static pod outlives its mirror, and has none.
+    /// The first terminal phase seen on the server. It is always `None` for a static pod, which may
+    /// go on running after its mirror has ended.
     pub(crate) stored_end: Option<&'a Phase>,
     pub(crate) is_static: bool,
     /// The pod is being deleted. The deletion of a static pod's mirror does not count.
     pub(crate) is_deleting: bool,
+    /// The pod's `creationTimestamp`, if that is known.
     pub(crate) created: Option<Timestamp>,
+    /// When the agent called `track`.
     pub(crate) tracked_at: Timestamp,
-    /// Reads the agent's clock, which a call that stamps nothing never needs.
+    /// Reads the agent's clock. This is a function, because many calls stamp no time.
     pub(crate) now: &'a dyn Fn() -> Timestamp,
 }
 
@@ -48,8 +59,9 @@ impl PodContext<'_> {
 
 /// The status that the server should hold, as far as the agent decides it.
 ///
-/// `status` is whole, and has its times stamped. It shows a terminal phase even while that is held
-/// back, and it takes the readiness gates to be open. Both are settled at the write.
+/// `status` is complete, and its transition times are stamped. Two things are left to the write.
+/// `status` shows a terminal phase at once, but the write holds that phase back while containers
+/// run. And `status` treats all readiness gates as True, but the write applies their real values.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct DesiredStatus {
     pub(crate) status: PodStatus,
@@ -62,39 +74,47 @@ pub(crate) struct DesiredStatus {
 pub(crate) struct Notes {
     pub(super) mode: Mode,
     pub(crate) containers: ContainerNotes,
-    /// Results for containers that the next report may bring.
+    /// Probe results for containers that have not been reported yet. The next report may bring
+    /// those containers.
     pub(super) early_probes: Vec<ContainerProbe>,
     /// A probe or an update has set Ready or ContainersReady.
     pub(super) has_given_readiness: bool,
+    /// Set while a refused status keeps the pod, or some of its containers, unready.
     pub(super) unready: Option<Arc<UnreadyOverride>>,
-    /// The types of the conditions that were set or removed by a call of their own. That stands
-    /// when a later status leaves them out.
+    /// The types of the conditions that the agent set or removed directly, as with `set_condition`
+    /// or `remove_condition`. That choice stands when a later status leaves the condition out.
     pub(super) pinned: Vec<String>,
 
-    /// Set exactly if the phase is terminal.
+    /// Who or what ended the pod. It is set if and only if the phase is terminal.
     pub(super) ended_by: Option<EndedBy>,
-    /// The last phase before the terminal one, which is written while that is held back.
+    /// The last phase before the terminal phase. We write this one for as long as the terminal
+    /// phase is held back because containers still run.
     pub(crate) live_phase: Option<Arc<Phase>>,
-    /// The agent named the phase itself, so it must be told if the server ends the pod otherwise.
+    /// The agent gave the phase itself, and we did not derive it. So the agent must be told if the
+    /// server turns out to have a different terminal phase.
     pub(super) names_phase: bool,
     /// `fail` or `evict` was accepted, so no later call changes the phase, reason or message.
     pub(crate) is_failed: bool,
+    /// The agent has called `finish` or `finish_with`, to say that nothing of the pod runs any
+    /// more.
     pub(crate) is_finished: bool,
 
     pub(super) late_refusal: Option<Arc<LateRefusal>>,
-    /// The last call was a `fail` or `finish` that gave no status. Its ticket succeeds once the
-    /// pod's end is stored, even if the status before it is refused.
+    /// The last call only ended the pod, as `fail` and `finish` do. The future that the call
+    /// returned succeeds once the terminal phase is stored, even if the server refuses the status
+    /// that an earlier call gave.
     pub(crate) only_ends: bool,
     /// Counts the times that a static pod has started again.
     pub(crate) life: u32,
 }
 
-/// What is counted of the calls. It carries on when the status starts afresh.
+/// Counters and records of the agent's calls. They are kept when the desired status is rebuilt, as
+/// when a static pod starts again.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct CallTally {
-    /// The calls that changed something.
+    /// The number of calls that stored a new value for the pod.
     pub(crate) calls: u64,
-    /// The calls that asked for a write whatever the server holds.
+    /// The number of calls that asked for a write even if the server already holds the status.
     pub(crate) forced: u64,
     /// The types of other owners' conditions that the agent gave, in the order first seen.
     pub(crate) foreign_conditions: Vec<String>,
@@ -108,42 +128,49 @@ pub(super) enum Mode {
     Stored,
     /// From the agent's last `publish`.
     Published,
-    /// They are derived from the agent's reports.
+    /// We derive them from the agent's reports.
     Reported(Reports),
 }
 
 /// What the reports have said of the pod as a whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Reports {
-    /// As the last report gave it.
+    /// The state of the sandbox, as the last report gave it.
     pub(super) sandbox: Option<Sandbox>,
+    /// This report or an earlier one gave the state of the sandbox.
     pub(super) has_named_sandbox: bool,
     /// Whether a regular container has started in the present sandbox, if the reports say so.
     pub(super) past_init: Option<bool>,
-    /// The same, as far as the status before the last report suggests.
+    /// A guess at `past_init`, made from the status before the last report. It is used while
+    /// `past_init` is `None`.
     pub(super) seems_past_init: Option<bool>,
-    /// The pod was being deleted at the last report. A later deletion counts only once the agent
-    /// has reported after it, since until then it may still restart a container.
+    /// The pod was being deleted at the last report. A later deletion counts only from the next
+    /// report, since until then the agent may still restart a container.
     pub(super) is_deleting: bool,
     /// A report has given the generation, so `observedGeneration` no longer follows the spec.
     pub(super) has_named_generation: bool,
 }
 
+/// Who or what gave the pod its terminal phase.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum EndedBy {
     /// The terminal phase was found on the server, and the agent has said nothing of it.
     Server,
-    /// The agent gave it, or it follows from the exits or from `finish`.
+    /// The agent gave the phase, or the phase follows from the containers' exits or from `finish`.
     Agent,
+    /// The agent called `fail`.
     Fail,
+    /// The agent called `evict`.
     Eviction,
 }
 
-/// A call that was accepted, and that the server's status then turned out to rule out.
+/// A refusal that came after the call had returned successfully. We accepted the call, and only
+/// then found that the status on the server rules it out.
 #[derive(Debug, PartialEq)]
 pub(super) struct LateRefusal {
     pub(super) why: Refusal,
-    /// It was a `publish` or a `report`, so an update does not make up for it.
+    /// The refused call was a `publish` or a `report`. Only another such call clears the refusal,
+    /// and an `update` does not.
     pub(super) needs_new_status: bool,
 }
 
@@ -153,7 +180,8 @@ impl DesiredStatus {
         pod.ownership.keep_sendable(&mut status);
         let ended_by = is_terminal(&status).then_some(EndedBy::Server);
         if ended_by.is_none() {
-            // On a live pod this condition is another client's, which may yet set it to False.
+            // On a pod that has not ended, another client set this condition. That client may still
+            // set it to False, so we must not adopt it.
             conditions::remove(&mut status, DISRUPTION_TARGET);
         }
         let is_withdrawn = was_withdrawn(&status, pod.spec);
@@ -175,7 +203,8 @@ impl DesiredStatus {
         Self { status, notes, tally }
     }
 
-    /// Whether the agent has made no call yet. Until it does, the server's status is left as it is.
+    /// Whether the agent has made no call yet. Until the first call, we leave the server's status
+    /// as it is.
     pub(crate) fn is_untouched(&self) -> bool {
         self.tally.calls == 0
     }
@@ -193,7 +222,8 @@ impl DesiredStatus {
         self.notes.ended_by == Some(EndedBy::Server)
     }
 
-    /// The status as the agent reads it back: with its `startTime`, and with the gates applied.
+    /// The status that `PodHandle::status` returns. It has a `startTime`, and its Ready condition
+    /// takes the readiness gates into account.
     pub(crate) fn shown(&self, pod: &PodContext<'_>) -> Cow<'_, PodStatus> {
         let mut status = Cow::Borrowed(&self.status);
         if status.start_time.is_none() {
@@ -214,7 +244,8 @@ impl DesiredStatus {
         PendingTermination::of(&self.status, pod.spec, may_hold, pod.is_deleting)
     }
 
-    /// Takes in the two things that the server decides: another client's ending, and a new spec.
+    /// Applies two kinds of change on the server to the desired status: a terminal phase that
+    /// another client has set, and a new generation of the spec.
     pub(super) fn follow_server(&mut self, pod: &PodContext<'_>) {
         if let Some(stored_end) = pod.stored_end {
             self.yield_to(stored_end);
@@ -222,8 +253,9 @@ impl DesiredStatus {
         self.follow_generation(pod);
     }
 
-    /// The first terminal phase on the server is final, so it replaces any other of ours. It also
-    /// replaces the reason and message of a `fail` if they differ, since that `fail` came too late.
+    /// The first terminal phase on the server is final, so it replaces a different phase in the
+    /// desired status. If the agent called `fail` or `evict` too late, and the server has Failed
+    /// with another reason or message, the server's reason and message win too.
     fn yield_to(&mut self, stored_end: &Phase) {
         let Self { status, notes, .. } = self;
         let is_our_failure = matches!(notes.ended_by, Some(EndedBy::Fail | EndedBy::Eviction));
@@ -247,8 +279,9 @@ impl DesiredStatus {
         notes.is_failed &= end == FAILED;
     }
 
-    /// An agent that reports only when a container changes would leave `observedGeneration` behind.
-    /// The generation that a deletion adds is not worth a write, and waits for the next report.
+    /// Raises `observedGeneration` to the spec's generation. Otherwise it would fall behind for an
+    /// agent that reports only when a container changes. A deletion also raises the generation, but
+    /// that is not worth a write, and waits for the next report.
     fn follow_generation(&mut self, pod: &PodContext<'_>) {
         let Mode::Reported(reports) = self.notes.mode else { return };
         let status = &mut self.status;
@@ -270,7 +303,8 @@ impl DesiredStatus {
 }
 
 impl Notes {
-    /// Whether Ready is still the seed's. The agent has then not said that the pod is ready.
+    /// Whether Ready still comes from the stored status that we started from. If so, the agent has
+    /// not said that the pod is ready.
     pub(crate) fn has_only_stored_readiness(&self) -> bool {
         self.mode == Mode::Stored && !self.has_given_readiness
     }

@@ -1,8 +1,9 @@
-//! Keeps a pod unready after a call that said so was refused.
+//! Keeps a pod unready after we refused a status that showed it unready.
 //!
 //! Traffic must not go to a container that the agent has reported dead, even if that report was
-//! refused for some other reason. So the refused call leaves an override, which lasts until a
-//! status is accepted, or until a probe or an update says that the container is ready.
+//! refused for some other reason. So the refused call leaves an override, which forces readiness to
+//! false. The override lasts until a `report` or a `publish` is accepted, or until a probe or an
+//! `update` says that the container is ready.
 
 use crate::pod::kubelet::{gates, implied_conditions};
 use crate::pod::model::conditions::{self, CONTAINERS_READY, READINESS, READY};
@@ -14,16 +15,19 @@ use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct UnreadyOverride {
-    /// By name, since a refused status may give a container any ID.
+    /// The containers to keep unready. The key is the name, since a refused status may give a
+    /// container any ID.
     containers: BTreeMap<String, BadState>,
-    /// The pod was said to be unready or over, and not because of these containers.
+    /// The refused status had a terminal phase, or said that the pod was unready although its
+    /// regular containers were ready.
     whole_pod: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 enum BadState {
-    /// It runs under this ID, so a passed probe makes it ready again.
+    /// The container runs under this ID, so a passed readiness probe makes it ready again.
     Unready(Option<String>),
+    /// The container is waiting or terminated, so a probe cannot make it ready.
     Stopped,
 }
 
@@ -32,7 +36,8 @@ impl UnreadyOverride {
         self.containers.is_empty() && !self.whole_pod
     }
 
-    /// Adds the bad news in `refused`. `is_unready` judges the containers that are not stopped.
+    /// Records the containers that `refused` shows stopped or unready, and whether it has a
+    /// terminal phase. `is_unready` judges the containers that are not stopped.
     pub(super) fn add(
         &mut self,
         refused: &PodStatus,
@@ -48,7 +53,7 @@ impl UnreadyOverride {
             } else {
                 continue;
             };
-            // Names that the pod does not have would pile up.
+            // Record only names that the spec has. Otherwise wrong names would pile up here.
             if specs.are_unknown() || specs.kind_of(&container.name).is_some() {
                 self.containers.insert(container.name.clone(), state);
             }
@@ -56,7 +61,8 @@ impl UnreadyOverride {
         self.whole_pod |= is_terminal(refused);
     }
 
-    /// Adds what the conditions of `refused` say, for a call in which they are the agent's own.
+    /// Records that the whole pod is unready, if the conditions of `refused` say so and no regular
+    /// container explains it. This is not for reports, whose conditions we derive.
     pub(super) fn add_conditions(&mut self, refused: &PodStatus) {
         let mut readiness = READINESS.iter().filter_map(|type_| conditions::get(refused, type_));
         let says_unready = readiness.any(|condition| !gates::holds_but_for_gates(condition));
@@ -72,7 +78,8 @@ impl UnreadyOverride {
         });
     }
 
-    /// An update has made these `changes`. What it leaves alone stays unready.
+    /// Ends the override for whatever an `update` has made ready. `changes` has the fields that the
+    /// update changed. A container that the update did not touch stays unready.
     pub(super) fn lift_for_update(&mut self, changes: &PodStatus) {
         for (_, changed) in containers::all(changes) {
             match self.containers.get_mut(&changed.name) {
@@ -86,7 +93,7 @@ impl UnreadyOverride {
         }
     }
 
-    /// Clears `ready` on the containers. Returns whether the pod is to be unready.
+    /// Clears `ready` on the recorded containers. Returns whether the pod must be unready.
     pub(super) fn apply(&self, status: &mut PodStatus, specs: &Specs<'_>) -> bool {
         for (kind, container) in containers::all_mut(status) {
             if self.containers.contains_key(&container.name)
@@ -102,7 +109,8 @@ impl UnreadyOverride {
     }
 }
 
-/// Makes Ready and ContainersReady False, unless they are so already for a reason of their own.
+/// Makes Ready and ContainersReady False. A condition that is False already keeps its reason,
+/// unless that reason is only a readiness gate.
 pub(crate) fn withhold_readiness(status: &mut PodStatus, spec: &Spec) {
     let phase = status.phase.as_deref().unwrap_or_default();
     let mut verdict = implied_conditions::containers_ready(spec, status, phase);
