@@ -17,14 +17,16 @@ pub enum Action {
     Run,
     /// Start nothing. Stop whatever still runs, report the exits, and call `finish`.
     Stop,
-    /// Neither start, stop nor report anything: it is only the mirror of a static pod.
+    /// Do not start, stop or report anything. The pod is only a mirror, which represents a static
+    /// pod on the server.
     Ignore,
 }
 
 /// Whether `pod` is to be run at all.
 ///
-/// It is to be stopped if it is being deleted, has a terminal phase, or has nothing but sidecars
-/// left to run. A restarted agent is shown finished pods too, and must not run them again.
+/// The pod is to be stopped if it is being deleted, has a terminal phase, or has nothing but
+/// sidecars left to run. A restarted agent also sees pods that have finished, and must not run them
+/// again.
 ///
 /// ```
 /// use podstatus::k8s_openapi::api::core::v1::Pod;
@@ -46,14 +48,19 @@ pub fn action_for(pod: &Pod) -> Action {
 
 /// Whether the container `name`, which has exited, is to be started again.
 ///
-/// Report the exit first, and give `PodHandle::status` as `status`: unlike `pod`, it knows of the
-/// latest exits and of an eviction. A container that it leaves out counts as it is in `pod`.
+/// Report the exit first, and give `PodHandle::status` as `status`. Unlike `pod`, that status has
+/// the latest exits and any eviction. A container that `status` leaves out is read from `pod`.
 ///
-/// The container's restart rules and policy decide, or else the pod's policy. Nothing restarts in
-/// a pod that is ending, and neither does an ephemeral container, or an init container that has
-/// completed. A `RestartAllContainers` rule restarts every container that has exited, and those init
-/// containers once: stop the ones that still run, and report their exits. A new sandbox restarts
-/// them too, which is the agent's to know. So is the back-off.
+/// The container's restart rules and policy decide, or else the pod's policy. Nothing restarts in a
+/// pod that is ending. An ephemeral container never restarts, and an init container that has
+/// completed normally does not.
+///
+/// When a `RestartAllContainers` rule matches, every init and regular container that has exited
+/// restarts, and each completed init container runs once more. The agent must stop the containers
+/// that still run, and report their exits.
+///
+/// Completed init containers also run again in a new sandbox. This function does not cover that
+/// case, nor the back-off before a restart. The agent must handle both.
 pub fn should_restart(pod: &Pod, status: &PodStatus, name: &str) -> bool {
     let spec = Spec::of(pod);
     let whole = completed(pod.status.as_ref(), status);
@@ -75,8 +82,9 @@ pub fn should_restart(pod: &Pod, status: &PodStatus, name: &str) -> bool {
         return causes.next().is_some() || !is_over(&spec, container, found);
     }
     // An init container that has completed runs once more in a restart of the whole pod. `report`
-    // gives its exit the reason RestartingAllContainers until it has. With `publish` there is no
-    // such reason, and it has yet to run again if it ended before the exit that caused the restart.
+    // gives its exit the reason RestartingAllContainers until it has run again. `publish` adds no
+    // such reason. In that case, the container still needs to run if it ended no later than the
+    // exit that caused the restart.
     awaits_restart_of_all(found)
         || (!was_restarted_with_all(found) && causes.any(|cause| end_of(found) <= end_of(cause)))
 }
@@ -88,13 +96,15 @@ pub enum Restart {
     No,
     /// The container is started again, after its back-off.
     Container,
-    /// A `RestartAllContainers` rule matches: every container is stopped, and the pod begins again with its init containers.
+    /// A `RestartAllContainers` rule matches: every container is stopped, and the pod begins again
+    /// with its init containers.
     AllContainers,
 }
 
-/// What the restart rules and policies of `pod` ask for when the container `name` exits with `exit_code`.
+/// What the restart rules and policies of `pod` ask for when the container `name` exits with
+/// `exit_code`.
 ///
-/// It goes by the spec alone. [`should_restart`] also knows whether the pod is ending.
+/// This function reads only the spec. [`should_restart`] also checks whether the pod is ending.
 pub fn restart_for(pod: &Pod, name: &str, exit_code: i32) -> Restart {
     let spec = Spec::of(pod);
     let Some((kind, container)) = spec.permanent().find(|(_, found)| found.name == name) else {
@@ -110,7 +120,8 @@ pub fn restart_for(pod: &Pod, name: &str, exit_code: i32) -> Restart {
     }
 }
 
-/// Orders exits. Times are in whole seconds and may be missing, so the restarts break a tie.
+/// A key that sorts containers by the time of their last exit. Times are in whole seconds and may
+/// be missing, so the restart count breaks a tie.
 fn end_of(container: &ContainerStatus) -> (Option<&Time>, i32) {
     (last_exit(container).and_then(|exit| exit.finished_at.as_ref()), container.restart_count)
 }

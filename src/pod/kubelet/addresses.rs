@@ -1,4 +1,4 @@
-//! A pod's addresses and its node's, in the one form that the server takes.
+//! Normalises the pod's IPs and the host's IPs to the form that the server accepts.
 
 use crate::pod::model::Spec;
 use k8s_openapi::api::core::v1::{HostIP, PodIP, PodStatus};
@@ -10,7 +10,8 @@ pub(super) fn tidy(status: &mut PodStatus) {
     tidy_pair(&mut status.host_ip, &mut status.host_ips, |address| address.ip, |ip| HostIP { ip });
 }
 
-/// Gives a pod on the host's network the host's address in each family in which it has none.
+/// For a pod on the host's network, copies the host's address of each IP family in which the pod
+/// has no address.
 pub(crate) fn copy_host_addresses(status: &mut PodStatus, spec: &Spec) {
     if let Some(hosts) = status.host_ips.as_ref().filter(|_| spec.host_network) {
         let shared = hosts.iter().map(|host| PodIP { ip: host.ip.clone() });
@@ -19,8 +20,9 @@ pub(crate) fn copy_host_addresses(status: &mut PodStatus, spec: &Spec) {
     }
 }
 
-/// The single address goes first, since it wins on the server too. An empty list with no single
-/// address stays, to say "clear them".
+/// Tidies `podIP` with `podIPs`, or `hostIP` with `hostIPs`. The `single` address goes first, since
+/// the server also prefers it when the two fields disagree. An empty list with no single address is
+/// kept, because it means "clear the addresses".
 fn tidy_pair<T>(
     single: &mut Option<String>,
     list: &mut Option<Vec<T>>,
@@ -39,7 +41,8 @@ fn tidy_pair<T>(
             let second = valid.find(|other| other.is_ipv4() != first.is_ipv4());
             [first].into_iter().chain(second).map(|address| address.to_string()).collect()
         }
-        // With nothing better to send, let the server refuse it, so that the agent is told.
+        // No address is valid. Send the first one anyway, so that the server refuses it and the
+        // agent is told.
         None => Vec::from_iter(given.into_iter().next()),
     };
     *single = kept.first().cloned();
@@ -52,7 +55,7 @@ pub(crate) fn is_valid(text: &str) -> bool {
     parse(text).is_some()
 }
 
-/// As Kubernetes reads it: leading zeros are allowed, and do not mean octal.
+/// Parses an address as Kubernetes does: leading zeros are allowed, and do not mean octal.
 fn parse(text: &str) -> Option<IpAddr> {
     let padded = || {
         let octets: Option<Vec<u8>> = text.split('.').map(|octet| octet.parse().ok()).collect();

@@ -11,8 +11,8 @@ use std::borrow::Cow;
 
 /// The phase that the container statuses in `status` imply for `pod`.
 ///
-/// A container that `status` leaves out counts as it is in `pod`. A pod with a deletion timestamp
-/// is terminal once its containers have all run and stopped, whatever its restart policy.
+/// A container that `status` leaves out is read from `pod`. A pod with a deletion timestamp is
+/// terminal once its containers have all run and stopped, whatever its restart policy.
 pub fn phase(pod: &Pod, status: &PodStatus) -> &'static str {
     let terminating = pod.metadata.deletion_timestamp.is_some();
     let status = completed(pod.status.as_ref(), status);
@@ -23,9 +23,9 @@ pub fn phase(pod: &Pod, status: &PodStatus) -> &'static str {
 
 /// The Initialized, Ready and ContainersReady conditions that `status` implies for `pod`.
 ///
-/// A terminal phase in `pod` or in `status` counts; otherwise the [derived](phase()) one does.
-/// Readiness gates are read from the conditions in `pod`. The writer judges them again, and stamps
-/// the times.
+/// If `pod` or `status` has a terminal phase, the conditions follow from that phase. Otherwise they
+/// follow from the [derived](phase()) phase. Readiness gates are read from the conditions in `pod`.
+/// The writer checks the gates again when it writes, and stamps the transition times.
 pub fn conditions(pod: &Pod, status: &PodStatus) -> Vec<PodCondition> {
     let spec = Spec::of(pod);
     let [initialized, mut ready, containers_ready] = implied_conditions::all(
@@ -42,8 +42,8 @@ pub fn conditions(pod: &Pod, status: &PodStatus) -> Vec<PodCondition> {
 /// Fills in the [`phase()`], the [`conditions()`], PodScheduled and `observedGeneration`, keeping a
 /// terminal phase and other conditions.
 ///
-/// It knows only what `pod` shows. `PodHandle::report` needs no `pod`, and knows the probes'
-/// results too.
+/// This function knows only what `pod` and `status` show. `PodHandle::report` needs no `pod`, and
+/// also knows the probes' results.
 pub fn derive(pod: &Pod, mut status: PodStatus) -> PodStatus {
     status.phase = Some(settled_phase(pod, &status).to_owned());
     status.observed_generation = generation(pod, &status);
@@ -59,14 +59,17 @@ fn generation(pod: &Pod, status: &PodStatus) -> Option<i64> {
     status.observed_generation.or(pod.metadata.generation)
 }
 
+/// The terminal phase in `pod` or in `status`, if there is one, and otherwise the derived phase.
 fn settled_phase<'a>(pod: &'a Pod, status: &'a PodStatus) -> &'a str {
-    // A mirror's terminal phase does not count, since its static pod may still run.
+    // Ignore a terminal phase on a mirror pod. A mirror only represents a static pod on the server,
+    // and the static pod may still run.
     let stored = pod.status.as_ref().filter(|_| !crate::pod::model::is_mirror(pod));
     let ended = stored.into_iter().chain([status]).find(|status| is_terminal(status));
     ended.and_then(|status| status.phase.as_deref()).unwrap_or_else(|| phase(pod, status))
 }
 
-/// `status`, with the containers that only `stored` has. The writer keeps their last status too.
+/// `status`, plus the containers that only `stored` has. This matches the writer, which also keeps
+/// the last status of a container that a call leaves out.
 pub(crate) fn completed<'a>(
     stored: Option<&PodStatus>,
     status: &'a PodStatus,

@@ -12,7 +12,8 @@ pub(crate) fn claims_readiness(status: &PodStatus) -> bool {
     READINESS.iter().any(|type_| conditions::is_true(status, type_))
 }
 
-/// A pod that has ended in `phase` is neither ready nor restarting.
+/// Sets Ready, ContainersReady and AllContainersRestarting to False, for a pod that has ended in
+/// `phase`. A condition that is already False keeps its reason, unless that names a terminal phase.
 pub(crate) fn withdraw_readiness(status: &mut PodStatus, phase: &str) {
     let is_wrong = |found: &PodCondition| {
         found.status == "True" || implied_conditions::has_terminal_reason(found)
@@ -32,16 +33,19 @@ pub(crate) fn give_up_resizing(status: &mut PodStatus) {
     }
 }
 
-/// The exit code of a container that was last seen running. It never contradicts the phase.
+/// The exit code that we assume for a container that was last seen running when its pod finished.
+/// The code never contradicts the phase.
 pub(crate) fn assumed_exit_code(phase: Option<&str>) -> i32 {
     if phase == Some(SUCCEEDED) { 0 } else { KILLED }
 }
 
-/// Gives a container of a finished pod its exit: `exit_code` if it runs, and its last exit if it
-/// waits to run again. A `past_failure` is neither forgotten nor turned into a success.
+/// Gives an exit to a container of a finished pod. A running container gets `exit_code`, and a
+/// container that waits to run again gets its last exit. `past_failure` is a failed run that the
+/// status no longer shows. It becomes the exit if the container would otherwise have no exit, or
+/// would show that same run as a success.
 ///
-/// One that never ran goes on waiting. The kubelet gives it exit code 137, but a Job's failure
-/// policy would take that for a fact.
+/// A container that never ran goes on waiting. The kubelet gives such a container exit code 137,
+/// but a Job's failure policy would mistake that code for a real exit.
 pub(crate) fn stop(
     container: &mut ContainerStatus,
     kind: ContainerKind,
@@ -90,14 +94,16 @@ impl fmt::Display for HeldPhase {
 /// What the agent has left to do for the pod to end.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct PendingTermination {
+    /// The terminal phase that is not written until the agent stops the running containers.
     pub(crate) held: Option<HeldPhase>,
     /// The sidecars that run with nothing left to serve, in the order in which to stop them.
     pub(crate) idle_sidecars: Vec<String>,
 }
 
 impl PendingTermination {
-    /// A terminal phase frees the pod's address and its room on the node, so it waits for the
-    /// containers to stop. `may_hold` is false after `finish`, and once the server shows an end.
+    /// A terminal phase frees the pod's address and its room on the node, so we hold that phase
+    /// back until the containers have stopped. `may_hold` is false after `finish`, and once the
+    /// server has a terminal phase.
     pub(crate) fn of(status: &PodStatus, spec: &Spec, may_hold: bool, is_deleting: bool) -> Self {
         let running = || containers::all(status).filter(|(_, found)| is_running(found));
         let is_held = may_hold && is_terminal(status) && running().next().is_some();

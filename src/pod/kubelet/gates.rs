@@ -1,4 +1,6 @@
 //! Readiness gates: conditions that must be True for the pod to be Ready.
+//!
+//! We call a gate *open* if its condition is True, and *closed* otherwise.
 
 use super::implied_conditions;
 use crate::pod::model::conditions::{self, CONTAINERS_READY, READY};
@@ -9,27 +11,32 @@ use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 
 const GATES_NOT_READY: &str = "ReadinessGatesNotReady";
 
+/// The state of a pod's readiness gates, taken together.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Gates {
+    /// The pod has no gates, or its status has no Ready condition for them to affect.
     None,
+    /// Every gate is True.
     Open,
+    /// At least one gate is missing or is not True.
     Closed,
 }
 
-/// Whether it is True, or would be but for a gate.
+/// Whether `condition` is True, or is False only because a readiness gate is closed.
 pub(crate) fn holds_but_for_gates(condition: &PodCondition) -> bool {
     condition.status == "True" || condition.reason.as_deref() == Some(GATES_NOT_READY)
 }
 
-/// Whether another client may be waiting to see `status` before it opens a gate. A load balancer's
-/// controller, for one, needs the pod's address. To hold that write back until the pod is Ready
-/// would only delay Ready.
+/// Whether another client may be waiting to see `status` before it opens a gate. For example, a
+/// load balancer's controller needs the pod's address. A new pod's first write normally waits a
+/// moment for the pod to turn Ready, but here that wait would only delay Ready.
 pub(crate) fn may_depend_on(status: &PodStatus, spec: &Spec, ownership: &StatusOwnership) -> bool {
     spec.readiness_gates.iter().any(|gate| !ownership.owns(&gate.condition_type))
         && (status.pod_ip.is_some() || conditions::is_true(status, CONTAINERS_READY))
 }
 
-/// What a gated pod's Ready would be with all its gates open, if that is not what `status` says.
+/// The Ready condition that the pod would have with all its gates open. Returns `None` if the pod
+/// has no gates, or if the Ready in `status` needs no change.
 pub(crate) fn ready_if_open(spec: &Spec, status: &PodStatus) -> Option<PodCondition> {
     let ready = conditions::get(status, READY).filter(|_| !spec.readiness_gates.is_empty())?;
     match conditions::get(status, CONTAINERS_READY).filter(|found| found.status != "True") {
@@ -66,7 +73,8 @@ pub(crate) fn close<'a>(
     Gates::Closed
 }
 
-/// Lets the gates decide Ready. Those that are not the writer's own are read from `stored`.
+/// Sets Ready in `status` according to the gates. A gate whose condition the writer does not own is
+/// read from `stored`, the status on the server.
 pub(crate) fn follow(
     status: &mut PodStatus,
     spec: &Spec,
@@ -83,7 +91,8 @@ pub(crate) fn follow(
     {
         conditions::restate(&mut ready, verdict);
     }
-    // A gate that this writer owns goes out in the same write.
+    // Read a gate that this writer owns from `status`, since its condition goes out in the same
+    // write as Ready.
     let find =
         |gate: &str| conditions::get(if ownership.owns(gate) { status } else { stored }, gate);
     let gates = close(&mut ready, spec, find);

@@ -1,5 +1,5 @@
-//! The conditions that a pod's containers imply. Tools match on their reasons and messages, so
-//! those are the kubelet's.
+//! The conditions that a pod's containers imply. Tools match on the reasons and messages of these
+//! conditions, so we use the kubelet's exact words.
 
 use super::implied_phase;
 use crate::pod::model::conditions::{
@@ -11,14 +11,15 @@ use crate::pod::model::phase::{FAILED, SUCCEEDED};
 use crate::pod::model::spec::{ContainerKind, ContainerSpec, Spec};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 
-/// The conditions that are derived for an agent that reports.
+/// The conditions that we derive when the agent uses `PodHandle::report`.
 pub(crate) const FROM_REPORTS: [&str; 6] =
     [SANDBOX_READY, INITIALIZED, READY, CONTAINERS_READY, POD_SCHEDULED, ALL_RESTARTING];
 
 const POD_COMPLETED: &str = "PodCompleted";
 const POD_FAILED: &str = "PodFailed";
 
-/// What Ready, ContainersReady or AllContainersRestarting is in a terminal `phase`.
+/// The value of Ready, ContainersReady or AllContainersRestarting in a pod that has ended in
+/// `phase`. Returns `None` if `phase` is not terminal.
 pub(crate) fn ended(type_: &str, phase: &str) -> Option<PodCondition> {
     let reason = match phase {
         SUCCEEDED => POD_COMPLETED,
@@ -28,12 +29,13 @@ pub(crate) fn ended(type_: &str, phase: &str) -> Option<PodCondition> {
     Some(conditions::new(type_, false, Some(reason), None))
 }
 
-/// Whether its reason is that the pod has ended.
+/// Whether the reason of `condition` says that the pod has ended.
 pub(crate) fn has_terminal_reason(condition: &PodCondition) -> bool {
     matches!(condition.reason.as_deref(), Some(POD_COMPLETED | POD_FAILED))
 }
 
-/// True if every one of `wanted` has a status that `passes`; else False, naming the others.
+/// A condition that is True if every container in `wanted` has a status that `passes`. Otherwise it
+/// is False, and its message names the containers that fail or have no status.
 fn all_pass<'a>(
     (type_, reason, adjective): (&str, &str, &str),
     wanted: impl Iterator<Item = (ContainerKind, &'a ContainerSpec)>,
@@ -75,7 +77,8 @@ pub(crate) fn ready_from(containers_ready: &PodCondition) -> PodCondition {
     PodCondition { type_: READY.to_owned(), ..containers_ready.clone() }
 }
 
-/// Works out Ready and ContainersReady again, and keeps their times.
+/// Derives Ready and ContainersReady again. A condition keeps its transition time unless its value
+/// changes.
 pub(crate) fn derive_readiness(status: &mut PodStatus, spec: &Spec) {
     let containers = containers_ready(spec, status, status.phase.as_deref().unwrap_or_default());
     for (type_, derived) in READINESS.into_iter().zip([ready_from(&containers), containers]) {
@@ -91,8 +94,8 @@ pub(crate) fn initialized(spec: &Spec, status: &PodStatus, phase: &str) -> PodCo
     if phase == SUCCEEDED {
         return conditions::new(INITIALIZED, true, Some(POD_COMPLETED), None);
     }
-    // A regular container that runs or has exited shows that the pod is initialised. A `lastState`
-    // does not, since the init containers run again after a reboot.
+    // A regular container that runs or has exited shows that the pod is initialised. An exit in
+    // `lastState` does not show that, since the init containers run again after a reboot.
     let shows_it = |found| {
         is_running(found)
             || terminated(found).is_some()
@@ -110,13 +113,13 @@ pub(crate) fn is_done(container: &ContainerSpec, found: &ContainerStatus) -> boo
     if container.is_sidecar() { found.started == Some(true) } else { has_succeeded(found) }
 }
 
-/// Initialized, Ready and ContainersReady, with every gate taken as open.
+/// Initialized, Ready and ContainersReady, as they are if every readiness gate is True.
 pub(crate) fn all(spec: &Spec, status: &PodStatus, phase: &str) -> [PodCondition; 3] {
     let containers = containers_ready(spec, status, phase);
     [initialized(spec, status, phase), ready_from(&containers), containers]
 }
 
-/// For a pod that has a RestartAllContainers rule.
+/// The AllContainersRestarting condition, for a pod that has a `RestartAllContainers` rule.
 pub(crate) fn all_restarting(spec: &Spec, status: &PodStatus, phase: &str) -> PodCondition {
     ended(ALL_RESTARTING, phase).unwrap_or_else(|| {
         let restarts = implied_phase::restarts_all(spec, &Statuses::of(status));

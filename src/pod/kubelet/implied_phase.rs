@@ -1,4 +1,7 @@
 //! The phase that a pod's containers imply.
+//!
+//! A *sidecar* is an init container with `restartPolicy: Always`, and a *plain* init container is
+//! any other. A *regular* container is one from `spec.containers`.
 
 use crate::pod::model::containers::{
     self, Statuses, earlier_exit, has_run, is_new_run, is_running, is_stopped, last_exit,
@@ -14,7 +17,7 @@ pub(crate) const RESTARTING_ALL: &str = "RestartingAllContainers";
 /// What the phase depends on, beside the containers' statuses.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Circumstances {
-    /// Nothing is restarted any more, whatever the policy.
+    /// The pod is being deleted, so no container is restarted any more, whatever the policy.
     pub(crate) terminating: bool,
     /// Whether a regular container has started in the present sandbox, if that is known.
     pub(crate) past_init: Option<bool>,
@@ -35,6 +38,8 @@ pub(crate) fn derive(spec: &Spec, status: &PodStatus, known: Circumstances) -> &
         _ if regular.iter().all(containers::is_not_created) => Some(false),
         known => known,
     };
+    // Whether this sidecar keeps the pod Pending: it has never run, or the pod is not past its init
+    // containers.
     let holds_up = |sidecar: &ContainerSpec| match init(sidecar) {
         Some(found) if is_stopped(found) => !has_run(found),
         found => !past_init.unwrap_or_else(|| found.is_some_and(|it| seems_past_init(it, regular))),
@@ -46,9 +51,10 @@ pub(crate) fn derive(spec: &Spec, status: &PodStatus, known: Circumstances) -> &
     }
 }
 
-/// Guesses [`Circumstances::past_init`] from the `stored` status, provided that no regular container
-/// has started since. A new pod IP or the phase Pending shows that the pod is initialising again.
-/// Otherwise it is past that if the agent says that this is the `same_sandbox`.
+/// Guesses [`Circumstances::past_init`] from the `stored` status. There is no guess if a regular
+/// container has started since then. A new pod IP or a stored phase of Pending shows that the pod
+/// is initialising again. Otherwise the pod is past its init containers if the agent says that this
+/// is the `same_sandbox`.
 pub(crate) fn past_init_as_stored(
     status: &PodStatus,
     stored: &PodStatus,
@@ -66,10 +72,12 @@ pub(crate) fn past_init_as_stored(
     if starts_afresh { Some(false) } else { same_sandbox.then_some(true) }
 }
 
-/// Whether the `regular` containers, of which none runs, ran in this running sidecar's sandbox.
+/// Guesses whether the `regular` containers ran in the same sandbox as this running `sidecar`. No
+/// regular container is running now.
 ///
-/// If not, the pod is initialising again, as after a reboot. The kubelet asks its runtime, and
-/// `Report::sandbox` tells us as much. Failing that, the order of the starts and exits does.
+/// If they did not, the pod is initialising again, as after a reboot. The kubelet asks its runtime,
+/// and an agent can tell us with `Report::sandbox`. This function is for agents that do not, and
+/// goes by the order of the starts and exits.
 fn seems_past_init(sidecar: &ContainerStatus, regular: &[ContainerStatus]) -> bool {
     let running = sidecar.state.as_ref().and_then(|state| state.running.as_ref());
     let started_at = running.and_then(|running| running.started_at.as_ref());
@@ -92,7 +100,8 @@ fn seems_past_init(sidecar: &ContainerStatus, regular: &[ContainerStatus]) -> bo
     }
 }
 
-/// How the pod ends once its sidecars have stopped, if nothing else is left to run.
+/// The terminal phase that the pod will have once its sidecars have stopped. Returns `None` if any
+/// other init or regular container is running, or is still to run.
 pub(crate) fn outcome(spec: &Spec, status: &PodStatus, terminating: bool) -> Option<&'static str> {
     let statuses = Statuses::of(status);
     if init_has_failed(spec, &statuses) {
@@ -113,7 +122,8 @@ pub(crate) fn outcome(spec: &Spec, status: &PodStatus, terminating: bool) -> Opt
         if is_running(found) || !(terminating || is_over(spec, container, found)) {
             return None;
         }
-        // A container that the runtime has lost may have run again since the exit that it shows.
+        // A container that the runtime has lost counts as failed, since it may have run again after
+        // the exit that it shows.
         if containers::is_not_created(found) || last_exit(found)?.exit_code != 0 {
             phase = FAILED;
         }
@@ -178,7 +188,8 @@ fn has_restarted_since(found: &ContainerStatus, cause: &ContainerStatus) -> bool
     };
     match started_at.zip(terminated(cause).and_then(|exit| exit.finished_at.as_ref())) {
         Some((start, end)) if start != end => start > end,
-        // Times are in whole seconds and may be missing.
+        // The times are equal or missing, and they only have whole seconds. So go by the exit's
+        // reason and the restart counts.
         _ => was_restarted_with_all(found) && found.restart_count > cause.restart_count,
     }
 }
@@ -193,6 +204,7 @@ pub(crate) fn restarts_all(spec: &Spec, statuses: &Statuses<'_>) -> bool {
     causes_of_a_full_restart(spec, statuses).next().is_some()
 }
 
+/// The containers whose exits match a `RestartAllContainers` rule.
 pub(crate) fn causes_of_a_full_restart<'a>(
     spec: &Spec,
     statuses: &Statuses<'a>,

@@ -1,4 +1,5 @@
-//! Puts a status in the one form that is sent. It looks at the spec, and at no other status.
+//! Normalises a status before it is sent: sorts its lists, drops repeats, cuts times to whole
+//! seconds and shortens long messages. These functions read the spec, and no other status.
 
 use super::addresses;
 use crate::api::whole_seconds;
@@ -8,27 +9,29 @@ use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::collections::HashSet;
 
-/// What all of a pod's termination messages may come to.
+/// The limit on a pod's termination messages, which is split evenly among its containers.
 const MESSAGE_BYTES_PER_POD: usize = 12 * 1024;
 
 /// The limits that Kubernetes sets on the reason and the message of a `metav1.Condition`.
 const REASON_BYTES: usize = 1024;
 const MESSAGE_BYTES: usize = 32 * 1024;
 
-/// For the reason of an ending, which must never be too large to store.
+/// Shortens the reason given to `fail` or `evict`, so that the pod's terminal status is never too
+/// large to store.
 pub(crate) fn cut_reason(mut reason: String) -> String {
     truncate(&mut reason, REASON_BYTES);
     reason
 }
 
-/// As [`cut_reason`]. An eviction's message is stored twice, since DisruptionTarget repeats it.
+/// As [`cut_reason`], for the message. An eviction's message is stored twice, since the
+/// DisruptionTarget condition repeats it.
 pub(crate) fn cut_message(mut message: String) -> String {
     truncate(&mut message, MESSAGE_BYTES);
     message
 }
 
-/// Moves each container to the list that the spec has it in. A name that the spec lacks is taken
-/// for an ephemeral container that has just been added.
+/// Moves each container to the list that the spec has it in. A container that the spec lacks is
+/// assumed to be an ephemeral container that has just been added.
 pub(crate) fn sort_into_lists(status: &mut PodStatus, specs: &Specs<'_>) {
     let kind_of =
         |found: &ContainerStatus| specs.kind_of(&found.name).unwrap_or(ContainerKind::Ephemeral);
@@ -40,8 +43,9 @@ pub(crate) fn sort_into_lists(status: &mut PodStatus, specs: &Specs<'_>) {
     containers::append(status, all.map(|found| (kind_of(&found), found)));
 }
 
-/// Leaves out the containers that the spec does not have in that list, such as a sidecar that a
-/// host cluster has injected. Only an ephemeral container can be newer than the spec.
+/// Drops each container that the spec does not have in the same list, such as a sidecar that a host
+/// cluster has injected. An unknown ephemeral container is kept, since it may have been added after
+/// our copy of the spec was read.
 pub(crate) fn drop_containers_not_in_spec(status: &mut PodStatus, specs: &Specs<'_>) {
     for kind in ContainerKind::ALL {
         if let Some(list) = list_mut(status, kind).as_mut().filter(|_| !specs.are_unknown()) {
@@ -52,9 +56,10 @@ pub(crate) fn drop_containers_not_in_spec(status: &mut PodStatus, specs: &Specs<
     }
 }
 
-/// Gives a waiting status to each container of this kind that has none.
+/// Gives a waiting status to each container of this kind that has no status yet.
 pub(crate) fn add_missing(status: &mut PodStatus, spec: &Spec, kind: ContainerKind) {
-    // Only the list of ephemeral containers can have names that the spec lacks.
+    // If the list is as long as the spec's, no container is missing. That does not hold for
+    // ephemeral containers, whose list can have names that the spec lacks.
     if kind != ContainerKind::Ephemeral
         && containers::list(status, kind).len() >= spec.list(kind).len()
     {
@@ -70,7 +75,7 @@ pub(crate) fn add_missing(status: &mut PodStatus, spec: &Spec, kind: ContainerKi
     }
 }
 
-/// Init containers follow the spec, and the others are sorted by name.
+/// Sorts init containers in the spec's order, and other containers by name.
 pub(crate) fn sort_list(list: &mut [ContainerStatus], kind: ContainerKind, specs: &Specs<'_>) {
     let position = |container: &ContainerStatus| match kind {
         ContainerKind::Init => specs.position(kind, &container.name).unwrap_or(usize::MAX),
@@ -101,7 +106,7 @@ pub(crate) fn normalise(status: &mut PodStatus, spec: &Spec) {
             sort_list(list, kind, &Specs::of(spec));
         }
     }
-    // The agent may know of an ephemeral container before the spec here does.
+    // The agent may report an ephemeral container that our copy of the spec does not have yet.
     let count = spec.container_count().max(containers::all(status).count()).max(1);
     for kind in ContainerKind::ALL {
         for container in list_mut(status, kind).iter_mut().flatten() {
@@ -152,7 +157,7 @@ fn cut(time: &mut Option<Time>) {
 
 /// Of the items that have the same key, keeps the last.
 fn keep_last<T>(items: &mut Vec<T>, key: impl Fn(&T) -> &String) {
-    // Real lists are short and have no repeats, which this shows without allocating.
+    // Most lists are short and have no repeats. Check for that first, without allocating.
     let repeats = |at: usize| items[..at].iter().any(|earlier| key(earlier) == key(&items[at]));
     if items.len() <= 16 && !(1..items.len()).any(repeats) {
         return;

@@ -8,14 +8,15 @@ use crate::pod::model::probe::{Probe, ProbeKind};
 use crate::pod::model::spec::{ContainerKind, ContainerSpec, Spec, Specs};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
-/// What is known of `ready` or of `started` in the container's present run, weakest first.
+/// A value of `ready` or of `started` in the container's present run, and where that value came
+/// from. The variants go from the weakest source to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Evidence {
     /// What the status showed before any report, as after a restart of the agent.
     Shown(bool),
-    /// A report said so, and a later one may say otherwise.
+    /// A report gave this value, and a later report may change it.
     Reported(bool),
-    /// A probe's result, which only another can change.
+    /// A probe gave this value, and only another probe result can change it.
     Probed(bool),
 }
 
@@ -25,6 +26,7 @@ impl Default for Evidence {
     }
 }
 
+/// What is known of one container's `ready` and `started`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Readiness {
     ready: Evidence,
@@ -32,8 +34,8 @@ pub(crate) struct Readiness {
 }
 
 impl Readiness {
-    /// For a container in a stored or published status. Its `ready` does not count if the pod's
-    /// readiness [was withdrawn](was_withdrawn).
+    /// Reads both values from a container in a stored or published status. The container's `ready`
+    /// is ignored if the pod's readiness [was withdrawn](was_withdrawn).
     pub(crate) fn as_shown(container: &ContainerStatus, is_withdrawn: bool) -> Self {
         Self {
             ready: Evidence::Shown(container.ready && !is_withdrawn),
@@ -41,7 +43,8 @@ impl Readiness {
         }
     }
 
-    /// Takes in what a report says. `ready: false` is also how a report says nothing.
+    /// Applies what a report says. `ready` is not optional, so a report that has no opinion also
+    /// gives `ready: false`. That value therefore does not replace what the status showed before.
     pub(crate) fn after_report(self, given: &ContainerStatus) -> Self {
         let ready = match (self.ready, given.ready) {
             (Evidence::Probed(_), _) | (Evidence::Shown(_), false) => self.ready,
@@ -76,7 +79,8 @@ impl Readiness {
         }
         let started = match (self.started, self.ready) {
             (Evidence::Probed(started), _) => started,
-            // Readiness is not probed before the start.
+            // A container is probed for readiness only after it has started, so a ready container
+            // has started.
             (_, Evidence::Probed(true) | Evidence::Reported(true)) => true,
             (Evidence::Reported(started), _) => started,
             (Evidence::Shown(started), _) => {
@@ -97,8 +101,9 @@ impl Readiness {
     }
 }
 
-/// Whether the pod is unready in `stored` although all its containers are ready. The node controller
-/// does that when a node falls silent, and the stored results of the probes are then too old to trust.
+/// Whether the pod is unready in `stored` although all its containers are ready. The node
+/// controller makes pods unready in this way when their node falls silent. The containers' stored
+/// `ready` values are then too old to trust.
 pub(crate) fn was_withdrawn(stored: &PodStatus, spec: &Spec) -> bool {
     let specs = Specs::of(spec);
     let explains_it = |(kind, found): (ContainerKind, &ContainerStatus)| {

@@ -1,4 +1,5 @@
-//! What a container's status takes from its earlier runs, so that an agent need not remember them.
+//! Fills in a container's status from its earlier runs, so that an agent need not remember them. A
+//! run lasts from one start of the container to its exit.
 
 use crate::pod::model::Spec;
 use crate::pod::model::containers::{
@@ -7,8 +8,8 @@ use crate::pod::model::containers::{
 };
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus};
 
-/// Gives a container with no state the one that the kubelet would, and an exit with no reason the
-/// one that runtimes do.
+/// Gives a container with no state the waiting state that the kubelet would give it. Gives an exit
+/// with no reason `Completed` or `Error`, as runtimes do.
 pub(crate) fn fill_in_defaults(container: &mut ContainerStatus, spec: &Spec) {
     if container.state.as_ref().is_none_or(|state| *state == ContainerState::default()) {
         container.state = Some(containers::not_created(spec));
@@ -32,7 +33,8 @@ pub(crate) fn recall_last_run(container: &mut ContainerStatus, earlier: &Contain
             container.last_state = Some(end);
         }
     } else if container.last_state.is_none() && !has_ended_unseen(earlier, container) {
-        // An exit that `finish` assumed may belong to the run that is still going.
+        // When the agent calls `finish`, we make up an exit for a running container. Such an exit
+        // may belong to the run that is still going, so it does not show that a new run has begun.
         let runs_again = terminated(container).is_none() && !has_unknown_exit(earlier);
         let just_ended =
             terminated(earlier).filter(|_| runs_again || is_new_run(earlier, container));
@@ -41,8 +43,8 @@ pub(crate) fn recall_last_run(container: &mut ContainerStatus, earlier: &Contain
     }
 }
 
-/// Whether the run before `next` ended and its exit was never reported. An older exit must not be
-/// shown as that run's.
+/// Whether the run before `next` ended without its exit being reported. If so, `lastState` must
+/// stay empty, since an older exit would be mistaken for the exit of that run.
 fn has_ended_unseen(earlier: &ContainerStatus, next: &ContainerStatus) -> bool {
     (is_running(earlier) && is_new_run(earlier, next))
         || next.restart_count > earlier.restart_count.saturating_add(1)
@@ -61,8 +63,9 @@ pub(crate) fn lose_with_its_sandbox(container: &mut ContainerStatus, spec: &Spec
     }
 }
 
-/// The `stored` container, whose exit stands. If `own` is the same container, the optional details
-/// are taken from that, since the exit may have been stored without them.
+/// The status for a container whose exit in `stored` must be kept, although the agent's status,
+/// `own`, shows no exit. If both have the same container ID, the other details, such as the image
+/// and resources, come from `own`, since the exit may have been stored without them.
 pub(crate) fn ended_as_stored(own: &ContainerStatus, stored: &ContainerStatus) -> ContainerStatus {
     if own.container_id.is_none() || own.container_id != stored.container_id {
         return stored.clone();

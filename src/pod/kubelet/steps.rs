@@ -1,4 +1,4 @@
-//! Which status of a container may follow which.
+//! The rules for which changes of one container's status are allowed.
 
 use crate::pod::model::Refusal;
 use crate::pod::model::containers::{self, earlier_exit, has_succeeded, is_new_run, terminated};
@@ -19,8 +19,8 @@ pub(crate) fn check(
     check_failure_stands(specs, kind, previous, next)
 }
 
-/// Whether a container that may not restart has left its terminated state. The API server answers
-/// that with 422.
+/// Whether a container that must not restart has left its terminated state. The API server refuses
+/// such a status with 422.
 pub(crate) fn is_revival(
     specs: &Specs<'_>,
     kind: ContainerKind,
@@ -32,8 +32,8 @@ pub(crate) fn is_revival(
     terminated(next).is_none() && terminated(previous).is_some_and(is_for_good)
 }
 
-/// Whether a completed init container runs again, as in a new sandbox. Unless the restart policy is
-/// Always, the server takes no status that shows this.
+/// Whether a completed init container runs again, as in a new sandbox. The server refuses a status
+/// that shows this, unless the restart policy is Always.
 pub(crate) fn is_init_rerun(
     kind: ContainerKind,
     previous: &ContainerStatus,
@@ -46,9 +46,12 @@ pub(crate) fn is_init_rerun(
         && starts_anew
 }
 
-/// Under OnFailure, the server does not let a completed container run again, but it does let a failed
-/// one. So if the `stored` container has completed, has failed since, and is now as `next` shows,
-/// this returns the failure, which must be written first.
+/// Returns a failure that must be written before `next`, if there is one.
+///
+/// Under OnFailure, the server lets a failed container run again, but not a completed one. Suppose
+/// that the `stored` container has completed, and has since run again and failed. The server
+/// accepts `next`, which shows yet another run, only after it has seen that failure. The failure is
+/// `remembered`, or else comes from the `lastState` of `next`.
 pub(crate) fn failure_between(
     specs: &Specs<'_>,
     kind: ContainerKind,
@@ -70,15 +73,18 @@ pub(crate) fn failure_between(
         })
     };
     let failure = remembered.cloned().or_else(from_last_state)?;
-    // A failure from before the success did not come between.
+    // Ignore a failure that is older than the stored success.
     let ended = |container| terminated(container).and_then(|exit| exit.finished_at.as_ref());
     let is_earlier = ended(&failure).zip(ended(stored)).is_some_and(|(failed, done)| failed < done);
     let is_needed = has_succeeded(stored) && is_revival(specs, kind, stored, next) && !is_earlier;
     (is_needed && !is_revival(specs, kind, &failure, next)).then_some(failure)
 }
 
-/// Refuses a success only where it is plainly about the run that failed. A real node loses
-/// containers, resets restart counts and skips states, so anything less is no evidence.
+/// Refuses `next` if it says that the run which failed in `previous` has succeeded.
+///
+/// We refuse only if both statuses are plainly about the same run, or if the container must not
+/// restart. A real node loses containers, resets restart counts and skips states, so weaker signs
+/// prove nothing.
 pub(crate) fn check_failure_stands(
     specs: &Specs<'_>,
     kind: ContainerKind,
@@ -107,8 +113,9 @@ pub(crate) fn check_failure_stands(
     Ok(())
 }
 
-/// The latest failure that `next` no longer shows and that still matters, once it has followed
-/// `previous`. `remembered` is the one from before `previous`.
+/// The failed run to remember when a container goes from `previous` to `next`. That is the latest
+/// failure that `next` no longer shows, if it still matters. `remembered` is the failure that was
+/// remembered until now.
 pub(crate) fn failure_to_remember(
     specs: &Specs<'_>,
     kind: ContainerKind,
@@ -119,7 +126,9 @@ pub(crate) fn failure_to_remember(
     if terminated(next).is_some() {
         return None;
     }
-    // If a success is final, the server may still hold one, and then needs to see the failure.
+    // A failure matters until a new run begins. It matters for longer if the container must not
+    // restart after a success: the server may still hold a success, and must then see the failure
+    // before it accepts the new run.
     let matters = |failure: &ContainerStatus| {
         !is_new_run(failure, next) || !specs.may_restart(kind, &next.name, 0)
     };

@@ -1,10 +1,13 @@
 //! The limits on a container's termination message.
 
+/// How much is kept from the end of the termination file.
 const FILE_BYTES: usize = 4096;
+/// How much is kept from the end of the log, in bytes and in lines. The smaller limit applies.
 const LOG_BYTES: usize = 2048;
 const LOG_LINES: usize = 80;
 
-/// What a runtime has to make a [`termination_message`] from.
+/// The sources from which [`termination_message`] makes a container's message: its termination
+/// file, and optionally its log.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct TerminationSources<'a> {
@@ -18,7 +21,7 @@ impl<'a> TerminationSources<'a> {
         Self { file: contents, fallback: &[] }
     }
 
-    /// The end of the container's log. It counts only if the container failed and its
+    /// Adds the end of the container's log. The log is used only if the container failed and its
     /// `terminationMessagePolicy` is `FallbackToLogsOnError`.
     pub fn log(mut self, log: &'a [u8], exit_code: i32, policy: Option<&str>) -> Self {
         if exit_code != 0 && policy == Some("FallbackToLogsOnError") {
@@ -47,7 +50,7 @@ pub fn termination_message(sources: TerminationSources<'_>) -> String {
 }
 
 fn tail(bytes: &[u8], limit: usize) -> String {
-    // A few bytes more than needed, so that a character cut in two falls outside the result.
+    // Decode a few bytes more than needed, so that a character cut in two falls outside the result.
     let text = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(limit + 3)..]);
     text[text.ceil_char_boundary(text.len().saturating_sub(limit))..].to_owned()
 }
