@@ -10,10 +10,10 @@ pub(super) trait Named {
     fn name(&self) -> &str;
 }
 
-/// If a name is there twice, the first counts.
+/// A list that can be searched by name. If two items have the same name, the first is found.
 pub(super) struct ByName<'a, T> {
     items: &'a [T],
-    /// Built by the first look-up, since many rules make none.
+    /// The first look-up in a long list builds this table, since many rules never look anything up.
     positions: OnceCell<HashMap<&'a str, usize>>,
 }
 

@@ -17,8 +17,8 @@ impl CanonicalForm {
         Self(reduce("", status).unwrap_or_default())
     }
 
-    /// A hash of this form, for where only equality is needed later. It leaves out the
-    /// conditions' times, since one that is not stored yet may be stamped anew.
+    /// A hash of this form, for callers that only need to test equality later. The hash leaves out
+    /// the conditions' times, since a condition that is not stored yet may still get a new time.
     pub(crate) fn digest(&self) -> u64 {
         let mut timeless = self.0.clone();
         let conditions = timeless.get_mut("conditions").and_then(Value::as_object_mut);
@@ -31,14 +31,14 @@ impl CanonicalForm {
         digest(timeless)
     }
 
-    /// Whether this has a field, condition or pod IP that `wanted` lacks.
+    /// Whether `self` has a field or condition that `wanted` lacks, or has more pod IPs.
     pub(crate) fn exceeds(&self, wanted: &Self) -> bool {
         let addresses = |form: &Self| form.0["podIPs"].as_array().map_or(0, Vec::len);
         has_more_fields(&self.0, &wanted.0) || addresses(self) > addresses(wanted)
     }
 }
 
-/// A quick test for the commonest changes. If it returns false, the two may still differ.
+/// A quick test for the commonest changes. If it returns false, the two statuses may still differ.
 pub(crate) fn plainly_differs(a: &PodStatus, b: &PodStatus) -> bool {
     let differ = |a: &Option<String>, b: &Option<String>| {
         a.as_deref().unwrap_or_default() != b.as_deref().unwrap_or_default()
@@ -50,8 +50,9 @@ pub(crate) fn plainly_differs(a: &PodStatus, b: &PodStatus) -> bool {
         })
 }
 
-/// Gives `stored` the spelling of `wanted` where the server is known to use another, so that two
-/// statuses that mean the same are usually equal. A new `lastProbeTime` alone is no change either.
+/// Rewrites `stored` to match `wanted` where they differ only in form: the order of the conditions,
+/// and an empty value in place of a missing one. Two statuses that mean the same are then usually
+/// equal. It also copies each `lastProbeTime`, since a new probe time alone is not worth a write.
 pub(crate) fn respell_like(stored: &mut PodStatus, wanted: &PodStatus) {
     fn match_empty<T: Default + PartialEq>(stored: &mut Option<T>, wanted: &Option<T>) {
         stored.take_if(|value| wanted.is_none() && *value == T::default());
@@ -85,8 +86,8 @@ pub(crate) fn has_other_pod_ip(stored: &PodStatus, wanted: &PodStatus) -> bool {
     stored.pod_ips.iter().flatten().any(|address| !wanted.contains(address))
 }
 
-/// Whether a list of claims names one claim twice, for two of its requests. That is valid, but an
-/// apply takes the name alone for the key, and fails.
+/// Whether a list of resource claims names one claim twice, for two of that claim's requests. That
+/// is valid, but a server-side apply uses the name alone as the list's key, and so fails.
 pub(crate) fn has_repeated_claim(status: &PodStatus) -> bool {
     let repeats = |resources: &Option<ResourceRequirements>| {
         let mut names = HashSet::new();
@@ -106,7 +107,8 @@ fn has_more_fields(stored: &Value, wanted: &Value) -> bool {
     fields.any(|(name, value)| wanted.get(name).is_none_or(|wanted| has_more_fields(value, wanted)))
 }
 
-/// `None` if the value of the field `name` means the same as its absence.
+/// The canonical form of `value`, which is the value of the field `name`. Returns `None` if the
+/// value means the same as a missing field.
 fn reduce(name: &str, value: &Value) -> Option<Value> {
     match (name, value) {
         (_, Value::Null) => None,
@@ -126,7 +128,7 @@ fn reduce(name: &str, value: &Value) -> Option<Value> {
         (_, Value::Array(items)) => {
             let mut items: Vec<_> =
                 items.iter().map(|item| reduce("", item).unwrap_or_default()).collect();
-            // These lists are sets.
+            // The order of these lists has no meaning.
             if matches!(
                 name,
                 "allocatedResourcesStatus" | "resources" | "volumeMounts" | "volumeHealth"

@@ -1,4 +1,4 @@
-//! How urgent a change of status is.
+//! How urgent a change of status is. The urgency is a `Level`, and higher levels are written first.
 
 use super::conditions::{self, READY};
 use super::containers::{self, Statuses, any_running, is_running, terminated};
@@ -18,6 +18,8 @@ pub struct Change<'a> {
 impl<'a> Change<'a> {
     /// The change from `previous` to `next`.
     pub fn new(previous: &'a PodStatus, next: &'a PodStatus) -> Self {
+        // A terminal phase is held back while containers run, so it becomes due when the last
+        // running container stops.
         let releases_hold = || any_running(previous) && !any_running(next);
         let ends = is_terminal(next) && (!is_terminal(previous) || releases_hold());
         Self { previous, next, acknowledges: false, ends }
@@ -33,7 +35,8 @@ impl<'a> Change<'a> {
         self
     }
 
-    /// The status before the call; or the server's, for a repair.
+    /// The status before the agent's call. If the write repairs another client's change, this is
+    /// the status on the server.
     pub fn previous(&self) -> &'a PodStatus {
         self.previous
     }
@@ -43,12 +46,15 @@ impl<'a> Change<'a> {
         self.next
     }
 
-    /// Whether it gives the server the pod's first `startTime`.
+    /// Whether the change gives the server the pod's first `startTime`.
     pub fn acknowledges(&self) -> bool {
         self.acknowledges
     }
 
-    /// Whether it brings a terminal phase, lets a held one or a deleted pod go, or leaves only sidecars.
+    /// Whether the change ends the pod, or is a step towards that. This is true if the change
+    /// brings a terminal phase, or stops the last container for which a terminal phase was held
+    /// back. It is also true if the change lets a pod's deletion complete, or leaves only sidecars
+    /// running.
     pub fn ends(&self) -> bool {
         self.ends
     }

@@ -38,7 +38,7 @@ pub(crate) fn is_true(status: &PodStatus, type_: &str) -> bool {
     get(status, type_).is_some_and(|condition| condition.status == "True")
 }
 
-/// Replaces the condition of that type, or adds it.
+/// Replaces the condition that has the same type as `condition`, or adds `condition`.
 pub(crate) fn put(status: &mut PodStatus, condition: PodCondition) {
     match get_mut(status, &condition.type_) {
         Some(old) => *old = condition,
@@ -58,7 +58,7 @@ pub(crate) fn only_in<'a>(a: &'a PodStatus, b: &PodStatus) -> impl Iterator<Item
     types.filter(|type_| get(b, type_).is_none())
 }
 
-/// Copies the conditions of these types from `source`, unless `status` has its own.
+/// Copies each condition of these types from `source`, unless `status` already has that type.
 pub(crate) fn copy_missing<'a>(
     status: &mut PodStatus,
     source: &PodStatus,
@@ -97,8 +97,8 @@ pub(crate) fn new(
     }
 }
 
-/// Gives `condition` the value and wording of `source`. If that is a new value, it loses its
-/// `lastTransitionTime`, so that it is stamped anew.
+/// Gives `condition` the status, reason and message of `source`. If the status changes, `condition`
+/// loses its `lastTransitionTime`, so that it gets a new time later.
 pub(crate) fn restate(condition: &mut PodCondition, source: PodCondition) {
     if condition.status != source.status {
         condition.last_transition_time = None;
@@ -108,8 +108,8 @@ pub(crate) fn restate(condition: &mut PodCondition, source: PodCondition) {
     condition.message = source.message;
 }
 
-/// The part of a condition whose change is a transition. The resize conditions are only ever True, so for them the
-/// kubelet goes by the reason.
+/// The part of a condition whose change counts as a transition. That is normally its status. The
+/// resize conditions are only ever True, so for them the reason counts too, as in the kubelet.
 pub(crate) fn value(condition: &PodCondition) -> Cow<'_, str> {
     match condition.reason.as_deref() {
         Some(reason) if !reason.is_empty() && RESIZE.contains(&&*condition.type_) => {

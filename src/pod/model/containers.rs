@@ -1,4 +1,4 @@
-//! The three lists of container statuses, and what one status says.
+//! A pod's three lists of container statuses, and questions about one container's status.
 
 use super::by_name::{ByName, Named};
 use super::spec::{ContainerKind, ContainerSpec, Spec};
@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{
     ContainerState, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, PodStatus,
 };
 
-/// What the kubelet reports for a container whose exit it did not see.
+/// The exit code that the kubelet reports for a container whose exit it did not see.
 pub(crate) const KILLED: i32 = 137;
 const INITIALIZING: &str = "PodInitializing";
 const CREATING: &str = "ContainerCreating";
@@ -50,7 +50,8 @@ pub(crate) fn all_mut(
     lists.into_iter().flat_map(|(kind, list)| list.iter_mut().flatten().map(move |one| (kind, one)))
 }
 
-/// Appends them. Where a name then comes twice, `normalise` keeps the later one.
+/// Appends each container to the list of its kind. If a name is then in a list twice, `normalise`
+/// keeps the later entry.
 pub(crate) fn append(
     status: &mut PodStatus,
     more: impl IntoIterator<Item = (ContainerKind, ContainerStatus)>,
@@ -88,6 +89,7 @@ pub(crate) fn has_succeeded(container: &ContainerStatus) -> bool {
     terminated(container).is_some_and(|exit| exit.exit_code == 0)
 }
 
+/// The exit in the container's `lastState`.
 pub(crate) fn earlier_exit(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     container.last_state.as_ref()?.terminated.as_ref()
 }
@@ -118,6 +120,7 @@ pub(crate) fn is_new_run(previous: &ContainerStatus, next: &ContainerStatus) -> 
     other_id || next.restart_count > previous.restart_count
 }
 
+/// Whether both statuses show the container running, with no restart between them.
 pub(crate) fn still_runs(previous: &ContainerStatus, next: &ContainerStatus) -> bool {
     is_running(previous) && is_running(next) && !is_new_run(previous, next)
 }
@@ -126,7 +129,7 @@ pub(crate) fn ended_in(exit: ContainerStateTerminated) -> ContainerState {
     ContainerState { terminated: Some(exit), ..ContainerState::default() }
 }
 
-/// Stands in for an exit that nobody reported.
+/// A terminated state that stands in for an exit that nobody reported.
 pub(crate) fn unknown_exit(
     container: &ContainerStatus,
     exit_code: i32,
@@ -142,6 +145,7 @@ pub(crate) fn unknown_exit(
     })
 }
 
+/// Whether the container's exit was only assumed, as by `unknown_exit` or by the kubelet.
 pub(crate) fn has_unknown_exit(container: &ContainerStatus) -> bool {
     terminated(container).is_some_and(|exit| exit.reason.as_deref() == Some(STATUS_UNKNOWN))
 }
@@ -158,7 +162,8 @@ pub(crate) fn is_not_created(container: &ContainerStatus) -> bool {
     container.container_id.is_none() && waiting(container).is_some_and(is_about_to_start)
 }
 
-/// Whether the reason for this wait says only that the container is on its way.
+/// Whether the reason for this wait is only that the container has not been created yet, and not an
+/// error or a back-off.
 pub(crate) fn is_about_to_start(waiting: &ContainerStateWaiting) -> bool {
     matches!(waiting.reason.as_deref(), Some(INITIALIZING | CREATING))
 }
@@ -190,7 +195,7 @@ impl<'a> Statuses<'a> {
         self.0[kind as usize].get(name)
     }
 
-    /// In whichever list it is.
+    /// Finds the container in any of the three lists.
     pub(crate) fn named(&self, name: &str) -> Option<&'a ContainerStatus> {
         self.0.iter().find_map(|list| list.get(name))
     }

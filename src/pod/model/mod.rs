@@ -1,5 +1,5 @@
-//! A pod's spec and status as data: reading, comparing, measuring and packing them. No rule of the
-//! kubelet's is here, and nothing here uses the rest of `pod`.
+//! A pod's spec and status as data: reading, comparing, measuring and packing them. The kubelet's
+//! rules are in `pod::kubelet`, and nothing here uses the rest of `pod`.
 
 mod by_name;
 pub(crate) mod canonical;

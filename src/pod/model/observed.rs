@@ -1,6 +1,6 @@
 //! One version of a pod as the server holds it, cut down to what the writer needs.
 //!
-//! Its status arrives as JSON, and is kept as compact bytes once it has been parsed.
+//! The pod's status arrives as JSON, and is kept as compact bytes once it has been parsed.
 
 use super::packed::PackedStatus;
 use super::phase::Phase;
@@ -24,18 +24,22 @@ pub(crate) struct ObservedPod {
     pub(crate) uid: String,
     pub(crate) namespace: String,
     pub(crate) name: String,
+    /// The pod's `resourceVersion`.
     pub(crate) version: String,
     pub(crate) created: Option<Timestamp>,
+    /// Whether the pod has a `deletionTimestamp`.
     pub(crate) deleting: bool,
-    /// Its `deletionGracePeriodSeconds`.
+    /// The pod's `deletionGracePeriodSeconds`.
     pub(crate) grace_seconds: Option<i64>,
     pub(crate) has_finalizers: bool,
-    /// Set for a mirror pod, to the value of the annotation that marks it as one.
+    /// Set only for a mirror pod, which represents a static pod on the server. It is the value of
+    /// the annotation `kubernetes.io/config.mirror`.
     pub(crate) mirror_hash: Option<Box<str>>,
     pub(crate) spec: Arc<Spec>,
     pub(crate) status: StoredStatus,
 }
 
+/// The fields that we read from a pod's JSON.
 #[derive(Deserialize)]
 struct Wire {
     metadata: Metadata,
@@ -90,7 +94,8 @@ impl ObservedPod {
         self.mirror_hash.is_some()
     }
 
-    /// `None` for a pod that cannot have come from a server.
+    /// Returns `None` for a pod that cannot have come from a server, because it lacks a UID, a
+    /// `resourceVersion`, or a valid name or namespace.
     pub(crate) fn of(pod: &Pod) -> Option<Self> {
         let metadata = &pod.metadata;
         Some(Self {
@@ -136,11 +141,13 @@ impl Object for ObservedPod {
 /// Why a status could not be parsed.
 type Unreadable = Arc<str>;
 
+/// A pod's status on the server: as JSON, in parsed form, or both.
 #[derive(Clone, Debug)]
 pub(crate) struct StoredStatus {
-    /// The server's own bytes, with the fields that the typed form does not know.
+    /// The JSON as the server sent it, including the fields that `PodStatus` does not have.
     json: Option<Box<RawValue>>,
-    /// Parsing is put off, since most events repeat what an answer has shown.
+    /// `None` until the JSON is parsed. We parse late, since most watch events only repeat the
+    /// status that the answer to our own write has already shown.
     parsed: Option<Result<PackedStatus, Unreadable>>,
 }
 
@@ -157,18 +164,18 @@ impl StoredStatus {
         self.json.as_deref().map(RawValue::get)
     }
 
-    /// Parses the JSON, if that has not been done, and gives it up.
+    /// Parses the JSON, if that has not been done. Then moves the JSON out and returns it.
     pub(crate) fn pack(&mut self) -> Option<Box<RawValue>> {
         self.parsed = Some(self.packed());
         self.json.take()
     }
 
-    /// Takes what was parsed for `earlier`, which had the same JSON.
+    /// Reuses the parsed form of `earlier`, which had the same JSON.
     pub(crate) fn parse_as(&mut self, earlier: &Self) {
         self.parsed.clone_from(&earlier.parsed);
     }
 
-    /// As [`typed`](Self::typed), and keeps what it parsed.
+    /// As [`typed`](Self::typed), but keeps the result so that the JSON is parsed only once.
     pub(crate) fn parse(&mut self) -> Result<PodStatus, Unreadable> {
         let typed = self.typed();
         self.parsed.get_or_insert_with(|| typed.as_ref().map(PackedStatus::of).map_err(Arc::clone));
@@ -182,7 +189,7 @@ impl StoredStatus {
         }
     }
 
-    /// Whether the two are the same in every field that the typed form knows.
+    /// Whether the two statuses are the same in every field that `PodStatus` has.
     pub(crate) fn reads_like(&self, other: &Self) -> bool {
         self.packed() == other.packed()
     }
@@ -198,7 +205,8 @@ impl StoredStatus {
 
 fn parse(json: &str) -> Result<PodStatus, Unreadable> {
     let typed = serde_json::from_str::<Option<PodStatus>>(json).or_else(|_| {
-        // The server takes years that our time type does not. One must not block the pod.
+        // The server accepts years that our time type cannot hold. Drop such times, so that they do
+        // not make the pod's whole status unreadable.
         let mut status = serde_json::from_str(json)?;
         drop_unreadable_times(&mut status);
         serde_json::from_value(status)

@@ -1,4 +1,4 @@
-//! Which parts of a status are the node agent's to write.
+//! Which parts of a pod's status the node agent writes, and which parts belong to other clients.
 
 use super::conditions::{
     self, ALL_RESTARTING, CONTAINERS_READY, DISRUPTION_TARGET, INITIALIZED, POD_SCHEDULED, READY,
@@ -6,6 +6,7 @@ use super::conditions::{
 };
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 
+/// The conditions that the writer always owns, and so may set and remove.
 const OURS: [&str; 7] = [
     INITIALIZED,
     READY,
@@ -15,11 +16,12 @@ const OURS: [&str; 7] = [
     RESIZE_IN_PROGRESS,
     ALL_RESTARTING,
 ];
-/// The conditions that others write too. They may be sent, and are never removed.
+/// The conditions that other clients write too. The writer may send them, and never removes them.
 pub(crate) const SHARED: [&str; 2] = [POD_SCHEDULED, DISRUPTION_TARGET];
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct StatusOwnership {
+    /// The types that the agent has added with `Config::own_condition`.
     pub(crate) extra_conditions: Vec<String>,
 }
 
@@ -48,6 +50,7 @@ impl StatusOwnership {
     }
 }
 
+/// Keeps the conditions that pass the test, and clears the fields that the writer never owns.
 fn keep(status: &mut PodStatus, condition: impl FnMut(&PodCondition) -> bool) {
     if let Some(conditions) = &mut status.conditions {
         conditions.retain(condition);

@@ -1,8 +1,8 @@
-//! A `PodStatus` as one string of bytes, for keeping.
+//! A `PodStatus` packed into one string of bytes, to save memory while the status is not in use.
 //!
-//! The typed form is mostly empty fields and the spare room of small maps, so this is a fraction
-//! of its size. It holds values and no names, so unlike JSON it needs no parsing. The bytes never
-//! leave the process.
+//! A `PodStatus` struct is mostly empty fields and the spare room of small maps, so the packed form
+//! is a fraction of its size. The bytes hold values and no field names, so unlike JSON they need no
+//! parsing. They never leave the process.
 
 use super::phase::Phase;
 use k8s_openapi::api::core::v1::PodStatus;
@@ -12,10 +12,10 @@ use k8s_openapi::jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// Enough for most, so that the buffer need not grow.
+/// This is enough for most statuses, so that the buffer need not grow.
 const USUAL_BYTES: usize = 2048;
 
-/// Two are equal exactly if their statuses are. Clones share the bytes.
+/// Two packed statuses are equal if and only if the statuses are equal. Clones share the bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PackedStatus(Arc<[u8]>);
 
@@ -30,7 +30,7 @@ impl PackedStatus {
         PodStatus::unpack(&mut &*self.0)
     }
 
-    /// These three fields are packed first, so the rest is not read.
+    /// Reads the phase, reason and message. They are packed first, so the rest is not unpacked.
     pub(crate) fn phase(&self) -> Phase {
         let bytes = &mut &*self.0;
         let [phase, reason, message] = std::array::from_fn(|_| Pack::unpack(bytes));
@@ -41,11 +41,12 @@ impl PackedStatus {
 trait Pack {
     fn pack(&self, bytes: &mut Vec<u8>);
 
-    /// Takes a value off the front of `bytes`. They came from `pack`, so it has no error to give.
+    /// Takes a value off the front of `bytes`. The bytes came from `pack`, so this cannot fail.
     fn unpack(bytes: &mut &[u8]) -> Self;
 }
 
-/// Seven bits a byte, the lowest first. The eighth says that another byte follows.
+/// A varint: each byte holds seven bits, the lowest first. The eighth bit says that another byte
+/// follows.
 impl Pack for u64 {
     fn pack(&self, bytes: &mut Vec<u8>) {
         let mut rest = *self;
@@ -175,7 +176,8 @@ impl<T: Pack> Pack for BTreeMap<String, T> {
     }
 }
 
-/// Lists every field of each type. One that is missing for some version of Kubernetes does not compile.
+/// Implements `Pack` for each type, from a list of all its fields. If the list lacks a field that
+/// the chosen version of Kubernetes has, the code does not compile.
 macro_rules! pack_fields {
     ($($type_:ident { $($field:ident),* })*) => {$(
         impl Pack for k8s_openapi::api::core::v1::$type_ {
@@ -190,7 +192,7 @@ macro_rules! pack_fields {
     )*};
 }
 
-/// `PackedStatus::phase` relies on the first three.
+/// `PackedStatus::phase` relies on `phase`, `reason` and `message` being the first three fields.
 macro_rules! pack_pod_status {
     ($($newer:ident),*) => {
         pack_fields! {

@@ -9,7 +9,8 @@ pub(crate) const RUNNING: &str = "Running";
 pub(crate) const SUCCEEDED: &str = "Succeeded";
 pub(crate) const FAILED: &str = "Failed";
 
-/// A phase with its reason and message, which are fixed and held back together.
+/// A phase with its reason and message. The three belong together: `fail` fixes all of them, and
+/// while a terminal phase waits for containers to stop, its reason and message wait too.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Phase {
@@ -34,7 +35,7 @@ impl Phase {
         status.message.clone_from(&self.message);
     }
 
-    /// Gives its reason and message to a status in the same phase that lacks them.
+    /// If `status` has this phase, fills in a missing reason or message from `self`.
     pub(crate) fn fill_in_text(&self, status: &mut PodStatus) {
         let texts = [(&mut status.reason, &self.reason), (&mut status.message, &self.message)];
         for (text, known) in texts.into_iter().filter(|_| status.phase == self.phase) {
@@ -44,7 +45,8 @@ impl Phase {
         }
     }
 
-    /// Whether the two say the same. An empty text is no text, as on the server.
+    /// Whether the two have the same phase, reason and message. An empty string equals a missing
+    /// one, as on the server.
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         [
             (&self.phase, &other.phase),

@@ -36,7 +36,8 @@ impl ProbedState {
 }
 
 impl Probe {
-    /// A pass that arrives after its container stopped changes nothing.
+    /// Whether this result would change the container's status. A passed probe that arrives after
+    /// its container has stopped changes nothing.
     pub(crate) fn changes(self, container: ProbedState) -> bool {
         let current = match self.kind {
             ProbeKind::Readiness => Some(container.ready),
@@ -45,7 +46,7 @@ impl Probe {
         current != Some(self.passed) && !(self.passed && container.is_stopped)
     }
 
-    /// Sets the container's field, and returns whether that changed it.
+    /// Sets the container's `ready` or `started`, and returns whether the value changed.
     pub(crate) fn apply(self, container: &mut ContainerStatus) -> bool {
         let changes = self.changes(ProbedState::of(container));
         match self.kind {

@@ -6,7 +6,8 @@ use crate::api::Rejection;
 /// list or map. Real statuses have a few KiB, and etcd stops at 1.5 MiB for the whole pod.
 pub const MAX_STATUS_BYTES: usize = 1 << 20;
 
-/// Why a status was refused. The previous status stands, and a later one gets its turn.
+/// Why a status was refused. The previous status stays in place, and the agent can still give a new
+/// status.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -23,7 +24,7 @@ pub enum Refusal {
     #[error("container {container:?} has terminated and does not restart; report it as terminated")]
     #[non_exhaustive]
     ContainerRevived {
-        /// Its name.
+        /// The container's name.
         container: String,
     },
     /// A container that failed is reported as having succeeded, with no restart between.
@@ -32,21 +33,21 @@ pub enum Refusal {
     )]
     #[non_exhaustive]
     FailureUndone {
-        /// Its name.
+        /// The container's name.
         container: String,
     },
     /// The status is over [`MAX_STATUS_BYTES`].
     #[error("the status has about {bytes} bytes; shorten it to {} or fewer", MAX_STATUS_BYTES)]
     #[non_exhaustive]
     TooLarge {
-        /// Its size.
+        /// The status's size.
         bytes: usize,
     },
     /// A condition cannot be set or removed, since it is not the writer's own.
     #[error("condition {condition:?} is not this writer's; claim it with Config::own_condition")]
     #[non_exhaustive]
     ConditionNotOwned {
-        /// Its type.
+        /// The condition's type.
         condition: String,
     },
     /// A condition cannot be set or removed, since it is derived from what was reported.
@@ -55,25 +56,28 @@ pub enum Refusal {
     )]
     #[non_exhaustive]
     ConditionIsDerived {
-        /// Its type.
+        /// The condition's type.
         condition: String,
     },
-    /// A last status was given for a deleted mirror, whose static pod lives on.
+    /// `finish_with` was called for a mirror pod that is being deleted or is gone. A mirror only
+    /// represents a static pod on the server, and the static pod goes on running.
     #[error("only the mirror is deleted; to end its static pod, use the handle from track_static")]
     OnlyTheMirrorEnds,
-    /// A probe's result is for neither the ID nor the name of any container, and a container runs
-    /// that has no ID.
+    /// A probe's result matches neither the ID nor the name of any container. This is an error only
+    /// while a running container has no ID, since the result may be meant for that container.
     #[error("no container has the ID or name {container:?}; give its name, or report its ID")]
     #[non_exhaustive]
     UnknownContainer {
-        /// What the result was given for.
+        /// The ID or name that was given with the result.
         container: String,
     },
-    /// The server stored something other than what was sent, as a mutating webhook can make it. For
-    /// a pod, only another phase, readiness or exit code counts. It is tried again.
+    /// The server stored something other than what was sent, for example because of a mutating
+    /// webhook. For a pod, only a different phase, readiness or exit code counts. The writer tries
+    /// again.
     #[error("the API server stored another value than the one sent")]
     Altered,
-    /// The API server did not take it. If a webhook or a policy denied it, it is tried again.
+    /// The API server refused the status. If a webhook or a policy denied it, the writer tries
+    /// again.
     #[error("the API server answered {code}: {message}{}", all_but(left_out))]
     #[non_exhaustive]
     ByServer {
@@ -81,8 +85,8 @@ pub enum Refusal {
         code: u16,
         /// The server's reason.
         message: String,
-        /// If there are any, the status is stored but for these fields, each named like
-        /// `containerStatuses[app].user`.
+        /// If this is not empty, the status was stored without these fields. Each field is named
+        /// like `containerStatuses[app].user`.
         left_out: Vec<String>,
     },
 }

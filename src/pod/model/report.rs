@@ -5,7 +5,8 @@ use k8s_openapi::api::core::v1::{ContainerStatus, HostIP, PodIP, PodStatus};
 
 /// What a runtime sees of one pod. See `PodHandle::report`.
 ///
-/// A list of [`ContainerStatus`] converts into one, and so does a [`PodStatus`], for any other field.
+/// A list of [`ContainerStatus`] converts into a report. So does a [`PodStatus`], which lets you
+/// give fields that have no method here.
 ///
 /// ```
 /// use podstatus::status::{Report, Sandbox};
@@ -24,12 +25,13 @@ pub struct Report {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Sandbox {
-    /// There is none yet, or it has stopped.
+    /// The pod has no sandbox yet, or its sandbox has stopped.
     NotReady,
-    /// Containers can be started in it.
+    /// Containers can be started in the sandbox.
     Ready,
-    /// It is ready, and was made since the last report. Say so once: a container that was running
-    /// and that this report leaves out was lost with the old one.
+    /// The sandbox is ready, and was made since the last report. Give this in one report only. A
+    /// container that was running, and that this report leaves out, counts as lost with the old
+    /// sandbox.
     New,
 }
 
@@ -42,15 +44,17 @@ impl Sandbox {
 }
 
 impl Report {
-    /// Init, regular and ephemeral containers, in any order. The spec tells which is which, and a
-    /// name that it lacks is taken for an ephemeral container that has just been added.
+    /// A report of init, regular and ephemeral containers, in any order. The spec tells which is
+    /// which. A container that the spec lacks is assumed to be an ephemeral container that has just
+    /// been added.
     pub fn new(containers: impl IntoIterator<Item = ContainerStatus>) -> Self {
         let container_statuses = Some(containers.into_iter().collect());
         Self { status: PodStatus { container_statuses, ..PodStatus::default() }, sandbox: None }
     }
 
-    /// Decides PodReadyToStartContainers. Without it, a running container implies a ready sandbox.
-    /// With [`Sandbox::NotReady`], the pod's addresses are cleared unless this report gives some.
+    /// Gives the state of the sandbox, which decides PodReadyToStartContainers. If the report gives
+    /// no state, a running container implies a ready sandbox. With [`Sandbox::NotReady`], the pod's
+    /// addresses are cleared unless this report gives addresses.
     pub fn sandbox(self, sandbox: Sandbox) -> Self {
         Self { sandbox: Some(sandbox), ..self }
     }
@@ -72,7 +76,7 @@ impl Report {
     }
 
     /// The `metadata.generation` that the agent has acted on, which becomes `observedGeneration`.
-    /// Without it, that is the newest that the writer has seen.
+    /// By default, `observedGeneration` is the newest generation that the writer has seen.
     pub fn generation(mut self, generation: i64) -> Self {
         self.status.observed_generation = Some(generation);
         self
@@ -92,7 +96,8 @@ impl<const N: usize> From<[ContainerStatus; N]> for Report {
 }
 
 /// A terminal phase is kept. Any other phase, and Initialized, Ready and ContainersReady, are
-/// derived anew. PodReadyToStartContainers gives the [`Sandbox`], and its reason and message are kept.
+/// derived anew. The condition PodReadyToStartContainers gives the [`Sandbox`], and that
+/// condition's reason and message are kept.
 impl From<PodStatus> for Report {
     fn from(status: PodStatus) -> Self {
         Self { sandbox: Sandbox::of(&status), status }

@@ -1,4 +1,4 @@
-//! A status's size, without the cost of encoding it.
+//! Estimates a status's size in bytes, without the cost of encoding it.
 
 use super::containers;
 use super::refusal::{MAX_STATUS_BYTES, Refusal};
@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use std::collections::BTreeMap;
 
+/// The bytes that are counted for each item of a list or map, on top of its text.
 const ITEM: usize = 16;
 
 pub(crate) fn check(bytes: usize) -> Result<(), Refusal> {
@@ -79,7 +80,8 @@ fn items<T>(list: &Option<Vec<T>>, size: impl Fn(&T) -> usize) -> usize {
     list.iter().flatten().map(|item| ITEM + size(item)).sum()
 }
 
-/// For fields that are rarely set, and whose shape changes between versions.
+/// The length of `field` in JSON. This is for fields that are rarely set, and whose shape changes
+/// between versions of Kubernetes.
 fn encoded(field: &Option<impl serde::Serialize>) -> usize {
     field.as_ref().and_then(|field| serde_json::to_vec(field).ok()).map_or(0, |json| json.len())
 }

@@ -1,11 +1,12 @@
-//! The parts of a pod's spec that the rules need.
+//! The parts of a pod's spec that are needed to derive and check its status.
 
 use super::by_name::{ByName, Named};
 use k8s_openapi::api::core::v1::{Container, Pod};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-/// The annotation that marks a mirror pod. Its value is the UID of the static pod.
+/// The value of the annotation that marks a mirror pod, which is the UID of its static pod. A
+/// static pod runs from a manifest on the node, and its mirror represents it on the server.
 pub(crate) fn mirror_hash(pod: &Pod) -> Option<&str> {
     pod.metadata.annotations.as_ref()?.get("kubernetes.io/config.mirror").map(String::as_str)
 }
@@ -118,7 +119,8 @@ impl Spec {
         }
     }
 
-    /// With what the metadata says of the spec, for a pod that came from the server.
+    /// As `of`, for a pod that came from the server. It also reads the generation and the deletion
+    /// timestamp from the metadata.
     pub(crate) fn of_stored(pod: &Pod) -> Self {
         let metadata = &pod.metadata;
         Self::of(pod).with_metadata(metadata.generation, metadata.deletion_timestamp.is_some())
@@ -128,7 +130,8 @@ impl Spec {
         Self { generation: generation.filter(|generation| *generation > 0), is_deleting, ..self }
     }
 
-    /// This spec of a static pod, with what only the server gives a pod taken from its `mirror`.
+    /// A copy of this static pod's spec, with the node name, generation and deletion of its
+    /// `mirror`. Those come only from the server, and not from the manifest.
     pub(crate) fn with_metadata_of(&self, mirror: &Self) -> Self {
         let spec = Self { node_name: mirror.node_name.clone(), ..self.clone() };
         spec.with_metadata(mirror.generation, mirror.is_deleting)
@@ -191,13 +194,15 @@ impl ContainerSpec {
         }
     }
 
-    /// Whether its exit with `exit_code` restarts the whole pod. The first rule that matches counts.
+    /// Whether this container's exit with `exit_code` restarts the whole pod. The first rule that
+    /// matches counts.
     pub(crate) fn restarts_all(&self, exit_code: i32) -> bool {
         let rule = self.restart_policy_rules.iter().find(|rule| rule.matches(exit_code));
         rule.is_some_and(RestartRule::restarts_all)
     }
 
-    /// Only an init container can be one, so the caller asks this of no other.
+    /// Whether this init container is a sidecar. Call this only for init containers, since a
+    /// regular container can also have `restartPolicy: Always`.
     pub(crate) fn is_sidecar(&self) -> bool {
         self.restart_policy == Some(Policy::Always)
     }
@@ -282,7 +287,8 @@ impl<'a> Specs<'a> {
         ContainerKind::ALL.into_iter().find(|&kind| self.position(kind, name).is_some())
     }
 
-    /// A pod may be tracked by its metadata alone, until the server's copy is read.
+    /// Whether we have no spec yet. A pod may be tracked by its metadata alone, and its containers
+    /// are then unknown until the server's copy is read.
     pub(crate) fn are_unknown(&self) -> bool {
         self.spec.container_count() == 0
     }
@@ -291,7 +297,7 @@ impl<'a> Specs<'a> {
         kind == ContainerKind::Init && self.get(kind, name).is_some_and(ContainerSpec::is_sidecar)
     }
 
-    /// Whether the pod is ready only while this container is.
+    /// Whether this container must be ready for the pod to be ready.
     pub(crate) fn decides_readiness(&self, kind: ContainerKind, name: &str) -> bool {
         match kind {
             ContainerKind::Regular => self.are_unknown() || self.get(kind, name).is_some(),

@@ -1,16 +1,18 @@
 //! The `lastTransitionTime` of conditions.
 //!
-//! A call [stamps](stamp) each condition whose value it changes, so that True, False, True between
-//! two writes still gets a new time. A write then [settles](settle) the time that is sent, which
-//! is the server's wherever the server has that value already.
+//! Each call that the agent makes [stamps](stamp) the conditions whose value it changes. So a
+//! condition that goes from True to False and back between two writes still gets a new time. Each
+//! write then [settles](settle) which time is sent. If the server already has the condition's
+//! value, that is normally the server's time.
 
 use super::conditions;
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-/// How far ahead of the clock an earlier stamp may be and still hold a new one back. Any further,
-/// and a wrong clock would delay whatever counts from the stamp, such as `minReadySeconds`.
+/// A new transition time is never earlier than the previous one, unless the previous one is more
+/// than this far ahead of our clock. Without this limit, a time from a wrong clock would be carried
+/// forward, and would delay whatever counts from it, such as `minReadySeconds`.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 fn time_of(condition: &PodCondition) -> Option<Timestamp> {
@@ -21,7 +23,8 @@ fn is_plausible(stamp: Timestamp, now: Timestamp) -> bool {
     stamp.duration_since(now) <= CLOCK_SKEW
 }
 
-/// Gives each condition its time in `earlier` if its value is the same, and otherwise the present.
+/// Sets each condition's transition time. A condition that has the same value in `earlier` keeps
+/// its time from there, and any other gets the present time.
 pub(crate) fn stamp(status: &mut PodStatus, earlier: &[PodCondition], now: &dyn Fn() -> Timestamp) {
     let mut read = None;
     for condition in conditions::list_mut(status) {
@@ -44,28 +47,35 @@ pub(crate) fn stamp(status: &mut PodStatus, earlier: &[PodCondition], now: &dyn 
 pub(crate) struct Transition {
     type_: Box<str>,
     value: Box<str>,
+    /// The `lastTransitionTime` that was sent.
     written: Timestamp,
-    /// The time that the desired status had. If that has moved and the value has not, the
-    /// condition has changed and changed back since. `None` if the value was decided at the write.
+    /// The time that the condition had in the desired status. If that time has since moved while
+    /// the value is the same, the condition has changed and changed back. It is `None` if the value
+    /// was decided only at the write, as by a readiness gate.
     stamped: Option<Timestamp>,
 }
 
-/// What the time of a condition is chosen from.
+/// The times from which `settle` chooses a condition's transition time.
 pub(crate) struct KnownTimes<'a> {
-    /// The conditions when the server last held the desired status.
+    /// The conditions as they were when the server last held the desired status.
     pub(crate) last_synced: &'a [Transition],
+    /// The status that the server holds now.
     pub(crate) stored: &'a PodStatus,
+    /// The pod's `creationTimestamp`. A new transition time is never earlier than this.
     pub(crate) created: Option<Timestamp>,
     pub(crate) now: Timestamp,
 }
 
 /// Gives `condition` the time to write, and returns what to remember once it is stored.
 ///
-/// If the server has this value already, its time stands, or two writers that stamped one change a
-/// second apart would correct each other for ever. Otherwise the time last written does, so that a
-/// repair puts back the time from before another client's change, as the kubelet does.
+/// If the server already has this value, we keep the server's time. Otherwise two writers that
+/// stamped the same change a second apart would correct each other for ever.
 ///
-/// `stamp_counts` is false if the value is not, or not only, the agent's doing.
+/// If the server has another value, but we last wrote this one, we use the time that we last wrote.
+/// So when we undo another client's change, the earlier time comes back, as with the kubelet.
+///
+/// `stamp_counts` says whether the time that `condition` already has may be used. It is false if
+/// the agent alone did not decide the value, as when a readiness gate decides Ready.
 pub(crate) fn settle(
     condition: &mut PodCondition,
     stamp_counts: bool,
