@@ -1,5 +1,5 @@
-//! Hands over pods and statuses of other types: an agent's own structs, those of another version of
-//! k8s-openapi, or a `serde_json::Value`. Whatever serialises to the API's JSON will do.
+//! Converts pods and statuses from other types: an agent's own structs, those of another version of
+//! k8s-openapi, or a `serde_json::Value`. Any type that serialises to the API's JSON will do.
 //!
 //! ```
 //! use podstatus::{PodHandle, interop};
@@ -29,37 +29,39 @@ pub enum Misfit {
     #[error("the value has no JSON form: {message}")]
     #[non_exhaustive]
     NotJson {
-        /// The serialiser's words.
+        /// The serialiser's error message.
         message: String,
     },
     /// A field has the wrong type or format.
     #[error("`{path}` does not fit: {message}")]
     #[non_exhaustive]
     Invalid {
-        /// Where it is, such as `containerStatuses[0].restartCount`. The whole value is `.`.
+        /// The field's path, such as `containerStatuses[0].restartCount`. The whole value is `.`.
         path: String,
         /// What was found, and what was expected.
         message: String,
     },
-    /// A field would be lost.
+    /// The value has a field that this crate's types lack, so the conversion would lose it.
     #[error(
         "`{path}` is no field of the API; spell it as the API does, or choose a newer Kubernetes version for podstatus"
     )]
     #[non_exhaustive]
     UnknownField {
-        /// Where it is.
+        /// The field's path.
         path: String,
     },
 }
 
 /// The pod that `pod` serialises to.
 ///
-/// To track a pod, its `metadata` and `spec` must be whole. A [`Feed`](crate::Feed) needs its
-/// `status` too. Fields of a newer Kubernetes version are left out, as the writer has no use for them.
+/// To track a pod, its `metadata` and `spec` must be complete. A [`Feed`](crate::Feed), which
+/// passes the agent's own watch to the writer, needs the pod's `status` too. Fields of a newer
+/// Kubernetes version are left out, as the writer has no use for them.
 ///
 /// # Errors
 ///
-/// If a field has the wrong type, or a name in snake case, which no field of the API has.
+/// If a field has the wrong type, or has a name in snake case. No field of the API has such a name,
+/// so it points to a missing `serde` rename.
 pub fn pod(pod: &impl Serialize) -> Result<Pod, Misfit> {
     convert(pod, |lost| lost.contains('_'))
 }
@@ -73,6 +75,8 @@ pub fn status(status: &impl Serialize) -> Result<PodStatus, Misfit> {
     convert(status, |_| true)
 }
 
+/// Converts `value` through JSON. `matters` gets the name of each field that would be lost, and
+/// says whether that loss is an error.
 fn convert<T>(value: &impl Serialize, matters: fn(&str) -> bool) -> Result<T, Misfit>
 where
     T: Serialize + DeserializeOwned,
@@ -82,7 +86,7 @@ where
         path: error.path().to_string(),
         message: error.inner().to_string(),
     })?;
-    // k8s-openapi passes over the fields that it does not know.
+    // k8s-openapi silently drops the fields that it does not know, so look for any that were lost.
     match first_lost(&given, &json(&typed)?, matters) {
         Some(path) => Err(Misfit::UnknownField { path: path.trim_start_matches('.').to_owned() }),
         None => Ok(typed),

@@ -17,18 +17,20 @@ pub enum Error {
         /// The field at fault.
         field: &'static str,
     },
-    /// The pod is bound to a node that this writer, or this node of it, does not serve.
+    /// The pod is bound to a node that this writer does not serve, or to another node than the
+    /// `Node` that it was given to.
     #[error("the pod is on node {node:?}; add that node, or use a writer or a feed for it")]
     #[non_exhaustive]
     OtherNode {
         /// The pod's node.
         node: String,
     },
-    /// This status is not stored, or not in full. A later one can be.
+    /// This status is not stored, or not in full. A later status can still be stored.
     #[error("status refused: {0}")]
     Refused(Refusal),
-    /// The writer was shut down before the pod's terminal phase could be written. The next agent
-    /// must [fail](crate::PodHandle::fail) or [evict](crate::PodHandle::evict) it again.
+    /// The writer was shut down while it held back the pod's terminal phase, because containers
+    /// were still running. The next agent must [fail](crate::PodHandle::fail) or
+    /// [evict](crate::PodHandle::evict) the pod again.
     #[error("{0}")]
     PhaseHeld(HeldPhase),
     /// The pod was deleted or replaced.
@@ -43,13 +45,14 @@ pub enum Error {
     /// The writer was shut down or dropped, or the pod's node was shut down.
     #[error("the writer is shut down")]
     ShutDown,
-    /// The status is not stored yet. This has the last thing that went wrong, if anything did.
+    /// The status is not stored yet. The value is the last thing that went wrong, if anything did.
     #[error("not stored yet{}", .0.as_ref().map(|obstacle| format!(": {obstacle}")).unwrap_or_default())]
     Pending(Option<Obstacle>),
 }
 
-/// The pod's end is stored, but the status that was given before it is refused. The engine has one
-/// result for all the calls that a write covers, so each ticket reads its own result from this.
+/// The pod's terminal phase is stored, but the status that the agent gave before ending the pod is
+/// refused. The engine gives one result to all the calls that share a write. So each call's ticket
+/// interprets this error: it is a success for `fail` and `finish`, and a refusal for other calls.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub(super) struct OnlyEnded(pub(super) Refusal);
@@ -85,16 +88,16 @@ impl Error {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Unconfirmed {
-    /// The pod. For a Node, this has the Node's name, and no namespace or UID.
+    /// The pod. For a Node, this has the Node's name, and an empty namespace and UID.
     pub pod: PodId,
-    /// Its node, if that was [added](crate::Writer::add_node) to the writer.
+    /// The pod's node, if that node was [added](crate::Writer::add_node) to the writer.
     pub node: Option<String>,
-    /// Why not.
+    /// Why the status is not stored.
     pub error: Error,
 }
 
 impl Unconfirmed {
-    /// Whether it is a Node, and not a pod.
+    /// Whether this is about a Node, and not a pod.
     pub fn is_node(&self) -> bool {
         self.pod.namespace.is_empty()
     }

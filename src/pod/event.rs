@@ -5,39 +5,40 @@ use crate::pod::kubelet::ending::HeldPhase;
 use crate::{Obstacle, Refusal};
 use std::fmt;
 
-/// Something that the writer found out about a pod. See [`Config::on_event`](crate::Config::on_event).
+/// Something that the writer found out about a pod. See
+/// [`Config::on_event`](crate::Config::on_event).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Event {
     /// The pod.
     pub pod: PodId,
-    /// Its node, if that was [added](crate::Writer::add_node) to the writer.
+    /// The pod's node, if that node was [added](crate::Writer::add_node) to the writer.
     pub node: Option<String>,
     /// What happened.
     pub kind: EventKind,
 }
 
-/// What an [`Event`] reports. Each comes once, not once for every attempt.
+/// What an [`Event`] reports. Each event comes once, and not again for every attempt to write.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EventKind {
-    /// An accepted status is not stored, or not in full. A refusal that `publish` itself returns is
-    /// no event.
+    /// A status that the writer had accepted is not stored, or not in full. A refusal that
+    /// `publish` itself returns does not also come as an event.
     Refused(Refusal),
-    /// Someone else deleted or replaced the pod. It is no longer tracked.
+    /// Someone else deleted or replaced the pod. The pod is no longer tracked.
     Gone,
-    /// The writer deleted the finished pod. It is no longer tracked.
+    /// The writer deleted the finished pod. The pod is no longer tracked.
     Deleted,
     /// A request lacks a permission. The writer keeps trying.
     NotPermitted(Obstacle),
-    /// The server stored something other than what was sent, as a webhook or a feature gate can
-    /// make it. The writer tries again only if the phase, readiness or an exit code differs.
+    /// The server stored something other than what was sent, for example because of a webhook or a
+    /// feature gate. The writer tries again only if the phase, readiness or an exit code differs.
     Diverged,
-    /// Another client keeps undoing the pod's status. Repairs slow down to three a minute, and new
-    /// statuses go as ever.
+    /// Another client keeps undoing the pod's status. The writer now restores the status only three
+    /// times a minute. New statuses from the agent are not slowed down.
     #[non_exhaustive]
     Contested {
-        /// The fields of the status that it changed.
+        /// The fields of the status that the other client changed.
         fields: Vec<String>,
     },
     /// A terminal phase is not written yet, because containers are still reported as running. See
@@ -45,12 +46,12 @@ pub enum EventKind {
     PhaseHeld(HeldPhase),
     /// These sidecars are all that keeps the pod from ending, and should be stopped in this order.
     OnlySidecarsRun(Vec<String>),
-    /// A status had a condition of this type, which is not [the writer's own](crate::Config::own_condition)
-    /// and is never sent.
+    /// A status had a condition of this type, which is not [the writer's
+    /// own](crate::Config::own_condition) and is never sent.
     ConditionIgnored(String),
 }
 
-/// `namespace/name on node NODE: what`.
+/// Writes `namespace/name on node NODE: what`.
 pub(super) fn write_about(
     f: &mut fmt::Formatter<'_>,
     pod: &PodId,

@@ -1,21 +1,26 @@
 //! Everything about pods.
 //!
+//! Each pod has a *desired* status, which the agent changes with calls such as `report`, and an
+//! *observed* status, which is the newest that the server is known to hold. A write merges the two.
+//! It applies the readiness gates, leaves other clients' fields alone, and holds back a terminal
+//! phase while containers still run.
+//!
 //! ```text
 //! track(&pod)   desired = the server's status, or the given pod's until that is known
 //! a call        desired = apply(desired, call)       on the caller's thread: check, derive, stamp
 //! a write       body    = merge(desired, observed)   gates, other owners' fields, the held phase
 //! ```
 //!
-//! Each folder uses only those above it.
+//! Each folder uses only the folders above it in this table.
 //!
 //! | Folder | Its job | A lock, a clock or I/O |
 //! |---|---|---|
 //! | `model` | What a status is made of, and how two compare | no |
 //! | `kubelet` | The kubelet's rules for a status | no |
-//! | `desired` | The status that a pod should have, and how each call of the agent changes it | no |
-//! | `sync` | Merges that with the server's status, decides each request, and takes in its answer | no |
-//! | `registry` | Finds pods by UID and name, passes on what the watches show, and sends the requests | yes |
-//! | `handle` | The agent's calls | a clock |
+//! | `desired` | The desired status, and how each call changes it | no |
+//! | `sync` | Merges the two statuses, decides each request, and handles its answer | no |
+//! | `registry` | Finds pods by UID and name, passes on watch events, and sends requests | yes |
+//! | `handle` | The calls that the agent makes | a clock |
 
 mod desired;
 mod error;

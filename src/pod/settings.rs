@@ -1,4 +1,4 @@
-//! The part of the writer's configuration that is about pods, and the agent's code that it names.
+//! The part of the writer's configuration that is about pods, including the agent's callbacks.
 
 use super::event::Event;
 use super::model::{Change, StatusOwnership};
@@ -10,7 +10,7 @@ use std::time::Duration;
 type Classifier = dyn Fn(&Change<'_>) -> Level + Send + Sync;
 type OnEvent = dyn Fn(Event) + Send + Sync;
 
-/// `Config` documents each.
+/// The methods of `Config` that set these fields document them.
 #[derive(Clone)]
 pub(crate) struct PodSettings {
     pub(crate) options: WriteOptions,
@@ -38,6 +38,8 @@ impl Default for PodSettings {
 }
 
 impl PodSettings {
+    /// The priority of `change`. The default applies if the agent has no classifier, or if the
+    /// classifier panics.
     pub(crate) fn classify(&self, change: &Change<'_>) -> Level {
         let theirs = self.classifier.as_ref().and_then(|classify| catch_panic(|| classify(change)));
         theirs.unwrap_or_else(|| change.default_level())

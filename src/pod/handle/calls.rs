@@ -1,5 +1,9 @@
-//! What every call on a pod goes through. It is applied to the desired status, given a level and
-//! handed to the engine, all with no lock.
+//! The steps that every call on a `PodHandle` goes through, all with no lock. The call is applied
+//! to the pod's desired status, and is given a level, which is the priority of its write. The new
+//! status is then stored in the pod's slot, from which the engine takes it to write it.
+//!
+//! Each value in the slot has a version. The caller gets a ticket, which is a future that waits for
+//! that version, or a later one, to be stored on the server.
 
 use super::ticket::Ticket;
 use crate::coalesce::Version;
@@ -34,6 +38,8 @@ impl From<engine::Error> for Declined {
 
 /// What is noted of the desired status before a call, to tell afterwards how urgent the call is.
 struct Previous {
+    /// The whole status if a classifier or readiness gates need it, and otherwise only the parts
+    /// that decide the default level.
     status: PodStatus,
     has_start_time: bool,
     is_failed: bool,
@@ -58,7 +64,8 @@ impl Calls<'_> {
     pub(super) fn update(&self, mut edit: impl FnMut(&mut PodStatus)) -> Result<Ticket, Error> {
         let mut edited_after = None;
         self.apply(|desired, pod| {
-            // Unless another call came between, the same edit is applied again.
+            // On a repeated attempt, run `edit` again only if another call has changed the status.
+            // Otherwise return `None`, so that the previous attempt's changes are reused.
             if edited_after.replace(desired.tally.calls) == Some(desired.tally.calls) {
                 return None;
             }
@@ -101,18 +108,22 @@ impl Calls<'_> {
         }
     }
 
-    /// Applies the call that `make_call` gives. If another thread changes the status meanwhile,
-    /// all is done again, and `make_call` may then give `None` for the same call as before.
+    /// Applies the call that `make_call` gives. If another thread changes the status meanwhile, the
+    /// whole attempt is repeated. `make_call` may then return `None` to reuse its previous call.
     fn apply(
         &self,
         mut make_call: impl FnMut(&DesiredStatus, &PodContext<'_>) -> Option<PodCall>,
     ) -> Result<Ticket, Error> {
         self.check_tracked()?;
         let tracked = self.0.pod();
-        // `apply` consumes the call. Packing a copy for a second attempt is cheaper than cloning it.
+        // `PackedDesired::apply` consumes the call, so we keep a copy for a second attempt. Packing
+        // the call is cheaper than cloning it.
         let mut kept_call: Option<PodCall<PackedStatus>> = None;
-        // Each attempt sets these, and the last one counts. The ticket must cover `calls` calls.
+        // Each attempt sets these variables, and the last attempt counts. `calls` is the number of
+        // calls that the ticket must cover. `was_observed` says that the server's status was known.
         let (mut calls, mut outcome, mut was_observed) = (0, Ok(()), false);
+        // A new pod's first write waits a moment for the pod to turn Ready. This ends that wait, if
+        // another client may need to see the status before it sets a readiness gate.
         let mut ends_first_wait = false;
 
         let stored = self.0.change(|packed| {
@@ -155,7 +166,8 @@ impl Calls<'_> {
         match stored {
             Ok(version) => {
                 tracked.node_pods.count_call(false);
-                // Release: whoever reads this count also reads a version that covers it.
+                // Release ordering: a thread that reads this count also reads a version that
+                // includes these calls.
                 tracked.counted_calls.fetch_max(calls, AcqRel);
                 if ends_first_wait {
                     self.0.hurry(version);
@@ -172,23 +184,25 @@ impl Calls<'_> {
         }
     }
 
-    /// For a call that changes nothing after this many `calls`. The pod needs no sync for it, and
-    /// stays confirmed if it was.
+    /// The ticket for a call that changed nothing, made after this many `calls`. The pod is not
+    /// queued for such a call, so `confirmed` still succeeds if it did before.
     fn ticket_for_no_change(&self, calls: u64) -> Result<Ticket, Error> {
         let version = if self.is_counted(calls) {
             self.0.version()
         } else {
-            // Another thread has stored its value and not yet counted it. The ticket must cover it.
+            // Another thread has stored its status, but may not have raised the version yet. The
+            // ticket must wait for that status too, so take a new version.
             self.0.touch(Level::Normal).map_err(Error::from_engine)?
         };
         Ok(Ticket::new(self.0.ticket(version)))
     }
 
-    /// Whether the engine's version covers this many calls.
+    /// Whether the slot's present version is known to include this many calls.
     fn is_counted(&self, calls: u64) -> bool {
         self.0.pod().counted_calls.load(Acquire) >= calls
     }
 
+    /// Whether the server holds the result of this many calls.
     fn is_stored(&self, calls: u64) -> bool {
         self.is_counted(calls) && self.0.version() <= self.0.stored_version()
     }
@@ -211,7 +225,8 @@ impl Calls<'_> {
 
     fn level(&self, previous: &Previous, next: &DesiredStatus, pod: &PodContext<'_>) -> Level {
         if pod.stored.is_none() && self.0.pod().node_pods.awaits_first_list() {
-            // After a restart, most first statuses are no change. The list will tell which are.
+            // The node's pods have not been listed yet. After the agent restarts, most first
+            // statuses equal what the server holds, and the list will show which ones are urgent.
             return Level::Normal;
         }
         let ends = next.notes.is_failed != previous.is_failed
@@ -222,19 +237,20 @@ impl Calls<'_> {
         self.settings().classify(&change.acknowledging(!previous.has_start_time).or_ending(ends))
     }
 
-    /// A call gets its level from the status before it. This covers the cases in which that status
-    /// is not what the server holds.
+    /// A call gets its level from a comparison with the previous desired status. This corrects the
+    /// urgency in the cases where the server may hold something other than that status.
     fn correct_level(&self, was_observed: bool, version: Version) {
         let tracked = self.0.pod();
         let snapshot = tracked.snapshot.load();
         if !snapshot.has_recent_status() {
-            // The call may take readiness away, and only a read of the pod can find that out.
+            // We have not read the pod yet. The server may show it as Ready while this call makes
+            // it unready, and only a read can tell. So do not wait for later changes.
             if tracked.identity.may_be_ready && !tracked.node_pods.awaits_first_list() {
                 self.0.hurry(version);
             }
         } else if !was_observed || tracked.is_refused() {
-            // The pod was first read during the call, or the server has refused the status before it.
-            // So the level has to come from what the server holds.
+            // The pod was first read during the call, or the server has refused the previous
+            // status. So the level must come from a comparison with what the server holds.
             replay_early_calls(self.0);
             let (stored, shown) = (snapshot.stored_status(), self.status());
             let change = Change::new(&stored, &shown).acknowledging(stored.start_time.is_none());
@@ -243,9 +259,11 @@ impl Calls<'_> {
     }
 }
 
-/// Adds each of `pods` whose terminal phase is held back to `report`, which is sorted by pod.
+/// Adds to `report` each of `pods` whose terminal phase is held back because containers still run.
+/// `report` ends up sorted by pod.
 ///
-/// Such a pod's tickets have resolved, but only this process knows how the pod ends.
+/// The tickets of such a pod have resolved, so it would not be listed otherwise. But only this
+/// process knows its terminal phase, which is lost at a shutdown.
 pub(crate) fn add_held(report: &mut Vec<Unconfirmed>, pods: &[PodSlot]) {
     let held = pods.iter().filter(|slot| slot.pod().counts_as_held()).filter_map(|slot| {
         let pod = slot.pod();

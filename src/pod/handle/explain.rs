@@ -9,16 +9,17 @@ use std::{fmt, sync::Weak, time::Duration};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// As from [`PodHandle::confirmed`](crate::PodHandle::confirmed): `None` if the status is stored, and else the last thing
-    /// that went wrong.
+    /// The error from [`PodHandle::confirmed`](crate::PodHandle::confirmed), which has the last
+    /// thing that went wrong. `None` if the status is stored.
     pub error: Option<Error>,
-    /// The level at which the pod waits, if it does.
+    /// The level, or priority, at which the pod's write is queued. `None` if it is not queued.
     pub level: Option<Level>,
-    /// What it waits for. [`Delay::Held`] is the first list of its node. [`Delay::Deferred`] is the
-    /// watch, a mirror pod, or the next repair of a status that another client keeps undoing.
+    /// What the write waits for. [`Delay::Held`] means that it waits for the first list of its
+    /// node's pods. [`Delay::Deferred`] means that it waits for the watch, for a static pod's
+    /// mirror, or for the next repair of a status that another client keeps undoing.
     pub delay: Option<Delay>,
     /// How long ago the writer last heard from the server about this pod, or from its own watch of
-    /// the pod's node. `None` if it has no copy of the pod.
+    /// the pod's node. `None` if the writer has no copy of the pod.
     pub view_age: Option<Duration>,
 }
 

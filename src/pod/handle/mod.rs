@@ -1,4 +1,7 @@
 //! A tracked pod as the agent sees it. This file is the interface, and `calls` does the work.
+//!
+//! A static pod is one that the agent runs from a local manifest. Its status is written to its
+//! mirror, which is the pod that represents it on the server.
 
 mod calls;
 mod explain;
@@ -23,11 +26,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-/// Publishes one pod's status. Clones share the pod, and dropping one changes nothing.
+/// Publishes one pod's status. Clones refer to the same pod, and dropping a handle changes nothing.
 ///
-/// The calls that change the status return at once, from any thread, and take no lock of ours;
-/// tokio's wake of the writer's task can take a mutex. A call repeats its work only if another call
-/// on the same pod came between.
+/// The calls that change the status can be made from any thread, and return at once. Each returns a
+/// `Ticket`, a future that you can await to learn when the status is stored, or simply drop.
+///
+/// These calls take none of this crate's locks, though tokio can take a mutex when it wakes the
+/// writer's task. A call repeats its work only if another call changed the same pod meanwhile.
 ///
 /// ```
 /// # use podstatus::k8s_openapi::api::core::v1::{ContainerStatus, Pod};
@@ -45,6 +50,7 @@ pub struct PodHandle {
     slot: PodSlot,
     /// Weak, so that a handle that outlives the writer keeps no other pod alive.
     index: Weak<Index>,
+    /// Set if this is a static pod that the agent looked up by the UID of its mirror.
     mirror: Option<Arc<FoundByMirror>>,
 }
 
@@ -52,6 +58,7 @@ pub struct PodHandle {
 #[derive(Debug)]
 pub(super) struct FoundByMirror {
     uid: Box<str>,
+    /// Whether the mirror was already being deleted when the handle was found.
     was_deleting: bool,
 }
 
@@ -59,9 +66,9 @@ pub(super) struct FoundByMirror {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ResizePending {
-    /// The node has no room for it now.
+    /// The node has no room for the resize now.
     Deferred,
-    /// The node will never have room for it.
+    /// The node will never have room for the resize.
     Infeasible,
 }
 
@@ -75,23 +82,26 @@ impl PodHandle {
         &self.slot.pod().identity.id
     }
 
-    /// The pod's node, as its spec or the writer names it.
+    /// The name of the pod's node, from the pod's spec or else from the writer's configuration.
     pub fn node(&self) -> Option<&str> {
         Some(&*self.slot.pod().node).filter(|node| !node.is_empty())
     }
 
     /// Says what the runtime sees, and leaves the rest to the writer.
     ///
-    /// It combines the containers with those of earlier reports, the probes' results and the
-    /// server's copy, and derives the phase, the conditions and `observedGeneration` as the kubelet
-    /// does. A container or field that a report leaves out keeps its last value. A container that
-    /// it names is replaced whole.
+    /// The writer combines these containers with earlier reports, the probes' results and the
+    /// server's copy of the pod. It then derives the phase, the conditions and `observedGeneration`
+    /// as the kubelet does. A container or field that a report leaves out keeps its last value. A
+    /// container that the report names is replaced whole.
     ///
-    /// Give each container's name, image, state, ID and restart count. A running container is
-    /// started and ready unless its spec has such a probe or the report says `started: false`.
-    /// With a probe, [`set_container_started`] and
-    /// [`set_container_ready`] decide, until it runs anew; failing those, `started` and `ready` in
-    /// the report do, and failing those, the server's copy.
+    /// Give each container's name, image, state, ID and restart count. A running container counts
+    /// as started and ready, unless its spec has a startup or readiness probe, or the report says
+    /// `started: false`.
+    ///
+    /// For a container with a probe, the results given to [`set_container_started`] and
+    /// [`set_container_ready`] decide, until the container restarts. If there is no such result,
+    /// `started` and `ready` in the report decide. If the report does not set them either, the
+    /// server's copy decides.
     ///
     /// ```
     /// # use podstatus::k8s_openapi::api::core::v1::ContainerStatus;
@@ -107,7 +117,8 @@ impl PodHandle {
     ///
     /// # Errors
     ///
-    /// As [`publish`](Self::publish). A derived phase is never refused: a terminal one stands.
+    /// As [`publish`](Self::publish). A report is never refused for the phase that is derived from
+    /// it. If the pod already has a terminal phase, it simply keeps that phase.
     ///
     /// [`set_container_started`]: Self::set_container_started
     /// [`set_container_ready`]: Self::set_container_ready
@@ -116,32 +127,36 @@ impl PodHandle {
         self.calls().call(PodCall::Status(status, StatusKind::Report(sandbox)))
     }
 
-    /// Queues `status` to be written, in place of any that is still waiting.
+    /// Queues `status` to be written, in place of any earlier status that is still waiting.
     ///
     /// Give the whole status each time. A container, the IPs or the phase keep their last value if
-    /// left out, as does the reason of a terminal phase; most other fields are cleared. The writer
-    /// stamps the transition times, and derives nothing: for that, use [`report`](Self::report).
+    /// left out, as does the reason of a terminal phase. Most other fields are cleared. The writer
+    /// stamps the transition times, but does not derive the phase or the conditions. To have those
+    /// derived, use [`report`](Self::report).
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if it may not follow the previous status, which then stands. A container
-    /// that the refused status shows stopped or unready is still written as unready. The call also
-    /// fails if the pod is gone or forgotten, or the writer is shut down.
+    /// [`Error::Refused`] if `status` is not allowed to follow the previous status, which then
+    /// stays in place. A container that the refused status shows stopped or unready is still
+    /// written as unready. The call also fails if the pod is gone or forgotten, or the writer is
+    /// shut down.
     pub fn publish(&self, status: PodStatus) -> Result<Ticket, Error> {
         self.calls().call(PodCall::Status(status, StatusKind::Publish { then_finish: false }))
     }
 
-    /// Changes a part of the status, and loses no call that comes between the read and the write.
+    /// Changes a part of the status. This is atomic: a call that another thread makes at the same
+    /// time is not lost.
     ///
-    /// `edit` gets what [`status`](Self::status) returns, and what it changes is taken. A container
-    /// cannot be removed. After [`report`](Self::report), the phase and the conditions follow from
-    /// the edited containers.
+    /// `edit` gets the status that [`status`](Self::status) returns, and the writer applies the
+    /// changes that `edit` makes. A container cannot be removed. After [`report`](Self::report),
+    /// the phase and the conditions follow from the edited containers.
     ///
     /// Until the writer has read the pod, `edit` sees the status that was given to `track`. The
-    /// fields that it changes are later changed in the server's status, and the rest stay as stored.
+    /// fields that `edit` changes are later changed in the server's status, and the other fields
+    /// stay as stored.
     ///
-    /// `edit` should do nothing but edit, and must not call this handle. It runs again only if
-    /// another call on this pod came between.
+    /// `edit` should have no side effects, and must not call this handle. It runs again only if
+    /// another call changed this pod meanwhile.
     ///
     /// ```
     /// # fn run(handle: podstatus::PodHandle) -> Result<(), podstatus::Error> {
@@ -159,13 +174,14 @@ impl PodHandle {
 
     /// Sets one condition. The writer stamps its transition time.
     ///
-    /// It stands through later reports, and through publishes that leave it out, unless it is
-    /// Initialized, Ready or ContainersReady.
+    /// The condition is kept through later reports, and through publishes that leave it out. That
+    /// does not hold for Initialized, Ready and ContainersReady.
     ///
     /// # Errors
     ///
-    /// [`Error::Refused`] if the condition is not [the writer's own](crate::Config::own_condition),
-    /// or is one of those three and is derived from reports. Otherwise as [`publish`](Self::publish).
+    /// [`Error::Refused`] if the condition is not [the writer's own](crate::Config::own_condition).
+    /// Initialized, Ready and ContainersReady are also refused while the writer derives them from
+    /// reports. Otherwise as [`publish`](Self::publish).
     pub fn set_condition(&self, condition: PodCondition) -> Result<Ticket, Error> {
         self.calls().call(PodCall::set_condition(condition))
     }
@@ -233,42 +249,44 @@ impl PodHandle {
     ///
     /// `container` is the container's ID, or else its name. Prefer the ID: a late result for an
     /// earlier run is then dropped, whereas a name always means the present run. After a
-    /// [`report`](Self::report), a result for an unknown ID is kept for the next one, which may
-    /// bring that ID.
+    /// [`report`](Self::report), a result for an unknown ID is kept, since the next report may
+    /// bring a container with that ID.
     ///
-    /// The ticket fails with [`Refusal::UnknownContainer`] if `container` matches nothing while a
-    /// container runs that was reported with no ID.
+    /// The ticket fails with [`Refusal::UnknownContainer`] if `container` matches nothing, and some
+    /// running container was reported with no ID.
     pub fn set_container_ready(&self, container: &str, ready: bool) -> Ticket {
         self.calls().probe(container, Probe { kind: ProbeKind::Readiness, passed: ready })
     }
 
-    /// Records a startup probe's result, for a container's ID or name. It sets `started`, and only
-    /// after a [`report`](Self::report) anything that follows from that.
+    /// Records a startup probe's result, for a container's ID or name. It sets the container's
+    /// `started`. If the status comes from [`report`](Self::report), the writer also derives
+    /// readiness and the conditions again.
     pub fn set_container_started(&self, container: &str, started: bool) -> Ticket {
         self.calls().probe(container, Probe { kind: ProbeKind::Startup, passed: started })
     }
 
-    /// Fixes the outcome as Failed, as for a deadline. If the node is to blame, use
-    /// [`evict`](Self::evict).
+    /// Makes the pod end as Failed, for example because it has passed its deadline. If the node is
+    /// to blame, use [`evict`](Self::evict).
     ///
     /// Later publishes update the containers, but not the phase, reason or message. The phase is
-    /// held back until no container is running, or until [`finish`](Self::finish). A pod that has
-    /// failed already keeps its own reason and message. `reason` is cut to 1 KiB, and `message` to 32 KiB.
+    /// not written until no container is running, or until [`finish`](Self::finish). A pod that has
+    /// failed already keeps its own reason and message. `reason` is cut to 1 KiB, and `message` to
+    /// 32 KiB.
     ///
     /// # Errors
     ///
-    /// As [`publish`](Self::publish): it is refused if the pod has succeeded.
+    /// As [`publish`](Self::publish). The call is refused if the pod has succeeded.
     pub fn fail(&self, reason: &str, message: &str) -> Result<Ticket, Error> {
         self.end_as_failed(reason, message, false)
     }
 
-    /// As [`fail`](Self::fail), where the node is to blame and not the pod: it is short of
-    /// resources, is shutting down, or needs the room. The kubelet's reasons for those are
-    /// `Evicted`, `Terminated` and `Preempting`.
+    /// As [`fail`](Self::fail), for when the node is to blame and not the pod. The kubelet's
+    /// reasons are `Evicted` if the node is short of resources, `Terminated` if it is shutting
+    /// down, and `Preempting` if it needs the room for another pod.
     ///
-    /// The terminal write carries the condition DisruptionTarget, which a Job's `podFailurePolicy`
-    /// can go by. Call this before stopping the containers, so that their exits cannot end the pod
-    /// first.
+    /// The write of the terminal phase carries the condition DisruptionTarget, which a Job's
+    /// `podFailurePolicy` can match. Call this before stopping the containers, so that their exits
+    /// cannot end the pod first.
     ///
     /// # Errors
     ///
@@ -277,15 +295,15 @@ impl PodHandle {
         self.end_as_failed(reason, message, true)
     }
 
-    /// The terminal phase that is held back, if one is. It is written once no container is
-    /// reported as running, or at [`finish`](Self::finish).
+    /// The pod's terminal phase, if the writer is holding it back because containers still run. The
+    /// phase is written once no container is reported as running, or at [`finish`](Self::finish).
     pub fn held_phase(&self) -> Option<HeldPhase> {
         self.calls().pending_termination().held
     }
 
     /// The sidecars that keep the pod from ending, in the order in which to stop them.
     ///
-    /// It is empty while any other init or regular container runs, or is still to run.
+    /// The list is empty while any other init or regular container runs, or is still to run.
     pub fn sidecars_to_stop(&self) -> Vec<String> {
         self.calls().pending_termination().idle_sidecars
     }
@@ -294,11 +312,11 @@ impl PodHandle {
     ///
     /// [Report](Self::report) the containers' exits first: they then decide the phase, whatever the
     /// restart policy. Otherwise a phase that is not terminal becomes Failed. A container that was
-    /// last seen running gets exit code 137, or 0 in a pod that has succeeded. One that waits to run
-    /// again gets its last exit, and one that never ran gets none.
+    /// last seen running gets exit code 137, or 0 in a pod that has succeeded. A container that
+    /// waits to run again gets its last exit, and a container that never ran goes on waiting.
     ///
-    /// If the pod is being deleted, now or later, the writer completes the deletion. The ticket
-    /// waits for a deletion that is due already.
+    /// If the pod is being deleted, now or later, the writer completes the deletion. If the pod is
+    /// being deleted already, the ticket also waits for the deletion to complete.
     pub fn finish(&self) -> Ticket {
         if self.is_for_a_deleted_mirror() {
             return self.resolved_ticket();
@@ -310,8 +328,9 @@ impl PodHandle {
     ///
     /// # Errors
     ///
-    /// As `publish`. If the status is refused, the pod is still finished, with the previous one.
-    /// A terminal phase that another client has set is no error: it stands beside these exits.
+    /// As `publish`. If `status` is refused, the pod is still finished, with the previous status.
+    /// It is not an error if another client has set a terminal phase. That phase stays, and the
+    /// exits in `status` are written with it.
     pub fn finish_with(&self, status: PodStatus) -> Result<Ticket, Error> {
         if self.is_for_a_deleted_mirror() {
             return Err(Refusal::OnlyTheMirrorEnds.into());
@@ -324,7 +343,7 @@ impl PodHandle {
         self.calls().call(PodCall::Force).unwrap_or_else(Ticket::failed)
     }
 
-    /// Stops tracking the pod, and drops what is not written yet. It can be tracked again.
+    /// Stops tracking the pod, and drops what is not written yet. The pod can be tracked again.
     pub fn forget(&self) {
         if self.is_for_a_deleted_mirror() {
             return;
@@ -334,9 +353,10 @@ impl PodHandle {
         }
     }
 
-    /// The status that the pod should have, written or not, with a terminal phase that is held back
-    /// shown. Before the first call it is the server's, or else the one given to `track`. Conditions
-    /// and fields of other owners are left out.
+    /// The status that the pod should have, whether or not it is written yet. It shows a terminal
+    /// phase even while the writer holds that phase back. Before the first call, it is the server's
+    /// status, or else the status given to `track`. Conditions and fields that other clients own
+    /// are left out.
     pub fn status(&self) -> PodStatus {
         self.calls().status()
     }
@@ -344,15 +364,16 @@ impl PodHandle {
     /// Records a Kubernetes Event about the pod, for `kubectl describe` to show. `reason` is a word
     /// such as `Started`, and is cut to 128 bytes; `message` is cut to 1,024.
     ///
-    /// It returns at once, from any thread, and takes only short locks. Repeats are counted in one
-    /// Event, and spam is limited. Events have [a budget of their own](crate::Config::event_budget), in
-    /// which Warnings go first. [`Stats::events`](crate::Stats::events) counts what becomes of them.
+    /// The call can be made from any thread, returns at once, and takes only short locks. Repeats
+    /// are counted in one Event, and spam is limited. Events have [a request budget of their
+    /// own](crate::Config::event_budget), in which Warnings go first.
+    /// [`Stats::events`](crate::Stats::events) counts what becomes of the Events.
     pub fn event(&self, type_: EventType, reason: &str, message: &str) {
         self.record_event(None, (type_, reason, message));
     }
 
-    /// As [`event`](Self::event), about the container with this name. The Event's `fieldPath` names the
-    /// container, and each container has its own repeats and its own limit on spam.
+    /// As [`event`](Self::event), about the container with this name. The Event's `fieldPath` names
+    /// the container, and each container has its own repeats and its own limit on spam.
     ///
     /// If the pod's spec has no such container, the Event is about the pod.
     pub fn container_event(&self, container: &str, type_: EventType, reason: &str, message: &str) {
@@ -393,30 +414,33 @@ impl PodHandle {
     ///
     /// # Errors
     ///
-    /// Why it does not: [`Error::Pending`], with the last obstacle, while the writer keeps trying;
-    /// or what a ticket would say.
+    /// [`Error::Pending`], with the last obstacle, while the writer keeps trying. Otherwise the
+    /// error that a ticket for the latest status would give.
     pub fn confirmed(&self) -> Result<(), Error> {
         self.slot.confirmed().map_err(|error| self.slot.pod().explain(error))
     }
 
     /// Why the latest status is not on the server yet, for a log line or a debugging page.
     ///
-    /// It takes short locks, and makes no request. The fields are read one after the other.
+    /// The call takes short locks, and makes no request. The fields are read one after the other,
+    /// so they may describe slightly different moments.
     pub fn explain(&self) -> Explanation {
         Explanation::of(&self.slot, &self.index, self.confirmed().err())
     }
 
-    /// Whether this is a [static pod](crate::Writer::track_static), even if it was found by its
-    /// mirror. A mirror's deletion is no reason to stop it.
+    /// Whether this is a [static pod](crate::Writer::track_static). That is also true if the handle
+    /// was found by the pod's mirror, which represents it on the server. The deletion of a mirror
+    /// is no reason to stop the static pod.
     ///
-    /// On a handle that was found by a mirror which is going or gone, [`finish`](Self::finish) and
-    /// [`forget`](Self::forget) are taken to be about that mirror, and do nothing. The agent must
-    /// still not start or stop containers for the mirror.
+    /// If the handle was found by a mirror that is being deleted or is gone,
+    /// [`finish`](Self::finish) and [`forget`](Self::forget) are assumed to be about that mirror,
+    /// and do nothing. The agent must still not start or stop containers for the mirror.
     pub fn is_static(&self) -> bool {
         self.slot.pod().identity.is_static
     }
 
-    /// Notes the UID that led to this handle, and whether that pod was being deleted.
+    /// Records the UID by which the agent looked up this handle, and whether the pod with that UID
+    /// was being deleted. This matters only if the UID is that of a static pod's mirror.
     pub(crate) fn found_by(self, uid: &str, was_deleting: bool) -> Self {
         let is_a_mirror = self.is_static() && uid != self.id().uid;
         Self {

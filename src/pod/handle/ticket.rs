@@ -8,14 +8,18 @@ use futures_util::future::Either;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-/// Resolves when a status, or a later one, is stored, or with the reason why it will not be.
+/// A future that resolves when a status, or a later status, is stored. It fails with the reason if
+/// the status will not be stored.
 ///
-/// A terminal phase that is held back does not keep it waiting. Awaiting it ends a
-/// [linger](crate::Config::linger). Dropping it changes nothing.
+/// A ticket does not wait for a terminal phase that is held back because containers still run.
+/// Awaiting a ticket ends a [linger](crate::Config::linger), so the write is not delayed for later
+/// changes. Dropping a ticket changes nothing.
 #[derive(Debug)]
 pub struct Ticket {
+    /// The engine's ticket for a pod (left) or a Node (right), or the error of a failed call.
     waits_for: Result<Either<SlotTicket, ObjectTicket>, Error>,
-    /// It is the ticket of a `fail` or `finish`, which succeeds if only the status before is refused.
+    /// The ticket comes from `fail`, `evict` or `finish`. It succeeds once the pod's terminal phase
+    /// is stored, even if the status that an earlier call gave is refused.
     is_for_an_ending: bool,
 }
 
