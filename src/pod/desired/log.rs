@@ -106,6 +106,8 @@ impl CallLog {
                 desired.notes.late_refusal = Some(Arc::new(LateRefusal { why, needs_new_status }));
                 desired.notes.only_ends = false;
             }
+            // The same happens between any two calls on a pod that has been read.
+            desired.follow_server(pod);
         }
         desired.tally = tally;
     }
