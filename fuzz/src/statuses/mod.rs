@@ -151,7 +151,9 @@ impl Story {
             assert_eq!(before, after, "a probe's result that matters is ignored");
         }
         if let Some(unread) = unread.as_ref().filter(|it| it.tally.calls <= EXACT_REPLAY) {
-            assert_eq!(self.unpack(unread).status, status, "a replay ends otherwise");
+            let [replayed, direct] =
+                [&self.unpack(unread).status, &status].map(|it| CanonicalForm::of(&json(it)));
+            assert_eq!(replayed, direct, "a replay ends otherwise");
         }
         (self.desired, self.unread) = (next, unread);
     }
