@@ -56,6 +56,10 @@ pub(super) fn derive(desired: &mut DesiredStatus, before: StatusBefore, pod: &Po
     keep_text(status, before.phase, before.keeps_text, notes.mode);
     if notes.is_finished {
         stop_containers(status, notes, &specs);
+        if matches!(notes.mode, Mode::Reported(_)) {
+            // An init container that has just been given exit code 0 now counts as ready.
+            derive_started_and_ready(status, notes, &specs);
+        }
     }
     if let Mode::Reported(reports) = notes.mode {
         derive_conditions(status, notes, reports, pod);
@@ -85,14 +89,7 @@ fn derive_containers(
     specs: &Specs<'_>,
     pod: &PodContext<'_>,
 ) {
-    for (kind, container) in containers::all_mut(status) {
-        // A placeholder or a stored exit stays as it is until the agent reports that container.
-        if let Some(note) = notes.containers.get(&container.name)
-            && (note.is_from_agent || is_running(container))
-        {
-            note.readiness.apply(kind, container, specs.get(kind, &container.name));
-        }
-    }
+    derive_started_and_ready(status, notes, specs);
     addresses::copy_host_addresses(status, pod.spec);
     if is_terminal(status) {
         // The pod has ended, so add no waiting status for containers that will never start.
@@ -105,6 +102,17 @@ fn derive_containers(
     }
     if specs.may_restart_all && !reports.is_deleting && !notes.is_finished {
         mark_for_restart_of_all(status, notes, specs);
+    }
+}
+
+fn derive_started_and_ready(status: &mut PodStatus, notes: &Notes, specs: &Specs<'_>) {
+    for (kind, container) in containers::all_mut(status) {
+        // A placeholder or a stored exit stays as it is until the agent reports that container.
+        if let Some(note) = notes.containers.get(&container.name)
+            && (note.is_from_agent || is_running(container))
+        {
+            note.readiness.apply(kind, container, specs.get(kind, &container.name));
+        }
     }
 }
 
