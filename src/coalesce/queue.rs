@@ -1,4 +1,4 @@
-//! The consumer's side of all keys.
+//! The queue from which the consumer takes the next slot to serve.
 
 use super::entries::Entries;
 use super::rank::micros;
@@ -14,10 +14,12 @@ use std::{fmt, time::Duration};
 ///
 /// # Order
 ///
-/// 1. The higher [`Level`]. At Critical, [ending](Slot::mark_ending) slots and the rest alternate.
+/// 1. The higher [`Level`]. At Critical, slots that are [marked as ending](Slot::mark_ending), such
+///    as those of pods that are being deleted, take turns with the rest. So a mass deletion does not
+///    hold up other urgent changes.
 /// 2. The higher [priority](Placement::priority).
-/// 3. The fewer recent claims, so that flapping slots cannot crowd out a quiet slot. A Critical
-///    publish to a waiting slot counts like a claim. Each counts half as much after 30 s.
+/// 3. The slot with fewer recent claims, so that flapping slots cannot crowd out a quiet slot. A
+///    Critical publish to a waiting slot counts like a claim. The count halves every 30 s.
 /// 4. The longer wait, which starts when the consumer first collects the change.
 ///
 /// Every eighth claim goes to the longest waiter of any level, so nothing starves.
@@ -72,8 +74,8 @@ impl<V, T, C: Cell<V>> ReadyQueue<V, T, C> {
     pub fn claim(&mut self, now: Duration) -> Option<Claim<V, T, C>> {
         self.entries.unpark();
         self.collect(now);
-        // A slot flaps if more Critical values are published while it waits. Such a publish sends
-        // no notification. So we only find out when the slot comes first, and then move it back.
+        // A Critical publish to a slot that is already waiting lowers the slot's rank, but does not
+        // notify us. So we work out a slot's rank again when it reaches the head of the queue.
         for _ in 0..self.waiting.len() {
             let head = self.waiting.first(Band::Critical);
             let entry = head.and_then(|rank| self.entries.at_mut(rank.index()));

@@ -16,7 +16,8 @@ use std::task::{Poll, Waker};
 /// then update the `Detail` too.
 const DETAILED: u64 = 1 << 63;
 
-/// What the engine keeps for each key, beside its value. This is the tag of the key's slot.
+/// What the engine keeps for each key, beside its value. It is stored in the key's slot, as the
+/// data that a slot carries for its user.
 pub(super) struct KeyState<K> {
     pub(super) key: K,
     pub(super) progress: Progress,
@@ -165,7 +166,8 @@ impl Progress {
         });
     }
 
-    /// Records the result of a `version` that brought no new value. It counts as refused if the
+    /// Records the result of a `version` that brought no new value, because `touch` has queued a key
+    /// that had nothing to write. It counts as refused if the
     /// last value was refused, and as stored otherwise.
     pub(super) fn as_before(&self, version: Version, wakers: &mut Vec<Waker>) {
         match self.check(Version(self.stored_version().0 + 1)) {

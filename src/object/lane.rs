@@ -3,9 +3,9 @@
 //! List requests wait in the Nodes' lane too.
 //!
 //! The engine knows each object as a *key*, and takes turns among *groups* of keys, normally one
-//! group for each node. Each key has a *slot* for its latest value, and that is where a pod keeps
-//! its status. Nodes and Events keep their latest value themselves. They use the slot only to count
-//! their changes and to wait for the budget, so the value in the slot is `()`.
+//! group for each node. Each key has a *slot*, which normally holds the key's latest value. But
+//! Nodes and Events keep that value themselves. They use the slot only to count their changes and
+//! to wait for the budget, so the value in the slot is `()`.
 
 use crate::coalesce::Version;
 use crate::engine::{self, ConfigError, GroupConfig, Outcome, Placement, Sink};
@@ -117,8 +117,8 @@ impl LazyGroup {
     }
 }
 
-/// A list counts as in flight for this long at most. A list that takes longer might belong to a
-/// node whose requests hang, and enough such lists would keep every other node from listing.
+/// A list request counts against the cap on requests in flight for this long at most. Otherwise
+/// requests that hang could fill the cap, and keep every other node from listing.
 const MAX_TIME_IN_FLIGHT: Duration = Duration::from_secs(5);
 
 /// The queue in which the lists of all nodes wait for the budget of the Nodes' lane, and for room
@@ -143,6 +143,8 @@ struct QueuedList(ObjectSlot);
 
 impl ListQueue {
     pub(crate) fn new(lane: &Lane) -> Result<Self, ConfigError> {
+        // A group normally gets one request in flight beyond the cap, so that each node can always
+        // write. The lists are no node, and must stay within the cap.
         lane.add_group(GroupConfig::named("lists").without_reserve()).map(Self)
     }
 
@@ -154,9 +156,9 @@ impl ListQueue {
         // `level` orders the lists among themselves.
         let placement = Placement::default().priority(level as i32);
         let queued = QueuedList(ObjectSlot(self.0.register(key, placement).ok()?));
-        // Give each level its own scope, which is a set of keys that must leave some room in flight
-        // for other keys. The retries of lists that hang are Normal, so they then cannot hold up
-        // the first lists of other nodes, which have a higher level.
+        // The first argument names a set of keys that cannot fill the whole cap. Callers retry a
+        // failed list with a `level` of Normal. So retries that hang always leave room for the first
+        // lists of other nodes, which have a higher `level`.
         queued.0.set_flow(level, queued.0.key());
         // Queue the list at High or above. All lists share one group, while each Node is a group of
         // its own. At Normal, the lists would take turns with the routine changes of a thousand

@@ -13,7 +13,8 @@ use std::time::Duration;
 
 /// How many refused writes are remembered. This is enough for a write and all of its fallbacks.
 const KEPT: usize = 16;
-/// Once this long has passed, the agent's next call lets an invalid write be sent again.
+/// An invalid write is never retried on a timer. After this long, it can be sent again if the agent
+/// gives a new desired value.
 const INVALID_FOR: Duration = Duration::from_secs(30);
 /// The wait after each denial in a row, in seconds. The last wait repeats.
 const WAITS_AFTER_DENIAL: [u64; 4] = [4, 20, 40, 56];
@@ -90,7 +91,8 @@ impl<Why> Refusals<Why> {
         }
     }
 
-    pub(crate) fn allow_a_fallback(&self) -> bool {
+    /// Whether a new fallback can be tried before the next retry.
+    pub(crate) fn may_try_a_fallback(&self) -> bool {
         !self.has_tried_a_fallback || self.denials.are_slow()
     }
 
@@ -103,21 +105,21 @@ impl<Why> Refusals<Why> {
     /// Forgets the refusals of the writes that are due for another try. Call this as each sync
     /// begins.
     ///
-    /// `was_asked` says that the agent has changed the object's desired value since the last sync.
+    /// `has_changed` says that the agent has changed the object's desired value since the last sync.
     /// `may_retry` says that this sync is allowed to retry a denied write.
-    pub(crate) fn expire(&mut self, now: Duration, was_asked: bool, may_retry: bool) {
+    pub(crate) fn expire(&mut self, now: Duration, has_changed: bool, may_retry: bool) {
         let retries = self.retry_at.take_if(|time| may_retry && *time <= now).is_some();
         let are_slow = self.denials.are_slow();
         self.has_tried_a_fallback &= !retries;
         self.writes.retain(|refused| match refused.grounds {
-            Grounds::Invalid => !was_asked || now < refused.at + INVALID_FOR,
+            Grounds::Invalid => !has_changed || now < refused.at + INVALID_FOR,
             Grounds::Denied => !retries,
             Grounds::DeniedAsFallback => !(retries && are_slow),
         });
     }
 
-    /// Forgets all denials. Call this when the server holds a write that was not a fallback for a
-    /// denied write.
+    /// Forgets all denials. Call this once the server has stored the full write. A stored fallback
+    /// does not end the denial.
     pub(crate) fn end_denial(&mut self) {
         let mut writes = std::mem::take(&mut self.writes);
         writes.retain(|refused| refused.grounds == Grounds::Invalid);

@@ -106,8 +106,8 @@ impl WatchCache {
     /// The first event after `version`, of `node` or, if that is `None`, of any node. Fails if
     /// events after `version` were dropped.
     ///
-    /// A node's log is removed once it is empty and has no subscriber. So for a `node`, the failure
-    /// is certain only while someone is subscribed to that node.
+    /// A node's log is removed once it is empty and has no subscriber. So subscribe to `node`
+    /// first. Otherwise its dropped events can go unnoticed, and this returns no error.
     pub(super) fn event_after(
         &self,
         version: u64,

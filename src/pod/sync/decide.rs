@@ -151,7 +151,7 @@ pub(super) fn decide(
     // 5. A write is needed, but it may have to wait.
     let must_back_off = now < repairs.next_at() && last_synced.is_restored_by(&write, calls);
     let step = match (attempts.verb_for(&write, inputs.options.strategy), &write.refusal) {
-        (_, Some(denial)) if write.replaces_a_denied_write && !refusals.allow_a_fallback() => {
+        (_, Some(denial)) if write.replaces_a_denied_write && !refusals.may_try_a_fallback() => {
             SyncStep::Refuse(denial.clone())
         }
         // The server is removing the pod, so a write would only find it gone.
