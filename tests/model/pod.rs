@@ -400,7 +400,9 @@ impl TestedPod {
         let Some(pod) = cluster.stored(self.name()) else {
             return self.ensure(!self.handle.is_tracked(), "a pod that is gone is still tracked");
         };
-        let (model, found) = (&self.model, self.read(&pod));
+        let found = self.read(&pod);
+        self.model.be_read(&found);
+        let model = &self.model;
         self.ensure(!(model.is_finished && model.is_deleting), "a finished pod was not deleted");
         self.ensure(
             !model.is_finished || found.phase.is_terminal(),

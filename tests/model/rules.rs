@@ -5,6 +5,7 @@
 //! writer ends in the same place, from any seed and whenever its list arrives, is what is tested.
 
 use crate::call::{Call, EVICT_REASON, Edit, FAIL_REASON, Named};
+use crate::history::THEIR_REASON;
 use crate::spec::{Role, Spec};
 use crate::status::{Container, Phase, State, Status};
 
@@ -55,6 +56,8 @@ struct Memory {
     has_been_over: bool,
     /// Its exit is one that an earlier agent's `finish` made up, and that nobody has reported.
     exit_is_assumed: bool,
+    /// Its status before the wait that it is in, if it had exited and an early call reported the wait.
+    exit_before_an_early_wait: Option<Container>,
     unready: Unready,
 }
 
@@ -83,6 +86,8 @@ pub(crate) struct Model {
     refused_an_ending: bool,
     /// An earlier agent made calls, of which this writer knows only the stored result.
     has_restarted: bool,
+    /// The writer has surely read the pod. Until then, any call may be an early one.
+    is_read: bool,
     pub(crate) is_deleting: bool,
     pub(crate) gate_is_open: bool,
     pub(crate) generation: Option<i64>,
@@ -172,6 +177,7 @@ impl Model {
             has_refusal: false,
             refused_an_ending: false,
             has_restarted: false,
+            is_read: false,
             is_deleting: false,
             gate_is_open: false,
             generation,
@@ -291,12 +297,23 @@ impl Model {
                 self.memory[at].passes =
                     next.ready || !self.spec.containers[at].has_readiness_probe;
             }
+            self.remember_an_early_wait(source, at, &next);
             self.take_container(at, next);
         }
         self.pod_ip = pod_ip.clone().or(self.pod_ip.take());
         (self.has_refusal, self.refused_an_ending) = (false, false);
         for memory in &mut self.memory {
             memory.unready = Unready::No;
+        }
+    }
+
+    fn remember_an_early_wait(&mut self, source: Source, at: usize, next: &Container) {
+        let old = self.containers[at];
+        let remembered = &mut self.memory[at].exit_before_an_early_wait;
+        if self.is_read || source != Source::Reported || next.state != State::Waiting {
+            *remembered = None;
+        } else if matches!(old.state, State::Exited(_)) {
+            *remembered = Some(old);
         }
     }
 
@@ -418,6 +435,27 @@ impl Model {
         self.ending_may_be_stored = true;
     }
 
+    /// For when the writer is at rest, and so has read the pod.
+    ///
+    /// Early calls are applied to the status that the writer reads. If another client had ended the
+    /// pod by then, a wait that was reported before that end counts as reported after it, and so
+    /// leaves the exit as it is. Only `found` shows whether the read or the end came first.
+    pub(crate) fn be_read(&mut self, found: &Status) {
+        let is_their_end = self.ending.is_some_and(|ending| ending.reason == Some(THEIR_REASON));
+        let expected = self.expected(found, false);
+        for at in 0..self.containers.len() {
+            let found = found.containers[at];
+            if let Some(exit) = self.memory[at].exit_before_an_early_wait.take()
+                && is_their_end
+                && found != expected.containers[at]
+                && found == (Container { mark: self.containers[at].mark, ..exit })
+            {
+                self.containers[at] = found;
+            }
+        }
+        self.is_read = true;
+    }
+
     /// Another client has made the pod unready while no agent ran, so the probes' results are too old.
     pub(crate) fn lose_probe_results(&mut self) {
         for (memory, spec) in self.memory.iter_mut().zip(&self.spec.containers) {
@@ -429,6 +467,7 @@ impl Model {
     pub(crate) fn restart(&mut self) -> bool {
         let mut is_predictable = true;
         for at in 0..self.containers.len() {
+            self.memory[at].exit_before_an_early_wait = None;
             if self.is_finished {
                 self.memory[at].exit_is_assumed |= self.containers[at].is_running();
                 self.containers[at] = self.container_to_write(at);
@@ -445,6 +484,7 @@ impl Model {
         self.ending_is_the_servers = self.ending.is_some();
         self.ignores_phases = false;
         self.has_restarted = true;
+        self.is_read = false;
         is_predictable
     }
 }

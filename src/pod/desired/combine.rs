@@ -15,7 +15,8 @@ use crate::pod::kubelet::readiness::Readiness;
 use crate::pod::kubelet::{addresses, normalise, runs, steps};
 use crate::pod::model::conditions::{self, DERIVED, READINESS, SANDBOX_READY};
 use crate::pod::model::containers::{
-    self, Statuses, earlier_exit, has_unknown_exit, is_new_run, is_running, still_runs, terminated,
+    self, Statuses, earlier_exit, has_unknown_exit, is_assumed, is_new_run, is_running, still_runs,
+    terminated,
 };
 use crate::pod::model::ownership::SHARED;
 use crate::pod::model::phase::{FAILED, SUCCEEDED, check_phase, is_terminal, terminal_phase};
@@ -92,11 +93,12 @@ fn exit_stands(
     if terminated(old).is_none() || terminated(new).is_some() {
         return false;
     }
-    if desired.notes.is_finished
-        && terminated(old) == earlier_exit(new)
-        && !is_running(new)
-        && !is_new_run(old, new)
-    {
+    // The exit in `old` may differ in detail from what the agent gave, since we fill in a missing
+    // reason, and cut times and messages. But a real exit is news if ours was only assumed.
+    let repeats_the_exit = terminated(old).zip(earlier_exit(new)).is_some_and(|(ours, given)| {
+        ours.exit_code == given.exit_code && is_assumed(ours) == is_assumed(given)
+    });
+    if desired.notes.is_finished && repeats_the_exit && !is_running(new) && !is_new_run(old, new) {
         return true;
     }
     let only_waits = is_report && !is_running(new);

@@ -197,7 +197,7 @@ fn stop_containers(status: &mut PodStatus, notes: &Notes, specs: &Specs<'_>) {
     ending::give_up_resizing(status);
 }
 
-fn derive_conditions(
+pub(super) fn derive_conditions(
     status: &mut PodStatus,
     notes: &Notes,
     reports: Reports,

@@ -19,6 +19,7 @@
 //! | `combine` | Checks the status that a call gives, and merges it into the desired status |
 //! | `derive` | Derives readiness, the phase and the conditions after each call |
 //! | `apply` | Takes one call through `combine` and `derive` |
+//! | `follow` | Takes in a terminal phase or a new generation from the server |
 //! | `packed` | The compact form in which the desired status is kept between calls |
 //! | `log` | Keeps and replays the calls that were made before the pod was read |
 
@@ -27,6 +28,7 @@ mod call;
 mod combine;
 mod container_notes;
 mod derive;
+mod follow;
 mod log;
 mod packed;
 mod state;

@@ -8,12 +8,12 @@
 use super::call::ContainerProbe;
 use super::container_notes::ContainerNotes;
 use super::unready::UnreadyOverride;
-use crate::pod::kubelet::ending::{PendingTermination, withdraw_readiness};
+use crate::pod::kubelet::ending::PendingTermination;
 use crate::pod::kubelet::readiness::{Readiness, was_withdrawn};
-use crate::pod::kubelet::{gates, implied_conditions, implied_phase, normalise};
+use crate::pod::kubelet::{gates, implied_phase};
 use crate::pod::model::conditions::{self, DISRUPTION_TARGET};
 use crate::pod::model::containers::{self, Statuses, is_running};
-use crate::pod::model::phase::{FAILED, Phase, check_phase, is_terminal};
+use crate::pod::model::phase::{Phase, is_terminal};
 use crate::pod::model::spec::{ContainerKind, Spec};
 use crate::pod::model::{Refusal, Sandbox, StatusOwnership, StoredStatus};
 use k8s_openapi::api::core::v1::PodStatus;
@@ -242,63 +242,6 @@ impl DesiredStatus {
         let has_ended = pod.stored_end.is_some() || (pod.is_static && mirror_has_ended());
         let may_hold = !has_ended && !self.notes.is_finished && !self.was_ended_by_server();
         PendingTermination::of(&self.status, pod.spec, may_hold, pod.is_deleting)
-    }
-
-    /// Applies two kinds of change on the server to the desired status: a terminal phase that
-    /// another client has set, and a new generation of the spec.
-    pub(super) fn follow_server(&mut self, pod: &PodContext<'_>) {
-        if let Some(stored_end) = pod.stored_end {
-            self.yield_to(stored_end);
-        }
-        self.follow_generation(pod);
-    }
-
-    /// The first terminal phase on the server is final, so it replaces a different phase in the
-    /// desired status. If the agent called `fail` or `evict` too late, and the server has Failed
-    /// with another reason or message, the server's reason and message win too.
-    fn yield_to(&mut self, stored_end: &Phase) {
-        let Self { status, notes, .. } = self;
-        let is_our_failure = matches!(notes.ended_by, Some(EndedBy::Fail | EndedBy::Eviction));
-        if status.phase == stored_end.phase
-            && (!is_our_failure || stored_end.agrees_with(&Phase::of(status)))
-        {
-            stored_end.fill_in_text(status);
-            return;
-        }
-        let end = stored_end.phase.as_deref().unwrap_or_default();
-        if let Err(why) = check_phase(Some(end), status.phase.as_deref())
-            && notes.names_phase
-        {
-            notes.late_refusal = Some(Arc::new(LateRefusal { why, needs_new_status: false }));
-        }
-        stored_end.impose(status);
-        conditions::remove(status, DISRUPTION_TARGET);
-        withdraw_readiness(status, end);
-        notes.ended_by = Some(EndedBy::Server);
-        notes.names_phase = false;
-        notes.is_failed &= end == FAILED;
-    }
-
-    /// Raises `observedGeneration` to the spec's generation. Otherwise it would fall behind for an
-    /// agent that reports only when a container changes. A deletion also raises the generation, but
-    /// that is not worth a write, and waits for the next report.
-    fn follow_generation(&mut self, pod: &PodContext<'_>) {
-        let Mode::Reported(reports) = self.notes.mode else { return };
-        let status = &mut self.status;
-        if reports.has_named_generation
-            || pod.spec.is_deleting
-            || is_terminal(status)
-            || status.observed_generation >= pod.spec.generation
-        {
-            return;
-        }
-        status.observed_generation = pod.spec.generation;
-        for condition in conditions::list_mut(status) {
-            if implied_conditions::FROM_REPORTS.contains(&condition.type_.as_str()) {
-                condition.observed_generation = pod.spec.generation;
-            }
-        }
-        normalise::add_missing(status, pod.spec, ContainerKind::Ephemeral);
     }
 }
 

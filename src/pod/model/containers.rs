@@ -147,7 +147,11 @@ pub(crate) fn unknown_exit(
 
 /// Whether the container's exit was only assumed, as by `unknown_exit` or by the kubelet.
 pub(crate) fn has_unknown_exit(container: &ContainerStatus) -> bool {
-    terminated(container).is_some_and(|exit| exit.reason.as_deref() == Some(STATUS_UNKNOWN))
+    terminated(container).is_some_and(is_assumed)
+}
+
+pub(crate) fn is_assumed(exit: &ContainerStateTerminated) -> bool {
+    exit.reason.as_deref() == Some(STATUS_UNKNOWN)
 }
 
 /// The state of a container that the runtime does not have.

@@ -28,18 +28,25 @@ fn is_plausible(stamp: Timestamp, now: Timestamp) -> bool {
 pub(crate) fn stamp(status: &mut PodStatus, earlier: &[PodCondition], now: &dyn Fn() -> Timestamp) {
     let mut read = None;
     for condition in conditions::list_mut(status) {
-        let old = earlier.iter().find(|old| old.type_ == condition.type_);
-        let is_unchanged =
-            old.is_some_and(|old| conditions::value(old) == conditions::value(condition));
-        let time = match old.and_then(time_of) {
-            Some(time) if is_unchanged => time,
-            time => {
-                let now = *read.get_or_insert_with(now);
-                time.filter(|time| is_plausible(*time, now)).map_or(now, |time| time.max(now))
-            }
-        };
+        let time = time_if_unchanged(condition, earlier).unwrap_or_else(|| {
+            let now = *read.get_or_insert_with(now);
+            let time = earlier.iter().find(|old| old.type_ == condition.type_).and_then(time_of);
+            time.filter(|time| is_plausible(*time, now)).map_or(now, |time| time.max(now))
+        });
         condition.last_transition_time = Some(Time(time));
     }
+}
+
+/// As [`stamp`], but a condition whose value has changed gets no time, so the write decides it.
+pub(crate) fn keep_unchanged(status: &mut PodStatus, earlier: &[PodCondition]) {
+    for condition in conditions::list_mut(status) {
+        condition.last_transition_time = time_if_unchanged(condition, earlier).map(Time);
+    }
+}
+
+fn time_if_unchanged(condition: &PodCondition, earlier: &[PodCondition]) -> Option<Timestamp> {
+    let old = earlier.iter().find(|old| old.type_ == condition.type_)?;
+    time_of(old).filter(|_| conditions::value(old) == conditions::value(condition))
 }
 
 /// A condition's value and time, as they were written.

@@ -1,6 +1,6 @@
 //! Ending: the held phase, `fail`, `evict`, `finish` and the final delete.
 
-use super::common::{again, resize, run_after, sidecar};
+use super::common::{add_a_debug_container, again, resize, run_after, sidecar};
 use crate::support::*;
 use k8s_openapi::api::core::v1::ContainerStatus;
 use podstatus::status::Report;
@@ -32,6 +32,11 @@ scenarios![
     a_phase_stays_held_while_the_running_container_is_denied,
     an_exit_that_finish_stored_stands_when_the_next_agent_reports_the_wait,
     a_container_that_an_earlier_agent_gave_up_on_stays_as_stored,
+    a_wait_that_is_repeated_after_finish_need_not_spell_its_exit_as_stored,
+    a_real_exit_replaces_an_assumed_one_with_the_same_code,
+    a_wait_in_a_pod_that_has_ended_leaves_the_exit,
+    the_conditions_follow_an_ending_that_another_client_wrote,
+    an_ending_does_not_take_back_the_generation_of_the_conditions,
     a_graceful_delete_ends_with_the_real_exit_code,
     sidecars_are_to_be_stopped_once_they_are_alone,
     an_eviction_carries_a_disruption_target,
@@ -418,6 +423,89 @@ async fn a_container_that_an_earlier_agent_gave_up_on_stays_as_stored(world: Wor
     let (_writer, pod) = world.next_agent().await;
     pod.finish_with(status("Failed", waiting(), false)).unwrap().await.unwrap();
     assert!(!world.requests().iter().any(Sent::is_write));
+}
+
+/// The writer cuts an exit's times to whole seconds, and gives a reported exit a reason.
+async fn a_wait_that_is_repeated_after_finish_need_not_spell_its_exit_as_stored(world: World) {
+    let writer = world.writer();
+    let precise = json!({"exitCode": 3, "reason": "Error", "finishedAt": "2020-01-01T00:00:00.5Z"});
+    for (name, last) in [("bare", json!({"exitCode": 3})), ("precise", precise)] {
+        let pod = writer.track(&world.create(name, never()).await).unwrap();
+        let app = run_after(0, backing_off(), json!({"terminated": last}));
+        let mut failed = status("Failed", waiting(), false);
+        failed.container_statuses = Some(vec![app.clone()]);
+        pod.report([app]).unwrap();
+        pod.finish().await.unwrap();
+        let ended = world.status(name).await["containerStatuses"].clone();
+        pod.publish(failed).unwrap().await.unwrap();
+        assert_eq!(world.status(name).await["containerStatuses"], ended, "{name}");
+    }
+}
+
+async fn a_real_exit_replaces_an_assumed_one_with_the_same_code(world: World) {
+    let (_writer, pod) = world.tracked(json!({})).await;
+    pod.report([run_after(0, up(), Value::Null)]).unwrap();
+    pod.finish().await.unwrap();
+    let killed = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}});
+    let mut failed = status("Failed", waiting(), false);
+    failed.container_statuses = Some(vec![run_after(0, backing_off(), killed)]);
+    pod.publish(failed).unwrap().await.unwrap();
+    let state = &world.status("pod").await["containerStatuses"][0]["state"];
+    assert_eq!(state["terminated"]["reason"], "OOMKilled");
+}
+
+async fn a_wait_in_a_pod_that_has_ended_leaves_the_exit(world: World) {
+    let (writer, pod) = world.tracked(json!({})).await;
+    pod.report([seen("app", exit(3))]).unwrap().await.unwrap();
+    world.patch_status("pod", json!({"phase": "Failed"})).await;
+    world.settle(&writer).await;
+    pod.report([seen("app", backing_off())]).unwrap().await.unwrap();
+    assert_eq!(exit_code(&world.status("pod").await, "containerStatuses", 0), Some(3));
+}
+
+async fn the_conditions_follow_an_ending_that_another_client_wrote(world: World) {
+    let (writer, pod) = world.tracked(json!({})).await;
+    pod.report([seen("app", up())]).unwrap();
+    pod.report([seen("app", exit(3))]).unwrap().await.unwrap();
+    let before = world.status("pod").await;
+    world.proxy.clear_log();
+    world.patch_status("pod", json!({"phase": "Failed", "reason": "Theirs"})).await;
+    world.settle(&writer).await;
+    let stored = world.status("pod").await;
+    for type_ in ["Ready", "ContainersReady"] {
+        let (old, new) = (condition_of(&before, type_), condition_of(&stored, type_));
+        assert_eq!(new["reason"], "PodFailed");
+        assert_eq!(new["lastTransitionTime"], old["lastTransitionTime"]);
+    }
+    assert_eq!(condition_of(&stored, "PodReadyToStartContainers")["status"], "False");
+    assert_eq!(world.requests().iter().filter(|sent| sent.is_write()).count(), 1);
+    drop(writer);
+
+    let (_writer, pod) = world.next_agent().await;
+    pod.report([seen("app", exit(3))]).unwrap().await.unwrap();
+    assert!(world.minor < 34 || world.kinds().is_empty(), "{:?}", world.kinds());
+}
+
+/// No report comes after the new generation, which the writer has followed by itself.
+async fn an_ending_does_not_take_back_the_generation_of_the_conditions(world: World) {
+    for is_deleted in [false, true] {
+        let (writer, pod) = world.tracked(json!({})).await;
+        pod.report([seen("app", up())]).unwrap().await.unwrap();
+        add_a_debug_container(&world).await;
+        world.settle(&writer).await;
+        let followed = world.status("pod").await["observedGeneration"].clone();
+        if is_deleted {
+            world.delete("pod", 30).await;
+        } else {
+            world.patch_status("pod", json!({"phase": "Failed"})).await;
+        }
+        world.settle(&writer).await;
+        let stored = world.status("pod").await;
+        for condition in stored["conditions"].as_array().unwrap() {
+            assert_eq!(condition["observedGeneration"], followed, "{is_deleted}: {condition}");
+        }
+        world.delete("pod", 0).await;
+    }
 }
 
 async fn a_graceful_delete_ends_with_the_real_exit_code(world: World) {
