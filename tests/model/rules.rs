@@ -543,7 +543,9 @@ impl Model {
         };
         match assumed_exit.filter(|_| self.is_finished) {
             Some(code) => {
-                Container { state: State::Exited(code), started: false, ready: false, ..container }
+                let has_completed = self.role(at) == Role::Init && code == 0;
+                let ready = has_completed && self.source == Source::Reported;
+                Container { state: State::Exited(code), started: false, ready, ..container }
             }
             None => container,
         }
