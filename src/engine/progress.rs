@@ -166,9 +166,9 @@ impl Progress {
         });
     }
 
-    /// Records the result of a `version` that brought no new value, because `touch` has queued a key
-    /// that had nothing to write. It counts as refused if the
-    /// last value was refused, and as stored otherwise.
+    /// Records the result of a `version` that brought no new value, because `touch` has queued a
+    /// key that had nothing to write. It counts as refused if the last value was refused, and as
+    /// stored otherwise.
     pub(super) fn as_before(&self, version: Version, wakers: &mut Vec<Waker>) {
         match self.check(Version(self.stored_version().0 + 1)) {
             Err(Error::Refused(cause)) => self.refused(version, cause, wakers),

@@ -157,8 +157,8 @@ impl ListQueue {
         let placement = Placement::default().priority(level as i32);
         let queued = QueuedList(ObjectSlot(self.0.register(key, placement).ok()?));
         // The first argument names a set of keys that cannot fill the whole cap. Callers retry a
-        // failed list with a `level` of Normal. So retries that hang always leave room for the first
-        // lists of other nodes, which have a higher `level`.
+        // failed list with a `level` of Normal. So retries that hang always leave room for the
+        // first lists of other nodes, which have a higher `level`.
         queued.0.set_flow(level, queued.0.key());
         // Queue the list at High or above. All lists share one group, while each Node is a group of
         // its own. At Normal, the lists would take turns with the routine changes of a thousand

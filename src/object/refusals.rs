@@ -105,8 +105,8 @@ impl<Why> Refusals<Why> {
     /// Forgets the refusals of the writes that are due for another try. Call this as each sync
     /// begins.
     ///
-    /// `has_changed` says that the agent has changed the object's desired value since the last sync.
-    /// `may_retry` says that this sync is allowed to retry a denied write.
+    /// `has_changed` says that the agent has changed the object's desired value since the last
+    /// sync. `may_retry` says that this sync is allowed to retry a denied write.
     pub(crate) fn expire(&mut self, now: Duration, has_changed: bool, may_retry: bool) {
         let retries = self.retry_at.take_if(|time| may_retry && *time <= now).is_some();
         let are_slow = self.denials.are_slow();

@@ -6,9 +6,9 @@
 //!
 //! The wait can be long, as for a static pod while the server is down, so the log is bounded. We
 //! cannot drop a single call, since a later call may depend on it. For example, a probe's result
-//! depends on the report that brought its container. So a log that gets too long is dropped whole.
-//! We then keep the status that the calls have built, and take from the server's status only the
-//! containers and conditions that the agent has not given.
+//! applies only to a container that an earlier `report` has listed. So a log that gets too long is
+//! dropped whole. We then keep the status that the calls have built, and take from the server's
+//! status only the containers and conditions that the agent has not given.
 
 use super::call::{PodCall, StatusKind};
 use super::state::{DesiredStatus, LateRefusal, PodContext};
@@ -92,9 +92,9 @@ impl CallLog {
             let then =
                 PodContext { now: &|| entry.at, is_deleting: entry.pod_was_deleting, ..*pod };
             let outcome = desired.apply(entry.call.unpack(), &then);
-            // Record a refusal that the caller has not heard of, unless the call is a probe result.
-            // A recorded refusal fails everyone who waits for the pod's next write, so a bad probe
-            // result would also fail the calls that gave a good status.
+            // If a call succeeded at the time and is invalid on the server's status, record the
+            // error. That fails everyone who waits for the pod's next write. So we do not record it
+            // for a probe's result, or the calls that gave a valid status would fail with it.
             if let Err(why) = outcome
                 && !entry.was_refused
                 && !matches!(entry.call, PodCall::Probe(_))
@@ -104,6 +104,7 @@ impl CallLog {
                     PodCall::Status(_, StatusKind::Report(_) | StatusKind::Publish { .. })
                 );
                 desired.notes.late_refusal = Some(Arc::new(LateRefusal { why, needs_new_status }));
+                // Otherwise the ticket of a `fail` or `finish` would succeed despite this error.
                 desired.notes.only_ends = false;
             }
             // The same happens between any two calls on a pod that has been read.

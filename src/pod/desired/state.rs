@@ -1,4 +1,5 @@
-//! The desired status of a pod, and what the agent's calls have said beside that status.
+//! The desired status of a pod, and the facts from the agent's calls that a `PodStatus` has
+//! no field for.
 //!
 //! A call is a method of `PodHandle`. With `publish`, the agent gives a whole status. With
 //! `report`, it gives the containers, and we derive the phase and conditions. With `update`, it
@@ -22,8 +23,8 @@ use k8s_openapi::jiff::Timestamp;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-/// The agent is told when it gives a condition that another client owns, since we never send those.
-/// We remember at most this many such condition types for one pod.
+/// We never send a condition that another client owns, and we warn the agent once about each such
+/// type that it gives. This is how many of those types we remember for one pod.
 const FOREIGN_TYPES_KEPT: usize = 16;
 /// Each remembered type is cut to this length.
 const TYPE_BYTES: usize = 316;
@@ -79,7 +80,8 @@ pub(crate) struct Notes {
     pub(super) early_probes: Vec<ContainerProbe>,
     /// A probe or an update has set Ready or ContainersReady.
     pub(super) has_given_readiness: bool,
-    /// Set while a refused status keeps the pod, or some of its containers, unready.
+    /// If we refuse a status in which something is not ready, we still show that as not ready.
+    /// This remembers what it was, until the agent gives a status that we accept.
     pub(super) unready: Option<Arc<UnreadyOverride>>,
     /// The types of the conditions that the agent set or removed directly, as with `set_condition`
     /// or `remove_condition`. That choice stands when a later status leaves the condition out.
@@ -100,9 +102,9 @@ pub(crate) struct Notes {
     pub(crate) is_finished: bool,
 
     pub(super) late_refusal: Option<Arc<LateRefusal>>,
-    /// The last call only ended the pod, as `fail` and `finish` do. The future that the call
-    /// returned succeeds once the terminal phase is stored, even if the server refuses the status
-    /// that an earlier call gave.
+    /// The last call ended the pod and gave no status of its own, as `fail` and `finish` do. The
+    /// future that the call returned succeeds once the terminal phase is stored, even if the server
+    /// refuses the status that an earlier call gave.
     pub(crate) only_ends: bool,
     /// Counts the times that a static pod has started again.
     pub(crate) life: u32,
@@ -180,10 +182,11 @@ impl DesiredStatus {
         pod.ownership.keep_sendable(&mut status);
         let ended_by = is_terminal(&status).then_some(EndedBy::Server);
         if ended_by.is_none() {
-            // On a pod that has not ended, another client set this condition. That client may still
-            // set it to False, so we must not adopt it.
+            // If a pod that has not ended has DisruptionTarget, another client must have set it.
+            // That client may still set it to False, so we must not adopt it.
             conditions::remove(&mut status, DISRUPTION_TARGET);
         }
+        // The node controller may have set Ready to False while the agent was down.
         let is_withdrawn = was_withdrawn(&status, pod.spec);
         let mut notes = Notes { ended_by, ..Notes::default() };
         let mut causes = Vec::new();
@@ -217,7 +220,8 @@ impl DesiredStatus {
         self.notes.late_refusal.as_ref().map(|late| &late.why)
     }
 
-    /// Whether the reason and message are still those that were found on the server.
+    /// Whether the terminal phase, with its reason and message, came from the server and not from
+    /// the agent.
     pub(crate) fn was_ended_by_server(&self) -> bool {
         self.notes.ended_by == Some(EndedBy::Server)
     }
@@ -240,8 +244,9 @@ impl DesiredStatus {
     pub(crate) fn pending_termination(&self, pod: &PodContext<'_>) -> PendingTermination {
         let mirror_has_ended = || pod.stored.is_some_and(|it| it.terminal_phase().is_some());
         let has_ended = pod.stored_end.is_some() || (pod.is_static && mirror_has_ended());
-        let may_hold = !has_ended && !self.notes.is_finished && !self.was_ended_by_server();
-        PendingTermination::of(&self.status, pod.spec, may_hold, pod.is_deleting)
+        let may_hold_back_phase =
+            !has_ended && !self.notes.is_finished && !self.was_ended_by_server();
+        PendingTermination::of(&self.status, pod.spec, may_hold_back_phase, pod.is_deleting)
     }
 }
 
