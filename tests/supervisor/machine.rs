@@ -55,6 +55,8 @@ pub(crate) struct Life {
     pub(crate) started: Instant,
     /// When it ends or has ended, and with which code.
     pub(crate) end: Option<(Instant, i32)>,
+    /// When the sandbox that it runs in was made.
+    pub(crate) sandbox: Option<SystemTime>,
     pub(crate) was_signalled: bool,
     /// Whether the runtime still knows of it.
     pub(crate) is_on_record: bool,
@@ -225,10 +227,12 @@ impl Runtime for Machine {
             };
             let earlier = state.lives.iter().filter(is_earlier).count();
             let script = variable(spec, "FAKE_RUNS").split(',').take(earlier + 1).last().unwrap();
+            let sandbox = state.sandboxes.get(&run.pod_uid).copied();
             state.lives.push(Life {
                 run: run.clone(),
                 started,
                 end: parse(script).map(|(lasts, code)| (started + lasts, code)),
+                sandbox,
                 was_signalled: false,
                 is_on_record: true,
                 on_terminate: parse(variable(spec, "FAKE_STOP")),

@@ -314,8 +314,9 @@ impl Simulation {
         let has_crashed = self.crashes.borrow().iter().any(|at| between.contains(at));
         // With no record of it, an exit that was not stored looks like a lost container.
         let may_look_lost = has_crashed && self.host == Host::LosesRecordsToo;
+        // The host can lose the sandbox. Or an eviction releases it, and is then lost in the crash.
         let has_new_sandbox = has_crashed
-            && self.host != Host::KeepsContainers
+            && previous.sandbox != next.sandbox
             && self.world.machine.state().dates_sandboxes;
         let restarts_all = |life: &&Life| {
             life.end.is_some_and(|(at, code)| code == RESTART_ALL && between.contains(&at))
