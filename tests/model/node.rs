@@ -145,7 +145,10 @@ impl Node {
             2..5 => pod.be_deleted(cluster, writer, rng).await,
             5..7 => pod.be_failed_by_another_client(cluster).await,
             7..12 => pod.get_an_ephemeral_container(cluster, writer, rng).await,
-            12..42 => pod.meet_another_client(cluster, self.troubles.restarts, rng).await,
+            12..42 => {
+                let Troubles { restarts, faults, .. } = self.troubles;
+                pod.meet_another_client(cluster, restarts, faults, rng).await
+            }
             _ => pod.make_a_random_call(rng),
         }
     }

@@ -14,6 +14,9 @@ use podstatus::{Error, EventKind, PodHandle, Ticket, Writer};
 use serde_json::json;
 use std::fmt::Display;
 
+/// The reason that another client puts into a status of ours.
+const MEDDLED: &str = "Meddled";
+
 pub(crate) struct TestedPod {
     pub(crate) handle: PodHandle,
     agent: Agent,
@@ -154,7 +157,11 @@ impl TestedPod {
             && (matches!(call, Call::Fail | Call::Evict) || self.model.is_finished);
         self.may_be_refused_later |= is_a_guess;
         if self.is_predictable && !is_a_guess {
-            let is_right = is_accepted == (verdict == Verdict::Accepted);
+            // A call that only a stale copy rules out is applied once the pod has been read.
+            let may_be_refused_early =
+                !self.writer_is_informed && self.model.may_revive_in_a_stale_copy(call);
+            let is_right = is_accepted == (verdict == Verdict::Accepted)
+                || (!is_accepted && may_be_refused_early);
             self.ensure(is_right, format!("the last call should be {verdict:?}"));
         }
 
@@ -173,6 +180,7 @@ impl TestedPod {
         &mut self,
         cluster: &Cluster,
         agent_restarts: bool,
+        requests_fail: bool,
         rng: &mut Rng,
     ) {
         let has_a_status = self.model.source != Source::Stored;
@@ -190,7 +198,7 @@ impl TestedPod {
                 && !agent_restarts
                 && self.is_predictable =>
             {
-                json!({"reason": "Meddled", "conditions": [new_condition("PodResizePending", true)]})
+                json!({"reason": MEDDLED, "conditions": [new_condition("PodResizePending", true)]})
             }
             5 => {
                 let labels = json!({"metadata": {"labels": {"edit": rng.u32(..).to_string()}}});
@@ -202,7 +210,14 @@ impl TestedPod {
         };
         self.note(format!("another client writes {status}"));
         self.changes += 1;
+        let gives_a_reason = status["reason"] == MEDDLED;
         cluster.patch_status(self.name(), status).await;
+        if gives_a_reason
+            && requests_fail
+            && cluster.stored(self.name()).is_some_and(|pod| self.read(&pod).phase.is_terminal())
+        {
+            self.model.get_a_reason_after_the_end(MEDDLED);
+        }
     }
 
     /// As the pod garbage collector does to the pods of a node that it takes for lost.

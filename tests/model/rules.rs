@@ -75,6 +75,10 @@ pub(crate) struct Model {
     pub(crate) ending: Option<Ending>,
     /// Nothing ran at some moment since the ending, so a write may have got it through.
     ending_may_be_stored: bool,
+    /// The writer has surely seen a terminal phase on the server.
+    ending_is_seen: bool,
+    /// Another client's reason, which may have come with the first terminal phase that the writer saw.
+    reason_seen_with_the_ending: Option<&'static str>,
     /// The agent found the ending on the server, and has not given that phase itself.
     ending_is_the_servers: bool,
     /// This agent has called `fail` or `evict`, so the phase in a later status is ignored.
@@ -121,6 +125,18 @@ impl Model {
             }
             _ => Verdict::Accepted,
         }
+    }
+
+    /// Whether `call` shows a container alive that once had an exit which is not restarted. An
+    /// early call is checked against the copy given to `track`, which may still have that exit.
+    pub(crate) fn may_revive_in_a_stale_copy(&self, call: &Call) -> bool {
+        let (Call::Report { containers, .. } | Call::Publish { containers, .. }) = call else {
+            return false;
+        };
+        let is_revived = |(at, next): &(usize, Container)| {
+            self.memory[*at].has_been_over && !matches!(next.state, State::Exited(_))
+        };
+        self.has_restarted && !self.is_read && containers.iter().any(is_revived)
     }
 
     fn judge_containers(&self, named: &Named) -> Verdict {
@@ -171,6 +187,8 @@ impl Model {
             live_phase: Some(Phase::Pending),
             ending: None,
             ending_may_be_stored: false,
+            ending_is_seen: false,
+            reason_seen_with_the_ending: None,
             ending_is_the_servers: false,
             ignores_phases: false,
             is_finished: false,
@@ -277,8 +295,9 @@ impl Model {
             && !self.has_ended_as(*phase)
         {
             for &(at, said) in containers {
+                // A completed init container may exit anew: a pod that has ended needs no sandbox.
                 let has_exited = matches!(said.state, State::Exited(_))
-                    && self.judge_step(at, &said) == Verdict::Accepted;
+                    && self.judge_step(at, &said) != Verdict::Refused;
                 if has_exited || self.keeps_its_exit(at, &said) {
                     self.take_container(at, said);
                 }
@@ -435,6 +454,14 @@ impl Model {
         self.ending_may_be_stored = true;
     }
 
+    /// Another client has added a reason to the stored ending. If the answer to the write of that
+    /// ending was lost, the writer cannot tell this from a pod which that client ended.
+    pub(crate) fn get_a_reason_after_the_end(&mut self, reason: &'static str) {
+        if !self.ending_is_seen {
+            self.reason_seen_with_the_ending = Some(reason);
+        }
+    }
+
     /// For when the writer is at rest, and so has read the pod.
     ///
     /// Early calls are applied to the status that the writer reads. If another client had ended the
@@ -454,6 +481,7 @@ impl Model {
             }
         }
         self.is_read = true;
+        self.ending_is_seen = found.phase.is_terminal();
     }
 
     /// Another client has made the pod unready while no agent ran, so the probes' results are too old.
@@ -496,7 +524,9 @@ impl Model {
         let got_through = self.ending_may_be_stored && found.phase.is_terminal();
         let ending = self.ending.filter(|_| !self.is_held() || got_through || shows_a_held_phase);
         let any_live_phase = if found.phase.is_terminal() { Phase::Running } else { found.phase };
-        let reason = ending.and_then(|ending| ending.reason);
+        let theirs =
+            self.reason_seen_with_the_ending.filter(|it| found.reason.as_deref() == Some(it));
+        let reason = ending.and_then(|ending| ending.reason.or(theirs));
 
         let mut containers: Vec<_> =
             (0..self.containers.len()).map(|at| self.container_to_write(at)).collect();

@@ -259,7 +259,10 @@ impl DesiredStatus {
             Mode::Stored => probe.apply(container) || is_first_result,
             Mode::Published => probe.apply(container),
         };
-        if is_first_result && (has_changed || notes.mode != Mode::Published) {
+        // A refused status may have cleared `ready` in the status alone. A failed probe then
+        // changes no field, but must be noted, or the next report would make the container ready.
+        let is_news = has_changed || note.readiness.contradicts(probe);
+        if is_first_result && (is_news || notes.mode != Mode::Published) {
             note.readiness = readiness;
         }
         if has_changed && probe.kind == ProbeKind::Readiness {

@@ -56,10 +56,6 @@ pub(super) fn derive(desired: &mut DesiredStatus, before: StatusBefore, pod: &Po
     keep_text(status, before.phase, before.keeps_text, notes.mode);
     if notes.is_finished {
         stop_containers(status, notes, &specs);
-        if matches!(notes.mode, Mode::Reported(_)) {
-            // An init container that has just been given exit code 0 now counts as ready.
-            derive_started_and_ready(status, notes, &specs);
-        }
     }
     if let Mode::Reported(reports) = notes.mode {
         derive_conditions(status, notes, reports, pod);
@@ -187,12 +183,16 @@ fn keep_text(status: &mut PodStatus, before: Phase, keeps_text: bool, mode: Mode
 }
 
 /// After `finish`, every container that has run has an exit.
-fn stop_containers(status: &mut PodStatus, notes: &Notes, specs: &Specs<'_>) {
+pub(super) fn stop_containers(status: &mut PodStatus, notes: &Notes, specs: &Specs<'_>) {
     let exit_code = ending::assumed_exit_code(status.phase.as_deref());
     for (kind, container) in containers::all_mut(status) {
         let note = notes.containers.get(&container.name);
         let past_failure = note.and_then(|note| note.past_failure.as_deref());
         ending::stop(container, kind, exit_code, past_failure, specs);
+    }
+    if matches!(notes.mode, Mode::Reported(_)) {
+        // An init container that has just been given exit code 0 now counts as ready.
+        derive_started_and_ready(status, notes, specs);
     }
     ending::give_up_resizing(status);
 }

@@ -4,14 +4,14 @@
 //! that the desired status is read. So nothing here reads the clock: a transition time that moved
 //! with each read would cause a write each time.
 
-use super::derive::derive_conditions;
+use super::derive::{derive_conditions, stop_containers};
 use super::state::{DesiredStatus, EndedBy, LateRefusal, Mode, PodContext};
-use crate::pod::kubelet::ending::withdraw_readiness;
+use crate::pod::kubelet::ending::{take_back_assumed_exit, withdraw_readiness};
 use crate::pod::kubelet::{implied_conditions, normalise};
 use crate::pod::model::conditions::{self, DISRUPTION_TARGET};
 use crate::pod::model::phase::{FAILED, Phase, check_phase, is_terminal};
-use crate::pod::model::spec::ContainerKind;
-use crate::pod::model::transitions;
+use crate::pod::model::spec::{ContainerKind, Specs};
+use crate::pod::model::{containers, transitions};
 use std::sync::Arc;
 
 impl DesiredStatus {
@@ -43,6 +43,13 @@ impl DesiredStatus {
             notes.late_refusal = Some(Arc::new(LateRefusal { why, needs_new_status: false }));
         }
         stored_end.impose(status);
+        if notes.is_finished {
+            // The exit codes that `finish` assumed depend on the phase: 0 is only for Succeeded.
+            for (_, container) in containers::all_mut(status) {
+                take_back_assumed_exit(container);
+            }
+            stop_containers(status, notes, &Specs::of(pod.spec));
+        }
         conditions::remove(status, DISRUPTION_TARGET);
         if let Mode::Reported(reports) = notes.mode {
             // The conditions depend on the phase. For example, Ready gets the reason PodFailed.

@@ -102,7 +102,10 @@ impl PackedDesired {
         }
         let is_published = notes.mode == Mode::Published;
         match notes.containers.find(id_or_name) {
-            Some(note) if is_published => !probe.changes(note.state),
+            Some(note) if is_published => {
+                let corrects_the_note = note.state.is_running && note.readiness.contradicts(probe);
+                !probe.changes(note.state) && !corrects_the_note
+            }
             Some(note) => {
                 note.state.is_running && note.readiness.after_probe(probe) == note.readiness
             }

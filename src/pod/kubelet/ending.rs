@@ -5,8 +5,13 @@ use crate::pod::model::conditions::{self, ALL_RESTARTING, READINESS, RESIZE};
 use crate::pod::model::containers::{self, KILLED, is_running, last_exit, terminated};
 use crate::pod::model::phase::{SUCCEEDED, is_terminal};
 use crate::pod::model::spec::{ContainerKind, Spec, Specs};
-use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
+use k8s_openapi::api::core::v1::{
+    ContainerState, ContainerStateRunning, ContainerStatus, PodCondition, PodStatus,
+};
 use std::fmt;
+
+/// The message of the exit that `stop` gives to a running container.
+const NOT_REPORTED: &str = "The pod ended before this container's exit was reported";
 
 pub(crate) fn claims_readiness(status: &PodStatus) -> bool {
     READINESS.iter().any(|type_| conditions::is_true(status, type_))
@@ -57,8 +62,7 @@ pub(crate) fn stop(
         return;
     }
     if is_running(container) {
-        let why = "The pod ended before this container's exit was reported";
-        container.state = Some(containers::unknown_exit(container, exit_code, why));
+        container.state = Some(containers::unknown_exit(container, exit_code, NOT_REPORTED));
     } else if let Some(exit) = last_exit(container) {
         container.state = Some(containers::ended_in(exit.clone()));
     }
@@ -71,6 +75,17 @@ pub(crate) fn stop(
     if terminated(container).is_some() {
         container.ready = false;
         container.started = Some(false);
+    }
+}
+
+/// Shows a container as running again if its exit is one that `stop` made up, so that `stop` can
+/// choose the exit code for another phase.
+pub(crate) fn take_back_assumed_exit(container: &mut ContainerStatus) {
+    if let Some(exit) = terminated(container)
+        && exit.message.as_deref() == Some(NOT_REPORTED)
+    {
+        let running = Some(ContainerStateRunning { started_at: exit.started_at.clone() });
+        container.state = Some(ContainerState { running, ..ContainerState::default() });
     }
 }
 

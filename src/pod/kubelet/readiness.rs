@@ -66,6 +66,16 @@ impl Readiness {
         }
     }
 
+    /// Whether the value that is known, from whatever source, is the opposite of this result.
+    pub(crate) fn contradicts(self, probe: Probe) -> bool {
+        let (Evidence::Shown(known) | Evidence::Reported(known) | Evidence::Probed(known)) =
+            match probe.kind {
+                ProbeKind::Readiness => self.ready,
+                ProbeKind::Startup => self.started,
+            };
+        known != probe.passed
+    }
+
     /// Sets `started` and `ready` as the kubelet does. A container that the spec lacks is taken to
     /// have both probes.
     pub(crate) fn apply(

@@ -42,6 +42,7 @@ scenarios![
     an_eviction_carries_a_disruption_target,
     finish_ends_resizes_and_restarts,
     finish_gives_no_exit_code_that_contradicts_the_phase,
+    an_assumed_exit_follows_an_ending_that_another_client_wrote_first,
     a_bare_failure_over_a_running_container_is_unready_and_shows_as_held,
     a_held_phase_is_counted_and_reported_once,
 ];
@@ -590,6 +591,26 @@ async fn finish_gives_no_exit_code_that_contradicts_the_phase(world: World) {
         stored["containerStatuses"][0]["state"]["terminated"]["reason"],
         "ContainerStatusUnknown"
     );
+}
+
+/// The writer learns of the other client's phase only after `finish` has given `side` an exit.
+async fn an_assumed_exit_follows_an_ending_that_another_client_wrote_first(world: World) {
+    let writer = world.writer();
+    let spec = json!({"spec": {"restartPolicy": "Never", "initContainers": [sidecar("side")]}});
+    for (name, code, theirs, assumed) in [("a", 0, "Failed", 137), ("b", 1, "Succeeded", 0)] {
+        let pod = writer.track(&world.create(name, spec.clone()).await).unwrap();
+        pod.report([seen("side", up()), seen("app", exit(code))]).unwrap().await.unwrap();
+        world.settle(&writer).await;
+        world.proxy.hold_events(true);
+        world.patch_status(name, json!({"phase": theirs})).await;
+        let ticket = pod.finish();
+        world.proxy.hold_events(false);
+        ticket.await.unwrap();
+        let stored = world.status(name).await;
+        assert_eq!(stored["phase"], theirs);
+        assert_eq!(exit_code(&stored, "initContainerStatuses", 0), Some(assumed.into()));
+        assert_eq!(exit_code(&stored, "containerStatuses", 0), Some(code.into()));
+    }
 }
 
 async fn a_bare_failure_over_a_running_container_is_unready_and_shows_as_held(world: World) {

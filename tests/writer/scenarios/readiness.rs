@@ -17,6 +17,7 @@ scenarios![
     probes_lose_no_concurrent_publish,
     a_probe_counts_containers_that_only_the_server_has,
     a_publish_keeps_the_probe_of_a_container_that_it_omits,
+    a_failed_probe_counts_while_a_refusal_keeps_its_container_unready,
     a_probed_pod_that_is_finished_needs_no_second_write,
     probes_find_their_container_by_name_too,
     a_result_that_no_container_can_match_is_refused,
@@ -168,6 +169,23 @@ async fn a_publish_keeps_the_probe_of_a_container_that_it_omits(world: World) {
     pod.set_container_ready("test://b", false);
     pod.publish(running(false)).unwrap().await.unwrap();
     assert_eq!(world.status("pod").await["containerStatuses"][1]["ready"], false);
+}
+
+async fn a_failed_probe_counts_while_a_refusal_keeps_its_container_unready(world: World) {
+    let spec = json!({"restartPolicy": "Never", "containers": [spec_of("app"), spec_of("b")]});
+    let both = json!({"containerStatuses": [container("app", up(), true), container("b", exit(1), false)]});
+    let writer = world.writer();
+    for name in ["at-once", "after-a-publish"] {
+        let pod = writer.track(&world.create(name, json!({"spec": spec})).await).unwrap();
+        pod.publish(running(false).with(both.clone())).unwrap().await.unwrap();
+        assert!(pod.report([seen("app", exit(2)), seen("b", up())]).is_err());
+        if name == "after-a-publish" {
+            pod.publish(typed(json!({"phase": "Running"}))).unwrap().await.unwrap();
+        }
+        pod.set_container_ready(APP_ID, false);
+        pod.report([seen("app", up())]).unwrap().await.unwrap();
+        assert_eq!(world.status(name).await["containerStatuses"][0]["ready"], false, "{name}");
+    }
 }
 
 async fn a_probed_pod_that_is_finished_needs_no_second_write(world: World) {
