@@ -218,8 +218,12 @@ impl DesiredStatus {
         let mut exits = PodStatus::default();
         for (kind, new) in containers::all_mut(&mut refused) {
             let old = earlier.get(kind, &new.name);
+            let note = self.notes.containers.get(&new.name);
+            let past_failure = note.and_then(|note| note.past_failure.as_deref());
             if terminated(new).is_some()
                 && old.is_none_or(|old| steps::check(&specs, kind, old, new).is_ok())
+                && past_failure
+                    .is_none_or(|past| steps::check_failure_stands(&specs, kind, past, new).is_ok())
             {
                 containers::append(&mut exits, [(kind, mem::take(new))]);
             }

@@ -43,6 +43,7 @@ scenarios![
     finish_ends_resizes_and_restarts,
     finish_gives_no_exit_code_that_contradicts_the_phase,
     an_assumed_exit_follows_an_ending_that_another_client_wrote_first,
+    a_status_that_is_refused_for_its_phase_turns_no_failure_into_a_success,
     a_bare_failure_over_a_running_container_is_unready_and_shows_as_held,
     a_held_phase_is_counted_and_reported_once,
 ];
@@ -611,6 +612,23 @@ async fn an_assumed_exit_follows_an_ending_that_another_client_wrote_first(world
         assert_eq!(exit_code(&stored, "initContainerStatuses", 0), Some(assumed.into()));
         assert_eq!(exit_code(&stored, "containerStatuses", 0), Some(code.into()));
     }
+}
+
+/// The exits of such a status are normally stored. Here the failure is no longer shown, so only the
+/// writer remembers it.
+async fn a_status_that_is_refused_for_its_phase_turns_no_failure_into_a_success(world: World) {
+    let with_app = |state| json!({"containerStatuses": [container("app", state, false)]});
+    let spec = json!({"spec": {"restartPolicy": "OnFailure"}});
+    let (writer, pod) = world.published(spec, running(false).with(with_app(exit(1)))).await;
+    let backs_off = json!({"waiting": {"reason": "CrashLoopBackOff"}});
+    pod.publish(running(false).with(with_app(backs_off))).unwrap().await.unwrap();
+    world.patch_status("pod", json!({"phase": "Failed"})).await;
+    until(async || pod.status().phase.as_deref() == Some("Failed")).await;
+
+    let success = running(false).with(with_app(exit(0))).with(json!({"phase": "Succeeded"}));
+    assert!(pod.publish(success).is_err());
+    world.settle(&writer).await;
+    assert_eq!(exit_code(&world.status("pod").await, "containerStatuses", 0), None);
 }
 
 async fn a_bare_failure_over_a_running_container_is_unready_and_shows_as_held(world: World) {
