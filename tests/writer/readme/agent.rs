@@ -11,7 +11,8 @@ async fn report_one_run(writer: &Writer, pod: &Pod, container: &Container) -> Re
     let status = container_status::running(&status, "example://1", SystemTime::now());
     handle.report([status.clone()])?;
 
-    // Its readiness probe has passed. Await a call's ticket to know that the server has it.
+    // Its readiness probe has passed. Each call returns a ticket, which you can await to know that
+    // the change is stored.
     handle.set_container_ready("example://1", true).await?;
 
     // It has exited, and nothing of the pod runs any more. The pod becomes Succeeded.
